@@ -69,7 +69,8 @@ bench_floor = executable('bench-floor', floor_sources, dependencies: bench_gyre_
 mpi = dependency('mpi', language: 'c', required: false, include_type: 'system')
 # What a comparison with MPI runs, beside the command.
 bench_mpi = [bench_floor]
-if mpi.found()
+# Open MPI's launcher comes with a compiler wrapper, but without the headers.
+if mpi.found() and cc.has_header('mpi.h', dependencies: mpi)
   bench_mpi += executable('bench-mpi', 'peer_mpi.c', dependencies: [bench_dep, mpi],
                           implicit_include_directories: false)
 endif
