@@ -74,6 +74,15 @@ static void check_shape(const struct gpu_geometry *geometry, enum record_kind ki
     REQUIRE((size_t)(shape.blocks - 1) * shape.piece_vectors * VECTOR_BYTES < shape.slice_bytes);
 }
 
+static void check_dispatch(const struct gpu_geometry *geometry, size_t block_bytes)
+{
+    struct gpu_shape shape = gpu_dispatch_shape_for(geometry, block_bytes);
+    bool fits = 1 + divide_up(block_bytes, PACKET_DATA_BYTES) <= geometry->inbox_packets;
+    REQUIRE(shape.method == (fits && !geometry->relayed ? SHAPE_SMALL : SHAPE_LARGE));
+    REQUIRE(shape.blocks > 0 && shape.blocks <= (fits ? geometry->blocks : geometry->strands));
+    REQUIRE(shape.threads > 0 && shape.threads % 32 == 0 && shape.threads <= BLOCK_THREADS);
+}
+
 static void check_one_island(int size, uint32_t blocks, size_t scratch_bytes)
 {
     const struct gpu_geometry own =
@@ -91,6 +100,9 @@ static void check_one_island(int size, uint32_t blocks, size_t scratch_bytes)
         check_shape(geometry, KIND_ALLREDUCE, (edges[i / 3] / 2 + i % 3) * (size_t)size);
         check_shape(geometry, KIND_ALLTOALL, (edges[i / 3] - 1 + i % 3) * (size_t)size);
     }
+    for (size_t spare = 0; spare <= PACKET_DATA_BYTES + 1; spare++)
+        check_dispatch(geometry, edges[1] - spare);
+    check_dispatch(geometry, 0);
 }
 
 /* Rank 0 is alone on its island, and must yet cut its pipes as the others do. */
@@ -104,6 +116,7 @@ static void check_two_islands(int size, uint32_t blocks, size_t scratch_bytes, s
     REQUIRE(alone.relayed && other.relayed);
     REQUIRE(alone.strands == other.strands && alone.slot_bytes == other.slot_bytes);
     check_ports(geometry, scratch_bytes, relay_bytes);
+    check_dispatch(geometry, 0);
 }
 
 Test(geometry, regions_fit_the_scratch_and_pieces_fit_their_cells)

@@ -85,21 +85,13 @@ static uint32_t shape_sliced(struct gpu_job *job, const struct team *team, const
 
 static uint32_t shape_dispatch(struct gpu_job *job, const struct team *team)
 {
-    const struct gpu_geometry *geometry = &team->geometry;
     struct gpu_launch *launch = &job->launch;
     size_t block = launch->routing.capacity * launch->routing.row_bytes;
+    struct gpu_shape shape = gpu_dispatch_shape_for(&team->geometry, block);
     launch->slice_bytes = launch->in_stride = launch->out_stride = block;
-    job->kernel = KERNEL_LARGE_DISPATCH;
-    if (!geometry->relayed) {
-        size_t with_count = (size_t)team->size * (block + PACKET_DATA_BYTES);
-        struct gpu_shape shape = gpu_shape_for(geometry, KIND_ALLTOALL, with_count);
-        if (shape.method == SHAPE_SMALL) {
-            job->kernel = KERNEL_SMALL_DISPATCH;
-            job->threads = shape.threads;
-            return (uint32_t)least(shape.blocks + 1, geometry->blocks); /* see minds_counts */
-        }
-    }
-    return (uint32_t)least(block / CHUNK_GRAIN + 1, geometry->strands);
+    job->kernel = shape.method == SHAPE_SMALL ? KERNEL_SMALL_DISPATCH : KERNEL_LARGE_DISPATCH;
+    job->threads = shape.threads;
+    return shape.blocks;
 }
 
 static uint32_t shape_piped(struct gpu_job *job, const struct team *team, const struct call *call)

@@ -138,3 +138,16 @@ struct gpu_shape gpu_shape_for(const struct gpu_geometry *geometry, enum record_
         return spread_packets(geometry, (struct gpu_shape){SHAPE_SMALL, .slice_bytes = slice});
     return spread_chunks(geometry, (struct gpu_shape){SHAPE_LARGE, .slice_bytes = slice});
 }
+
+/* The capacity is only a bound, which few blocks come near. So packets serve while they fit. */
+struct gpu_shape gpu_dispatch_shape_for(const struct gpu_geometry *geometry, size_t block_bytes)
+{
+    struct gpu_shape shape = {SHAPE_SMALL, .slice_bytes = PACKET_DATA_BYTES + block_bytes};
+    if (shape.slice_bytes > (size_t)geometry->inbox_packets * PACKET_DATA_BYTES) {
+        uint32_t blocks = (uint32_t)least(block_bytes / CHUNK_GRAIN + 1, geometry->strands);
+        return (struct gpu_shape){SHAPE_LARGE, blocks, BLOCK_THREADS, .slice_bytes = block_bytes};
+    }
+    shape = spread_packets(geometry, shape);
+    shape.blocks = (uint32_t)least(shape.blocks + 1, geometry->blocks); /* see minds_counts */
+    return shape;
+}

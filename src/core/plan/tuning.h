@@ -70,6 +70,9 @@ static inline bool gpu_has_shape(const struct gpu_geometry *geometry, const stru
 struct gpu_shape gpu_shape_for(const struct gpu_geometry *geometry, enum record_kind kind,
                                size_t bytes);
 
+/* For a dispatch whose capacity comes to `block_bytes` for each rank. */
+struct gpu_shape gpu_dispatch_shape_for(const struct gpu_geometry *geometry, size_t block_bytes);
+
 /* The part of a communicator's host scratch that its relay takes, if it has one. */
 static inline size_t gpu_relay_share(size_t scratch_bytes)
 {
