@@ -27,6 +27,7 @@ else
     output: 'kernels.fatbin',
     depfile: 'kernels.d',
     command: [nvcc, '-fatbin', '-std=c++17', '--threads=2', nvcc_targets,
+              '-Xfatbin=-compress-all',
               '-fmad=false', '-ftz=false', '-prec-div=true', # the same bits as on the CPU
               get_option('werror') ? ['-Werror=all-warnings'] : [],
               '-I' + meson.project_source_root() / 'include',
