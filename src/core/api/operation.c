@@ -64,7 +64,6 @@ gyre_request *api_open_request(gyre_comm *comm, gyre_request *stack,
     }
     request->call = *call;
     request->owned = owned;
-    request->submitted = ticks_now();
     request->memory = opts->memory;
     request->deadline = deadline_after(team->loop, opts_timeout(opts, team->config->deadline));
     request_accept(request, opts);

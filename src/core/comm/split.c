@@ -185,7 +185,6 @@ static gyre_status stay_out(gyre_comm *parent, uint8_t *entries, uint64_t deadli
     begin_entry(parent, entries, GYRE_NO_COLOR, 0);
     request->owned = entries;
     request->call = gathering(parent, entries);
-    request->submitted = ticks_now();
     request->deadline = deadline;
     request_accept(request, opts);
     if (request != &stack)
@@ -231,7 +230,6 @@ gyre_status comm_split(gyre_comm *parent, int color, int key, const char *name, 
     comm->self.gpu_blocks = team->geometry.blocks;
     comm->deadline = gather->deadline = deadline;
     gather->call = gathering(parent, entries);
-    gather->submitted = ticks_now();
     tracing_descend(comm, parent, TRACE_SPLIT);
     loop_visit(team->loop, start, &(struct start){comm, begin_entry(parent, entries, color, key)});
     lane_submit(&parent->lane, gather);

@@ -89,6 +89,7 @@ void dock_on_closed(struct dock *dock, int peer)
 void dock_submit(struct dock *dock, gyre_request *request)
 {
     struct loop *loop = request->loop; /* the dock may be gone once the request is in */
+    request->submitted = ticks_now();
     inbox_push(&dock->submitted, &request->task.node);
     loop_wake(loop);
 }

@@ -118,6 +118,15 @@ static bool needs_the_loop(const struct lane *lane)
     return (lane->state == DECLINED || lane->state == AS_PLANS) && !loop_is_current();
 }
 
+static void record_start(gyre_request *request)
+{
+    if (!request->started) /* else this is its second call */
+        request->started = ticks_now();
+    if (!request->submitted) /* see lane_submit */
+        request->submitted = request->started;
+    request_record_start(request);
+}
+
 static enum progress advance(struct lane *lane, struct call *call)
 {
     if (lane->state == NOT_BEGUN) {
@@ -127,10 +136,7 @@ static enum progress advance(struct lane *lane, struct call *call)
         lane->state = lane->board ? ON_BOARD : DECLINED;
         if (lane->board)
             board_begin(lane->board, call);
-        gyre_request *request = container_of(call, gyre_request, call);
-        if (!request->started) /* else this is its second call */
-            request->started = ticks_now();
-        request_record_start(request);
+        record_start(container_of(call, gyre_request, call));
     }
     if (lane->state == ON_BOARD) {
         enum progress progress = board_advance(lane->board);
@@ -188,8 +194,11 @@ static bool fail_all(struct lane *lane)
 {
     collect(lane);
     bool any = !list_empty(&lane->requests);
-    for (gyre_request *request; (request = list_take(&lane->requests, gyre_request, task.node));)
+    for (gyre_request *request; (request = list_take(&lane->requests, gyre_request, task.node));) {
+        if (!request->submitted)
+            request->submitted = ticks_now();
         request_finish(request, &lane->team->cause);
+    }
     return any;
 }
 
@@ -228,6 +237,9 @@ void lane_submit(struct lane *lane, gyre_request *request)
     struct loop *loop = lane->team->loop;
     bool caller_drives = request->on_stack && lane->board;
     request->runner = lane;
+    /* A callback's call on an idle lane starts in the next turn, so one reading serves both. */
+    if (!loop_is_current() || has_work(lane) || lane->team->recorder->tracer)
+        request->submitted = ticks_now();
     inbox_push(&lane->submitted, &request->task.node);
     if (!caller_drives)
         loop_wake(loop);
@@ -242,15 +254,14 @@ static void hand_wheel_back(struct lane *lane)
         loop_wake(loop);
 }
 
-static void record_rush(const struct lane *lane, const struct call *call, const struct spin *spin)
+/* Returns whether it is short enough to count as taking no time. */
+static bool record_rush(struct lane *lane, const struct call *call)
 {
     const struct team *team = lane->team;
     struct entry entry = entry_for(call, team->rank, team->size);
-    entry.submitted = entry.started = entry.ended = lane->rushed;
-    if (spin->turns > INSTANT_TURNS || spin->started || team->recorder->tracer ||
-        entry.bytes_in + entry.bytes_out > INSTANT_BYTES)
-        entry.ended = ticks_now();
-    recorder_add(team->recorder, &entry);
+    entry.submitted = entry.started = lane->rushed = ticks_now();
+    recorder_begin(team->recorder, entry);
+    return entry.bytes_in + entry.bytes_out <= INSTANT_BYTES && !team->recorder->tracer;
 }
 
 enum rush lane_rush(struct lane *lane, struct call *call)
@@ -268,12 +279,13 @@ enum rush lane_rush(struct lane *lane, struct call *call)
                         .crowded = team->crowded};
     enum progress progress;
     board_begin(lane->board, call);
-    lane->rushed = ticks_now(); /* while our record is on its way to the peers */
+    bool is_short = record_rush(lane, call); /* while our record is on its way to the peers */
     while ((progress = board_advance(lane->board)) == PROGRESS_WAITING && spin_again(&spin))
         continue;
     if (progress != PROGRESS_DONE)
         return RUSH_BEGUN;
-    record_rush(lane, call, &spin);
+    bool was_instant = is_short && spin.turns <= INSTANT_TURNS && !spin.started;
+    recorder_succeed(team->recorder, lane->rushed, was_instant ? lane->rushed : ticks_now());
     count_success(lane, call->record.sequence, true);
     hand_wheel_back(lane);
     return RUSH_DONE;
@@ -286,7 +298,6 @@ void lane_carry_on(struct lane *lane, gyre_request *request)
     lane->state = ON_BOARD;
     lane->deadline = request->deadline;
     request->submitted = request->started = lane->rushed;
-    request_record_start(request);
     board_move_call(lane->board, &request->call);
     leave_wheel(lane); /* the caller is about to wait, and so to drive or to wake the loop */
 }
@@ -362,9 +373,7 @@ bool lane_current(struct lane *lane, struct record *record)
 
 bool lane_peek(const struct lane *lane, struct entry *entry)
 {
-    const struct entries *begun = &lane->team->recorder->begun;
-    uint64_t count = atomic_load(&begun->count);
-    return count > 0 && entries_read(begun, count - 1, entry) &&
+    return journal_peek(&lane->team->recorder->journals[JOURNAL_LANE], entry) &&
            entry->sequence > atomic_load(&lane->completed);
 }
 

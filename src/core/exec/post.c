@@ -128,6 +128,7 @@ void post_submit(struct post *post, gyre_request *request)
 {
     struct loop *loop = request->loop; /* the post may be gone once the request is in */
     request->runner = post;
+    request->submitted = ticks_now();
     inbox_push(&post->submitted, &request->task.node);
     loop_wake(loop);
 }

@@ -181,12 +181,15 @@ struct entry request_entry(const gyre_request *request)
 
 void request_record_start(const gyre_request *request)
 {
-    struct entry entry = entry_of(request);
-    entries_add(&request->team->recorder->begun, &entry);
+    recorder_begin(request->team->recorder, entry_of(request));
 }
 
 static void record_end(const gyre_request *request, const struct error *error)
 {
+    if (request->started && !error && !request->kind->go_on) { /* its draft still holds */
+        recorder_succeed(request->team->recorder, request->submitted, ticks_now());
+        return;
+    }
     struct entry entry = entry_of(request);
     entry.status = (uint8_t)(error ? error->status : GYRE_OK);
     entry.ended = ticks_now();

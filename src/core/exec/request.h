@@ -38,12 +38,12 @@ struct gyre_request {
     uint64_t deadline;
     struct team **others; /* held and allocated: more teams whose failure it reports */
     size_t other_count;
-    uint64_t submitted; /* in ticks; 0 if the recorder is not to hear of it */
     gyre_memory memory;
 
     /* The runner's. */
-    struct call call; /* its `bytes` become the result's */
-    uint64_t started; /* in ticks; 0 for as soon as it was submitted */
+    struct call call;   /* its `bytes` become the result's */
+    uint64_t submitted; /* in ticks; 0 if the recorder is not to hear of it */
+    uint64_t started;   /* in ticks, by a lane alone; 0 for as soon as it was submitted */
     int sender;
     void *owned; /* freed with the request */
 

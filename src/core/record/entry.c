@@ -14,20 +14,19 @@ static uint64_t sum_of(const struct extent *blocks, int size)
     return bytes;
 }
 
-void entry_measure(struct entry *entry, const struct call *call, int rank, int size)
+struct volume entry_measure(const struct call *call, int rank, int size)
 {
     unsigned kind = record_kind(&call->record);
-    if (kind == TRACE_SEND || kind == TRACE_PUT) {
-        entry->bytes_out = 0;
-    } else if (kind == TRACE_RECEIVE || kind == TRACE_GET) {
-        entry->bytes_in = 0;
-    } else if (kind < TRACE_BARRIER &&
-               (!(call->record.call & CALL_VARIED) || call->in_blocks || call->out_blocks)) {
-        entry->bytes_in =
-            call->in_blocks ? sum_of(call->in_blocks, size) : call_input(call, rank, size).bytes;
-        entry->bytes_out =
-            call->out_blocks ? sum_of(call->out_blocks, size) : call_output(call, rank, size).bytes;
-    }
+    if (kind == TRACE_SEND || kind == TRACE_PUT)
+        return (struct volume){.in = call->bytes};
+    if (kind == TRACE_RECEIVE || kind == TRACE_GET)
+        return (struct volume){.out = call->bytes};
+    if (kind >= TRACE_BARRIER ||
+        (call->record.call & CALL_VARIED && !call->in_blocks && !call->out_blocks))
+        return (struct volume){call->bytes, call->bytes};
+    return (struct volume){
+        call->in_blocks ? sum_of(call->in_blocks, size) : call_input(call, rank, size).bytes,
+        call->out_blocks ? sum_of(call->out_blocks, size) : call_output(call, rank, size).bytes};
 }
 
 void entry_spell_out(const struct entry *entry, struct instant near, struct trace_operation *op)

@@ -4,16 +4,14 @@
 
 enum {
     USUAL_ENTRIES = 64, /* few, to stay in the nearest cache */
-    TRACED_ENTRIES = 65536,
-    BEGUN_ENTRIES = 4,
-    ENTRIES_BETWEEN_LOOKS = 4096 /* at how far the trace is behind */
+    TRACED_ENTRIES = 65536
 };
 
-static bool make_ring(struct entries *ring, size_t size)
+static bool make_ring(struct journal *journal, size_t size)
 {
-    ring->size = size;
-    ring->slots = calloc(size, sizeof *ring->slots);
-    return ring->slots != NULL;
+    journal->size = size;
+    journal->slots = calloc(size, sizeof *journal->slots);
+    return journal->slots != NULL;
 }
 
 struct recorder *recorder_create(int size, void (*hurry)(void *tracer), void *tracer)
@@ -27,17 +25,16 @@ struct recorder *recorder_create(int size, void (*hurry)(void *tracer), void *tr
     recorder->tracer = tracer;
     recorder->size = size;
     recorder->paths[GYRE_HOST] = calloc(GYRE_GPU + 1, (size_t)size + 1);
-    bool whole = recorder->paths[GYRE_HOST] && make_ring(&recorder->begun, BEGUN_ENTRIES);
+    bool whole = recorder->paths[GYRE_HOST] != NULL;
     for (size_t i = 0; i < JOURNALS && whole; i++)
-        whole = make_ring(&recorder->journals[i].ring, tracer ? TRACED_ENTRIES : USUAL_ENTRIES);
+        whole = make_ring(&recorder->journals[i], tracer ? TRACED_ENTRIES : USUAL_ENTRIES);
     if (!whole) {
         recorder_drop(recorder);
         return NULL;
     }
     /* Or the quickest operations would pay for the page faults. */
     for (size_t i = 0; tracer && i < TRACED_ENTRIES; i++)
-        atomic_store_explicit(recorder->journals[JOURNAL_LANE].ring.slots[i], 0,
-                              memory_order_relaxed);
+        journal_store(&recorder->journals[JOURNAL_LANE].slots[i].call, 0);
     recorder->paths[GYRE_GPU] = recorder->paths[GYRE_HOST] + size + 1;
     return recorder;
 }
@@ -47,8 +44,7 @@ void recorder_drop(struct recorder *recorder)
     if (!recorder || atomic_fetch_sub(&recorder->holds, 1) > 1)
         return;
     for (size_t i = 0; i < JOURNALS; i++)
-        free((void *)recorder->journals[i].ring.slots);
-    free((void *)recorder->begun.slots);
+        free(recorder->journals[i].slots);
     free(recorder->paths[GYRE_HOST]);
     pthread_mutex_destroy(&recorder->lock);
     free(recorder);
@@ -63,40 +59,23 @@ uint32_t recorder_number_group(void)
 
 /* ---- Writing ---- */
 
-/* Relaxed, as there is one writer, and an operation's completion publishes what came before it. */
-static inline void add_to(_Atomic uint64_t *total, uint64_t amount)
+void recorder_mind_trace(struct recorder *recorder, const struct journal *journal)
 {
-    atomic_store_explicit(total, atomic_load_explicit(total, memory_order_relaxed) + amount,
-                          memory_order_relaxed);
+    if (recorder->tracer &&
+        atomic_load(&journal->count) - atomic_load(&journal->traced) >= TRACED_ENTRIES / 2)
+        recorder->hurry(recorder->tracer);
 }
 
-static inline size_t bucket_of(uint64_t nanoseconds)
+static void write_in(struct recorder *recorder, struct journal *journal, const struct entry *entry)
 {
-    uint64_t whole = nanoseconds / MICROSECOND;
-    return least((size_t)(63 - __builtin_clzll(2 * whole + 1)), GYRE_LATENCY_BUCKETS - 1);
-}
-
-static inline void write_in(struct recorder *recorder, struct journal *journal,
-                            const struct entry *entry)
-{
-    struct totals *totals = &journal->totals[entry->memory];
     /* A kernel's wait in its stream is for the application's own work. */
     uint64_t latency = entry->timed ? entry->ended - entry->started
                                     : ticks_between(entry->submitted, entry->ended);
-    add_to(&totals->operations, 1);
-    add_to(&totals->nanoseconds, latency);
-    add_to(&totals->latency[bucket_of(latency)], 1);
-    if (entry->status == GYRE_OK) {
-        add_to(&totals->bytes_in, entry->bytes_in);
-        add_to(&totals->bytes_out, entry->bytes_out);
-    } else {
-        add_to(&totals->errors, 1);
-    }
-    uint64_t count = entries_add(&journal->ring, entry);
-    __builtin_prefetch(journal->ring.slots[(count + 2) & (journal->ring.size - 1)], 1);
-    if (count % ENTRIES_BETWEEN_LOOKS == 0 && recorder->tracer &&
-        count - atomic_load(&journal->traced) >= TRACED_ENTRIES / 2)
-        recorder->hurry(recorder->tracer);
+    journal_draft(journal, *entry);
+    uint64_t count = journal_end(journal, (gyre_memory)entry->memory, entry->status == GYRE_OK,
+                                 entry->ended, latency);
+    if (count % ENTRIES_BETWEEN_LOOKS == 0)
+        recorder_mind_trace(recorder, journal);
 }
 
 void recorder_add(struct recorder *recorder, const struct entry *entry)
@@ -114,8 +93,7 @@ void recorder_add_lost(struct recorder *recorder, uint64_t count)
 {
     struct totals *totals = &recorder->journals[JOURNAL_REST].totals[GYRE_GPU];
     pthread_mutex_lock(&recorder->lock);
-    add_to(&totals->operations, count);
-    add_to(&totals->unrecorded, count);
+    journal_tally(&totals->unrecorded, count);
     pthread_mutex_unlock(&recorder->lock);
 }
 
@@ -135,7 +113,6 @@ void recorder_count(const struct recorder *recorder, gyre_memory memory, gyre_co
     *counters = (gyre_counters){.struct_size = counters->struct_size};
     for (size_t i = 0; i < JOURNALS; i++) {
         const struct totals *totals = &recorder->journals[i].totals[memory];
-        counters->operations += totals->operations;
         counters->errors += totals->errors;
         counters->bytes_in += totals->bytes_in;
         counters->bytes_out += totals->bytes_out;
@@ -144,6 +121,9 @@ void recorder_count(const struct recorder *recorder, gyre_memory memory, gyre_co
         for (size_t bucket = 0; bucket < GYRE_LATENCY_BUCKETS; bucket++)
             counters->latency[bucket] += totals->latency[bucket];
     }
+    counters->operations = counters->unrecorded;
+    for (size_t bucket = 0; bucket < GYRE_LATENCY_BUCKETS; bucket++)
+        counters->operations += counters->latency[bucket];
 }
 
 void recorder_spell_out(const struct recorder *recorder, const struct entry *entry,
@@ -160,10 +140,10 @@ size_t recorder_recall(const struct recorder *recorder, struct trace_operation *
     struct instant now = ticks_instant();
     size_t count = 0;
     for (size_t i = 0; i < JOURNALS; i++) {
-        const struct entries *ring = &recorder->journals[i].ring;
-        uint64_t end = atomic_load(&ring->count);
+        const struct journal *journal = &recorder->journals[i];
+        uint64_t end = atomic_load(&journal->count);
         struct entry entry;
-        for (uint64_t age = 1; age <= least(end, room) && entries_read(ring, end - age, &entry);
+        for (uint64_t age = 1; age <= least(end, room) && journal_read(journal, end - age, &entry);
              age++) {
             struct trace_operation op;
             recorder_spell_out(recorder, &entry, now, &op);

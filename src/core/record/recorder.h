@@ -2,21 +2,12 @@
  * a trace is written the rings are longer, and the trace's file reads them. */
 #pragma once
 
-#include "base/util.h"
-#include "core/record/entry.h"
+#include "core/record/journal.h"
 
 #include <pthread.h>
 
-struct totals {
-    _Atomic uint64_t operations, errors, bytes_in, bytes_out, nanoseconds, unrecorded;
-    _Atomic uint64_t latency[GYRE_LATENCY_BUCKETS];
-};
-
-/* Has one writer at a time. */
-struct journal {
-    struct entries ring;
-    _Atomic uint64_t traced; /* how many of them the trace is done with */
-    struct totals totals[GYRE_GPU + 1];
+enum {
+    ENTRIES_BETWEEN_LOOKS = 4096 /* at how far the trace is behind */
 };
 
 enum journal_id {
@@ -27,7 +18,6 @@ enum journal_id {
 
 struct recorder {
     struct journal journals[JOURNALS];
-    struct entries begun; /* the lane's too: its last is the collective that runs, or ran last */
     pthread_mutex_t lock;
     atomic_int holds;
 
@@ -49,6 +39,24 @@ uint32_t recorder_number_group(void);
 
 /* Any thread, but for a host collective the one that drives the lane. */
 void recorder_add(struct recorder *recorder, const struct entry *entry);
+
+/* Any thread. Hurries the trace, if there is one and it is far behind with the journal. */
+void recorder_mind_trace(struct recorder *recorder, const struct journal *journal);
+
+/* For the lane's driver: recorder_add in two halves, for a collective that succeeds. */
+
+static inline void recorder_begin(struct recorder *recorder, struct entry entry)
+{
+    journal_draft(&recorder->journals[JOURNAL_LANE], entry);
+}
+
+static inline void recorder_succeed(struct recorder *recorder, uint64_t submitted, uint64_t ended)
+{
+    struct journal *journal = &recorder->journals[JOURNAL_LANE];
+    uint64_t count = journal_end(journal, GYRE_HOST, true, ended, ticks_between(submitted, ended));
+    if (count % ENTRIES_BETWEEN_LOOKS == 0)
+        recorder_mind_trace(recorder, journal);
+}
 
 /* Any thread: GPU operations that ran, but whose entries are lost. */
 void recorder_add_lost(struct recorder *recorder, uint64_t count);

@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     BUFFER_BYTES = 1 << 20,
@@ -218,18 +219,17 @@ static void convert_ticks(struct clock_map *map, struct entry *entry)
 /* Returns whether it has caught up with the journal. */
 static bool read_journal(struct trace_file *file, struct source *source, struct journal *journal)
 {
-    const struct entries *ring = &journal->ring;
-    uint64_t count = atomic_load(&ring->count), before = atomic_load(&journal->traced);
+    uint64_t count = atomic_load(&journal->count), before = atomic_load(&journal->traced);
     if (before == count || is_full(file))
         return before == count;
     /* After being lapped it leaves the writer room, or it would be lapped again at once. */
-    uint64_t number = count - before < ring->size ? before : count - ring->size / 2;
+    uint64_t number = count - before < journal->size ? before : count - journal->size / 2;
     uint64_t end = least(count, number + ENTRIES_A_TURN), taken = 0;
     struct instant now = ticks_instant();
     clock_map_steer(&file->ticks, (struct clock_line){now.ticks, now.time, ticks_scale});
     struct trace_record record = {.type = TRACE_OPERATION};
     for (struct entry entry; number < end; number++) {
-        if (!entries_read(ring, number, &entry))
+        if (!journal_read(journal, number, &entry))
             continue;
         if (!entry.timed)
             convert_ticks(&file->ticks, &entry);
