@@ -1,6 +1,7 @@
 #include "core/exec/lane.h"
 
 #include "base/wait.h"
+#include "core/exec/group.h"
 
 #define ROLL_CALL_PATIENCE (100 * MILLISECOND)
 
@@ -124,7 +125,11 @@ static void record_start(gyre_request *request)
         request->started = ticks_now();
     if (!request->submitted) /* see lane_submit */
         request->submitted = request->started;
-    request_record_start(request);
+    const struct team *team = request->team;
+    recorder_begin(team->recorder, &request->call,
+                   entry_volume(&request->call, team->rank, team->size),
+                   group_number(request->group), request->submitted,
+                   greatest(request->started, request->submitted));
 }
 
 static enum progress advance(struct lane *lane, struct call *call)
@@ -258,10 +263,10 @@ static void hand_wheel_back(struct lane *lane)
 static bool record_rush(struct lane *lane, const struct call *call)
 {
     const struct team *team = lane->team;
-    struct entry entry = entry_for(call, team->rank, team->size);
-    entry.submitted = entry.started = lane->rushed = ticks_now();
-    recorder_begin(team->recorder, entry);
-    return entry.bytes_in + entry.bytes_out <= INSTANT_BYTES && !team->recorder->tracer;
+    struct volume bytes = entry_volume(call, team->rank, team->size);
+    lane->rushed = ticks_now();
+    recorder_begin(team->recorder, call, bytes, 0, lane->rushed, lane->rushed);
+    return bytes.in + bytes.out <= INSTANT_BYTES && !team->recorder->tracer;
 }
 
 enum rush lane_rush(struct lane *lane, struct call *call)

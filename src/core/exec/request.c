@@ -158,8 +158,7 @@ static void call_back_from_queue(struct loop_task *task)
     request_drop(request);
 }
 
-/* Inlined, the entry goes from registers to the ring. */
-static inline __attribute__((always_inline)) struct entry entry_of(const gyre_request *request)
+struct entry request_entry(const gyre_request *request)
 {
     struct entry entry = entry_for(&request->call, request->team->rank, request->team->size);
     entry.submitted = request->submitted;
@@ -174,23 +173,13 @@ static inline __attribute__((always_inline)) struct entry entry_of(const gyre_re
     return entry;
 }
 
-struct entry request_entry(const gyre_request *request)
-{
-    return entry_of(request);
-}
-
-void request_record_start(const gyre_request *request)
-{
-    recorder_begin(request->team->recorder, entry_of(request));
-}
-
 static void record_end(const gyre_request *request, const struct error *error)
 {
     if (request->started && !error && !request->kind->go_on) { /* its draft still holds */
         recorder_succeed(request->team->recorder, request->submitted, ticks_now());
         return;
     }
-    struct entry entry = entry_of(request);
+    struct entry entry = request_entry(request);
     entry.status = (uint8_t)(error ? error->status : GYRE_OK);
     entry.ended = ticks_now();
     recorder_add(request->team->recorder, &entry);

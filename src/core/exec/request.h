@@ -103,9 +103,6 @@ void request_finish(gyre_request *request, const struct error *error);
 /* What the recorder would keep of it now, with no end. */
 struct entry request_entry(const gyre_request *request);
 
-/* For the lane's driver: tells the recorder that this collective runs. */
-void request_record_start(const gyre_request *request);
-
 bool request_is_done(const gyre_request *request);
 
 /* Blocks until it is done, gives it up, and returns its status. */

@@ -18,9 +18,11 @@ struct entry {
             bool replayed;
             bool timed; /* its times are nanoseconds already, not ticks */
         };
-        uint64_t marks;
+        uint64_t marks; /* equal to `group` while the others are 0 */
     };
 };
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ && GYRE_HOST == 0, "see marks");
 
 static inline unsigned entry_kind(const struct entry *entry)
 {
@@ -33,15 +35,20 @@ struct volume {
     uint64_t in, out;
 };
 
-/* The part of entry_for for kinds whose input and output differ in length. */
+/* The part of entry_volume for kinds whose input and output differ in length. */
 struct volume entry_measure(const struct call *call, int rank, int size);
+
+static inline struct volume entry_volume(const struct call *call, int rank, int size)
+{
+    if (record_kind(&call->record) == KIND_ALLREDUCE)
+        return (struct volume){call->bytes, call->bytes};
+    return entry_measure(call, rank, size);
+}
 
 /* An entry for `rank`'s part in a call, with no times. */
 static inline struct entry entry_for(const struct call *call, int rank, int size)
 {
-    struct volume bytes = {call->bytes, call->bytes};
-    if (record_kind(&call->record) != KIND_ALLREDUCE)
-        bytes = entry_measure(call, rank, size);
+    struct volume bytes = entry_volume(call, rank, size);
     return (struct entry){.call = call->record.call,
                           .sequence = call->record.sequence,
                           .bytes_in = bytes.in,

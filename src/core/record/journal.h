@@ -44,17 +44,17 @@ static inline void journal_tally(_Atomic uint64_t *total, uint64_t amount)
 }
 
 /* All but the end. It takes the place of any earlier draft. */
-static inline void journal_draft(struct journal *journal, struct entry entry)
+static inline void journal_draft(struct journal *journal, const struct entry *entry)
 {
     uint64_t count = atomic_load_explicit(&journal->count, memory_order_relaxed);
     struct entry *slot = journal_slot(journal, count);
-    journal_store(&slot->call, entry.call);
-    journal_store(&slot->bytes_in, entry.bytes_in);
-    journal_store(&slot->bytes_out, entry.bytes_out);
-    journal_store(&slot->submitted, entry.submitted);
-    journal_store(&slot->started, entry.started);
-    journal_store(&slot->marks, entry.marks);
-    journal_store(&slot->sequence, entry.sequence); /* last, for journal_peek */
+    journal_store(&slot->call, entry->call);
+    journal_store(&slot->bytes_in, entry->bytes_in);
+    journal_store(&slot->bytes_out, entry->bytes_out);
+    journal_store(&slot->submitted, entry->submitted);
+    journal_store(&slot->started, entry->started);
+    journal_store(&slot->marks, entry->marks);
+    journal_store(&slot->sequence, entry->sequence); /* last, for journal_peek */
     __builtin_prefetch(journal_slot(journal, count + 2), 1);
 }
 

@@ -71,7 +71,7 @@ static void write_in(struct recorder *recorder, struct journal *journal, const s
     /* A kernel's wait in its stream is for the application's own work. */
     uint64_t latency = entry->timed ? entry->ended - entry->started
                                     : ticks_between(entry->submitted, entry->ended);
-    journal_draft(journal, *entry);
+    journal_draft(journal, entry);
     uint64_t count = journal_end(journal, (gyre_memory)entry->memory, entry->status == GYRE_OK,
                                  entry->ended, latency);
     if (count % ENTRIES_BETWEEN_LOOKS == 0)

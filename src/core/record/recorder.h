@@ -45,9 +45,19 @@ void recorder_mind_trace(struct recorder *recorder, const struct journal *journa
 
 /* For the lane's driver: recorder_add in two halves, for a collective that succeeds. */
 
-static inline void recorder_begin(struct recorder *recorder, struct entry entry)
+/* Takes the parts, since copying an entry that has just been built stalls the processor. */
+static inline void recorder_begin(struct recorder *recorder, const struct call *call,
+                                  struct volume bytes, uint32_t group, uint64_t submitted,
+                                  uint64_t started)
 {
-    journal_draft(&recorder->journals[JOURNAL_LANE], entry);
+    journal_draft(&recorder->journals[JOURNAL_LANE],
+                  &(struct entry){.call = call->record.call,
+                                  .sequence = call->record.sequence,
+                                  .bytes_in = bytes.in,
+                                  .bytes_out = bytes.out,
+                                  .submitted = submitted,
+                                  .started = started,
+                                  .marks = group});
 }
 
 static inline void recorder_succeed(struct recorder *recorder, uint64_t submitted, uint64_t ended)
