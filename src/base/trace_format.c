@@ -58,7 +58,17 @@ static void write_communicator(struct writer *writer, const struct trace_communi
     write_bytes(writer, communicator->members, (size_t)communicator->size * MEMBER_BYTES);
 }
 
-/* In whole words, with its prefix, because there may be millions a second. */
+/* Operations and repeats go in whole words, with their prefixes: there may be millions a second. */
+static uint8_t *claim(struct writer *writer, size_t bytes)
+{
+    if ((size_t)(writer->end - writer->at) < bytes) {
+        writer->broken = true;
+        return NULL;
+    }
+    writer->at += bytes;
+    return writer->at - bytes;
+}
+
 static void write_operation(struct writer *writer, const struct trace_operation *op)
 {
     const uint64_t words[] = {
@@ -75,13 +85,24 @@ static void write_operation(struct writer *writer, const struct trace_operation 
         htole64(op->started),
         htole64(op->ended)};
     _Static_assert(sizeof words == TRACE_OPERATION_BYTES, "as documented");
-    if ((size_t)(writer->end - writer->at) < sizeof words) {
-        writer->broken = true;
+    uint8_t *at = claim(writer, sizeof words);
+    if (!at)
         return;
-    }
-    uint8_t *at = writer->at;
-    writer->at += sizeof words;
 #pragma GCC unroll 10
+    for (size_t i = 0; i < COUNT_OF(words); i++)
+        memcpy(at + i * sizeof *words, &words[i], sizeof *words);
+}
+
+static void write_repeat(struct writer *writer, const struct trace_repeat *repeat)
+{
+    const uint32_t words[] = {
+        htole32(TRACE_REPEAT), htole32(TRACE_REPEAT_BYTES - TRACE_PREFIX_BYTES),
+        htole32(repeat->after), htole32(repeat->queued), htole32(repeat->took)};
+    _Static_assert(sizeof words == TRACE_REPEAT_BYTES, "as documented");
+    uint8_t *at = claim(writer, sizeof words);
+    if (!at)
+        return;
+#pragma GCC unroll 5
     for (size_t i = 0; i < COUNT_OF(words); i++)
         memcpy(at + i * sizeof *words, &words[i], sizeof *words);
 }
@@ -120,6 +141,10 @@ static void write_body(struct writer *writer, const struct trace_record *record)
 
 void trace_write(struct writer *writer, const struct trace_record *record)
 {
+    if (record->type == TRACE_REPEAT) {
+        write_repeat(writer, &record->repeat);
+        return;
+    }
     if (record->type == TRACE_OPERATION) {
         write_operation(writer, &record->operation);
         return;
@@ -224,6 +249,11 @@ static void read_body(struct reader *body, struct trace_record *record)
     case TRACE_OPERATION:
         read_operation(body, &record->operation);
         break;
+    case TRACE_REPEAT:
+        record->repeat.after = read_u32(body);
+        record->repeat.queued = read_u32(body);
+        record->repeat.took = read_u32(body);
+        break;
     case TRACE_DROPPED:
         record->dropped.time = read_u64(body);
         record->dropped.count = read_u64(body);
@@ -263,6 +293,23 @@ enum trace_reading trace_read(struct reader *reader, struct trace_record *record
         return TRACE_DAMAGED;
     reader->at = body.end;
     return TRACE_WHOLE;
+}
+
+bool trace_expand(struct trace_operation *last, struct trace_record *record)
+{
+    if (record->type == TRACE_OPERATION)
+        *last = record->operation;
+    if (record->type != TRACE_REPEAT)
+        return true;
+    if (last->sequence == 0)
+        return false;
+    last->sequence++;
+    last->submitted += record->repeat.after;
+    last->started = last->submitted + record->repeat.queued;
+    last->ended = last->started + record->repeat.took;
+    record->type = TRACE_OPERATION;
+    record->operation = *last;
+    return true;
 }
 
 /* ---- Names ---- */

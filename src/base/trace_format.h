@@ -11,7 +11,8 @@ enum {
     TRACE_MINOR = 0, /* a reader takes any */
     TRACE_HEADER_BYTES = 12,
     TRACE_PREFIX_BYTES = 8,
-    TRACE_OPERATION_BYTES = 80, /* as this version writes it, with its prefix */
+    TRACE_OPERATION_BYTES = 80, /* these two as this version writes them, with the prefix */
+    TRACE_REPEAT_BYTES = 20,
     TRACE_BODY_LIMIT = 1 << 20,
     TRACE_MEMBER_LIMIT = 1 << 16,
     TRACE_NAME_BYTES = 256, /* these two count the terminator, which is not stored */
@@ -26,7 +27,8 @@ enum trace_type {
     TRACE_OPERATION = 4,
     TRACE_DROPPED = 5,
     TRACE_FAILURE = 6,
-    TRACE_END = 7
+    TRACE_END = 7,
+    TRACE_REPEAT = 8
 };
 
 enum trace_kind {
@@ -118,6 +120,13 @@ struct trace_operation {
     uint64_t submitted, started, ended;
 };
 
+/* The last operation again, as the next collective in sequence. Nanoseconds. */
+struct trace_repeat {
+    uint32_t after;  /* from that one's submission to this one's */
+    uint32_t queued; /* from there to its start */
+    uint32_t took;   /* and on to its end */
+};
+
 struct trace_dropped {
     uint64_t time;
     uint64_t count; /* of operations, since the last such record */
@@ -142,6 +151,7 @@ struct trace_record {
         struct trace_clock clock;
         struct trace_communicator communicator;
         struct trace_operation operation;
+        struct trace_repeat repeat;
         struct trace_dropped dropped;
         struct trace_failure failure;
         struct trace_end end;
@@ -168,6 +178,10 @@ enum trace_reading trace_read_header(struct reader *reader);
 /* Checks what one record can show: its lengths, and a communicator's or rank's place and size. A
  * communicator's `members` points into the reader's bytes. */
 enum trace_reading trace_read(struct reader *reader, struct trace_record *record);
+
+/* Call it on a file's records in order, with a `last` that begins as all zero. It turns a repeat
+ * into the operation that it stands for, or returns false if there is no collective to repeat. */
+bool trace_expand(struct trace_operation *last, struct trace_record *record);
 
 /* "allreduce", "shm"; "unknown" for other numbers. */
 const char *trace_kind_name(unsigned kind);

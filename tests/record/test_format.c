@@ -19,6 +19,7 @@ static const uint8_t stored[] = {
         2, 0, 0, 0,  12, 1, 9, 4, 5, 13,  1, 2,  255, 255, 255, 255,  14, 0, 0, 0,  15, 0, 0, 0,
         16, 0, 0, 0, 0, 0, 0, 0,  17, 0, 0, 0, 0, 0, 0, 0,  18, 0, 0, 0, 0, 0, 0, 0,
         19, 0, 0, 0, 0, 0, 0, 0,  20, 0, 0, 0, 0, 0, 0, 0,  21, 0, 0, 0, 0, 0, 0, 1,
+    8, 0, 0, 0, 12, 0, 0, 0,  26, 0, 0, 0,  27, 0, 0, 0,  28, 0, 0, 1,
     5, 0, 0, 0, 16, 0, 0, 0,  22, 0, 0, 0, 0, 0, 0, 0,  23, 0, 0, 0, 0, 0, 0, 0,
     6, 0, 0, 0, 20, 0, 0, 0,  2, 0, 0, 0,  1, 0, 0, 0,  24, 0, 0, 0, 0, 0, 0, 0,  10,  1, 0, 'c',
     7, 0, 0, 0, 8, 0, 0, 0,  25, 0, 0, 0, 0, 0, 0, 0};
@@ -30,6 +31,7 @@ static const struct trace_record records[] = {
     {TRACE_COMMUNICATOR, .communicator = {2, 1, 7, 8, 0, 2, TRACE_GROWN, "n", members}},
     {TRACE_OPERATION, .operation = {2, TRACE_RMSNORM, 1, 9, 4, TRACE_PATH_PEER, 13, 0x201, -1, 14,
                                     15, 16, 17, 18, 19, 20, 21 + (UINT64_C(1) << 56)}},
+    {TRACE_REPEAT, .repeat = {26, 27, 28 + (1 << 24)}},
     {TRACE_DROPPED, .dropped = {22, 23}},
     {TRACE_FAILURE, .failure = {2, 1, 24, 10, "c"}},
     {TRACE_END, .end = {25}}};
@@ -90,6 +92,30 @@ Test(format, no_number_of_version_1_0_changes_its_meaning)
                    "flags");
     _Static_assert(TRACE_CREATED == 0 && TRACE_SPLIT == 1 && TRACE_SHRUNK == 2 && TRACE_GROWN == 3,
                    "origins");
+}
+
+Test(format, a_repeat_is_the_next_collective_and_needs_one_before_it)
+{
+    const struct trace_record repeat = {TRACE_REPEAT, .repeat = {100, 20, 3}};
+    struct trace_operation last = {0};
+    struct trace_record record = repeat;
+    cr_assert(!trace_expand(&last, &record));
+    record = records[3];
+    cr_assert(trace_expand(&last, &record));
+    for (uint64_t i = 1; i <= 2; i++) {
+        record = records[1]; /* a clock, which does not come between them */
+        cr_assert(trace_expand(&last, &record) && record.type == TRACE_CLOCK);
+        record = repeat;
+        cr_assert(trace_expand(&last, &record) && record.type == TRACE_OPERATION);
+        const struct trace_operation *op = &record.operation;
+        cr_assert(op->communicator == 2 && op->bytes_out == 18 && op->sequence == 16 + i);
+        cr_assert(op->submitted == 19 + 100 * i && op->started == 39 + 100 * i &&
+                  op->ended == 42 + 100 * i);
+    }
+    record = (struct trace_record){TRACE_OPERATION, .operation = {.kind = TRACE_SEND}};
+    cr_assert(trace_expand(&last, &record));
+    record = repeat;
+    cr_assert(!trace_expand(&last, &record));
 }
 
 #define READ(bytes, reader, record)                                                                \

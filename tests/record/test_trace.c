@@ -387,7 +387,7 @@ static void lose_the_file(const struct rank *self)
     if (!self->variant)
         return;
     struct traced traced = traced_read(traced_path(self, 0, ""));
-    CHECK(traced.count > 90 && traced.count < ROOM / TRACE_OPERATION_BYTES && !traced.ended);
+    CHECK(traced.count > 90 && traced.count < ROOM / TRACE_REPEAT_BYTES && !traced.ended);
     free(traced.operations);
 }
 

@@ -80,18 +80,20 @@ struct traced traced_read(struct path path)
     CHECK_THAT(fd >= 0 && fstat(fd, &file) == 0, "no %s", path.text);
     size_t size = (size_t)file.st_size;
     void *bytes = malloc(size + 1);
-    struct traced traced = {
-        .operations = calloc(size / TRACE_OPERATION_BYTES + 1, sizeof *traced.operations)};
+    struct traced traced = {.operations =
+                                calloc(size / TRACE_REPEAT_BYTES + 1, sizeof *traced.operations)};
     CHECK(bytes && traced.operations && read(fd, bytes, size) == (ssize_t)size);
     close(fd);
 
     struct reader reader = reader_on(bytes, size);
     struct trace_record record;
+    struct trace_operation last = {0};
     enum trace_reading reading = trace_read_header(&reader);
     for (int number = 1;
          reading == TRACE_WHOLE && (reading = trace_read(&reader, &record)) == TRACE_WHOLE;
          number++) {
         CHECK(number > TRACE_COMMUNICATOR || record.type == number);
+        CHECK(trace_expand(&last, &record));
         take(&traced, &record);
     }
     CHECK_EQUAL(reading, TRACE_CUT);

@@ -19,9 +19,10 @@ static const uint8_t version_1_0[] = {
     U32(2), U32(16), U64(1000), U64(900000),
     U32(3), U32(41), U32(1), U32(0), U64(77), U64(1500), U32(0), U32(1), 0, U16(2), 't', 'p', U32(0),
     U32(3), U32(41), U32(2), U32(1), U64(78), U64(1600), U32(0), U32(1), 1, U16(2), 'e', 'p', U32(0),
-    /* a host all-reduce, a graph's all-gather of varied blocks, and a receive that timed out */
+    /* a host all-reduce, its repeat, a graph's all-gather of varied blocks, a receive's timeout */
     U32(4), U32(72), U32(1), 1, 0, 9, 2, 2, 0, U16(0), U32(0xffffffff), U32(0), U32(0),
         U64(1), U64(4096), U64(4096), U64(2000), U64(3000), U64(8000),
+    U32(8), U32(12), U32(6100), U32(200), U32(400),
     U32(4), U32(72), U32(2), 5, 1, 7, 0, 5, 0, U16(3), U32(0xffffffff), U32(0), U32(0),
         U64(1), U64(64), U64(64), U64(9000), U64(9000), U64(11000),
     U32(4), U32(72), U32(1), 11, 0, 1, 0, 1, 9, U16(0), U32(0), U32(7), U32(0),
@@ -48,6 +49,8 @@ Test(released, version_1_0_opens_with_its_meaning)
         ("\"ts\": 2.000, \"dur\": 5.000, \"args\": {\"bytes\": 4096, \"dtype\": \"bf16\", "
          "\"path\": \"shm\", \"status\": \"GYRE_OK\", \"queued_us\": 1.000, \"sequence\": 1, "
          "\"reduction\": \"max\""),
+        "\"ts\": 7.300, \"dur\": 0.400, \"args\": {\"bytes\": 4096, \"dtype\": \"bf16\"",
+        "\"queued_us\": 0.200, \"sequence\": 2",
         "\"name\": \"allgatherv\"",
         "\"bytes\": 64, \"dtype\": \"f32\", \"path\": \"peer\"",
         "\"graph\": true",
@@ -60,5 +63,5 @@ Test(released, version_1_0_opens_with_its_meaning)
     outcome = command_run("gyre trace summary old && gyre trace chakra old -o old && "
                           "gyre replay old --json");
     ASSERT_STATUS(outcome, 0);
-    cr_assert_eq(json_number(outcome.out, "all_calls"), 2);
+    cr_assert_eq(json_number(outcome.out, "all_calls"), 3);
 }

@@ -21,7 +21,8 @@ struct source {
     uint8_t *buffer;
     uint32_t capacity;
     struct reader reader;
-    uint64_t record; /* the number of the one being read, from 1 */
+    uint64_t record;             /* the number of the one being read, from 1 */
+    struct trace_operation last; /* for trace_expand */
     uint64_t dropped;
     bool has_end;
 };
@@ -155,7 +156,8 @@ static gyre_status read_records(struct rank_file *file, struct source *source, s
         source->record++;
         while ((reading = trace_read(&source->reader, &record)) == TRACE_CUT && refill(source)) {
         }
-        if (reading == TRACE_WHOLE && !take_record(file, source, &record))
+        if (reading == TRACE_WHOLE &&
+            (!trace_expand(&source->last, &record) || !take_record(file, source, &record)))
             reading = TRACE_DAMAGED;
     }
     if (ferror(source->file))

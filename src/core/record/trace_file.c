@@ -216,6 +216,23 @@ static void convert_ticks(struct clock_map *map, struct entry *entry)
     entry->timed = true;
 }
 
+/* Writes `entry` as a repeat of the one written just before it, if it is one. */
+static bool put_repeat(struct trace_file *file, const struct entry *last, const struct entry *entry)
+{
+    uint64_t after = entry->submitted - last->submitted, queued = entry->started - entry->submitted,
+             took = entry->ended - entry->started;
+    if (last->sequence == 0 || entry->sequence != last->sequence + 1 || entry->call != last->call ||
+        entry->bytes_in != last->bytes_in || entry->bytes_out != last->bytes_out ||
+        entry->marks != last->marks || !trace_is_collective(entry_kind(entry)) ||
+        (after | queued | took) > UINT32_MAX)
+        return false;
+    struct trace_record record; /* which is too long to clear each time */
+    record.type = TRACE_REPEAT;
+    record.repeat = (struct trace_repeat){(uint32_t)after, (uint32_t)queued, (uint32_t)took};
+    trace_write(&file->filling, &record);
+    return true;
+}
+
 /* Returns whether it has caught up with the journal. */
 static bool read_journal(struct trace_file *file, struct source *source, struct journal *journal)
 {
@@ -228,15 +245,19 @@ static bool read_journal(struct trace_file *file, struct source *source, struct 
     struct instant now = ticks_instant();
     clock_map_steer(&file->ticks, (struct clock_line){now.ticks, now.time, ticks_scale});
     struct trace_record record = {.type = TRACE_OPERATION};
-    for (struct entry entry; number < end; number++) {
-        if (!journal_read(journal, number, &entry))
+    struct entry pair[2] = {0}; /* the one in hand and the last, by turns */
+    for (; number < end; number++) {
+        struct entry *entry = &pair[taken % 2];
+        if (!journal_read(journal, number, entry))
             continue;
-        if (!entry.timed)
-            convert_ticks(&file->ticks, &entry);
-        recorder_spell_out(source->recorder, &entry, now, &record.operation);
+        if (!entry->timed)
+            convert_ticks(&file->ticks, entry);
+        taken++;
+        if (put_repeat(file, &pair[taken % 2], entry))
+            continue;
+        recorder_spell_out(source->recorder, entry, now, &record.operation);
         record.operation.communicator = source->communicator.number;
         trace_write(&file->filling, &record);
-        taken++;
     }
     file->filling_count += taken;
     file->dropped += end - before - taken;
