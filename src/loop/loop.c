@@ -46,6 +46,11 @@ void loop_stay_awake(struct loop *loop)
     spin_restart(&loop->spin);
 }
 
+void loop_stop_spinning(struct loop *loop)
+{
+    loop->lively = false;
+}
+
 void loop_set_crowded(struct loop *loop)
 {
     loop->spin.crowded = true;

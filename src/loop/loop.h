@@ -36,6 +36,9 @@ int loop_lifeline(const struct loop *loop);
 /* Says that more work is likely soon, so that spinning is worth it. Housekeeping does not. */
 void loop_stay_awake(struct loop *loop);
 
+/* Undoes that: it sleeps as soon as it finds nothing to do. */
+void loop_stop_spinning(struct loop *loop);
+
 /* Says that this host has more ranks than cores, so that spinning must yield. */
 void loop_set_crowded(struct loop *loop);
 

@@ -316,9 +316,17 @@ static bool lane_poll(struct loop_poller *poller)
         return false;
     if (lane->board)
         board_disarm(lane->board);
+    collect(lane);
+    const gyre_request *first = first_of(lane);
+    bool stands_in = first && first->on_stack && lane->board && lane->state <= ON_BOARD;
     bool busy = lane->released ? fail_all(lane) : drive(lane);
+    bool caller_resumes = stands_in && !first_of(lane);
     leave_wheel(lane);
-    if (busy)
+    /* It will drive its next calls itself. A loop that went on spinning on its core would make them
+     * slow enough to take them over too, and so keep itself awake. */
+    if (caller_resumes && !lane->team->spare_core)
+        loop_stop_spinning(lane->team->loop);
+    else if (busy)
         loop_stay_awake(lane->team->loop);
     return busy;
 }
