@@ -93,11 +93,11 @@ static void write_operation(struct writer *writer, const struct trace_operation 
         memcpy(at + i * sizeof *words, &words[i], sizeof *words);
 }
 
-static void write_repeat(struct writer *writer, const struct trace_repeat *repeat)
+void trace_write_repeat(struct writer *writer, uint32_t after, uint32_t queued, uint32_t took)
 {
-    const uint32_t words[] = {
-        htole32(TRACE_REPEAT), htole32(TRACE_REPEAT_BYTES - TRACE_PREFIX_BYTES),
-        htole32(repeat->after), htole32(repeat->queued), htole32(repeat->took)};
+    const uint32_t words[] = {htole32(TRACE_REPEAT),
+                              htole32(TRACE_REPEAT_BYTES - TRACE_PREFIX_BYTES), htole32(after),
+                              htole32(queued), htole32(took)};
     _Static_assert(sizeof words == TRACE_REPEAT_BYTES, "as documented");
     uint8_t *at = claim(writer, sizeof words);
     if (!at)
@@ -142,7 +142,8 @@ static void write_body(struct writer *writer, const struct trace_record *record)
 void trace_write(struct writer *writer, const struct trace_record *record)
 {
     if (record->type == TRACE_REPEAT) {
-        write_repeat(writer, &record->repeat);
+        trace_write_repeat(writer, record->repeat.after, record->repeat.queued,
+                           record->repeat.took);
         return;
     }
     if (record->type == TRACE_OPERATION) {

@@ -165,6 +165,9 @@ void trace_set_member(uint8_t *members, int32_t rank, int32_t world_rank);
 void trace_write_header(struct writer *writer);
 void trace_write(struct writer *writer, const struct trace_record *record);
 
+/* The same for a repeat, which is quicker without a record around it. */
+void trace_write_repeat(struct writer *writer, uint32_t after, uint32_t queued, uint32_t took);
+
 enum trace_reading {
     TRACE_WHOLE,     /* the reader has moved past it; after the others it has not moved */
     TRACE_CUT,       /* the bytes end before it does */

@@ -209,11 +209,10 @@ static bool is_full(const struct trace_file *file)
 /* By one map for all communicators: a few nanoseconds can decide which operation came first. */
 static void convert_ticks(struct clock_map *map, struct entry *entry)
 {
-    uint64_t started = greatest(entry->submitted, entry->started);
+    uint64_t submitted = entry->submitted, started = greatest(submitted, entry->started);
     entry->ended = clock_map_convert(map, greatest(started, entry->ended));
     entry->started = clock_map_convert(map, started);
-    entry->submitted = clock_map_convert(map, entry->submitted);
-    entry->timed = true;
+    entry->submitted = submitted == started ? entry->started : clock_map_convert(map, submitted);
 }
 
 /* Writes `entry` as a repeat of the one written just before it, if it is one. */
@@ -226,10 +225,7 @@ static bool put_repeat(struct trace_file *file, const struct entry *last, const 
         entry->marks != last->marks || !trace_is_collective(entry_kind(entry)) ||
         (after | queued | took) > UINT32_MAX)
         return false;
-    struct trace_record record; /* which is too long to clear each time */
-    record.type = TRACE_REPEAT;
-    record.repeat = (struct trace_repeat){(uint32_t)after, (uint32_t)queued, (uint32_t)took};
-    trace_write(&file->filling, &record);
+    trace_write_repeat(&file->filling, (uint32_t)after, (uint32_t)queued, (uint32_t)took);
     return true;
 }
 
@@ -255,7 +251,9 @@ static bool read_journal(struct trace_file *file, struct source *source, struct 
         taken++;
         if (put_repeat(file, &pair[taken % 2], entry))
             continue;
-        recorder_spell_out(source->recorder, entry, now, &record.operation);
+        struct entry whole = *entry;
+        whole.timed = true; /* only here: put_repeat would stall on marks that were just changed */
+        recorder_spell_out(source->recorder, &whole, now, &record.operation);
         record.operation.communicator = source->communicator.number;
         trace_write(&file->filling, &record);
     }
