@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define ODD_NAME "a\"b\n\xff"
@@ -222,6 +223,63 @@ static void call_the_layers_and_transfers(const struct rank *self)
 Test(trace, the_fused_norm_the_dispatch_puts_and_gets_have_kinds_of_their_own)
 {
     traced_run(JOB(call_the_layers_and_transfers, 2), job_run);
+}
+
+/* Runs of like calls, between which one thing changes: the count, dtype, reduction or group. */
+static void call_in_runs(const struct rank *self)
+{
+    enum {
+        RUN = 500,
+        CALLS = 5 * RUN
+    };
+    gyre_comm *comm = rank_create_comm(self);
+    static struct trace_operation expected[CALLS];
+    static uint64_t before[CALLS + 1];
+    for (int i = 0; i < CALLS; i++) {
+        int32_t values[2] = {0};
+        int run = i / RUN;
+        size_t count = run < 1 ? 1 : 2;
+        gyre_dtype dtype = run < 2 ? GYRE_I32 : GYRE_U32;
+        gyre_op op = run < 3 ? GYRE_SUM : GYRE_MAX;
+        before[i] = clock_now();
+        if (run == 4)
+            CHECK_OK(gyre_group_begin());
+        CHECK_OK(gyre_allreduce(comm, values, values, count, dtype, op, NULL));
+        if (run == 4)
+            CHECK_OK(gyre_group_end(NULL));
+        expected[i] = (struct trace_operation){1,
+                                               TRACE_ALLREDUCE,
+                                               GYRE_HOST,
+                                               dtype,
+                                               op,
+                                               TRACE_PATH_SHM,
+                                               .peer = TRACE_NO_RANK,
+                                               .sequence = i + 1,
+                                               .bytes_in = 4 * count,
+                                               .bytes_out = 4 * count};
+    }
+    before[CALLS] = clock_now();
+    CHECK_OK(gyre_comm_destroy(comm));
+
+    struct path path = traced_path(self, self->rank, "");
+    struct traced traced = traced_read(path);
+    CHECK_EQUAL(traced.count, CALLS);
+    for (int i = 0; i < CALLS; i++) {
+        const struct trace_operation *found = &traced.operations[i];
+        traced_check(found, expected[i]);
+        CHECK(i < 4 * RUN ? found->group == 0 : found->group > found[-1].group);
+        CHECK(found->submitted + CLOCK_SLACK > before[i] &&
+              found->ended < before[i + 1] + CLOCK_SLACK);
+    }
+    struct stat file;
+    CHECK(stat(path.text, &file) == 0 &&
+          file.st_size < (off_t)CALLS * TRACE_OPERATION_BYTES * 3 / 4);
+    free(traced.operations);
+}
+
+Test(trace, like_calls_are_written_short_and_read_back_whole)
+{
+    traced_run(JOB(call_in_runs, 2), job_run);
 }
 
 /* ---- Which file ---- */
