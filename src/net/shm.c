@@ -17,8 +17,9 @@
 /* Less than a ring, so that the reader copies one piece while the writer copies the next. */
 #define PIECE_BYTES (64 * KIB)
 
-/* A lifeline wakes nobody, so a sleeping loop looks at it this often. */
-#define LIFELINE_INTERVAL (40 * MILLISECOND)
+/* A lifeline wakes nobody, so a sleeping loop looks at it this often: soon enough to report a death
+ * within 100 ms, and no sooner, since in a virtual machine each waking costs 50 to 200 us. */
+#define LIFELINE_INTERVAL (60 * MILLISECOND)
 
 enum side {
     CALLER,

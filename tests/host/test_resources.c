@@ -11,17 +11,23 @@
 
 enum {
     COMMUNICATORS = 16,
-    IDLE_MS = 2000
+    IDLE_MS = 2000,
+    IDLE_LIMIT_US = IDLE_MS * 1000 / 200,
+    IDLE_WINDOWS = 4
 };
 
+/* A guest's threads are also charged for their host's delays, so the best window counts. */
 static void check_idle(pid_t thread)
 {
+    uint64_t used_us = UINT64_MAX;
     process_sleep_ms(100);
-    uint64_t before = process_thread_cpu_ns(thread);
-    process_sleep_ms(IDLE_MS);
-    uint64_t used_us = (process_thread_cpu_ns(thread) - before) / 1000;
-    CHECK(before > 0);
-    CHECK_THAT(used_us < IDLE_MS * 1000 / 200, "the idle thread used %llu us in %d ms",
+    for (int window = 0; window < IDLE_WINDOWS && used_us >= IDLE_LIMIT_US; window++) {
+        uint64_t before = process_thread_cpu_ns(thread);
+        CHECK(before > 0);
+        process_sleep_ms(IDLE_MS);
+        used_us = (process_thread_cpu_ns(thread) - before) / 1000;
+    }
+    CHECK_THAT(used_us < IDLE_LIMIT_US, "the idle thread used %llu us in %d ms",
                (unsigned long long)used_us, IDLE_MS);
 }
 
