@@ -9,7 +9,8 @@
 #include <unistd.h>
 
 enum {
-    TURNS_BETWEEN_CLOCKS = 32
+    TURNS_BETWEEN_CLOCKS = 32,
+    YIELDS_BEFORE_NAP = 8
 };
 
 /* Beyond this a system call costs little next to the wait, and another thread may want the core. */
@@ -19,7 +20,8 @@ enum {
  */
 #define BRIEF_TURN (100 * MICROSECOND)
 
-static _Thread_local bool shares_its_core;
+/* How many yields in a row went to such a thread. */
+static _Thread_local unsigned shared_turns;
 
 static void relax(void)
 {
@@ -40,13 +42,17 @@ static void yield(const struct spin *spin)
     struct rusage usage = {.ru_nivcsw = switches};
     if (took > MICROSECOND)
         getrusage(RUSAGE_THREAD, &usage);
-    shares_its_core = usage.ru_nivcsw != switches && took < BRIEF_TURN;
+    shared_turns = usage.ru_nivcsw != switches && took < BRIEF_TURN ? shared_turns + 1 : 0;
     switches = usage.ru_nivcsw;
+    /* The scheduler takes 10 ms to part two threads that yield to each other, but wakes a sleeper
+     * on an idle core at once. There may be none, so the naps grow rarer. */
+    if (shared_turns >= YIELDS_BEFORE_NAP && (shared_turns & (shared_turns - 1)) == 0)
+        nanosleep(&(struct timespec){.tv_nsec = 1}, NULL);
 }
 
 bool spin_again(struct spin *spin)
 {
-    bool yielding = spin->crowded || shares_its_core || spin->elapsed >= YIELD_AFTER;
+    bool yielding = spin->crowded || shared_turns > 0 || spin->elapsed >= YIELD_AFTER;
     if (yielding || ++spin->turns % TURNS_BETWEEN_CLOCKS == 0) {
         uint64_t now = clock_now();
         if (!spin->started)

@@ -138,9 +138,9 @@ static void count_system_calls(const struct rank *self)
     CHECK_OK(gyre_comm_destroy(comm));
 }
 
-/* The calling thread alone. It gives way with those two when a peer keeps it waiting. */
-static const char *const strace_all[] = {"strace", "-qq", "-e", "trace=!sched_yield,getrusage",
-                                         NULL};
+/* The calling thread alone. It gives way with those three when a peer keeps it waiting. */
+static const char *const strace_all[] = {"strace", "-qq", "-e",
+                                         "trace=!sched_yield,getrusage,clock_nanosleep", NULL};
 
 Test(resources, blocking_calls_over_shm_make_no_system_call)
 {
