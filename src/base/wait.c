@@ -20,6 +20,8 @@ enum {
  */
 #define BRIEF_TURN (100 * MICROSECOND)
 
+#define NAP_INTERVAL MILLISECOND
+
 /* How many yields in a row went to such a thread. */
 static _Thread_local unsigned shared_turns;
 
@@ -30,6 +32,17 @@ static void relax(void)
 #elif defined(__aarch64__)
     __asm__ volatile("yield");
 #endif
+}
+
+/* The scheduler takes 10 ms to part two threads that yield to each other, but wakes a sleeper on an
+ * idle core at once. There may be none, so naps are rare. */
+static void nap(void)
+{
+    static _Thread_local uint64_t next;
+    if (clock_now() < next)
+        return;
+    nanosleep(&(struct timespec){.tv_nsec = 1}, NULL);
+    next = clock_now() + NAP_INTERVAL;
 }
 
 static void yield(const struct spin *spin)
@@ -44,10 +57,8 @@ static void yield(const struct spin *spin)
         getrusage(RUSAGE_THREAD, &usage);
     shared_turns = usage.ru_nivcsw != switches && took < BRIEF_TURN ? shared_turns + 1 : 0;
     switches = usage.ru_nivcsw;
-    /* The scheduler takes 10 ms to part two threads that yield to each other, but wakes a sleeper
-     * on an idle core at once. There may be none, so the naps grow rarer. */
-    if (shared_turns >= YIELDS_BEFORE_NAP && (shared_turns & (shared_turns - 1)) == 0)
-        nanosleep(&(struct timespec){.tv_nsec = 1}, NULL);
+    if (shared_turns >= YIELDS_BEFORE_NAP)
+        nap();
 }
 
 bool spin_again(struct spin *spin)

@@ -1,4 +1,5 @@
 /* What Gyre costs its process: threads, idle time, system calls and allocations. */
+#include "base/clock.h"
 #include "base/util.h"
 #include "host/allocations.h"
 #include "host/paths.h"
@@ -123,24 +124,29 @@ static void count_system_calls(const struct rank *self)
     gyre_comm *comm = rank_create_comm_from(self, spec);
     trial_run_small(self, comm);
     static int values[40000];
+    uint64_t began = clock_now();
     (void)getppid();
     for (size_t i = 0; i < 300; i++)
         CHECK_OK(gyre_allreduce(comm, values, values, i % 3 ? 2 : COUNT_OF(values), GYRE_I32,
                                 GYRE_SUM, NULL));
     (void)getpgrp();
+    uint64_t naps_allowed = (clock_now() - began) / MILLISECOND + 1;
 
     char *trace = rank_output();
-    const char *start = strstr(trace, "getppid(");
-    CHECK(start && strchr(start, '\n'));
-    CHECK_THAT(strncmp(strchr(start, '\n'), "\ngetpgrp(", 9) == 0, "it called: %.200s", start);
+    const char *line = strstr(trace, "getppid(");
+    CHECK(line && (line = strchr(line, '\n')));
+    for (; naps_allowed > 0 && strncmp(line, "\nclock_nanosleep(", 17) == 0; naps_allowed--)
+        CHECK((line = strchr(line + 1, '\n')));
+    CHECK_THAT(strncmp(line, "\ngetpgrp(", 9) == 0, "it called: %.200s", line);
     free(trace);
     rank_barrier(self);
     CHECK_OK(gyre_comm_destroy(comm));
 }
 
-/* The calling thread alone. It gives way with those three when a peer keeps it waiting. */
-static const char *const strace_all[] = {"strace", "-qq", "-e",
-                                         "trace=!sched_yield,getrusage,clock_nanosleep", NULL};
+/* The calling thread alone. It gives way with those two when a peer keeps it waiting, and naps at
+ * most once a millisecond if that peer seems to be on its core. */
+static const char *const strace_all[] = {"strace", "-qq", "-e", "trace=!sched_yield,getrusage",
+                                         NULL};
 
 Test(resources, blocking_calls_over_shm_make_no_system_call)
 {
