@@ -199,10 +199,12 @@ static void check_mistakes(struct memory *memory)
 
 void suite_check_dispatch(struct memory *memory)
 {
-    static const struct shape shapes[] = {{0, 4, GYRE_F32},      {1, 1, GYRE_U8},
-                                          {5, 7, GYRE_F16},      {1, 7168, GYRE_BF16},
-                                          {9, 1001, GYRE_F64},   {16, 7168, GYRE_F8E4M3},
-                                          {41, 7167, GYRE_BF16}, {128, 7168, GYRE_BF16}};
+    /* 27 and 109 rows just fit a GPU's inbox with 5 and 2 ranks. */
+    static const struct shape shapes[] = {{0, 4, GYRE_F32},       {1, 1, GYRE_U8},
+                                          {5, 7, GYRE_F16},       {1, 7168, GYRE_BF16},
+                                          {9, 1001, GYRE_F64},    {16, 7168, GYRE_F8E4M3},
+                                          {27, 7168, GYRE_BF16},  {41, 7167, GYRE_BF16},
+                                          {109, 7168, GYRE_BF16}, {128, 7168, GYRE_BF16}};
     size_t longest = memory->longest / (size_t)memory->self->size;
     struct shape largest = shapes[1];
     for (size_t i = 0; i < COUNT_OF(shapes); i++) {

@@ -230,7 +230,8 @@ static void call_in_runs(const struct rank *self)
 {
     enum {
         RUN = 500,
-        CALLS = 5 * RUN
+        CALLS = 5 * RUN,
+        LATE = RUN / 2
     };
     gyre_comm *comm = rank_create_comm(self);
     static struct trace_operation expected[CALLS];
@@ -241,6 +242,8 @@ static void call_in_runs(const struct rank *self)
         size_t count = run < 1 ? 1 : 2;
         gyre_dtype dtype = run < 2 ? GYRE_I32 : GYRE_U32;
         gyre_op op = run < 3 ? GYRE_SUM : GYRE_MAX;
+        if (i == LATE && self->rank == 1)
+            process_sleep_ms(3);
         before[i] = clock_now();
         if (run == 4)
             CHECK_OK(gyre_group_begin());
@@ -264,13 +267,20 @@ static void call_in_runs(const struct rank *self)
     struct path path = traced_path(self, self->rank, "");
     struct traced traced = traced_read(path);
     CHECK_EQUAL(traced.count, CALLS);
+    int unqueued = 0;
     for (int i = 0; i < CALLS; i++) {
         const struct trace_operation *found = &traced.operations[i];
         traced_check(found, expected[i]);
+        unqueued += found->started == found->submitted && found->ended > found->started;
         CHECK(i < 4 * RUN ? found->group == 0 : found->group > found[-1].group);
         CHECK(found->submitted + CLOCK_SLACK > before[i] &&
               found->ended < before[i + 1] + CLOCK_SLACK);
     }
+    /* Rank 1 sleeps between two calls, so rank 0 cannot end the second sooner. */
+    const struct trace_operation *late = &traced.operations[LATE];
+    CHECK(late->ended > late[-1].started + 2 * MILLISECOND);
+    CHECK(self->rank == 0 || late->submitted > late[-1].ended + 2 * MILLISECOND);
+    CHECK(unqueued > RUN); /* a blocking call mostly starts at once */
     struct stat file;
     CHECK(stat(path.text, &file) == 0 &&
           file.st_size < (off_t)CALLS * TRACE_OPERATION_BYTES * 3 / 4);

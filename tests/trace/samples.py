@@ -58,6 +58,8 @@ def recording(rank):
         parts.append(operation(120000, RECEIVE, (0, 4 * rank), peer=peer, group=1))
     parts.append(operation(130000, SEND, (32, 0), peer=(rank + 1) % 4, tag=7, group=2))
     parts.append(operation(130000, RECEIVE, (0, 32), peer=(rank - 1) % 4, tag=7, group=2))
+    parts.append(operation(140000, ALLGATHER, (8, 16), 3, comm=2))
+    parts.append(record(8, struct.pack("<III", 10000, 1000, 5000)))  # a repeat of that
     return b"".join(parts) + END
 
 
