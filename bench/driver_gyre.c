@@ -111,6 +111,7 @@ static void attend(struct rank *rank)
 
 static uint64_t agree(struct rank *rank, uint64_t value, gyre_op op)
 {
+    transfer_publish(&((struct state *)rank->state)->transfer);
     return gyre_driver_agree(comm_of(rank), value, op);
 }
 

@@ -42,6 +42,21 @@ void transfer_attend(const struct transfer *transfer)
         gyre_driver_check(gyre_queue_drain(transfer->queue, NULL));
 }
 
+static void on_visit(const gyre_result *result, void *user)
+{
+    (void)result, (void)user;
+}
+
+void transfer_publish(const struct transfer *transfer)
+{
+    if (!transfer->comm || transfer->stream)
+        return;
+    gyre_request *request;
+    gyre_driver_check(
+        gyre_barrier(transfer->comm, GYRE_OPTS(.callback = on_visit, .request = &request)));
+    gyre_driver_check(gyre_wait(request));
+}
+
 static void on_notice(const gyre_result *result, void *heard)
 {
     if (result->status != GYRE_OK)

@@ -25,3 +25,7 @@ gyre_status transfer_submit(const struct transfer *transfer, const struct call *
 
 /* Drains the queue, if there is one. */
 void transfer_attend(const struct transfer *transfer);
+
+/* On all ranks, before they meet. It passes through the progress thread, which serves an open host
+ * region, since ThreadSanitizer sees no order that comes about only through other processes. */
+void transfer_publish(const struct transfer *transfer);
