@@ -16,6 +16,7 @@ struct gpu_route {
 enum {
     OP_SCALED_SUM = GYRE_AVG + 1,
     OPEN_SERIAL_SHIFT = 40,
+    MOST_ROW_PIECES = 16,  /* no more than INBOX_ROW, as their packets lie together */
     GPU_WIDEST_PARTIAL = 4 /* times its element */
 };
 
@@ -52,6 +53,7 @@ struct gpu_launch {
     struct gpu_open_buffer open_in, open_out;
     const void *scale_at;  /* an element that takes the place of `scale`; or NULL */
     uint32_t kept_packets; /* how many sums a fused kernel passes through its own inbox */
+    uint32_t piece_bits;   /* if it goes by pieces, a row has 2 to the power of this */
     struct norm norm;
     struct gpu_routing routing;
 };

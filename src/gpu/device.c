@@ -90,7 +90,8 @@ static bool load_kernels(struct device *device, struct error *error)
                                                     [KERNEL_SMALL_MOVE] = "small_move",
                                                     [KERNEL_LARGE_MOVE] = "large_move",
                                                     [KERNEL_PIPED] = "piped_",
-                                                    [KERNEL_NORM_WORDS] = "norm_words_",
+                                                    [KERNEL_NORM_PIECES] = "norm_pieces_",
+                                                    [KERNEL_NORM_LONG_PIECES] = "norm_long_pieces_",
                                                     [KERNEL_NORM_ROWS] = "norm_rows_",
                                                     [KERNEL_NORM_RAGGED] = "norm_ragged_",
                                                     [KERNEL_SMALL_DISPATCH] = "small_dispatch",
@@ -98,7 +99,7 @@ static bool load_kernels(struct device *device, struct error *error)
                                                     [KERNEL_FERRY] = "ferry"};
     for (int kernel = KERNEL_PROBE; kernel < KERNEL_KINDS; kernel++) {
         for (int dtype = 0; dtype < DTYPE_COUNT; dtype++) {
-            if (kernel >= KERNEL_NORM_WORDS && !norm_takes((gyre_dtype)dtype))
+            if (kernel >= KERNEL_NORM_PIECES && !norm_takes((gyre_dtype)dtype))
                 continue;
             char name[32];
             (void)snprintf(name, sizeof name, "%s%s", names[kernel],

@@ -94,7 +94,8 @@ enum gpu_kernel {
     KERNEL_LARGE,
     KERNEL_PIPED,
     /* One for each dtype of norm_takes. */
-    KERNEL_NORM_WORDS,
+    KERNEL_NORM_PIECES,
+    KERNEL_NORM_LONG_PIECES,
     KERNEL_NORM_ROWS,
     KERNEL_NORM_RAGGED,
     KERNEL_KINDS

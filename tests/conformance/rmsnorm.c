@@ -212,15 +212,32 @@ static void check_mistakes(struct memory *memory)
 void suite_check_rmsnorm(struct memory *memory)
 {
     static const struct shape shapes[] = {
-        {0, 8, GYRE_BF16, APART},        {1, 8, GYRE_F16, IN_PLACE},
-        {3, 2, GYRE_F32, APART},         {5, 384, GYRE_F16, RESIDUAL_IN_INPUT},
-        {3, 4096, GYRE_F32, APART},      {1, 1, GYRE_F32, APART},
-        {3, 7, GYRE_BF16, IN_PLACE},     {1, 4096, GYRE_BF16, IN_PLACE},
-        {5, 1000, GYRE_F16, SKEWED},     {70, 36, GYRE_F16, RESIDUAL_IN_INPUT},
-        {1, 32768, GYRE_F32, APART},     {2, 8193, GYRE_F32, IN_PLACE},
-        {3, 32768, GYRE_BF16, IN_PLACE}, {33, 4100, GYRE_BF16, RESIDUAL_IN_INPUT},
-        {31, 4099, GYRE_F16, APART},     {64, 8192, GYRE_BF16, IN_PLACE},
-        {67, 5001, GYRE_F32, SKEWED},    {300, 4096, GYRE_F16, IN_PLACE}};
+        {0, 8, GYRE_BF16, APART},
+        {1, 8, GYRE_F16, IN_PLACE},
+        {3, 2, GYRE_F32, APART},
+        {5, 384, GYRE_F16, RESIDUAL_IN_INPUT},
+        {3, 4096, GYRE_F32, APART},
+        {1, 1, GYRE_F32, APART},
+        {3, 7, GYRE_BF16, IN_PLACE},
+        {1, 4096, GYRE_BF16, IN_PLACE},
+        {5, 1000, GYRE_F16, SKEWED},
+        {70, 36, GYRE_F16, RESIDUAL_IN_INPUT},
+        {1, 32768, GYRE_F32, APART},
+        {2, 8193, GYRE_F32, IN_PLACE},
+        {3, 32768, GYRE_BF16, IN_PLACE},
+        {33, 4100, GYRE_BF16, RESIDUAL_IN_INPUT},
+        {31, 4099, GYRE_F16, APART},
+        {64, 8192, GYRE_BF16, IN_PLACE},
+        {67, 5001, GYRE_F32, SKEWED},
+        {300, 4096, GYRE_F16, IN_PLACE},
+        /* Pieces of rows: short, empty, with two words for a thread, and beside a peer without. */
+        {1, 12, GYRE_BF16, IN_PLACE},
+        {3, 4, GYRE_F32, RESIDUAL_IN_INPUT},
+        {2, 5124, GYRE_BF16, IN_PLACE},
+        {64, 4096, GYRE_BF16, IN_PLACE},
+        {9, 7172, GYRE_F16, APART},
+        {20, 2562, GYRE_F32, APART},
+        {2, 4096, GYRE_BF16, SKEWED}};
     size_t longest = memory->effort ? 2 * memory->effort : memory->longest / 2;
     for (size_t i = 0; i < COUNT_OF(shapes); i++) {
         if (shapes[i].tokens * shapes[i].hidden * reference_bytes(shapes[i].dtype) <= longest)

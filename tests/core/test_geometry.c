@@ -83,6 +83,20 @@ static void check_dispatch(const struct gpu_geometry *geometry, size_t block_byt
     REQUIRE(shape.threads > 0 && shape.threads % 32 == 0 && shape.threads <= BLOCK_THREADS);
 }
 
+static void check_row_pieces(const struct gpu_geometry *geometry, size_t tokens, size_t row_words)
+{
+    struct row_pieces pieces = gpu_row_pieces_for(geometry, tokens, row_words, 32, BLOCK_THREADS);
+    if (pieces.words == 0) {
+        REQUIRE(tokens * divide_up(row_words, 2 * (size_t)BLOCK_THREADS) > geometry->blocks / 2);
+        return;
+    }
+    REQUIRE(__builtin_popcount(pieces.words) == 1);
+    REQUIRE(pieces.words >= 32 && pieces.words <= 2 * BLOCK_THREADS);
+    REQUIRE(pieces.words << pieces.bits >= row_words);
+    REQUIRE(1U << pieces.bits <= least(MOST_ROW_PIECES, INBOX_ROW));
+    REQUIRE(tokens << pieces.bits <= least(geometry->blocks, geometry->inbox_packets));
+}
+
 static void check_one_island(int size, uint32_t blocks, size_t scratch_bytes)
 {
     const struct gpu_geometry own =
@@ -127,6 +141,20 @@ Test(geometry, regions_fit_the_scratch_and_pieces_fit_their_cells)
                 check_one_island(size, blocks, scratch);
             check_one_island(size, blocks, 48 * MIB);
             check_one_island(size, blocks, 1024 * MIB);
+        }
+    }
+}
+
+Test(geometry, pieces_cover_a_row_and_fit_the_blocks)
+{
+    for (uint32_t blocks = 1; blocks <= GPU_MAX_BLOCKS; blocks++) {
+        const struct gpu_geometry tightest =
+            gpu_geometry_for(0, GPU_MAX_RANKS, UINT64_MAX, blocks, 4 * MIB, 0);
+        for (size_t tokens = 1; tokens <= blocks + 1; tokens++) {
+            for (size_t words = 64; words <= NORM_MAX_HIDDEN / 2; words += 64) {
+                check_row_pieces(&tightest, tokens, words - 63);
+                check_row_pieces(&tightest, tokens, words);
+            }
         }
     }
 }

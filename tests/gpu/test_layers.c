@@ -3,6 +3,7 @@
 
 #include "base/util.h"
 #include "conformance/suite.h"
+#include "host/tally.h"
 #include "support/process.h"
 
 /* The job's variant is the emulator's effort, in KiB. A real GPU takes every case. */
@@ -42,4 +43,38 @@ static void normalise_open_buffers(const struct rank *self)
 Test(layers, buffers_from_gyre_alloc_are_normalised)
 {
     rig_run(JOB(normalise_open_buffers, 3, .settings = SMALL_SCRATCH));
+}
+
+static void normalise_alone(struct rig *rig, size_t tokens, size_t hidden)
+{
+    check_context("%zu rows of %zu, without rank 1", tokens, hidden);
+    unsigned char *rows = app_pointer(rig->arena);
+    unsigned char *residual = rows + 2 * MIB, *weight = rows + 4 * MIB;
+    gyre_result result = GYRE_RESULT_INIT;
+    rig_renew_comm(rig);
+    if (rig->rank == 0) {
+        CHECK_OK(gyre_allreduce_rmsnorm(rig->comm, rows, residual, weight, rows, residual, tokens,
+                                        hidden, GYRE_BF16, 1, GPU_OPTS(rig, .timeout_ms = 50)));
+        gyre_stream_notify(rig->stream, &rig->comm, 1, GYRE_OPTS(.result = &result));
+    } else {
+        gyre_comm_watch(rig->comm, GYRE_OPTS(.result = &result));
+    }
+    tally_check_blame(&result, GYRE_ERR_TIMEOUT, 1);
+    rig_synchronize(rig);
+}
+
+/* By pieces, long pieces and rows, and with words that are not whole. */
+static void normalise_without_a_peer(const struct rank *self)
+{
+    struct rig rig = rig_open_bare(self);
+    normalise_alone(&rig, 1, rig_scale(4096, 8));
+    normalise_alone(&rig, rig_scale(32, 1), rig_scale(8192, 16));
+    normalise_alone(&rig, 128, 4096);
+    normalise_alone(&rig, 2, 4097);
+    rig_close(&rig);
+}
+
+Test(layers, every_fused_kernel_ends_at_its_deadline_and_names_the_absent_rank)
+{
+    rig_run(JOB(normalise_without_a_peer, 2));
 }

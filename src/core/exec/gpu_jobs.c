@@ -37,7 +37,7 @@ static uint32_t shape_fused(struct gpu_job *job, const struct team *team, struct
     struct gpu_launch *launch = &job->launch;
     const struct norm *norm = &launch->norm;
     const struct gpu_facts *facts = gpu_facts_of(team->gpu);
-    const size_t lanes = facts->lanes, row_bytes = launch->bytes / norm->tokens;
+    const size_t row_bytes = launch->bytes / norm->tokens;
     const size_t row_words = row_bytes / PACKET_DATA_BYTES,
                  words = shape.slice_bytes / PACKET_DATA_BYTES;
     uintptr_t edges = (uintptr_t)launch->in | (uintptr_t)launch->out | (uintptr_t)norm->residual |
@@ -45,14 +45,18 @@ static uint32_t shape_fused(struct gpu_job *job, const struct team *team, struct
     bool whole = edges % PACKET_DATA_BYTES == 0, one_hop = shape.method == SHAPE_ONE_SHOT;
     if (one_hop)
         launch->in_stride = launch->out_stride = 0;
-    size_t blocks_for_words = divide_up(words, least(shape.threads, facts->block_threads));
-    if (whole && one_hop && blocks_for_words <= team->geometry.blocks && row_words % lanes == 0 &&
-        row_words <= 2 * lanes * lanes) {
-        job->kernel = KERNEL_NORM_WORDS;
-        launch->kept_packets = (uint32_t)(words / lanes);
-        return (uint32_t)blocks_for_words;
+    uint32_t threads = (uint32_t)least(BLOCK_THREADS, facts->block_threads);
+    struct row_pieces pieces =
+        gpu_row_pieces_for(&team->geometry, norm->tokens, row_words, facts->lanes, threads);
+    if (whole && one_hop && pieces.words > 0) {
+        uint32_t blocks = (uint32_t)norm->tokens << pieces.bits;
+        job->kernel = pieces.words > threads ? KERNEL_NORM_LONG_PIECES : KERNEL_NORM_PIECES;
+        job->threads = (uint32_t)least(pieces.words, threads);
+        launch->piece_bits = pieces.bits;
+        launch->kept_packets = pieces.bits > 0 ? blocks : 0;
+        return blocks;
     }
-    job->kernel = whole && words >= lanes ? KERNEL_NORM_ROWS : KERNEL_NORM_RAGGED;
+    job->kernel = whole && words >= facts->lanes ? KERNEL_NORM_ROWS : KERNEL_NORM_RAGGED;
     job->threads = BLOCK_THREADS;
     launch->kept_packets = job->kernel == KERNEL_NORM_ROWS ? (uint32_t)words : 0;
     return (uint32_t)greatest(shape.blocks, least(norm->tokens, team->geometry.blocks));

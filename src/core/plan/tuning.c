@@ -139,6 +139,21 @@ struct gpu_shape gpu_shape_for(const struct gpu_geometry *geometry, enum record_
     return spread_chunks(geometry, (struct gpu_shape){SHAPE_LARGE, .slice_bytes = slice});
 }
 
+/* The shortest pieces that the blocks allow. One warp collects their squares, two to a lane. */
+struct row_pieces gpu_row_pieces_for(const struct gpu_geometry *geometry, size_t tokens,
+                                     size_t row_words, uint32_t lanes, uint32_t threads)
+{
+    size_t most = least(geometry->blocks / tokens, least(MOST_ROW_PIECES, 2 * (size_t)lanes));
+    struct row_pieces pieces = {.words = (uint32_t)least(FEWEST_THREADS, threads)};
+    for (; pieces.words <= 2 * threads; pieces.words *= 2) {
+        for (pieces.bits = 0; (size_t)1 << pieces.bits <= most; pieces.bits++) {
+            if (pieces.words << pieces.bits >= row_words)
+                return pieces;
+        }
+    }
+    return (struct row_pieces){0};
+}
+
 /* The capacity is only a bound, which few blocks come near. So packets serve while they fit. */
 struct gpu_shape gpu_dispatch_shape_for(const struct gpu_geometry *geometry, size_t block_bytes)
 {

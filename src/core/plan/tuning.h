@@ -73,6 +73,17 @@ struct gpu_shape gpu_shape_for(const struct gpu_geometry *geometry, enum record_
 /* For a dispatch whose capacity comes to `block_bytes` for each rank. */
 struct gpu_shape gpu_dispatch_shape_for(const struct gpu_geometry *geometry, size_t block_bytes);
 
+/* How a fused RMSNorm in one hop cuts each row: into 2 to the power of `bits` pieces, of which the
+ * last ones may be short or empty. A block takes a piece, with one or two words for a thread. */
+struct row_pieces {
+    uint32_t bits;
+    uint32_t words; /* a power of two; 0 if the blocks are too few */
+};
+
+/* A warp has `lanes`, and a block at most `threads`. */
+struct row_pieces gpu_row_pieces_for(const struct gpu_geometry *geometry, size_t tokens,
+                                     size_t row_words, uint32_t lanes, uint32_t threads);
+
 /* The part of a communicator's host scratch that its relay takes, if it has one. */
 static inline size_t gpu_relay_share(size_t scratch_bytes)
 {

@@ -14,7 +14,8 @@
 DTYPES(ENTRIES)
 
 #define NORM_ENTRIES(name)                                                                         \
-    KERNEL(norm_words_##name, BLOCK_THREADS, gpu_launch, normalise_words<format::name>)            \
+    KERNEL(norm_pieces_##name, BLOCK_THREADS, gpu_launch, (normalise_piece<format::name, 1>))      \
+    KERNEL(norm_long_pieces_##name, BLOCK_THREADS, gpu_launch, (normalise_piece<format::name, 2>)) \
     KERNEL(norm_rows_##name, BLOCK_THREADS, gpu_launch, normalise_from_inbox<format::name>)        \
     KERNEL(norm_ragged_##name, BLOCK_THREADS, gpu_launch, normalise_ragged<format::name>)
 NORM_ENTRIES(f16)

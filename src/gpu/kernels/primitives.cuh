@@ -145,11 +145,20 @@ DEVICE int lowest_bit(unsigned bits)
     return __ffs(int(bits)) - 1;
 }
 
-/* For all lanes of a warp: the sum of their values, as a tree of neighbours. */
+/* Has a pointer worked out here, where there is time, and not where it is needed. */
+template <typename Type>
+DEVICE Type *right_now(Type *pointer)
+{
+    asm volatile("" : "+l"(pointer));
+    return pointer;
+}
+
+/* For all lanes of a warp: the sum of the values of each LANES of them, as a tree of neighbours. */
+template <unsigned LANES = WARP>
 DEVICE float sum_over_warp(float value)
 {
 #pragma unroll
-    for (unsigned distance = 1; distance < WARP; distance *= 2)
+    for (unsigned distance = 1; distance < LANES; distance *= 2)
         value += __shfl_xor_sync(~0U, value, distance);
     return value;
 }

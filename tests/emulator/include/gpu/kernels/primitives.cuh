@@ -132,7 +132,14 @@ inline int lowest_bit(unsigned bits)
     return __builtin_ctz(bits);
 }
 
-inline float sum_over_warp(float value)
+template <typename Type>
+Type *right_now(Type *pointer)
+{
+    return pointer;
+}
+
+template <unsigned LANES = WARP>
+float sum_over_warp(float value)
 {
     return value;
 }
