@@ -152,12 +152,12 @@ static void check_shape(struct memory *memory, struct shape shape, enum way way)
     layer_close(&layer);
 }
 
-static void check_replays(struct memory *memory)
+static void check_replays(struct memory *memory, size_t tokens, size_t hidden)
 {
-    check_context("rmsnorm in a graph");
+    check_context("rmsnorm of %zu rows of %zu in a graph", tokens, hidden);
     struct layer layer;
     gyre_opts opts = way_plain_opts(memory);
-    layer_open(&layer, memory, (struct shape){2, 512, GYRE_BF16, IN_PLACE});
+    layer_open(&layer, memory, (struct shape){tokens, hidden, GYRE_BF16, IN_PLACE});
     memory->functions->begin_capture(memory);
     CHECK_OK(layer_run(&layer, memory->comm, &opts));
     void *graph = memory->functions->end_capture(memory);
@@ -233,6 +233,7 @@ void suite_check_rmsnorm(struct memory *memory)
         /* Pieces of rows: short, empty, with two words for a thread, and beside a peer without. */
         {1, 12, GYRE_BF16, IN_PLACE},
         {3, 4, GYRE_F32, RESIDUAL_IN_INPUT},
+        {1, 16, GYRE_BF16, SKEWED},
         {2, 5124, GYRE_BF16, IN_PLACE},
         {64, 4096, GYRE_BF16, IN_PLACE},
         {9, 7172, GYRE_F16, APART},
@@ -243,8 +244,10 @@ void suite_check_rmsnorm(struct memory *memory)
         if (shapes[i].tokens * shapes[i].hidden * reference_bytes(shapes[i].dtype) <= longest)
             check_shape(memory, shapes[i], (enum way)(i % WAYS));
     }
-    if (memory->functions->begin_capture)
-        check_replays(memory);
+    if (memory->functions->begin_capture) { /* in several pieces: on a GPU, and when emulated */
+        check_replays(memory, 2, 4096);
+        check_replays(memory, 1, 16);
+    }
     check_mistakes(memory);
 }
 

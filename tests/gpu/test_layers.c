@@ -63,13 +63,15 @@ static void normalise_alone(struct rig *rig, size_t tokens, size_t hidden)
     rig_synchronize(rig);
 }
 
-/* By pieces, long pieces and rows, and with words that are not whole. */
+/* By pieces, long pieces and rows, and with words that are not whole. On a GPU the second shape has
+ * empty pieces, whose blocks wait for their own rank's, and must not blame it. */
 static void normalise_without_a_peer(const struct rank *self)
 {
     struct rig rig = rig_open_bare(self);
     normalise_alone(&rig, 1, rig_scale(4096, 8));
-    normalise_alone(&rig, rig_scale(32, 1), rig_scale(8192, 16));
-    normalise_alone(&rig, 128, 4096);
+    normalise_alone(&rig, 1, 5124);
+    normalise_alone(&rig, rig_scale(33, 1), rig_scale(4096, 16));
+    normalise_alone(&rig, rig_scale(128, 4), 4096);
     normalise_alone(&rig, 2, 4097);
     rig_close(&rig);
 }
