@@ -16,7 +16,8 @@ struct gpu_route {
 enum {
     OP_SCALED_SUM = GYRE_AVG + 1,
     OPEN_SERIAL_SHIFT = 40,
-    MOST_ROW_PIECES = 16,  /* no more than INBOX_ROW, as their packets lie together */
+    STRIP_DEPTH = 4,       /* the most words that a thread of kernels/strip.cuh has */
+    MOST_PIECES = 8,       /* the blocks that any GPU with clusters allows in one */
     GPU_WIDEST_PARTIAL = 4 /* times its element */
 };
 
@@ -33,6 +34,12 @@ struct gpu_routing {
     int32_t *out_counts; /* NULL for any other operation */
     uint64_t row_bytes;
     uint32_t capacity;
+};
+
+/* How a fused RMSNorm goes by columns. Row r falls to group r % `groups`, which has `pieces` blocks
+ * with a thread for each word of a row. */
+struct gpu_columns {
+    uint32_t row_words, groups, pieces;
 };
 
 /* Any collective; all that those without pipes need. */
@@ -53,7 +60,8 @@ struct gpu_launch {
     struct gpu_open_buffer open_in, open_out;
     const void *scale_at;  /* an element that takes the place of `scale`; or NULL */
     uint32_t kept_packets; /* how many sums a fused kernel passes through its own inbox */
-    uint32_t piece_bits;   /* if it goes by pieces, a row has 2 to the power of this */
+    uint32_t strip_stride;
+    struct gpu_columns columns;
     struct norm norm;
     struct gpu_routing routing;
 };

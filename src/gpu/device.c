@@ -90,8 +90,12 @@ static bool load_kernels(struct device *device, struct error *error)
                                                     [KERNEL_SMALL_MOVE] = "small_move",
                                                     [KERNEL_LARGE_MOVE] = "large_move",
                                                     [KERNEL_PIPED] = "piped_",
-                                                    [KERNEL_NORM_PIECES] = "norm_pieces_",
-                                                    [KERNEL_NORM_LONG_PIECES] = "norm_long_pieces_",
+                                                    [KERNEL_SUM_WITH_ALL] = "sum_with_all_",
+                                                    [KERNEL_SUM_WITH_PEER] = "sum_with_peer_",
+                                                    [KERNEL_SUM_BY_OWNERS] = "sum_by_owners_",
+                                                    [KERNEL_NORM_WITH_ALL] = "norm_with_all_",
+                                                    [KERNEL_NORM_WITH_PEER] = "norm_with_peer_",
+                                                    [KERNEL_NORM_BY_OWNERS] = "norm_by_owners_",
                                                     [KERNEL_NORM_ROWS] = "norm_rows_",
                                                     [KERNEL_NORM_RAGGED] = "norm_ragged_",
                                                     [KERNEL_SMALL_DISPATCH] = "small_dispatch",
@@ -99,7 +103,7 @@ static bool load_kernels(struct device *device, struct error *error)
                                                     [KERNEL_FERRY] = "ferry"};
     for (int kernel = KERNEL_PROBE; kernel < KERNEL_KINDS; kernel++) {
         for (int dtype = 0; dtype < DTYPE_COUNT; dtype++) {
-            if (kernel >= KERNEL_NORM_PIECES && !norm_takes((gyre_dtype)dtype))
+            if (kernel >= KERNEL_SUM_WITH_ALL && !norm_takes((gyre_dtype)dtype))
                 continue;
             char name[32];
             (void)snprintf(name, sizeof name, "%s%s", names[kernel],
@@ -112,9 +116,9 @@ static bool load_kernels(struct device *device, struct error *error)
     return true;
 }
 
-/* Only code for 9.0 and up waits for the kernel before it, and only from CUDA 12.3 can a graph
- * capture that. */
-static bool ask_about_early_starts(struct device *device, struct error *error)
+/* Only code for 9.0 and up has clusters and waits for the kernel before it, and only from CUDA 12.3
+ * can a graph capture the latter. */
+static bool ask_about_code(struct device *device, struct error *error)
 {
     const struct driver *driver = device->driver;
     int code = 0, version = 0;
@@ -122,6 +126,7 @@ static bool ask_about_early_starts(struct device *device, struct error *error)
               device->kernels[KERNEL_PROBE][0]) ||
         !CUDA(driver, cuDriverGetVersion, &version))
         return false;
+    device->facts.has_clusters = code >= 90;
     device->starts_early = code >= 90 && version >= 12030;
     return true;
 }
@@ -150,7 +155,7 @@ static bool set_up(struct device *device, struct error *error)
         return true;
     struct visit visit = device_enter(device);
     bool ok = read_facts(device, error) && load_kernels(device, error) &&
-              ask_about_early_starts(device, error) &&
+              ask_about_code(device, error) &&
               CUDA(device->driver, cuStreamCreate, &device->setup_stream, CU_STREAM_NON_BLOCKING);
     device_leave(device, visit);
     return ok;

@@ -20,6 +20,7 @@ struct gpu_facts {
     uint8_t uuid[16];
     uint32_t processors;
     uint32_t lanes, block_threads; /* of a warp, and of a block at most */
+    bool has_clusters;             /* see kernels/cluster.cuh */
 };
 
 /* ---- Set-up, in this order ---- */
@@ -94,8 +95,12 @@ enum gpu_kernel {
     KERNEL_LARGE,
     KERNEL_PIPED,
     /* One for each dtype of norm_takes. */
-    KERNEL_NORM_PIECES,
-    KERNEL_NORM_LONG_PIECES,
+    KERNEL_SUM_WITH_ALL,
+    KERNEL_SUM_WITH_PEER,
+    KERNEL_SUM_BY_OWNERS,
+    KERNEL_NORM_WITH_ALL,
+    KERNEL_NORM_WITH_PEER,
+    KERNEL_NORM_BY_OWNERS,
     KERNEL_NORM_ROWS,
     KERNEL_NORM_RAGGED,
     KERNEL_KINDS
@@ -106,6 +111,7 @@ struct gpu_job {
     enum gpu_kernel kernel;
     gyre_dtype dtype;
     uint32_t blocks, threads;
+    uint32_t cluster;                 /* its blocks; or 0 */
     struct gpu *gpus[GPU_MAX_ROUTES]; /* by route, on one device; the rest are NULL */
     union {
         struct gpu_launch launch; /* gpu_submit fills in the routes and the ticket */

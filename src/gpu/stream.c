@@ -237,18 +237,21 @@ static bool fork_if_needed(struct gpu_job *job, const struct gpu_job *first, str
 static bool start_kernel(struct gpu_job *job, struct error *error)
 {
     const struct device *device = job->gpus[0]->device;
-    CUlaunchAttribute early = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-                               .value.programmaticStreamSerializationAllowed = 1};
-    CUlaunchConfig how = {job->blocks,
-                          1,
-                          1,
-                          job->threads,
-                          1,
-                          1,
-                          .hStream = job->actual_stream,
-                          .attrs = &early,
-                          .numAttrs =
-                              device->starts_early && job->gpus[0]->route.geometry.overlaps};
+    CUlaunchAttribute attributes[3];
+    CUlaunchConfig how = {
+        job->blocks, 1, 1, job->threads, 1, 1, .hStream = job->actual_stream, .attrs = attributes};
+    if (device->starts_early && job->gpus[0]->route.geometry.overlaps)
+        attributes[how.numAttrs++] =
+            (CUlaunchAttribute){CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                                .value.programmaticStreamSerializationAllowed = 1};
+    if (job->cluster) { /* whose blocks may share a multiprocessor, and so fit wherever there is
+                           room */
+        attributes[how.numAttrs++] = (CUlaunchAttribute){CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+                                                         .value.clusterDim = {job->cluster, 1, 1}};
+        attributes[how.numAttrs++] = (CUlaunchAttribute){
+            CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE,
+            .value.clusterSchedulingPolicyPreference = CU_CLUSTER_SCHEDULING_POLICY_LOAD_BALANCING};
+    }
     return CUDA(device->driver, cuLaunchKernelEx, &how, device->kernels[job->kernel][job->dtype],
                 (void *[]){&job->launch}, NULL);
 }

@@ -1,6 +1,6 @@
 # One sample of any collective, checked against the reference. It needs no job and no Criterion.
 sample_dep = declare_dependency(
-  link_with: static_library('sample', 'batch.c', 'call.c', 'sample.c', 'way.c',
+  link_with: static_library('sample', 'batch.c', 'call.c', 'layer.c', 'sample.c', 'twin.c', 'way.c',
                             include_directories: support_include,
                             implicit_include_directories: false),
   dependencies: [reference_dep, threads])
@@ -9,7 +9,7 @@ sample_dep = declare_dependency(
 conformance_dep = declare_dependency(
   link_with: static_library(
     'conformance', 'broadcast_bytes.c', 'cases.c', 'disagreements.c', 'dispatch.c', 'gpu_scale.c',
-    'huge.c', 'refusals.c', 'rmsnorm.c', 'transfers.c', 'twin.c',
+    'huge.c', 'refusals.c', 'rmsnorm.c', 'transfers.c',
     include_directories: support_include,
     implicit_include_directories: false),
   dependencies: sample_dep)

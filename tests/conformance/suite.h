@@ -18,7 +18,6 @@ void suite_check_broadcast_bytes(struct memory *memory);
 
 /* gyre_allreduce_rmsnorm and gyre_dispatch, with their refusals and failures. */
 void suite_check_rmsnorm(struct memory *memory);
-void suite_check_one_rmsnorm(struct memory *memory, size_t tokens); /* of 16 KiB each */
 void suite_check_dispatch(struct memory *memory);
 
 /* opts.gpu_scale, for GPU memory. */

@@ -83,18 +83,46 @@ static void check_dispatch(const struct gpu_geometry *geometry, size_t block_byt
     REQUIRE(shape.threads > 0 && shape.threads % 32 == 0 && shape.threads <= BLOCK_THREADS);
 }
 
-static void check_row_pieces(const struct gpu_geometry *geometry, size_t tokens, size_t row_words)
+static void check_strips(const struct gpu_geometry *geometry, struct gpu_strips strips,
+                         struct gpu_shape shape, size_t words)
 {
-    struct row_pieces pieces = gpu_row_pieces_for(geometry, tokens, row_words, 32, BLOCK_THREADS);
-    if (pieces.words == 0) {
-        REQUIRE(tokens * divide_up(row_words, 2 * (size_t)BLOCK_THREADS) > geometry->blocks / 2);
-        return;
+    size_t depth = strips.way == GPU_BY_OWNERS ? (size_t)geometry->size : gpu_way_depth(strips.way);
+    REQUIRE(strips.blocks > 0 && strips.blocks <= geometry->blocks);
+    REQUIRE(strips.threads > 0 && strips.threads % 32 == 0 && strips.threads <= BLOCK_THREADS);
+    REQUIRE(strips.stride <= strips.blocks * strips.threads && strips.stride <= words);
+    REQUIRE(depth <= STRIP_DEPTH && depth * strips.stride >= words);
+    REQUIRE(strips.way != GPU_WITH_PEER || geometry->size == 2);
+    REQUIRE(shape.method == (strips.way == GPU_BY_OWNERS ? SHAPE_SMALL : SHAPE_ONE_SHOT));
+    if (strips.way == GPU_BY_OWNERS) {
+        REQUIRE((size_t)strips.stride * PACKET_DATA_BYTES == shape.slice_bytes);
+        REQUIRE(2 * strips.stride <= geometry->inbox_packets);
     }
-    REQUIRE(__builtin_popcount(pieces.words) == 1);
-    REQUIRE(pieces.words >= 32 && pieces.words <= 2 * BLOCK_THREADS);
-    REQUIRE(pieces.words << pieces.bits >= row_words);
-    REQUIRE(1U << pieces.bits <= least(MOST_ROW_PIECES, INBOX_ROW));
-    REQUIRE(tokens << pieces.bits <= least(geometry->blocks, geometry->inbox_packets));
+}
+
+/* Returns the ways of the plain and the fused all-reduce, as bits. */
+static unsigned check_rows(const struct gpu_geometry *geometry, size_t tokens, size_t row_words)
+{
+    const size_t words = tokens * row_words;
+    struct gpu_shape shape = gpu_shape_for(geometry, KIND_ALLREDUCE, words * PACKET_DATA_BYTES);
+    if (shape.method == SHAPE_LARGE)
+        return 0;
+    const struct gpu_strips plain = gpu_strips_for(geometry, shape, words, BLOCK_THREADS);
+    if (plain.way)
+        check_strips(geometry, plain, shape, words);
+
+    const struct gpu_strips fused =
+        gpu_columns_for(geometry, &shape, tokens, row_words, BLOCK_THREADS);
+    const struct gpu_columns columns = fused.columns;
+    if (fused.way) {
+        check_strips(geometry, fused, shape, words);
+        REQUIRE(columns.row_words == row_words && columns.groups * row_words == fused.stride);
+        REQUIRE(columns.pieces <= MOST_PIECES && columns.pieces * fused.threads >= row_words);
+        REQUIRE(columns.groups * columns.pieces == fused.blocks);
+        REQUIRE(columns.pieces == 1 ||
+                fused.blocks * fused.threads / 32 * gpu_way_depth(fused.way) <=
+                    geometry->inbox_packets);
+    }
+    return 1U << plain.way | 16U << fused.way;
 }
 
 static void check_one_island(int size, uint32_t blocks, size_t scratch_bytes)
@@ -145,18 +173,22 @@ Test(geometry, regions_fit_the_scratch_and_pieces_fit_their_cells)
     }
 }
 
-Test(geometry, pieces_cover_a_row_and_fit_the_blocks)
+Test(geometry, strips_cover_a_message_and_fit_the_blocks_and_the_inbox)
 {
-    for (uint32_t blocks = 1; blocks <= GPU_MAX_BLOCKS; blocks++) {
-        const struct gpu_geometry tightest =
-            gpu_geometry_for(0, GPU_MAX_RANKS, UINT64_MAX, blocks, 4 * MIB, 0);
-        for (size_t tokens = 1; tokens <= blocks + 1; tokens++) {
-            for (size_t words = 64; words <= NORM_MAX_HIDDEN / 2; words += 64) {
-                check_row_pieces(&tightest, tokens, words - 63);
-                check_row_pieces(&tightest, tokens, words);
+    static const int sizes[] = {1, 2, 3, 4, 5, 8, GPU_MAX_RANKS};
+    unsigned ways = 0;
+    for (size_t i = 0; i < 2 * COUNT_OF(sizes); i++) {
+        for (uint32_t blocks = GPU_MAX_BLOCKS; blocks > 0; blocks -= 1 + blocks / 8) {
+            const struct gpu_geometry geometry = gpu_geometry_for(
+                0, sizes[i / 2], everybody(sizes[i / 2]), blocks, i % 2 ? 4 * MIB : 48 * MIB, 0);
+            for (size_t tokens = 1; tokens <= 4 * blocks + 1; tokens += 1 + tokens / 8) {
+                for (size_t words = 64; words <= 5120; words += 64)
+                    ways |= check_rows(&geometry, tokens, words - 63) |
+                            check_rows(&geometry, tokens, words);
             }
         }
     }
+    cr_assert_eq(ways, 0xff, "only the ways %#x came up", ways);
 }
 
 Test(geometry, relays_fit_their_share_unless_their_slots_are_the_shortest)

@@ -1,12 +1,28 @@
 /* What a kernel knows of its place in the grid. A block is one thread. */
 #pragma once
 
+#include <stdint.h>
+
 struct Dimension {
     unsigned x;
 };
 
 constexpr Dimension threadIdx{0}, blockDim{1};
 inline thread_local Dimension blockIdx, gridDim;
+
+struct Mailbox {
+    uintptr_t shared_memory; /* of its block */
+    unsigned awaited;
+};
+
+struct Cluster {
+    static constexpr unsigned MOST_BLOCKS = 8;
+
+    unsigned blocks, opened;
+    Mailbox mailboxes[MOST_BLOCKS];
+};
+
+inline thread_local Cluster *cluster; /* null in a launch without */
 
 /* What a kernel's name stands for. Its one argument begins with `routes` of struct gpu_route. */
 struct Kernel {

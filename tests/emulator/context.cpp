@@ -76,7 +76,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
         *value = world().knobs.processors;
         break;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
-        *value = 8;
+        *value = world().knobs.clusters ? 9 : 8;
         break;
     case CU_DEVICE_ATTRIBUTE_WARP_SIZE:
     case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK:

@@ -4,6 +4,7 @@
 #include "block.h"
 #include "model.h"
 
+#include <cstdio>
 #include <cstring>
 #include <dlfcn.h>
 #include <string>
@@ -27,6 +28,7 @@ struct Grid {
     const void *arguments;
     unsigned blocks;
     unsigned unfinished;
+    std::vector<Cluster> clusters;
     std::condition_variable finished;
 };
 
@@ -49,11 +51,17 @@ static Pool &pool()
     return pool;
 }
 
-static void run_block(const Grid &grid, unsigned block)
+static void run_block(Grid &grid, unsigned block)
 {
     blockIdx.x = block;
     gridDim.x = grid.blocks;
+    cluster = grid.clusters.empty() ? nullptr : &grid.clusters[block / grid.clusters[0].blocks];
     grid.entry->run(grid.arguments);
+    if (cluster &&
+        __atomic_load_n(&cluster->mailboxes[block % cluster->blocks].awaited, __ATOMIC_RELAXED)) {
+        (void)fputs("a block ended while others could write to its shared memory\n", stderr);
+        abort();
+    }
 }
 
 static void serve(Runner *runner)
@@ -84,9 +92,11 @@ static Runner *take_runner()
 }
 
 /* The stream's own thread runs block 0. */
-static void run_grid(Entry entry, const void *arguments, unsigned blocks)
+static void run_grid(Entry entry, const void *arguments, unsigned blocks, unsigned per_cluster)
 {
-    Grid grid{entry, arguments, blocks, blocks - 1, {}};
+    Grid grid{entry, arguments, blocks, blocks - 1, {}, {}};
+    if (per_cluster)
+        grid.clusters.assign(blocks / per_cluster, {per_cluster, 0, {}});
     std::unique_lock<std::mutex> lock(pool().mutex);
     for (unsigned block = 1; block < blocks; block++) {
         Runner *runner = take_runner();
@@ -135,18 +145,36 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
     return CUDA_SUCCESS;
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, unsigned grid_z,
-                        unsigned threads, unsigned block_y, unsigned block_z, unsigned shared_bytes,
-                        CUstream stream, void **parameters, void **extra)
+static CUresult read_cluster_size(const CUlaunchConfig &how, unsigned *blocks)
+{
+    for (unsigned i = 0; i < how.numAttrs; i++) {
+        if (how.attrs[i].id != CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+            continue;
+        *blocks = how.attrs[i].value.clusterDim.x;
+        if (!world().knobs.clusters || *blocks == 0 || *blocks > Cluster::MOST_BLOCKS ||
+            how.gridDimX % *blocks != 0)
+            return CUDA_ERROR_INVALID_CLUSTER_SIZE;
+    }
+    return CUDA_SUCCESS;
+}
+
+/* A kernel always starts after the one before it has ended, which is allowed. */
+CUresult cuLaunchKernelEx(const CUlaunchConfig *how, CUfunction function, void **parameters,
+                          void **extra)
 {
     ENTER();
+    CUstream stream = how->hStream;
+    const unsigned blocks = how->gridDimX;
     TRY(stream_resolve(&stream));
     if (!function || function->context_id != stream->context->id)
         return CUDA_ERROR_INVALID_HANDLE;
-    if (blocks == 0 || threads == 0 || threads > 1024 || !parameters)
+    if (blocks == 0 || how->blockDimX == 0 || how->blockDimX > 1024 || !parameters)
         return CUDA_ERROR_INVALID_VALUE;
-    if (grid_y != 1 || grid_z != 1 || block_y != 1 || block_z != 1 || shared_bytes != 0 || extra)
+    if (how->gridDimY != 1 || how->gridDimZ != 1 || how->blockDimY != 1 || how->blockDimZ != 1 ||
+        how->sharedMemBytes != 0 || extra)
         return CUDA_ERROR_NOT_SUPPORTED;
+    unsigned per_cluster = 0;
+    TRY(read_cluster_size(*how, &per_cluster));
     Entry entry = function->entry;
     std::vector<gpu_route> arguments(entry->argument_bytes / sizeof(gpu_route) + 1);
     memcpy(arguments.data(), parameters[0], entry->argument_bytes);
@@ -155,25 +183,26 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, u
         if (arguments[route].window)
             arguments[route].window = alias_of(arguments[route].window);
     }
-    TRY(stream_submit(stream, fault_surround([=] { run_grid(entry, arguments.data(), blocks); })));
+    TRY(stream_submit(
+        stream, fault_surround([=] { run_grid(entry, arguments.data(), blocks, per_cluster); })));
     if (world().knobs.launch_blocking && !capture_is_on(stream))
         stream_await(stream_mark(stream));
     return CUDA_SUCCESS;
 }
 
-/* A kernel always starts after the one before it has ended, which is allowed. */
-CUresult cuLaunchKernelEx(const CUlaunchConfig *how, CUfunction function, void **parameters,
-                          void **extra)
+CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned grid_y, unsigned grid_z,
+                        unsigned threads, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                        CUstream stream, void **parameters, void **extra)
 {
-    return cuLaunchKernel(function, how->gridDimX, how->gridDimY, how->gridDimZ, how->blockDimX,
-                          how->blockDimY, how->blockDimZ, how->sharedMemBytes, how->hStream,
-                          parameters, extra);
+    const CUlaunchConfig how{blocks,  grid_y,       grid_z, threads, block_y,
+                             block_z, shared_bytes, stream, nullptr, 0};
+    return cuLaunchKernelEx(&how, function, parameters, extra);
 }
 
 CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction function)
 {
     if (!function || attribute != CU_FUNC_ATTRIBUTE_PTX_VERSION)
         return CUDA_ERROR_INVALID_VALUE;
-    *value = 80;
+    *value = world().knobs.clusters ? 90 : 80;
     return CUDA_SUCCESS;
 }

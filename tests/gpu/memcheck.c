@@ -5,6 +5,7 @@
 
 #include "base/util.h"
 #include "conformance/batch.h"
+#include "conformance/layer.h"
 #include "support/port.h"
 
 #include <signal.h>
@@ -29,13 +30,15 @@ static size_t spread_unevenly(const struct sample *sample, int from, int to, int
     return sample->count * (size_t)((from + to) % size);
 }
 
-/* The first five all-reduces take the one-shot kernel. The last needs two chunks of each block. */
+/* The first six all-reduces take one hop. The last needs two chunks of each block. */
 static const struct sample eager[] = {
     {ALLREDUCE, 0, GYRE_F32, .in_place = true, .aligned = true},
     {ALLREDUCE, 1, GYRE_U8, .aligned = true},
     {ALLREDUCE, 4099, GYRE_BF16, .aligned = true},
     {ALLREDUCE, 1001, GYRE_F8E4M3, GYRE_MAX, .seed = 1},
     {ALLREDUCE, 1001, GYRE_F16, .scaled = true, .seed = 2},
+    {ALLREDUCE, 4100, GYRE_F16, .aligned = true},
+    {ALLREDUCE, 60002, GYRE_F32, .aligned = true},
     {ALLREDUCE, 300007, GYRE_I8, .aligned = true},
     {ALLREDUCE, 150001, GYRE_F16, .seed = 3},
     {ALLREDUCE, 400001, GYRE_U32, .in_place = true, .aligned = true},
@@ -54,6 +57,13 @@ static const struct sample replayed[] = {
     {ALLREDUCE, 40001, GYRE_F64, GYRE_MIN, .in_place = true, .seed = 11},
     {ALLTOALL, 1001, GYRE_BF16, .seed = 12},
 };
+
+/* By columns in one hop and in two, by rows, and ragged. These alone have guard bytes. */
+static const struct layer_shape layers[] = {{1, 8, GYRE_F16, APART},
+                                            {2, 5124, GYRE_BF16, IN_PLACE},
+                                            {23, 2562, GYRE_F32, APART},
+                                            {1, 20000, GYRE_F16, APART},
+                                            {3, 1001, GYRE_BF16, SKEWED}};
 
 /* ---- Memory in which each buffer is an allocation, with no guard bytes ---- */
 
@@ -139,6 +149,8 @@ static void check_layout(int rank, const int *host_of_rank, const char *address)
                               &memory.comm, NULL));
     for (size_t i = 0; i < COUNT_OF(eager); i++)
         batch_run(&eager[i], 1, &memory);
+    for (size_t i = 0; i < COUNT_OF(layers); i++)
+        layer_check_shape(&memory, layers[i], WAY_WAIT);
     batch_replay(replayed, COUNT_OF(replayed), &memory);
 
     /* No rank may leave before the others have heard of their last operation. */
@@ -184,7 +196,7 @@ static int run_job(char *program)
     }
     if (status == EXIT_SUCCESS)
         (void)printf("%zu collectives of %d ranks were right, on one host and on two\n",
-                     COUNT_OF(eager) + COUNT_OF(replayed), RANKS);
+                     COUNT_OF(eager) + COUNT_OF(layers) + COUNT_OF(replayed), RANKS);
     return status;
 }
 

@@ -12,6 +12,9 @@ enum {
     WATCHDOG_MS = 60000
 };
 
+const char *const rig_more_blocks[] = {"EMULATOR_PROCESSORS=20", NULL};
+const char *const rig_no_clusters[] = {"EMULATOR_PROCESSORS=20", "EMULATOR_CLUSTERS=0", NULL};
+
 bool rig_is_emulated(void)
 {
     return getenv("GPU_TESTS_EMULATED") != NULL; /* NOLINT(concurrency-mt-unsafe): none is set */

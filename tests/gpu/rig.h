@@ -16,6 +16,10 @@
 /* The least that Gyre accepts, so that a large message takes many chunks. */
 #define SMALL_SCRATCH "gpu_scratch=4M"
 
+/* A job's `environment`, for an emulated GPU with room for several blocks of each rank; and for one
+ * that has no clusters as well. */
+extern const char *const rig_more_blocks[], *const rig_no_clusters[];
+
 /* job_run, with time limits that end a broken test's kernels, and enough hardware queues. */
 void rig_run(const struct job *job);
 

@@ -164,6 +164,34 @@ static void reduce_everything(const struct rank *self)
     rig_close(&rig);
 }
 
+/* Sums of whole words have kernels of their own, which must also suit a peer that cannot take them.
+ */
+static void sum_whole_words(const struct rank *self)
+{
+    static const gyre_dtype dtypes[] = {GYRE_BF16, GYRE_F16, GYRE_F32};
+    static const size_t words[] = {1,     3,     4,     5,     19,    32,     33,    1025,
+                                   16384, 16385, 25001, 32768, 65536, 100003, 131072};
+    struct rig rig = rig_open(self);
+    for (unsigned i = 0; i < 6 * COUNT_OF(words) && words[i / 6] < rig_scale(MIB, 100); i++) {
+        gyre_dtype dtype = dtypes[i % 3];
+        gpu_trial_run(GPU_TRIAL(words[i / 6] * 8 / reference_bytes(dtype), dtype, GYRE_SUM,
+                                .in_place = i % 4 == 0, .aligned = i % 6 < 3 || rig.rank > 0,
+                                .seed = i),
+                      &rig);
+    }
+    for (unsigned i = 0; i < rig_scale(16, 0); i++)
+        gpu_trial_run(GPU_TRIAL(4 * (size_t)PATTERNS, dtypes[i % 2], GYRE_SUM, .period = PATTERNS,
+                                .aligned = true, .seed = i * 4099, .fill = fill_with_every_pattern),
+                      &rig);
+    rig_close(&rig);
+}
+
+Test(allreduce, sums_of_whole_words_match_the_reference)
+{
+    for (int size = 2; size <= 4; size++)
+        rig_run(JOB(sum_whole_words, size, .environment = rig_more_blocks));
+}
+
 #define MATCHES_THE_REFERENCE(name, share, ...)                                                    \
     Test(allreduce, name##_match_the_reference)                                                    \
     {                                                                                              \

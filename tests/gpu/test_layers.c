@@ -2,6 +2,7 @@
 #include "gpu/rig_memory.h"
 
 #include "base/util.h"
+#include "conformance/layer.h"
 #include "conformance/suite.h"
 #include "host/tally.h"
 #include "support/process.h"
@@ -25,10 +26,64 @@ static void check_layers(const struct rank *self)
     }
 
 CONFORMS(one_rank_conforms, 1, .variant = 16)
-CONFORMS(two_ranks_conform, 2, .variant = 72)
+CONFORMS(two_ranks_conform, 2, .variant = 72, .environment = rig_more_blocks)
 CONFORMS(three_ranks_conform_with_the_least_scratch, 3, .variant = 128, .settings = SMALL_SCRATCH)
+CONFORMS(four_ranks_conform, 4, .variant = 4, .environment = rig_more_blocks)
 CONFORMS(five_ranks_conform, 5, .variant = 16)
 CONFORMS(two_hosts_conform, 3, .variant = 32, .hosts = "aba", .settings = SMALL_SCRATCH)
+
+static void check_rmsnorm(const struct rank *self)
+{
+    struct rig_memory gpu;
+    rig_memory_open(&gpu, self, rig_scale(0, KIB));
+    suite_check_rmsnorm(&gpu.memory);
+    rig_close(&gpu.rig);
+}
+
+/* Only an emulated GPU can be told to lack them. */
+Test(layers, rmsnorm_conforms_without_clusters)
+{
+    for (int size = 2; size <= 3; size++)
+        rig_run(JOB(check_rmsnorm, size, .environment = rig_no_clusters));
+}
+
+/* Two communicators' largest grids at once, which the ranks start in opposite orders. */
+static void normalise_side_by_side(const struct rank *self)
+{
+    const struct layer_shape shape = {rig_scale(self->size == 2 ? 64 : 32, 4), rig_scale(8192, 16),
+                                      GYRE_BF16, APART};
+    struct rig_memory gpu;
+    struct layer layers[2];
+    rig_memory_open(&gpu, self, 0);
+    gyre_comm *comms[] = {gpu.rig.comm, rig_create_comm(&gpu.rig, self->size)};
+    CUstream streams[] = {app_create_stream(), app_create_stream()};
+    for (int i = 0; i < 2; i++) {
+        layer_open(&layers[i], &gpu.memory, shape);
+        layer_load(&layers[i], self->rank, 100 + 100 * (uint64_t)i);
+    }
+    for (size_t call = 0; call < rig_scale(2000, 8); call++) {
+        size_t i = (call + (size_t)self->rank) % 2;
+        CHECK_OK(
+            layer_run(&layers[i], comms[i], GYRE_OPTS(.memory = GYRE_GPU, .stream = streams[i])));
+    }
+    for (int i = 0; i < 2; i++) {
+        CHECK_CUDA(cuStreamSynchronize(streams[i]));
+        CHECK_OK(gyre_comm_status(comms[i]));
+        layer_check(&layers[i], self, 100 + 100 * (uint64_t)i);
+        layer_close(&layers[i]);
+    }
+    rank_barrier(self);
+    CHECK_OK(gyre_comm_destroy(comms[1]));
+    for (int i = 0; i < 2; i++)
+        CHECK_CUDA(cuStreamDestroy(streams[i]));
+    rig_close(&gpu.rig);
+}
+
+Test(layers, the_clusters_of_two_communicators_fit_side_by_side)
+{
+    for (int size = 2; size <= 4; size += 2)
+        rig_run(JOB(normalise_side_by_side, size, .environment = rig_more_blocks));
+}
 
 /* Long enough that the peers write the sums straight into our output. */
 static void normalise_open_buffers(const struct rank *self)
@@ -36,7 +91,9 @@ static void normalise_open_buffers(const struct rank *self)
     struct rig_memory gpu;
     rig_memory_open(&gpu, self, 0);
     rig_memory_take_from_gyre(&gpu);
-    suite_check_one_rmsnorm(&gpu.memory, gpu.rig.small_bytes / (16 * KIB) + 2);
+    size_t tokens = gpu.rig.small_bytes / (16 * KIB) + 2;
+    layer_check_shape(&gpu.memory, (struct layer_shape){tokens, 8192, GYRE_BF16, IN_PLACE},
+                      WAY_WAIT);
     rig_close(&gpu.rig);
 }
 
@@ -45,38 +102,53 @@ Test(layers, buffers_from_gyre_alloc_are_normalised)
     rig_run(JOB(normalise_open_buffers, 3, .settings = SMALL_SCRATCH));
 }
 
-static void normalise_alone(struct rig *rig, size_t tokens, size_t hidden)
+/* The second call of the graph finds that the communicator has failed. Without a `hidden`, the
+ * calls are plain sums of as many words. */
+static void call_alone(struct rig *rig, size_t tokens, size_t hidden)
 {
-    check_context("%zu rows of %zu, without rank 1", tokens, hidden);
+    const int absent = rig->size - 1;
+    check_context("%zu rows of %zu, without rank %d", tokens, hidden, absent);
     unsigned char *rows = app_pointer(rig->arena);
     unsigned char *residual = rows + 2 * MIB, *weight = rows + 4 * MIB;
+    const gyre_opts *opts = GPU_OPTS(rig, .timeout_ms = 50);
     gyre_result result = GYRE_RESULT_INIT;
     rig_renew_comm(rig);
-    if (rig->rank == 0) {
-        CHECK_OK(gyre_allreduce_rmsnorm(rig->comm, rows, residual, weight, rows, residual, tokens,
-                                        hidden, GYRE_BF16, 1, GPU_OPTS(rig, .timeout_ms = 50)));
+    rig_begin_capture(rig);
+    for (int i = 0; i < 2; i++)
+        CHECK_OK(
+            hidden ? gyre_allreduce_rmsnorm(rig->comm, rows, residual, weight, rows, residual,
+                                            tokens, hidden, GYRE_BF16, 1, opts)
+                   : gyre_allreduce(rig->comm, rows, rows, 4 * tokens, GYRE_BF16, GYRE_SUM, opts));
+    CUgraphExec graph = rig_end_capture(rig);
+    if (rig->rank != absent) {
+        CHECK_CUDA(cuGraphLaunch(graph, rig->stream));
         gyre_stream_notify(rig->stream, &rig->comm, 1, GYRE_OPTS(.result = &result));
     } else {
         gyre_comm_watch(rig->comm, GYRE_OPTS(.result = &result));
     }
-    tally_check_blame(&result, GYRE_ERR_TIMEOUT, 1);
+    tally_check_blame(&result, GYRE_ERR_TIMEOUT, absent);
     rig_synchronize(rig);
+    rig_destroy_graph(rig, graph);
 }
 
-/* By pieces, long pieces and rows, and with words that are not whole. On a GPU the second shape has
- * empty pieces, whose blocks wait for their own rank's, and must not blame it. */
+/* By columns, with one row and with several for a thread; by rows; and with words that are not
+ * whole. */
 static void normalise_without_a_peer(const struct rank *self)
 {
     struct rig rig = rig_open_bare(self);
-    normalise_alone(&rig, 1, rig_scale(4096, 8));
-    normalise_alone(&rig, 1, 5124);
-    normalise_alone(&rig, rig_scale(33, 1), rig_scale(4096, 16));
-    normalise_alone(&rig, rig_scale(128, 4), 4096);
-    normalise_alone(&rig, 2, 4097);
+    call_alone(&rig, 1, rig_scale(5124, 12));
+    call_alone(&rig, rig_scale(33, 5), rig_scale(4096, 8));
+    call_alone(&rig, rig_scale(40001, 19), 0);
+    if (!self->variant) {
+        call_alone(&rig, rig_scale(20, 4), rig_scale(32768, 4096));
+        call_alone(&rig, 2, 4097);
+    }
     rig_close(&rig);
 }
 
 Test(layers, every_fused_kernel_ends_at_its_deadline_and_names_the_absent_rank)
 {
-    rig_run(JOB(normalise_without_a_peer, 2));
+    rig_run(JOB(normalise_without_a_peer, 2, .environment = rig_more_blocks));
+    rig_run(JOB(normalise_without_a_peer, 3, .variant = 1, .environment = rig_more_blocks));
+    rig_run(JOB(normalise_without_a_peer, 3, .variant = 1, .environment = rig_no_clusters));
 }

@@ -30,36 +30,77 @@ static void offer_buffers(struct gpu_launch *launch, const struct team *team)
     }
 }
 
-/* These return how many blocks move data. */
+static uint32_t most_threads(const struct team *team)
+{
+    return (uint32_t)least(BLOCK_THREADS, gpu_facts_of(team->gpu)->block_threads);
+}
+
+static void take_shape(struct gpu_job *job, struct gpu_shape shape, enum record_kind kind)
+{
+    struct gpu_launch *launch = &job->launch;
+    job->threads = shape.threads;
+    launch->piece_vectors = shape.piece_vectors;
+    launch->slice_bytes = shape.slice_bytes;
+    launch->in_stride = kind == KIND_ALLGATHER ? 0 : shape.slice_bytes;
+    launch->out_stride = kind == KIND_REDUCESCATTER ? 0 : shape.slice_bytes;
+}
+
+static bool has_whole_words(const struct gpu_launch *launch)
+{
+    const struct norm *norm = &launch->norm;
+    uintptr_t edges = (uintptr_t)launch->in | (uintptr_t)launch->out | (uintptr_t)norm->residual |
+                      (uintptr_t)norm->new_residual | (uintptr_t)norm->weight |
+                      launch->bytes / greatest(norm->tokens, 1);
+    return edges % PACKET_DATA_BYTES == 0;
+}
+
+/* These return how many blocks there are beside the one that minds the records. */
+
+/* `first` is the kernel for the first way. */
+static uint32_t shape_strips(struct gpu_job *job, struct gpu_strips strips, enum gpu_kernel first)
+{
+    job->kernel = first + (strips.way - GPU_WITH_ALL);
+    job->threads = strips.threads;
+    job->launch.strip_stride = strips.stride;
+    job->launch.columns = strips.columns;
+    return strips.blocks;
+}
+
+static uint32_t shape_columns(struct gpu_job *job, const struct team *team,
+                              struct gpu_strips strips)
+{
+    const struct gpu_facts *facts = gpu_facts_of(team->gpu);
+    uint32_t blocks = shape_strips(job, strips, KERNEL_NORM_WITH_ALL);
+    if (facts->has_clusters) { /* the last cluster's other blocks end at once */
+        job->cluster = strips.columns.pieces;
+        return blocks + job->cluster - 1;
+    }
+    if (strips.columns.pieces > 1)
+        job->launch.kept_packets =
+            blocks * strips.threads / facts->lanes * gpu_way_depth(strips.way);
+    return blocks;
+}
 
 static uint32_t shape_fused(struct gpu_job *job, const struct team *team, struct gpu_shape shape)
 {
     struct gpu_launch *launch = &job->launch;
-    const struct norm *norm = &launch->norm;
-    const struct gpu_facts *facts = gpu_facts_of(team->gpu);
-    const size_t row_bytes = launch->bytes / norm->tokens;
-    const size_t row_words = row_bytes / PACKET_DATA_BYTES,
-                 words = shape.slice_bytes / PACKET_DATA_BYTES;
-    uintptr_t edges = (uintptr_t)launch->in | (uintptr_t)launch->out | (uintptr_t)norm->residual |
-                      (uintptr_t)norm->new_residual | (uintptr_t)norm->weight | row_bytes;
-    bool whole = edges % PACKET_DATA_BYTES == 0, one_hop = shape.method == SHAPE_ONE_SHOT;
-    if (one_hop)
+    const size_t tokens = launch->norm.tokens, row_bytes = launch->bytes / tokens;
+    struct gpu_strips strips = {0};
+    if (row_bytes % PACKET_DATA_BYTES == 0)
+        strips = gpu_columns_for(&team->geometry, &shape, tokens, row_bytes / PACKET_DATA_BYTES,
+                                 most_threads(team));
+    take_shape(job, shape, KIND_ALLREDUCE);
+    if (shape.method == SHAPE_ONE_SHOT)
         launch->in_stride = launch->out_stride = 0;
-    uint32_t threads = (uint32_t)least(BLOCK_THREADS, facts->block_threads);
-    struct row_pieces pieces =
-        gpu_row_pieces_for(&team->geometry, norm->tokens, row_words, facts->lanes, threads);
-    if (whole && one_hop && pieces.words > 0) {
-        uint32_t blocks = (uint32_t)norm->tokens << pieces.bits;
-        job->kernel = pieces.words > threads ? KERNEL_NORM_LONG_PIECES : KERNEL_NORM_PIECES;
-        job->threads = (uint32_t)least(pieces.words, threads);
-        launch->piece_bits = pieces.bits;
-        launch->kept_packets = pieces.bits > 0 ? blocks : 0;
-        return blocks;
-    }
-    job->kernel = whole && words >= facts->lanes ? KERNEL_NORM_ROWS : KERNEL_NORM_RAGGED;
+    if (strips.way && has_whole_words(launch))
+        return shape_columns(job, team, strips);
+
+    const size_t words = shape.slice_bytes / PACKET_DATA_BYTES;
+    bool by_rows = has_whole_words(launch) && words >= gpu_facts_of(team->gpu)->lanes;
+    job->kernel = by_rows ? KERNEL_NORM_ROWS : KERNEL_NORM_RAGGED;
     job->threads = BLOCK_THREADS;
-    launch->kept_packets = job->kernel == KERNEL_NORM_ROWS ? (uint32_t)words : 0;
-    return (uint32_t)greatest(shape.blocks, least(norm->tokens, team->geometry.blocks));
+    launch->kept_packets = by_rows ? (uint32_t)words : 0;
+    return (uint32_t)greatest(shape.blocks, least(tokens, team->geometry.blocks));
 }
 
 static uint32_t shape_sliced(struct gpu_job *job, const struct team *team, const struct call *call)
@@ -71,20 +112,23 @@ static uint32_t shape_sliced(struct gpu_job *job, const struct team *team, const
     if (kind == KIND_REDUCESCATTER)
         launch->bytes *= (size_t)team->size;
     struct gpu_shape shape = gpu_shape_for(&team->geometry, kind, launch->bytes);
+    if (launch->norm.tokens > 0 && shape.method != SHAPE_LARGE)
+        return shape_fused(job, team, shape);
     if (record_reduces(&call->record))
         job->kernel = reducers[shape.method];
     else
         job->kernel = shape.method == SHAPE_SMALL ? KERNEL_SMALL_MOVE : KERNEL_LARGE_MOVE;
-    job->threads = shape.threads;
-    launch->piece_vectors = shape.piece_vectors;
-    launch->slice_bytes = shape.slice_bytes;
-    launch->in_stride = kind == KIND_ALLGATHER ? 0 : shape.slice_bytes;
-    launch->out_stride = kind == KIND_REDUCESCATTER ? 0 : shape.slice_bytes;
-    if (kind == KIND_ALLREDUCE && shape.method == SHAPE_LARGE)
+    take_shape(job, shape, kind);
+    if (kind != KIND_ALLREDUCE)
+        return shape.blocks;
+
+    struct gpu_strips strips = {0};
+    if (shape.method == SHAPE_LARGE)
         offer_buffers(launch, team);
-    else if (launch->norm.tokens > 0)
-        return shape_fused(job, team, shape);
-    return shape.blocks;
+    else if (launch->op == GYRE_SUM && norm_takes(job->dtype) && has_whole_words(launch))
+        strips = gpu_strips_for(&team->geometry, shape, launch->bytes / PACKET_DATA_BYTES,
+                                most_threads(team));
+    return strips.way ? shape_strips(job, strips, KERNEL_SUM_WITH_ALL) : shape.blocks;
 }
 
 static uint32_t shape_dispatch(struct gpu_job *job, const struct team *team)
@@ -139,7 +183,7 @@ static void begin_job(struct gpu_job *job, void *stream)
 {
     job->stream = job->actual_stream = stream;
     job->dtype = 0;
-    job->blocks = 0;
+    job->blocks = job->cluster = 0;
     job->threads = BLOCK_THREADS;
     for (size_t route = 0; route < GPU_MAX_ROUTES; route++) {
         job->gpus[route] = NULL;

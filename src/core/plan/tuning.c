@@ -4,6 +4,7 @@
  * worth it sooner, if it saves traffic: that is, for more than two ranks. */
 #define PACKET_TRAFFIC (768 * KIB)
 #define ONE_SHOT_TRAFFIC (384 * KIB)
+#define PAIR_TRAFFIC ((size_t)GPU_MAX_BLOCKS * BLOCK_THREADS * STRIP_DEPTH * PACKET_DATA_BYTES)
 
 /* What a block scatters in one step: a segment for each warp that copies. That hides a flag's trip,
  * yet is read again while it is in a cache. A shorter piece would leave most of a fold's warps
@@ -19,7 +20,8 @@
 
 enum {
     FEWEST_THREADS = 128,
-    RELAYED_STRANDS = 4 /* enough to fold while others are on the network */
+    STRIP_THREADS = 256, /* unless that takes too many blocks */
+    RELAYED_STRANDS = 4  /* enough to fold while others are on the network */
 };
 
 uint32_t gpu_blocks_for(uint32_t processors, uint32_t sharers)
@@ -131,7 +133,7 @@ struct gpu_shape gpu_shape_for(const struct gpu_geometry *geometry, enum record_
     size_t ranks = (size_t)geometry->size, peers = peers_of(geometry);
     size_t inbox = (size_t)geometry->inbox_packets * PACKET_DATA_BYTES;
     bool gathers = kind == KIND_ALLREDUCE;
-    if (gathers && bytes <= least(inbox, peers > 1 ? ONE_SHOT_TRAFFIC / peers : PACKET_TRAFFIC))
+    if (gathers && bytes <= least(inbox, peers > 1 ? ONE_SHOT_TRAFFIC / peers : PAIR_TRAFFIC))
         return spread_packets(geometry, (struct gpu_shape){SHAPE_ONE_SHOT, .slice_bytes = bytes});
     size_t slice = gathers ? round_up(divide_up(bytes, ranks), GPU_LINE) : bytes / ranks;
     if (slice <= least(gathers ? inbox / 2 : inbox, PACKET_TRAFFIC / peers))
@@ -139,19 +141,70 @@ struct gpu_shape gpu_shape_for(const struct gpu_geometry *geometry, enum record_
     return spread_chunks(geometry, (struct gpu_shape){SHAPE_LARGE, .slice_bytes = slice});
 }
 
-/* The shortest pieces that the blocks allow. One warp collects their squares, two to a lane. */
-struct row_pieces gpu_row_pieces_for(const struct gpu_geometry *geometry, size_t tokens,
-                                     size_t row_words, uint32_t lanes, uint32_t threads)
+struct gpu_strips gpu_strips_for(const struct gpu_geometry *geometry, struct gpu_shape shape,
+                                 size_t words, uint32_t most_threads)
 {
-    size_t most = least(geometry->blocks / tokens, least(MOST_ROW_PIECES, 2 * (size_t)lanes));
-    struct row_pieces pieces = {.words = (uint32_t)least(FEWEST_THREADS, threads)};
-    for (; pieces.words <= 2 * threads; pieces.words *= 2) {
-        for (pieces.bits = 0; (size_t)1 << pieces.bits <= most; pieces.bits++) {
-            if (pieces.words << pieces.bits >= row_words)
-                return pieces;
-        }
+    const size_t room = (size_t)geometry->blocks * most_threads;
+    struct gpu_strips strips = {GPU_WITH_ALL, .stride = (uint32_t)words};
+    if (shape.method == SHAPE_SMALL) {
+        if (geometry->size > STRIP_DEPTH)
+            return (struct gpu_strips){0};
+        strips.way = GPU_BY_OWNERS;
+        strips.stride = (uint32_t)(shape.slice_bytes / PACKET_DATA_BYTES);
+    } else if (geometry->size == 2 && words > room / 2) {
+        strips.way = GPU_WITH_PEER;
+        strips.stride =
+            (uint32_t)round_up(divide_up(words, STRIP_DEPTH), least(INBOX_ROW, most_threads));
     }
-    return (struct row_pieces){0};
+    if (words == 0 || strips.stride > room)
+        return (struct gpu_strips){0};
+    size_t each = round_up(divide_up(strips.stride, geometry->blocks), STRIP_THREADS);
+    strips.threads = (uint32_t)least(each, most_threads);
+    strips.blocks = (uint32_t)divide_up(strips.stride, strips.threads);
+    return strips;
+}
+
+/* Cuts rows into even pieces for `groups` of blocks, if that can be done. */
+static struct gpu_strips cut_rows(const struct gpu_geometry *geometry, enum gpu_way way,
+                                  size_t groups, size_t row_words, uint32_t most_threads)
+{
+    /* A cluster must find its room within one of a GPU's eight or so parts. While two communicators
+     * each wait for a rank, the room of two kernels is free; see gpu_blocks_for. */
+    const size_t cluster_threads = ((size_t)geometry->blocks + 1) * BLOCK_THREADS * 2 / 8;
+    for (size_t most = STRIP_THREADS; most <= BLOCK_THREADS; most *= 2) {
+        size_t pieces = divide_up(row_words, least(most, most_threads));
+        size_t threads = least(greatest(round_up(divide_up(row_words, pieces), 32), FEWEST_THREADS),
+                               most_threads);
+        if (pieces <= MOST_PIECES && groups * pieces <= geometry->blocks &&
+            (pieces == 1 || pieces * threads <= cluster_threads))
+            return (struct gpu_strips){way,
+                                       (uint32_t)(groups * pieces),
+                                       (uint32_t)threads,
+                                       (uint32_t)(groups * row_words),
+                                       {(uint32_t)row_words, (uint32_t)groups, (uint32_t)pieces}};
+    }
+    return (struct gpu_strips){0};
+}
+
+struct gpu_strips gpu_columns_for(const struct gpu_geometry *geometry, struct gpu_shape *shape,
+                                  size_t tokens, size_t row_words, uint32_t most_threads)
+{
+    const size_t ranks = (size_t)geometry->size, slice_rows = divide_up(tokens, ranks);
+    struct gpu_strips strips = {0};
+    if (shape->method == SHAPE_ONE_SHOT) {
+        strips = cut_rows(geometry, GPU_WITH_ALL, tokens, row_words, most_threads);
+        if (!strips.way && ranks == 2)
+            strips = cut_rows(geometry, GPU_WITH_PEER, divide_up(tokens, STRIP_DEPTH), row_words,
+                              most_threads);
+    }
+    if (strips.way || ranks > STRIP_DEPTH || 2 * slice_rows * row_words > geometry->inbox_packets)
+        return strips;
+    strips = cut_rows(geometry, GPU_BY_OWNERS, slice_rows, row_words, most_threads);
+    if (strips.way)
+        *shape = spread_packets(
+            geometry, (struct gpu_shape){SHAPE_SMALL,
+                                         .slice_bytes = (size_t)strips.stride * PACKET_DATA_BYTES});
+    return strips;
 }
 
 /* The capacity is only a bound, which few blocks come near. So packets serve while they fit. */

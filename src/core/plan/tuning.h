@@ -73,16 +73,32 @@ struct gpu_shape gpu_shape_for(const struct gpu_geometry *geometry, enum record_
 /* For a dispatch whose capacity comes to `block_bytes` for each rank. */
 struct gpu_shape gpu_dispatch_shape_for(const struct gpu_geometry *geometry, size_t block_bytes);
 
-/* How a fused RMSNorm in one hop cuts each row: into 2 to the power of `bits` pieces, of which the
- * last ones may be short or empty. A block takes a piece, with one or two words for a thread. */
-struct row_pieces {
-    uint32_t bits;
-    uint32_t words; /* a power of two; 0 if the blocks are too few */
+/* How an all-reduce by packets goes if its words can stay in registers; see kernels/strip.cuh. */
+struct gpu_strips {
+    enum gpu_way {
+        GPU_NO_WAY, /* the threads are too few */
+        GPU_WITH_ALL,
+        GPU_WITH_PEER,
+        GPU_BY_OWNERS
+    } way;
+    uint32_t blocks, threads;
+    uint32_t stride;            /* by owners, a slice's words */
+    struct gpu_columns columns; /* of a fused RMSNorm */
 };
 
-/* A warp has `lanes`, and a block at most `threads`. */
-struct row_pieces gpu_row_pieces_for(const struct gpu_geometry *geometry, size_t tokens,
-                                     size_t row_words, uint32_t lanes, uint32_t threads);
+static inline uint32_t gpu_way_depth(enum gpu_way way)
+{
+    return way == GPU_WITH_ALL ? 1 : STRIP_DEPTH;
+}
+
+/* For a plain sum of `words` in that `shape`, by blocks of at most `most_threads`. */
+struct gpu_strips gpu_strips_for(const struct gpu_geometry *geometry, struct gpu_shape shape,
+                                 size_t words, uint32_t most_threads);
+
+/* For a fused RMSNorm. By owners it needs two hops and slices of whole rows, so then it changes the
+ * `shape`, which holds for a rank that takes another kernel too. */
+struct gpu_strips gpu_columns_for(const struct gpu_geometry *geometry, struct gpu_shape *shape,
+                                  size_t tokens, size_t row_words, uint32_t most_threads);
 
 /* The part of a communicator's host scratch that its relay takes, if it has one. */
 static inline size_t gpu_relay_share(size_t scratch_bytes)

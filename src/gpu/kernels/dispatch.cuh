@@ -125,7 +125,7 @@ DEVICE void collect_rows(const Round &round, const Counts &sent, Counts &receive
         };
         uint64_t own =
             has_bit(ended, round.rank()) ? 0 : load_sent(launch, sent, round.rank(), place);
-        return collect<PACKET_BATCH>(round, patience, 1 + place, own, store, ended);
+        return collect<PACKET_BATCH>(round, patience, round.arrivals(1 + place), own, store, ended);
     });
 }
 

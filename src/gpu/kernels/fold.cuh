@@ -107,6 +107,11 @@ struct Native : Floating<Number, Bits> {
     {
         return value != value ? CANONICAL_NAN : bits_as<Bits>(value);
     }
+
+    static DEVICE Stored add_packed(Stored a, Stored b)
+    {
+        return narrow(widen(a) + widen(b));
+    }
 };
 
 struct Half : Floating<float, uint32_t> {
@@ -124,6 +129,11 @@ struct Half : Floating<float, uint32_t> {
         __half2_raw pair = __floats2half2_rn(low, high);
         return least_halves(uint32_t(pair.y) << 16 | pair.x, 0x7E007E00);
     }
+
+    static DEVICE uint32_t add_packed(uint32_t a, uint32_t b)
+    {
+        return least_halves(add_f16_pairs(a, b), 0x7E007E00);
+    }
 };
 
 struct Brain : Floating<float, uint32_t> {
@@ -140,6 +150,11 @@ struct Brain : Floating<float, uint32_t> {
     {
         __nv_bfloat162_raw pair = __floats2bfloat162_rn(low, high);
         return least_halves(uint32_t(pair.y) << 16 | pair.x, 0x7FC07FC0);
+    }
+
+    static DEVICE uint32_t add_packed(uint32_t a, uint32_t b)
+    {
+        return least_halves(add_bf16_pairs(a, b), 0x7FC07FC0);
     }
 };
 
@@ -258,3 +273,11 @@ struct Fold {
         }
     }
 };
+
+/* What a Fold makes of a sum of two, for a common format. An f32 has over twice the digits of a
+ * 16-bit float, so rounding to that first would change nothing. */
+template <typename Format>
+DEVICE uint64_t add_words(uint64_t a, uint64_t b)
+{
+    return uint64_t(Format::add_packed(a >> 32, b >> 32)) << 32 | Format::add_packed(a, b);
+}

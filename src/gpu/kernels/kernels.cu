@@ -1,5 +1,6 @@
 /* The kernels' entry points, which gpu/device.c finds by name. */
 #include "base/dtype.h"
+#include "gpu/kernels/columns.cuh"
 #include "gpu/kernels/direct.cuh"
 #include "gpu/kernels/dispatch.cuh"
 #include "gpu/kernels/ferry.cuh"
@@ -13,14 +14,19 @@
     KERNEL(piped_##name, BLOCK_THREADS, gpu_piped_launch, piped<format::name>)
 DTYPES(ENTRIES)
 
-#define NORM_ENTRIES(name)                                                                         \
-    KERNEL(norm_pieces_##name, BLOCK_THREADS, gpu_launch, (normalise_piece<format::name, 1>))      \
-    KERNEL(norm_long_pieces_##name, BLOCK_THREADS, gpu_launch, (normalise_piece<format::name, 2>)) \
+#define STRIP_ENTRIES(way, Way, name)                                                              \
+    EARLY_KERNEL(sum_##way##_##name, BLOCK_THREADS, gpu_launch, sum_strips<Way<format::name>>)     \
+    EARLY_KERNEL(norm_##way##_##name, BLOCK_THREADS, gpu_launch,                                   \
+                 (normalise_columns<format::name, Way<format::name>>))
+#define COMMON_ENTRIES(name)                                                                       \
+    STRIP_ENTRIES(with_all, WithAll, name)                                                         \
+    STRIP_ENTRIES(with_peer, WithPeer, name)                                                       \
+    STRIP_ENTRIES(by_owners, ByOwners, name)                                                       \
     KERNEL(norm_rows_##name, BLOCK_THREADS, gpu_launch, normalise_from_inbox<format::name>)        \
     KERNEL(norm_ragged_##name, BLOCK_THREADS, gpu_launch, normalise_ragged<format::name>)
-NORM_ENTRIES(f16)
-NORM_ENTRIES(f32)
-NORM_ENTRIES(bf16)
+COMMON_ENTRIES(f16)
+COMMON_ENTRIES(f32)
+COMMON_ENTRIES(bf16)
 
 KERNEL(small_dispatch, BLOCK_THREADS, gpu_launch, dispatch_packets)
 KERNEL(large_dispatch, BLOCK_THREADS, gpu_launch, dispatch_slots)

@@ -69,18 +69,23 @@ DEVICE Fold<Format, uint64_t, true> widened(uint64_t word)
     return fold;
 }
 
-/* Adds `sum` to `value`, and returns the squares of the result over the warp. */
-template <typename Format>
-DEVICE float add_and_square(uint64_t &value, uint64_t sum)
+template <int COUNT>
+DEVICE float sum_as_tree(const float *values)
 {
-    auto fold = widened<Format>(sum);
-    fold.take(GYRE_SUM, false, nullptr, value);
-    value = fold.finish(GYRE_SUM, 0);
-    fold = widened<Format>(value);
-    float squares = fold.wide[0] * fold.wide[0] + fold.wide[1] * fold.wide[1];
-    if constexpr (fold.LANES == 4)
-        squares += fold.wide[2] * fold.wide[2] + fold.wide[3] * fold.wide[3];
-    return sum_over_warp(squares);
+    if constexpr (COUNT == 1)
+        return *values;
+    else
+        return sum_as_tree<COUNT / 2>(values) + sum_as_tree<COUNT / 2>(values + COUNT / 2);
+}
+
+template <typename Format>
+DEVICE float squares_in(uint64_t word)
+{
+    auto fold = widened<Format>(word);
+#pragma unroll
+    for (float &value : fold.wide)
+        value *= value;
+    return sum_as_tree<fold.LANES>(fold.wide);
 }
 
 DEVICE float factor_for(const struct norm &norm, float squares)
@@ -136,12 +141,13 @@ DEVICE bool normalise_row(const gpu_launch &launch, Row<WHOLE> row, Fetch fetch)
             prefetch(norm.weight + 8 * (at + lane * ROW_BATCH));
         gave_up = gave_up || !fetch(row, at + lane, sums);
 #pragma unroll
-        for (int i = 0; i < ROW_BATCH; i++)
-            squares[i] = add_and_square<Format>(values[i], sums[i]);
+        for (int i = 0; i < ROW_BATCH; i++) {
+            values[i] = add_words<Format>(sums[i], values[i]);
+            squares[i] = sum_over_warp(squares_in<Format>(values[i]));
+        }
         row.store(norm.new_residual + row.offset, at + lane, values);
         if (lane == 0)
-            stretch_squares()[at / STRETCH_WORDS] =
-                (squares[0] + squares[1]) + (squares[2] + squares[3]);
+            stretch_squares()[at / STRETCH_WORDS] = sum_as_tree<ROW_BATCH>(squares);
     }
     if (__syncthreads_or(gave_up))
         return false;

@@ -59,16 +59,16 @@ struct Words {
     }
 };
 
-/* Replaces `word`, which is ours, with the fold of all ranks' at `place`. */
-template <typename Format, bool QUICK>
-DEVICE bool fold_packets(const Round &round, Patience &patience, uint32_t place, uint64_t &word)
+/* Replaces `word`, which is ours, with the fold of all ranks' at one place of our inbox. */
+template <typename Format, bool QUICK, typename Waiter>
+DEVICE bool fold_packets(const Round &round, Waiter &patience, const packet *from, uint64_t &word)
 {
     int op = round.launch.op;
     Fold<Format, uint64_t, QUICK> fold{};
     auto take = [&](int sender, uint64_t theirs) {
         fold.take(op, sender == 0, scales() + sender, theirs);
     };
-    if (!collect<Words<QUICK>::BATCH>(round, patience, place, word, take))
+    if (!collect<Words<QUICK>::BATCH>(round, patience, from, word, take))
         return false;
     word = fold.finish(op, round.size());
     return true;
@@ -87,11 +87,11 @@ DEVICE bool push_and_fold(const Round &round, Access words, uint32_t packets, ui
 {
     const uint32_t start = words.first_place();
     for (uint32_t place = start; place < packets; place += place_stride())
-        push_to_all(round, place, place == start ? first_word : words.load(0, place));
+        push_to_all(round, round.outbox(place), place == start ? first_word : words.load(0, place));
     Patience patience{};
     for (uint32_t place = start; place < packets; place += place_stride()) {
         uint64_t word = place == start ? first_word : words.load(0, place);
-        if (!fold_packets<Format, Access::QUICK>(round, patience, place, word))
+        if (!fold_packets<Format, Access::QUICK>(round, patience, round.arrivals(place), word))
             return false;
         words.store(0, place, word);
     }
@@ -131,7 +131,7 @@ DEVICE void collect_slices(const Round &round, Access words, Patience &patience,
                 words.store(sender, place, word);
         };
         uint64_t own = moved ? words.load(round.rank(), place) : 0;
-        if (!collect<Access::BATCH>(round, patience, base + place, own, store))
+        if (!collect<Access::BATCH>(round, patience, round.arrivals(base + place), own, store))
             return;
     }
 }
@@ -144,10 +144,10 @@ DEVICE bool fold_slice(const Round &round, Access words, Patience &patience, uin
     push_slices(round, words, packets);
     for (uint32_t place = words.first_place(); place < packets; place += place_stride()) {
         uint64_t word = words.load(round.rank(), place);
-        if (!fold_packets<Format, Access::QUICK>(round, patience, place, word))
+        if (!fold_packets<Format, Access::QUICK>(round, patience, round.arrivals(place), word))
             return false;
         if (shares)
-            push_to_all(round, packets + place, word);
+            push_to_all(round, round.outbox(packets + place), word);
         words.store(round.rank(), place, word);
     }
     return true;

@@ -34,9 +34,14 @@ DEVICE bool shows_giving_up(const gpu_route &route, uint64_t gate)
     return gate & GAVE_UP;
 }
 
+DEVICE uint64_t load_gate(const gpu_route &route)
+{
+    return load_relaxed(&header_of(route, route.geometry.rank).gate.value);
+}
+
 DEVICE bool has_given_up(const gpu_route &route)
 {
-    return shows_giving_up(route, load_relaxed(&header_of(route, route.geometry.rank).gate.value));
+    return shows_giving_up(route, load_gate(route));
 }
 
 template <typename Context>
@@ -116,5 +121,36 @@ struct Patience {
     {
         state = reconsider(state, context, peer);
         return state.since != 0;
+    }
+};
+
+/* Works like Patience, but makes no call, across which few registers would survive. In return its
+ * thread must go on to settle(), and only then does the communicator fail. */
+struct LeanPatience {
+    Patience patience;
+    gpu_verdict verdict;
+    int blamed;
+
+    template <typename Context>
+    DEVICE bool lasts(const Context &context, int peer)
+    {
+        if (!patience.is_due())
+            return true;
+        const gpu_route &route = context.route();
+        if (verdict == VERDICT_NONE) {
+            /* Only the first to give up is asked for a verdict. */
+            verdict = load_gate(route) & GAVE_UP
+                          ? VERDICT_ABORTED
+                          : judge(patience.state, *route.signals, context.timeout(), peer);
+            blamed = peer;
+        }
+        return verdict == VERDICT_NONE;
+    }
+
+    template <typename Context>
+    DEVICE void settle(const Context &context) const
+    {
+        if (verdict != VERDICT_NONE)
+            give_up(context, verdict, blamed);
     }
 };

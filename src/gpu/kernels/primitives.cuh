@@ -6,14 +6,17 @@
 
 #define DEVICE __device__ __forceinline__
 #define RARELY __device__ __noinline__
-#define KERNEL(name, threads, Arguments, body)                                                     \
+
+/* The body of this one calls await_previous_kernel itself. */
+#define EARLY_KERNEL(name, threads, Arguments, body)                                               \
     extern "C" __global__ __launch_bounds__(threads, 2) void name(                                 \
         const __grid_constant__ Arguments arguments)                                               \
     {                                                                                              \
         static_assert(sizeof(Arguments) <= 4096, "the limit before CUDA 12.1");                    \
-        await_previous_kernel();                                                                   \
         body(arguments);                                                                           \
     }
+#define KERNEL(name, threads, Arguments, body)                                                     \
+    EARLY_KERNEL(name, threads, Arguments, (warm_up(arguments), await_previous_kernel(), body))
 
 constexpr unsigned WARP = 32;
 
@@ -44,12 +47,45 @@ DEVICE uint32_t least_halves(uint32_t a, uint32_t b)
     return __vmins2(a, b);
 }
 
+/* Of two pairs of floats, each rounded to nearest even. */
+
+DEVICE uint32_t add_f16_pairs(uint32_t a, uint32_t b)
+{
+    asm("add.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+}
+
+DEVICE uint32_t add_bf16_pairs(uint32_t a, uint32_t b)
+{
+    constexpr uint32_t ONES = 0x3F803F80; /* as 8.0 has no plain addition of them */
+    asm("fma.rn.bf16x2 %0, %0, %2, %1;" : "+r"(a) : "r"(b), "r"(ONES));
+    return a;
+}
+
 /* From compute capability 9.0 a kernel may be started while the one before it runs. It then waits
  * here for that one's end, before it touches any memory. */
 DEVICE void await_previous_kernel()
 {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+/* A kernel's first look at each line of its arguments misses the cache. This has that happen while
+ * it waits for the one before. The compiler would drop loads that led to nothing. */
+template <typename Arguments>
+DEVICE void warm_up(const Arguments &arguments)
+{
+#if __CUDA_ARCH__ >= 900
+    constexpr size_t LINE = 64,
+                     BYTES = sizeof(Arguments) < sizeof(gpu_launch) ? 4 : sizeof(gpu_launch);
+    const uint32_t *words = reinterpret_cast<const uint32_t *>(&arguments);
+    uint32_t all = words[BYTES / 4 - 1];
+#pragma unroll
+    for (size_t at = 0; at < BYTES; at += LINE)
+        all &= words[at / 4];
+    if (all == UINT32_MAX)
+        __nanosleep(0);
 #endif
 }
 
@@ -153,14 +189,33 @@ DEVICE Type *right_now(Type *pointer)
     return pointer;
 }
 
-/* For all lanes of a warp: the sum of the values of each LANES of them, as a tree of neighbours. */
-template <unsigned LANES = WARP>
-DEVICE float sum_over_warp(float value)
+/* For all lanes of a warp: the sum of their values, as a tree of neighbours. The first steps may
+ * have been taken, up to this `distance`. */
+DEVICE float sum_over_warp(float value, unsigned distance = 1)
 {
 #pragma unroll
-    for (unsigned distance = 1; distance < LANES; distance *= 2)
+    for (; distance < WARP; distance *= 2)
         value += __shfl_xor_sync(~0U, value, distance);
     return value;
+}
+
+/* The same for values[which], where `which` is the lane's number modulo COUNT. The first steps each
+ * halve the values that a lane looks after. */
+template <int COUNT>
+DEVICE float sum_one_over_warp(const float (&values)[COUNT], unsigned which, unsigned distance = 1)
+{
+    if constexpr (COUNT == 1) {
+        return sum_over_warp(values[0], distance);
+    } else {
+        float kept[COUNT / 2];
+#pragma unroll
+        for (int i = 0; i < COUNT / 2; i++) {
+            const float even = values[2 * i], odd = values[2 * i + 1];
+            kept[i] = (which & distance ? odd : even) +
+                      __shfl_xor_sync(~0U, which & distance ? even : odd, distance);
+        }
+        return sum_one_over_warp(kept, which, 2 * distance);
+    }
 }
 
 DEVICE uint64_t nanoseconds()

@@ -63,11 +63,33 @@ struct Round {
         return sequence & 1;
     }
 
+    DEVICE uint32_t inbox_index(uint32_t place) const
+    {
+        uint32_t row = parity() * geometry().inbox_packets + place / INBOX_ROW * INBOX_ROW;
+        return row * size() + place % INBOX_ROW;
+    }
+
     /* Rank 0's packet at a place; those of the others follow, INBOX_ROW apart. */
     DEVICE packet *inbox(int owner, uint32_t place) const
     {
-        uint32_t row = parity() * geometry().inbox_packets + place / INBOX_ROW * INBOX_ROW;
-        return reinterpret_cast<packet *>(&header(owner) + 1) + (row * size() + place % INBOX_ROW);
+        return reinterpret_cast<packet *>(&header(owner) + 1) + inbox_index(place);
+    }
+
+    DEVICE packet *arrivals(uint32_t place) const
+    {
+        return inbox(rank(), place);
+    }
+
+    /* Our packet at a place of rank 0's; those at the others' follow, a region apart. */
+    DEVICE packet *outbox(uint32_t place) const
+    {
+        return inbox(0, place) + rank() * INBOX_ROW;
+    }
+
+    /* Our packet in our own inbox, by which one of our blocks can reach another. */
+    DEVICE packet *kept(uint32_t place) const
+    {
+        return arrivals(place) + rank() * INBOX_ROW;
     }
 
     DEVICE relay_header &relay() const
@@ -88,7 +110,8 @@ struct Round {
 
     DEVICE bool has_arrived(packet p) const
     {
-        return p.low >> 32 == uint32_t(sequence) && p.high >> 32 == uint32_t(sequence);
+        return uint32_t(p.low >> 32) == uint32_t(sequence) &&
+               uint32_t(p.high >> 32) == uint32_t(sequence);
     }
 };
 
@@ -269,9 +292,11 @@ DEVICE bool fetch_scales(const Round &round)
     return !__syncthreads_or(gave_up);
 }
 
-/* Runs `move_data(round)` in the data blocks, unless the communicator has failed. */
-template <typename MoveData>
-DEVICE void run_round(const gpu_launch &launch, uint64_t packets_used, MoveData move_data)
+/* Runs `move_data(round)` in the data blocks; or `abstain()` in any block, if the communicator has
+ * failed. This is enough where there are no scales and no open buffers. */
+template <typename MoveData, typename Abstain>
+DEVICE void run_simple_round(const gpu_launch &launch, uint64_t packets_used, MoveData move_data,
+                             Abstain abstain)
 {
     Round round{launch, 0};
     uint64_t *gate = &round.header(round.rank()).gate.value;
@@ -283,20 +308,19 @@ DEVICE void run_round(const gpu_launch &launch, uint64_t packets_used, MoveData 
     if (threadIdx.x == 0)
         seen = fetch_add(gate, share << ENTERED_SHIFT | share << RUNNING_SHIFT);
     __syncthreads();
-    if (shows_giving_up(launch.route, seen))
-        return round.zero_counts();
     round.sequence = (seen >> ROUND_SHIFT) + 1;
-
-    if (gate_running(seen) >
-        (seen >> ENTERED_SHIFT) % SHARES) /* so some belong to the round before */
+    /* Then some belong to the round before. */
+    const bool overlaps = uint32_t(gate_running(seen)) > uint32_t(seen >> ENTERED_SHIFT) % SHARES;
+    if (seen & GAVE_UP || overlaps) {
+        abstain();
+        if (shows_giving_up(launch.route, seen))
+            return round.zero_counts();
         return give_up(round, VERDICT_OVERLAP, round.rank());
+    }
 
-    /* Data blocks that wait for records may leave no room for the last block to start. */
-    if (blockIdx.x == 0 && (launch.op == OP_SCALED_SUM || launch.open_in.place))
-        publish_to_all(round);
     if (blockIdx.x == data_blocks())
         mind_round(round, packets_used);
-    else if (launch.op != OP_SCALED_SUM || fetch_scales(round))
+    else
         move_data(round);
     __syncthreads();
     if (threadIdx.x == 0)
@@ -304,4 +328,17 @@ DEVICE void run_round(const gpu_launch &launch, uint64_t packets_used, MoveData 
     /* The last to write it wins. A short kernel's data comes with the records. */
     if (threadIdx.x == 0 && packets_used == 0)
         Notebook{launch.route, LANE_COLLECTIVES}.write(round.sequence, NOTE_ENDED, nanoseconds());
+}
+
+template <typename MoveData>
+DEVICE void run_round(const gpu_launch &launch, uint64_t packets_used, MoveData move_data)
+{
+    auto prepare_and_move = [&](const Round &round) {
+        /* Data blocks that wait for records may leave no room for the last block to start. */
+        if (blockIdx.x == 0 && (launch.op == OP_SCALED_SUM || launch.open_in.place))
+            publish_to_all(round);
+        if (launch.op != OP_SCALED_SUM || fetch_scales(round))
+            move_data(round);
+    };
+    run_simple_round(launch, packets_used, prepare_and_move, [] {});
 }

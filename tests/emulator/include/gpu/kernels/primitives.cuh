@@ -6,7 +6,8 @@
 #include "base/kernel_args.h"
 #include "block.h"
 
-#include <cuda_fp16.h> /* defines __shared__ as nothing, so it comes first */
+#include <cuda_bf16.h> /* these define __shared__ as nothing, so they come first */
+#include <cuda_fp16.h>
 #include <math.h>
 #include <sched.h>
 #include <time.h>
@@ -14,6 +15,7 @@
 
 #define DEVICE inline
 #define RARELY inline __attribute__((noinline))
+#define EARLY_KERNEL KERNEL
 #define KERNEL(name, threads, Arguments, body)                                                     \
     extern "C" __attribute__((visibility("default"))) const Kernel name{                           \
         sizeof(Arguments),                                                                         \
@@ -59,6 +61,34 @@ inline uint32_t least_halves(uint32_t a, uint32_t b)
 {
     auto least = [](int16_t x, int16_t y) { return uint32_t(uint16_t(x < y ? x : y)); };
     return least(int16_t(a >> 16), int16_t(b >> 16)) << 16 | least(int16_t(a), int16_t(b));
+}
+
+inline uint32_t add_f16_pairs(uint32_t a, uint32_t b)
+{
+    auto add = [](uint16_t x, uint16_t y) {
+        return __half_raw(
+                   __float2half_rn(__half2float(__half_raw{x}) + __half2float(__half_raw{y})))
+            .x;
+    };
+    return uint32_t(add(a >> 16, b >> 16)) << 16 | add(a, b);
+}
+
+inline uint32_t add_bf16_pairs(uint32_t a, uint32_t b)
+{
+    auto add = [](uint16_t x, uint16_t y) {
+        return __nv_bfloat16_raw(__float2bfloat16_rn(__bfloat162float(__nv_bfloat16_raw{x}) +
+                                                     __bfloat162float(__nv_bfloat16_raw{y})))
+            .x;
+    };
+    return uint32_t(add(a >> 16, b >> 16)) << 16 | add(a, b);
+}
+
+inline void warm_up(const gpu_launch & /*launch*/)
+{
+}
+
+inline void await_previous_kernel()
+{
 }
 
 inline void admit_next_kernel()
@@ -138,10 +168,15 @@ Type *right_now(Type *pointer)
     return pointer;
 }
 
-template <unsigned LANES = WARP>
-float sum_over_warp(float value)
+inline float sum_over_warp(float value)
 {
     return value;
+}
+
+template <int COUNT>
+float sum_one_over_warp(const float (&values)[COUNT], unsigned which)
+{
+    return values[which];
 }
 
 inline uint64_t nanoseconds()

@@ -1,0 +1,73 @@
+/* From compute capability 9.0, blocks can be launched in clusters. Those of one cluster run at the
+ * same time, and can write to each other's shared memory. So a wait for each other needs a way out
+ * no more than __syncthreads does.
+ *
+ * A block has one mailbox, for one use, which counts the values that have come. */
+#pragma once
+
+#include <gpu/kernels/primitives.cuh>
+
+#if __CUDA_ARCH__ >= 900
+#define CLUSTER_ASM(...) asm volatile(__VA_ARGS__)
+#else
+#define CLUSTER_ASM(...)
+#endif
+
+/* Whether the host launches this code in clusters, where a kernel can use them. */
+DEVICE bool has_clusters()
+{
+#if __CUDA_ARCH__ >= 900
+    return true;
+#else
+    return false;
+#endif
+}
+
+DEVICE uint32_t mailbox()
+{
+    __shared__ uint64_t barrier;
+    return uint32_t(__cvta_generic_to_shared(&barrier));
+}
+
+/* These two are for all threads of the cluster. The block must then await_mail before it ends. */
+
+DEVICE void open_mailbox(uint32_t values)
+{
+    if (threadIdx.x == 0) {
+        CLUSTER_ASM("mbarrier.init.shared::cta.b64 [%0], 1;"
+                    "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+                    "fence.mbarrier_init.release.cluster;" ::"r"(mailbox()),
+                    "r"(values * 4)
+                    : "memory");
+    }
+    CLUSTER_ASM("barrier.cluster.arrive.relaxed;" ::: "memory");
+}
+
+DEVICE void await_open_mailboxes()
+{
+    CLUSTER_ASM("barrier.cluster.wait;" ::: "memory");
+}
+
+/* To that block's own copy of a shared variable. */
+DEVICE void mail(uint32_t block, float *variable, float value)
+{
+    CLUSTER_ASM("{ .reg .b32 to, barrier;"
+                "mapa.shared::cluster.u32 to, %0, %2;"
+                "mapa.shared::cluster.u32 barrier, %1, %2;"
+                "st.async.shared::cluster.mbarrier::complete_tx::bytes.f32 [to], %3, [barrier];"
+                "}" ::"r"(uint32_t(__cvta_generic_to_shared(variable))),
+                "r"(mailbox()), "r"(block), "f"(value)
+                : "memory");
+}
+
+DEVICE void await_mail()
+{
+    for (uint32_t done = !has_clusters(); !done;) {
+        CLUSTER_ASM("{ .reg .pred done;"
+                    "mbarrier.try_wait.parity.shared::cta.b64 done, [%1], 0;"
+                    "selp.u32 %0, 1, 0, done; }"
+                    : "=r"(done)
+                    : "r"(mailbox())
+                    : "memory");
+    }
+}
