@@ -17,7 +17,7 @@ enum {
     OP_SCALED_SUM = GYRE_AVG + 1,
     OPEN_SERIAL_SHIFT = 40,
     STRIP_DEPTH = 4,       /* the most words that a thread of kernels/strip.cuh has */
-    MOST_PIECES = 8,       /* the blocks that any GPU with clusters allows in one */
+    MOST_PIECES = 8,       /* of a fused row; as many as a cluster can have on most GPUs */
     GPU_WIDEST_PARTIAL = 4 /* times its element */
 };
 

@@ -81,26 +81,30 @@ static bool load_kernels(struct device *device, struct error *error)
                   error->text);
         return false;
     }
-    static const char *const names[KERNEL_KINDS] = {[KERNEL_PROBE] = "probe",
-                                                    [KERNEL_BLOCKS] = "blocks",
-                                                    [KERNEL_MESSAGES] = "messages",
-                                                    [KERNEL_ONE_SHOT] = "one_shot_",
-                                                    [KERNEL_SMALL] = "small_",
-                                                    [KERNEL_LARGE] = "large_",
-                                                    [KERNEL_SMALL_MOVE] = "small_move",
-                                                    [KERNEL_LARGE_MOVE] = "large_move",
-                                                    [KERNEL_PIPED] = "piped_",
-                                                    [KERNEL_SUM_WITH_ALL] = "sum_with_all_",
-                                                    [KERNEL_SUM_WITH_PEER] = "sum_with_peer_",
-                                                    [KERNEL_SUM_BY_OWNERS] = "sum_by_owners_",
-                                                    [KERNEL_NORM_WITH_ALL] = "norm_with_all_",
-                                                    [KERNEL_NORM_WITH_PEER] = "norm_with_peer_",
-                                                    [KERNEL_NORM_BY_OWNERS] = "norm_by_owners_",
-                                                    [KERNEL_NORM_ROWS] = "norm_rows_",
-                                                    [KERNEL_NORM_RAGGED] = "norm_ragged_",
-                                                    [KERNEL_SMALL_DISPATCH] = "small_dispatch",
-                                                    [KERNEL_LARGE_DISPATCH] = "large_dispatch",
-                                                    [KERNEL_FERRY] = "ferry"};
+    static const char *const names[KERNEL_KINDS] = {
+        [KERNEL_PROBE] = "probe",
+        [KERNEL_BLOCKS] = "blocks",
+        [KERNEL_MESSAGES] = "messages",
+        [KERNEL_ONE_SHOT] = "one_shot_",
+        [KERNEL_SMALL] = "small_",
+        [KERNEL_LARGE] = "large_",
+        [KERNEL_SMALL_MOVE] = "small_move",
+        [KERNEL_LARGE_MOVE] = "large_move",
+        [KERNEL_PIPED] = "piped_",
+        [KERNEL_SUM_WITH_ALL] = "sum_with_all_",
+        [KERNEL_SUM_WITH_PEER] = "sum_with_peer_",
+        [KERNEL_SUM_BY_OWNERS] = "sum_by_owners_",
+        [KERNEL_NORM_WITH_ALL] = "norm_with_all_",
+        [KERNEL_NORM_WITH_PEER] = "norm_with_peer_",
+        [KERNEL_NORM_BY_OWNERS] = "norm_by_owners_",
+        [KERNEL_CLUSTER_WITH_ALL] = "cluster_with_all_",
+        [KERNEL_CLUSTER_WITH_PEER] = "cluster_with_peer_",
+        [KERNEL_CLUSTER_BY_OWNERS] = "cluster_by_owners_",
+        [KERNEL_NORM_ROWS] = "norm_rows_",
+        [KERNEL_NORM_RAGGED] = "norm_ragged_",
+        [KERNEL_SMALL_DISPATCH] = "small_dispatch",
+        [KERNEL_LARGE_DISPATCH] = "large_dispatch",
+        [KERNEL_FERRY] = "ferry"};
     for (int kernel = KERNEL_PROBE; kernel < KERNEL_KINDS; kernel++) {
         for (int dtype = 0; dtype < DTYPE_COUNT; dtype++) {
             if (kernel >= KERNEL_SUM_WITH_ALL && !norm_takes((gyre_dtype)dtype))
@@ -116,6 +120,16 @@ static bool load_kernels(struct device *device, struct error *error)
     return true;
 }
 
+/* Kernels can do without clusters, so a driver that will not say is no failure. */
+static uint32_t largest_cluster(const struct device *device)
+{
+    const CUlaunchConfig how = {MOST_PIECES, 1, 1, BLOCK_THREADS, 1, 1, .numAttrs = 0};
+    int blocks = 0;
+    CUresult result = device->driver->cuOccupancyMaxPotentialClusterSize(
+        &blocks, device->kernels[KERNEL_CLUSTER_BY_OWNERS][GYRE_BF16], &how);
+    return result == CUDA_SUCCESS ? (uint32_t)blocks : 0;
+}
+
 /* Only code for 9.0 and up has clusters and waits for the kernel before it, and only from CUDA 12.3
  * can a graph capture the latter. */
 static bool ask_about_code(struct device *device, struct error *error)
@@ -126,7 +140,7 @@ static bool ask_about_code(struct device *device, struct error *error)
               device->kernels[KERNEL_PROBE][0]) ||
         !CUDA(driver, cuDriverGetVersion, &version))
         return false;
-    device->facts.has_clusters = code >= 90;
+    device->facts.cluster_blocks = code >= 90 ? largest_cluster(device) : 0;
     device->starts_early = code >= 90 && version >= 12030;
     return true;
 }

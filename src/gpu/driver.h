@@ -29,6 +29,7 @@ CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *statu
     X(cuModuleLoadData)                                                                            \
     X(cuModuleGetFunction)                                                                         \
     X(cuFuncGetAttribute)                                                                          \
+    X(cuOccupancyMaxPotentialClusterSize)                                                          \
     X(cuLaunchKernelEx)                                                                            \
     X(cuLaunchKernel)                                                                              \
     X(cuMemGetAllocationGranularity)                                                               \

@@ -20,7 +20,7 @@ struct gpu_facts {
     uint8_t uuid[16];
     uint32_t processors;
     uint32_t lanes, block_threads; /* of a warp, and of a block at most */
-    bool has_clusters;             /* see kernels/cluster.cuh */
+    uint32_t cluster_blocks;       /* at most; 0 without kernels/cluster.cuh */
 };
 
 /* ---- Set-up, in this order ---- */
@@ -101,6 +101,9 @@ enum gpu_kernel {
     KERNEL_NORM_WITH_ALL,
     KERNEL_NORM_WITH_PEER,
     KERNEL_NORM_BY_OWNERS,
+    KERNEL_CLUSTER_WITH_ALL,
+    KERNEL_CLUSTER_WITH_PEER,
+    KERNEL_CLUSTER_BY_OWNERS,
     KERNEL_NORM_ROWS,
     KERNEL_NORM_RAGGED,
     KERNEL_KINDS

@@ -95,6 +95,7 @@ void suite_check_rmsnorm(struct memory *memory)
         {5, 12, GYRE_BF16, SKEWED},
         {11, 4, GYRE_F16, IN_PLACE},
         {2, 5124, GYRE_BF16, IN_PLACE},
+        {5, 5124, GYRE_F16, APART},
         {2, 4096, GYRE_BF16, SKEWED},
         {2, 16384, GYRE_F16, APART},
         {5, 2048, GYRE_F32, WILD},

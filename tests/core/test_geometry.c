@@ -191,6 +191,14 @@ Test(geometry, strips_cover_a_message_and_fit_the_blocks_and_the_inbox)
     cr_assert_eq(ways, 0xff, "only the ways %#x came up", ways);
 }
 
+Test(geometry, rows_of_16_kib_take_clusters_among_8_ranks_on_an_h100_but_not_among_16)
+{
+    const size_t threads = 16 * KIB / PACKET_DATA_BYTES;
+    cr_assert(gpu_cluster_fits(&(struct gpu_geometry){.blocks = gpu_blocks_for(132, 8)}, threads));
+    cr_assert_not(
+        gpu_cluster_fits(&(struct gpu_geometry){.blocks = gpu_blocks_for(132, 16)}, threads));
+}
+
 Test(geometry, relays_fit_their_share_unless_their_slots_are_the_shortest)
 {
     for (int size = 2; size <= GPU_MAX_RANKS; size++) {

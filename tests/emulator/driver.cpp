@@ -73,7 +73,7 @@ static bool read_knobs(Knobs *knobs)
 {
     return read_number("EMULATOR_DEVICES", 0, 64, &knobs->devices) &&
            read_number("EMULATOR_PROCESSORS", 1, 256, &knobs->processors) &&
-           read_number("EMULATOR_CLUSTERS", 0, 1, &knobs->clusters) &&
+           read_number("EMULATOR_CLUSTERS", 0, 8, &knobs->clusters) &&
            read_number("EMULATOR_PEER_ACCESS", 0, 1, &knobs->peer_access) &&
            read_number("EMULATOR_IMPORT_FROM", 0, knobs->devices - 1, &knobs->import_from) &&
            read_number("CUDA_LAUNCH_BLOCKING", 0, 1, &knobs->launch_blocking) &&

@@ -4,7 +4,7 @@
  *
  *   EMULATOR_DEVICES      how many devices there are (1)
  *   EMULATOR_PROCESSORS   the multiprocessors that each reports (8)
- *   EMULATOR_CLUSTERS     0: the devices have compute capability 8.0, not 9.0
+ *   EMULATOR_CLUSTERS     the most blocks in one (8); with 0, compute capability 8.0, not 9.0
  *   EMULATOR_PEER_ACCESS  0: no device can reach another, and the driver says so
  *   EMULATOR_IMPORT       "fail": importing shareable memory fails; "private": it gives a copy;
  *                         "drop": kernels read it, but their writes to it are lost; "corrupt": they

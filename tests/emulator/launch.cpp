@@ -151,7 +151,7 @@ static CUresult read_cluster_size(const CUlaunchConfig &how, unsigned *blocks)
         if (how.attrs[i].id != CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
             continue;
         *blocks = how.attrs[i].value.clusterDim.x;
-        if (!world().knobs.clusters || *blocks == 0 || *blocks > Cluster::MOST_BLOCKS ||
+        if (*blocks == 0 || *blocks > unsigned(world().knobs.clusters) ||
             how.gridDimX % *blocks != 0)
             return CUDA_ERROR_INVALID_CLUSTER_SIZE;
     }
@@ -204,5 +204,14 @@ CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfuncti
     if (!function || attribute != CU_FUNC_ATTRIBUTE_PTX_VERSION)
         return CUDA_ERROR_INVALID_VALUE;
     *value = world().knobs.clusters ? 90 : 80;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuOccupancyMaxPotentialClusterSize(int *blocks, CUfunction function,
+                                            const CUlaunchConfig *how)
+{
+    if (!function || !how)
+        return CUDA_ERROR_INVALID_VALUE;
+    *blocks = world().knobs.clusters;
     return CUDA_SUCCESS;
 }

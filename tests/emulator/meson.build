@@ -55,3 +55,8 @@ test('emulator',
                 dependencies: [criterion, cuda_headers_dep, threads, unoptimized]),
      env: {'LD_LIBRARY_PATH': emulator_dir},
      suite: 'emulator')
+
+test('emulated-overlap',
+     executable('test_overlap', 'test_overlap.cpp', cpp_args: emulator_args,
+                override_options: emulator_options, dependencies: emulator_dep),
+     suite: 'emulator')

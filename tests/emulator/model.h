@@ -163,7 +163,7 @@ enum GpuDirect {
 };
 
 struct Knobs {
-    int gpudirect = GPUDIRECT_WORKING, clusters = 1;
+    int gpudirect = GPUDIRECT_WORKING, clusters = 8;
     int devices = 1, processors = 8, peer_access = 1, import_from = -1, launch_blocking = 0;
     Import import = Import::HONEST;
 };

@@ -40,17 +40,18 @@ static void check_rmsnorm(const struct rank *self)
     rig_close(&gpu.rig);
 }
 
-/* Only an emulated GPU can be told to lack them. */
+/* A real GPU cannot be told to lack them, but six ranks on one take none for their longest rows. */
 Test(layers, rmsnorm_conforms_without_clusters)
 {
-    for (int size = 2; size <= 3; size++)
+    for (int size = (int)rig_scale(6, 2); size <= (int)rig_scale(6, 3); size++)
         rig_run(JOB(check_rmsnorm, size, .environment = rig_no_clusters));
 }
 
-/* Two communicators' largest grids at once, which the ranks start in opposite orders. */
+/* Two communicators' largest grids and clusters at once, which the ranks start in opposite orders.
+ */
 static void normalise_side_by_side(const struct rank *self)
 {
-    const struct layer_shape shape = {rig_scale(self->size == 2 ? 64 : 32, 4), rig_scale(8192, 16),
+    const struct layer_shape shape = {rig_scale(self->size == 2 ? 32 : 16, 4), rig_scale(16384, 16),
                                       GYRE_BF16, APART};
     struct rig_memory gpu;
     struct layer layers[2];
@@ -138,6 +139,7 @@ static void normalise_without_a_peer(const struct rank *self)
     struct rig rig = rig_open_bare(self);
     call_alone(&rig, 1, rig_scale(5124, 12));
     call_alone(&rig, rig_scale(33, 5), rig_scale(4096, 8));
+    call_alone(&rig, 5, rig_scale(5124, 4));
     call_alone(&rig, rig_scale(40001, 19), 0);
     if (!self->variant) {
         call_alone(&rig, rig_scale(20, 4), rig_scale(32768, 4096));

@@ -70,15 +70,16 @@ static uint32_t shape_columns(struct gpu_job *job, const struct team *team,
                               struct gpu_strips strips)
 {
     const struct gpu_facts *facts = gpu_facts_of(team->gpu);
-    uint32_t blocks = shape_strips(job, strips, KERNEL_NORM_WITH_ALL);
-    if (facts->has_clusters) { /* the last cluster's other blocks end at once */
-        job->cluster = strips.columns.pieces;
-        return blocks + job->cluster - 1;
+    const uint32_t pieces = strips.columns.pieces,
+                   warps = strips.blocks * strips.threads / facts->lanes;
+    if (pieces > 1 && pieces <= facts->cluster_blocks &&
+        gpu_cluster_fits(&team->geometry, (size_t)pieces * strips.threads)) {
+        job->cluster =
+            pieces; /* the last one minds the records, and its other blocks end at once */
+        return shape_strips(job, strips, KERNEL_CLUSTER_WITH_ALL) + pieces - 1;
     }
-    if (strips.columns.pieces > 1)
-        job->launch.kept_packets =
-            blocks * strips.threads / facts->lanes * gpu_way_depth(strips.way);
-    return blocks;
+    job->launch.kept_packets = pieces > 1 ? warps * gpu_way_depth(strips.way) : 0;
+    return shape_strips(job, strips, KERNEL_NORM_WITH_ALL);
 }
 
 static uint32_t shape_fused(struct gpu_job *job, const struct team *team, struct gpu_shape shape)

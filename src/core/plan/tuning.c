@@ -4,6 +4,8 @@
  * worth it sooner, if it saves traffic: that is, for more than two ranks. */
 #define PACKET_TRAFFIC (768 * KIB)
 #define ONE_SHOT_TRAFFIC (384 * KIB)
+
+/* Two ranks send the same either way, so they take one hop for all that strips can hold. */
 #define PAIR_TRAFFIC ((size_t)GPU_MAX_BLOCKS * BLOCK_THREADS * STRIP_DEPTH * PACKET_DATA_BYTES)
 
 /* What a block scatters in one step: a segment for each warp that copies. That hides a flag's trip,
@@ -168,15 +170,11 @@ struct gpu_strips gpu_strips_for(const struct gpu_geometry *geometry, struct gpu
 static struct gpu_strips cut_rows(const struct gpu_geometry *geometry, enum gpu_way way,
                                   size_t groups, size_t row_words, uint32_t most_threads)
 {
-    /* A cluster must find its room within one of a GPU's eight or so parts. While two communicators
-     * each wait for a rank, the room of two kernels is free; see gpu_blocks_for. */
-    const size_t cluster_threads = ((size_t)geometry->blocks + 1) * BLOCK_THREADS * 2 / 8;
     for (size_t most = STRIP_THREADS; most <= BLOCK_THREADS; most *= 2) {
         size_t pieces = divide_up(row_words, least(most, most_threads));
         size_t threads = least(greatest(round_up(divide_up(row_words, pieces), 32), FEWEST_THREADS),
                                most_threads);
-        if (pieces <= MOST_PIECES && groups * pieces <= geometry->blocks &&
-            (pieces == 1 || pieces * threads <= cluster_threads))
+        if (pieces <= MOST_PIECES && groups * pieces <= geometry->blocks)
             return (struct gpu_strips){way,
                                        (uint32_t)(groups * pieces),
                                        (uint32_t)threads,
@@ -205,6 +203,13 @@ struct gpu_strips gpu_columns_for(const struct gpu_geometry *geometry, struct gp
             geometry, (struct gpu_shape){SHAPE_SMALL,
                                          .slice_bytes = (size_t)strips.stride * PACKET_DATA_BYTES});
     return strips;
+}
+
+/* A cluster must find its room within one of a GPU's eight or so parts. While two communicators
+ * each wait for a rank, the room of two kernels is free; see gpu_blocks_for. */
+bool gpu_cluster_fits(const struct gpu_geometry *geometry, size_t threads)
+{
+    return threads <= 2 * ((size_t)geometry->blocks + 1) * BLOCK_THREADS / 8;
 }
 
 /* The capacity is only a bound, which few blocks come near. So packets serve while they fit. */

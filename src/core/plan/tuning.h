@@ -100,6 +100,9 @@ struct gpu_strips gpu_strips_for(const struct gpu_geometry *geometry, struct gpu
 struct gpu_strips gpu_columns_for(const struct gpu_geometry *geometry, struct gpu_shape *shape,
                                   size_t tokens, size_t row_words, uint32_t most_threads);
 
+/* Whether a cluster of so many threads is sure of its room on a GPU that ranks share. */
+bool gpu_cluster_fits(const struct gpu_geometry *geometry, size_t threads);
+
 /* The part of a communicator's host scratch that its relay takes, if it has one. */
 static inline size_t gpu_relay_share(size_t scratch_bytes)
 {

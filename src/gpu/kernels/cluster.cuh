@@ -2,26 +2,32 @@
  * same time, and can write to each other's shared memory. So a wait for each other needs a way out
  * no more than __syncthreads does.
  *
- * A block has one mailbox, for one use, which counts the values that have come. */
+ * A block has one mailbox, for one use, which counts the values that have come. PTX leaves mail
+ * undefined in a cluster of one block. */
 #pragma once
 
 #include <gpu/kernels/primitives.cuh>
 
 #if __CUDA_ARCH__ >= 900
+constexpr bool HAS_CLUSTERS = true;
 #define CLUSTER_ASM(...) asm volatile(__VA_ARGS__)
 #else
+constexpr bool HAS_CLUSTERS = false;
 #define CLUSTER_ASM(...)
 #endif
 
-/* Whether the host launches this code in clusters, where a kernel can use them. */
-DEVICE bool has_clusters()
-{
-#if __CUDA_ARCH__ >= 900
-    return true;
+/* CUDA 12.0 lacks st.async. In its place come a store and an arrival, whose fence is slower. */
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1201
+#define OPEN_PTX                                                                                   \
+    "mbarrier.init.shared::cta.b64 [%0], 1;"                                                       \
+    "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %2;"
+#define MAIL_PTX "st.async.shared::cluster.mbarrier::complete_tx::bytes.f32 [to], %3, [barrier];"
 #else
-    return false;
+#define OPEN_PTX "mbarrier.init.shared::cta.b64 [%0], %1;"
+#define MAIL_PTX                                                                                   \
+    "st.shared::cluster.f32 [to], %3;"                                                             \
+    "mbarrier.arrive.release.cluster.shared::cluster.b64 _, [barrier];"
 #endif
-}
 
 DEVICE uint32_t mailbox()
 {
@@ -34,9 +40,7 @@ DEVICE uint32_t mailbox()
 DEVICE void open_mailbox(uint32_t values)
 {
     if (threadIdx.x == 0) {
-        CLUSTER_ASM("mbarrier.init.shared::cta.b64 [%0], 1;"
-                    "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
-                    "fence.mbarrier_init.release.cluster;" ::"r"(mailbox()),
+        CLUSTER_ASM(OPEN_PTX "fence.mbarrier_init.release.cluster;" ::"r"(mailbox()), "r"(values),
                     "r"(values * 4)
                     : "memory");
     }
@@ -53,8 +57,7 @@ DEVICE void mail(uint32_t block, float *variable, float value)
 {
     CLUSTER_ASM("{ .reg .b32 to, barrier;"
                 "mapa.shared::cluster.u32 to, %0, %2;"
-                "mapa.shared::cluster.u32 barrier, %1, %2;"
-                "st.async.shared::cluster.mbarrier::complete_tx::bytes.f32 [to], %3, [barrier];"
+                "mapa.shared::cluster.u32 barrier, %1, %2;" MAIL_PTX
                 "}" ::"r"(uint32_t(__cvta_generic_to_shared(variable))),
                 "r"(mailbox()), "r"(block), "f"(value)
                 : "memory");
@@ -62,9 +65,9 @@ DEVICE void mail(uint32_t block, float *variable, float value)
 
 DEVICE void await_mail()
 {
-    for (uint32_t done = !has_clusters(); !done;) {
+    for (uint32_t done = 0; !done;) {
         CLUSTER_ASM("{ .reg .pred done;"
-                    "mbarrier.try_wait.parity.shared::cta.b64 done, [%1], 0;"
+                    "mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, [%1], 0;"
                     "selp.u32 %0, 1, 0, done; }"
                     : "=r"(done)
                     : "r"(mailbox())

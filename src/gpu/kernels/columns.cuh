@@ -7,7 +7,7 @@
 
 /* For a whole block. A warp works out each for the others, unless that saves nothing. */
 template <typename RowSquares, int ROWS>
-DEVICE void find_factors(const Round &round, LeanPatience &patience, const RowSquares &squares,
+DEVICE void find_factors(const Round &round, InlinePatience &patience, const RowSquares &squares,
                          float (&factors)[ROWS])
 {
     if constexpr (ROWS == 1 && RowSquares::IS_NEAR) {
@@ -28,8 +28,8 @@ DEVICE void find_factors(const Round &round, LeanPatience &patience, const RowSq
 }
 
 /* A thread that gives up goes on with what it has, so that all meet at the barriers. */
-template <typename Format, typename Way, typename RowSquares>
-DEVICE void normalise_columns_by(const gpu_launch &launch)
+template <typename Format, typename Way, typename RowSquares = InboxSquares<Way::DEPTH>>
+DEVICE void normalise_columns(const gpu_launch &launch)
 {
     constexpr int ROWS = Way::DEPTH;
     const gpu_columns &shape = launch.columns;
@@ -46,7 +46,7 @@ DEVICE void normalise_columns_by(const gpu_launch &launch)
     auto normalise = [&](const Round &round) {
         if (!has_rows)
             return;
-        LeanPatience patience{};
+        InlinePatience patience{};
         uint64_t values[ROWS], weight = 0;
         Way::sum(round, patience, strip, sums, [&] {
             squares.prepare();
@@ -67,7 +67,6 @@ DEVICE void normalise_columns_by(const gpu_launch &launch)
         for (int row = 0; row < ROWS; row++)
             values[row] = weighted<Format>(values[row], factors[row], weight);
         strip.store(launch.out, values);
-        patience.settle(round);
     };
     run_simple_round(launch, Way::HOPS * packets_in(launch.slice_bytes), normalise, [&] {
         if (has_rows)
@@ -76,10 +75,8 @@ DEVICE void normalise_columns_by(const gpu_launch &launch)
 }
 
 template <typename Format, typename Way>
-DEVICE void normalise_columns(const gpu_launch &launch)
+DEVICE void normalise_in_clusters(const gpu_launch &launch)
 {
-    if (has_clusters())
-        normalise_columns_by<Format, Way, ClusterSquares<Way::DEPTH>>(launch);
-    else
-        normalise_columns_by<Format, Way, InboxSquares<Way::DEPTH>>(launch);
+    if constexpr (HAS_CLUSTERS)
+        normalise_columns<Format, Way, ClusterSquares<Way::DEPTH>>(launch);
 }

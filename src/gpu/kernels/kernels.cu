@@ -17,7 +17,9 @@ DTYPES(ENTRIES)
 #define STRIP_ENTRIES(way, Way, name)                                                              \
     EARLY_KERNEL(sum_##way##_##name, BLOCK_THREADS, gpu_launch, sum_strips<Way<format::name>>)     \
     EARLY_KERNEL(norm_##way##_##name, BLOCK_THREADS, gpu_launch,                                   \
-                 (normalise_columns<format::name, Way<format::name>>))
+                 (normalise_columns<format::name, Way<format::name>>))                             \
+    EARLY_KERNEL(cluster_##way##_##name, BLOCK_THREADS, gpu_launch,                                \
+                 (normalise_in_clusters<format::name, Way<format::name>>))
 #define COMMON_ENTRIES(name)                                                                       \
     STRIP_ENTRIES(with_all, WithAll, name)                                                         \
     STRIP_ENTRIES(with_peer, WithPeer, name)                                                       \

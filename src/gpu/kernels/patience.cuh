@@ -21,7 +21,7 @@ DEVICE gpu_header &header_of(const gpu_route &route, int owner)
 
 /* A kernel that ended before the verdict was out would pass for a success. Whoever set GAVE_UP is
  * running, and has only a few stores to go. */
-RARELY void await_verdict(const gpu_signals *signals)
+DEVICE void await_verdict(const gpu_signals *signals)
 {
     while (load_acquire(&signals->verdict) == VERDICT_NONE)
         breathe();
@@ -34,19 +34,14 @@ DEVICE bool shows_giving_up(const gpu_route &route, uint64_t gate)
     return gate & GAVE_UP;
 }
 
-DEVICE uint64_t load_gate(const gpu_route &route)
-{
-    return load_relaxed(&header_of(route, route.geometry.rank).gate.value);
-}
-
 DEVICE bool has_given_up(const gpu_route &route)
 {
-    return shows_giving_up(route, load_gate(route));
+    return shows_giving_up(route, load_relaxed(&header_of(route, route.geometry.rank).gate.value));
 }
 
 template <typename Context>
-RARELY void give_up(Context context, gpu_verdict verdict, int peer, uint64_t their_count = 0,
-                    uint64_t their_call = 0)
+DEVICE void give_up_inline(const Context &context, gpu_verdict verdict, int peer,
+                           uint64_t their_count, uint64_t their_call)
 {
     const gpu_route &route = context.route();
     uint64_t gate = fetch_or(&header_of(route, route.geometry.rank).gate.value, GAVE_UP);
@@ -61,6 +56,13 @@ RARELY void give_up(Context context, gpu_verdict verdict, int peer, uint64_t the
     signals.ours = context.record();
     signals.theirs = {context.record().sequence, their_count, their_call, 0};
     store_release(&signals.verdict, verdict); /* for the acquire in team_gpu_gave_up */
+}
+
+template <typename Context>
+RARELY void give_up(Context context, gpu_verdict verdict, int peer, uint64_t their_count = 0,
+                    uint64_t their_call = 0)
+{
+    give_up_inline(context, verdict, peer, their_count, their_call);
 }
 
 /* What a long wait remembers from one check to the next. */
@@ -82,17 +84,22 @@ DEVICE gpu_verdict judge(Vigilance &state, const gpu_signals &signals, uint64_t 
     return now - state.since >= timeout ? VERDICT_TIMEOUT : VERDICT_NONE;
 }
 
-/* Apart, as inlined it would take registers from every quick wait. */
 template <typename Context>
-RARELY Vigilance reconsider(Vigilance state, Context context, int peer)
+DEVICE Vigilance reconsider_inline(Vigilance state, const Context &context, int peer)
 {
     if (has_given_up(context.route()))
         return {};
     gpu_verdict verdict = judge(state, *context.route().signals, context.timeout(), peer);
     if (verdict == VERDICT_NONE)
         return state;
-    give_up(context, verdict, peer);
+    give_up_inline(context, verdict, peer, 0, 0);
     return {};
+}
+
+template <typename Context>
+RARELY Vigilance reconsider(Vigilance state, Context context, int peer)
+{
+    return reconsider_inline(state, context, peer);
 }
 
 /* Zero it first. */
@@ -124,33 +131,14 @@ struct Patience {
     }
 };
 
-/* Works like Patience, but makes no call, across which few registers would survive. In return its
- * thread must go on to settle(), and only then does the communicator fail. */
-struct LeanPatience {
-    Patience patience;
-    gpu_verdict verdict;
-    int blamed;
-
+/* Longer code, but without a call, across which few registers would survive. */
+struct InlinePatience : Patience {
     template <typename Context>
     DEVICE bool lasts(const Context &context, int peer)
     {
-        if (!patience.is_due())
+        if (__builtin_expect(!is_due(), true))
             return true;
-        const gpu_route &route = context.route();
-        if (verdict == VERDICT_NONE) {
-            /* Only the first to give up is asked for a verdict. */
-            verdict = load_gate(route) & GAVE_UP
-                          ? VERDICT_ABORTED
-                          : judge(patience.state, *route.signals, context.timeout(), peer);
-            blamed = peer;
-        }
-        return verdict == VERDICT_NONE;
-    }
-
-    template <typename Context>
-    DEVICE void settle(const Context &context) const
-    {
-        if (verdict != VERDICT_NONE)
-            give_up(context, verdict, blamed);
+        state = reconsider_inline(state, context, peer);
+        return state.since != 0;
     }
 };

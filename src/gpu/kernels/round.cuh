@@ -312,10 +312,11 @@ DEVICE void run_simple_round(const gpu_launch &launch, uint64_t packets_used, Mo
     /* Then some belong to the round before. */
     const bool overlaps = uint32_t(gate_running(seen)) > uint32_t(seen >> ENTERED_SHIFT) % SHARES;
     if (seen & GAVE_UP || overlaps) {
-        abstain();
         if (shows_giving_up(launch.route, seen))
-            return round.zero_counts();
-        return give_up(round, VERDICT_OVERLAP, round.rank());
+            round.zero_counts();
+        else
+            give_up(round, VERDICT_OVERLAP, round.rank());
+        return abstain(); /* last, as it may wait for blocks that only the giving up releases */
     }
 
     if (blockIdx.x == data_blocks())

@@ -73,7 +73,7 @@ struct ClusterSquares : Squares {
         send(squares);
     }
 
-    DEVICE float total(const Round & /*round*/, LeanPatience & /*patience*/, uint32_t row) const
+    DEVICE float total(const Round & /*round*/, InlinePatience & /*patience*/, uint32_t row) const
     {
         await_mail();
         return Parts(shared_parts<ROWS>()[row][threadIdx.x % WARP]).total(parts());
@@ -131,7 +131,7 @@ struct InboxSquares : Squares {
             __syncthreads();
     }
 
-    DEVICE float total(const Round &round, LeanPatience &patience, uint32_t row) const
+    DEVICE float total(const Round &round, InlinePatience &patience, uint32_t row) const
     {
         Parts share = shared_parts<ROWS>()[row][threadIdx.x % WARP];
         for (bool arrived = pieces == 1; !arrived;) {

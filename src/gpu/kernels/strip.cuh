@@ -63,7 +63,7 @@ struct WithAll {
     static constexpr int DEPTH = 1, HOPS = 1;
 
     template <typename Meanwhile>
-    static DEVICE bool sum(const Round &round, LeanPatience &patience, Strip strip,
+    static DEVICE bool sum(const Round &round, InlinePatience &patience, Strip strip,
                            uint64_t (&words)[DEPTH], Meanwhile meanwhile)
     {
         if (strip.has(0))
@@ -80,7 +80,7 @@ struct WithPeer {
     static constexpr int DEPTH = STRIP_DEPTH, HOPS = 1;
 
     template <typename Meanwhile>
-    static DEVICE bool sum(const Round &round, LeanPatience &patience, Strip strip,
+    static DEVICE bool sum(const Round &round, InlinePatience &patience, Strip strip,
                            uint64_t (&words)[DEPTH], Meanwhile meanwhile)
     {
         const int peer = round.rank() ^ 1;
@@ -114,7 +114,7 @@ struct ByOwners {
     static constexpr int DEPTH = STRIP_DEPTH, HOPS = 2;
 
     template <typename Meanwhile>
-    static DEVICE bool sum(const Round &round, LeanPatience &patience, Strip strip,
+    static DEVICE bool sum(const Round &round, InlinePatience &patience, Strip strip,
                            uint64_t (&words)[DEPTH], Meanwhile meanwhile)
     {
         uint64_t own = 0;
@@ -158,10 +158,9 @@ DEVICE void sum_strips(const gpu_launch &launch)
     uint64_t words[Way::DEPTH];
     strip.load(launch.in, words);
     auto sum = [&](const Round &round) {
-        LeanPatience patience{};
+        InlinePatience patience{};
         if (Way::sum(round, patience, strip, words, [] {}))
             strip.store(launch.out, words);
-        patience.settle(round);
     };
     run_simple_round(launch, Way::HOPS * packets_in(launch.slice_bytes), sum, [] {});
 }

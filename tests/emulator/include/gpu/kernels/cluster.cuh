@@ -3,10 +3,9 @@
 
 #include <gpu/kernels/primitives.cuh>
 
-inline bool has_clusters()
-{
-    return cluster != nullptr;
-}
+#include <stdlib.h>
+
+constexpr bool HAS_CLUSTERS = true;
 
 inline Mailbox &own_mailbox()
 {
@@ -21,6 +20,8 @@ inline uintptr_t shared_memory()
 
 inline void open_mailbox(uint32_t values)
 {
+    if (!cluster || cluster->blocks < 2)
+        abort();
     own_mailbox() = {shared_memory(), values};
     __atomic_fetch_add(&cluster->opened, 1, __ATOMIC_RELEASE);
 }

@@ -1,0 +1,86 @@
+/* An order of blocks that no launch can force: on each of two ranks, another block of a cluster
+ * comes to the gate before the previous kernel has left it. That block sends nothing, so the other
+ * rank's waits for ever, unless its own rank gives up. A hang is this test's failure. */
+#include "gpu/kernels/columns.cuh"
+
+#include <cstdio>
+#include <thread>
+#include <vector>
+
+constexpr int RANKS = 2;
+constexpr unsigned PIECES = 2, BLOCKS = 2 * PIECES;
+constexpr uint64_t ONE_RUNNING = 1 << RUNNING_SHIFT;
+
+struct Region {
+    gpu_header header;
+    packet inboxes[2][RANKS][INBOX_ROW];
+};
+
+struct Rank {
+    gpu_launch launch;
+    gpu_signals signals;
+    gpu_note logbook[GPU_LANES];
+    Cluster clusters[BLOCKS / PIECES];
+    uint64_t row[PIECES], residual[PIECES], weight[PIECES];
+};
+
+static Region regions[RANKS];
+static Rank ranks[RANKS];
+
+static void prepare(int index)
+{
+    auto bytes = [](auto *start) { return reinterpret_cast<char *>(start); };
+    Rank &rank = ranks[index];
+    gpu_launch &launch = rank.launch;
+    launch.route = {bytes(regions), nullptr, &rank.signals, {}};
+    launch.route.geometry.region_bytes = sizeof(Region);
+    launch.route.geometry.island = (1 << RANKS) - 1;
+    launch.route.geometry.inbox_packets = INBOX_ROW;
+    launch.route.geometry.rank = index;
+    launch.route.geometry.size = RANKS;
+    launch.timeout = UINT64_MAX;
+    launch.in = launch.out = bytes(rank.row);
+    launch.bytes = launch.slice_bytes = sizeof rank.row;
+    launch.strip_stride = PIECES;
+    launch.columns = {PIECES, 1, PIECES};
+    launch.norm = {
+        bytes(rank.residual), bytes(rank.weight), bytes(rank.residual), 1, 2 * PIECES, 1};
+    rank.signals.logbook = rank.logbook;
+    rank.signals.logbook_notes = 1;
+    for (Cluster &each : rank.clusters)
+        each.blocks = PIECES;
+    regions[index].header.gate.value = uint64_t(SHARES) << ENTERED_SHIFT | ONE_RUNNING;
+}
+
+static void run_block(int rank, unsigned block)
+{
+    blockIdx.x = block;
+    gridDim.x = BLOCKS;
+    cluster = &ranks[rank].clusters[block / PIECES];
+    normalise_in_clusters<format::f32, WithAll<format::f32>>(ranks[rank].launch);
+}
+
+int main()
+{
+    std::vector<std::thread> blocks;
+    for (int rank = 0; rank < RANKS; rank++)
+        prepare(rank);
+    for (int rank = 0; rank < RANKS; rank++) {
+        uint64_t *gate = &regions[rank].header.gate.value;
+        blocks.emplace_back(run_block, rank, rank);
+        while (gate_running(load_relaxed(gate)) == 1)
+            breathe();
+        add(gate, -ONE_RUNNING);
+        for (unsigned block = 0; block < BLOCKS; block++) {
+            if (block != unsigned(rank))
+                blocks.emplace_back(run_block, rank, block);
+        }
+    }
+    for (std::thread &block : blocks)
+        block.join();
+    for (const Rank &rank : ranks) {
+        if (rank.signals.verdict != VERDICT_OVERLAP)
+            return fprintf(stderr, "the verdict is %u\n", rank.signals.verdict) != 0;
+    }
+    return 0;
+}
