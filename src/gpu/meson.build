@@ -15,9 +15,12 @@ if get_option('kernel_image') != ''
 else
   known_archs = run_command(nvcc, '--list-gpu-code', check: true).stdout().split()
   nvcc_targets = ['-gencode=arch=compute_80,code=compute_80']
+  # See kernels/primitives.cuh.
+  release = run_command(nvcc, '--version', check: true).stdout().split('release ')[1].split(',')[0]
   foreach arch : get_option('gpu_archs')
     if 'sm_' + arch in known_archs
-      nvcc_targets += '-gencode=arch=compute_@0@,code=sm_@0@'.format(arch)
+      features = release.version_compare('<12.4') ? '80' : arch
+      nvcc_targets += '-gencode=arch=compute_@0@,code=sm_@1@'.format(features, arch)
     endif
   endforeach
 

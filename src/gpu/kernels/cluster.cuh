@@ -16,19 +16,6 @@ constexpr bool HAS_CLUSTERS = false;
 #define CLUSTER_ASM(...)
 #endif
 
-/* CUDA 12.0 lacks st.async. In its place come a store and an arrival, whose fence is slower. */
-#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1201
-#define OPEN_PTX                                                                                   \
-    "mbarrier.init.shared::cta.b64 [%0], 1;"                                                       \
-    "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %2;"
-#define MAIL_PTX "st.async.shared::cluster.mbarrier::complete_tx::bytes.f32 [to], %3, [barrier];"
-#else
-#define OPEN_PTX "mbarrier.init.shared::cta.b64 [%0], %1;"
-#define MAIL_PTX                                                                                   \
-    "st.shared::cluster.f32 [to], %3;"                                                             \
-    "mbarrier.arrive.release.cluster.shared::cluster.b64 _, [barrier];"
-#endif
-
 DEVICE uint32_t mailbox()
 {
     __shared__ uint64_t barrier;
@@ -40,7 +27,9 @@ DEVICE uint32_t mailbox()
 DEVICE void open_mailbox(uint32_t values)
 {
     if (threadIdx.x == 0) {
-        CLUSTER_ASM(OPEN_PTX "fence.mbarrier_init.release.cluster;" ::"r"(mailbox()), "r"(values),
+        CLUSTER_ASM("mbarrier.init.shared::cta.b64 [%0], 1;"
+                    "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+                    "fence.mbarrier_init.release.cluster;" ::"r"(mailbox()),
                     "r"(values * 4)
                     : "memory");
     }
@@ -57,7 +46,8 @@ DEVICE void mail(uint32_t block, float *variable, float value)
 {
     CLUSTER_ASM("{ .reg .b32 to, barrier;"
                 "mapa.shared::cluster.u32 to, %0, %2;"
-                "mapa.shared::cluster.u32 barrier, %1, %2;" MAIL_PTX
+                "mapa.shared::cluster.u32 barrier, %1, %2;"
+                "st.async.shared::cluster.mbarrier::complete_tx::bytes.f32 [to], %3, [barrier];"
                 "}" ::"r"(uint32_t(__cvta_generic_to_shared(variable))),
                 "r"(mailbox()), "r"(block), "f"(value)
                 : "memory");
