@@ -19,7 +19,7 @@ else
   release = run_command(nvcc, '--version', check: true).stdout().split('release ')[1].split(',')[0]
   foreach arch : get_option('gpu_archs')
     if 'sm_' + arch in known_archs
-      features = release.version_compare('<12.4') ? '80' : arch
+      features = release.version_compare('<12.8') ? '80' : arch
       nvcc_targets += '-gencode=arch=compute_@0@,code=sm_@1@'.format(features, arch)
     endif
   endforeach
