@@ -13,7 +13,7 @@ Test(doctor_emulated, it_lists_the_gpus_and_proves_their_paths)
         "GYRE_GPU_SCRATCH=4M EMULATOR_DEVICES=2 %s gyre doctor -n 2";
     struct outcome outcome = command_run(script, "");
     ASSERT_STATUS(outcome, 0);
-    ASSERT_HAS(outcome.out, "Emulated GPU, sm_80, GPU-e0e0e0e0-e0e0-e0e0-e0e0-e0e0e0e0e001 (the "
+    ASSERT_HAS(outcome.out, "Emulated GPU, sm_90, GPU-e0e0e0e0-e0e0-e0e0-e0e0-e0e0e0e0e001 (the "
                             "driver reports peer access to 1 of 1 others)");
     ASSERT_HAS(outcome.out, "Rank 0 and rank 1, GPU memory\n  peer   used\n");
 
