@@ -18,6 +18,7 @@ enum {
     OPEN_SERIAL_SHIFT = 40,
     STRIP_DEPTH = 4,       /* the most words that a thread of kernels/strip.cuh has */
     MOST_PIECES = 8,       /* of a fused row; as many as a cluster can have on most GPUs */
+    MOST_PARTS = 128,      /* of its sum of squares: one for each word of each warp */
     GPU_WIDEST_PARTIAL = 4 /* times its element */
 };
 
@@ -36,15 +37,44 @@ struct gpu_routing {
     uint32_t capacity;
 };
 
-/* How a fused RMSNorm goes by columns. Row r falls to group r % `groups`, which has `pieces` blocks
- * with a thread for each word of a row. */
-struct gpu_columns {
-    uint32_t row_words, groups, pieces;
+/* Dividing by it takes one multiplication, while a dividend times `value` is below 2^31. */
+struct gpu_divisor {
+    uint32_t value, inverse;
 };
+
+enum {
+    GPU_INVERSE_SHIFT = 31
+};
+
+/* How an all-reduce's words are dealt out to threads. Each row is cut into spans; in two hops, rank
+ * r's slice is span r of all rows. A thread has the words at one offset in up to STRIP_DEPTH spans
+ * in a row. The threads of a fused row are whole warps, and whole blocks or a share of one. */
+struct gpu_deal {
+    uint32_t row_words;
+    struct gpu_divisor span, row_threads;
+};
+
+/* Round::arrivals and Round::outbox for the first place of an even round, to save the threads the
+ * arithmetic. */
+struct gpu_inboxes {
+    struct packet *arrivals, *outbox;
+    uint32_t to_odd; /* packets, from there to those of an odd round */
+};
+
+static inline struct gpu_inboxes gpu_inboxes_of(const struct gpu_route *route)
+{
+    const struct gpu_geometry *geometry = &route->geometry;
+    char *first = route->window + sizeof(struct gpu_header);
+    const size_t rank = (size_t)geometry->rank;
+    return (struct gpu_inboxes){(struct packet *)(first + rank * geometry->region_bytes),
+                                (struct packet *)first + rank * INBOX_ROW,
+                                geometry->inbox_packets * (uint32_t)geometry->size};
+}
 
 /* Any collective; all that those without pipes need. */
 struct gpu_launch {
     struct gpu_route route;
+    struct gpu_inboxes inboxes;
     uint64_t count, call, scale; /* of the record */
     uint64_t ticket;             /* counts eager launches from 1; 0 in a graph */
     uint64_t timeout;            /* nanoseconds */
@@ -60,8 +90,7 @@ struct gpu_launch {
     struct gpu_open_buffer open_in, open_out;
     const void *scale_at;  /* an element that takes the place of `scale`; or NULL */
     uint32_t kept_packets; /* how many sums a fused kernel passes through its own inbox */
-    uint32_t strip_stride;
-    struct gpu_columns columns;
+    struct gpu_deal deal;
     struct norm norm;
     struct gpu_routing routing;
 };

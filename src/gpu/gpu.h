@@ -98,9 +98,12 @@ enum gpu_kernel {
     KERNEL_SUM_WITH_ALL,
     KERNEL_SUM_WITH_PEER,
     KERNEL_SUM_BY_OWNERS,
-    KERNEL_NORM_WITH_ALL,
-    KERNEL_NORM_WITH_PEER,
-    KERNEL_NORM_BY_OWNERS,
+    KERNEL_BLOCK_WITH_ALL,
+    KERNEL_BLOCK_WITH_PEER,
+    KERNEL_BLOCK_BY_OWNERS,
+    KERNEL_INBOX_WITH_ALL,
+    KERNEL_INBOX_WITH_PEER,
+    KERNEL_INBOX_BY_OWNERS,
     KERNEL_CLUSTER_WITH_ALL,
     KERNEL_CLUSTER_WITH_PEER,
     KERNEL_CLUSTER_BY_OWNERS,
@@ -117,7 +120,7 @@ struct gpu_job {
     uint32_t cluster;                 /* its blocks; or 0 */
     struct gpu *gpus[GPU_MAX_ROUTES]; /* by route, on one device; the rest are NULL */
     union {
-        struct gpu_launch launch; /* gpu_submit fills in the routes and the ticket */
+        struct gpu_launch launch; /* gpu_submit fills in the routes, inboxes and ticket */
         struct gpu_piped_launch piped;
         struct gpu_move_launch move;
         struct gpu_message_launch messages;

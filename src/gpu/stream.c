@@ -280,8 +280,10 @@ static bool launch(struct gpu_job *job, bool *launched, struct error *error)
     }
     if (!eager)
         (is_messages(job) ? &job->messages.label : &job->launch.label)->submitted = 0;
-    if (!is_messages(job))
+    if (!is_messages(job)) {
+        job->launch.inboxes = gpu_inboxes_of(&job->launch.route);
         job->launch.ticket = eager ? ++job->gpus[0]->tickets : 0;
+    }
     if (!start_kernel(job, error))
         return false;
     *launched = true;

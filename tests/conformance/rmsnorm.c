@@ -85,15 +85,20 @@ void suite_check_rmsnorm(struct memory *memory)
         {64, 8192, GYRE_BF16, IN_PLACE},
         {67, 5001, GYRE_F32, SKEWED},
         {300, 4096, GYRE_F16, IN_PLACE},
-        /* By columns, on an emulated GPU and then on a real one: rows in one piece or in uneven
-         * ones, groups that lack their last rows, and a peer that takes another kernel. */
+        /* By columns, on an emulated GPU and then on a real one: rows in one piece or in several,
+         * spans that overhang their rows, blocks that lack their last rows, and a peer that takes
+         * another kernel. */
         {1, 4, GYRE_BF16, IN_PLACE},
         {1, 12, GYRE_BF16, WILD},
         {3, 4, GYRE_F32, RESIDUAL_IN_INPUT},
         {1, 16, GYRE_BF16, SKEWED},
         {7, 8, GYRE_F16, WILD},
         {5, 12, GYRE_BF16, SKEWED},
+        {3, 12, GYRE_BF16, SKEWED},
+        {2, 28, GYRE_F16, WILD},
         {11, 4, GYRE_F16, IN_PLACE},
+        {1, 16384, GYRE_BF16, APART},
+        {7, 5124, GYRE_BF16, SKEWED},
         {2, 5124, GYRE_BF16, IN_PLACE},
         {5, 5124, GYRE_F16, APART},
         {2, 4096, GYRE_BF16, SKEWED},

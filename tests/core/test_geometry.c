@@ -83,45 +83,68 @@ static void check_dispatch(const struct gpu_geometry *geometry, size_t block_byt
     REQUIRE(shape.threads > 0 && shape.threads % 32 == 0 && shape.threads <= BLOCK_THREADS);
 }
 
-static void check_strips(const struct gpu_geometry *geometry, struct gpu_strips strips,
-                         struct gpu_shape shape, size_t words)
+/* At the last multiple of the divisor that a kernel can meet, and just below it. */
+static void check_divisor(const struct gpu_geometry *geometry, struct gpu_divisor divisor)
 {
-    size_t depth = strips.way == GPU_BY_OWNERS ? (size_t)geometry->size : gpu_way_depth(strips.way);
+    const uint64_t threads = (GPU_MAX_BLOCKS + MOST_PIECES) * (uint64_t)BLOCK_THREADS;
+    const uint64_t multiple = round_down(threads, divisor.value);
+    for (uint64_t dividend = multiple - 1; dividend <= multiple; dividend++)
+        REQUIRE(dividend * divisor.inverse >> GPU_INVERSE_SHIFT == dividend / divisor.value);
+}
+
+/* Returns how many threads a row needs. */
+static size_t check_strips(const struct gpu_geometry *geometry, struct gpu_strips strips,
+                           struct gpu_shape shape, struct gpu_rows rows)
+{
+    const size_t span = strips.deal.span.value, ranks = (size_t)geometry->size;
+    const size_t spans = strips.way == GPU_BY_OWNERS ? ranks : gpu_way_depth(strips.way);
+    const size_t row_threads = divide_up(spans, STRIP_DEPTH) * span;
     REQUIRE(strips.blocks > 0 && strips.blocks <= geometry->blocks);
     REQUIRE(strips.threads > 0 && strips.threads % 32 == 0 && strips.threads <= BLOCK_THREADS);
-    REQUIRE(strips.stride <= strips.blocks * strips.threads && strips.stride <= words);
-    REQUIRE(depth <= STRIP_DEPTH && depth * strips.stride >= words);
+    REQUIRE(strips.deal.row_words == rows.words && spans * span >= rows.words);
+    REQUIRE(rows.count * row_threads <= (size_t)strips.blocks * strips.threads);
     REQUIRE(strips.way != GPU_WITH_PEER || geometry->size == 2);
     REQUIRE(shape.method == (strips.way == GPU_BY_OWNERS ? SHAPE_SMALL : SHAPE_ONE_SHOT));
+    check_divisor(geometry, strips.deal.span);
     if (strips.way == GPU_BY_OWNERS) {
-        REQUIRE((size_t)strips.stride * PACKET_DATA_BYTES == shape.slice_bytes);
-        REQUIRE(2 * strips.stride <= geometry->inbox_packets);
+        REQUIRE(span % 32 == 0 && rows.count * span * PACKET_DATA_BYTES == shape.slice_bytes);
+        REQUIRE(2 * rows.count * span <= geometry->inbox_packets);
     }
+    return row_threads;
+}
+
+static void check_columns(const struct gpu_geometry *geometry, struct gpu_strips strips,
+                          struct gpu_shape shape, struct gpu_rows rows)
+{
+    const size_t row_threads = check_strips(geometry, strips, shape, rows);
+    const size_t parts = gpu_way_depth(strips.way) * row_threads / 32;
+    REQUIRE(strips.deal.row_threads.value == row_threads && strips.deal.span.value % 32 == 0);
+    REQUIRE(parts <= MOST_PARTS);
+    check_divisor(geometry, strips.deal.row_threads);
+    if (row_threads <= strips.threads) {
+        REQUIRE(strips.threads % row_threads == 0);
+        return;
+    }
+    REQUIRE(row_threads % strips.threads == 0 && row_threads / strips.threads <= MOST_PIECES);
+    REQUIRE(rows.count * row_threads == (size_t)strips.blocks * strips.threads);
+    REQUIRE(rows.count * parts <= geometry->inbox_packets);
 }
 
 /* Returns the ways of the plain and the fused all-reduce, as bits. */
 static unsigned check_rows(const struct gpu_geometry *geometry, size_t tokens, size_t row_words)
 {
+    const struct gpu_limits limits = {32, BLOCK_THREADS};
+    const struct gpu_rows rows = {tokens, row_words};
     const size_t words = tokens * row_words;
     struct gpu_shape shape = gpu_shape_for(geometry, KIND_ALLREDUCE, words * PACKET_DATA_BYTES);
     if (shape.method == SHAPE_LARGE)
         return 0;
-    const struct gpu_strips plain = gpu_strips_for(geometry, shape, words, BLOCK_THREADS);
+    const struct gpu_strips plain = gpu_strips_for(geometry, shape, words, limits);
     if (plain.way)
-        check_strips(geometry, plain, shape, words);
-
-    const struct gpu_strips fused =
-        gpu_columns_for(geometry, &shape, tokens, row_words, BLOCK_THREADS);
-    const struct gpu_columns columns = fused.columns;
-    if (fused.way) {
-        check_strips(geometry, fused, shape, words);
-        REQUIRE(columns.row_words == row_words && columns.groups * row_words == fused.stride);
-        REQUIRE(columns.pieces <= MOST_PIECES && columns.pieces * fused.threads >= row_words);
-        REQUIRE(columns.groups * columns.pieces == fused.blocks);
-        REQUIRE(columns.pieces == 1 ||
-                fused.blocks * fused.threads / 32 * gpu_way_depth(fused.way) <=
-                    geometry->inbox_packets);
-    }
+        check_strips(geometry, plain, shape, (struct gpu_rows){1, words});
+    const struct gpu_strips fused = gpu_columns_for(geometry, &shape, rows, limits);
+    if (fused.way)
+        check_columns(geometry, fused, shape, rows);
     return 1U << plain.way | 16U << fused.way;
 }
 

@@ -183,6 +183,9 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *how, CUfunction function, void *
         if (arguments[route].window)
             arguments[route].window = alias_of(arguments[route].window);
     }
+    if (SHARE_WINDOWS && entry->routes == 1) /* then it begins with a gpu_launch */
+        reinterpret_cast<gpu_launch *>(arguments.data())->inboxes =
+            gpu_inboxes_of(arguments.data());
     TRY(stream_submit(
         stream, fault_surround([=] { run_grid(entry, arguments.data(), blocks, per_cluster); })));
     if (world().knobs.launch_blocking && !capture_is_on(stream))

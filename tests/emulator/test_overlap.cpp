@@ -38,11 +38,12 @@ static void prepare(int index)
     launch.route.geometry.inbox_packets = INBOX_ROW;
     launch.route.geometry.rank = index;
     launch.route.geometry.size = RANKS;
+    launch.inboxes = gpu_inboxes_of(&launch.route);
     launch.timeout = UINT64_MAX;
     launch.in = launch.out = bytes(rank.row);
     launch.bytes = launch.slice_bytes = sizeof rank.row;
-    launch.strip_stride = PIECES;
-    launch.columns = {PIECES, 1, PIECES};
+    constexpr gpu_divisor WHOLE_ROW = {PIECES, (1U << GPU_INVERSE_SHIFT) / PIECES};
+    launch.deal = {PIECES, WHOLE_ROW, WHOLE_ROW};
     launch.norm = {
         bytes(rank.residual), bytes(rank.weight), bytes(rank.residual), 1, 2 * PIECES, 1};
     rank.signals.logbook = rank.logbook;

@@ -190,6 +190,8 @@ Test(allreduce, sums_of_whole_words_match_the_reference)
 {
     for (int size = 2; size <= 4; size++)
         rig_run(JOB(sum_whole_words, size, .environment = rig_more_blocks));
+    if (!rig_is_emulated()) /* which has too few threads for two hops; these have two batches */
+        rig_run(JOB(sum_whole_words, 6));
 }
 
 #define MATCHES_THE_REFERENCE(name, share, ...)                                                    \

@@ -29,7 +29,7 @@ CONFORMS(one_rank_conforms, 1, .variant = 16)
 CONFORMS(two_ranks_conform, 2, .variant = 72, .environment = rig_more_blocks)
 CONFORMS(three_ranks_conform_with_the_least_scratch, 3, .variant = 128, .settings = SMALL_SCRATCH)
 CONFORMS(four_ranks_conform, 4, .variant = 4, .environment = rig_more_blocks)
-CONFORMS(five_ranks_conform, 5, .variant = 16)
+CONFORMS(five_ranks_conform, 5, .variant = 16, .environment = rig_more_blocks)
 CONFORMS(two_hosts_conform, 3, .variant = 32, .hosts = "aba", .settings = SMALL_SCRATCH)
 
 static void check_rmsnorm(const struct rank *self)
@@ -132,8 +132,8 @@ static void call_alone(struct rig *rig, size_t tokens, size_t hidden)
     rig_destroy_graph(rig, graph);
 }
 
-/* By columns, with one row and with several for a thread; by rows; and with words that are not
- * whole. */
+/* By columns, with several blocks for a row and several rows for a block; by rows; and with words
+ * that are not whole. */
 static void normalise_without_a_peer(const struct rank *self)
 {
     struct rig rig = rig_open_bare(self);
@@ -153,4 +153,18 @@ Test(layers, every_fused_kernel_ends_at_its_deadline_and_names_the_absent_rank)
     rig_run(JOB(normalise_without_a_peer, 2, .environment = rig_more_blocks));
     rig_run(JOB(normalise_without_a_peer, 3, .variant = 1, .environment = rig_more_blocks));
     rig_run(JOB(normalise_without_a_peer, 3, .variant = 1, .environment = rig_no_clusters));
+}
+
+/* Rank 4 has threads that fold nothing, and wait only for the sums of ranks 0 to 3. */
+static void normalise_without_the_sixth(const struct rank *self)
+{
+    struct rig rig = rig_open_bare(self);
+    for (int i = 0; i < 3; i++)
+        call_alone(&rig, rig_scale(9, 1), rig_scale(4096, 12));
+    rig_close(&rig);
+}
+
+Test(layers, an_owner_that_waits_for_the_absent_rank_is_not_blamed)
+{
+    rig_run(JOB(normalise_without_the_sixth, 6, .environment = rig_more_blocks));
 }

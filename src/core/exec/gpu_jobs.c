@@ -30,9 +30,10 @@ static void offer_buffers(struct gpu_launch *launch, const struct team *team)
     }
 }
 
-static uint32_t most_threads(const struct team *team)
+static struct gpu_limits limits_of(const struct team *team)
 {
-    return (uint32_t)least(BLOCK_THREADS, gpu_facts_of(team->gpu)->block_threads);
+    const struct gpu_facts *facts = gpu_facts_of(team->gpu);
+    return (struct gpu_limits){facts->lanes, (uint32_t)least(BLOCK_THREADS, facts->block_threads)};
 }
 
 static void take_shape(struct gpu_job *job, struct gpu_shape shape, enum record_kind kind)
@@ -61,8 +62,7 @@ static uint32_t shape_strips(struct gpu_job *job, struct gpu_strips strips, enum
 {
     job->kernel = first + (strips.way - GPU_WITH_ALL);
     job->threads = strips.threads;
-    job->launch.strip_stride = strips.stride;
-    job->launch.columns = strips.columns;
+    job->launch.deal = strips.deal;
     return strips.blocks;
 }
 
@@ -70,16 +70,18 @@ static uint32_t shape_columns(struct gpu_job *job, const struct team *team,
                               struct gpu_strips strips)
 {
     const struct gpu_facts *facts = gpu_facts_of(team->gpu);
-    const uint32_t pieces = strips.columns.pieces,
-                   warps = strips.blocks * strips.threads / facts->lanes;
-    if (pieces > 1 && pieces <= facts->cluster_blocks &&
+    const uint32_t pieces = strips.deal.row_threads.value / strips.threads;
+    const uint32_t warps = strips.blocks * strips.threads / facts->lanes;
+    if (pieces <= 1)
+        return shape_strips(job, strips, KERNEL_BLOCK_WITH_ALL);
+    if (pieces <= facts->cluster_blocks &&
         gpu_cluster_fits(&team->geometry, (size_t)pieces * strips.threads)) {
-        job->cluster =
-            pieces; /* the last one minds the records, and its other blocks end at once */
+        /* The last cluster minds the records, and its other blocks end at once. */
+        job->cluster = pieces;
         return shape_strips(job, strips, KERNEL_CLUSTER_WITH_ALL) + pieces - 1;
     }
-    job->launch.kept_packets = pieces > 1 ? warps * gpu_way_depth(strips.way) : 0;
-    return shape_strips(job, strips, KERNEL_NORM_WITH_ALL);
+    job->launch.kept_packets = warps * gpu_way_depth(strips.way);
+    return shape_strips(job, strips, KERNEL_INBOX_WITH_ALL);
 }
 
 static uint32_t shape_fused(struct gpu_job *job, const struct team *team, struct gpu_shape shape)
@@ -88,8 +90,9 @@ static uint32_t shape_fused(struct gpu_job *job, const struct team *team, struct
     const size_t tokens = launch->norm.tokens, row_bytes = launch->bytes / tokens;
     struct gpu_strips strips = {0};
     if (row_bytes % PACKET_DATA_BYTES == 0)
-        strips = gpu_columns_for(&team->geometry, &shape, tokens, row_bytes / PACKET_DATA_BYTES,
-                                 most_threads(team));
+        strips = gpu_columns_for(&team->geometry, &shape,
+                                 (struct gpu_rows){tokens, row_bytes / PACKET_DATA_BYTES},
+                                 limits_of(team));
     take_shape(job, shape, KIND_ALLREDUCE);
     if (shape.method == SHAPE_ONE_SHOT)
         launch->in_stride = launch->out_stride = 0;
@@ -100,6 +103,7 @@ static uint32_t shape_fused(struct gpu_job *job, const struct team *team, struct
     bool by_rows = has_whole_words(launch) && words >= gpu_facts_of(team->gpu)->lanes;
     job->kernel = by_rows ? KERNEL_NORM_ROWS : KERNEL_NORM_RAGGED;
     job->threads = BLOCK_THREADS;
+    launch->deal = strips.way ? strips.deal : gpu_deal_of(shape, launch->bytes);
     launch->kept_packets = by_rows ? (uint32_t)words : 0;
     return (uint32_t)greatest(shape.blocks, least(tokens, team->geometry.blocks));
 }
@@ -128,7 +132,7 @@ static uint32_t shape_sliced(struct gpu_job *job, const struct team *team, const
         offer_buffers(launch, team);
     else if (launch->op == GYRE_SUM && norm_takes(job->dtype) && has_whole_words(launch))
         strips = gpu_strips_for(&team->geometry, shape, launch->bytes / PACKET_DATA_BYTES,
-                                most_threads(team));
+                                limits_of(team));
     return strips.way ? shape_strips(job, strips, KERNEL_SUM_WITH_ALL) : shape.blocks;
 }
 

@@ -3,10 +3,13 @@
 /* Packets double the bytes, so they carry only so much of a rank's data in one hop. A second hop is
  * worth it sooner, if it saves traffic: that is, for more than two ranks. */
 #define PACKET_TRAFFIC (768 * KIB)
-#define ONE_SHOT_TRAFFIC (384 * KIB)
+#define ONE_SHOT_TRAFFIC (256 * KIB)
 
 /* Two ranks send the same either way, so they take one hop for all that strips can hold. */
 #define PAIR_TRAFFIC ((size_t)GPU_MAX_BLOCKS * BLOCK_THREADS * STRIP_DEPTH * PACKET_DATA_BYTES)
+
+/* A word for each lane of a warp, so that no warp has two slices. */
+#define SLICE_GRAIN ((size_t)INBOX_ROW * PACKET_DATA_BYTES)
 
 /* What a block scatters in one step: a segment for each warp that copies. That hides a flag's trip,
  * yet is read again while it is in a cache. A shorter piece would leave most of a fold's warps
@@ -23,7 +26,8 @@
 enum {
     FEWEST_THREADS = 128,
     STRIP_THREADS = 256, /* unless that takes too many blocks */
-    RELAYED_STRANDS = 4  /* enough to fold while others are on the network */
+    FEW_PIECES = 4,
+    RELAYED_STRANDS = 4 /* enough to fold while others are on the network */
 };
 
 uint32_t gpu_blocks_for(uint32_t processors, uint32_t sharers)
@@ -137,71 +141,111 @@ struct gpu_shape gpu_shape_for(const struct gpu_geometry *geometry, enum record_
     bool gathers = kind == KIND_ALLREDUCE;
     if (gathers && bytes <= least(inbox, peers > 1 ? ONE_SHOT_TRAFFIC / peers : PAIR_TRAFFIC))
         return spread_packets(geometry, (struct gpu_shape){SHAPE_ONE_SHOT, .slice_bytes = bytes});
-    size_t slice = gathers ? round_up(divide_up(bytes, ranks), GPU_LINE) : bytes / ranks;
+    size_t slice = gathers ? round_up(divide_up(bytes, ranks), SLICE_GRAIN) : bytes / ranks;
     if (slice <= least(gathers ? inbox / 2 : inbox, PACKET_TRAFFIC / peers))
         return spread_packets(geometry, (struct gpu_shape){SHAPE_SMALL, .slice_bytes = slice});
     return spread_chunks(geometry, (struct gpu_shape){SHAPE_LARGE, .slice_bytes = slice});
 }
 
-struct gpu_strips gpu_strips_for(const struct gpu_geometry *geometry, struct gpu_shape shape,
-                                 size_t words, uint32_t most_threads)
+static struct gpu_divisor divisor_of(size_t value)
 {
-    const size_t room = (size_t)geometry->blocks * most_threads;
-    struct gpu_strips strips = {GPU_WITH_ALL, .stride = (uint32_t)words};
-    if (shape.method == SHAPE_SMALL) {
-        if (geometry->size > STRIP_DEPTH)
-            return (struct gpu_strips){0};
-        strips.way = GPU_BY_OWNERS;
-        strips.stride = (uint32_t)(shape.slice_bytes / PACKET_DATA_BYTES);
-    } else if (geometry->size == 2 && words > room / 2) {
-        strips.way = GPU_WITH_PEER;
-        strips.stride =
-            (uint32_t)round_up(divide_up(words, STRIP_DEPTH), least(INBOX_ROW, most_threads));
-    }
-    if (words == 0 || strips.stride > room)
+    return (struct gpu_divisor){(uint32_t)value,
+                                (uint32_t)divide_up((size_t)1 << GPU_INVERSE_SHIFT, value)};
+}
+
+/* How many threads of a row have the same offset in their spans. */
+static size_t batches_of(const struct gpu_geometry *geometry, enum gpu_way way)
+{
+    return way == GPU_BY_OWNERS ? divide_up((size_t)geometry->size, STRIP_DEPTH) : 1;
+}
+
+static enum gpu_way way_for(const struct gpu_geometry *geometry, struct gpu_shape shape)
+{
+    if (shape.method == SHAPE_SMALL)
+        return GPU_BY_OWNERS;
+    return geometry->size == 2 ? GPU_WITH_PEER : GPU_WITH_ALL;
+}
+
+struct gpu_deal gpu_deal_of(struct gpu_shape shape, size_t bytes)
+{
+    return (struct gpu_deal){.row_words = (uint32_t)divide_up(bytes, PACKET_DATA_BYTES),
+                             .span = divisor_of(divide_up(shape.slice_bytes, PACKET_DATA_BYTES))};
+}
+
+struct gpu_strips gpu_strips_for(const struct gpu_geometry *geometry, struct gpu_shape shape,
+                                 size_t words, struct gpu_limits limits)
+{
+    if (words == 0)
         return (struct gpu_strips){0};
-    size_t each = round_up(divide_up(strips.stride, geometry->blocks), STRIP_THREADS);
-    strips.threads = (uint32_t)least(each, most_threads);
-    strips.blocks = (uint32_t)divide_up(strips.stride, strips.threads);
+    struct gpu_strips strips = {way_for(geometry, shape),
+                                .deal = gpu_deal_of(shape, words * PACKET_DATA_BYTES)};
+    if (strips.way == GPU_WITH_PEER)
+        strips.deal.span = divisor_of(round_up(divide_up(words, STRIP_DEPTH), limits.lanes));
+    const size_t threads = batches_of(geometry, strips.way) * strips.deal.span.value;
+    if (threads > (size_t)geometry->blocks * limits.threads)
+        return (struct gpu_strips){0};
+    size_t each = round_up(divide_up(threads, geometry->blocks), STRIP_THREADS);
+    strips.threads = (uint32_t)least(each, limits.threads);
+    strips.blocks = (uint32_t)divide_up(threads, strips.threads);
     return strips;
 }
 
-/* Cuts rows into even pieces for `groups` of blocks, if that can be done. */
-static struct gpu_strips cut_rows(const struct gpu_geometry *geometry, enum gpu_way way,
-                                  size_t groups, size_t row_words, uint32_t most_threads)
+/* Gives each row `pieces` blocks, or with 1 a share of one, if that can be done. */
+static struct gpu_strips deal_rows(const struct gpu_geometry *geometry, enum gpu_way way,
+                                   struct gpu_rows rows, size_t pieces, struct gpu_limits limits)
 {
-    for (size_t most = STRIP_THREADS; most <= BLOCK_THREADS; most *= 2) {
-        size_t pieces = divide_up(row_words, least(most, most_threads));
-        size_t threads = least(greatest(round_up(divide_up(row_words, pieces), 32), FEWEST_THREADS),
-                               most_threads);
-        if (pieces <= MOST_PIECES && groups * pieces <= geometry->blocks)
-            return (struct gpu_strips){way,
-                                       (uint32_t)(groups * pieces),
-                                       (uint32_t)threads,
-                                       (uint32_t)(groups * row_words),
-                                       {(uint32_t)row_words, (uint32_t)groups, (uint32_t)pieces}};
+    const size_t spans = way == GPU_BY_OWNERS ? (size_t)geometry->size : gpu_way_depth(way);
+    const size_t batches = batches_of(geometry, way);
+    size_t span = round_up(divide_up(rows.words, spans), limits.lanes);
+    while (batches * span % (pieces * limits.lanes) != 0) /* so that pieces are whole warps */
+        span += limits.lanes;
+
+    const size_t row_threads = batches * span, fewest = least(FEWEST_THREADS, limits.threads);
+    const size_t together = greatest(fewest / row_threads, divide_up(rows.count, geometry->blocks));
+    const size_t threads = pieces > 1 ? row_threads / pieces : together * row_threads;
+    const size_t blocks = divide_up(rows.count * row_threads, threads);
+    if (threads > limits.threads || blocks > geometry->blocks ||
+        gpu_way_depth(way) * row_threads > MOST_PARTS * (size_t)limits.lanes ||
+        (way == GPU_BY_OWNERS && 2 * rows.count * span > geometry->inbox_packets))
+        return (struct gpu_strips){0};
+    return (struct gpu_strips){way,
+                               (uint32_t)blocks,
+                               (uint32_t)threads,
+                               {(uint32_t)rows.words, divisor_of(span), divisor_of(row_threads)}};
+}
+
+/* Short blocks are quicker, unless that makes them many. */
+static bool is_short_enough(const struct gpu_geometry *geometry, struct gpu_strips strips)
+{
+    bool are_few = strips.blocks <= geometry->blocks / 4;
+    return strips.threads <= (are_few ? FEWEST_THREADS : STRIP_THREADS);
+}
+
+static struct gpu_strips cut_rows(const struct gpu_geometry *geometry, enum gpu_way way,
+                                  struct gpu_rows rows, struct gpu_limits limits)
+{
+    struct gpu_strips best = {0};
+    for (size_t pieces = 1; pieces <= (best.way ? FEW_PIECES : MOST_PIECES); pieces *= 2) {
+        struct gpu_strips strips = deal_rows(geometry, way, rows, pieces, limits);
+        best = strips.way ? strips : best;
+        if (best.way && is_short_enough(geometry, best))
+            break;
     }
-    return (struct gpu_strips){0};
+    return best;
 }
 
 struct gpu_strips gpu_columns_for(const struct gpu_geometry *geometry, struct gpu_shape *shape,
-                                  size_t tokens, size_t row_words, uint32_t most_threads)
+                                  struct gpu_rows rows, struct gpu_limits limits)
 {
-    const size_t ranks = (size_t)geometry->size, slice_rows = divide_up(tokens, ranks);
     struct gpu_strips strips = {0};
-    if (shape->method == SHAPE_ONE_SHOT) {
-        strips = cut_rows(geometry, GPU_WITH_ALL, tokens, row_words, most_threads);
-        if (!strips.way && ranks == 2)
-            strips = cut_rows(geometry, GPU_WITH_PEER, divide_up(tokens, STRIP_DEPTH), row_words,
-                              most_threads);
-    }
-    if (strips.way || ranks > STRIP_DEPTH || 2 * slice_rows * row_words > geometry->inbox_packets)
-        return strips;
-    strips = cut_rows(geometry, GPU_BY_OWNERS, slice_rows, row_words, most_threads);
+    if (shape->method == SHAPE_ONE_SHOT)
+        strips = cut_rows(geometry, way_for(geometry, *shape), rows, limits);
     if (strips.way)
-        *shape = spread_packets(
-            geometry, (struct gpu_shape){SHAPE_SMALL,
-                                         .slice_bytes = (size_t)strips.stride * PACKET_DATA_BYTES});
+        return strips;
+    strips = cut_rows(geometry, GPU_BY_OWNERS, rows, limits);
+    size_t slice = rows.count * strips.deal.span.value * PACKET_DATA_BYTES;
+    if (strips.way)
+        *shape = spread_packets(geometry, (struct gpu_shape){SHAPE_SMALL, .slice_bytes = slice});
     return strips;
 }
 

@@ -82,8 +82,15 @@ struct gpu_strips {
         GPU_BY_OWNERS
     } way;
     uint32_t blocks, threads;
-    uint32_t stride;            /* by owners, a slice's words */
-    struct gpu_columns columns; /* of a fused RMSNorm */
+    struct gpu_deal deal;
+};
+
+struct gpu_limits {
+    uint32_t lanes, threads; /* of a warp, and of a block */
+};
+
+struct gpu_rows {
+    size_t count, words;
 };
 
 static inline uint32_t gpu_way_depth(enum gpu_way way)
@@ -91,14 +98,17 @@ static inline uint32_t gpu_way_depth(enum gpu_way way)
     return way == GPU_WITH_ALL ? 1 : STRIP_DEPTH;
 }
 
-/* For a plain sum of `words` in that `shape`, by blocks of at most `most_threads`. */
-struct gpu_strips gpu_strips_for(const struct gpu_geometry *geometry, struct gpu_shape shape,
-                                 size_t words, uint32_t most_threads);
+/* The message as one row, with the shape's slices. */
+struct gpu_deal gpu_deal_of(struct gpu_shape shape, size_t bytes);
 
-/* For a fused RMSNorm. By owners it needs two hops and slices of whole rows, so then it changes the
- * `shape`, which holds for a rank that takes another kernel too. */
+/* For a plain sum of `words` in that `shape`. */
+struct gpu_strips gpu_strips_for(const struct gpu_geometry *geometry, struct gpu_shape shape,
+                                 size_t words, struct gpu_limits limits);
+
+/* For a fused RMSNorm. By owners it needs two hops and slices with a span of each row, so then it
+ * changes the `shape`. That and the deal hold for a rank that takes another kernel too. */
 struct gpu_strips gpu_columns_for(const struct gpu_geometry *geometry, struct gpu_shape *shape,
-                                  size_t tokens, size_t row_words, uint32_t most_threads);
+                                  struct gpu_rows rows, struct gpu_limits limits);
 
 /* Whether a cluster of so many threads is sure of its room on a GPU that ranks share. */
 bool gpu_cluster_fits(const struct gpu_geometry *geometry, size_t threads);

@@ -53,14 +53,17 @@ DEVICE void mail(uint32_t block, float *variable, float value)
                 : "memory");
 }
 
+/* For whole warps. An acquire of all memory would empty the first-level cache. */
 DEVICE void await_mail()
 {
+    __syncwarp(); /* no lane may starve one that has yet to send */
     for (uint32_t done = 0; !done;) {
         CLUSTER_ASM("{ .reg .pred done;"
-                    "mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, [%1], 0;"
+                    "mbarrier.try_wait.parity.relaxed.cluster.shared::cta.b64 done, [%1], 0;"
                     "selp.u32 %0, 1, 0, done; }"
                     : "=r"(done)
                     : "r"(mailbox())
                     : "memory");
     }
+    CLUSTER_ASM("fence.acquire.sync_restrict::shared::cluster.cluster;" ::: "memory");
 }

@@ -1,75 +1,67 @@
-/* The all-reduce with RMSNorm, at its quickest. A thread has one column of a few rows, and keeps it
- * in registers from the input to the output; struct gpu_columns says how the rows are dealt out. */
+/* The all-reduce with RMSNorm, at its quickest. A thread has a few columns of one row, and keeps
+ * them in registers from the input to the output; struct gpu_deal says which. */
 #pragma once
 
 #include "gpu/kernels/squares.cuh"
 #include "gpu/kernels/strip.cuh"
 
-/* For a whole block. A warp works out each for the others, unless that saves nothing. */
-template <typename RowSquares, int ROWS>
-DEVICE void find_factors(const Round &round, InlinePatience &patience, const RowSquares &squares,
-                         float (&factors)[ROWS])
-{
-    if constexpr (ROWS == 1 && RowSquares::IS_NEAR) {
-        factors[0] = factor_for(round.launch.norm, squares.total(round, patience, 0));
-    } else {
-        __shared__ float of_row[ROWS];
-#pragma unroll 1
-        for (uint32_t row = threadIdx.x / WARP; row < ROWS; row += blockDim.x / WARP) {
-            float factor = factor_for(round.launch.norm, squares.total(round, patience, row));
-            if (threadIdx.x % WARP == 0)
-                of_row[row] = factor;
-        }
-        __syncthreads();
-#pragma unroll
-        for (int row = 0; row < ROWS; row++)
-            factors[row] = of_row[row];
-    }
-}
-
-/* A thread that gives up goes on with what it has, so that all meet at the barriers. */
-template <typename Format, typename Way, typename RowSquares = InboxSquares<Way::DEPTH>>
+/* A thread that gives up or lacks a row goes on with what it has, so that all meet at the barriers.
+ */
+template <typename Format, typename Way, template <int> class RowSquares>
 DEVICE void normalise_columns(const gpu_launch &launch)
 {
-    constexpr int ROWS = Way::DEPTH;
-    const gpu_columns &shape = launch.columns;
-    const uint32_t group = blockIdx.x / shape.pieces;
-    const uint32_t column = blockIdx.x % shape.pieces * blockDim.x + threadIdx.x;
-    const bool has_rows = group < shape.groups, has_column = has_rows && column < shape.row_words;
-    const Strip strip = Strip::of(launch, group * shape.row_words + column, has_column);
-    const RowSquares squares({shape.pieces, column / WARP}, group, has_rows);
+    constexpr int DEPTH = Way::DEPTH;
     warm_up(launch);
+    const gpu_deal &deal = launch.deal;
+    const uint32_t rows = uint32_t(launch.norm.tokens), start = blockIdx.x * blockDim.x;
+    const uint32_t row = quotient(start + threadIdx.x, deal.row_threads);
+    const Seat seat{row, start + threadIdx.x - row * deal.row_threads.value, row < rows};
+    const bool block_has_rows = start < rows * deal.row_threads.value;
+    const Way way(launch, seat);
+    const RowSquares<DEPTH> squares(deal, seat, way.column);
+    if (block_has_rows)
+        squares.open();
     await_previous_kernel();
 
-    uint64_t sums[ROWS];
-    strip.load(launch.in, sums);
+    const Entrance entrance(launch, Way::HOPS * packets_in(launch.slice_bytes));
+    uint64_t sums[DEPTH];
+    way.strip.load(launch.in, sums);
     auto normalise = [&](const Round &round) {
-        if (!has_rows)
+        if (!block_has_rows)
             return;
-        InlinePatience patience{};
-        uint64_t values[ROWS], weight = 0;
-        Way::sum(round, patience, strip, sums, [&] {
+        WarpPatience patience{};
+        uint64_t values[DEPTH], weights[DEPTH];
+        auto weight = [&](int i) { /* any will do for a word beyond the row */
+                                   const uint32_t column = way.column + i * deal.span.value;
+                                   return reinterpret_cast<const uint64_t *>(launch.norm.weight) +
+                                          (column < deal.row_words ? column : deal.row_words - 1);
+        };
+        way.sum(round, patience, sums, [&] {
             squares.prepare();
-            strip.load(launch.norm.residual, values);
-            if (has_column)
-                weight = reinterpret_cast<const uint64_t *>(launch.norm.weight)[column];
-        });
-        float own[ROWS], factors[ROWS];
+            way.strip.load(launch.norm.residual, values);
 #pragma unroll
-        for (int row = 0; row < ROWS; row++) {
-            values[row] = add_words<Format>(sums[row], values[row]);
-            own[row] = squares_in<Format>(values[row]);
+            for (int i = 0; i < DEPTH; i++)
+                prefetch(weight(i)); /* into the cache, as registers are short */
+        });
+        float own[DEPTH];
+#pragma unroll
+        for (int i = 0; i < DEPTH; i++) {
+            values[i] = add_words<Format>(sums[i], values[i]);
+            own[i] = squares_in<Format>(values[i]);
         }
         squares.post(round, own);
-        strip.store(launch.norm.new_residual, values);
-        find_factors(round, patience, squares, factors);
 #pragma unroll
-        for (int row = 0; row < ROWS; row++)
-            values[row] = weighted<Format>(values[row], factors[row], weight);
-        strip.store(launch.out, values);
+        for (int i = 0; i < DEPTH; i++)
+            weights[i] = *weight(i);
+        way.strip.store(launch.norm.new_residual, values);
+        const float factor = factor_for(launch.norm, squares.total(round, patience));
+#pragma unroll
+        for (int i = 0; i < DEPTH; i++)
+            values[i] = weighted<Format>(values[i], factor, weights[i]);
+        way.strip.store(launch.out, values);
     };
-    run_simple_round(launch, Way::HOPS * packets_in(launch.slice_bytes), normalise, [&] {
-        if (has_rows)
+    run_simple_round(launch, entrance, normalise, [&] {
+        if (block_has_rows)
             squares.abstain();
     });
 }
@@ -78,5 +70,5 @@ template <typename Format, typename Way>
 DEVICE void normalise_in_clusters(const gpu_launch &launch)
 {
     if constexpr (HAS_CLUSTERS)
-        normalise_columns<Format, Way, ClusterSquares<Way::DEPTH>>(launch);
+        normalise_columns<Format, Way, ClusterSquares>(launch);
 }

@@ -72,7 +72,7 @@ DEVICE bool await_counts(const Round &round, Patience &patience, const Counts &s
     for (int rank = first_counted_rank(); rank < round.size() && !failed; rank += blockDim.x) {
         packet p = round.wrap(sent[rank]);
         while (rank != round.rank() && !failed &&
-               !round.has_arrived(p = load_packet(round.inbox(round.rank(), 0) + rank * INBOX_ROW)))
+               !round.has_arrived(p = load_packet(round.arrivals(0) + rank * INBOX_ROW)))
             failed = !patience.lasts(round, rank);
         failed |= unwrap(p) > round.launch.routing.capacity;
         received[rank] = uint32_t(unwrap(p));
@@ -96,7 +96,7 @@ DEVICE void push_rows(const Round &round, const Counts &sent)
     for (int rank = first_counted_rank(); rank < round.size() && minds_counts();
          rank += blockDim.x) {
         if (rank != round.rank())
-            store_packet(round.inbox(rank, 0) + round.rank() * INBOX_ROW, round.wrap(sent[rank]));
+            store_packet(round.further(round.outbox(0), rank), round.wrap(sent[rank]));
     }
     for_each_place(round, sent, [&](uint32_t place, uint64_t ended) {
         auto load = [&](int owner) { return load_sent(round.launch, sent, owner, place); };

@@ -53,9 +53,18 @@ DEVICE void locate_sums(const Round &round, uint32_t first_word, uint32_t (&indi
     }
 }
 
+/* Whether to go on waiting for the sum at that index. */
+DEVICE bool bears(const Round &round, Patience &patience, uint32_t index)
+{
+    const int owner = int(index / INBOX_ROW % round.size());
+    return patience.check(
+        Onlooker{round, owner == round.rank() ? Onlooker::NEVER : Onlooker::AFTERWARDS}, owner);
+}
+
+/* For whole warps. */
 DEVICE bool fetch_sums(const Round &round, Row<true> row, uint32_t first, Batch &sums)
 {
-    const packet *inbox = round.inbox(round.rank(), 0);
+    const packet *inbox = round.arrivals(0);
     uint32_t indices[ROW_BATCH];
     locate_sums(round, row.offset / PACKET_DATA_BYTES + first, indices);
     for (Patience patience{};;) {
@@ -69,14 +78,13 @@ DEVICE bool fetch_sums(const Round &round, Row<true> row, uint32_t first, Batch 
         for (int i = 0; i < ROW_BATCH; i++)
             late = round.has_arrived(seen[i]) ? late : indices[i];
         follow_data();
-        if (late == UINT32_MAX) {
+        if (!any_lane(late != UINT32_MAX)) {
 #pragma unroll
             for (int i = 0; i < ROW_BATCH; i++)
                 sums[i] = unwrap(seen[i]);
             return true;
         }
-        auto owner = [&] { return int(late / INBOX_ROW % round.size()); };
-        if (patience.is_due() && !patience.check(Onlooker{round, owner() != round.rank()}, owner()))
+        if (patience.is_due() && any_lane(late != UINT32_MAX && !bears(round, patience, late)))
             return false;
     }
 }
@@ -104,6 +112,27 @@ DEVICE void normalise_from_inbox(const gpu_launch &launch)
 
 /* ---- Buffers whose words are not whole ---- */
 
+/* The slices are those of the launch's deal, as the peers may go by columns. */
+struct DealtWords : Words<false> {
+    /* In the message; beyond it for a slice's padding. */
+    DEVICE uint64_t index_of(int owner, uint32_t place) const
+    {
+        const uint32_t span = launch.deal.span.value, column = owner * span + place % span;
+        return column < launch.deal.row_words ? place / span * launch.deal.row_words + column
+                                              : packets_in(launch.bytes);
+    }
+
+    DEVICE uint64_t load(int owner, uint32_t place) const
+    {
+        return load_word(launch.in, launch.bytes, index_of(owner, place));
+    }
+
+    DEVICE void store(int owner, uint32_t place, uint64_t word) const
+    {
+        store_word(launch.out, launch.bytes, index_of(owner, place), word);
+    }
+};
+
 template <typename Format>
 DEVICE void normalise_ragged(const gpu_launch &launch)
 {
@@ -114,7 +143,7 @@ DEVICE void normalise_ragged(const gpu_launch &launch)
             push_and_fold<Format>(round, words, packets,
                                   load_first_word(launch, words.first_place()));
         else
-            fold_slices<Format>(round, words, packets, true);
+            fold_slices<Format>(round, DealtWords{words}, packets, true);
         normalise_output<Format>(round);
     });
 }

@@ -20,7 +20,7 @@ DEVICE unsigned peers_in_batch(const Round &round, int first, uint64_t skipped)
 template <int BATCH, typename Word>
 DEVICE void push_each(const Round &round, uint32_t place, Word word, uint64_t skipped = 0)
 {
-    char *to = reinterpret_cast<char *>(round.outbox(place));
+    packet *to = round.outbox(place);
     for (int first = 0; first < round.size(); first += BATCH) {
         unsigned peers = peers_in_batch<BATCH>(round, first, skipped);
         uint64_t words[BATCH] = {};
@@ -30,64 +30,64 @@ DEVICE void push_each(const Round &round, uint32_t place, Word word, uint64_t sk
                 words[i] = word(first + i);
         }
 #pragma unroll
-        for (int i = 0; i < BATCH; i++, to += round.geometry().region_bytes) {
+        for (int i = 0; i < BATCH; i++, to = round.further(to, 1)) {
             if (peers >> i & 1)
-                store_packet(reinterpret_cast<packet *>(to), round.wrap(words[i]));
+                store_packet(to, round.wrap(words[i]));
         }
     }
 }
 
-DEVICE void push_to_all(const Round &round, packet *outbox, uint64_t word)
+/* Gives word(i) to each peer among the PACKET_BATCH ranks from `first` on, whose own is at `to`. */
+template <typename Word>
+DEVICE void push_batch(const Round &round, packet *to, int first, Word word)
 {
-    char *to = reinterpret_cast<char *>(outbox);
-#pragma unroll 1
-    for (int peer = 0; peer < round.size(); peer++, to += round.geometry().region_bytes) {
-        if (peer != round.rank())
-            store_packet(reinterpret_cast<packet *>(to), round.wrap(word));
+#pragma unroll
+    for (int i = 0; i < PACKET_BATCH; i++, to = round.further(to, 1)) {
+        if (round.is_peer(first + i))
+            store_packet(to, round.wrap(word(i)));
     }
 }
 
-/* For each bit i of `wanted`, waits for the packet at where(i) from sender(i). The other `packets`
- * must count as arrived. */
-template <int BATCH, typename Waiter, typename Where, typename Sender>
-DEVICE bool await_packets(const Round &round, Waiter &patience, unsigned wanted,
-                          packet (&packets)[BATCH], Where where, Sender sender)
+DEVICE void push_to_all(const Round &round, packet *to, uint64_t word)
 {
-    for (;;) {
-        unsigned missing = 0;
+    int first = 0;
+#pragma unroll 1
+    do {
+        push_batch(round, to, first, [&](int) { return word; });
+        to = round.further(to, PACKET_BATCH);
+        first += PACKET_BATCH;
+    } while (first < round.size());
+}
+
+/* Waits for one place's packets of the ranks from `first` on, whose own is at `from`. Ours is
+ * `own`, and so are those of the `skipped`. */
+template <int BATCH>
+DEVICE bool await_senders(const Round &round, Patience &patience, const packet *from, int first,
+                          uint64_t own, packet (&packets)[BATCH], uint64_t skipped)
+{
+#pragma unroll
+    for (int i = 0; i < BATCH; i++)
+        packets[i] = round.wrap(own);
+    for (unsigned missing = peers_in_batch<BATCH>(round, first, skipped);;) {
 #pragma unroll
         for (int i = 0; i < BATCH; i++) {
-            if (wanted >> i & 1)
-                packets[i] = load_packet(where(i));
+            if (missing >> i & 1)
+                packets[i] = load_packet(from + i * INBOX_ROW);
         }
+        missing = 0;
 #pragma unroll
         for (int i = 0; i < BATCH; i++)
             missing |= round.has_arrived(packets[i]) ? 0 : 1U << i;
         if (!missing)
             return true;
-        if (!patience.lasts(round, sender(lowest_bit(missing))))
+        if (!patience.lasts(round, first + lowest_bit(missing)))
             return false;
-        wanted = missing;
     }
 }
 
-/* Waits for one place's packets of the ranks from `first` on, whose own is at `from`. Ours is
- * `own`, and so are those of the `skipped`. */
-template <int BATCH, typename Waiter>
-DEVICE bool await_senders(const Round &round, Waiter &patience, const packet *from, int first,
-                          uint64_t own, packet (&packets)[BATCH], uint64_t skipped = 0)
-{
-#pragma unroll
-    for (int i = 0; i < BATCH; i++)
-        packets[i] = round.wrap(own);
-    return await_packets(
-        round, patience, peers_in_batch<BATCH>(round, first, skipped), packets,
-        [&](int i) { return from + i * INBOX_ROW; }, [&](int i) { return first + i; });
-}
-
 /* The same for all ranks, with take(sender, word) in rank order. */
-template <int BATCH, typename Waiter, typename Take>
-DEVICE bool collect(const Round &round, Waiter &patience, const packet *from, uint64_t own,
+template <int BATCH, typename Take>
+DEVICE bool collect(const Round &round, Patience &patience, const packet *from, uint64_t own,
                     Take take, uint64_t skipped = 0)
 {
     for (int first = 0; first < round.size(); first += BATCH, from += BATCH * INBOX_ROW) {

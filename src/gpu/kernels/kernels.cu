@@ -16,8 +16,10 @@ DTYPES(ENTRIES)
 
 #define STRIP_ENTRIES(way, Way, name)                                                              \
     EARLY_KERNEL(sum_##way##_##name, BLOCK_THREADS, gpu_launch, sum_strips<Way<format::name>>)     \
-    EARLY_KERNEL(norm_##way##_##name, BLOCK_THREADS, gpu_launch,                                   \
-                 (normalise_columns<format::name, Way<format::name>>))                             \
+    EARLY_KERNEL(block_##way##_##name, BLOCK_THREADS, gpu_launch,                                  \
+                 (normalise_columns<format::name, Way<format::name>, BlockSquares>))               \
+    EARLY_KERNEL(inbox_##way##_##name, BLOCK_THREADS, gpu_launch,                                  \
+                 (normalise_columns<format::name, Way<format::name>, InboxSquares>))               \
     EARLY_KERNEL(cluster_##way##_##name, BLOCK_THREADS, gpu_launch,                                \
                  (normalise_in_clusters<format::name, Way<format::name>>))
 #define COMMON_ENTRIES(name)                                                                       \

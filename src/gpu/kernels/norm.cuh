@@ -13,17 +13,6 @@ constexpr unsigned STRETCH_WORDS = ROW_BATCH * WARP;
 
 using Batch = uint64_t[ROW_BATCH];
 
-/* A round, for a wait that is somebody else's to time first: the thread that waits for a rank's
- * input knows whom to blame. */
-struct Onlooker : Round {
-    bool for_peer;
-
-    DEVICE uint64_t timeout() const
-    {
-        return for_peer && launch.timeout < UINT64_MAX / 2 ? 2 * launch.timeout : UINT64_MAX;
-    }
-};
-
 /* A row of each of the caller's buffers. If WHOLE, its words are whole and aligned. */
 template <bool WHOLE>
 struct Row {
@@ -194,7 +183,7 @@ DEVICE bool await_own_blocks(const Round &round)
         store_release(&summed[blockIdx.x], round.sequence);
     for (unsigned block = threadIdx.x; block < data_blocks(); block += blockDim.x) {
         while (!gave_up && load_acquire(&summed[block]) < round.sequence)
-            gave_up = !patience.lasts(Onlooker{round, false}, round.rank());
+            gave_up = !patience.lasts(Onlooker{round, Onlooker::NEVER}, round.rank());
     }
     return !__syncthreads_or(gave_up || has_given_up(round.route()));
 }

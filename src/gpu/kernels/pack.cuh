@@ -9,6 +9,11 @@ DEVICE uint64_t smaller(uint64_t a, uint64_t b)
     return a < b ? a : b;
 }
 
+DEVICE uint32_t quotient(uint32_t dividend, gpu_divisor divisor)
+{
+    return uint32_t(uint64_t(dividend) * divisor.inverse >> GPU_INVERSE_SHIFT);
+}
+
 /* Up to a word's worth of `bytes`, which may be none. */
 RARELY uint64_t load_ragged(const char *from, int64_t bytes)
 {

@@ -60,8 +60,8 @@ struct Words {
 };
 
 /* Replaces `word`, which is ours, with the fold of all ranks' at one place of our inbox. */
-template <typename Format, bool QUICK, typename Waiter>
-DEVICE bool fold_packets(const Round &round, Waiter &patience, const packet *from, uint64_t &word)
+template <typename Format, bool QUICK>
+DEVICE bool fold_packets(const Round &round, Patience &patience, const packet *from, uint64_t &word)
 {
     int op = round.launch.op;
     Fold<Format, uint64_t, QUICK> fold{};

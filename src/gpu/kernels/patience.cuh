@@ -131,14 +131,17 @@ struct Patience {
     }
 };
 
-/* Longer code, but without a call, across which few registers would survive. */
-struct InlinePatience : Patience {
-    template <typename Context>
-    DEVICE bool lasts(const Context &context, int peer)
+/* For whole warps, which stay together. Longer code, but without a call, across which few registers
+ * would survive. */
+struct WarpPatience : Patience {
+    /* `peer` gives the one that this lane waits for, if it `waits`. */
+    template <typename Context, typename Peer>
+    DEVICE bool lasts(const Context &context, bool waits, Peer peer)
     {
         if (__builtin_expect(!is_due(), true))
             return true;
-        state = reconsider_inline(state, context, peer);
-        return state.since != 0;
+        if (waits)
+            state = reconsider_inline(state, context, peer());
+        return !any_lane(waits && state.since == 0);
     }
 };

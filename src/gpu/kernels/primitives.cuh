@@ -189,20 +189,34 @@ DEVICE int lowest_bit(unsigned bits)
     return __ffs(int(bits)) - 1;
 }
 
-/* Has a pointer worked out here, where there is time, and not where it is needed. */
+/* Has a value worked out here, where there is time, and not where it is needed. */
 template <typename Type>
 DEVICE Type *right_now(Type *pointer)
 {
     asm volatile("" : "+l"(pointer));
+    __builtin_assume(__isGlobal(pointer));
     return pointer;
 }
 
-/* For all lanes of a warp: the sum of their values, as a tree of neighbours. The first steps may
- * have been taken, up to this `distance`. */
-DEVICE float sum_over_warp(float value, unsigned distance = 1)
+DEVICE uint32_t right_now(uint32_t value)
+{
+    asm volatile("" : "+r"(value));
+    return value;
+}
+
+/* For all lanes of a warp. Do not sync on a mask from __activemask instead: ptxas seems to take
+ * that to be the same in all lanes that run together later, and the kernel can hang. */
+DEVICE bool any_lane(bool holds)
+{
+    return __any_sync(~0U, holds);
+}
+
+/* For all lanes of a warp: the sum of the values of each `width` of them, as a tree of neighbours.
+ * The first steps may have been taken, up to this `distance`. */
+DEVICE float sum_over_warp(float value, unsigned distance = 1, unsigned width = WARP)
 {
 #pragma unroll
-    for (; distance < WARP; distance *= 2)
+    for (; distance < width; distance *= 2)
         value += __shfl_xor_sync(~0U, value, distance);
     return value;
 }

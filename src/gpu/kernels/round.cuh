@@ -44,6 +44,11 @@ struct Round {
         return geometry().size;
     }
 
+    DEVICE bool is_peer(int other) const
+    {
+        return (other != rank()) & (other < size()); /* without a branch */
+    }
+
     DEVICE void zero_counts() const
     {
 #pragma unroll 1
@@ -63,27 +68,30 @@ struct Round {
         return sequence & 1;
     }
 
+    /* From the first place of an even round to that one. */
     DEVICE uint32_t inbox_index(uint32_t place) const
     {
-        uint32_t row = parity() * geometry().inbox_packets + place / INBOX_ROW * INBOX_ROW;
-        return row * size() + place % INBOX_ROW;
+        return parity() * launch.inboxes.to_odd + place / INBOX_ROW * INBOX_ROW * size() +
+               place % INBOX_ROW;
     }
 
-    /* Rank 0's packet at a place; those of the others follow, INBOX_ROW apart. */
-    DEVICE packet *inbox(int owner, uint32_t place) const
-    {
-        return reinterpret_cast<packet *>(&header(owner) + 1) + inbox_index(place);
-    }
-
+    /* Rank 0's packet at a place of ours; those of the others follow, INBOX_ROW apart. */
     DEVICE packet *arrivals(uint32_t place) const
     {
-        return inbox(rank(), place);
+        return launch.inboxes.arrivals + inbox_index(place);
     }
 
-    /* Our packet at a place of rank 0's; those at the others' follow, a region apart. */
+    /* Our packet at a place of rank 0's. */
     DEVICE packet *outbox(uint32_t place) const
     {
-        return inbox(0, place) + rank() * INBOX_ROW;
+        return launch.inboxes.outbox + inbox_index(place);
+    }
+
+    /* The same packet in the inbox so many ranks on. */
+    DEVICE packet *further(packet *in_inbox, uint32_t ranks) const
+    {
+        return reinterpret_cast<packet *>(reinterpret_cast<char *>(in_inbox) +
+                                          ranks * geometry().region_bytes);
     }
 
     /* Our packet in our own inbox, by which one of our blocks can reach another. */
@@ -112,6 +120,22 @@ struct Round {
     {
         return uint32_t(p.low >> 32) == uint32_t(sequence) &&
                uint32_t(p.high >> 32) == uint32_t(sequence);
+    }
+};
+
+/* A round, for a wait that may be another thread's to time first: the one that waits for a rank's
+ * input knows whom to blame. */
+struct Onlooker : Round {
+    enum Terms : uint32_t { /* in time-outs */
+        NEVER,
+        ON_TIME,
+        AFTERWARDS
+    } gives_up;
+
+    DEVICE uint64_t timeout() const
+    {
+        const uint32_t times = right_now(uint32_t(gives_up)); /* not ahead of every wait */
+        return times && launch.timeout < UINT64_MAX / 2 ? times * launch.timeout : UINT64_MAX;
     }
 };
 
@@ -168,7 +192,7 @@ DEVICE void scrub_inbox(const Round &round, int sender, uint64_t packets_used)
 {
     uint32_t place = uint32_t(round.sequence / 2) % round.geometry().inbox_packets;
     if (place >= packets_used)
-        store_packet(round.inbox(round.rank(), place) + sender * INBOX_ROW, round.wrap(0));
+        store_packet(round.arrivals(place) + sender * INBOX_ROW, round.wrap(0));
 }
 
 /* Tells the host whom `record` waits for; with a sequence of 0, no longer. */
@@ -292,21 +316,43 @@ DEVICE bool fetch_scales(const Round &round)
     return !__syncthreads_or(gave_up);
 }
 
+/* A block's entering of the gate. Loads that come between this and run_simple_round overlap it. */
+struct Entrance {
+    uint64_t packets_used;
+    uint64_t answer = 0; /* to the first thread */
+
+    DEVICE Entrance(const gpu_launch &launch, uint64_t packets_used) : packets_used(packets_used)
+    {
+        /* At an address that all lanes share, ptxas would pool their additions, and wait here. */
+        uint64_t *gate = right_now(gate_of(launch) + threadIdx.x % 2);
+        if (threadIdx.x == 0)
+            answer = fetch_add(gate, share() << ENTERED_SHIFT | share() << RUNNING_SHIFT);
+        if (blockIdx.x < data_blocks())
+            admit_if_short(launch, packets_used);
+    }
+
+    static DEVICE uint64_t *gate_of(const gpu_launch &launch)
+    {
+        return &header_of(launch.route, launch.route.geometry.rank).gate.value;
+    }
+
+    static DEVICE uint64_t share()
+    {
+        return blockIdx.x == 0 ? SHARES - data_blocks() : 1;
+    }
+};
+
 /* Runs `move_data(round)` in the data blocks; or `abstain()` in any block, if the communicator has
  * failed. This is enough where there are no scales and no open buffers. */
 template <typename MoveData, typename Abstain>
-DEVICE void run_simple_round(const gpu_launch &launch, uint64_t packets_used, MoveData move_data,
+DEVICE void run_simple_round(const gpu_launch &launch, Entrance entrance, MoveData move_data,
                              Abstain abstain)
 {
     Round round{launch, 0};
-    uint64_t *gate = &round.header(round.rank()).gate.value;
-    uint64_t share = blockIdx.x == 0 ? SHARES - data_blocks() : 1;
-
-    if (blockIdx.x < data_blocks())
-        admit_if_short(launch, packets_used);
     __shared__ uint64_t seen;
+    __syncwarp(); /* or the caller's loads might be put after the wait for the answer */
     if (threadIdx.x == 0)
-        seen = fetch_add(gate, share << ENTERED_SHIFT | share << RUNNING_SHIFT);
+        seen = entrance.answer;
     __syncthreads();
     round.sequence = (seen >> ROUND_SHIFT) + 1;
     /* Then some belong to the round before. */
@@ -320,14 +366,14 @@ DEVICE void run_simple_round(const gpu_launch &launch, uint64_t packets_used, Mo
     }
 
     if (blockIdx.x == data_blocks())
-        mind_round(round, packets_used);
+        mind_round(round, entrance.packets_used);
     else
         move_data(round);
     __syncthreads();
     if (threadIdx.x == 0)
-        add(gate, -(share << RUNNING_SHIFT));
+        add(Entrance::gate_of(launch), -(Entrance::share() << RUNNING_SHIFT));
     /* The last to write it wins. A short kernel's data comes with the records. */
-    if (threadIdx.x == 0 && packets_used == 0)
+    if (threadIdx.x == 0 && entrance.packets_used == 0)
         Notebook{launch.route, LANE_COLLECTIVES}.write(round.sequence, NOTE_ENDED, nanoseconds());
 }
 
@@ -341,5 +387,5 @@ DEVICE void run_round(const gpu_launch &launch, uint64_t packets_used, MoveData 
         if (launch.op != OP_SCALED_SUM || fetch_scales(round))
             move_data(round);
     };
-    run_simple_round(launch, packets_used, prepare_and_move, [] {});
+    run_simple_round(launch, Entrance(launch, packets_used), prepare_and_move, [] {});
 }

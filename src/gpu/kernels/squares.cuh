@@ -1,66 +1,126 @@
-/* The sums of squares of rows that several blocks share. Each warp has a part of each row, and
- * every block gets all the parts. The two ways of it work alike: all threads construct one, and
- * then call either prepare(), post() and, by whole warps, total(); or abstain(). */
+/* The sums of squares of rows that several warps share. A warp has a part of its row for each word
+ * of its threads, and each block of the row gets all the parts. The three ways of it work alike:
+ * all threads of a block with rows call open(), and then either prepare(), post() and total(); or
+ * abstain(). */
 #pragma once
 
 #include "gpu/kernels/norm.cuh"
+#include "gpu/kernels/strip.cuh"
 
 #include <gpu/kernels/cluster.cuh>
 
-constexpr unsigned MOST_PARTS = MOST_PIECES * BLOCK_THREADS / 32;
+/* So many lanes add up a row's parts, each one group of them or a few. The others do as they do. */
+constexpr unsigned READERS = WARP < 8 ? WARP : 8;
+constexpr unsigned FEWEST_SLOTS = MOST_PARTS / 4;
 
-/* A lane's share of a row's parts. */
-struct alignas(VECTOR_BYTES) Parts {
-    static constexpr int COUNT = MOST_PARTS / WARP;
+struct alignas(VECTOR_BYTES) PartGroup {
+    static constexpr int COUNT = FEWEST_SLOTS / READERS;
 
-    float values[COUNT];
+    float parts[COUNT];
 
-    static DEVICE unsigned first()
+    DEVICE float total() const
     {
-        return threadIdx.x % WARP * COUNT;
+        const PartGroup copy = *this; /* in one load */
+        return sum_as_tree<COUNT>(copy.parts);
+    }
+};
+
+template <int DEPTH>
+struct Squares {
+    uint32_t parts;      /* of a row */
+    uint32_t first_part; /* this warp's */
+    uint32_t part_stride;
+    float *slots; /* the row's, in shared memory: its parts, then zeros up to a power of two */
+    const PartGroup *share;
+
+    /* The block has `threads` for the row, which is its `index`th. There must be a barrier between
+     * this and sum_slots(). */
+    DEVICE Squares(const gpu_deal &deal, uint32_t column, uint32_t index, uint32_t threads)
+        : parts(DEPTH * deal.row_threads.value / WARP), first_part(column / WARP),
+          part_stride(deal.span.value / WARP)
+    {
+        __shared__ PartGroup of_rows[BLOCK_THREADS / 32 * READERS];
+        const uint32_t groups = parts <= FEWEST_SLOTS ? 1 : parts <= 2 * FEWEST_SLOTS ? 2 : 4;
+        PartGroup *row = of_rows + index * groups * READERS;
+        slots = reinterpret_cast<float *>(row);
+        share = row + threadIdx.x % READERS * groups;
+#pragma unroll 1
+        for (uint32_t slot = parts + threadIdx.x - index * threads; slot < groups * FEWEST_SLOTS;
+             slot += threads)
+            slots[slot] = 0;
     }
 
-    DEVICE float total(uint32_t parts)
+    DEVICE void open() const
+    {
+    }
+
+    DEVICE void prepare() const
+    {
+    }
+
+    DEVICE void abstain() const
+    {
+    }
+
+    /* Has a lane do deliver(block, part, its sum) for each of this warp's parts and BLOCKS. */
+    template <unsigned BLOCKS, typename Deliver>
+    DEVICE void for_each_part(const float (&squares)[DEPTH], Deliver deliver) const
     {
 #pragma unroll
-        for (int i = 0; i < COUNT; i++)
-            values[i] = first() + i < parts ? values[i] : 0;
-        return sum_over_warp(sum_as_tree<COUNT>(values));
+        for (unsigned first = 0; first < DEPTH * BLOCKS; first += WARP) {
+            const unsigned task = first + threadIdx.x % WARP, word = task % DEPTH;
+            const float sum = sum_one_over_warp(squares, word);
+            if (task < DEPTH * BLOCKS)
+                deliver(task / DEPTH, first_part + word * part_stride, sum);
+        }
+    }
+
+    DEVICE float sum_slots() const
+    {
+        float sum = share[0].total();
+        if (parts > FEWEST_SLOTS)
+            sum += share[1].total();
+        if (parts > 2 * FEWEST_SLOTS)
+            sum += share[2].total() + share[3].total();
+        return sum_over_warp(sum, 1, READERS);
     }
 };
 
-template <int ROWS>
-DEVICE Parts (&shared_parts())[ROWS][WARP]
-{
-    __shared__ Parts of_row[ROWS][WARP];
-    return of_row;
-}
-
-struct Squares {
-    uint32_t pieces; /* the blocks that share the rows */
-    uint32_t part;   /* this warp's */
-
-    DEVICE uint32_t parts() const
+/* Where a block has whole rows. */
+template <int DEPTH>
+struct BlockSquares : Squares<DEPTH> {
+    DEVICE BlockSquares(const gpu_deal &deal, Seat /*seat*/, uint32_t column)
+        : Squares<DEPTH>(deal, column, quotient(threadIdx.x, deal.row_threads),
+                         deal.row_threads.value)
     {
-        return pieces * (blockDim.x / WARP);
     }
 
-    template <int ROWS>
-    DEVICE float *slot(unsigned row) const
+    DEVICE void post(const Round & /*round*/, const float (&squares)[DEPTH]) const
     {
-        return reinterpret_cast<float *>(shared_parts<ROWS>()[row]) + part;
+        this->template for_each_part<1>(
+            squares, [&](uint32_t, uint32_t part, float sum) { this->slots[part] = sum; });
+    }
+
+    DEVICE float total(const Round & /*round*/, WarpPatience & /*patience*/) const
+    {
+        __syncthreads();
+        return this->sum_slots();
     }
 };
 
-/* Straight into each block's shared memory. */
-template <int ROWS>
-struct ClusterSquares : Squares {
-    static constexpr bool IS_NEAR = true;
+/* Straight into the shared memory of each of a cluster's blocks. */
+template <int DEPTH>
+struct ClusterSquares : Squares<DEPTH> {
+    uint32_t row_threads;
 
-    DEVICE ClusterSquares(Squares squares, uint32_t /*group*/, bool has_rows) : Squares(squares)
+    DEVICE ClusterSquares(const gpu_deal &deal, Seat /*seat*/, uint32_t column)
+        : Squares<DEPTH>(deal, column, 0, blockDim.x), row_threads(deal.row_threads.value)
     {
-        if (has_rows)
-            open_mailbox(ROWS * parts());
+    }
+
+    DEVICE void open() const
+    {
+        open_mailbox(this->parts);
     }
 
     DEVICE void prepare() const
@@ -68,15 +128,15 @@ struct ClusterSquares : Squares {
         await_open_mailboxes();
     }
 
-    DEVICE void post(const Round & /*round*/, const float (&squares)[ROWS]) const
+    DEVICE void post(const Round & /*round*/, const float (&squares)[DEPTH]) const
     {
         send(squares);
     }
 
-    DEVICE float total(const Round & /*round*/, InlinePatience & /*patience*/, uint32_t row) const
+    DEVICE float total(const Round & /*round*/, WarpPatience & /*patience*/) const
     {
         await_mail();
-        return Parts(shared_parts<ROWS>()[row][threadIdx.x % WARP]).total(parts());
+        return this->sum_slots();
     }
 
     /* The other blocks may wait for this one's parts, and it must not end before theirs are in. */
@@ -87,69 +147,48 @@ struct ClusterSquares : Squares {
         await_mail();
     }
 
-    DEVICE void send(const float (&squares)[ROWS]) const
+    DEVICE void send(const float (&squares)[DEPTH]) const
     {
-#pragma unroll
-        for (unsigned first = 0; first < ROWS * MOST_PIECES; first += WARP) {
-            const unsigned task = first + threadIdx.x % WARP, row = task % ROWS;
-            const float sum = sum_one_over_warp(squares, row);
-            if (task / ROWS < pieces)
-                mail(task / ROWS, slot<ROWS>(row), sum);
-        }
+        auto deliver = [&](uint32_t block, uint32_t part, float sum) {
+            if (block * blockDim.x < row_threads)
+                mail(block, &this->slots[part], sum);
+        };
+        this->template for_each_part<MOST_PIECES>(squares, deliver);
     }
 };
 
-/* As packets in the rank's own inbox, unless one block has the whole row. */
-template <int ROWS>
-struct InboxSquares : Squares {
-    static constexpr bool IS_NEAR = false;
+/* As packets in the rank's own inbox. */
+template <int DEPTH>
+struct InboxSquares : Squares<DEPTH> {
+    uint32_t start; /* the place of the row's first part */
 
-    uint32_t start; /* the place of the first row's first part */
-
-    DEVICE InboxSquares(Squares squares, uint32_t group, bool /*has_rows*/)
-        : Squares(squares), start(group * ROWS * parts())
+    DEVICE InboxSquares(const gpu_deal &deal, Seat seat, uint32_t column)
+        : Squares<DEPTH>(deal, column, 0, blockDim.x), start(seat.row * this->parts)
     {
     }
 
-    DEVICE void prepare() const
+    DEVICE void post(const Round &round, const float (&squares)[DEPTH]) const
     {
+        this->template for_each_part<1>(squares, [&](uint32_t, uint32_t part, float sum) {
+            store_packet(round.kept(start + part), round.wrap(bits_as<uint32_t>(sum)));
+        });
     }
 
-    DEVICE void post(const Round &round, const float (&squares)[ROWS]) const
+    DEVICE float total(const Round &round, WarpPatience &patience) const
     {
-#pragma unroll
-        for (unsigned first = 0; first < ROWS; first += WARP) {
-            const unsigned row = first + threadIdx.x % WARP;
-            const float sum = sum_one_over_warp(squares, row % ROWS);
-            if (row < ROWS && pieces == 1)
-                *slot<ROWS>(row) = sum;
-            else if (row < ROWS)
-                store_packet(round.kept(start + row * parts() + part),
-                             round.wrap(bits_as<uint32_t>(sum)));
+        bool lasts = true;
+#pragma unroll 1
+        for (uint32_t part = threadIdx.x; lasts && any_lane(part < this->parts);
+             part += blockDim.x) {
+            uint64_t sum[1] = {};
+            lasts = gather(
+                Onlooker{round, Onlooker::NEVER}, patience, sum,
+                [&](int) { return part < this->parts; },
+                [&](int) { return round.kept(start + part); }, [&](int) { return round.rank(); });
+            if (part < this->parts)
+                this->slots[part] = bits_as<float>(uint32_t(sum[0]));
         }
-        if (pieces == 1)
-            __syncthreads();
-    }
-
-    DEVICE float total(const Round &round, InlinePatience &patience, uint32_t row) const
-    {
-        Parts share = shared_parts<ROWS>()[row][threadIdx.x % WARP];
-        for (bool arrived = pieces == 1; !arrived;) {
-            arrived = true;
-#pragma unroll
-            for (unsigned i = 0, which = Parts::first(); i < Parts::COUNT; i++, which++) {
-                packet p = which < parts() ? load_packet(round.kept(start + row * parts() + which))
-                                           : round.wrap(0);
-                arrived &= round.has_arrived(p);
-                share.values[i] = bits_as<float>(uint32_t(p.low));
-            }
-            if (!arrived && !patience.lasts(Onlooker{round, false}, round.rank()))
-                break;
-        }
-        return share.total(parts());
-    }
-
-    DEVICE void abstain() const
-    {
+        __syncthreads();
+        return this->sum_slots();
     }
 };

@@ -1,35 +1,21 @@
 /* All-reduce sums of a few words for each thread, which stay in registers. The packets are those of
  * packets.cuh, but a thread has all of its own in flight at once.
  *
- * Each way has a DEPTH, and a sum(round, patience, strip, words, meanwhile) that replaces the words
- * with their sums, or gives false. It calls meanwhile() before its last wait, whatever happens. */
+ * Each way has a DEPTH, and a sum(round, patience, words, meanwhile) that replaces the words with
+ * their sums, or gives false. It calls meanwhile() before its last wait, whatever happens.
+ * Construct one early, as that is work that needs no memory. */
 #pragma once
 
+#include "gpu/kernels/gather.cuh"
 #include "gpu/kernels/packets.cuh"
 
-/* A thread's words of a message: every `stride`th from `place` on, up to `end`. */
+/* A thread's words of a buffer: every `stride`th from `first` on, up to `end`. */
 struct Strip {
-    uint32_t place, stride, end;
-    packet *from; /* Round::arrivals(place) and Round::outbox(place), in an even round */
-    packet *to;
-
-    /* Call it early, as this is work that needs no memory. */
-    static DEVICE Strip of(const gpu_launch &launch, uint32_t place, bool is_used)
-    {
-        const Round even{launch, 0};
-        return {place, launch.strip_stride, is_used ? packets_in(launch.bytes) : 0,
-                right_now(even.arrivals(place)), right_now(even.outbox(place))};
-    }
-
-    /* From those two to the round's packets for word i. */
-    DEVICE uint32_t offset(const Round &round, int i) const
-    {
-        return round.inbox_index(at(i)) - Round{round.launch, 0}.inbox_index(place);
-    }
+    uint32_t first, stride, end;
 
     DEVICE uint32_t at(int i) const
     {
-        return place + i * stride;
+        return first + i * stride;
     }
 
     DEVICE bool has(int i) const
@@ -42,8 +28,10 @@ struct Strip {
     DEVICE void load(const char *buffer, uint64_t (&words)[DEPTH]) const
     {
 #pragma unroll
-        for (int i = 0; i < DEPTH; i++)
-            words[i] = has(i) ? reinterpret_cast<const uint64_t *>(buffer)[at(i)] : 0;
+        for (int i = 0; i < DEPTH; i++) {
+            const uint64_t *word = right_now(reinterpret_cast<const uint64_t *>(buffer) + at(i));
+            words[i] = has(i) ? *word : 0;
+        }
     }
 
     template <int DEPTH>
@@ -51,116 +39,182 @@ struct Strip {
     {
 #pragma unroll
         for (int i = 0; i < DEPTH; i++) {
+            uint64_t *word = right_now(reinterpret_cast<uint64_t *>(buffer) + at(i));
             if (has(i))
-                reinterpret_cast<uint64_t *>(buffer)[at(i)] = words[i];
+                *word = words[i];
         }
+    }
+};
+
+/* A thread's place among those of a row; see struct gpu_deal. */
+struct Seat {
+    uint32_t row, thread;
+    bool has_row;
+};
+
+/* What all ways have: the thread's words of the message, of which the first is in that column. */
+struct Dealt {
+    uint32_t column;
+    Strip strip;
+
+    DEVICE Dealt(const gpu_deal &deal, uint32_t row, uint32_t column, bool is_used)
+        : column(column), strip{row * deal.row_words + column, deal.span.value,
+                                is_used ? (row + 1) * deal.row_words : 0}
+    {
+    }
+
+    DEVICE Dealt(const gpu_deal &deal, Seat seat)
+        : Dealt(deal, seat.row, seat.thread, seat.has_row && seat.thread < deal.span.value)
+    {
+    }
+};
+
+/* A place in the inboxes, worked out before the round is known. */
+struct Place {
+    uint32_t even_index;
+
+    static DEVICE Place of(const gpu_launch &launch, uint32_t place)
+    {
+        return {Round{launch, 0}.inbox_index(place)};
+    }
+
+    /* The sender's packet there. */
+    DEVICE const packet *from(const Round &round, uint32_t sender) const
+    {
+        const uint32_t index = round.inbox_index(0) + even_index + sender * INBOX_ROW;
+        return right_now(round.launch.inboxes.arrivals + index);
+    }
+
+    /* Ours, at the receiver. */
+    DEVICE packet *to(const Round &round, uint32_t receiver) const
+    {
+        const uint32_t index = round.inbox_index(0) + even_index;
+        return right_now(round.further(round.launch.inboxes.outbox, receiver) + index);
     }
 };
 
 /* In one hop, among any number of ranks. */
 template <typename Format>
-struct WithAll {
+struct WithAll : Dealt {
     static constexpr int DEPTH = 1, HOPS = 1;
 
+    Place place;
+
+    DEVICE WithAll(const gpu_launch &launch, Seat seat)
+        : Dealt(launch.deal, seat), place(Place::of(launch, strip.first))
+    {
+    }
+
     template <typename Meanwhile>
-    static DEVICE bool sum(const Round &round, InlinePatience &patience, Strip strip,
-                           uint64_t (&words)[DEPTH], Meanwhile meanwhile)
+    DEVICE bool sum(const Round &round, WarpPatience &patience, uint64_t (&words)[DEPTH],
+                    Meanwhile meanwhile) const
     {
         if (strip.has(0))
-            push_to_all(round, strip.to + strip.offset(round, 0), words[0]);
+            push_to_all(round, place.to(round, 0), words[0]);
         meanwhile();
-        return !strip.has(0) || fold_packets<Format, true>(
-                                    round, patience, strip.from + strip.offset(round, 0), words[0]);
+        return gather_sum<Format>(round, patience, place.from(round, 0), words[0], strip.has(0));
     }
 };
 
 /* In one hop, between two ranks. */
 template <typename Format>
-struct WithPeer {
+struct WithPeer : Dealt {
     static constexpr int DEPTH = STRIP_DEPTH, HOPS = 1;
 
+    Place places[DEPTH];
+
+    DEVICE WithPeer(const gpu_launch &launch, Seat seat) : Dealt(launch.deal, seat)
+    {
+#pragma unroll
+        for (int i = 0; i < DEPTH; i++)
+            places[i] = Place::of(launch, strip.at(i));
+    }
+
     template <typename Meanwhile>
-    static DEVICE bool sum(const Round &round, InlinePatience &patience, Strip strip,
-                           uint64_t (&words)[DEPTH], Meanwhile meanwhile)
+    DEVICE bool sum(const Round &round, WarpPatience &patience, uint64_t (&words)[DEPTH],
+                    Meanwhile meanwhile) const
     {
         const int peer = round.rank() ^ 1;
-        packet *to = reinterpret_cast<packet *>(reinterpret_cast<char *>(strip.to) +
-                                                (peer ? round.geometry().region_bytes : 0));
-        const packet *from = strip.from + peer * INBOX_ROW;
-        packet packets[DEPTH];
-        unsigned wanted = 0;
 #pragma unroll
         for (int i = 0; i < DEPTH; i++) {
-            packets[i] = round.wrap(words[i]);
-            wanted |= unsigned(strip.has(i)) << i;
+            packet *to = places[i].to(round, peer);
             if (strip.has(i))
-                store_packet(to + strip.offset(round, i), packets[i]);
+                store_packet(to, round.wrap(words[i]));
         }
         meanwhile();
-        if (!await_packets(
-                round, patience, wanted, packets,
-                [&](int i) { return from + strip.offset(round, i); }, [&](int) { return peer; }))
-            return false;
+        uint64_t theirs[DEPTH] = {};
+        const bool arrived = gather(
+            round, patience, theirs, [&](int i) { return strip.has(i); },
+            [&](int i) { return places[i].from(round, peer); }, [&](int) { return peer; });
 #pragma unroll
         for (int i = 0; i < DEPTH; i++)
-            words[i] = add_words<Format>(words[i], unwrap(packets[i]));
-        return true;
+            words[i] = add_words<Format>(words[i], theirs[i]);
+        return arrived;
     }
 };
 
-/* In two hops, among a few ranks. The stride is a slice, so that each rank owns one word. */
+/* In two hops. A thread has one word each of a batch of owners, and folds if this rank is one. */
 template <typename Format>
-struct ByOwners {
+struct ByOwners : Dealt {
     static constexpr int DEPTH = STRIP_DEPTH, HOPS = 2;
+    static_assert(DEPTH == PACKET_BATCH, "the words go and come as one batch");
+
+    int first_owner; /* not below the size, if the thread has none */
+    Place terms, sums;
+
+    DEVICE ByOwners(const gpu_launch &launch, Seat seat)
+        : ByOwners(launch, seat, quotient(seat.thread, launch.deal.span), launch.deal.span.value)
+    {
+    }
+
+    DEVICE ByOwners(const gpu_launch &launch, Seat seat, uint32_t batch, uint32_t span)
+        : Dealt(launch.deal, seat.row, seat.thread + (DEPTH - 1) * batch * span, seat.has_row),
+          first_owner(seat.has_row ? int(DEPTH * batch) : GPU_MAX_RANKS)
+    {
+        const uint32_t place = seat.row * span + seat.thread - batch * span;
+        terms = Place::of(launch, place);
+        sums = Place::of(launch, place + packets_in(launch.slice_bytes));
+    }
 
     template <typename Meanwhile>
-    static DEVICE bool sum(const Round &round, InlinePatience &patience, Strip strip,
-                           uint64_t (&words)[DEPTH], Meanwhile meanwhile)
+    DEVICE bool sum(const Round &round, WarpPatience &patience, uint64_t (&words)[DEPTH],
+                    Meanwhile meanwhile) const
     {
+        push_batch(round, terms.to(round, first_owner), first_owner,
+                   [&](int i) { return words[i]; });
+        const int ours = round.rank() - first_owner;
         uint64_t own = 0;
-        bool folded = false;
-        if (strip.has(0)) {
-            char *to = reinterpret_cast<char *>(strip.to + strip.offset(round, 0));
 #pragma unroll
-            for (int i = 0; i < DEPTH; i++, to += round.geometry().region_bytes) {
-                if (i == round.rank())
-                    own = words[i];
-                else if (i < round.size())
-                    store_packet(reinterpret_cast<packet *>(to), round.wrap(words[i]));
-            }
-            folded = fold_packets<Format, true>(round, patience,
-                                                strip.from + strip.offset(round, 0), own);
+        for (int i = 0; i < DEPTH; i++) {
+            own = i == ours ? words[i] : own;
+            words[i] = 0; /* which frees its registers */
         }
+        const bool folds = unsigned(ours) < DEPTH;
+        const bool folded = folds && gather_sum<Format>(round, patience, terms.from(round, 0), own);
         if (folded)
-            push_to_all(round, strip.to + strip.offset(round, 1), own);
+            push_to_all(round, sums.to(round, 0), own);
         meanwhile();
-        if (!folded)
-            return !strip.has(0);
-        packet packets[DEPTH];
-        if (!await_senders(round, patience, strip.from + strip.offset(round, 1), 0, own, packets))
-            return false;
-#pragma unroll
-        for (int i = 0; i < DEPTH; i++)
-            words[i] = unwrap(packets[i]);
-        return true;
+        const Onlooker onlooker{round, folds ? Onlooker::ON_TIME : Onlooker::AFTERWARDS};
+        return folded == folds && gather_ranks(onlooker, patience, sums.from(round, first_owner),
+                                               first_owner, own, words);
     }
 };
 
-/* The plain all-reduce, if the threads suffice for it. */
+/* The plain all-reduce, if the threads suffice for it. The message is one row. */
 template <typename Way>
 DEVICE void sum_strips(const gpu_launch &launch)
 {
-    const uint32_t place = blockIdx.x * blockDim.x + threadIdx.x;
-    const Strip strip = Strip::of(launch, place, place < launch.strip_stride);
     warm_up(launch);
+    const Way way(launch, {0, blockIdx.x * blockDim.x + threadIdx.x, true});
     await_previous_kernel();
 
+    const Entrance entrance(launch, Way::HOPS * packets_in(launch.slice_bytes));
     uint64_t words[Way::DEPTH];
-    strip.load(launch.in, words);
+    way.strip.load(launch.in, words);
     auto sum = [&](const Round &round) {
-        InlinePatience patience{};
-        if (Way::sum(round, patience, strip, words, [] {}))
-            strip.store(launch.out, words);
+        WarpPatience patience{};
+        if (way.sum(round, patience, words, [] {}))
+            way.strip.store(launch.out, words);
     };
-    run_simple_round(launch, Way::HOPS * packets_in(launch.slice_bytes), sum, [] {});
+    run_simple_round(launch, entrance, sum, [] {});
 }

@@ -32,6 +32,10 @@ inline void __syncthreads()
 {
 }
 
+inline void __syncwarp()
+{
+}
+
 inline int __syncthreads_or(int predicate)
 {
     return predicate;
@@ -162,13 +166,18 @@ inline int lowest_bit(unsigned bits)
     return __builtin_ctz(bits);
 }
 
-template <typename Type>
-Type *right_now(Type *pointer)
+template <typename Value>
+Value right_now(Value value)
 {
-    return pointer;
+    return value;
 }
 
-inline float sum_over_warp(float value)
+inline bool any_lane(bool holds)
+{
+    return holds;
+}
+
+inline float sum_over_warp(float value, unsigned /*distance*/ = 1, unsigned /*width*/ = WARP)
 {
     return value;
 }

@@ -1,0 +1,89 @@
+/* The waits of whole warps for a few packets each. They are the quickest, and need the most care:
+ * every lane must call them, with or without packets of its own. */
+#pragma once
+
+#include "gpu/kernels/inbox.cuh"
+
+/* For each i that is wanted(i), replaces words[i] with that of the packet at where(i), which comes
+ * from sender(i). All lanes give the same answer. */
+template <int COUNT, typename Context, typename Wanted, typename Where, typename Sender>
+DEVICE bool gather(const Context &round, WarpPatience &patience, uint64_t (&words)[COUNT],
+                   Wanted wanted, Where where, Sender sender)
+{
+    const packet *from[COUNT];
+    packet packets[COUNT];
+    bool late[COUNT], lasts = true;
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) {
+        packets[i] = round.wrap(words[i]);
+        from[i] = where(i);
+        late[i] = wanted(i);
+    }
+    auto first_late = [&] {
+        int peer = 0;
+#pragma unroll
+        for (int i = COUNT - 1; i >= 0; i--)
+            peer = late[i] ? sender(i) : peer;
+        return peer;
+    };
+    do {
+        bool waits = false;
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) {
+            if (late[i])
+                packets[i] = load_packet(from[i]);
+        }
+#pragma unroll
+        for (int i = 0; i < COUNT; i++)
+            waits |= late[i] = !round.has_arrived(packets[i]);
+        if (!any_lane(waits))
+            break;
+        lasts = patience.lasts(round, waits, first_late);
+    } while (lasts);
+#pragma unroll
+    for (int i = 0; i < COUNT; i++)
+        words[i] = unwrap(packets[i]);
+    return lasts;
+}
+
+/* The words at one place of the ranks from `first` on, whose own is at `from`. Ours is `own`;
+ * those of no rank are zeros, and so are the peers' if the lane has no place. */
+template <typename Context>
+DEVICE bool gather_ranks(const Context &round, WarpPatience &patience, const packet *from,
+                         int first, uint64_t own, uint64_t (&words)[PACKET_BATCH],
+                         bool has_place = true)
+{
+#pragma unroll
+    for (int i = 0; i < PACKET_BATCH; i++)
+        words[i] = first + i == round.rank() ? own : 0;
+    return gather(
+        round, patience, words, [&](int i) { return has_place & round.is_peer(first + i); },
+        [&](int i) { return from + i * INBOX_ROW; }, [&](int i) { return first + i; });
+}
+
+/* Replaces `word`, which is ours, with the sum of all ranks' at one place. */
+template <typename Format>
+DEVICE bool gather_sum(const Round &round, WarpPatience &patience, const packet *from,
+                       uint64_t &word, bool has_place = true)
+{
+    Fold<Format, uint64_t, true> fold;
+#pragma unroll
+    for (float &sum : fold.wide)
+        sum = -0.0F; /* which changes no term */
+    int first = 0;
+#pragma unroll 1
+    do {
+        uint64_t words[PACKET_BATCH];
+        if (!gather_ranks(round, patience, from, first, word, words, has_place))
+            return false;
+#pragma unroll
+        for (int i = 0; i < PACKET_BATCH; i++) {
+            if (first + i < round.size())
+                fold.take(GYRE_SUM, false, nullptr, words[i]);
+        }
+        first += PACKET_BATCH;
+        from += PACKET_BATCH * INBOX_ROW;
+    } while (first < round.size());
+    word = fold.finish(GYRE_SUM, 0);
+    return true;
+}
