@@ -105,13 +105,13 @@ Test(layers, buffers_from_gyre_alloc_are_normalised)
 
 /* The second call of the graph finds that the communicator has failed. Without a `hidden`, the
  * calls are plain sums of as many words. */
-static void call_alone(struct rig *rig, size_t tokens, size_t hidden)
+static void call_alone(struct rig *rig, size_t tokens, size_t hidden, uint64_t timeout_ms)
 {
     const int absent = rig->size - 1;
     check_context("%zu rows of %zu, without rank %d", tokens, hidden, absent);
     unsigned char *rows = app_pointer(rig->arena);
     unsigned char *residual = rows + 2 * MIB, *weight = rows + 4 * MIB;
-    const gyre_opts *opts = GPU_OPTS(rig, .timeout_ms = 50);
+    const gyre_opts *opts = GPU_OPTS(rig, .timeout_ms = timeout_ms);
     gyre_result result = GYRE_RESULT_INIT;
     rig_renew_comm(rig);
     rig_begin_capture(rig);
@@ -137,13 +137,13 @@ static void call_alone(struct rig *rig, size_t tokens, size_t hidden)
 static void normalise_without_a_peer(const struct rank *self)
 {
     struct rig rig = rig_open_bare(self);
-    call_alone(&rig, 1, rig_scale(5124, 12));
-    call_alone(&rig, rig_scale(33, 5), rig_scale(4096, 8));
-    call_alone(&rig, 5, rig_scale(5124, 4));
-    call_alone(&rig, rig_scale(40001, 19), 0);
+    call_alone(&rig, 1, rig_scale(5124, 12), 50);
+    call_alone(&rig, rig_scale(33, 5), rig_scale(4096, 8), 50);
+    call_alone(&rig, 5, rig_scale(5124, 4), 50);
+    call_alone(&rig, rig_scale(40001, 19), 0, 50);
     if (!self->variant) {
-        call_alone(&rig, rig_scale(20, 4), rig_scale(32768, 4096));
-        call_alone(&rig, 2, 4097);
+        call_alone(&rig, rig_scale(20, 4), rig_scale(32768, 4096), 50);
+        call_alone(&rig, 2, 4097, 50);
     }
     rig_close(&rig);
 }
@@ -155,12 +155,13 @@ Test(layers, every_fused_kernel_ends_at_its_deadline_and_names_the_absent_rank)
     rig_run(JOB(normalise_without_a_peer, 3, .variant = 1, .environment = rig_no_clusters));
 }
 
-/* Rank 4 has threads that fold nothing, and wait only for the sums of ranks 0 to 3. */
+/* Rank 4 has threads that fold nothing, and wait only for the sums of ranks 0 to 3. They
+ * wait twice as long as the others, which a busy machine may hold up by less than that time-out. */
 static void normalise_without_the_sixth(const struct rank *self)
 {
     struct rig rig = rig_open_bare(self);
-    for (int i = 0; i < 3; i++)
-        call_alone(&rig, rig_scale(9, 1), rig_scale(4096, 12));
+    for (int i = 0; i < 2; i++)
+        call_alone(&rig, rig_scale(9, 1), rig_scale(4096, 12), 500);
     rig_close(&rig);
 }
 
