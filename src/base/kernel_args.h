@@ -47,8 +47,9 @@ enum {
 };
 
 /* How an all-reduce's words are dealt out to threads. Each row is cut into spans; in two hops, rank
- * r's slice is span r of all rows. A thread has the words at one offset in up to STRIP_DEPTH spans
- * in a row. The threads of a fused row are whole warps, and whole blocks or a share of one. */
+ * r's slice is span r of all rows. A thread has the words at one offset in up to STRIP_DEPTH
+ * neighbouring spans of one row. Only a fused RMSNorm by columns has `row_threads`: whole warps,
+ * and whole blocks or a share of one. */
 struct gpu_deal {
     uint32_t row_words;
     struct gpu_divisor span, row_threads;
@@ -89,7 +90,7 @@ struct gpu_launch {
     uint64_t in_stride, out_stride; /* that, or 0 where a buffer has one slice */
     struct gpu_open_buffer open_in, open_out;
     const void *scale_at;  /* an element that takes the place of `scale`; or NULL */
-    uint32_t kept_packets; /* how many sums a fused kernel passes through its own inbox */
+    uint32_t kept_packets; /* the places of its own inbox that a fused kernel writes, from 0 on */
     struct gpu_deal deal;
     struct norm norm;
     struct gpu_routing routing;

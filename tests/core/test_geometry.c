@@ -120,6 +120,8 @@ static void check_columns(const struct gpu_geometry *geometry, struct gpu_strips
     const size_t parts = gpu_way_depth(strips.way) * row_threads / 32;
     REQUIRE(strips.deal.row_threads.value == row_threads && strips.deal.span.value % 32 == 0);
     REQUIRE(parts <= MOST_PARTS);
+    REQUIRE(strips.way != GPU_BY_OWNERS ||
+            (size_t)geometry->size * strips.deal.span.value <= 2 * rows.words);
     check_divisor(geometry, strips.deal.row_threads);
     if (row_threads <= strips.threads) {
         REQUIRE(strips.threads % row_threads == 0);

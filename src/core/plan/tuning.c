@@ -205,8 +205,11 @@ static struct gpu_strips deal_rows(const struct gpu_geometry *geometry, enum gpu
     const size_t threads = pieces > 1 ? row_threads / pieces : together * row_threads;
     const size_t blocks = divide_up(rows.count * row_threads, threads);
     if (threads > limits.threads || blocks > geometry->blocks ||
-        gpu_way_depth(way) * row_threads > MOST_PARTS * (size_t)limits.lanes ||
-        (way == GPU_BY_OWNERS && 2 * rows.count * span > geometry->inbox_packets))
+        gpu_way_depth(way) * row_threads > MOST_PARTS * (size_t)limits.lanes)
+        return (struct gpu_strips){0};
+    /* Owners are sent their spans whole, padding and all. */
+    if (way == GPU_BY_OWNERS &&
+        (spans * span > 2 * rows.words || 2 * rows.count * span > geometry->inbox_packets))
         return (struct gpu_strips){0};
     return (struct gpu_strips){way,
                                (uint32_t)blocks,

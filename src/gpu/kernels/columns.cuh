@@ -31,10 +31,11 @@ DEVICE void normalise_columns(const gpu_launch &launch)
             return;
         WarpPatience patience{};
         uint64_t values[DEPTH], weights[DEPTH];
-        auto weight = [&](int i) { /* any will do for a word beyond the row */
-                                   const uint32_t column = way.column + i * deal.span.value;
-                                   return reinterpret_cast<const uint64_t *>(launch.norm.weight) +
-                                          (column < deal.row_words ? column : deal.row_words - 1);
+        /* Any will do for a word beyond the row. */
+        auto weight = [&](int i) {
+            const uint32_t column = way.column + i * deal.span.value;
+            return reinterpret_cast<const uint64_t *>(launch.norm.weight) +
+                   (column < deal.row_words ? column : deal.row_words - 1);
         };
         way.sum(round, patience, sums, [&] {
             squares.prepare();

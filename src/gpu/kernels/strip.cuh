@@ -153,11 +153,13 @@ struct WithPeer : Dealt {
     }
 };
 
-/* In two hops. A thread has one word each of a batch of owners, and folds if this rank is one. */
+/* In two hops. A thread has one word each of a batch of owners, and folds if this rank is one.
+ * That must be alike for all of a warp, which waits as one, so a span is whole warps. */
 template <typename Format>
 struct ByOwners : Dealt {
     static constexpr int DEPTH = STRIP_DEPTH, HOPS = 2;
     static_assert(DEPTH == PACKET_BATCH, "the words go and come as one batch");
+    static_assert(INBOX_ROW % WARP == 0, "a plain sum's slices are whole rows of the inbox");
 
     int first_owner; /* not below the size, if the thread has none */
     Place terms, sums;
