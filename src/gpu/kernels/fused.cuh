@@ -12,6 +12,8 @@ DEVICE bool has_one_hop(const gpu_launch &launch)
 
 /* ---- A block for each row, which takes the sums straight from the inbox ---- */
 
+using ShortRow = Row<true, uint32_t>;
+
 struct KeptWords : Words<true> {
     const Round &round;
 
@@ -62,7 +64,7 @@ DEVICE bool bears(const Round &round, Patience &patience, uint32_t index)
 }
 
 /* For whole warps. */
-DEVICE bool fetch_sums(const Round &round, Row<true> row, uint32_t first, Batch &sums)
+DEVICE bool fetch_sums(const Round &round, ShortRow row, uint32_t first, Batch &sums)
 {
     const packet *inbox = round.arrivals(0);
     uint32_t indices[ROW_BATCH];
@@ -104,9 +106,10 @@ DEVICE void normalise_from_inbox(const gpu_launch &launch)
                               : fold_slice<Format>(round, words, patience, packets, true);
         if (__syncthreads_or(!folded))
             return;
-        normalise_rows<Format, true>(launch, [&](Row<true> row, uint32_t first, Batch &sums) {
-            return fetch_sums(round, row, first, sums);
-        });
+        normalise_rows<Format, ShortRow>(launch.norm, launch.out,
+                                         [&](ShortRow row, uint32_t first, Batch &sums) {
+                                             return fetch_sums(round, row, first, sums);
+                                         });
     });
 }
 

@@ -6,17 +6,15 @@
 #include "gpu/kernels/pack.cuh"
 #include "gpu/kernels/round.cuh"
 
-#include <type_traits>
-
 constexpr int ROW_BATCH = 4; /* a thread's words of one stretch, WARP apart */
 constexpr unsigned STRETCH_WORDS = ROW_BATCH * WARP;
 
 using Batch = uint64_t[ROW_BATCH];
 
 /* A row of each of the caller's buffers. If WHOLE, its words are whole and aligned. */
-template <bool WHOLE>
+template <bool WHOLE, typename AnyOffset>
 struct Row {
-    using Offset = std::conditional_t<WHOLE, uint32_t, uint64_t>; /* those are of short messages */
+    using Offset = AnyOffset; /* short messages save a register */
 
     Offset offset;
     uint32_t bytes;
@@ -113,10 +111,9 @@ DEVICE float sum_stretches(uint32_t count)
 }
 
 /* fetch(row, first word, batch) gets the all-reduce's sums, or gives false. */
-template <typename Format, bool WHOLE, typename Fetch>
-DEVICE bool normalise_row(const gpu_launch &launch, Row<WHOLE> row, Fetch fetch)
+template <typename Format, typename AnyRow, typename Fetch>
+DEVICE bool normalise_row(const struct norm &norm, char *out, AnyRow row, Fetch fetch)
 {
-    const struct norm &norm = launch.norm;
     const uint32_t lane = threadIdx.x % WARP, start = threadIdx.x / WARP * STRETCH_WORDS;
     const uint32_t stride = blockDim.x * ROW_BATCH;
     Batch values = {};
@@ -154,21 +151,21 @@ DEVICE bool normalise_row(const gpu_launch &launch, Row<WHOLE> row, Fetch fetch)
 #pragma unroll
         for (int i = 0; i < ROW_BATCH; i++)
             values[i] = weighted<Format>(values[i], factor, weights[i]);
-        row.store(launch.out + row.offset, at + lane, values);
+        row.store(out + row.offset, at + lane, values);
     }
     return true;
 }
 
-template <typename Format, bool WHOLE, typename Fetch>
-DEVICE void normalise_rows(const gpu_launch &launch, Fetch fetch)
+template <typename Format, typename AnyRow, typename Fetch>
+DEVICE void normalise_rows(const struct norm &norm, char *out, Fetch fetch)
 {
-    const uint32_t bytes = launch.norm.hidden * sizeof(typename Format::Stored);
-    using Offset = typename Row<WHOLE>::Offset;
+    const uint32_t bytes = norm.hidden * sizeof(typename Format::Stored);
+    using Offset = typename AnyRow::Offset;
 #pragma unroll 1
-    for (Offset token = blockIdx.x; token < Offset(launch.norm.tokens); token += data_blocks()) {
+    for (Offset token = blockIdx.x; token < Offset(norm.tokens); token += data_blocks()) {
         if (token > blockIdx.x)
             __syncthreads(); /* the last row's squares have been read */
-        if (!normalise_row<Format>(launch, Row<WHOLE>{token * bytes, bytes}, fetch))
+        if (!normalise_row<Format>(norm, out, AnyRow{token * bytes, bytes}, fetch))
             return;
     }
 }
@@ -188,15 +185,37 @@ DEVICE bool await_own_blocks(const Round &round)
     return !__syncthreads_or(gave_up || has_given_up(round.route()));
 }
 
+/* The sums are in the output. While a block works on one row, its next is on the way. */
+template <typename Format, bool WHOLE>
+DEVICE void normalise_sums(const struct norm &norm, char *out)
+{
+    using LongRow = Row<WHOLE, uint64_t>;
+    normalise_rows<Format, LongRow>(norm, out, [&](LongRow row, uint32_t first, Batch &sums) {
+        row.load(out + row.offset, first, sums);
+        const uint64_t next = row.offset + uint64_t(data_blocks()) * row.bytes;
+        const uint32_t word = first + threadIdx.x % WARP * (ROW_BATCH - 1);
+        if (next < norm.tokens * row.bytes && word < row.words()) {
+            prefetch(out + next + 8 * uint64_t(word));
+            prefetch(norm.residual + next + 8 * uint64_t(word));
+        }
+        return true;
+    });
+}
+
 template <typename Format>
 RARELY void normalise_output(Round round)
 {
     if (!await_own_blocks(round))
         return;
-    normalise_rows<Format, false>(round.launch, [&](Row<false> row, uint32_t first, Batch &sums) {
-        row.load(round.launch.out + row.offset, first, sums);
-        return true;
-    });
+    /* Copies, as after a call the arguments would be read again at each use. */
+    const struct norm norm = round.launch.norm;
+    char *const out = round.launch.out;
+    if (are_aligned<uint64_t>(out, norm.weight, 0) &&
+        are_aligned<uint64_t>(norm.residual, norm.new_residual,
+                              norm.hidden * sizeof(typename Format::Stored)))
+        normalise_sums<Format, true>(norm, out);
+    else
+        normalise_sums<Format, false>(norm, out);
 }
 
 /* For all threads of the data blocks, after any all-reduce into the output. */
