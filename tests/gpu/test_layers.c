@@ -132,8 +132,8 @@ static void call_alone(struct rig *rig, size_t tokens, size_t hidden, uint64_t t
     rig_destroy_graph(rig, graph);
 }
 
-/* By columns, with several blocks for a row and several rows for a block; by rows; and with words
- * that are not whole. */
+/* By columns, with several blocks for a row and with one; by rows; and with words that are not
+ * whole. */
 static void normalise_without_a_peer(const struct rank *self)
 {
     struct rig rig = rig_open_bare(self);
