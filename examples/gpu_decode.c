@@ -103,15 +103,17 @@ static void on_step(const gyre_result *result, void *user)
         launch_step();
 }
 
+/* A launcher may show each rank fewer GPUs than the host has ranks, or only its own. */
 static void open_gpu(void)
 {
-    const char *rank = getenv("GYRE_RANK");
-    int count;
+    int local_rank = gyre_local_rank(), count;
     CUdevice device;
     CUcontext context;
+    require(local_rank >= 0, gyre_last_error());
     CUDA(cuInit(0));
     CUDA(cuDeviceGetCount(&count));
-    CUDA(cuDeviceGet(&device, (int)strtol(rank ? rank : "0", NULL, 10) % count));
+    require(count > 0, "there is no GPU");
+    CUDA(cuDeviceGet(&device, local_rank % count));
     CUDA(cuDevicePrimaryCtxRetain(&context, device));
     CUDA(cuCtxSetCurrent(context));
     CUDA(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
@@ -123,8 +125,8 @@ static void open_gpu(void)
 
 int main(void)
 {
-    open_gpu();
     check(gyre_init(NULL));
+    open_gpu();
     check(gyre_queue_create(&queue));
     check(gyre_comm_create(GYRE_COMM_SPEC(.use_gpu = 1), &comm, NULL));
     capture_step();

@@ -201,6 +201,15 @@ GYRE_API const char *gyre_status_name(gyre_status status);
 GYRE_API const char *gyre_version(void);
 GYRE_API const char *gyre_loop_name(void);
 
+/* This process's number among the ranks that the launcher started on its host, from 0: the usual
+ * choice of a GPU. It is the `local_rank` setting: -1 before gyre_init, or if no launcher says. */
+GYRE_API int gyre_local_rank(void);
+
+/* Sets `*value` to a setting in force, as text such as "10s" (the key is hidden), valid until this
+ * thread calls again. Sets `*source` to the variable that gave it, such as "GYRE_LIVENESS", or to
+ * "the settings string", or to "" for a default. Either may be NULL. It needs gyre_init. */
+GYRE_API gyre_status gyre_setting(const char *name, const char **value, const char **source);
+
 typedef enum gyre_log_level {
     GYRE_LOG_ERROR = 1,
     GYRE_LOG_WARN = 2,
@@ -301,6 +310,10 @@ GYRE_API gyre_status gyre_comm_watch(gyre_comm *comm, const gyre_opts *opts);
 /* Fails the communicator on every rank with GYRE_ERR_ABORTED, unless it has failed already.
  * Pending operations complete and streams are released. The handle must still be destroyed. */
 GYRE_API gyre_status gyre_comm_abort(gyre_comm *comm);
+
+/* The same, and every rank's error ends with `cause`, such as "out of KV blocks", made into one
+ * line of UTF-8 and cut to 200 bytes. It may be NULL. */
+GYRE_API gyre_status gyre_comm_abort_with(gyre_comm *comm, const char *cause);
 
 /* Cancels what is pending, lets peers finish what has completed here, says goodbye and releases
  * the handle, which no call may use from then on. NULL is ignored.

@@ -51,6 +51,8 @@ static gyre_status check_agreement(const struct config *config, struct error *er
         return refuse_pair(config, SETTING_RANK, "must be below", SETTING_SIZE, error);
     if (config->size != CONFIG_UNSET && config->local_size > config->size)
         return refuse_pair(config, SETTING_LOCAL_SIZE, "must not exceed", SETTING_SIZE, error);
+    if (config->local_size != CONFIG_UNSET && config->local_rank >= config->local_size)
+        return refuse_pair(config, SETTING_LOCAL_RANK, "must be below", SETTING_LOCAL_SIZE, error);
     if (config->transport == TRANSPORT_SHM && !config->shm)
         return refuse_pair(config, SETTING_TRANSPORT, "contradicts", SETTING_SHM, error);
     return GYRE_OK;

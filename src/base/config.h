@@ -29,6 +29,7 @@ enum {
 enum setting_id {
     SETTING_RANK,
     SETTING_SIZE,
+    SETTING_LOCAL_RANK,
     SETTING_LOCAL_SIZE,
     SETTING_ADDRESS,
     SETTING_KEY,
@@ -60,6 +61,7 @@ struct config {
     /* This process's place in a launcher's job, or CONFIG_UNSET. */
     int rank;
     int size;
+    int local_rank;
     int local_size; /* how many of the job's ranks the launcher put on this host */
     char address[CONFIG_TEXT_BYTES];
     char key[CONFIG_TEXT_BYTES];

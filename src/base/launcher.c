@@ -24,16 +24,18 @@ struct launcher {
     enum launcher_kind kind;
     const char *rank;
     const char *size;
+    const char *local_rank;
     const char *local_size;
 };
 
 /* Innermost first, because a process inherits the variables of every launcher around it. */
 static const struct launcher launchers[] = {
-    {TORCHRUN, "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"},
-    {OPEN_MPI, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"},
-    {PMI, "PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"},
-    {SLURM, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_TASKS_PER_NODE"},
-    {SLURM, "SLURM_PROCID", "SLURM_NTASKS", "SLURM_TASKS_PER_NODE"},
+    {TORCHRUN, "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"},
+    {OPEN_MPI, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK",
+     "OMPI_COMM_WORLD_LOCAL_SIZE"},
+    {PMI, "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"},
+    {SLURM, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE"},
+    {SLURM, "SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID", "SLURM_TASKS_PER_NODE"},
 };
 
 static bool is_set(char *const *environment, const char *name)
@@ -149,6 +151,34 @@ static struct span slurm_local_size(char *const *environment, struct span list)
     return span_of(NULL);
 }
 
+static void offer_local_rank(struct config *config, const struct launcher *launcher,
+                             char *const *environment)
+{
+    /* `gyre run` inside a launcher's job of the same size numbers its ranks anew. */
+    if (config->origins[SETTING_RANK] != launcher->rank && config->local_size == config->size)
+        return;
+    uint64_t number;
+    int limit = config->local_size == CONFIG_UNSET ? config->size : config->local_size;
+    if (read_integer(environment, launcher->local_rank, &number) && number >= (uint64_t)limit)
+        log_write(LOG_WARN, "ignoring %s: it is not below %d", launcher->local_rank, limit);
+    else
+        offer_variable(config, SETTING_LOCAL_RANK, environment, launcher->local_rank);
+}
+
+/* A launcher may deal its ranks to several hosts in any order. One who sets `local_size` and no
+ * `local_rank` gives each host a run of them. */
+static void derive_local_rank(struct config *config, const struct launcher *launcher)
+{
+    int here = config->size == 1 ? 1 : config->local_size;
+    bool is_dealt = launcher && config->origins[SETTING_LOCAL_SIZE] == launcher->local_size &&
+                    here > 1 && here < config->size;
+    if (config->origins[SETTING_LOCAL_RANK] || config->rank == CONFIG_UNSET ||
+        here == CONFIG_UNSET || is_dealt)
+        return;
+    config->local_rank = config->rank % here;
+    config->origins[SETTING_LOCAL_RANK] = config->origins[SETTING_RANK];
+}
+
 /* Returns whether the job in `config` is the launcher's. A bad pair does not fall back on an outer
  * launcher, whose numbers describe another job. */
 static bool offer_place(struct config *config, const struct launcher *launcher,
@@ -176,6 +206,8 @@ static bool offer_place(struct config *config, const struct launcher *launcher,
         log_write(LOG_WARN, "ignoring %s: it is above %s", launcher->local_size, launcher->size);
     else
         offer(config, SETTING_LOCAL_SIZE, local, launcher->local_size);
+    if (config->rank == (int)rank)
+        offer_local_rank(config, launcher, environment);
     return true;
 }
 
@@ -307,4 +339,5 @@ void launcher_apply(struct config *config, char *const *environment)
     const struct launcher *launcher = find_launcher(environment);
     if (launcher && offer_place(config, launcher, environment) && !config->origins[SETTING_ADDRESS])
         offer_derived_address(config, launcher, environment);
+    derive_local_rank(config, launcher);
 }

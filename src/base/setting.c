@@ -42,6 +42,8 @@ const struct setting setting_table[SETTING_COUNT] = {
         .help = "This process's rank in the job"),
     ROW(SIZE, size, TYPE_INTEGER, NULL, 1, MAX_RANKS,
         .help = "The number of ranks in the job"),
+    ROW(LOCAL_RANK, local_rank, TYPE_INTEGER, NULL, 0, MAX_RANKS - 1,
+        .help = "This process's number among the job's ranks on this host"),
     ROW(LOCAL_SIZE, local_size, TYPE_INTEGER, NULL, 1, MAX_RANKS,
         .help = "The number of the job's ranks on this host"),
     ROW(ADDRESS, address, TYPE_ADDRESS,

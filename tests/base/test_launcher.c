@@ -110,6 +110,35 @@ Test(launcher, the_innermost_launcher_gives_rank_and_size_as_a_pair)
     expect_place(FROM("RANK=0", "OMPI_COMM_WORLD_SIZE=4"), -1, -1, -1);
 }
 
+Test(launcher, each_launcher_gives_the_local_rank)
+{
+    cr_expect_eq(FROM("RANK=5", "WORLD_SIZE=8", "LOCAL_RANK=2").local_rank, 2);
+    cr_expect_eq(FROM(OPEN_MPI, "OMPI_COMM_WORLD_LOCAL_RANK=0").local_rank, 0);
+    cr_expect_eq(
+        FROM("PMI_RANK=5", "PMI_SIZE=8", "MPI_LOCALRANKID=2", "MPI_LOCALNRANKS=4").local_rank, 2);
+    cr_expect_eq(FROM(SLURM_STEP, "SLURM_LOCALID=2").local_rank, 2);
+    cr_expect_eq(FROM(SLURM_STEP, "SLURM_LOCALID=2", "PMI_RANK=9", "PMI_SIZE=11").local_rank, 2);
+    cr_expect_eq(FROM(SLURM_STEP, "SLURM_LOCALID=2", "GYRE_RANK=9", "GYRE_SIZE=11").local_rank, 2);
+    cr_expect_eq(FROM(SLURM_STEP, "SLURM_LOCALID=2", "GYRE_LOCAL_RANK=1").local_rank, 1);
+    cr_expect_eq(FROM("GYRE_RANK=3", "GYRE_SIZE=4", "GYRE_LOCAL_SIZE=4").local_rank, 3);
+    cr_expect_eq(FROM("GYRE_RANK=5", "GYRE_SIZE=8", "GYRE_LOCAL_SIZE=4").local_rank, 1);
+    cr_expect_eq(FROM("GYRE_RANK=0", "GYRE_SIZE=1").local_rank, 0);
+}
+
+Test(launcher, the_local_rank_is_not_guessed_or_taken_from_an_outer_launcher)
+{
+    cr_expect_eq(FROM("GYRE_RANK=1", "GYRE_SIZE=2").local_rank, CONFIG_UNSET);
+    cr_expect_eq(FROM(SLURM_STEP).local_rank, CONFIG_UNSET);
+    cr_expect_eq(FROM(SLURM_STEP, "SLURM_LOCALID=2", OPEN_MPI).local_rank, CONFIG_UNSET);
+    cr_expect_eq(
+        FROM(SLURM_STEP, "SLURM_LOCALID=0", "RANK=5", "WORLD_SIZE=8", "LOCAL_RANK=1").local_rank,
+        1);
+    cr_expect_eq(FROM(OPEN_MPI, "OMPI_COMM_WORLD_LOCAL_RANK=0", "GYRE_RANK=1", "GYRE_SIZE=4",
+                      "GYRE_LOCAL_SIZE=4")
+                     .local_rank,
+                 1);
+}
+
 Test(launcher, gyres_own_variables_win)
 {
     struct config config = FROM(SLURM_STEP, "GYRE_RANK=1", "GYRE_SIZE=2");
@@ -154,6 +183,7 @@ Test(launcher, a_malformed_variable_is_only_a_warning)
     expect_ignored("WORLD_SIZE", ENVIRONMENT("RANK=0", "WORLD_SIZE=5000"));
     expect_ignored("LOCAL_WORLD_SIZE", ENVIRONMENT("RANK=0", "WORLD_SIZE=2", "LOCAL_WORLD_SIZE=3"));
     expect_ignored("MASTER_PORT", ENVIRONMENT("MASTER_ADDR=a", "MASTER_PORT=65535"));
+    expect_ignored("SLURM_LOCALID", ENVIRONMENT("SLURM_LOCALID=3", SLURM_STEP));
     expect_ignored("MASTER_ADDR", ENVIRONMENT("MASTER_ADDR=a b", "MASTER_PORT=7"));
     expect_ignored("SLURM_STEP_NODELIST", ENVIRONMENT("SLURM_STEP_NODELIST=n[1-", SLURM_STEP));
     expect_ignored("NCCL_COMM_ID", ENVIRONMENT("NCCL_COMM_ID=nowhere"));

@@ -4,6 +4,8 @@
 #include "host/trial.h"
 #include "support/process.h"
 
+#include <string.h>
+
 enum {
     SUBMITTED,
     STOPPED,
@@ -178,6 +180,38 @@ static void abort_with_work_pending(const struct rank *self)
 
 TEST_EACH_PATH(ending, abort_fails_every_rank_and_no_other_communicator, abort_with_work_pending, 3)
 TEST_ON(ending, abort_crosses_hosts, "", abort_with_work_pending, 4, .hosts = "abab")
+
+static void abort_and_compare(const struct rank *self, const char *cause, const char *ending)
+{
+    gyre_comm *comm = paths_create_comm(self);
+    rank_barrier(self);
+    if (self->rank == 1)
+        CHECK_OK(gyre_comm_abort_with(comm, cause));
+    CHECK_STATUS(gyre_comm_watch(comm, NULL), GYRE_ERR_ABORTED);
+    CHECK_CONTAINS(gyre_last_error(), "rank 1 (");
+    CHECK_CONTAINS(gyre_last_error(), " on \"world\"");
+    CHECK_TEXT(strstr(gyre_last_error(), " on \"world\"") + strlen(" on \"world\""), ending);
+    see_the_end(self, comm, GYRE_ERR_ABORTED);
+}
+
+static void abort_with_causes(const struct rank *self)
+{
+    abort_and_compare(self, "out of KV blocks", ": out of KV blocks");
+    abort_and_compare(self, NULL, "");
+    abort_and_compare(self, "", "");
+    abort_and_compare(self, "100%s%n \"\xc3\xa9\"\nnext\x1b\xff",
+                      ": 100%s%n \"\xc3\xa9\" next\\x1b\\xff");
+
+    char text[1000] = ": ", cut[256] = "";
+    for (char *end = text + 2; end < text + 202;)
+        end = stpcpy(end, "\xc3\xa9");
+    abort_and_compare(self, text + 2, text);
+    memcpy(mempcpy(cut, text, 2 + 196), "...", sizeof "...");
+    memset(text + 202, 'x', sizeof text - 203);
+    abort_and_compare(self, text + 2, cut);
+}
+
+TEST_ON(ending, the_cause_of_an_abort_reaches_every_rank_as_one_line, "", abort_with_causes, 3)
 
 static void destroy_with_work_pending(const struct rank *self)
 {

@@ -79,6 +79,36 @@ static void count_inits(const struct rank *self)
 
 TEST_ON(library, inits_are_counted_and_must_not_conflict, "", count_inits, 1, .manual_init = true)
 
+static void ask_for_settings(const struct rank *self)
+{
+    const char *value = NULL, *source = NULL;
+    (void)self;
+    CHECK_EQUAL(gyre_local_rank(), -1);
+    CHECK_STATUS(gyre_setting("liveness", &value, &source), GYRE_ERR_USAGE);
+
+    CHECK_OK(gyre_init("key=secret"));
+    CHECK_EQUAL(gyre_local_rank(), 2);
+    CHECK_OK(gyre_setting("local_rank", &value, &source));
+    CHECK(strcmp(value, "2") == 0 && strcmp(source, "LOCAL_RANK") == 0);
+    CHECK_OK(gyre_setting("liveness", &value, &source));
+    CHECK(strcmp(value, "10s") == 0 && strcmp(source, "") == 0);
+    CHECK_OK(gyre_setting("key", &value, NULL));
+    CHECK_TEXT(value, "(hidden)");
+    CHECK_STATUS(gyre_setting("livenes", NULL, NULL), GYRE_ERR_INVALID);
+    CHECK_CONTAINS(gyre_last_error(), "did you mean liveness");
+    CHECK_OK(gyre_finalize());
+
+    CHECK_OK(gyre_init("rank=0 size=2"));
+    CHECK_EQUAL(gyre_local_rank(), -1);
+    CHECK_CONTAINS(gyre_last_error(), "GYRE_LOCAL_RANK");
+    CHECK_OK(gyre_finalize());
+}
+
+static const char *const under_torchrun[] = {"RANK=5", "WORLD_SIZE=8", "LOCAL_RANK=2", NULL};
+
+TEST_ON(library, the_local_rank_and_other_settings_can_be_read, "", ask_for_settings, 1,
+        .manual_init = true, .environment = under_torchrun)
+
 static void restart_and_count(const struct rank *self)
 {
     int descriptors = process_count_descriptors();

@@ -159,12 +159,22 @@ gyre_status gyre_comm_watch(gyre_comm *comm, const gyre_opts *opts)
     return request_conclude(request, &stack, error_last());
 }
 
+static gyre_status abort_comm(const char *function, gyre_comm *comm, const char *cause)
+{
+    gyre_status status = api_check_handle(function, comm, "comm");
+    if (status == GYRE_OK)
+        team_abort(&comm->team, cause);
+    return status;
+}
+
 gyre_status gyre_comm_abort(gyre_comm *comm)
 {
-    gyre_status status = api_check_handle(__func__, comm, "comm");
-    if (status == GYRE_OK)
-        team_blame_self(&comm->team, GYRE_ERR_ABORTED, "called gyre_comm_abort");
-    return status;
+    return abort_comm(__func__, comm, "");
+}
+
+gyre_status gyre_comm_abort_with(gyre_comm *comm, const char *cause)
+{
+    return abort_comm(__func__, comm, cause ? cause : "");
 }
 
 gyre_status gyre_comm_destroy(gyre_comm *comm)

@@ -1,5 +1,6 @@
 /* The library's own life: gyre_init to gyre_finalize. */
 #include "base/descriptor.h"
+#include "base/setting.h"
 #include "base/wait.h"
 #include "core/api/api.h"
 #include "core/comm/status.h"
@@ -182,6 +183,35 @@ const char *gyre_version(void)
 const char *gyre_loop_name(void)
 {
     return users > 0 && !descriptor_forked() ? loop_name(runtime.net.loop) : "";
+}
+
+int gyre_local_rank(void)
+{
+    if (api_check_process(__func__) != GYRE_OK || !api_runtime(__func__))
+        return -1;
+    if (runtime.config->local_rank != CONFIG_UNSET)
+        return runtime.config->local_rank;
+    api_fail(GYRE_ERR_INVALID, "no launcher gave a local rank; start the program with `gyre run`, "
+                               "mpirun, srun or torchrun, or set GYRE_LOCAL_RANK");
+    return -1;
+}
+
+gyre_status gyre_setting(const char *name, const char **value, const char **source)
+{
+    static _Thread_local struct setting_text shown;
+
+    if (api_check_handle(__func__, name, "name") != GYRE_OK || !api_runtime(__func__))
+        return error_last()->status;
+    enum setting_id id = setting_find(span_of(name));
+    if (id == SETTING_COUNT)
+        return api_fail(GYRE_ERR_INVALID, "%s: there is no setting \"%.64s\"; did you mean %s?",
+                        __func__, name, setting_table[setting_nearest(span_of(name))].name);
+    shown = setting_show(runtime.config, id);
+    if (value)
+        *value = shown.text;
+    if (source)
+        *source = runtime.config->origins[id] ? runtime.config->origins[id] : "";
+    return GYRE_OK;
 }
 
 gyre_status gyre_log(gyre_log_level level, const char *text)

@@ -1,7 +1,13 @@
 #include "core/exec/team.h"
 
+#include "base/utf8.h"
+
 #include <stdarg.h>
 #include <stdio.h>
+
+enum {
+    ABORT_REASON_BYTES = 200 /* gyre.h promises this many */
+};
 
 struct phrase team_who(const struct team *team, int rank)
 {
@@ -197,12 +203,30 @@ void team_blame(struct team *team, gyre_status status, int peer, const char *for
     team_fail(team, &cause);
 }
 
-void team_blame_self(struct team *team, gyre_status status, const char *what)
+static void explain_own_act(struct team *team, gyre_status status, const char *what,
+                            struct error *error)
 {
     bool may_look = loop_is_current() || atomic_load(&team->opened);
     int rank = own_rank(team);
     struct phrase who = may_look ? team_who(team, rank) : member_describe(NULL, rank);
-    team_blame(team, status, rank, "%s %s", who.text, what);
+    error_blame(error, status, rank, "%s %s on \"%s\"", who.text, what, team->name);
+}
+
+void team_blame_self(struct team *team, gyre_status status, const char *what)
+{
+    struct error cause;
+    explain_own_act(team, status, what, &cause);
+    team_fail(team, &cause);
+}
+
+void team_abort(struct team *team, const char *reason)
+{
+    struct error cause;
+    char line[ABORT_REASON_BYTES + 1];
+    explain_own_act(team, GYRE_ERR_ABORTED, "called gyre_comm_abort", &cause);
+    if (utf8_make_line(line, sizeof line, reason) > 0)
+        error_blame(&cause, cause.status, cause.peer, "%s: %s", cause.text, line);
+    team_fail(team, &cause);
 }
 
 void team_fail_mismatch(struct team *team, const struct record *ours, int peer,

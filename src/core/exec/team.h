@@ -92,6 +92,7 @@ void team_fail(struct team *team, const struct error *cause);
 void team_blame(struct team *team, gyre_status status, int peer, const char *format, ...)
     PRINTF_LIKE(4, 5);
 void team_blame_self(struct team *team, gyre_status status, const char *what);
+void team_abort(struct team *team, const char *reason); /* the application's words, or "" */
 void team_fail_mismatch(struct team *team, const struct record *ours, int peer,
                         const struct record *theirs);
 
