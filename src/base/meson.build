@@ -1,7 +1,7 @@
 base_lib = static_library('gyre-base',
                           files('config.c', 'launcher.c', 'log.c', 'pairs.c', 'parse.c', 'setting.c', 'span.c'),
                           files('bytes.c', 'descriptor.c', 'dtype.c', 'error.c', 'frame.c', 'record.c'),
-                          files('lifeline.c', 'region.c', 'status_format.c', 'trace_format.c', 'utf8.c', 'wait.c'),
+                          files('lifeline.c', 'region.c', 'status_format.c', 'trace_format.c', 'tree.c', 'utf8.c', 'wait.c'),
                           include_directories: private_include,
                           dependencies: threads,
                           gnu_symbol_visibility: 'hidden')

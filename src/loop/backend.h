@@ -50,6 +50,11 @@ struct loop {
 
 void loop_init(struct loop *loop, const struct loop_backend *backend);
 
+static inline bool loop_has_timers(const struct loop *loop)
+{
+    return !list_empty(&loop->timers);
+}
+
 /* One pass over all sources, without sleeping. Returns whether any had work. */
 bool loop_turn(struct loop *loop);
 

@@ -67,6 +67,11 @@ void loop_timer_start(struct loop *loop, struct loop_timer *timer, uint64_t due,
                       void (*fire)(struct loop_timer *));
 void loop_timer_stop(struct loop_timer *timer);
 
+static inline bool loop_timer_is_running(const struct loop_timer *timer)
+{
+    return list_linked(&timer->node);
+}
+
 /* ---- Pollers, for sources with no descriptor ---- */
 
 struct loop_poller {
