@@ -122,7 +122,7 @@ void ends_close(void)
     TURN_UNTIL(caller.loop.sockets + answerer.loop.sockets == 0);
     struct loop *loops[] = {&caller.loop, &answerer.loop};
     for (size_t i = 0; i < COUNT_OF(loops); i++) {
-        cr_assert(list_empty(&loops[i]->pollers) && list_empty(&loops[i]->timers));
+        cr_assert(list_empty(&loops[i]->pollers) && !loop_has_timers(loops[i]));
         loops[i]->backend->close(loops[i]);
         descriptor_close(&loops[i]->doorbell);
     }

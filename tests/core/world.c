@@ -132,7 +132,7 @@ const char *process_leftover(const struct process *process)
         return "a communicator";
     if (!list_empty(&runtime->net.gates))
         return "a gate";
-    if (!list_empty(&process->loop.timers))
+    if (loop_has_timers(&process->loop))
         return "a timer";
     if (!list_empty(&process->loop.pollers))
         return "a poller";

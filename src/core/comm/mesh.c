@@ -152,7 +152,7 @@ static void on_no_better_news(struct loop_timer *timer)
 static void fail_soon(gyre_comm *comm, const struct error *error)
 {
     struct loop *loop = comm->team.loop;
-    if (list_linked(&comm->blame_timer.node))
+    if (loop_timer_is_running(&comm->blame_timer))
         return;
     comm->outcome = *error;
     loop_timer_start(loop, &comm->blame_timer, loop_now(loop) + WAIT_FOR_BETTER_NEWS,
