@@ -143,6 +143,14 @@ struct tree_node *tree_first(const struct tree *tree)
     return leftmost(tree->root);
 }
 
+struct tree_node *tree_pop(struct tree *tree)
+{
+    struct tree_node *first = tree_first(tree);
+    if (first)
+        tree_remove(first);
+    return first;
+}
+
 struct tree_node *tree_next(const struct tree_node *node)
 {
     if (node->children[RIGHT])

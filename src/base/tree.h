@@ -28,6 +28,7 @@ struct tree {
 
 /* What `node` is the `member` of, or NULL if `node` is. */
 #define tree_item(node, type, member) ((type *)tree_owner(node, offsetof(type, member)))
+#define tree_take(tree, type, member) tree_item(tree_pop(tree), type, member)
 
 static inline void *tree_owner(const struct tree_node *node, size_t offset)
 {
@@ -49,6 +50,7 @@ void tree_remove(struct tree_node *node); /* if it is in a tree */
 
 /* These give NULL if there is no such member. */
 struct tree_node *tree_first(const struct tree *tree);
+struct tree_node *tree_pop(struct tree *tree); /* the first, which it removes */
 struct tree_node *tree_next(const struct tree_node *node);
 struct tree_node *tree_find(const struct tree *tree, uint64_t major, uint64_t minor);
 struct tree_node *tree_lower_bound(const struct tree *tree, uint64_t major, uint64_t minor);

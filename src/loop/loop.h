@@ -11,6 +11,12 @@
 
 struct loop;
 
+/* How many requests a source begins or ends in one turn, so that no number of them holds up a
+ * heartbeat. */
+enum {
+    LOOP_BATCH = 256
+};
+
 /* Starts the one progress thread, on io_uring or epoll as `config` says. An application's thread.
  */
 gyre_status loop_start(const struct config *config, struct loop **started, struct error *error);

@@ -9,7 +9,7 @@ static_assert(sizeof(struct extent) == 16 && __BYTE_ORDER__ == __ORDER_LITTLE_EN
               "blocks go on the wire as they are");
 
 struct map {
-    struct list node;
+    struct tree_node node;
     uint8_t token[TOKEN_BYTES];
     struct reach reach;
     bool fleeting; /* not to be kept */
@@ -30,13 +30,17 @@ static void free_map(struct map *map)
 
 static struct map *take_map(struct asker *asker, const uint8_t *token)
 {
-    list_for_each (map, &asker->maps, struct map, node) {
-        if (memcmp(map->token, token, TOKEN_BYTES) == 0) {
-            list_remove(&map->node);
-            return map;
-        }
-    }
-    return NULL;
+    struct tree_key key = token_key(token);
+    struct map *map = tree_item(tree_find(&asker->maps, key.major, key.minor), struct map, node);
+    if (map)
+        tree_remove(&map->node);
+    return map;
+}
+
+static void keep_map(struct asker *asker, struct map *map)
+{
+    struct tree_key key = token_key(map->token);
+    tree_insert(&asker->maps, &map->node, key.major, key.minor);
 }
 
 static struct gpu_pass read_pass(struct reader *head)
@@ -77,7 +81,7 @@ static struct reach *find_reach(struct berth *berth, const uint8_t *token, struc
 static void put_map_back(struct asker *asker)
 {
     if (asker->map && asker->map->reach.base && !asker->map->fleeting)
-        list_append(&asker->maps, &asker->map->node);
+        keep_map(asker, asker->map);
     else if (asker->map)
         free_map(asker->map);
     if (asker->neighbour)
@@ -102,7 +106,7 @@ static bool on_forget(struct asker *asker, struct reader *head)
 
 void asker_free(struct asker *asker)
 {
-    for (struct map *map; (map = list_take(&asker->maps, struct map, node));)
+    for (struct map *map; (map = tree_take(&asker->maps, struct map, node));)
         free_map(map);
 }
 

@@ -32,7 +32,7 @@ struct asker {
     bool ask_on_wire;
     struct haul haul;
     struct error answer;
-    struct list maps;        /* of the peer's regions, kept for the next transfer */
+    struct tree maps;        /* of the peer's regions, kept for the next transfer */
     struct map *map;         /* the one in use */
     gyre_region *allocation; /* held, if the region lies in one from gyre_alloc */
     gyre_region *neighbour;  /* held and used, if it is in this process, and so has no mapping */

@@ -5,10 +5,11 @@
 
 #include <pthread.h>
 #include <stdlib.h>
-#include <string.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct list buffers = {&buffers, &buffers};
+static struct index {
+    struct tree handles, names, addresses;
+} allocations, registrations;
 static atomic_size_t count; /* so that a program with none takes no lock */
 
 gyre_region *buffer_create(int size)
@@ -35,25 +36,40 @@ void buffer_drop(gyre_region *buffer)
     free(buffer);
 }
 
+static uint64_t space_of(uint64_t team, gyre_memory memory)
+{
+    return team * 2 + (memory == GYRE_GPU);
+}
+
 void buffer_publish(gyre_region *buffer)
 {
+    bool is_allocation = buffer->serial != REGISTERED;
+    struct index *index = is_allocation ? &allocations : &registrations;
+    const void *handle = is_allocation ? (void *)buffer->base : buffer;
+    uint64_t space = space_of(buffer->team, buffer->memory);
     pthread_mutex_lock(&lock);
-    list_append(&buffers, &buffer->node);
+    tree_insert(&index->handles, &buffer->by_handle, 0, (uintptr_t)handle);
+    tree_insert_range(&index->addresses, &buffer->by_address, space, buffer->base, buffer->bytes);
+    if (is_allocation)
+        tree_insert(&index->names, &buffer->by_name, space, buffer->serial);
     count++;
     pthread_mutex_unlock(&lock);
 }
 
-/* One of `registration` and `allocation` is NULL. Neither is read, as it may be a wrong pointer. */
-static gyre_region *withdraw(const gyre_region *registration, const void *allocation)
+/* The handle is not read, as it may be a wrong pointer. */
+static gyre_region *find_handle(const struct index *index, const void *handle)
 {
-    gyre_region *found = NULL;
+    return tree_item(tree_find(&index->handles, 0, (uintptr_t)handle), gyre_region, by_handle);
+}
+
+static gyre_region *withdraw(const struct index *index, const void *handle)
+{
     pthread_mutex_lock(&lock);
-    list_for_each (buffer, &buffers, gyre_region, node) {
-        if (buffer->serial == REGISTERED ? buffer == registration : buffer->base == allocation)
-            found = buffer;
-    }
+    gyre_region *found = find_handle(index, handle);
     if (found) {
-        list_remove(&found->node);
+        tree_remove(&found->by_handle);
+        tree_remove(&found->by_name);
+        tree_remove(&found->by_address.node);
         count--;
     }
     pthread_mutex_unlock(&lock);
@@ -62,85 +78,69 @@ static gyre_region *withdraw(const gyre_region *registration, const void *alloca
 
 bool buffer_withdraw_registration(gyre_region *buffer)
 {
-    return withdraw(buffer, NULL) != NULL;
+    return withdraw(&registrations, buffer) != NULL;
 }
 
 gyre_region *buffer_withdraw_allocation(const void *base)
 {
-    return withdraw(NULL, base);
+    return withdraw(&allocations, base);
 }
 
-static bool contains(const gyre_region *buffer, const void *start, size_t bytes)
+static gyre_region *hold_and_unlock(gyre_region *found)
 {
-    size_t offset = (uintptr_t)start - (uintptr_t)buffer->base;
-    return offset <= buffer->bytes && bytes <= buffer->bytes - offset;
-}
-
-/* By `serial` unless that is 0. An allocation wins over a registration of the same memory. */
-static gyre_region *find(uint64_t team, gyre_memory memory, uint64_t serial, const void *start,
-                         size_t bytes)
-{
-    if (count == 0)
-        return NULL;
-    gyre_region *found = NULL;
-    pthread_mutex_lock(&lock);
-    list_for_each (buffer, &buffers, gyre_region, node) {
-        if (buffer->team == team && buffer->memory == memory &&
-            (serial ? buffer->serial == serial : contains(buffer, start, bytes)) &&
-            (!found || found->serial == REGISTERED))
-            found = buffer;
-    }
     if (found)
         atomic_fetch_add(&found->holds, 1);
     pthread_mutex_unlock(&lock);
     return found;
 }
 
+/* An allocation wins over a registration of the same memory. */
 gyre_region *buffer_find(uint64_t team, gyre_memory memory, const void *start, size_t bytes)
 {
-    return find(team, memory, 0, start, bytes);
+    if (count == 0)
+        return NULL;
+    uint64_t space = space_of(team, memory);
+    pthread_mutex_lock(&lock);
+    struct tree_node *node = tree_find_cover(&allocations.addresses, space, start, bytes);
+    if (!node)
+        node = tree_find_cover(&registrations.addresses, space, start, bytes);
+    return hold_and_unlock(tree_item(node, gyre_region, by_address.node));
+}
+
+static gyre_region *find_name(const struct index *index, struct tree_key name)
+{
+    pthread_mutex_lock(&lock);
+    return hold_and_unlock(
+        tree_item(tree_find(&index->names, name.major, name.minor), gyre_region, by_name));
 }
 
 gyre_region *buffer_find_serial(uint64_t team, gyre_memory memory, uint64_t serial)
 {
-    return find(team, memory, serial, NULL, 0);
-}
-
-/* One of `registration` and `token` is NULL. The first is not read, as it may be a wrong pointer.
- */
-static gyre_region *find_registration(const gyre_region *registration, const uint8_t *token)
-{
-    gyre_region *found = NULL;
-    pthread_mutex_lock(&lock);
-    list_for_each (buffer, &buffers, gyre_region, node) {
-        if (token ? buffer->exported && memcmp(buffer->exposure.token, token, TOKEN_BYTES) == 0
-                  : buffer == registration && buffer->serial == REGISTERED)
-            found = buffer;
-    }
-    if (found)
-        atomic_fetch_add(&found->holds, 1);
-    pthread_mutex_unlock(&lock);
-    return found;
-}
-
-gyre_region *buffer_find_registration(const gyre_region *buffer)
-{
-    return find_registration(buffer, NULL);
+    return find_name(&allocations, (struct tree_key){space_of(team, memory), serial});
 }
 
 gyre_region *buffer_find_token(const uint8_t token[TOKEN_BYTES])
 {
-    return find_registration(NULL, token);
+    return find_name(&registrations, token_key(token));
+}
+
+gyre_region *buffer_find_registration(const gyre_region *buffer)
+{
+    pthread_mutex_lock(&lock);
+    return hold_and_unlock(find_handle(&registrations, buffer));
 }
 
 bool buffer_export(gyre_region *buffer, const struct exposure *exposure)
 {
+    struct tree_key name = token_key(exposure->token);
     pthread_mutex_lock(&lock);
     bool first = !buffer->exported;
     if (first) {
         buffer->exposure = *exposure;
         buffer->exported = true;
     }
+    if (first && tree_linked(&buffer->by_handle)) /* else it has just been deregistered */
+        tree_insert(&registrations.names, &buffer->by_name, name.major, name.minor);
     pthread_mutex_unlock(&lock);
     return first;
 }

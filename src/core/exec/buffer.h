@@ -3,14 +3,24 @@
  * communicator. Any thread. */
 #pragma once
 
+#include "base/tree.h"
 #include "gpu/ferry.h"
+
+#include <string.h>
 
 /* The serial of a registration; an allocation's is its number on its communicator. */
 #define REGISTERED UINT64_MAX
 
 enum {
-    TOKEN_BYTES = 16
+    TOKEN_BYTES = sizeof(struct tree_key)
 };
+
+static inline struct tree_key token_key(const uint8_t token[TOKEN_BYTES])
+{
+    struct tree_key key;
+    memcpy(&key, token, sizeof key);
+    return key;
+}
 
 /* What opens a registration to puts and gets. */
 struct exposure {
@@ -20,8 +30,12 @@ struct exposure {
 };
 
 struct gyre_region {
-    struct list node;
     atomic_int holds;
+
+    /* The register's. */
+    struct tree_node by_handle;
+    struct tree_node by_name; /* that peers know: an allocation's serial, or an export's token */
+    struct tree_range by_address;
 
     /* Fixed while it is in the register. */
     uint64_t team; /* its communicator's serial */

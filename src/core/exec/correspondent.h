@@ -20,10 +20,10 @@
 
 /* A message or an offer that has come. */
 struct letter {
-    struct list node;
-    enum channel channel;
+    struct tree_node index;
     uint64_t tag;
     size_t length;
+    uint16_t peer, channel;
     bool is_offer;
     uint64_t id, turn, scale;
     struct whereabouts source;
@@ -36,7 +36,7 @@ struct correspondent {
         size_t credit;
         struct list waiting; /* for credit */
     } out[CHANNEL_COUNT];
-    struct list offered;
+    struct tree offered; /* by id */
     struct list leaving; /* with a frame on the wire */
     uint64_t last_id;
 
@@ -44,13 +44,12 @@ struct correspondent {
     struct {
         size_t credit; /* that the peer has, as far as we know */
         size_t owed;   /* freed, and not yet returned */
-        struct list posted;
-        struct list early; /* letters */
+        struct tree posted; /* by tag */
     } in[CHANNEL_COUNT];
     struct record at; /* the last collective that it entered */
     bool answered;    /* the last roll call */
     bool departed;
-    struct list accepted;
+    struct tree accepted; /* by id */
     /* The body that is coming goes to one of these. */
     struct transfer *filling;
     struct letter *keeping;
@@ -67,19 +66,28 @@ bool receiving_on_piece(struct mailbox *mailbox, int peer, struct reader *head, 
 void receiving_accept(struct transfer *transfer);
 
 struct whereabouts pulling_locate(const struct transfer *transfer);
+bool pulling_poll(struct mailbox *mailbox);
 
-static inline struct transfer *transfer_find(const struct list *list, uint64_t id)
+static inline void transfer_index(struct tree *tree, struct transfer *transfer, uint64_t key)
 {
-    list_for_each (transfer, list, struct transfer, node) {
-        if (transfer->id == id)
-            return transfer;
-    }
-    return NULL;
+    tree_insert(tree, &transfer->index, 0, key);
+}
+
+/* The oldest with that key. */
+static inline struct transfer *transfer_find(const struct tree *tree, uint64_t key)
+{
+    return tree_item(tree_find(tree, 0, key), struct transfer, index);
+}
+
+static inline void transfer_unlink(struct transfer *transfer)
+{
+    list_remove(&transfer->node);
+    tree_remove(&transfer->index);
 }
 
 static inline void transfer_finish(struct transfer *transfer)
 {
-    list_remove(&transfer->node);
+    transfer_unlink(transfer);
     transfer->done = true;
     if (transfer->on_done)
         transfer->on_done(transfer);

@@ -36,7 +36,8 @@ static struct berth *open_berth(struct dock *dock, int peer)
     berth->peer = peer;
     berth->closed = !team->wires[peer];
     list_init(&berth->asker.requests);
-    list_init(&berth->asker.maps);
+    if (list_empty(&dock->berths))
+        list_append(&docks, &dock->node);
     list_append(&dock->berths, &berth->node);
     return dock->by_peer[peer] = berth;
 }
@@ -215,7 +216,6 @@ void dock_init(struct dock *dock, struct post *post)
 
 void dock_start(struct dock *dock)
 {
-    list_append(&docks, &dock->node);
     loop_add_poller(dock->team->loop, &dock->poller);
 }
 

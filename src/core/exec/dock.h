@@ -28,7 +28,7 @@ struct dock {
     struct inbox submitted;
 
     /* The loop's. */
-    struct list node; /* among all docks */
+    struct list node; /* among the docks that have a berth */
     struct loop_poller poller;
     struct berth **by_peer; /* NULL until there is any */
     struct list berths;

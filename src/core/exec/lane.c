@@ -195,11 +195,12 @@ static bool drive(struct lane *lane)
     return true;
 }
 
-static bool fail_all(struct lane *lane)
+static bool fail_some(struct lane *lane)
 {
     collect(lane);
     bool any = !list_empty(&lane->requests);
-    for (gyre_request *request; (request = list_take(&lane->requests, gyre_request, task.node));) {
+    for (int i = 0; i < LOOP_BATCH && !list_empty(&lane->requests); i++) {
+        gyre_request *request = list_take(&lane->requests, gyre_request, task.node);
         if (!request->submitted)
             request->submitted = ticks_now();
         request_finish(request, &lane->team->cause);
@@ -319,7 +320,7 @@ static bool lane_poll(struct loop_poller *poller)
     collect(lane);
     const gyre_request *first = first_of(lane);
     bool stands_in = first && first->on_stack && lane->board && lane->state <= ON_BOARD;
-    bool busy = lane->released ? fail_all(lane) : drive(lane);
+    bool busy = lane->released ? fail_some(lane) : drive(lane);
     bool caller_resumes = stands_in && !first_of(lane);
     leave_wheel(lane);
     /* It will drive its next calls itself. A loop that went on spinning on its core would make them
@@ -411,7 +412,11 @@ bool lane_close(struct lane *lane)
 {
     if (!take_wheel(lane))
         return false;
-    fail_all(lane);
+    fail_some(lane);
+    if (first_of(lane)) {
+        leave_wheel(lane);
+        return false;
+    }
     loop_remove_poller(lane->team->loop, &lane->poller);
     board_close(lane->board);
     executor_free(lane->executor);

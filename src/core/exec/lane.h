@@ -90,5 +90,6 @@ int lane_awaited(struct lane *lane);
 /* The team has failed and its wires have let go of all buffers: requests may now complete. */
 void lane_release(struct lane *lane);
 
-/* After the release: frees the engines and returns true, unless a thread is still driving. */
+/* After the release: frees the engines and returns true, unless a thread is still driving
+ * or requests remain. */
 bool lane_close(struct lane *lane);

@@ -6,21 +6,17 @@
 gyre_status mailbox_init(struct mailbox *mailbox, struct team *team, struct error *error)
 {
     *mailbox = (struct mailbox){.team = team};
-    list_init(&mailbox->from_anybody);
+    list_init(&mailbox->orphans);
     list_init(&mailbox->pulling);
     mailbox->peers = calloc((size_t)team->size, sizeof *mailbox->peers);
     if (!mailbox->peers)
         return error_no_memory(error);
     for (int rank = 0; rank < team->size; rank++) {
         struct correspondent *peer = &mailbox->peers[rank];
-        list_init(&peer->offered);
         list_init(&peer->leaving);
-        list_init(&peer->accepted);
         for (int channel = 0; channel < CHANNEL_COUNT; channel++) {
             peer->out[channel].credit = peer->in[channel].credit = CREDIT_WINDOW;
             list_init(&peer->out[channel].waiting);
-            list_init(&peer->in[channel].posted);
-            list_init(&peer->in[channel].early);
         }
     }
     return GYRE_OK;
@@ -28,14 +24,10 @@ gyre_status mailbox_init(struct mailbox *mailbox, struct team *team, struct erro
 
 void mailbox_free(struct mailbox *mailbox)
 {
-    for (int rank = 0; mailbox->peers && rank < mailbox->team->size; rank++) {
-        struct correspondent *peer = &mailbox->peers[rank];
-        free(peer->keeping);
-        for (int channel = 0; channel < CHANNEL_COUNT; channel++) {
-            list_for_each (letter, &peer->in[channel].early, struct letter, node)
-                free(letter);
-        }
-    }
+    for (int rank = 0; mailbox->peers && rank < mailbox->team->size; rank++)
+        free(mailbox->peers[rank].keeping);
+    for (struct letter *letter; (letter = tree_take(&mailbox->early, struct letter, index));)
+        free(letter);
     free(mailbox->peers);
     mailbox->peers = NULL;
 }
@@ -149,12 +141,35 @@ bool mailbox_on_frame(struct mailbox *mailbox, int peer, enum frame_kind kind, s
 }
 
 /* A collective with a rank that has left is its lane's business. */
-static void orphan_messages(struct list *transfers)
+static void orphan_if_message(struct transfer *transfer)
 {
-    list_for_each (transfer, transfers, struct transfer, node) {
-        if (transfer->channel == CHANNEL_MESSAGES)
-            transfer_orphan(transfer);
+    if (transfer->channel != CHANNEL_MESSAGES)
+        return;
+    transfer_unlink(transfer);
+    list_append(&transfer->mailbox->orphans, &transfer->node);
+}
+
+static void orphan_listed(struct list *transfers)
+{
+    list_for_each (transfer, transfers, struct transfer, node)
+        orphan_if_message(transfer);
+}
+
+static void orphan_indexed(struct tree *transfers)
+{
+    for (struct tree_node *node = tree_first(transfers), *next; node; node = next) {
+        next = tree_next(node);
+        orphan_if_message(container_of(node, struct transfer, index));
     }
+}
+
+bool mailbox_poll(struct mailbox *mailbox)
+{
+    if (list_empty(&mailbox->orphans) || team_has_failed(mailbox->team))
+        return pulling_poll(mailbox);
+    for (int i = 0; i < LOOP_BATCH && !list_empty(&mailbox->orphans); i++)
+        transfer_orphan(list_take(&mailbox->orphans, struct transfer, node));
+    return true;
 }
 
 void mailbox_on_closed(struct mailbox *mailbox, int peer)
@@ -168,12 +183,12 @@ void mailbox_on_closed(struct mailbox *mailbox, int peer)
         if (transfer->moved == transfer->bytes)
             transfer_finish(transfer);
     }
-    orphan_messages(&them->leaving);
-    orphan_messages(&them->offered);
-    orphan_messages(&them->out[CHANNEL_MESSAGES].waiting);
-    orphan_messages(&them->accepted);
-    orphan_messages(&them->in[CHANNEL_MESSAGES].posted);
+    orphan_listed(&them->leaving);
+    orphan_indexed(&them->offered);
+    orphan_listed(&them->out[CHANNEL_MESSAGES].waiting);
+    orphan_indexed(&them->accepted);
+    orphan_indexed(&them->in[CHANNEL_MESSAGES].posted);
     /* Its offers stay, each to end one receive, so that no later message takes their place. */
     if (++mailbox->departed == mailbox->team->size - 1)
-        orphan_messages(&mailbox->from_anybody);
+        orphan_indexed(&mailbox->from_anybody);
 }

@@ -8,6 +8,7 @@
  * any byte is delivered. */
 #pragma once
 
+#include "base/tree.h"
 #include "core/exec/team.h"
 
 enum channel {
@@ -37,7 +38,8 @@ struct transfer {
     uint64_t scale; /* from its record */
 
     /* The mailbox's. */
-    struct list node;
+    struct list node;       /* while it waits its turn */
+    struct tree_node index; /* while a frame may name it, by its tag or its id */
     struct mailbox *mailbox;
     uint64_t id; /* of its offer; until a receive is matched, its turn */
     bool matched;
@@ -50,8 +52,10 @@ struct mailbox {
     struct team *team;
     struct record current; /* the last collective that we entered */
     struct correspondent *peers;
-    struct list from_anybody; /* posted receives */
+    struct tree from_anybody; /* posted receives, by tag */
+    struct tree early;        /* letters, by tag and origin */
     struct list pulling;
+    struct list orphans; /* whose peers have left */
     uint64_t turns; /* orders receives and letters across peers */
     int departed;   /* how many peers */
 };
@@ -80,7 +84,7 @@ void mailbox_receive(struct mailbox *mailbox, struct transfer *transfer);
 /* Takes back a receive, unless a message has matched it. */
 bool mailbox_withdraw(struct transfer *transfer);
 
-/* Does a bounded amount of the copying that needs no wire, and says whether there was any. */
+/* Does a bounded amount of the work that needs no wire, and says whether there was any. */
 bool mailbox_poll(struct mailbox *mailbox);
 
 /* The peer's wire calls these. The first returns false if the frame breaks the protocol. */

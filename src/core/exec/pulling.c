@@ -40,7 +40,7 @@ static bool read_piece(const struct transfer *transfer, struct link *link, size_
     return mapped;
 }
 
-bool mailbox_poll(struct mailbox *mailbox)
+bool pulling_poll(struct mailbox *mailbox)
 {
     if (list_empty(&mailbox->pulling) || team_has_failed(mailbox->team))
         return false;

@@ -30,7 +30,7 @@ void receiving_accept(struct transfer *transfer)
 {
     struct correspondent *peer = &transfer->mailbox->peers[transfer->peer];
     struct wire *wire = transfer->mailbox->team->wires[transfer->peer];
-    list_append(&peer->accepted, &transfer->node);
+    transfer_index(&peer->accepted, transfer, transfer->id);
     HEAD_WRITER(head);
     write_u64(&head, transfer->id);
     write_u64(&head, transfer->bytes - transfer->moved);
@@ -41,10 +41,11 @@ void receiving_accept(struct transfer *transfer)
 }
 
 /* Binds a receive to a letter, and leaves in `bytes` how much is to come. */
-static void match(struct transfer *transfer, int peer, const struct letter *letter)
+static void match(struct transfer *transfer, const struct letter *letter)
 {
     struct mailbox *mailbox = transfer->mailbox;
-    list_remove(&transfer->node);
+    int peer = letter->peer;
+    transfer_unlink(transfer);
     transfer->matched = true;
     transfer->peer = peer;
     transfer->length = letter->length;
@@ -55,17 +56,17 @@ static void match(struct transfer *transfer, int peer, const struct letter *lett
     mailbox->peers[peer].in[letter->channel].owed += cost_of(letter);
     return_credit(mailbox, peer, letter->channel);
     if (!letter->is_offer)
-        list_append(&mailbox->peers[peer].accepted, &transfer->node);
+        transfer_index(&mailbox->peers[peer].accepted, transfer, transfer->id);
     else if (letter->source.serial && transfer->bytes > 0)
         list_append(&mailbox->pulling, &transfer->node);
     else
         receiving_accept(transfer);
 }
 
-static void deliver_kept(struct transfer *transfer, int peer, struct letter *letter)
+static void deliver_kept(struct transfer *transfer, struct letter *letter)
 {
-    list_remove(&letter->node);
-    match(transfer, peer, letter);
+    tree_remove(&letter->index);
+    match(transfer, letter);
     if (!letter->is_offer) {
         if (transfer->bytes > 0)
             memcpy(transfer->buffer, letter->body, transfer->bytes);
@@ -74,37 +75,47 @@ static void deliver_kept(struct transfer *transfer, int peer, struct letter *let
     free(letter);
 }
 
-static struct letter *find_early(const struct correspondent *peer, const struct transfer *transfer)
+/* The second half of an early letter's key. */
+static uint64_t origin(enum channel channel, int peer)
 {
-    list_for_each (letter, &peer->in[transfer->channel].early, struct letter, node) {
-        if (letter->tag == transfer->tag)
-            return letter;
-    }
-    return NULL;
+    return (uint64_t)channel << 32 | (uint32_t)peer;
+}
+
+/* The oldest letter for the receive from the first rank, from `peer` on, that has sent any. */
+static struct letter *find_early_from(const struct transfer *transfer, int peer)
+{
+    struct letter *letter = tree_item(
+        tree_lower_bound(&transfer->mailbox->early, transfer->tag, origin(transfer->channel, peer)),
+        struct letter, index);
+    return letter && letter->tag == transfer->tag && letter->channel == transfer->channel ? letter
+                                                                                          : NULL;
+}
+
+static struct letter *find_early(const struct transfer *transfer)
+{
+    bool anybody = transfer->peer == NO_PEER;
+    struct letter *oldest = find_early_from(transfer, anybody ? 0 : transfer->peer);
+    if (!anybody)
+        return oldest && oldest->peer == transfer->peer ? oldest : NULL;
+    for (struct letter *other = oldest; other; other = find_early_from(transfer, other->peer + 1))
+        oldest = other->turn < oldest->turn ? other : oldest;
+    return oldest;
 }
 
 void mailbox_receive(struct mailbox *mailbox, struct transfer *transfer)
 {
-    int size = mailbox->team->size, sender = NO_PEER;
+    int size = mailbox->team->size;
     bool anybody = transfer->peer == NO_PEER;
-    struct letter *oldest = NULL;
     transfer->mailbox = mailbox;
-    for (int peer = anybody ? 0 : transfer->peer; peer < (anybody ? size : transfer->peer + 1);
-         peer++) {
-        struct letter *letter = find_early(&mailbox->peers[peer], transfer);
-        if (letter && (!oldest || letter->turn < oldest->turn)) {
-            oldest = letter;
-            sender = peer;
-        }
-    }
-    if (oldest) {
-        deliver_kept(transfer, sender, oldest);
+    struct letter *letter = find_early(transfer);
+    if (letter) {
+        deliver_kept(transfer, letter);
         return;
     }
     transfer->id = ++mailbox->turns;
-    list_append(anybody ? &mailbox->from_anybody
-                        : &mailbox->peers[transfer->peer].in[transfer->channel].posted,
-                &transfer->node);
+    transfer_index(anybody ? &mailbox->from_anybody
+                           : &mailbox->peers[transfer->peer].in[transfer->channel].posted,
+                   transfer, transfer->tag);
     bool hopeless = anybody ? size > 1 && mailbox->departed == size - 1
                             : mailbox->peers[transfer->peer].departed;
     if (hopeless && transfer->channel == CHANNEL_MESSAGES)
@@ -114,26 +125,18 @@ void mailbox_receive(struct mailbox *mailbox, struct transfer *transfer)
 bool mailbox_withdraw(struct transfer *transfer)
 {
     if (!transfer->matched)
-        list_remove(&transfer->node);
+        transfer_unlink(transfer);
     return !transfer->matched;
 }
 
-static struct transfer *find_tag(const struct list *posted, const struct letter *letter)
-{
-    list_for_each (transfer, posted, struct transfer, node) {
-        if (transfer->tag == letter->tag)
-            return transfer;
-    }
-    return NULL;
-}
-
 /* The receive that was posted first, of those that would take the letter. */
-static struct transfer *find_posted(const struct mailbox *mailbox, int peer,
-                                    const struct letter *letter)
+static struct transfer *find_posted(const struct mailbox *mailbox, const struct letter *letter)
 {
-    struct transfer *named = find_tag(&mailbox->peers[peer].in[letter->channel].posted, letter);
-    struct transfer *open =
-        letter->channel == CHANNEL_MESSAGES ? find_tag(&mailbox->from_anybody, letter) : NULL;
+    struct transfer *named =
+        transfer_find(&mailbox->peers[letter->peer].in[letter->channel].posted, letter->tag);
+    struct transfer *open = letter->channel == CHANNEL_MESSAGES
+                                ? transfer_find(&mailbox->from_anybody, letter->tag)
+                                : NULL;
     return open && (!named || open->id < named->id) ? open : named;
 }
 
@@ -162,7 +165,7 @@ bool receiving_on_letter(struct mailbox *mailbox, int peer, enum channel channel
                          struct reader *head, size_t body_bytes)
 {
     struct correspondent *them = &mailbox->peers[peer];
-    struct letter letter = {.channel = channel, .is_offer = is_offer, .tag = read_u64(head)};
+    struct letter letter = {.peer = (uint16_t)peer, .channel = (uint16_t)channel, .is_offer = is_offer, .tag = read_u64(head)};
     letter.length = is_offer ? read_u64(head) : body_bytes;
     letter.turn = ++mailbox->turns;
     letter.scale = them->at.scale;
@@ -176,13 +179,13 @@ bool receiving_on_letter(struct mailbox *mailbox, int peer, enum channel channel
         return false;
     them->in[channel].credit -= cost_of(&letter);
 
-    struct transfer *transfer = find_posted(mailbox, peer, &letter);
+    struct transfer *transfer = find_posted(mailbox, &letter);
     if (!transfer) {
         return_credit(mailbox, peer, channel);
         keep(mailbox, peer, &letter, body_bytes);
         return true;
     }
-    match(transfer, peer, &letter);
+    match(transfer, &letter);
     if (!is_offer)
         fill(mailbox, transfer, transfer->bytes);
     return true;
@@ -201,14 +204,14 @@ void mailbox_on_body(struct mailbox *mailbox, int peer)
 {
     struct correspondent *them = &mailbox->peers[peer];
     struct letter *letter = them->keeping;
-    struct transfer *transfer = letter ? find_posted(mailbox, peer, letter) : them->filling;
+    struct transfer *transfer = letter ? find_posted(mailbox, letter) : them->filling;
     them->keeping = NULL;
     them->filling = NULL;
 
     if (letter && transfer) { /* posted while the body was coming */
-        deliver_kept(transfer, peer, letter);
+        deliver_kept(transfer, letter);
     } else if (letter) {
-        list_append(&them->in[letter->channel].early, &letter->node);
+        tree_insert(&mailbox->early, &letter->index, letter->tag, origin(letter->channel, peer));
     } else {
         transfer->moved += them->coming;
         if (transfer->moved == transfer->bytes)

@@ -49,7 +49,7 @@ static void send_whole(struct correspondent *peer, struct transfer *transfer)
 static void offer(struct correspondent *peer, struct transfer *transfer, struct whereabouts source)
 {
     transfer->id = ++peer->last_id;
-    list_append(&peer->offered, &transfer->node);
+    transfer_index(&peer->offered, transfer, transfer->id);
     HEAD_WRITER(head);
     write_letter(&head, transfer);
     write_u64(&head, transfer->bytes);
@@ -109,7 +109,7 @@ bool sending_on_accept(struct mailbox *mailbox, int peer, struct reader *head)
     if (head->broken || !transfer || wanted > transfer->bytes)
         return false;
     transfer->bytes = wanted;
-    list_remove(&transfer->node);
+    transfer_unlink(transfer);
     list_append(&them->leaving, &transfer->node);
     send_piece(&transfer->frame);
     return true;

@@ -79,6 +79,7 @@ gyre_status fabric_open(const struct fabric_spec *spec, struct fabric **opened, 
     struct fabric *fabric = calloc(1, sizeof *fabric + (size_t)spec->size * sizeof *fabric->links);
     if (!fabric)
         return error_no_memory(error);
+    list_init(&fabric->registrations);
     fabric->rank = spec->rank;
     fabric->size = spec->size;
     fabric->traffic_class = spec->traffic_class;

@@ -7,7 +7,13 @@
 
 /* Never held across a call to the device, because the loop takes it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct list registrations = {&registrations, &registrations};
+static struct tree names, addresses;
+static struct list unused = {&unused, &unused};
+
+static uint64_t space_of(const struct fabric *fabric, bool writable)
+{
+    return (uintptr_t)fabric + writable;
+}
 
 gyre_status fabric_register(struct fabric *fabric, const void *name, void *base, size_t bytes,
                             struct error *error)
@@ -26,10 +32,12 @@ gyre_status fabric_register(struct fabric *fabric, const void *name, void *base,
         free(registration);
         return error->status;
     }
-    *registration = (struct registration){
-        .fabric = fabric, .name = name, .region = region, .writable = writable != NULL};
+    *registration = (struct registration){.region = region};
     pthread_mutex_lock(&lock);
-    list_append(&registrations, &registration->node);
+    list_append(&fabric->registrations, &registration->node);
+    tree_insert(&names, &registration->by_name, 0, (uintptr_t)name);
+    tree_insert_range(&addresses, &registration->by_address, space_of(fabric, writable != NULL),
+                      base, bytes);
     pthread_mutex_unlock(&lock);
     return GYRE_OK;
 }
@@ -39,35 +47,39 @@ bool fabric_is_fork_safe(void)
     return verbs.is_fork_initialized && verbs.is_fork_initialized() != 0;
 }
 
+static void retire_if_unused(struct registration *registration)
+{
+    if (registration->holds > 0 || tree_linked(&registration->by_name))
+        return;
+    list_remove(&registration->node);
+    list_append(&unused, &registration->node);
+}
+
+static void withdraw(struct registration *registration)
+{
+    tree_remove(&registration->by_name);
+    tree_remove(&registration->by_address.node);
+    retire_if_unused(registration);
+}
+
 void fabric_deregister(const void *name)
 {
     pthread_mutex_lock(&lock);
-    list_for_each (registration, &registrations, struct registration, node) {
-        if (registration->name == name)
-            registration->name = NULL;
-    }
+    for (struct tree_node *node; (node = tree_find(&names, 0, (uintptr_t)name));)
+        withdraw(container_of(node, struct registration, by_name));
     pthread_mutex_unlock(&lock);
-}
-
-static bool covers(const struct ibv_mr *region, const void *start, size_t bytes)
-{
-    size_t offset = (uintptr_t)start - (uintptr_t)region->addr;
-    return offset <= region->length && bytes <= region->length - offset;
 }
 
 struct registration *memory_hold(const struct fabric *fabric, const void *start, size_t bytes,
                                  bool to_write)
 {
-    struct registration *found = NULL;
     pthread_mutex_lock(&lock);
-    list_for_each (registration, &registrations, struct registration, node) {
-        if (registration->fabric == fabric && registration->name &&
-            (registration->writable || !to_write) && covers(registration->region, start, bytes)) {
-            found = registration;
-            found->holds++;
-            break;
-        }
-    }
+    struct tree_node *node = tree_find_cover(&addresses, space_of(fabric, true), start, bytes);
+    if (!node && !to_write)
+        node = tree_find_cover(&addresses, space_of(fabric, false), start, bytes);
+    struct registration *found = tree_item(node, struct registration, by_address.node);
+    if (found)
+        found->holds++;
     pthread_mutex_unlock(&lock);
     return found;
 }
@@ -78,23 +90,24 @@ void memory_release(struct registration **registration)
         return;
     pthread_mutex_lock(&lock);
     (*registration)->holds--;
+    retire_if_unused(*registration);
     pthread_mutex_unlock(&lock);
     *registration = NULL;
 }
 
-void memory_sweep(const struct fabric *dying)
+void memory_sweep(struct fabric *dying)
 {
-    struct list unused;
-    list_init(&unused);
+    struct list swept;
+    list_init(&swept);
     pthread_mutex_lock(&lock);
-    list_for_each (registration, &registrations, struct registration, node) {
-        if (registration->fabric == dying || (!registration->name && registration->holds == 0)) {
-            list_remove(&registration->node);
-            list_append(&unused, &registration->node);
-        }
+    while (dying && !list_empty(&dying->registrations)) {
+        struct registration *first = list_first(&dying->registrations, struct registration, node);
+        first->holds = 0;
+        withdraw(first);
     }
+    list_move(&swept, &unused);
     pthread_mutex_unlock(&lock);
-    list_for_each (registration, &unused, struct registration, node) {
+    list_for_each (registration, &swept, struct registration, node) {
         verbs.dereg_mr(registration->region);
         free(registration);
     }

@@ -9,6 +9,7 @@
  */
 #pragma once
 
+#include "base/tree.h"
 #include "net/rdma/link.h"
 #include "net/rdma/port.h"
 
@@ -47,6 +48,7 @@ struct fabric {
     bool has_windows;
     size_t write_limit;
     char *probe_memory; /* PROBE_BYTES for each rank; our own share holds the pattern */
+    struct list registrations; /* under memory.c's lock */
     struct list retired;
 
     /* The loop's. */
@@ -78,11 +80,10 @@ gyre_status probe_prepare(struct fabric *fabric, struct error *error);
 void events_on_link_closed(struct fabric *fabric);
 
 struct registration {
-    struct list node;
-    const struct fabric *fabric;
-    const void *name; /* NULL once deregistered */
+    struct tree_node by_name; /* until it is deregistered; likewise the next */
+    struct tree_range by_address;
+    struct list node; /* in its fabric; among the unused once it is deregistered and not held */
     struct ibv_mr *region;
-    bool writable;
     size_t holds;
 };
 
@@ -93,4 +94,4 @@ struct registration *memory_hold(const struct fabric *fabric, const void *start,
 void memory_release(struct registration **registration);
 
 /* Frees what is deregistered and not held, and all that `dying` has, unless that is NULL. */
-void memory_sweep(const struct fabric *dying);
+void memory_sweep(struct fabric *dying);
