@@ -1,9 +1,12 @@
 #include "base/error.h"
 
+#include "base/list.h"
+
 #include <errno.h>
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -97,19 +100,60 @@ struct error *error_last(void)
     return &last;
 }
 
+/* ---- Texts that outlive their operations ---- */
+
+struct kept {
+    struct list node; /* in `released`, without holds */
+    size_t holds;
+    uint64_t released_at; /* a count of failures */
+    char text[ERROR_TEXT_BYTES];
+};
+
+static const char no_room[] = "out of memory for this failure's explanation";
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct list released = {&released, &released}; /* the oldest first */
+static struct kept *newest;
+static uint64_t failures;
+
+/* Only a backlog of unreported failures allocates. */
+static struct kept *find_room(void)
+{
+    static struct kept stock[2 * KEPT_TEXTS];
+    static size_t taken;
+
+    struct kept *oldest = list_first(&released, struct kept, node);
+    if (oldest && failures - oldest->released_at >= KEPT_TEXTS)
+        return oldest;
+    return taken < COUNT_OF(stock) ? &stock[taken++] : calloc(1, sizeof(struct kept));
+}
+
 const char *error_keep(const char *text)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static char kept[KEPT_TEXTS][ERROR_TEXT_BYTES];
-    static size_t newest;
-
     pthread_mutex_lock(&lock);
     /* One failure usually ends many operations, which then share a place. */
-    if (strcmp(kept[newest], text) != 0) {
-        newest = (newest + 1) % KEPT_TEXTS;
-        (void)snprintf(kept[newest], ERROR_TEXT_BYTES, "%s", text);
+    if (!newest || strcmp(newest->text, text) != 0) {
+        newest = find_room();
+        failures++;
+        if (newest)
+            (void)snprintf(newest->text, ERROR_TEXT_BYTES, "%s", text);
     }
-    const char *copy = kept[newest];
+    struct kept *kept = newest;
+    if (kept && kept->holds++ == 0)
+        list_remove(&kept->node);
     pthread_mutex_unlock(&lock);
-    return copy;
+    return kept ? kept->text : no_room;
+}
+
+void error_release(const char *text)
+{
+    if (text == no_room)
+        return;
+    struct kept *kept = container_of(text, struct kept, text);
+    pthread_mutex_lock(&lock);
+    if (--kept->holds == 0) {
+        kept->released_at = failures;
+        list_append(&released, &kept->node);
+    }
+    pthread_mutex_unlock(&lock);
 }

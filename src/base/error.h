@@ -35,5 +35,7 @@ const char *error_status_name(gyre_status status);
 /* This thread's last error. */
 struct error *error_last(void);
 
-/* A copy of `text` for a gyre_result, which outlives both the operation and its communicator. */
+/* A copy of `text` for a gyre_result, which outlives both the operation and its communicator. It
+ * stays as it is until its release, and then for 1,024 further failures. It is never freed. */
 const char *error_keep(const char *text);
+void error_release(const char *text);

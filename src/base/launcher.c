@@ -48,17 +48,10 @@ static bool read_integer(char *const *environment, const char *name, uint64_t *v
     return parse_integer(span_of_variable(environment, name), value) == PARSE_OK;
 }
 
-static void offer(struct config *config, enum setting_id id, struct span value, const char *origin)
-{
-    struct error error;
-    if (!config->origins[id] && setting_assign(config, id, value, origin, &error) != GYRE_OK)
-        log_write(LOG_WARN, "ignoring a %s", error.text);
-}
-
 static void offer_variable(struct config *config, enum setting_id id, char *const *environment,
                            const char *name)
 {
-    offer(config, id, span_of_variable(environment, name), name);
+    setting_offer(config, id, span_of_variable(environment, name), name);
 }
 
 /* ---- NCCL ------------------------------------------------------------------------------------ */
@@ -75,7 +68,8 @@ static void offer_nccl_debug(struct config *config, char *const *environment)
         config->origins[SETTING_LOG] = "NCCL_DEBUG";
     }
     log_set_level(config->log);
-    offer(config, SETTING_LOG, value, "NCCL_DEBUG"); /* in Gyre's words, or else malformed */
+    setting_offer(config, SETTING_LOG, value,
+                  "NCCL_DEBUG"); /* in Gyre's words, or else malformed */
     log_set_level(config->log);
 }
 
@@ -87,7 +81,7 @@ static void offer_opposite(struct config *config, enum setting_id id, char *cons
     if (parse_integer(value, &disabled) == PARSE_OK ||
         parse_choice(value, parse_switches, &disabled) == PARSE_OK)
         value = span_of(disabled ? "off" : "on");
-    offer(config, id, value, name);
+    setting_offer(config, id, value, name);
 }
 
 static void offer_nccl(struct config *config, char *const *environment)
@@ -205,7 +199,7 @@ static bool offer_place(struct config *config, const struct launcher *launcher,
     if (parse_integer(local, &count) == PARSE_OK && count > size)
         log_write(LOG_WARN, "ignoring %s: it is above %s", launcher->local_size, launcher->size);
     else
-        offer(config, SETTING_LOCAL_SIZE, local, launcher->local_size);
+        setting_offer(config, SETTING_LOCAL_SIZE, local, launcher->local_size);
     if (config->rank == (int)rank)
         offer_local_rank(config, launcher, environment);
     return true;
@@ -221,7 +215,7 @@ static void offer_address(struct config *config, struct span host, unsigned port
     bool bare_ipv6 = span_contains(host, ":") && host.start[0] != '[';
     (void)snprintf(address, sizeof address, bare_ipv6 ? "[%.*s]:%u" : "%.*s:%u",
                    SPAN_ARGUMENTS(host), port);
-    offer(config, SETTING_ADDRESS, span_of(address), origin);
+    setting_offer(config, SETTING_ADDRESS, span_of(address), origin);
 }
 
 /* Scripts export these under every launcher. PyTorch's store holds the port itself. */

@@ -268,6 +268,13 @@ gyre_status setting_assign(struct config *config, enum setting_id id, struct spa
     return GYRE_OK;
 }
 
+void setting_offer(struct config *config, enum setting_id id, struct span value, const char *origin)
+{
+    struct error error;
+    if (!config->origins[id] && setting_assign(config, id, value, origin, &error) != GYRE_OK)
+        log_write(LOG_WARN, "ignoring a %s", error.text);
+}
+
 void setting_reset_all(struct config *config)
 {
     *config = (struct config){0};

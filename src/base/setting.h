@@ -40,6 +40,11 @@ void setting_reset_all(struct config *config);
 gyre_status setting_assign(struct config *config, enum setting_id id, struct span value,
                            const char *origin, struct error *error);
 
+/* The same for a weaker source, which may be meant for someone else: it fills only a default, and a
+ * bad value is a warning. */
+void setting_offer(struct config *config, enum setting_id id, struct span value,
+                   const char *origin);
+
 bool setting_equal(const struct config *a, const struct config *b, enum setting_id id);
 
 struct setting_text {

@@ -164,7 +164,7 @@ static gyre_status seat(struct meeting *meeting, struct guest *guest, uint64_t t
     /* The most impatient rank sets the deadline, so that it too hears who is missing. */
     struct loop *loop = meeting->net->loop;
     uint64_t due = clock_after(loop_now(loop), time_left);
-    if (!list_linked(&meeting->timer.node) || due < meeting->timer.due)
+    if (!loop_timer_is_running(&meeting->timer) || due < meeting->timer.due)
         loop_timer_start(loop, &meeting->timer, due, on_deadline);
     return GYRE_OK;
 }

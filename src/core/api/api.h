@@ -1,6 +1,7 @@
 /* What the public functions share: their preconditions, and the reading of versioned structs. */
 #pragma once
 
+#include "base/handle.h"
 #include "core/comm/comm.h"
 #include "core/exec/group.h"
 
@@ -15,15 +16,26 @@ gyre_status api_check_process(const char *function);
 gyre_status api_check_thread(const char *function);
 
 /* Also fails for NULL. `what` names the argument. */
-gyre_status api_check_handle(const char *function, const void *handle, const char *what);
+gyre_status api_check_pointer(const char *function, const void *pointer, const char *what);
+
+/* What the application calls a gyre_comm, gyre_queue, gyre_region or gyre_request is a handle
+ * (base/handle.h), and must not be followed. These give its object, or fail with NULL. */
+void *api_object(const char *function, const void *handle, enum handle_kind kind,
+                 void *(*look_up)(const void *handle, enum handle_kind kind));
+gyre_comm *api_comm(const char *function, const gyre_comm *handle);
+gyre_queue *api_queue(const char *function, const gyre_queue *handle);
+gyre_region *api_hold_region(const char *function, const gyre_region *handle); /* buffer_drop it */
 
 /* NULL before gyre_init. */
 struct runtime *api_runtime(const char *function);
 
+/* Fails unless some release of gyre.h could give `theirs` its struct_size. */
+gyre_status api_check_struct_size(size_t our_size, const void *theirs, const char *type);
+
 /* Copies a caller's struct, which may be NULL, older or newer, into ours, which is zeroed. */
 gyre_status api_read_struct(void *ours, size_t our_size, const void *theirs, const char *type);
 
-/* The first refuses a scale. */
+/* The first refuses a scale. Both replace the queue's handle with the queue. */
 gyre_status api_read_opts(gyre_opts *ours, const gyre_opts *theirs);
 gyre_status api_read_scaled_opts(gyre_opts *ours, const gyre_opts *theirs);
 
@@ -40,8 +52,9 @@ gyre_status api_check_gpu(const gyre_comm *comm);
 /* The same, and all ranks agreed on GPU paths. */
 gyre_status api_check_gpu_paths(const gyre_comm *comm);
 
-/* The preconditions of a set-up call on a working communicator; reads its options. */
-gyre_status api_begin_setup(const char *function, const gyre_comm *comm, gyre_opts *ours,
+/* The preconditions of a set-up call on a working communicator; reads its options, and
+ * replaces the handle in `*comm` with the communicator. */
+gyre_status api_begin_setup(const char *function, gyre_comm **comm, gyre_opts *ours,
                             const gyre_opts *theirs);
 gyre_status api_check_setup_opts(const char *function, const gyre_opts *opts);
 

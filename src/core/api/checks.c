@@ -6,7 +6,9 @@
 #include <string.h>
 
 enum {
-    LARGEST_STRUCT = 4096 /* beyond this, a struct_size is surely not set */
+    SMALLEST_STRUCT = 2 * sizeof(size_t),
+    /* What later releases may add to a struct. Gyre reads that far on struct_size's word alone. */
+    LARGEST_GROWTH = 128
 };
 
 gyre_status api_fail(gyre_status status, const char *format, ...)
@@ -38,11 +40,22 @@ gyre_status api_check_thread(const char *function)
     return api_check_process(function);
 }
 
-gyre_status api_check_handle(const char *function, const void *handle, const char *what)
+gyre_status api_check_pointer(const char *function, const void *pointer, const char *what)
 {
-    if (!handle)
+    if (!pointer)
         return api_fail(GYRE_ERR_INVALID, "%s: `%s` is NULL", function, what);
     return api_check_process(function);
+}
+
+/* Each struct begins with a size_t, and so is as long as a whole number of them. */
+gyre_status api_check_struct_size(size_t our_size, const void *theirs, const char *type)
+{
+    size_t size = *(const size_t *)theirs;
+    if (size >= SMALLEST_STRUCT && size <= our_size + LARGEST_GROWTH && size % sizeof size == 0)
+        return GYRE_OK;
+    return api_fail(GYRE_ERR_INVALID,
+                    "a %s has struct_size %zu; start from its initialiser macro in gyre.h", type,
+                    size);
 }
 
 gyre_status api_read_struct(void *ours, size_t our_size, const void *theirs, const char *type)
@@ -54,10 +67,8 @@ gyre_status api_read_struct(void *ours, size_t our_size, const void *theirs, con
         memcpy(ours, theirs, our_size);
         return GYRE_OK;
     }
-    if (size == 0 || size % sizeof(int) != 0 || size > LARGEST_STRUCT)
-        return api_fail(GYRE_ERR_INVALID,
-                        "a %s has struct_size %zu; start from its initialiser macro in gyre.h",
-                        type, size);
+    if (api_check_struct_size(our_size, theirs, type) != GYRE_OK)
+        return GYRE_ERR_INVALID;
     for (size_t i = our_size; i < size; i++) {
         if (((const char *)theirs)[i] != 0)
             return api_fail(GYRE_ERR_UNSUPPORTED,
@@ -84,7 +95,11 @@ gyre_status api_read_scaled_opts(gyre_opts *ours, const gyre_opts *theirs)
         return api_fail(GYRE_ERR_INVALID, "opts.gpu_scale needs GYRE_GPU, and no opts.scale");
     if (ours->queue && !ours->callback)
         return api_fail(GYRE_ERR_INVALID, "opts.queue is set, but there is no callback to run");
-    return GYRE_OK;
+    if (ours->queue && !(ours->queue = api_queue("opts", ours->queue)))
+        return error_last()->status;
+    return ours->result && ours->result->struct_size
+               ? api_check_struct_size(sizeof *ours->result, ours->result, "gyre_result")
+               : GYRE_OK;
 }
 
 gyre_status api_read_opts(gyre_opts *ours, const gyre_opts *theirs)
@@ -143,14 +158,13 @@ gyre_status api_check_setup_opts(const char *function, const gyre_opts *opts)
     return GYRE_OK;
 }
 
-gyre_status api_begin_setup(const char *function, const gyre_comm *comm, gyre_opts *ours,
+gyre_status api_begin_setup(const char *function, gyre_comm **comm, gyre_opts *ours,
                             const gyre_opts *theirs)
 {
     if (api_read_opts(ours, theirs) != GYRE_OK || api_check_thread(function) != GYRE_OK ||
-        api_check_handle(function, comm, "comm") != GYRE_OK ||
-        api_check_setup_opts(function, ours) != GYRE_OK)
+        !(*comm = api_comm(function, *comm)) || api_check_setup_opts(function, ours) != GYRE_OK)
         return error_last()->status;
-    return api_check_working(comm);
+    return api_check_working(*comm);
 }
 
 gyre_status api_check_name(const char *what, const char *name)

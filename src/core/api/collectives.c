@@ -31,7 +31,7 @@ static gyre_status submit(gyre_comm *comm, const struct arguments *given, const 
     gyre_opts options;
     struct call call;
     void *owned = NULL;
-    if (api_check_handle(given->function, comm, "comm") != GYRE_OK ||
+    if (!(comm = api_comm(given->function, comm)) ||
         api_read_scaled_opts(&options, opts) != GYRE_OK || api_check_working(comm) != GYRE_OK ||
         arguments_make_call(given, comm, &options, &call, &owned) != GYRE_OK ||
         (options.memory == GYRE_GPU && api_check_gpu_call(comm, &call, &options) != GYRE_OK)) {
@@ -133,9 +133,9 @@ gyre_status gyre_broadcast_bytes(gyre_comm *comm, void **data, size_t *bytes, in
 {
     gyre_opts options;
     size_t length = 0;
-    if (api_check_handle(__func__, comm, "comm") != GYRE_OK ||
-        api_check_handle(__func__, (void *)data, "data") != GYRE_OK ||
-        api_check_handle(__func__, bytes, "bytes") != GYRE_OK ||
+    if (!(comm = api_comm(__func__, comm)) ||
+        api_check_pointer(__func__, (void *)data, "data") != GYRE_OK ||
+        api_check_pointer(__func__, bytes, "bytes") != GYRE_OK ||
         api_read_opts(&options, opts) != GYRE_OK || api_check_working(comm) != GYRE_OK ||
         api_check_rank(__func__, comm, "root", root) != GYRE_OK)
         return error_last()->status;

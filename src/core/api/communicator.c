@@ -70,8 +70,8 @@ gyre_status gyre_comm_create(const gyre_comm_spec *spec, gyre_comm **comm, const
     gyre_comm_spec complete = {0};
     gyre_opts options;
     if (api_check_thread(__func__) != GYRE_OK ||
-        api_check_handle(__func__, comm, "comm") != GYRE_OK || !(runtime = api_runtime(__func__)) ||
-        api_read_opts(&options, opts) != GYRE_OK ||
+        api_check_pointer(__func__, (void *)comm, "comm") != GYRE_OK ||
+        !(runtime = api_runtime(__func__)) || api_read_opts(&options, opts) != GYRE_OK ||
         api_read_struct(&complete, sizeof complete, spec, "gyre_comm_spec") != GYRE_OK ||
         complete_spec(&complete, runtime->config) != GYRE_OK || check_spec(&complete) != GYRE_OK ||
         api_check_setup_opts(__func__, &options) != GYRE_OK)
@@ -86,8 +86,8 @@ gyre_status gyre_comm_split(gyre_comm *comm, int color, int key, const char *nam
 {
     gyre_opts options;
     char made_up[TEAM_NAME_BYTES];
-    if (api_begin_setup(__func__, comm, &options, opts) != GYRE_OK ||
-        api_check_handle(__func__, (void *)part, "part") != GYRE_OK)
+    if (api_begin_setup(__func__, &comm, &options, opts) != GYRE_OK ||
+        api_check_pointer(__func__, (void *)part, "part") != GYRE_OK)
         return error_last()->status;
     if (color < 0 && color != GYRE_NO_COLOR)
         return api_fail(GYRE_ERR_INVALID, "%s: color is %d; give 0 or more, or GYRE_NO_COLOR",
@@ -99,32 +99,34 @@ gyre_status gyre_comm_split(gyre_comm *comm, int color, int key, const char *nam
                       error_last());
 }
 
-static bool is_numbered(const char *function, const gyre_comm *comm)
+static const struct team *numbered_team(const char *function, const gyre_comm *handle)
 {
-    return api_check_handle(function, comm, "comm") == GYRE_OK &&
-           (!comm->renumbered || api_check_listed(comm) == GYRE_OK);
+    const gyre_comm *comm = api_comm(function, handle);
+    return comm && (!comm->renumbered || api_check_listed(comm) == GYRE_OK) ? &comm->team : NULL;
 }
 
 int gyre_comm_rank(const gyre_comm *comm)
 {
-    return is_numbered(__func__, comm) ? comm->team.rank : -1;
+    const struct team *team = numbered_team(__func__, comm);
+    return team ? team->rank : -1;
 }
 
 int gyre_comm_size(const gyre_comm *comm)
 {
-    return is_numbered(__func__, comm) ? comm->team.size : -1;
+    const struct team *team = numbered_team(__func__, comm);
+    return team ? team->size : -1;
 }
 
 gyre_status gyre_comm_status(const gyre_comm *comm)
 {
-    gyre_status status = api_check_handle(__func__, comm, "comm");
-    return status == GYRE_OK ? team_status(&comm->team, error_last()) : status;
+    comm = api_comm(__func__, comm);
+    return comm ? team_status(&comm->team, error_last()) : error_last()->status;
 }
 
 gyre_status gyre_comm_path(const gyre_comm *comm, int peer, gyre_memory memory, const char **path)
 {
-    if (api_check_handle(__func__, comm, "comm") != GYRE_OK ||
-        api_check_handle(__func__, path, "path") != GYRE_OK || api_check_formed(comm) != GYRE_OK ||
+    if (!(comm = api_comm(__func__, comm)) ||
+        api_check_pointer(__func__, path, "path") != GYRE_OK || api_check_formed(comm) != GYRE_OK ||
         api_check_rank(__func__, comm, "peer", peer) != GYRE_OK)
         return error_last()->status;
     if (memory != GYRE_HOST && memory != GYRE_GPU)
@@ -147,8 +149,8 @@ gyre_status gyre_comm_watch(gyre_comm *comm, const gyre_opts *opts)
     gyre_opts options;
     gyre_request stack, *request = NULL;
     /* A failure that came first is reported like any other, so that a watcher has one path. */
-    if (api_check_handle(__func__, comm, "comm") != GYRE_OK ||
-        api_read_opts(&options, opts) != GYRE_OK || api_check_listed(comm) != GYRE_OK ||
+    if (!(comm = api_comm(__func__, comm)) || api_read_opts(&options, opts) != GYRE_OK ||
+        api_check_listed(comm) != GYRE_OK ||
         !(request = request_open(&stack, &watch_kind, &comm->team, &options, error_last())))
         return error_last()->status;
     request->deadline = deadline_after(comm->team.loop, opts_timeout(&options, NEVER));
@@ -159,12 +161,14 @@ gyre_status gyre_comm_watch(gyre_comm *comm, const gyre_opts *opts)
     return request_conclude(request, &stack, error_last());
 }
 
-static gyre_status abort_comm(const char *function, gyre_comm *comm, const char *cause)
+/* A watchdog may abort while another thread destroys. */
+static gyre_status abort_comm(const char *function, const gyre_comm *handle, const char *cause)
 {
-    gyre_status status = api_check_handle(function, comm, "comm");
-    if (status == GYRE_OK)
-        team_abort(&comm->team, cause);
-    return status;
+    gyre_comm *comm = api_object(function, handle, HANDLE_COMM, handle_pin);
+    if (!comm)
+        return error_last()->status;
+    team_abort(&comm->team, cause);
+    return GYRE_OK;
 }
 
 gyre_status gyre_comm_abort(gyre_comm *comm)
@@ -179,8 +183,10 @@ gyre_status gyre_comm_abort_with(gyre_comm *comm, const char *cause)
 
 gyre_status gyre_comm_destroy(gyre_comm *comm)
 {
-    gyre_status status = api_check_process(__func__);
-    if (status == GYRE_OK && comm)
-        comm_destroy(comm);
-    return status;
+    if (!comm)
+        return api_check_process(__func__);
+    if (!(comm = api_object(__func__, comm, HANDLE_COMM, handle_claim)))
+        return error_last()->status;
+    comm_destroy(comm);
+    return GYRE_OK;
 }

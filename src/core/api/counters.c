@@ -3,14 +3,19 @@
 
 gyre_status gyre_comm_counters(const gyre_comm *comm, gyre_memory memory, gyre_counters *counters)
 {
-    if (api_check_handle(__func__, comm, "comm") != GYRE_OK ||
-        api_check_handle(__func__, counters, "counters") != GYRE_OK)
+    if (!(comm = api_comm(__func__, comm)) ||
+        api_check_pointer(__func__, counters, "counters") != GYRE_OK)
         return error_last()->status;
     if (memory != GYRE_HOST && memory != GYRE_GPU)
         return api_fail(GYRE_ERR_INVALID, "`memory` is not GYRE_HOST or GYRE_GPU");
-    gyre_counters ours = {0};
-    if (api_read_struct(&ours, sizeof ours, counters, "gyre_counters") != GYRE_OK)
+    gyre_counters ours = {.struct_size = counters->struct_size};
+    if (api_check_struct_size(sizeof ours, counters, "gyre_counters") != GYRE_OK)
         return error_last()->status;
+    if (ours.struct_size > offsetof(gyre_counters, latency) &&
+        ours.struct_size < offsetof(gyre_counters, latency) + sizeof ours.latency)
+        return api_fail(GYRE_ERR_INVALID,
+                        "a gyre_counters has struct_size %zu, which ends inside `latency`",
+                        ours.struct_size);
     if (memory == GYRE_GPU && !loop_is_current())
         vigil_fetch_notes((struct vigil *)&comm->vigil);
     recorder_count(comm->team.recorder, memory, &ours);

@@ -154,7 +154,7 @@ static void open_meeting(void *argument)
 gyre_status gyre_id_create(gyre_id *id)
 {
     struct address_list own;
-    if (api_check_thread(__func__) != GYRE_OK || api_check_handle(__func__, id, "id") != GYRE_OK ||
+    if (api_check_thread(__func__) != GYRE_OK || api_check_pointer(__func__, id, "id") != GYRE_OK ||
         !api_runtime(__func__) || interfaces_choose(runtime.config, &own, error_last()) != GYRE_OK)
         return error_last()->status;
     struct opening opening = {.pass = venue_random_pass(), .error = error_last()};
@@ -200,7 +200,7 @@ gyre_status gyre_setting(const char *name, const char **value, const char **sour
 {
     static _Thread_local struct setting_text shown;
 
-    if (api_check_handle(__func__, name, "name") != GYRE_OK || !api_runtime(__func__))
+    if (api_check_pointer(__func__, name, "name") != GYRE_OK || !api_runtime(__func__))
         return error_last()->status;
     enum setting_id id = setting_find(span_of(name));
     if (id == SETTING_COUNT)

@@ -14,8 +14,8 @@ static gyre_status check_bytes(const char *function, const gyre_comm *comm, size
 gyre_status gyre_alloc(gyre_comm *comm, size_t bytes, void **buffer, const gyre_opts *opts)
 {
     gyre_opts options;
-    if (api_begin_setup(__func__, comm, &options, opts) != GYRE_OK ||
-        api_check_handle(__func__, (void *)buffer, "buffer") != GYRE_OK ||
+    if (api_begin_setup(__func__, &comm, &options, opts) != GYRE_OK ||
+        api_check_pointer(__func__, (void *)buffer, "buffer") != GYRE_OK ||
         check_bytes(__func__, comm, bytes, &options) != GYRE_OK)
         return error_last()->status;
     return comm_alloc(comm, bytes, buffer, &options, error_last());
@@ -42,18 +42,22 @@ gyre_status gyre_register(gyre_comm *comm, void *buffer, size_t bytes, gyre_regi
     static const struct request_kind kind = {0};
 
     gyre_opts options;
-    if (api_begin_setup(__func__, comm, &options, opts) != GYRE_OK ||
-        api_check_handle(__func__, (void *)region, "region") != GYRE_OK ||
+    if (api_begin_setup(__func__, &comm, &options, opts) != GYRE_OK ||
+        api_check_pointer(__func__, (void *)region, "region") != GYRE_OK ||
         check_bytes(__func__, comm, bytes, &options) != GYRE_OK ||
         api_check_buffer(__func__, "buffer", buffer, bytes, GYRE_U8) != GYRE_OK ||
         (options.memory == GYRE_GPU && api_check_gpu_buffer(comm, &options, "buffer", buffer,
                                                             (struct extent){0, bytes}) != GYRE_OK))
         return error_last()->status;
     gyre_region *made = buffer_create(0);
-    if (!made)
+    gyre_region *handle = made ? handle_open(HANDLE_REGION, made) : NULL;
+    if (!handle) {
+        buffer_drop(made);
         return error_no_memory(error_last());
+    }
     gyre_request stack, *request = request_open(&stack, &kind, &comm->team, &options, error_last());
     if (!request) {
+        handle_close(handle);
         buffer_drop(made);
         return error_last()->status;
     }
@@ -66,7 +70,7 @@ gyre_status gyre_register(gyre_comm *comm, void *buffer, size_t bytes, gyre_regi
     if (options.memory == GYRE_HOST)
         rdma_paths_register_private(comm, made, buffer, bytes);
     buffer_publish(made);
-    *region = made;
+    *region = handle;
     request_accept(request, &options);
     request_finish(request, NULL);
     return request_conclude(request, &stack, error_last());
@@ -86,7 +90,7 @@ static void end_registration(gyre_region *region, gyre_request *request)
         request_finish(request, NULL);
 }
 
-static gyre_status deregister(gyre_region *region, const gyre_opts *opts)
+static gyre_status deregister(const gyre_region *handle, gyre_region *region, const gyre_opts *opts)
 {
     static const struct request_kind kind = {0};
 
@@ -104,6 +108,7 @@ static gyre_status deregister(gyre_region *region, const gyre_opts *opts)
             request_drop(request);
         return api_fail(GYRE_ERR_INVALID, "gyre_deregister: another thread has just done that");
     }
+    handle_close(handle);
     if (request)
         request_accept(request, opts);
     end_registration(region, request);
@@ -123,11 +128,11 @@ gyre_status gyre_deregister(gyre_region *region, const gyre_opts *opts)
         return GYRE_OK;
     if (options.timeout_ms)
         return api_fail(GYRE_ERR_INVALID, "%s takes no time-out", __func__);
-    if (!region || !buffer_find_registration(region))
-        return api_fail(GYRE_ERR_INVALID, "%s: that is no registration, or was ended before",
-                        __func__);
-    gyre_status status = deregister(region, &options);
-    buffer_drop(region);
+    gyre_region *held = api_hold_region(__func__, region);
+    if (!held)
+        return error_last()->status;
+    gyre_status status = deregister(region, held, &options);
+    buffer_drop(held);
     if (!loop_is_current())
         fabric_sweep();
     return status;

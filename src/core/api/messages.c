@@ -41,8 +41,8 @@ static gyre_status submit(gyre_comm *comm, const struct message *message, const 
     struct call call = {.record = {.call = record_call(message->kind, message->dtype, GYRE_SUM, 0)},
                         .out = message->buffer};
     gyre_opts options;
-    if (api_check_handle(function, comm, "comm") != GYRE_OK ||
-        api_read_opts(&options, opts) != GYRE_OK || api_check_working(comm) != GYRE_OK ||
+    if (!(comm = api_comm(function, comm)) || api_read_opts(&options, opts) != GYRE_OK ||
+        api_check_working(comm) != GYRE_OK ||
         api_measure(function, message->count, 1, message->dtype, &call.bytes) != GYRE_OK ||
         api_check_buffer(function, "buffer", call.out, call.bytes, message->dtype) != GYRE_OK ||
         check_address(comm, message, &options) != GYRE_OK)

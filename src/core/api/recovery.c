@@ -34,8 +34,8 @@ gyre_status gyre_comm_shrink(gyre_comm *comm, const gyre_shrink_spec *spec, gyre
     gyre_opts options;
     gyre_shrink_spec complete = {0};
     if (api_read_opts(&options, opts) != GYRE_OK || api_check_thread(__func__) != GYRE_OK ||
-        api_check_handle(__func__, comm, "comm") != GYRE_OK ||
-        api_check_handle(__func__, (void *)smaller, "smaller") != GYRE_OK ||
+        !(comm = api_comm(__func__, comm)) ||
+        api_check_pointer(__func__, (void *)smaller, "smaller") != GYRE_OK ||
         api_check_setup_opts(__func__, &options) != GYRE_OK || api_check_listed(comm) != GYRE_OK ||
         api_read_struct(&complete, sizeof complete, spec, "gyre_shrink_spec") != GYRE_OK ||
         check_shrink_spec(comm, &complete) != GYRE_OK)
@@ -69,8 +69,8 @@ gyre_status gyre_comm_grow(gyre_comm *comm, const gyre_comm_spec *spec, gyre_com
 {
     gyre_opts options;
     gyre_comm_spec complete = {0};
-    if (api_begin_setup(__func__, comm, &options, opts) != GYRE_OK ||
-        api_check_handle(__func__, (void *)grown, "grown") != GYRE_OK ||
+    if (api_begin_setup(__func__, &comm, &options, opts) != GYRE_OK ||
+        api_check_pointer(__func__, (void *)grown, "grown") != GYRE_OK ||
         api_read_struct(&complete, sizeof complete, spec, "gyre_comm_spec") != GYRE_OK ||
         complete_grow_spec(comm, &complete) != GYRE_OK)
         return error_last()->status;
@@ -79,7 +79,7 @@ gyre_status gyre_comm_grow(gyre_comm *comm, const gyre_comm_spec *spec, gyre_com
 
 int gyre_comm_former_rank(const gyre_comm *comm, int rank)
 {
-    if (api_check_handle(__func__, comm, "comm") != GYRE_OK || api_check_listed(comm) != GYRE_OK ||
+    if (!(comm = api_comm(__func__, comm)) || api_check_listed(comm) != GYRE_OK ||
         api_check_rank(__func__, comm, "rank", rank) != GYRE_OK)
         return -1;
     return comm->team.members[rank].former;
@@ -87,8 +87,8 @@ int gyre_comm_former_rank(const gyre_comm *comm, int rank)
 
 gyre_status gyre_comm_resume_point(const gyre_comm *comm, gyre_memory memory, uint64_t *count)
 {
-    if (api_check_handle(__func__, comm, "comm") != GYRE_OK ||
-        api_check_handle(__func__, count, "count") != GYRE_OK || api_check_listed(comm) != GYRE_OK)
+    if (!(comm = api_comm(__func__, comm)) ||
+        api_check_pointer(__func__, count, "count") != GYRE_OK || api_check_listed(comm) != GYRE_OK)
         return error_last()->status;
     if (memory != GYRE_HOST && memory != GYRE_GPU)
         return api_fail(GYRE_ERR_INVALID, "`memory` is not GYRE_HOST or GYRE_GPU");

@@ -7,13 +7,13 @@ enum {
     MAX_NOTIFIED = 16
 };
 
-static gyre_status check_notified(gyre_comm *const *comms, size_t count)
+static gyre_status find_notified(gyre_comm *const *handles, size_t count, gyre_comm **comms)
 {
-    if (!comms || count < 1 || count > MAX_NOTIFIED)
+    if (!handles || count < 1 || count > MAX_NOTIFIED)
         return api_fail(GYRE_ERR_INVALID, "gyre_stream_notify needs from 1 to %d communicators",
                         MAX_NOTIFIED);
     for (size_t i = 0; i < count; i++) {
-        if (api_check_handle("gyre_stream_notify", comms[i], "comms[i]") != GYRE_OK ||
+        if (!(comms[i] = api_comm("gyre_stream_notify", handles[i])) ||
             api_check_gpu(comms[i]) != GYRE_OK || api_check_formed(comms[i]) != GYRE_OK)
             return error_last()->status;
         if (!gpu_same_device(comms[i]->team.gpu, comms[0]->team.gpu))
@@ -27,9 +27,10 @@ static gyre_status check_notified(gyre_comm *const *comms, size_t count)
 gyre_status gyre_stream_notify(void *stream, gyre_comm *const *comms, size_t count,
                                const gyre_opts *opts)
 {
+    gyre_comm *found[MAX_NOTIFIED] = {0};
     gyre_opts options;
     gyre_request stack, *request = NULL;
-    if (check_notified(comms, count) != GYRE_OK || api_read_opts(&options, opts) != GYRE_OK)
+    if (find_notified(comms, count, found) != GYRE_OK || api_read_opts(&options, opts) != GYRE_OK)
         return error_last()->status;
     if (options.stream && options.stream != stream)
         return api_fail(GYRE_ERR_INVALID, "%s: opts.stream names another stream", __func__);
@@ -37,7 +38,7 @@ gyre_status gyre_stream_notify(void *stream, gyre_comm *const *comms, size_t cou
         return api_fail(GYRE_ERR_USAGE,
                         "%s cannot follow a group's operations before the group has ended",
                         __func__);
-    struct team *team = &comms[0]->team;
+    struct team *team = &found[0]->team;
     if (!(request = request_open(&stack, &notify_kind, team, &options, error_last())))
         return error_last()->status;
     if (count > 1 &&
@@ -46,19 +47,18 @@ gyre_status gyre_stream_notify(void *stream, gyre_comm *const *comms, size_t cou
         return error_no_memory(error_last());
     }
     for (size_t i = 1; i < count; i++) {
-        team_hold(&comms[i]->team);
-        request->others[request->other_count++] = &comms[i]->team;
+        team_hold(&found[i]->team);
+        request->others[request->other_count++] = &found[i]->team;
     }
     request->deadline = deadline_after(team->loop, opts_timeout(&options, NEVER));
-    if (gpu_work_mark(&comms[0]->vigil, stream, request, &options, error_last()) != GYRE_OK)
+    if (gpu_work_mark(&found[0]->vigil, stream, request, &options, error_last()) != GYRE_OK)
         return error_last()->status;
     return request_conclude(request, &stack, error_last());
 }
 
 gyre_status gyre_comm_idle(const gyre_comm *comm)
 {
-    if (api_check_handle(__func__, comm, "comm") != GYRE_OK ||
-        api_check_thread(__func__) != GYRE_OK)
+    if (!(comm = api_comm(__func__, comm)) || api_check_thread(__func__) != GYRE_OK)
         return error_last()->status;
     return !comm->team.gpu || gpu_is_idle(comm->team.gpu) ? GYRE_OK : GYRE_PENDING;
 }

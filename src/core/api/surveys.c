@@ -24,10 +24,11 @@ gyre_status gyre_comm_survey(const gyre_comm *comm, int peer, gyre_memory memory
                              gyre_fact_callback tell, void *user)
 {
     const char *used = NULL;
-    if (api_check_handle(__func__, comm, "comm") != GYRE_OK ||
-        check_callback(__func__, tell) != GYRE_OK || api_check_formed(comm) != GYRE_OK ||
+    const gyre_comm *handle = comm;
+    if (!(comm = api_comm(__func__, handle)) || check_callback(__func__, tell) != GYRE_OK ||
+        api_check_formed(comm) != GYRE_OK ||
         api_check_rank(__func__, comm, "peer", peer) != GYRE_OK ||
-        gyre_comm_path(comm, peer, memory, &used) != GYRE_OK)
+        gyre_comm_path(handle, peer, memory, &used) != GYRE_OK)
         return error_last()->status;
     survey_path(comm, peer, memory, used, &(struct survey){tell, user});
     return GYRE_OK;

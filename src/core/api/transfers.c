@@ -26,12 +26,10 @@ static void export(gyre_region *region, gyre_queue *queue)
 
 gyre_status gyre_region_export(gyre_region *region, gyre_queue *queue, gyre_region_id *id)
 {
-    if (api_check_thread(__func__) != GYRE_OK ||
-        api_check_handle(__func__, region, "region") != GYRE_OK ||
-        api_check_handle(__func__, id, "id") != GYRE_OK)
+    if (api_check_thread(__func__) != GYRE_OK || api_check_pointer(__func__, id, "id") != GYRE_OK ||
+        (queue && !(queue = api_queue(__func__, queue))) ||
+        !(region = api_hold_region(__func__, region)))
         return error_last()->status;
-    if (!buffer_find_registration(region))
-        return api_fail(GYRE_ERR_INVALID, "%s: that is no registration, or it has ended", __func__);
     if (!region->exported)
         export(region, queue);
     bool same_queue = region->memory == GYRE_HOST || !queue || queue == region->exposure.queue;
@@ -68,7 +66,7 @@ static gyre_status check_transfer(struct order *order, const gyre_comm *comm)
     const gyre_transfer *transfer = &order->transfer;
     const char *function = order->function;
     if (api_check_rank(function, comm, "peer", transfer->peer) != GYRE_OK ||
-        api_check_handle(function, transfer->region, "transfer.region") != GYRE_OK ||
+        api_check_pointer(function, transfer->region, "transfer.region") != GYRE_OK ||
         api_check_buffer(function, "transfer.blocks", transfer->blocks, transfer->block_count,
                          GYRE_U8) != GYRE_OK ||
         api_check_buffer(function, "transfer.notice", transfer->notice, transfer->notice_bytes,
@@ -167,8 +165,8 @@ static gyre_status mark_stream(const gyre_comm *comm, void *stream, struct gpu_e
 static gyre_status submit(gyre_comm *comm, struct order *order, const gyre_transfer *transfer,
                           const gyre_opts *opts)
 {
-    if (api_check_handle(order->function, comm, "comm") != GYRE_OK ||
-        api_check_handle(order->function, transfer, "transfer") != GYRE_OK ||
+    if (!(comm = api_comm(order->function, comm)) ||
+        api_check_pointer(order->function, transfer, "transfer") != GYRE_OK ||
         api_read_struct(&order->transfer, sizeof order->transfer, transfer, "gyre_transfer") !=
             GYRE_OK ||
         api_read_opts(&order->opts, opts) != GYRE_OK || api_check_working(comm) != GYRE_OK ||

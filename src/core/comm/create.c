@@ -234,6 +234,7 @@ gyre_comm *comm_allocate(struct runtime *runtime, const gyre_comm_spec *spec,
                                .free = end_free,
                                .holds = 1,
                                .status = GYRE_PENDING};
+    comm->team.handle = comm;
     pthread_mutex_init(&comm->team.lock, NULL);
     (void)snprintf(comm->team.name, sizeof comm->team.name, "%s", spec->name);
     memcpy(comm->full_name, comm->team.name, sizeof comm->full_name);
@@ -259,7 +260,7 @@ gyre_request *comm_accept(gyre_comm *comm, gyre_request *stack, gyre_comm **crea
     comm_count_in(comm);
     request_accept(request, opts);
     if (request != stack)
-        *created = comm;
+        *created = comm->team.handle;
     return request;
 }
 
@@ -268,7 +269,7 @@ gyre_status comm_await(gyre_comm *comm, gyre_request *stack, gyre_comm **created
 {
     gyre_status status = request_await(stack, error);
     if (status == GYRE_OK)
-        *created = comm;
+        *created = comm->team.handle;
     else
         comm_destroy(comm);
     return status;

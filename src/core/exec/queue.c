@@ -1,6 +1,7 @@
 #include "core/exec/queue.h"
 
 #include "base/descriptor.h"
+#include "base/handle.h"
 #include "base/wait.h"
 #include "core/exec/errand.h"
 
@@ -10,6 +11,7 @@
 
 struct gyre_queue {
     int fd;
+    gyre_queue *handle;
     pthread_mutex_t lock;
     struct list tasks;
     size_t ready;    /* in `tasks` */
@@ -21,18 +23,21 @@ struct gyre_queue {
 gyre_status queue_create(gyre_queue **created, struct error *error)
 {
     gyre_queue *queue = calloc(1, sizeof *queue);
-    if (!queue)
+    if (!queue || !(queue->handle = handle_open(HANDLE_QUEUE, queue))) {
+        free(queue);
         return error_no_memory(error);
+    }
     queue->fd = descriptor_open(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
     if (queue->fd < 0) {
         error_system(error, errno, "cannot make a queue's descriptor");
+        handle_close(queue->handle);
         free(queue);
         return error->status;
     }
     pthread_mutex_init(&queue->lock, NULL);
     list_init(&queue->tasks);
     queue->holds = 1;
-    *created = queue;
+    *created = queue->handle;
     return GYRE_OK;
 }
 
@@ -52,6 +57,7 @@ gyre_status queue_destroy(gyre_queue *queue, struct error *error)
     pthread_mutex_lock(&queue->lock);
     size_t expected = queue->expected;
     if (expected == 0) {
+        handle_close(queue->handle);
         drop_and_unlock(queue);
         return GYRE_OK;
     }

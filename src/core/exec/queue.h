@@ -3,6 +3,7 @@
 
 #include "loop/loop.h"
 
+/* Gives the queue's handle. */
 gyre_status queue_create(gyre_queue **created, struct error *error);
 gyre_status queue_destroy(gyre_queue *queue, struct error *error);
 int queue_fd(const gyre_queue *queue);

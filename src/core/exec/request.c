@@ -1,5 +1,6 @@
 #include "core/exec/request.h"
 
+#include "base/handle.h"
 #include "base/wait.h"
 #include "core/exec/group.h"
 #include "core/exec/queue.h"
@@ -24,12 +25,21 @@ static pthread_mutex_t pool_lock = PTHREAD_MUTEX_INITIALIZER;
 static gyre_request *spares[MAX_SPARES];
 static size_t spare_count;
 
+static gyre_request *allocate(void)
+{
+    gyre_request *request = malloc(sizeof *request);
+    if (request && (request->handle = handle_open(HANDLE_REQUEST, request)))
+        return request;
+    free(request);
+    return NULL;
+}
+
 static gyre_request *take_memory(void)
 {
     pthread_mutex_lock(&pool_lock);
     gyre_request *request = spare_count > 0 ? spares[--spare_count] : NULL;
     pthread_mutex_unlock(&pool_lock);
-    return request ? request : malloc(sizeof *request);
+    return request ? request : allocate();
 }
 
 static void return_memory(gyre_request *request)
@@ -39,8 +49,10 @@ static void return_memory(gyre_request *request)
     if (kept)
         spares[spare_count++] = request;
     pthread_mutex_unlock(&pool_lock);
-    if (!kept)
+    if (!kept) {
+        handle_close(request->handle);
         free(request);
+    }
 }
 
 void request_drop(gyre_request *request)
@@ -52,12 +64,21 @@ void request_drop(gyre_request *request)
             team_drop(request->others[i]);
         free((void *)request->others);
     }
+    if (request->result.status != GYRE_OK)
+        error_release(request->result.message);
     if (request->owned)
         free(request->owned);
     if (request->team)
         team_drop(request->team);
     if (!request->on_stack)
         return_memory(request);
+}
+
+void request_release(gyre_request *request)
+{
+    if (!request->on_stack)
+        handle_revoke(request->handle);
+    request_drop(request);
 }
 
 /* ---- Submission ---- */
@@ -77,7 +98,7 @@ gyre_request *request_open_alone(gyre_request *stack, const struct request_kind 
         error_no_memory(error);
         return NULL;
     }
-    memset(request, 0, offsetof(gyre_request, transfer));
+    memset(request, 0, offsetof(gyre_request, handle));
     request->kind = kind;
     request->loop = loop;
     request->callback = opts->callback;
@@ -119,7 +140,7 @@ void request_accept(gyre_request *request, const gyre_opts *opts)
         queue_expect(request->queue);
     if (opts->request) {
         atomic_fetch_add(&request->holds, 1);
-        *opts->request = request;
+        *opts->request = request->handle = handle_renew(request->handle);
     }
 }
 
@@ -140,15 +161,32 @@ static void mark_done(gyre_request *request)
         request_drop(request);
 }
 
+/* A group hears of a member last, when the request and its hold on the message may be gone. */
+static gyre_result result_for_group(const gyre_request *request)
+{
+    gyre_result result = request->result;
+    if (request->group && result.status != GYRE_OK)
+        result.message = error_keep(result.message);
+    return result;
+}
+
+static void tell_group(struct group *group, const gyre_result *result)
+{
+    if (!group)
+        return;
+    group_on_finished(group, result);
+    if (result->status != GYRE_OK)
+        error_release(result->message);
+}
+
 static void call_back_from_loop(struct loop_task *task)
 {
     gyre_request *request = container_of(task, gyre_request, task);
     struct group *group = request->group;
-    gyre_result result = request->result;
+    gyre_result result = result_for_group(request);
     request->callback(&request->result, request->user);
     mark_done(request);
-    if (group)
-        group_on_finished(group, &result);
+    tell_group(group, &result);
 }
 
 static void call_back_from_queue(struct loop_task *task)
@@ -185,10 +223,10 @@ static void record_end(const gyre_request *request, const struct error *error)
     recorder_add(request->team->recorder, &entry);
 }
 
-/* An older caller's struct is shorter. One whose size was never set counts as ours. */
+/* An older caller's struct is shorter. */
 static void copy_result(gyre_result *theirs, gyre_result result)
 {
-    if (theirs->struct_size > sizeof result.struct_size)
+    if (theirs->struct_size)
         result.struct_size = least(theirs->struct_size, sizeof result);
     memcpy(theirs, &result, result.struct_size);
 }
@@ -216,12 +254,12 @@ void request_finish(gyre_request *request, const struct error *error)
         loop_post(request->loop, &request->task, call_back_from_loop);
         return;
     }
+    result = result_for_group(request);
     if (request->queue)
         queue_post(request->queue, &request->task, call_back_from_queue, wake_waiter);
     else
         mark_done(request);
-    if (group)
-        group_on_finished(group, &result);
+    tell_group(group, &result);
 }
 
 /* ---- The caller's side ---- */
@@ -255,7 +293,7 @@ gyre_status request_await(gyre_request *request, struct error *error)
         word_sleep(&request->state, SLEPT_ON, NEVER);
     }
     gyre_status status = outcome(request, error);
-    request_drop(request);
+    request_release(request);
     return status;
 }
 
@@ -268,9 +306,8 @@ gyre_status request_test(gyre_request *request, struct error *error)
 
 void request_cancel(gyre_request *request)
 {
-    if (atomic_load(&request->finished))
+    if (atomic_load(&request->finished) || atomic_exchange(&request->cancelled, true))
         return;
-    atomic_store(&request->cancelled, true);
     if (request->kind->on_cancel)
         request->kind->on_cancel(request);
     if (request->kind->binding)

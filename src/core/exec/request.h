@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/norm.h"
+#include "core/exec/expiry.h"
 #include "core/exec/mailbox.h"
 #include "core/plan/call.h"
 
@@ -45,6 +46,7 @@ struct gyre_request {
     uint64_t submitted; /* in ticks; 0 if the recorder is not to hear of it */
     uint64_t started;   /* in ticks, by a lane alone; 0 for as soon as it was submitted */
     int sender;
+    struct expiry_entry expiry;
     void *owned; /* freed with the request */
 
     /* Shared. */
@@ -52,7 +54,9 @@ struct gyre_request {
     atomic_bool cancelled;
     atomic_bool finished;   /* the result is known */
     _Atomic uint32_t state; /* for waiters */
-    gyre_result result;
+    gyre_result result;     /* holds its message, if it is a failure */
+
+    gyre_request *handle; /* its latest; the slot stays with the memory, from request to request */
 
     /* Not initialised by request_open. */
     union {
@@ -117,6 +121,7 @@ static inline gyre_status request_conclude(gyre_request *request, const gyre_req
 
 gyre_status request_test(gyre_request *request, struct error *error);
 void request_cancel(gyre_request *request);
+void request_release(gyre_request *request); /* drops the caller's hold, and ends the handle */
 void request_drop(gyre_request *request);
 
 /* From `timeout_ms`, or `fallback` where that is 0. */

@@ -129,6 +129,11 @@ gyre_status team_status(const struct team *team, struct error *error)
     return error->status;
 }
 
+void team_close_handle(struct team *team)
+{
+    team->handle = NULL;
+}
+
 void team_renumber(struct team *team, int rank, int size)
 {
     pthread_mutex_lock(&team->lock);

@@ -17,8 +17,9 @@ struct team {
     /* Fixed at the start. */
     struct loop *loop;
     const struct config *config;
-    uint64_t serial; /* unique in the process */
-    int rank, size;  /* of a part: its parent's, until team_renumber */
+    gyre_comm *handle; /* the application's, until team_close_handle */
+    uint64_t serial;   /* unique in the process */
+    int rank, size;    /* of a part: its parent's, until team_renumber */
     char name[TEAM_NAME_BYTES];
     struct recorder *recorder;
     struct gpu *gpu;                            /* or NULL */
@@ -79,6 +80,9 @@ gyre_status team_status(const struct team *team, struct error *error);
 
 /* Fills `error` and returns true if a kernel has given up. */
 bool team_gpu_gave_up(const struct team *team, struct error *error);
+
+/* At the end of its destruction, and again before it is freed. */
+void team_close_handle(struct team *team);
 
 /* The loop's thread, before the team is open. */
 void team_renumber(struct team *team, int rank, int size);
