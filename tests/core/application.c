@@ -1,6 +1,7 @@
 #include "job.h"
 #include "network.h"
 
+#include "core/api/api.h"
 #include "core/comm/comm.h"
 
 #include <assert.h>
@@ -145,7 +146,8 @@ uint64_t player_setup_timeout(const struct scenario *scenario)
 static gyre_opts begin_setup(struct player *player, int kind, uint64_t timeout)
 {
     struct setup *setup = &player->setup;
-    *setup = (struct setup){.kind = kind, .began = player->job->world.now};
+    *setup =
+        (struct setup){.kind = kind, .result = GYRE_RESULT_INIT, .began = player->job->world.now};
     player->job->last_news = setup->began;
     return *GYRE_OPTS(.request = &setup->request, .result = &setup->result,
                       .timeout_ms =
@@ -257,7 +259,7 @@ static void move_in(struct player *player)
 {
     struct generation *generation = generation_enter(player);
     dispose(player, &player->comm);
-    player->job->verdict.stillborn += player->setup.comm->formed_elsewhere;
+    player->job->verdict.stillborn += api_comm(__func__, player->setup.comm)->formed_elsewhere;
     player->comm = player->setup.comm;
     player->setup.comm = NULL;
     player->generation = generation;
@@ -297,12 +299,12 @@ static void follow_setup(struct player *player)
     struct setup *setup = &player->setup;
     bool decided = setup->decided, voted = setup->voted;
     if (setup->kind == SETUP_SHRINK && player->comm) {
-        enum council_state state = player->comm->council.state;
+        enum council_state state = api_comm(__func__, player->comm)->council.state;
         setup->decided |= state == COUNCIL_DECIDED || state == COUNCIL_READY;
         setup->voted |= setup->decided && state == COUNCIL_IDLE;
     } else if (setup->kind != SETUP_SHRINK && setup->comm) {
-        setup->admitted |= setup->comm->join.wire != NULL;
-        setup->voted |= setup->comm->phase == PHASE_AGREEING;
+        setup->admitted |= api_comm(__func__, setup->comm)->join.wire != NULL;
+        setup->voted |= api_comm(__func__, setup->comm)->phase == PHASE_AGREEING;
     }
     if (setup->decided != decided)
         faults_note(player, AT_DECISION);

@@ -7,6 +7,7 @@
  * - the processes that no fault has harmed, if they are a quorum, end up working in one. */
 #include "job.h"
 
+#include "core/api/api.h"
 #include "core/comm/comm.h"
 
 #include <assert.h>
@@ -25,7 +26,8 @@ int generation_rank_of(const struct generation *generation, int process)
 static struct generation describe(const struct player *player)
 {
     const gyre_comm *comm = player->setup.comm;
-    struct generation seen = {.token = team_token(&comm->team),
+    const struct team *team = &api_comm(__func__, comm)->team;
+    struct generation seen = {.token = team_token(team),
                               .parent = player->generation ? player->generation : player->joins,
                               .size = gyre_comm_size(comm),
                               .dismissed = NOBODY};
@@ -33,7 +35,7 @@ static struct generation describe(const struct player *player)
     if (gyre_comm_resume_point(comm, GYRE_HOST, &seen.resume_point) != GYRE_OK)
         judge_complain(player, "%s", gyre_last_error());
     for (int rank = 0; rank < seen.size; rank++) {
-        seen.members[rank] = (int)comm->team.members[rank].identity.pid - FIRST_PID;
+        seen.members[rank] = (int)team->members[rank].identity.pid - FIRST_PID;
         seen.former[rank] = gyre_comm_former_rank(comm, rank);
         seen.everybody |= bit(seen.members[rank]);
     }

@@ -294,7 +294,7 @@ static bool may_try_again(struct shrink *shrink, const struct error *error)
 
 static void succeed(struct shrink *shrink, gyre_comm *comm)
 {
-    *shrink->result = comm;
+    *shrink->result = comm->team.handle;
     finish(shrink, NULL);
 }
 
