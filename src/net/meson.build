@@ -4,3 +4,4 @@ core_sources += files(
   'venue.c', 'wire.c')
 
 subdir('rdma')
+core_sources += files('socket_owner.c')
