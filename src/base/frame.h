@@ -54,6 +54,8 @@ enum frame_kind {
     FRAME_FINISH = 28,
     FRAME_DONE = 29,
     FRAME_FORGET = 30,
+    /* Its council, again. */
+    FRAME_REACH = 31,
     /* A pair's move to RDMA. */
     FRAME_RDMA_OFFER = 32,
     FRAME_RDMA_REFUSAL = 33,

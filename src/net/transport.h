@@ -17,8 +17,9 @@ struct link_handler {
 
 struct link {
     const struct transport *transport;
-    struct address local; /* this end, for a link that `connect` made */
-    int doorbell;         /* wakes the peer's loop, from any thread; -1 if there is none */
+    struct address local;     /* this end, for a link that `connect` made */
+    int doorbell;             /* wakes the peer's loop, from any thread; -1 if there is none */
+    uint64_t resend_interval; /* of what is not acknowledged, where that is fixed; else 0 */
     /* Whoever takes the link sets these first. */
     const struct link_handler *handler;
     void *owner;
@@ -56,6 +57,17 @@ struct transport {
 
     /* Reads the peer's memory at once, or returns false. May be NULL. */
     bool (*get)(struct link *link, void *to, uint64_t address, size_t bytes);
+
+    /* How much of what was reported as sent would be lost if the link closed now, in any unit. NULL
+     * where that is nothing. */
+    size_t (*backlog)(struct link *link);
+
+    /* For liveness.h; each may be NULL. `suspect` is called at each tick of a silence, and says
+     * whether packets are being lost. `probe` tries a new connection, and says whether the last try
+     * got through. `trust` undoes both. */
+    bool (*suspect)(struct link *link, uint64_t period);
+    bool (*probe)(struct link *link, const struct address *door);
+    void (*trust)(struct link *link);
 
     /* Only `closed` runs after this. */
     void (*close)(struct link *link);

@@ -13,7 +13,7 @@ enum {
 
 /* A wire that has sent its last frame waits for the peer to close. It counts silence in ticks, so
  * that a stall of this process counts once. Failed operations complete only after their wires have
- * closed, so it waits long for a stopped peer only where that peer may still be owed data. */
+ * closed, so it waits longer than this only while a goodbye has yet to be delivered. */
 #define LINGER_TICK (10 * MILLISECOND)
 
 enum {
@@ -33,9 +33,15 @@ struct wire {
     struct link *link;
     enum wire_state state;
     struct loop_timer timer; /* the end of lingering, or a failure to report */
-    unsigned ticks, silent_ticks, silence_limit;
+    unsigned ticks, silent_ticks;
+    bool must_deliver;
+    size_t backlog; /* the link's, at the last tick */
+    bool connected;
+    int code;    /* see wire_errno */
+    int trouble; /* this process's own; an errno */
     const struct wire_handler *handler;
     void *owner;
+    void (*troubled)(void *owner, int code);
     void (*closed)(void *context);
     void *closed_context;
 
@@ -44,6 +50,7 @@ struct wire {
     struct list waiting;
     struct iovec parts[2 * BATCH_FRAMES];
     bool sending;
+    bool mid_frame;   /* the peer has had a part of the batch's first */
     int send_failure; /* an errno */
 
     /* Inward. */
@@ -63,14 +70,19 @@ static void free_posted(struct frame *frame)
     free(frame);
 }
 
-static void on_link_closed(void *owner)
+static void drop_frames(struct list *frames)
 {
-    struct wire *wire = owner;
-    list_move(&wire->batch, &wire->waiting);
-    for (struct frame *frame; (frame = list_take(&wire->batch, struct frame, node));) {
+    for (struct frame *frame; (frame = list_take(frames, struct frame, node));) {
         if (frame->sent == free_posted)
             free(frame);
     }
+}
+
+static void on_link_closed(void *owner)
+{
+    struct wire *wire = owner;
+    drop_frames(&wire->batch);
+    drop_frames(&wire->waiting);
     if (wire->closed)
         wire->closed(wire->closed_context);
     free(wire);
@@ -98,6 +110,7 @@ static void lose_to(struct wire *wire, int code)
     char reason[128];
     if (code == 0 || code == ENOTCONN)
         code = wire->send_failure;
+    wire->code = code;
     if (code == 0 || code == EPIPE || code == ECONNRESET)
         (void)snprintf(reason, sizeof reason, "closed its connection");
     else
@@ -110,33 +123,68 @@ static void on_timer(struct loop_timer *timer)
     lose_to(container_of(timer, struct wire, timer), 0);
 }
 
+static bool is_own_trouble(int code)
+{
+    return code == ENOMEM || code == ENOBUFS || code == EMFILE || code == ENFILE ||
+           code == ENOSPC || code == EFAULT || code == ENODEV;
+}
+
+/* Returns false, and does nothing, unless the owner takes it for this process's trouble. */
+static bool report_trouble(struct wire *wire, int code)
+{
+    if (wire->state != WIRE_OPEN || !wire->troubled || !is_own_trouble(code))
+        return false;
+    if (!wire->trouble) {
+        wire->trouble = wire->code = code;
+        wire->troubled(wire->owner, code);
+    }
+    return true;
+}
+
+static bool is_delivering(struct wire *wire)
+{
+    const struct transport *transport = wire->link->transport;
+    if (!wire->must_deliver || wire->send_failure)
+        return false;
+    size_t backlog = transport->backlog ? transport->backlog(wire->link) : 0;
+    wire->heard |= backlog < wire->backlog;
+    wire->backlog = backlog;
+    return wire->sending || backlog > 0;
+}
+
 static void on_linger_tick(struct loop_timer *timer)
 {
     struct wire *wire = container_of(timer, struct wire, timer);
-    if (wire->ticks++ >= LONGEST_LINGER || wire->silent_ticks++ >= wire->silence_limit)
+    bool has_waited =
+        wire->ticks++ >= LONGEST_LINGER ||
+        wire->silent_ticks++ >= (wire->must_deliver ? GOODBYE_SILENCE : PARTING_SILENCE);
+    if (has_waited && !is_delivering(wire))
         wire_close(wire);
     else
         loop_timer_start(wire->loop, timer, loop_now(wire->loop) + LINGER_TICK, on_linger_tick);
 }
 
-static void finish(struct wire *wire, enum frame_kind kind, const struct writer *head,
-                   unsigned silence_limit)
+static void finish(struct wire *wire, enum frame_kind kind, const struct writer *head)
 {
     if (wire->state != WIRE_OPEN)
         return;
+    if (wire->trouble) /* a frame may be missing before these */
+        drop_frames(&wire->waiting);
     list_for_each (frame, &wire->waiting, struct frame, node) {
         if (!frame->owed)
             list_remove(&frame->node);
     }
+    if (kind == FRAME_FAIL)
+        wire->trouble = 0;
     wire_post(wire, kind, head);
     wire->state = WIRE_FINISHING;
-    wire->silence_limit = silence_limit;
     on_linger_tick(&wire->timer);
 }
 
-void wire_finish(struct wire *wire, enum frame_kind kind, const struct writer *head)
+void wire_finish(struct wire *wire, const struct writer *head)
 {
-    finish(wire, kind, head, GOODBYE_SILENCE);
+    wire->must_deliver = true;
+    finish(wire, FRAME_BYE, head);
 }
 
 void wire_part(struct wire *wire, const struct error *error)
@@ -144,24 +192,34 @@ void wire_part(struct wire *wire, const struct error *error)
     HEAD_WRITER(head);
     if (error)
         write_error(&head, error);
-    finish(wire, error ? FRAME_FAIL : FRAME_BYE, &head, PARTING_SILENCE);
+    finish(wire, error ? FRAME_FAIL : FRAME_BYE, &head);
 }
 
 /* ---- Outward ---- */
 
-/* The peer's last words may still be unread, so the inward side gets a moment to report first,
- * unless the shortage is this host's. */
+/* The peer's last words may still be unread. If it has closed, the inward side comes to that end by
+ * itself, however long it takes; else it gets a moment. */
 static void stop_sending(struct wire *wire, int code)
 {
-    uint64_t moment = code == ENOMEM || code == ENOBUFS ? 0 : SECOND;
     wire->send_failure = code;
-    if (wire->state == WIRE_OPEN)
-        loop_timer_start(wire->loop, &wire->timer, loop_now(wire->loop) + moment, on_timer);
+    if (wire->state != WIRE_OPEN || code == EPIPE || code == ECONNRESET)
+        return;
+    uint64_t moment = is_own_trouble(code) ? 0 : SECOND;
+    loop_timer_start(wire->loop, &wire->timer, loop_now(wire->loop) + moment, on_timer);
+}
+
+/* Between two frames, the wire can still tell the peer of this process's trouble. */
+static void on_send_failure(struct wire *wire, int code)
+{
+    if (!report_trouble(wire, code) || wire->mid_frame)
+        stop_sending(wire, code);
+    else
+        drop_frames(&wire->batch);
 }
 
 static void send_more(struct wire *wire)
 {
-    if (wire->sending || wire->send_failure || wire->state == WIRE_CLOSING)
+    if (wire->sending || wire->send_failure || wire->trouble || wire->state == WIRE_CLOSING)
         return;
     if (list_empty(&wire->batch)) {
         for (size_t i = 0; i < BATCH_FRAMES && !list_empty(&wire->waiting); i++)
@@ -197,10 +255,15 @@ static void on_sent(void *owner, long result)
     struct wire *wire = owner;
     size_t bytes = result > 0 ? (size_t)result : 0;
     if (result < 0)
-        stop_sending(wire, (int)-result);
+        on_send_failure(wire, (int)-result);
+    wire->connected |= bytes > 0;
+    wire->heard |= bytes > 0 && wire->ticks > GOODBYE_SILENCE;
     wire->silent_ticks = 0;
     for (struct frame *frame;
-         (frame = list_first(&wire->batch, struct frame, node)) && consume(frame, &bytes);) {
+         bytes > 0 && (frame = list_first(&wire->batch, struct frame, node));) {
+        wire->mid_frame = !consume(frame, &bytes);
+        if (wire->mid_frame)
+            break;
         list_remove(&frame->node);
         if (frame->sent && (wire->state == WIRE_OPEN || frame->sent == free_posted))
             frame->sent(frame);
@@ -244,12 +307,13 @@ void wire_send(struct wire *wire, struct frame *frame, enum frame_kind kind,
 void wire_post(struct wire *wire, enum frame_kind kind, const struct writer *head)
 {
     assert(!head || !head->broken);
-    if (wire->state != WIRE_OPEN || wire->send_failure)
+    if (wire->state != WIRE_OPEN || wire->send_failure || wire->trouble)
         return;
     size_t bytes = head ? writer_size(head) : 0;
     struct frame *frame = malloc(sizeof *frame + bytes);
     if (!frame) {
-        stop_sending(wire, ENOMEM);
+        if (!report_trouble(wire, ENOMEM))
+            stop_sending(wire, ENOMEM);
         return;
     }
     *frame = (struct frame){.parts = {{frame->head, FRAME_PREFIX_BYTES}, {frame + 1, bytes}},
@@ -303,7 +367,7 @@ static size_t take_frame(struct wire *wire, const uint8_t *from, size_t bytes)
 
     struct reader head = reader_on(prefix.at, head_bytes);
     wire->body_left = body_bytes;
-    if (wire->state == WIRE_OPEN &&
+    if (wire->state == WIRE_OPEN && !wire->trouble &&
         !wire->handler->frame(wire->owner, (enum frame_kind)kind, &head, body_bytes))
         lose(wire, "broke Gyre's protocol");
     if (kind == FRAME_BYE || kind == FRAME_FAIL)
@@ -339,14 +403,27 @@ static void receive_more(struct wire *wire)
                                  BUFFER_BYTES - wire->buffered);
 }
 
+/* A body that cannot be written is skipped, so that the wire can still tell the peer why. */
+static void on_receive_failure(struct wire *wire, int code)
+{
+    bool is_told = report_trouble(wire, code) || wire->state == WIRE_FINISHING;
+    if (!is_told || code != EFAULT || !wire->direct) {
+        lose_to(wire, code);
+    } else if (wire->state != WIRE_CLOSING) {
+        wire->body_keep = 0;
+        wire->body_asked = false;
+        receive_more(wire);
+    }
+}
+
 static void on_received(void *owner, long result)
 {
     struct wire *wire = owner;
     if (result <= 0) {
-        lose_to(wire, (int)-result);
+        on_receive_failure(wire, (int)-result);
         return;
     }
-    wire->heard = true;
+    wire->heard = wire->connected = true;
     wire->silent_ticks = 0;
     if (wire->direct) {
         loop_stay_awake(wire->loop);
@@ -393,6 +470,12 @@ void wire_hand_over(struct wire *wire, const struct wire_handler *handler, void 
 {
     wire->handler = handler;
     wire->owner = owner;
+    wire->troubled = NULL;
+}
+
+void wire_on_trouble(struct wire *wire, void (*troubled)(void *owner, int code))
+{
+    wire->troubled = troubled;
 }
 
 void wire_on_closed(struct wire *wire, void (*closed)(void *context), void *context)
@@ -404,6 +487,16 @@ void wire_on_closed(struct wire *wire, void (*closed)(void *context), void *cont
 struct link *wire_link(const struct wire *wire)
 {
     return wire->link;
+}
+
+bool wire_is_connecting(const struct wire *wire)
+{
+    return !wire->connected;
+}
+
+int wire_errno(const struct wire *wire)
+{
+    return wire->code;
 }
 
 bool wire_heard(struct wire *wire)

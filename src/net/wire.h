@@ -35,10 +35,21 @@ void wire_hand_over(struct wire *wire, const struct wire_handler *handler, void 
  * callback after `lost`, wire_close or wire_finish. */
 void wire_on_closed(struct wire *wire, void (*closed)(void *context), void *context);
 
+/* `troubled` runs, perhaps inside wire_post, when this process is at fault: `code` is an errno such
+ * as ENOMEM or EFAULT. The owner must then end the wire, unless `lost` follows. It carries nothing
+ * more but the FRAME_FAIL of wire_part, if it still can. Without this, such a wire is just lost. */
+void wire_on_trouble(struct wire *wire, void (*troubled)(void *owner, int code));
+
 struct link *wire_link(const struct wire *wire);
 
-/* Whether any bytes came since the last call. */
+/* Whether any bytes came since the last call, or, after wire_finish, got through. */
 bool wire_heard(struct wire *wire);
+
+/* Whether no byte has gone or come yet. */
+bool wire_is_connecting(const struct wire *wire);
+
+/* During `lost` and `troubled`: the errno behind it; 0 for a plain end or a breach of protocol. */
+int wire_errno(const struct wire *wire);
 
 /* Sends a copy of `head`, which may be NULL. */
 void wire_post(struct wire *wire, enum frame_kind kind, const struct writer *head);
@@ -53,11 +64,11 @@ void wire_expect_body(struct wire *wire, void *buffer, size_t keep);
 
 void wire_close(struct wire *wire);
 
-/* Sends a last frame, FRAME_BYE or FRAME_FAIL, and closes when the peer has read it, or within a
- * second. Closing at once could reset the connection, and lose what the peer has yet to get.
- * Borrowed frames that have not started are dropped, unless they are owed. */
-void wire_finish(struct wire *wire, enum frame_kind kind, const struct writer *head);
+/* Sends FRAME_BYE as the last frame, and closes only once all has reached the peer: closing sooner
+ * could reset the connection, and lose the rest. So the owner must use wire_close if the peer dies
+ * first. Borrowed frames that have not started are dropped, unless they are owed. */
+void wire_finish(struct wire *wire, const struct writer *head);
 
-/* The same with FRAME_FAIL, or with an empty FRAME_BYE if `error` is NULL, but it soon gives up on
- * a silent peer. */
+/* The same with FRAME_FAIL, or with an empty FRAME_BYE if `error` is NULL, but it closes within a
+ * second in any case, and soon gives up on a silent peer. */
 void wire_part(struct wire *wire, const struct error *error);

@@ -287,6 +287,7 @@ void life_run_rounds(const struct rank *self, int stride, void (*arm)(int step),
                             .scene = (enum scene)(self->variant / LIFE_RANKS),
                             .victim = self->variant % LIFE_RANKS,
                             .step = rounds * stride,
+                            .result = GYRE_RESULT_INIT,
                             .arm = arm};
         check_context("step %d", life.step);
         current = &life;

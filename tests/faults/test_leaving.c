@@ -1,5 +1,5 @@
 /* Abort, destroy and exit, wherever the others are. */
-#include "core/comm/comm.h"
+#include "core/api/api.h"
 #include "faults/seam.h"
 #include "host/paths.h"
 #include "host/tally.h"
@@ -122,9 +122,10 @@ static void rush_after_an_abort(const struct rank *self)
         CHECK_STATUS(gyre_test(request), GYRE_PENDING);
         CHECK_OK(gyre_comm_abort(comm));
         CHECK_STATUS(gyre_wait(request), GYRE_ERR_ABORTED);
-        while (comm->lane.wheel != WHEEL_FREE || comm->lane.occupied)
+        struct lane *lane = &api_comm(__func__, comm)->lane;
+        while (lane->wheel != WHEEL_FREE || lane->occupied)
             process_sleep_ms(1);
-        CHECK_EQUAL(lane_rush(&comm->lane, &barrier), RUSH_REFUSED);
+        CHECK_EQUAL(lane_rush(lane, &barrier), RUSH_REFUSED);
         trial_discard(&trial);
     }
     rank_barrier(self);

@@ -25,12 +25,12 @@
 #include "core/exec/lane.h"
 #include "core/exec/post.h"
 #include "core/exec/vigil.h"
+#include "net/liveness.h"
 #include "net/meeting.h"
 #include "net/rdma/fabric.h"
 #include "net/venue.h"
 
-/* Every rank sends heartbeats at each tick. Silence is counted in ticks, not in time, so a stall of
- * this process counts once, and the input that piled up is read before the next. */
+/* Of the heartbeats at a meeting. */
 enum {
     TICKS_A_PERIOD = 16
 };
@@ -82,8 +82,10 @@ struct peer {
     uint64_t votes;
     uint64_t subjects[2]; /* of its last votes, by parity */
     struct region region; /* between the loop's import and the errand's mapping */
-    unsigned silent_ticks;
+    struct liveness liveness;
+    struct wire *closing_wire; /* that is delivering this rank's goodbye */
     bool departed;
+    bool loss_logged; /* its process's, for this communicator or another */
 };
 
 struct attempt {
@@ -205,7 +207,9 @@ struct gyre_comm {
     struct loop_task starting, destroying, closing;
     bool destroyed;
 
-    _Atomic uint32_t closed; /* what gyre_comm_destroy sleeps on */
+    /* What gyre_comm_destroy sleeps on. */
+    _Atomic uint32_t leaving; /* it has been called, and wires are open */
+    _Atomic uint32_t closed;
 };
 
 /* ---- For an application's thread. The arguments are valid, and the spec complete. ---- */
@@ -247,6 +251,10 @@ void gpu_direct_explain(const struct peer *peer, struct error *why_not);
 
 /* Any thread. */
 void comm_destroy(gyre_comm *comm);
+
+/* An application's thread, before the process ends: waits until the goodbyes of all destroyed
+ * communicators have been delivered, or their peers count as dead. */
+void comm_await_goodbyes(void);
 
 /* ---- Between the phases, on the loop's thread ---- */
 
@@ -300,6 +308,7 @@ bool peers_connect_self(struct post *post);
 void peers_start_ticking(gyre_comm *comm);
 struct phrase peers_describe_silence(uint64_t liveness);
 void peers_part(gyre_comm *comm);
+uint64_t peers_patience(const gyre_comm *comm); /* with a silent peer; any thread, once open */
 
 /* Sends an errand. `then` must begin with comm_errand_returned, and stop if that gives NULL. */
 void comm_send_errand(gyre_comm *comm, void (*run)(struct errand *),
@@ -316,4 +325,5 @@ void comm_fail_setup(gyre_comm *comm, const struct error *error);
 
 void end_on_failure(struct loop_task *task);
 void end_if_quiet(gyre_comm *comm);
+void end_extend_goodbyes(uint64_t patience); /* threads wait for them that much longer from now */
 void end_free(struct team *team);

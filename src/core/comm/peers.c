@@ -1,8 +1,11 @@
 /* The wires to the peers, once they are up: sorting their frames, and noticing death. */
 #include "core/comm/comm.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
+
+#define PATIENCE_WITHOUT_LIVENESS (10 * SECOND) /* for a goodbye */
 
 static void blame(struct peer *peer, const char *reason)
 {
@@ -30,6 +33,26 @@ static void on_lost(void *owner, const char *reason)
 {
     hang_up(owner);
     blame(owner, reason);
+}
+
+static void on_troubled(void *owner, int code)
+{
+    const struct peer *peer = owner;
+    gyre_status status = GYRE_ERR_SYSTEM;
+    const char *what = "ran out of resources";
+    if (code == ENOMEM || code == ENOBUFS) {
+        status = GYRE_ERR_NO_MEMORY;
+        what = "ran out of memory";
+    } else if (code == EFAULT) {
+        status = GYRE_ERR_INVALID;
+        what = "gave a buffer that it cannot read or write";
+    } else if (code == ENODEV) {
+        status = GYRE_ERR_PEER_LOST;
+        what = "lost its network device";
+    }
+    char text[ERROR_TEXT_BYTES];
+    (void)snprintf(text, sizeof text, "%s (%s)", what, error_describe(code));
+    team_blame_self(&peer->comm->team, status, text);
 }
 
 static bool on_goodbye(struct peer *peer, struct reader *head)
@@ -99,6 +122,7 @@ static void on_body(void *owner)
 static void on_closed(void *context)
 {
     struct peer *peer = context;
+    peer->closing_wire = NULL;
     mailbox_on_closed(&peer->comm->mailbox, peer->rank);
     dock_on_closed(&peer->comm->dock, peer->rank);
     peer->comm->open_wires--;
@@ -111,8 +135,9 @@ void peers_adopt(struct peer *peer, struct wire *wire)
 {
     peer->comm->team.wires[peer->rank] = wire;
     peer->comm->open_wires++;
-    peer->silent_ticks = 0;
+    peer->liveness = (struct liveness){0};
     wire_hand_over(wire, &handler, peer);
+    wire_on_trouble(wire, on_troubled);
     wire_on_closed(wire, on_closed, peer);
 }
 
@@ -175,13 +200,23 @@ static void on_silence(struct peer *peer)
                    team_who(&comm->team, peer->rank).text, silence.text);
 }
 
-static void on_tick(struct loop_timer *timer);
+uint64_t peers_patience(const gyre_comm *comm)
+{
+    return comm->terms.liveness == NEVER ? PATIENCE_WITHOUT_LIVENESS : comm->terms.liveness;
+}
+
+static bool is_alive(struct peer *peer, struct wire *wire)
+{
+    const gyre_comm *comm = peer->comm;
+    return liveness_tick(&peer->liveness, wire ? wire_link(wire) : NULL, wire && wire_heard(wire),
+                         peers_patience(comm), &comm->team.members[peer->rank].address);
+}
 
 /* On a common grid, so that one waking serves all communicators. */
-static void tick_after(gyre_comm *comm, uint64_t pause)
+static void await_tick(gyre_comm *comm, void (*fire)(struct loop_timer *))
 {
-    uint64_t interval = comm->terms.liveness / TICKS_A_PERIOD, now = loop_now(comm->team.loop);
-    loop_timer_start(comm->team.loop, &comm->tick, round_up(now + pause, interval), on_tick);
+    uint64_t interval = liveness_interval(peers_patience(comm)), now = loop_now(comm->team.loop);
+    loop_timer_start(comm->team.loop, &comm->tick, round_up(now + interval / 2, interval), fire);
 }
 
 static void on_tick(struct loop_timer *timer)
@@ -192,19 +227,30 @@ static void on_tick(struct loop_timer *timer)
         struct wire *wire = comm->team.wires[rank];
         if (rank == comm->team.rank || (!wire && !mesh_expects(peer)))
             continue;
-        peer->silent_ticks = wire && wire_heard(wire) ? 0 : peer->silent_ticks + 1;
-        if (peer->silent_ticks >= TICKS_A_PERIOD - 1)
+        if (!is_alive(peer, wire))
             on_silence(peer);
         else if (wire)
             wire_post(wire, FRAME_HEARTBEAT, NULL);
     }
-    tick_after(comm, comm->terms.liveness / TICKS_A_PERIOD / 2);
+    await_tick(comm, on_tick);
 }
 
 void peers_start_ticking(gyre_comm *comm)
 {
     if (comm->terms.liveness != NEVER && comm->team.size > 1)
-        tick_after(comm, 1);
+        await_tick(comm, on_tick);
+}
+
+/* A goodbye waits for a peer as long as that counts as alive. */
+static void on_goodbye_tick(struct loop_timer *timer)
+{
+    gyre_comm *comm = container_of(timer, gyre_comm, tick);
+    for (struct peer *peer = comm->peers; peer < comm->peers + comm->team.size; peer++) {
+        if (peer->closing_wire && !is_alive(peer, peer->closing_wire))
+            wire_close(peer->closing_wire);
+    }
+    end_extend_goodbyes(peers_patience(comm));
+    await_tick(comm, on_goodbye_tick);
 }
 
 /* A rank that fails only because another has left says goodbye too, in that one's name. Slower
@@ -214,19 +260,23 @@ void peers_part(gyre_comm *comm)
     struct team *team = &comm->team;
     bool follows = team->cause.status == GYRE_ERR_CLOSED && atomic_load(&team->opened);
     loop_timer_stop(&comm->tick);
-    if (team->left_cleanly || follows)
+    if (team->left_cleanly || follows) {
         relay_pump(&comm->vigil.relay);
+        await_tick(comm, on_goodbye_tick);
+    }
     HEAD_WRITER(goodbye);
     write_u64(&goodbye, atomic_load(&comm->lane.completed));
     write_u32(&goodbye, (uint32_t)team->cause.peer);
     for (int rank = 0; rank < team->size; rank++) {
         struct wire *wire = team->wires[rank];
         team->wires[rank] = NULL;
-        if (wire && wire_link(wire)->transport == &self_transport)
+        if (wire && wire_link(wire)->transport == &self_transport) {
             wire_close(wire);
-        else if (wire && (team->left_cleanly || follows))
-            wire_finish(wire, FRAME_BYE, &goodbye);
-        else if (wire)
+        } else if (wire && (team->left_cleanly || follows)) {
+            comm->peers[rank].closing_wire = wire;
+            wire_finish(wire, &goodbye);
+        } else if (wire) {
             wire_part(wire, &team->cause);
+        }
     }
 }

@@ -156,7 +156,8 @@ void status_log_last_operations(gyre_comm *comm)
     gyre_status cause = team->cause.status;
     bool was_asked_for =
         cause == GYRE_ERR_ABORTED || cause == GYRE_ERR_CANCELLED || cause == GYRE_ERR_CLOSED;
-    enum log_level level = was_asked_for ? LOG_INFO : LOG_WARN;
+    /* A lost peer gets one warning, however many communicators it ends. */
+    enum log_level level = was_asked_for || cause == GYRE_ERR_PEER_LOST ? LOG_INFO : LOG_WARN;
     struct status_communicator status;
     vigil_read_logbook(&comm->vigil);
     status_gather(comm, &status);

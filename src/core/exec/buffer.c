@@ -57,15 +57,11 @@ void buffer_publish(gyre_region *buffer)
 }
 
 /* The handle is not read, as it may be a wrong pointer. */
-static gyre_region *find_handle(const struct index *index, const void *handle)
-{
-    return tree_item(tree_find(&index->handles, 0, (uintptr_t)handle), gyre_region, by_handle);
-}
-
 static gyre_region *withdraw(const struct index *index, const void *handle)
 {
     pthread_mutex_lock(&lock);
-    gyre_region *found = find_handle(index, handle);
+    gyre_region *found =
+        tree_item(tree_find(&index->handles, 0, (uintptr_t)handle), gyre_region, by_handle);
     if (found) {
         tree_remove(&found->by_handle);
         tree_remove(&found->by_name);
@@ -122,12 +118,6 @@ gyre_region *buffer_find_serial(uint64_t team, gyre_memory memory, uint64_t seri
 gyre_region *buffer_find_token(const uint8_t token[TOKEN_BYTES])
 {
     return find_name(&registrations, token_key(token));
-}
-
-gyre_region *buffer_find_registration(const gyre_region *buffer)
-{
-    pthread_mutex_lock(&lock);
-    return hold_and_unlock(find_handle(&registrations, buffer));
 }
 
 bool buffer_export(gyre_region *buffer, const struct exposure *exposure)

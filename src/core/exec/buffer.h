@@ -70,7 +70,6 @@ gyre_region *buffer_withdraw_allocation(const void *base);
 /* These add a hold, or give NULL. */
 gyre_region *buffer_find(uint64_t team, gyre_memory memory, const void *start, size_t bytes);
 gyre_region *buffer_find_serial(uint64_t team, gyre_memory memory, uint64_t serial);
-gyre_region *buffer_find_registration(const gyre_region *buffer);
 gyre_region *buffer_find_token(const uint8_t token[TOKEN_BYTES]);
 
 /* Returns false, and does nothing, if it was exported before. */

@@ -181,7 +181,9 @@ void fabric_start(struct fabric *fabric)
     for (struct rdma_link *link = fabric->links; link < fabric->links + fabric->size; link++) {
         if (link->outcome.status != GYRE_OK)
             continue;
-        link->link = (struct link){.transport = &rdma_transport, .doorbell = -1};
+        link->link = (struct link){.transport = &rdma_transport,
+                                   .doorbell = -1,
+                                   .resend_interval = queue_pair_resend_interval(fabric)};
         link->state = LINK_OPEN;
         link->out.credits = CREDITS;
         list_init(&link->in.unread);

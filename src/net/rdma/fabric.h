@@ -18,7 +18,7 @@ struct fabric_spec {
     const char *device;  /* "NAME", "NAME:PORT", or "" to choose */
     const char *gpu;     /* the PCI address to be near, or "" */
     int traffic_class;   /* or CONFIG_UNSET */
-    uint64_t resilience; /* for about how long the device resends what is not acknowledged */
+    uint64_t resilience; /* the liveness period, for most of which the device goes on resending */
 };
 
 /* What two ranks have settled by other means. The higher one calls. */

@@ -88,10 +88,24 @@ static void rdma_link_receive(struct link *link, void *buffer, size_t bytes)
     link_stir(rdma_of(link));
 }
 
+static size_t rdma_link_backlog(struct link *link)
+{
+    return rdma_of(link)->notes_posted - rdma_of(link)->notes_completed;
+}
+
+/* The last heartbeat is a tick old, and the device of a stopped peer would have acknowledged it. */
+static bool rdma_link_suspect(struct link *link, uint64_t period)
+{
+    (void)period;
+    return rdma_link_backlog(link) > 0;
+}
+
 const struct transport rdma_transport = {
     .name = "rdma",
     .send = rdma_link_send,
     .receive = rdma_link_receive,
+    .backlog = rdma_link_backlog,
+    .suspect = rdma_link_suspect,
     .close = rdma_link_close,
 };
 

@@ -142,6 +142,7 @@ struct rdma_link {
 gyre_status queue_pair_create(struct rdma_link *link, struct error *error);
 gyre_status queue_pair_bring_up(struct rdma_link *link, struct error *error);
 void queue_pair_destroy(struct rdma_link *link);
+uint64_t queue_pair_resend_interval(const struct fabric *fabric); /* any thread */
 
 /* What takes a queue pair on the link's path to `state`. Sets errno if it fails. */
 bool queue_pair_attributes(const struct rdma_link *link, enum ibv_qp_state state,

@@ -6,9 +6,10 @@
 
 enum {
     RETRIES = 6, /* Soft-RoCE takes 7 to mean for ever */
-    /* A device waits 4096 ns times two to such a power for an acknowledgement: 67 ms to 4.3 s. */
-    SHORTEST_TIMEOUT = 14,
-    LONGEST_TIMEOUT = 20
+    /* A device waits 4096 ns times two to such a power for an acknowledgement. */
+    SHORTEST_TIMEOUT = 14,         /* 67 ms */
+    TIMEOUT_WITHOUT_LIVENESS = 20, /* 4.3 s */
+    LONGEST_TIMEOUT = 31
 };
 
 static size_t pool_bytes(const struct rdma_link *link)
@@ -67,12 +68,26 @@ gyre_status queue_pair_create(struct rdma_link *link, struct error *error)
     return GYRE_OK;
 }
 
-static uint8_t timeout_for(uint64_t resilience)
+static uint64_t duration_of(uint8_t timeout)
 {
+    return UINT64_C(4096) << timeout;
+}
+
+/* The shortest whose last retry comes after any outage that must be survived. The first retry does
+ * not count, as the device's timer may have been running already. */
+static uint8_t timeout_for(uint64_t liveness)
+{
+    if (liveness == NEVER)
+        return TIMEOUT_WITHOUT_LIVENESS;
     uint8_t power = SHORTEST_TIMEOUT;
-    while (power < LONGEST_TIMEOUT && (RETRIES + 1) * (UINT64_C(4096) << (power + 1)) <= resilience)
+    while (power < LONGEST_TIMEOUT && (RETRIES - 1) * duration_of(power) < liveness / 4 * 3)
         power++;
     return power;
+}
+
+uint64_t queue_pair_resend_interval(const struct fabric *fabric)
+{
+    return duration_of(timeout_for(fabric->resilience));
 }
 
 /* rdmacm knows the path, and its `mask` picks those of our own choices that the step takes. */

@@ -102,7 +102,8 @@ static void on_failure(struct rdma_link *link, enum ibv_wc_status status)
     if (!link->broken)
         log_write(LOG_INFO, "RDMA from rank %d to rank %d failed: %s", link->fabric->rank,
                   link->peer, verbs.wc_status_str(status));
-    link_break(link, status == IBV_WC_RETRY_EXC_ERR ? ETIMEDOUT : EIO);
+    int failure = status == IBV_WC_RETRY_EXC_ERR ? ETIMEDOUT : EIO;
+    link_break(link, status == IBV_WC_LOC_PROT_ERR ? EFAULT : failure);
 }
 
 void work_on_completion(struct fabric *fabric, const struct ibv_wc *completion)

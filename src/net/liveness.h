@@ -1,0 +1,25 @@
+/* Whether a peer lives, judged from its link's silence. The loop's thread.
+ *
+ * Every rank sends heartbeats at each tick. Silence is counted in ticks, not in time, so a stall of
+ * this process counts once, and the input that piled up is read before the next.
+ *
+ * An outage of up to three quarters of the period is survived. But a link stays silent after an
+ * outage until its next retransmission, which TCP's back-off can put as far off again. So a silence
+ * in which packets were lost is counted anew, once, if the peer can be reached towards its end. */
+#pragma once
+
+#include "net/transport.h"
+
+/* Zeroed at first. */
+struct liveness {
+    unsigned silent_ticks;
+    bool suspected; /* the link has been told */
+    bool had_outage, recounted;
+};
+
+/* Call it 16 times a period; it returns false once the peer counts as dead. `link` is NULL if there
+ * is none yet, and the peer listens at `door`, which may be NULL too. */
+bool liveness_tick(struct liveness *liveness, struct link *link, bool heard, uint64_t period,
+                   const struct address *door);
+
+uint64_t liveness_interval(uint64_t period); /* between ticks */
