@@ -18,8 +18,8 @@ struct loop_backend {
     void (*start)(struct loop *loop, struct loop_io *io);
     /* Hurries the socket's ios to their end, and forgets the socket. */
     void (*cancel)(struct loop *loop, struct loop_socket *socket);
-    /* Finishes the ios that are ready, sleeping up to `timeout` for one or for the doorbell.
-     * Returns whether any finished. */
+    /* Finishes the ios that are ready, however many sockets have one, sleeping up to `timeout` for
+     * one or for the doorbell. Returns whether any finished. */
     bool (*wait)(struct loop *loop, uint64_t timeout);
 };
 
@@ -38,12 +38,15 @@ struct loop {
     atomic_bool asleep;
 
     /* The loop's own. */
-    struct list timers; /* soonest first */
+    struct list tasks; /* collected, and yet to run */
+    struct tree timers;
     struct list pollers;
     struct list *next_poller; /* where a walk over the pollers goes on */
     struct spin spin;
     bool lively;    /* worth spinning for */
     size_t sockets; /* open or closing */
+    size_t closing;
+    struct list after_closes; /* tasks */
     bool stopping;
     struct loop_task stop;
 };
@@ -52,7 +55,7 @@ void loop_init(struct loop *loop, const struct loop_backend *backend);
 
 static inline bool loop_has_timers(const struct loop *loop)
 {
-    return !list_empty(&loop->timers);
+    return !tree_empty(&loop->timers);
 }
 
 /* One pass over all sources, without sleeping. Returns whether any had work. */

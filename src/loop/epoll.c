@@ -9,7 +9,7 @@
 #include <sys/epoll.h>
 
 enum {
-    EVENTS_A_TURN = 64
+    EVENTS_A_CALL = 64
 };
 
 struct epoller {
@@ -90,6 +90,21 @@ static long attempt(struct epoller *epoller, struct loop_io *io)
     return result < 0 ? -errno : result;
 }
 
+static int take_edges(struct loop *loop)
+{
+    const struct epoller *epoller = loop->state;
+    struct epoll_event events[EVENTS_A_CALL];
+    int count = epoll_wait(epoller->fd, events, EVENTS_A_CALL, 0);
+    for (int i = 0; i < count; i++) {
+        struct loop_socket *socket = events[i].data.ptr;
+        if (socket && events[i].events != EPOLLOUT)
+            epoller_start(loop, &socket->in);
+        if (socket && events[i].events != EPOLLIN)
+            epoller_start(loop, &socket->out);
+    }
+    return count;
+}
+
 static void collect_edges(struct loop *loop, uint64_t timeout)
 {
     struct epoller *epoller = loop->state;
@@ -99,15 +114,8 @@ static void collect_edges(struct loop *loop, uint64_t timeout)
         ppoll(&(struct pollfd){.fd = epoller->fd, .events = POLLIN}, 1,
               timeout == NEVER ? NULL : &limit, NULL);
     }
-    struct epoll_event events[EVENTS_A_TURN];
-    int count = epoll_wait(epoller->fd, events, EVENTS_A_TURN, 0);
-    for (int i = 0; i < count; i++) {
-        struct loop_socket *socket = events[i].data.ptr;
-        if (socket && events[i].events != EPOLLOUT)
-            epoller_start(loop, &socket->in);
-        if (socket && events[i].events != EPOLLIN)
-            epoller_start(loop, &socket->out);
-    }
+    for (size_t taken = 0; take_edges(loop) == EVENTS_A_CALL && taken < loop->sockets;)
+        taken += EVENTS_A_CALL;
 }
 
 static bool epoller_wait(struct loop *loop, uint64_t timeout)

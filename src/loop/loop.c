@@ -1,11 +1,15 @@
 #include "loop/backend.h"
 
+/* Further tasks wait for the next turn, so that no number of them holds up a heartbeat. */
+#define TASK_SLICE MILLISECOND
+
 static _Thread_local bool turning;
 
 void loop_init(struct loop *loop, const struct loop_backend *backend)
 {
     *loop = (struct loop){.backend = backend, .doorbell = -1, .lifeline = REGION_NONE};
-    list_init(&loop->timers);
+    list_init(&loop->tasks);
+    list_init(&loop->after_closes);
     list_init(&loop->pollers);
 }
 
@@ -65,13 +69,16 @@ void loop_post(struct loop *loop, struct loop_task *task, void (*run)(struct loo
 
 static bool run_tasks(struct loop *loop)
 {
-    if (inbox_empty(&loop->posted))
+    inbox_collect(&loop->posted, &loop->tasks);
+    struct loop_task *task = list_take(&loop->tasks, struct loop_task, node);
+    if (!task)
         return false;
-    struct list tasks;
-    list_init(&tasks);
-    inbox_collect(&loop->posted, &tasks);
-    for (struct loop_task *task; (task = list_take(&tasks, struct loop_task, node));)
+    uint64_t end = list_empty(&loop->tasks) ? 0 : loop_now(loop) + TASK_SLICE;
+    task->run(task);
+    while (!list_empty(&loop->tasks) && loop_now(loop) < end) {
+        task = list_take(&loop->tasks, struct loop_task, node);
         task->run(task);
+    }
     return true;
 }
 
@@ -83,30 +90,39 @@ void loop_timer_start(struct loop *loop, struct loop_timer *timer, uint64_t due,
         return;
     timer->due = due;
     timer->fire = fire;
-    struct list *before = loop->timers.previous;
-    while (before != &loop->timers && container_of(before, struct loop_timer, node)->due > due)
-        before = before->previous;
-    list_append(before->next, &timer->node);
+    tree_insert(&loop->timers, &timer->node, 0, due);
 }
 
 void loop_timer_stop(struct loop_timer *timer)
 {
-    list_remove(&timer->node);
+    tree_remove(&timer->node);
+}
+
+static struct loop_timer *next_timer(const struct loop *loop)
+{
+    return tree_item(tree_first(&loop->timers), struct loop_timer, node);
 }
 
 static uint64_t until_next_timer(const struct loop *loop)
 {
-    const struct loop_timer *timer = list_first(&loop->timers, struct loop_timer, node);
+    const struct loop_timer *timer = next_timer(loop);
     return timer ? clock_until(loop_now(loop), timer->due) : NEVER;
 }
 
-/* One a turn, so that input is drained between any two. */
-static bool fire_timer(struct loop *loop)
+/* All that are due, but each once, so that input is drained before one fires again. */
+static bool fire_timers(struct loop *loop)
 {
     if (until_next_timer(loop) > 0)
         return false;
-    struct loop_timer *timer = list_take(&loop->timers, struct loop_timer, node);
-    timer->fire(timer);
+    uint64_t now = loop_now(loop);
+    struct tree due = {0};
+    struct loop_timer *timer;
+    while ((timer = next_timer(loop)) && timer->due <= now) {
+        tree_remove(&timer->node);
+        tree_insert(&due, &timer->node, 0, timer->due);
+    }
+    while ((timer = tree_take(&due, struct loop_timer, node)))
+        timer->fire(timer);
     return true;
 }
 
@@ -144,7 +160,7 @@ bool loop_turn(struct loop *loop)
     bool busy = loop->backend->wait(loop, 0);
     busy |= run_pollers(loop);
     busy |= run_tasks(loop);
-    busy |= fire_timer(loop);
+    busy |= fire_timers(loop);
     turning = false;
     return busy;
 }
@@ -157,7 +173,8 @@ uint64_t loop_arm(struct loop *loop)
          poller = step_to(loop, loop->next_poller))
         timeout = least(timeout, poller->arm(poller));
     turning = false;
-    return inbox_empty(&loop->posted) ? least(timeout, until_next_timer(loop)) : 0;
+    bool has_tasks = !inbox_empty(&loop->posted) || !list_empty(&loop->tasks);
+    return has_tasks ? 0 : least(timeout, until_next_timer(loop));
 }
 
 static void sleep_until_work(struct loop *loop)

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/config.h"
 #include "base/list.h"
+#include "base/tree.h"
 
 #include <sys/socket.h>
 
@@ -55,7 +56,7 @@ struct loop_task {
     void (*run)(struct loop_task *task);
 };
 
-/* Any thread. Tasks run once, in the order of posting. */
+/* Any thread. Tasks run once, in the order of posting. Slow ones take a turn each. */
 void loop_post(struct loop *loop, struct loop_task *task, void (*run)(struct loop_task *));
 
 /* An application's thread: runs a function on the loop, and waits for it. */
@@ -64,7 +65,7 @@ void loop_visit(struct loop *loop, void (*run)(void *argument), void *argument);
 /* ---- Timers; a zeroed one is stopped ---- */
 
 struct loop_timer {
-    struct list node;
+    struct tree_node node;
     uint64_t due;
     void (*fire)(struct loop_timer *timer);
 };
@@ -75,7 +76,7 @@ void loop_timer_stop(struct loop_timer *timer);
 
 static inline bool loop_timer_is_running(const struct loop_timer *timer)
 {
-    return list_linked(&timer->node);
+    return tree_linked(&timer->node);
 }
 
 /* ---- Pollers, for sources with no descriptor ---- */
@@ -137,3 +138,7 @@ void loop_await(struct loop_socket *socket, short events, loop_io_done done);
 
 /* No `done` runs after this. `closed` runs once the kernel has let go of the buffers. */
 void loop_socket_close(struct loop_socket *socket, void (*closed)(struct loop_socket *));
+
+/* loop_post, once no socket is closing any more. */
+void loop_post_after_closes(struct loop *loop, struct loop_task *task,
+                            void (*run)(struct loop_task *));

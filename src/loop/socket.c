@@ -41,9 +41,24 @@ void loop_await(struct loop_socket *socket, short events, loop_io_done done)
 static void report_closed(struct loop_task *task)
 {
     struct loop_socket *socket = container_of(task, struct loop_socket, closing);
+    struct loop *loop = socket->loop;
     descriptor_close(&socket->fd);
-    socket->loop->sockets--;
+    loop->sockets--;
     socket->closed(socket);
+    if (--loop->closing > 0)
+        return;
+    for (struct loop_task *next; (next = list_take(&loop->after_closes, struct loop_task, node));)
+        loop_post(loop, next, next->run);
+}
+
+void loop_post_after_closes(struct loop *loop, struct loop_task *task,
+                            void (*run)(struct loop_task *))
+{
+    task->run = run;
+    if (loop->closing > 0)
+        list_append(&loop->after_closes, &task->node);
+    else
+        loop_post(loop, task, run);
 }
 
 static void close_if_idle(struct loop_socket *socket)
@@ -55,6 +70,7 @@ static void close_if_idle(struct loop_socket *socket)
 void loop_socket_close(struct loop_socket *socket, void (*closed)(struct loop_socket *))
 {
     socket->closed = closed;
+    socket->loop->closing++;
     /* close(2) alone neither ends a transfer in the ring nor tells the peer. */
     shutdown(socket->fd, SHUT_RDWR);
     socket->loop->backend->cancel(socket->loop, socket);

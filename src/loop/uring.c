@@ -9,7 +9,8 @@
 
 enum {
     RING_ENTRIES = 256,
-    COMPLETIONS_A_TURN = 64,
+    /* The kernel may complete as few as 20 ios at a time, so this many mean that more may wait. */
+    MANY_COMPLETIONS = 16,
     SHORT_RECEIVE = 4096,
     TURNS_TO_ANSWER = 3 /* from a receive, through a callback, to the next send */
 };
@@ -173,7 +174,13 @@ static void prepare(struct io_uring_sqe *entry, struct loop_io *io)
     io_uring_sqe_set_data(entry, io);
 }
 
-/* What does not fit now goes in the next turn. */
+static struct io_uring_sqe *next_entry(struct io_uring *ring)
+{
+    struct io_uring_sqe *entry = io_uring_get_sqe(ring);
+    return entry || io_uring_submit(ring) <= 0 ? entry : io_uring_get_sqe(ring);
+}
+
+/* What the kernel does not take now goes in the next turn. */
 static void submit(struct loop *loop, struct uring *uring)
 {
     struct io_uring_sqe *entry;
@@ -182,14 +189,14 @@ static void submit(struct loop *loop, struct uring *uring)
         io_uring_sqe_set_data(entry, NULL);
         uring->listening = true;
     }
-    while (!list_empty(&uring->started) && (entry = io_uring_get_sqe(&uring->ring)))
+    while (!list_empty(&uring->started) && (entry = next_entry(&uring->ring)))
         prepare(entry, list_take(&uring->started, struct loop_io, node));
     io_uring_submit(&uring->ring); /* no system call unless there is something to do */
 }
 
-static bool reap(struct uring *uring)
+static unsigned reap(struct uring *uring)
 {
-    unsigned count = (unsigned)least(io_uring_cq_ready(&uring->ring), COMPLETIONS_A_TURN);
+    unsigned count = io_uring_cq_ready(&uring->ring);
     struct io_uring_cqe *completion = NULL;
     for (unsigned i = 0; i < count && io_uring_peek_cqe(&uring->ring, &completion) == 0; i++) {
         struct loop_io *io = io_uring_cqe_get_data(completion);
@@ -206,7 +213,7 @@ static bool reap(struct uring *uring)
         else
             loop_io_finish(io, io->kind == IO_AWAIT && result > 0 ? 0 : result);
     }
-    return count > 0;
+    return count;
 }
 
 static bool uring_wait(struct loop *loop, uint64_t timeout)
@@ -222,7 +229,13 @@ static bool uring_wait(struct loop *loop, uint64_t timeout)
         struct io_uring_cqe *completion = NULL;
         io_uring_wait_cqe_timeout(&uring->ring, &completion, timeout == NEVER ? NULL : &limit);
     }
-    return reap(uring);
+    /* The limit is for sockets that are never empty. */
+    size_t count = reap(uring), total = count;
+    for (; count >= MANY_COMPLETIONS && total < 4 * loop->sockets; total += count) {
+        submit(loop, uring);
+        count = reap(uring);
+    }
+    return total > 0;
 }
 
 static void uring_close(struct loop *loop)

@@ -25,6 +25,7 @@
 #include "core/exec/lane.h"
 #include "core/exec/post.h"
 #include "core/exec/vigil.h"
+#include "core/exec/watch.h"
 #include "net/liveness.h"
 #include "net/meeting.h"
 #include "net/rdma/fabric.h"
@@ -103,6 +104,7 @@ struct join {
     struct wire *wire;
     struct loop_timer retry; /* for the next way, the next round or the next heartbeat */
     unsigned silent_ticks;
+    struct liveness liveness;
     uint64_t pause, looked_up;
     size_t way;
     bool any_silent;
@@ -167,6 +169,7 @@ struct gyre_comm {
     struct post post;
     struct dock dock;
     struct vigil vigil;
+    struct watches watches;
     struct allocation allocation;
     atomic_bool shrinking; /* gyre_comm_shrink was called on it, and has yet to complete */
 

@@ -53,7 +53,7 @@ static void finish_leaving(gyre_comm *comm)
 
 /* ---- On the loop ---- */
 
-/* A task of its own, so that it comes after the callbacks of the last requests. */
+/* A task of its own, so that it comes after the last callbacks, and the doors have closed. */
 static void announce_closed(struct loop_task *task)
 {
     gyre_comm *comm = container_of(task, gyre_comm, closing);
@@ -69,8 +69,8 @@ static void try_to_close(struct loop_timer *timer)
 {
     gyre_comm *comm = container_of(timer, gyre_comm, closing_timer);
     struct loop *loop = comm->team.loop;
-    if (atomic_load(&comm->shrinking) || !dock_is_quiet(&comm->dock) ||
-        !vigil_close(&comm->vigil) || !lane_close(&comm->lane)) {
+    if (atomic_load(&comm->shrinking) || !post_is_quiet(&comm->post) ||
+        !dock_is_quiet(&comm->dock) || !vigil_close(&comm->vigil) || !lane_close(&comm->lane)) {
         loop_timer_start(loop, timer, loop_now(loop) + CLOSING_RETRY, try_to_close);
         return;
     }
@@ -82,7 +82,7 @@ static void try_to_close(struct loop_timer *timer)
     council_close(&comm->council);
     rdma_paths_free(comm);
     mailbox_free(&comm->mailbox);
-    loop_post(loop, &comm->closing, announce_closed);
+    loop_post_after_closes(loop, &comm->closing, announce_closed);
 }
 
 void end_if_quiet(gyre_comm *comm)

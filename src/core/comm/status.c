@@ -58,7 +58,9 @@ static void add_requests(const gyre_comm *comm, const struct list *requests,
                          struct status_communicator *status)
 {
     list_for_each (request, requests, gyre_request, task.node) {
-        struct entry entry = request_entry(request);
+        struct entry entry = {0};
+        if (status->message_count < STATUS_MESSAGES) /* the others are only counted */
+            entry = request_entry(request);
         add_message(comm, &entry, status);
     }
 }
@@ -67,6 +69,7 @@ static void gather_messages(const gyre_comm *comm, struct status_communicator *s
 {
     const struct team *team = &comm->team;
     add_requests(comm, &comm->post.requests, status);
+    add_requests(comm, &comm->post.fresh, status);
     add_requests(comm, &comm->dock.notifying, status);
     list_for_each (berth, &comm->dock.berths, struct berth, node)
         add_requests(comm, &berth->asker.requests, status);

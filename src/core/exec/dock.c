@@ -227,8 +227,10 @@ void dock_release(struct dock *dock)
 
 bool dock_is_quiet(struct dock *dock)
 {
-    while (dock_poll(&dock->poller))
-        continue;
+    for (int i = 1; dock_poll(&dock->poller); i++) {
+        if (i == LOOP_BATCH)
+            return false;
+    }
     list_for_each (berth, &dock->berths, struct berth, node) {
         if (!list_empty(&berth->asker.requests) || berth->keeper.state != KEEPER_IDLE)
             return false;

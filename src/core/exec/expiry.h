@@ -21,7 +21,8 @@ struct expiry_entry {
     struct loop_task cancellation;
 };
 
-/* Add a request when it begins, and remove it before it finishes. */
+/* Add a request when it begins, and then see whether it was cancelled before. Remove it before it
+ * finishes. */
 void expiry_add(struct expiry *expiry, gyre_request *request);
 void expiry_remove(gyre_request *request);
 

@@ -8,6 +8,7 @@ static bool is_send(const gyre_request *request)
 static void finish(gyre_request *request, const struct error *error)
 {
     list_remove(&request->task.node);
+    expiry_remove(request);
     request_finish(request, error);
 }
 
@@ -31,30 +32,14 @@ static void on_transferred(struct transfer *transfer)
     finish(request, error.status == GYRE_OK ? NULL : &error);
 }
 
-static void begin(struct post *post, gyre_request *request)
-{
-    const struct team *team = request->team;
-    struct transfer *transfer = &request->transfer;
-    list_append(&post->requests, &request->task.node);
-    post->deadline = least(post->deadline, request->deadline);
-    if (atomic_load(&request->cancelled))
-        post->deadline = 0;
-    if (team_has_failed(team) ||
-        (transfer->peer == team->rank && !team->wires[team->rank] && !post->connect_self(post)))
-        return;
-    transfer->on_done = on_transferred;
-    if (is_send(request))
-        mailbox_send(post->mailbox, transfer);
-    else
-        mailbox_receive(post->mailbox, transfer);
-}
-
 /* A request is cancelled or overdue. Only a receive that nothing has matched can just be dropped.
  */
 static void cut_short(gyre_request *request, bool cancelled)
 {
     struct team *team = request->team;
     struct error error;
+    if (team_has_failed(team))
+        return;
     if (!is_send(request) && mailbox_withdraw(&request->transfer)) {
         error_set(&error, cancelled ? GYRE_ERR_CANCELLED : GYRE_ERR_TIMEOUT,
                   "a receive on \"%s\" %s", team->name, cancelled ? "was cancelled" : "timed out");
@@ -67,41 +52,35 @@ static void cut_short(gyre_request *request, bool cancelled)
     }
 }
 
-static bool review(struct post *post)
+static void begin(struct post *post, gyre_request *request)
 {
-    const struct team *team = post->mailbox->team;
-    bool overdue = post->deadline != NEVER && loop_now(team->loop) >= post->deadline;
-    if (!overdue && !atomic_load(&post->cancellations))
-        return false;
-    atomic_store(&post->cancellations, false);
-    post->deadline = NEVER;
-    uint64_t now = loop_now(team->loop);
-    list_for_each (request, &post->requests, gyre_request, task.node) {
-        bool cancelled = atomic_load(&request->cancelled);
-        if (!cancelled && now < request->deadline)
-            post->deadline = least(post->deadline, request->deadline);
-        else if (!team_has_failed(team))
-            cut_short(request, cancelled);
-    }
-    return true;
+    const struct team *team = request->team;
+    struct transfer *transfer = &request->transfer;
+    list_append(&post->requests, &request->task.node);
+    if (team_has_failed(team) ||
+        (transfer->peer == team->rank && !team->wires[team->rank] && !post->connect_self(post)))
+        return;
+    expiry_add(&post->expiry, request);
+    transfer->on_done = on_transferred;
+    if (is_send(request))
+        mailbox_send(post->mailbox, transfer);
+    else
+        mailbox_receive(post->mailbox, transfer);
+    /* If it has finished it is gone, and another is the last. */
+    if (post->requests.previous == &request->task.node && atomic_load(&request->cancelled))
+        cut_short(request, true);
 }
 
 static bool post_poll(struct loop_poller *poller)
 {
     struct post *post = container_of(poller, struct post, poller);
-    bool busy = !inbox_empty(&post->submitted);
-    if (busy) {
-        struct list fresh;
-        list_init(&fresh);
-        inbox_collect(&post->submitted, &fresh);
-        for (gyre_request *request; (request = list_take(&fresh, gyre_request, task.node));)
-            begin(post, request);
-    }
+    inbox_collect(&post->submitted, &post->fresh);
+    bool busy = !list_empty(&post->fresh) || (post->released && !list_empty(&post->requests));
+    for (int i = 0; i < LOOP_BATCH && !list_empty(&post->fresh); i++)
+        begin(post, list_take(&post->fresh, gyre_request, task.node));
     busy |= mailbox_poll(post->mailbox);
-    busy |= review(post);
-    for (gyre_request *request;
-         post->released && (request = list_first(&post->requests, gyre_request, task.node));)
-        finish(request, &post->mailbox->team->cause);
+    for (int i = 0; post->released && i < LOOP_BATCH && !list_empty(&post->requests); i++)
+        finish(list_take(&post->requests, gyre_request, task.node), &post->mailbox->team->cause);
     if (busy)
         loop_stay_awake(post->mailbox->team->loop);
     return busy;
@@ -109,25 +88,14 @@ static bool post_poll(struct loop_poller *poller)
 
 static uint64_t post_arm(struct loop_poller *poller)
 {
-    struct post *post = container_of(poller, struct post, poller);
-    if (post_poll(poller))
-        return 0;
-    return post->deadline == NEVER
-               ? NEVER
-               : clock_until(loop_now(post->mailbox->team->loop), post->deadline);
+    return post_poll(poller) ? 0 : NEVER;
 }
 
-static void on_cancel(gyre_request *request)
-{
-    atomic_store(&((struct post *)request->runner)->cancellations, true);
-}
-
-const struct request_kind message_kind = {.on_cancel = on_cancel, .in_groups = true};
+const struct request_kind message_kind = {.on_cancel = expiry_on_cancel, .in_groups = true};
 
 void post_submit(struct post *post, gyre_request *request)
 {
     struct loop *loop = request->loop; /* the post may be gone once the request is in */
-    request->runner = post;
     request->submitted = ticks_now();
     inbox_push(&post->submitted, &request->task.node);
     loop_wake(loop);
@@ -138,7 +106,8 @@ void post_init(struct post *post, struct mailbox *mailbox, bool (*connect_self)(
     *post = (struct post){.mailbox = mailbox,
                           .connect_self = connect_self,
                           .poller = {.poll = post_poll, .arm = post_arm},
-                          .deadline = NEVER};
+                          .expiry.expire = cut_short};
+    list_init(&post->fresh);
     list_init(&post->requests);
 }
 
@@ -153,8 +122,13 @@ void post_release(struct post *post)
     post_poll(&post->poller);
 }
 
-void post_close(struct post *post)
+bool post_is_quiet(struct post *post)
 {
     post_poll(&post->poller);
+    return list_empty(&post->fresh) && list_empty(&post->requests);
+}
+
+void post_close(struct post *post)
+{
     loop_remove_poller(post->mailbox->team->loop, &post->poller);
 }

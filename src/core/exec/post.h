@@ -10,12 +10,12 @@ struct post {
 
     /* Shared. */
     struct inbox submitted;
-    atomic_bool cancellations; /* a pending request may have been cancelled */
 
     /* The loop's. */
     struct loop_poller poller;
+    struct list fresh; /* that have yet to begin */
     struct list requests;
-    uint64_t deadline; /* none of theirs is sooner */
+    struct expiry expiry;
     bool released;
 };
 
@@ -30,4 +30,5 @@ void post_submit(struct post *post, gyre_request *request);
 /* The rest is for the loop's thread, and as for a lane. */
 void post_start(struct post *post);
 void post_release(struct post *post);
+bool post_is_quiet(struct post *post); /* after the release; post_close needs that */
 void post_close(struct post *post);
