@@ -8,8 +8,8 @@
 #include "base/record.h"
 
 enum {
-    WIRE_VERSION_OLDEST = 1,
-    WIRE_VERSION = 1,
+    WIRE_VERSION_OLDEST = 2,
+    WIRE_VERSION = 2,
     FRAME_PREFIX_BYTES = 8,
     FRAME_HEAD_LIMIT = 1024
 };

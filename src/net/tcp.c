@@ -1,6 +1,7 @@
 /* The TCP transport: a thin skin on the loop's sockets. */
 #include "base/descriptor.h"
 #include "net/acceptor.h"
+#include "net/socket_owner.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -132,6 +133,11 @@ static void tcp_receive(struct link *link, void *buffer, size_t bytes)
     loop_receive(socket_of(link), buffer, bytes, on_received);
 }
 
+static gyre_status tcp_check_user(struct link *link, struct error *error)
+{
+    return socket_owner_check(socket_of(link)->fd, error);
+}
+
 static size_t tcp_backlog(struct link *link)
 {
     int unacknowledged = 0;
@@ -209,6 +215,7 @@ const struct transport tcp_transport = {
     .connect = tcp_connect,
     .send = tcp_send,
     .receive = tcp_receive,
+    .check_user = tcp_check_user,
     .backlog = tcp_backlog,
     .suspect = tcp_suspect,
     .probe = tcp_probe,

@@ -58,6 +58,8 @@ struct transport {
     /* Reads the peer's memory at once, or returns false. May be NULL. */
     bool (*get)(struct link *link, void *to, uint64_t address, size_t bytes);
 
+    /* As socket_owner_check, once the peer has spoken. NULL where only our user can connect. */
+    gyre_status (*check_user)(struct link *link, struct error *error);
     /* How much of what was reported as sent would be lost if the link closed now, in any unit. NULL
      * where that is nothing. */
     size_t (*backlog)(struct link *link);
