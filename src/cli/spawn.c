@@ -122,6 +122,7 @@ int spawn_in_place(const struct launch *launch)
 int spawn_rank(const struct launch *launch, int rank, const sigset_t *mask, pid_t *pid)
 {
     set_number("GYRE_RANK", "", rank);
+    set_number("GYRE_LOCAL_RANK", "", rank);
     if (launch->hosts)
         set_number("GYRE_HOSTID", "pretended-", rank * launch->hosts / launch->ranks);
     int code = fork_and_exec(launch, rank, mask, pid);

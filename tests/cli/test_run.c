@@ -14,12 +14,13 @@ TestSuite(run, .timeout = 60);
 
 Test(run, gives_each_rank_its_place_in_the_job)
 {
-    struct outcome outcome = command_run(
-        "GYRE_RANK=9 GYRE_SIZE=9 OTHER=kept gyre run -n 3 "
-        "sh -c 'echo $GYRE_RANK $GYRE_SIZE $GYRE_LOCAL_SIZE $OTHER ${GYRE_ADDRESS%%:*}' | sort");
-    cr_assert_str_eq(outcome.out, "0 3 3 kept 127.0.0.1\n"
-                                  "1 3 3 kept 127.0.0.1\n"
-                                  "2 3 3 kept 127.0.0.1\n");
+    struct outcome outcome =
+        command_run("GYRE_RANK=9 GYRE_LOCAL_RANK=8 GYRE_SIZE=9 OTHER=kept gyre run -n 3 "
+                    "sh -c 'echo $GYRE_RANK $GYRE_LOCAL_RANK $GYRE_SIZE $GYRE_LOCAL_SIZE $OTHER "
+                    "${GYRE_ADDRESS%%:*}' | sort");
+    cr_assert_str_eq(outcome.out, "0 0 3 3 kept 127.0.0.1\n"
+                                  "1 1 3 3 kept 127.0.0.1\n"
+                                  "2 2 3 3 kept 127.0.0.1\n");
 }
 
 Test(run, gives_each_job_one_new_key)

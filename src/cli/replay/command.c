@@ -268,6 +268,8 @@ int command_replay(int argc, char **argv)
     bool is_rank = !request.ranks && config->size != CONFIG_UNSET && config->rank != CONFIG_UNSET;
     int rank = is_rank ? config->rank : 0, status = EXIT_SUCCESS;
     int local_rank = config->local_size == CONFIG_UNSET ? rank : rank % config->local_size;
+    if (config->local_rank != CONFIG_UNSET)
+        local_rank = config->local_rank;
     request.ranks = is_rank ? config->size : request.ranks;
     warning_set_level(rank == 0 ? config->log : LOG_OFF);
     config_free(config);
