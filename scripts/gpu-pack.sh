@@ -8,7 +8,7 @@ required=(src/cli/gyre tests/gpu/gpu-tests tests/gpu/gpu-fault-tests tests/gpu/g
 copy_programs() {
     local build=$1 file
     for file in "${required[@]}"; do
-        [[ -x $build/$file ]] || die "$build has no $file; it needs -Dcuda=enabled -Dtests=enabled, and nccl.h"
+        [[ -x $build/$file ]] || die "$build has no $file; it needs -Dcuda=enabled -Dtests=enabled, and tests/nccl/get-headers"
     done
     while read -r file; do
         (cd "$build" && cp --no-dereference --parents "$file" "$packed")

@@ -50,7 +50,8 @@ void preload_nccl(void)
     /* After the others: a sanitizer's runtime must be first, and a profiler must wrap ours. */
     const char *others = getenv("LD_PRELOAD");
     char *all = others && others[0] ? join(others, ":", library) : join("", "", library);
-    if (setenv("LD_PRELOAD", all, 1) != 0 || setenv("VLLM_NCCL_SO_PATH", library, 1) != 0)
+    if (setenv("LD_PRELOAD", all, 1) != 0 || setenv("VLLM_NCCL_SO_PATH", library, 1) != 0 ||
+        setenv("SGLANG_NCCL_SO_PATH", library, 1) != 0)
         say_fatal("cannot change the environment: %s", error_describe(errno));
     free(all);
     free(library);

@@ -1,18 +1,17 @@
 #include "nccl/comm.h"
 
+#include "nccl/driver.h"
 #include "nccl/lock.h"
+#include "nccl/runtime.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-static struct ncclComm *communicators; /* those that have not ended, each with a hold */
-
-#define HAS_FIELD(config, field)                                                                   \
-    ((config)->size >= offsetof(ncclConfig_t, field) + sizeof(config)->field)
+static struct handle_table communicators; /* those that have not ended, each with a hold */
 
 static ncclResult_t check_config(const char *function, const ncclConfig_t *config)
 {
-    if (!HAS_FIELD(config, blocking) || config->magic != CONFIG_MAGIC)
+    if (!IS_INITIALIZED(config, blocking))
         return fail(ncclInvalidArgument, function, "start the config from NCCL_CONFIG_INITIALIZER");
     if (config->blocking != NCCL_CONFIG_UNDEF_INT && config->blocking != 0 && config->blocking != 1)
         return fail(ncclInvalidArgument, function, "config.blocking is %d, not 0 or 1",
@@ -20,40 +19,58 @@ static ncclResult_t check_config(const char *function, const ncclConfig_t *confi
     return ncclSuccess;
 }
 
-ncclResult_t comm_open(const char *function, const struct ncclComm *parent,
-                       const ncclConfig_t *config, struct ncclComm **opened)
+static ncclResult_t enlist(const char *function, const struct comm *made, struct comm **opened)
 {
-    if (config && check_config(function, config) != ncclSuccess)
-        return ncclInvalidArgument;
-    struct ncclComm *comm = calloc(1, sizeof *comm);
-    if (!comm) {
+    struct comm *comm = malloc(sizeof *comm);
+    if (comm)
+        *comm = *made;
+    lock_take();
+    bool listed = comm && handle_add(&communicators, &comm->handle);
+    lock_give();
+    if (!listed) {
+        free(comm);
         fail(ncclSystemError, function, "out of memory");
         return ncclSystemError;
     }
-    comm->phase = FORMING;
-    comm->holds = 2;
-    comm->device = parent ? parent->device : 0;
-    comm->blocking = config ? config->blocking != 0 : !parent || parent->blocking;
-    if (config && HAS_FIELD(config, commName) && config->commName)
-        (void)snprintf(comm->name, sizeof comm->name, "%s", config->commName);
-
-    lock_take();
-    comm->next = communicators;
-    communicators = comm;
-    lock_give();
     *opened = comm;
     return ncclSuccess;
 }
 
-static struct ncclComm **find(const struct ncclComm *comm)
+ncclResult_t comm_open(const char *function, const struct comm *parent, const ncclConfig_t *config,
+                       struct comm **opened)
 {
-    struct ncclComm **link = &communicators;
-    while (*link && *link != comm)
-        link = &(*link)->next;
-    return link;
+    if (config && check_config(function, config) != ncclSuccess)
+        return ncclInvalidArgument;
+    struct comm made = {.phase = FORMING, .holds = 2};
+    made.blocking = config ? config->blocking != 0 : !parent || parent->blocking;
+    if (config && HAS_FIELD(config, commName) && config->commName)
+        (void)snprintf(made.name, sizeof made.name, "%s", config->commName);
+
+    ncclResult_t result = runtime_hold(function);
+    if (result != ncclSuccess)
+        return result;
+    if (parent) {
+        made.device = parent->device;
+        made.context = parent->context;
+    } else {
+        result = driver_current_device(function, &made.device, &made.context);
+    }
+    if (result == ncclSuccess)
+        result = enlist(function, &made, opened);
+    if (result != ncclSuccess)
+        runtime_drop();
+    return result;
 }
 
-static ncclResult_t refuse(const char *function, const struct ncclComm *comm, enum phase phase)
+ncclResult_t comm_report_failure(const struct comm *comm)
+{
+    lock_take();
+    struct failure failure = comm->failure;
+    lock_give();
+    return failure.result == ncclSuccess ? ncclSuccess : report(&failure);
+}
+
+static ncclResult_t refuse(const char *function, const struct comm *comm, enum phase phase)
 {
     switch (phase) {
     case FORMING:
@@ -61,7 +78,7 @@ static ncclResult_t refuse(const char *function, const struct ncclComm *comm, en
                     "the communicator is still forming; end the group, and wait until "
                     "ncclCommGetAsyncError gives ncclSuccess");
     case UNFORMED:
-        return report(&comm->failure);
+        return comm_report_failure(comm);
     case FINALIZED:
         return fail(ncclInvalidUsage, function, "the communicator was finalized");
     case REVOKED:
@@ -71,48 +88,54 @@ static ncclResult_t refuse(const char *function, const struct ncclComm *comm, en
     }
 }
 
-static bool hold_if_known(const char *function, struct ncclComm *comm)
+struct comm *comm_try_hold(ncclComm_t handle)
 {
-    if (!comm) {
-        fail_null(function, "comm");
-        return false;
-    }
     lock_take();
-    bool known = *find(comm);
-    if (known)
+    struct comm *comm = (struct comm *)handle_find(&communicators, handle);
+    if (comm)
         comm->holds++;
     lock_give();
-    if (!known)
-        fail(ncclInvalidArgument, function,
-             "%p is not a communicator of this library, or was destroyed", (void *)comm);
-    return known;
+    return comm;
 }
 
-ncclResult_t comm_hold(const char *function, struct ncclComm *comm, enum phase phases)
+ncclResult_t comm_hold(const char *function, ncclComm_t handle, enum phase phases,
+                       struct comm **held)
 {
-    if (!hold_if_known(function, comm))
+    if (!handle)
+        return fail_null(function, "comm");
+    struct comm *comm = comm_try_hold(handle);
+    if (!comm) {
+        fail(ncclInvalidArgument, function,
+             "%p is not a communicator of this library, or was destroyed", (void *)handle);
         return ncclInvalidArgument;
+    }
     enum phase phase = comm->phase;
-    if (phase & phases)
+    if (phase & phases) {
+        *held = comm;
         return ncclSuccess;
+    }
     ncclResult_t result = refuse(function, comm, phase);
     comm_drop(comm);
-    return result;
+    return result == ncclSuccess ? ncclInternalError : result;
 }
 
-static void release(struct ncclComm *comm)
+static void release_registration(void *registration)
 {
-    for (struct registration *first; (first = comm->registrations); free(first)) {
-        comm->registrations = first->next;
-        gyre_deregister(first->region, NULL);
-    }
+    gyre_deregister(((struct registration *)registration)->region, NULL);
+    free(registration);
+}
+
+static void release(struct comm *comm)
+{
+    handle_clear(&comm->registrations, release_registration);
     for (struct scaling *first; (first = comm->scalings); free(first))
         comm->scalings = first->next;
     gyre_comm_destroy(comm->core);
     free(comm);
+    runtime_drop();
 }
 
-void comm_drop(struct ncclComm *comm)
+void comm_drop(struct comm *comm)
 {
     lock_take();
     bool last = --comm->holds == 0;
@@ -122,7 +145,7 @@ void comm_drop(struct ncclComm *comm)
 }
 
 /* In one step, so that an application that sees the end and destroys either has the last hold. */
-void comm_settle(struct ncclComm *comm, enum phase phase, struct ncclComm *parent)
+void comm_settle(struct comm *comm, enum phase phase, struct comm *parent)
 {
     lock_take();
     if (comm)
@@ -138,33 +161,30 @@ void comm_settle(struct ncclComm *comm, enum phase phase, struct ncclComm *paren
         release(parent);
 }
 
-bool comm_stop_working(struct ncclComm *comm, enum phase next)
+bool comm_stop_working(struct comm *comm, enum phase next)
 {
     enum phase expected = WORKING;
     return atomic_compare_exchange_strong(&comm->phase, &expected, next);
 }
 
-void comm_revoke(struct ncclComm *comm)
+void comm_revoke(struct comm *comm)
 {
     comm_stop_working(comm, REVOKED); /* first, so that no watchdog takes the abort for a failure */
-    gyre_comm_abort(comm->core);
+    gyre_comm_abort_with(comm->core, "the communicator was revoked");
 }
 
 /* Returns whether another holds it. None can begin to from now on. */
-static bool unlist(struct ncclComm *comm)
+static bool unlist(struct comm *comm)
 {
     lock_take();
-    struct ncclComm **link = find(comm);
-    if (*link) {
-        *link = comm->next;
+    if (handle_remove(&communicators, &comm->handle))
         comm->holds--;
-    }
     bool shared = comm->holds > 1;
     lock_give();
     return shared;
 }
 
-void comm_end(struct ncclComm *comm)
+void comm_end(struct comm *comm)
 {
     unlist(comm);
     comm->ended = true;
@@ -172,27 +192,34 @@ void comm_end(struct ncclComm *comm)
 
 /* As in NCCL, peers still finish what this rank has done its part of. So it is Gyre's destroy, and
  * Gyre's abort only where another thread may be waiting in a call. */
-ncclResult_t comm_abort(const char *function, struct ncclComm *comm)
+ncclResult_t comm_abort(const char *function, ncclComm_t handle)
 {
-    if (!hold_if_known(function, comm))
-        return ncclInvalidArgument;
+    struct comm *comm = NULL;
+    ncclResult_t result = comm_hold(function, handle, ANY_PHASE, &comm);
+    if (result != ncclSuccess)
+        return result;
     if (unlist(comm) && comm->phase & FORMED)
-        gyre_comm_abort(comm->core);
+        gyre_comm_abort_with(comm->core, "ncclCommAbort");
     comm->ended = true; /* last, so that a thread that stops waiting for it finds the failure */
     comm_drop(comm);
     return ncclSuccess;
+}
+
+static bool is_unused(const struct handle *handle)
+{
+    const struct comm *comm = (const struct comm *)handle;
+    return comm->holds == 1 && comm->phase & FORMED;
 }
 
 static gyre_comm *take_unused_core(void)
 {
     gyre_comm *core = NULL;
     lock_take();
-    for (struct ncclComm *comm = communicators; comm && !core; comm = comm->next) {
-        if (comm->holds == 1 && comm->phase & FORMED) {
-            core = comm->core;
-            comm->core = NULL;
-            comm->phase = DEPARTED;
-        }
+    struct comm *comm = (struct comm *)handle_search(&communicators, is_unused);
+    if (comm) {
+        core = comm->core;
+        comm->core = NULL;
+        comm->phase = DEPARTED;
     }
     lock_give();
     return core;

@@ -1,8 +1,9 @@
-/* What an ncclComm_t points to. A watchdog may abort a communicator while another thread is in a
+/* What an ncclComm_t stands for. A watchdog may abort a communicator while another thread is in a
  * call on it, so every call holds its communicator, and whoever drops the last hold frees it. */
 #pragma once
 
 #include "nccl/error.h"
+#include "nccl/handle.h"
 
 #include <stdatomic.h>
 
@@ -23,31 +24,36 @@ enum phase {
     ANY_PHASE = FORMING | UNFORMED | FORMED | DEPARTED
 };
 
-struct ncclComm {
+struct comm {
     /* Fixed at the start. */
+    struct handle handle;
     int device;
+    void *context;
     bool blocking;
     char name[NAME_BYTES];
 
     /* Fixed when it leaves FORMING. */
     gyre_comm *core;
     int rank, size;
-    struct failure failure; /* if UNFORMED */
+    uint64_t hash; /* the same on all ranks */
 
     /* Shared. */
     _Atomic enum phase phase;
-    atomic_int formations; /* the splits and shrinks of it that are under way */
+    atomic_int formations; /* the set-up calls on it that are under way */
+    atomic_uint splits;    /* so far */
+    atomic_bool explained; /* its failure has been reported */
     atomic_bool ended;     /* destroyed or aborted: its holders stop waiting */
 
     /* Under the lock. */
-    struct ncclComm *next;
     int holds;
-    struct registration *registrations;
+    struct failure failure; /* if UNFORMED; or of the last set-up call that nobody waited for */
+    struct handle_table registrations;
     struct scaling *scalings;
 };
 
 struct registration {
-    struct registration *next;
+    struct handle handle;
+    void *buffer;
     gyre_region *region;
 };
 
@@ -60,25 +66,33 @@ struct scaling {
     const void *factor_on_gpu; /* or NULL */
 };
 
-/* Makes one that is FORMING and held. Without a `config` it is like `parent`, which may be NULL. */
-ncclResult_t comm_open(const char *function, const struct ncclComm *parent,
-                       const ncclConfig_t *config, struct ncclComm **opened);
+/* Makes one that is FORMING and held, on the device of `parent` or, if that is NULL, the caller's.
+ * Without a `config` it is like `parent`. */
+ncclResult_t comm_open(const char *function, const struct comm *parent, const ncclConfig_t *config,
+                       struct comm **opened);
 
-/* Takes any pointer, and fails unless it is a communicator in one of `phases`. */
-ncclResult_t comm_hold(const char *function, struct ncclComm *comm, enum phase phases);
-void comm_drop(struct ncclComm *comm);
+/* Takes any value, and fails unless it names a communicator in one of `phases`. */
+ncclResult_t comm_hold(const char *function, ncclComm_t handle, enum phase phases,
+                       struct comm **held);
+
+/* The same for any phase, but it gives NULL and reports nothing. */
+struct comm *comm_try_hold(ncclComm_t handle);
+void comm_drop(struct comm *comm);
+
+/* For a holder: reports `failure`, unless that is a success. */
+ncclResult_t comm_report_failure(const struct comm *comm);
 
 /* Ends FORMING, or a formation of `parent`, and drops the hold. Either may be NULL. */
-void comm_settle(struct ncclComm *comm, enum phase phase, struct ncclComm *parent);
+void comm_settle(struct comm *comm, enum phase phase, struct comm *parent);
 
 /* For a holder: moves on to FINALIZED or REVOKED, unless another thread was first. */
-bool comm_stop_working(struct ncclComm *comm, enum phase next);
+bool comm_stop_working(struct comm *comm, enum phase next);
 
 /* For a holder, of one that has formed: stops its operations, on every rank. */
-void comm_revoke(struct ncclComm *comm);
+void comm_revoke(struct comm *comm);
 
 /* For a holder: no call finds the communicator from now on. */
-void comm_end(struct ncclComm *comm);
+void comm_end(struct comm *comm);
 
 /* Ends the communicator without waiting for its operations. */
-ncclResult_t comm_abort(const char *function, struct ncclComm *comm);
+ncclResult_t comm_abort(const char *function, ncclComm_t handle);

@@ -1,97 +1,63 @@
-/* Ids, and the ways to form a communicator from nothing. */
-#include "nccl/driver.h"
-#include "nccl/formation.h"
-#include "nccl/group.h"
+#include "nccl/create.h"
 
-#include <stdlib.h>
+#include "nccl/driver.h"
+#include "nccl/group.h"
+#include "nccl/id.h"
+#include "nccl/runtime.h"
+
 #include <string.h>
 
-_Static_assert(sizeof(ncclUniqueId) == sizeof(gyre_id), "an id of NCCL's is one of Gyre's");
-
-/* With NCCL_COMM_ID each rank may make the id for itself, so there can be no secret in it. */
-static const ncclUniqueId by_address = {"Gyre: meet at NCCL_COMM_ID, with the key in GYRE_KEY"};
-
-static atomic_bool has_address;
-
-/* NCCL has no call to end the library, so this is never undone. Threads that race here just count
- * twice. */
-static ncclResult_t start_gyre(const char *function)
-{
-    static atomic_bool started;
-
-    if (started)
-        return ncclSuccess;
-    const char *address = getenv("NCCL_COMM_ID");
-    has_address = address && address[0];
-    ncclResult_t result = translate(function, gyre_init(NULL));
-    if (result == ncclSuccess)
-        started = true;
-    return result;
-}
-
-static ncclResult_t make_private_id(const char *function, ncclUniqueId *id)
-{
-    gyre_id made = {0};
-    ncclResult_t result = translate(function, gyre_id_create(&made));
-    memcpy(id, &made, sizeof *id);
-    return result;
-}
-
-ncclResult_t ncclGetUniqueId(ncclUniqueId *id)
-{
-    ncclResult_t result = id ? start_gyre(__func__) : fail_null(__func__, "id");
-    if (result != ncclSuccess)
-        return result;
-    if (!has_address)
-        return make_private_id(__func__, id);
-    *id = by_address;
-    return ncclSuccess;
-}
+enum {
+    /* NCCL waits for ever, so its programs are used to pausing for long. */
+    LIVENESS_MS = 60000,
+    /* For a program to notice a failure and abort, before its kernels end in a CUDA error. */
+    HOLD_MS = 30000
+};
 
 static gyre_status create(struct formation *formation)
 {
     gyre_comm_spec spec = *(const gyre_comm_spec *)formation->spec;
     /* At an address the name picks the meeting, and NCCL lets the ranks' names differ. */
     spec.name = spec.id && formation->child->name[0] ? formation->child->name : "nccl";
-    return gyre_comm_create(&spec, &formation->made, GYRE_OPTS(.request = &formation->request));
+    spec.liveness_ms = runtime_is_set("liveness") ? 0 : LIVENESS_MS;
+    gyre_status status =
+        gyre_comm_create(&spec, &formation->made, GYRE_OPTS(.request = &formation->request));
+    if (status == GYRE_OK && spec.id)
+        id_note_use(spec.id);
+    return status;
 }
 
-static ncclResult_t init_rank(const char *function, ncclComm_t *comm, int size, int rank,
-                              const ncclUniqueId *id, const ncclConfig_t *config)
+ncclResult_t create_rank(const char *function, ncclComm_t *comm, int size, int rank,
+                         const ncclUniqueId *id, const ncclConfig_t *config, bool is_growth)
 {
     if (!comm || !id)
-        return fail_null(function, comm ? "the id" : "comm");
+        return fail_null(function, comm ? "the id" : "the place for the new communicator");
     *comm = NULL;
     if (rank < 0 || rank >= size)
         return fail(ncclInvalidArgument, function, "there is no rank %d among %d", rank, size);
 
     gyre_id place;
     memcpy(&place, id, sizeof place);
-    bool is_address = memcmp(id, &by_address, sizeof *id) == 0;
     struct formation plan = {.function = function,
+                             .size = is_growth ? size : 0,
                              .spec = GYRE_COMM_SPEC(.rank = rank, .size = size, .use_gpu = 1,
-                                                    .id = is_address ? NULL : &place)};
-    int device = 0;
-    ncclResult_t result = start_gyre(function);
-    if (result == ncclSuccess)
-        result = driver_current_device(function, &device);
-    if (result == ncclSuccess)
-        result = comm_open(function, NULL, config, &plan.child);
+                                                    .id = id_is_address(id) ? NULL : &place)};
+    ncclResult_t result = comm_open(function, NULL, config, &plan.child);
     if (result != ncclSuccess)
         return result;
-    plan.child->device = device;
+    plan.child->hash = id_hash(0, id, sizeof *id);
     return formation_run(&plan, create, comm);
 }
 
 ncclResult_t ncclCommInitRank(ncclComm_t *comm, int size, ncclUniqueId id, int rank)
 {
-    return group_note(init_rank(__func__, comm, size, rank, &id, NULL));
+    return group_note(create_rank(__func__, comm, size, rank, &id, NULL, false));
 }
 
 ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int size, ncclUniqueId id, int rank,
                                     ncclConfig_t *config)
 {
-    return group_note(init_rank(__func__, comm, size, rank, &id, config));
+    return group_note(create_rank(__func__, comm, size, rank, &id, config, false));
 }
 
 /* One meeting serves as many ranks as a communicator can have, so the first id is enough. */
@@ -101,7 +67,7 @@ ncclResult_t ncclCommInitRankScalable(ncclComm_t *comm, int size, int rank, int 
     if (id_count < 1 || id_count > size)
         return group_note(
             fail(ncclInvalidArgument, __func__, "there are %d ids for %d ranks", id_count, size));
-    return group_note(init_rank(__func__, comm, size, rank, ids, config));
+    return group_note(create_rank(__func__, comm, size, rank, ids, config, false));
 }
 
 static ncclResult_t init_on_device(const char *function, ncclComm_t *comm, int size, int rank,
@@ -111,7 +77,7 @@ static ncclResult_t init_on_device(const char *function, ncclComm_t *comm, int s
     ncclResult_t result = driver_enter(function, device, &before);
     if (result != ncclSuccess)
         return result;
-    result = init_rank(function, comm, size, rank, id, NULL);
+    result = create_rank(function, comm, size, rank, id, NULL, false);
     driver_leave(before);
     return result;
 }
@@ -125,10 +91,11 @@ ncclResult_t ncclCommInitAll(ncclComm_t *comms, int size, const int *devices)
     memset((void *)comms, 0, (size_t)size * sizeof(ncclComm_t));
 
     ncclUniqueId id;
+    ncclResult_t result = runtime_hold(__func__);
+    if (result != ncclSuccess)
+        return group_note(result);
     group_begin();
-    ncclResult_t result = start_gyre(__func__);
-    if (result == ncclSuccess)
-        result = make_private_id(__func__, &id);
+    result = id_create(__func__, &id);
     for (int rank = 0; rank < size && result == ncclSuccess; rank++)
         result =
             init_on_device(__func__, &comms[rank], size, rank, &id, devices ? devices[rank] : rank);
@@ -140,10 +107,10 @@ ncclResult_t ncclCommInitAll(ncclComm_t *comms, int size, const int *devices)
         comm_abort(__func__, comms[rank]);
         comms[rank] = NULL;
     }
+    runtime_drop();
     return result;
 }
 
-PROFILED(ncclGetUniqueId);
 PROFILED(ncclCommInitRank);
 PROFILED(ncclCommInitRankConfig);
 PROFILED(ncclCommInitRankScalable);

@@ -14,7 +14,18 @@ static struct {
     int (*retain_primary)(void **context, int device);
     int (*allocate)(uint64_t *address, size_t bytes);
     int (*free)(uint64_t address);
+    int (*find_capture)(cudaStream_t stream, int *status, unsigned long long *capture, void *graph,
+                        void *dependencies, size_t *count);
+    int (*create_event)(cudaEvent_t *event, unsigned flags);
+    int (*record)(cudaEvent_t event, cudaStream_t stream);
+    int (*await)(cudaStream_t stream, cudaEvent_t event, unsigned flags);
+    int (*destroy_event)(cudaEvent_t event);
+    int (*find_bus_id)(char *text, int room, int device); /* may be NULL */
 } driver;
+
+enum {
+    EVENT_WITHOUT_TIMING = 2
+};
 
 static char obstacle[TEXT_BYTES / 2];
 
@@ -30,7 +41,12 @@ static void load(void)
                  {(void **)&driver.get_device, "cuCtxGetDevice"},
                  {(void **)&driver.retain_primary, "cuDevicePrimaryCtxRetain"},
                  {(void **)&driver.allocate, "cuMemAlloc_v2"},
-                 {(void **)&driver.free, "cuMemFree_v2"}};
+                 {(void **)&driver.free, "cuMemFree_v2"},
+                 {(void **)&driver.find_capture, "cuStreamGetCaptureInfo_v2"},
+                 {(void **)&driver.create_event, "cuEventCreate"},
+                 {(void **)&driver.record, "cuEventRecord"},
+                 {(void **)&driver.await, "cuStreamWaitEvent"},
+                 {(void **)&driver.destroy_event, "cuEventDestroy_v2"}};
     void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
     for (size_t i = 0; i < sizeof calls / sizeof calls[0]; i++) {
         *calls[i].pointer = library ? dlsym(library, calls[i].name) : NULL;
@@ -40,6 +56,7 @@ static void load(void)
             return;
         }
     }
+    *(void **)&driver.find_bus_id = dlsym(library, "cuDeviceGetPCIBusId");
 }
 
 static bool succeeded(const char *function, int result, const char *attempt)
@@ -85,9 +102,9 @@ static ncclResult_t result_if(bool ok)
     return ok ? ncclSuccess : ncclUnhandledCudaError;
 }
 
-ncclResult_t driver_current_device(const char *function, int *device)
+ncclResult_t driver_current_device(const char *function, int *device, void **context)
 {
-    return result_if(have_context(function) &&
+    return result_if(have_context(function) && get_context(function, context) &&
                      succeeded(function, driver.get_device(device), "find the current device"));
 }
 
@@ -99,6 +116,61 @@ ncclResult_t driver_enter(const char *function, int device, void **before)
 void driver_leave(void *before)
 {
     driver.set_context(before);
+}
+
+static bool enter_context(const char *function, void *context, void **before)
+{
+    return succeeded(function, driver.get_context(before), "find the current context") &&
+           succeeded(function, driver.set_context(context),
+                     "make the communicator's device current");
+}
+
+ncclResult_t driver_find_capture(const char *function, void *context, cudaStream_t stream,
+                                 unsigned long long *capture)
+{
+    void *before = NULL;
+    if (!enter_context(function, context, &before))
+        return ncclUnhandledCudaError;
+    int status = 0;
+    bool ok = succeeded(function, driver.find_capture(stream, &status, capture, NULL, NULL, NULL),
+                        "ask whether a stream is being captured");
+    if (status == 0)
+        *capture = 0;
+    driver_leave(before);
+    return result_if(ok);
+}
+
+ncclResult_t driver_record(const char *function, void *context, cudaEvent_t event,
+                           cudaStream_t stream)
+{
+    void *before = NULL;
+    if (!enter_context(function, context, &before))
+        return ncclUnhandledCudaError;
+    bool ok = succeeded(function, driver.record(event, stream), "record the event");
+    driver_leave(before);
+    return result_if(ok);
+}
+
+ncclResult_t driver_link_streams(const char *function, void *context, cudaStream_t from,
+                                 cudaStream_t to)
+{
+    void *before = NULL;
+    if (!enter_context(function, context, &before))
+        return ncclUnhandledCudaError;
+    cudaEvent_t event = NULL;
+    bool ok =
+        succeeded(function, driver.create_event(&event, EVENT_WITHOUT_TIMING), "create an event") &&
+        succeeded(function, driver.record(event, from), "record an event") &&
+        succeeded(function, driver.await(to, event, 0), "make one stream wait for another");
+    if (event)
+        driver.destroy_event(event); /* the wait outlives it */
+    driver_leave(before);
+    return result_if(ok);
+}
+
+bool driver_find_bus_id(int device, char *text, int room)
+{
+    return driver.find_bus_id && driver.find_bus_id(text, room, device) == 0;
 }
 
 ncclResult_t driver_allocate(const char *function, size_t bytes, void **buffer)

@@ -5,11 +5,26 @@
 #include "nccl/error.h"
 
 /* Finds the caller's device. As in CUDA's runtime, a thread that has chosen none gets the first. */
-ncclResult_t driver_current_device(const char *function, int *device);
+ncclResult_t driver_current_device(const char *function, int *device, void **context);
 
 /* Makes `device` current until driver_leave, which takes what this gave in `*before`. */
 ncclResult_t driver_enter(const char *function, int device, void **before);
 void driver_leave(void *before);
+
+/* For streams of `context`, which need not be current. */
+
+/* Gives the number of the capture that `stream` is in, or 0. */
+ncclResult_t driver_find_capture(const char *function, void *context, cudaStream_t stream,
+                                 unsigned long long *capture);
+ncclResult_t driver_record(const char *function, void *context, cudaEvent_t event,
+                           cudaStream_t stream);
+
+/* Makes `to` wait for all that `from` holds now. */
+ncclResult_t driver_link_streams(const char *function, void *context, cudaStream_t from,
+                                 cudaStream_t to);
+
+/* As "0000:3b:00.0". It reports nothing. */
+bool driver_find_bus_id(int device, char *text, int room);
 
 ncclResult_t driver_allocate(const char *function, size_t bytes, void **buffer);
 ncclResult_t driver_free(const char *function, void *buffer);

@@ -6,7 +6,30 @@
 #include <stdio.h>
 #include <string.h>
 
-static struct failure last; /* of any thread, as in NCCL; under the lock */
+enum {
+    KEPT_TEXTS = 8,
+    MEANING_BYTES = 40
+};
+
+static const char meanings[ncclNumResults][MEANING_BYTES] = {
+    [ncclSuccess] = "no error",
+    [ncclUnhandledCudaError] = "the CUDA driver refused",
+    [ncclSystemError] = "the system refused",
+    [ncclInternalError] = "an internal error",
+    [ncclInvalidArgument] = "invalid argument",
+    [ncclInvalidUsage] = "invalid usage",
+    [ncclRemoteError] = "a peer died, left or did not come",
+    [ncclInProgress] = "in progress",
+    [ncclTimeout] = "timeout"};
+
+/* Under the lock. Callers take the strings of ncclGetErrorString for constants, so those are never
+ * freed, and each is reused only after several other causes of the same result. */
+static struct failure last;
+static struct description {
+    char texts[KEPT_TEXTS][MEANING_BYTES + TEXT_BYTES + 2];
+    size_t count;
+    const char *latest;
+} descriptions[ncclNumResults];
 
 static ncclResult_t result_of(gyre_status status)
 {
@@ -51,11 +74,22 @@ struct failure failure_of(const char *function, gyre_status status)
     return failure;
 }
 
+static void describe(const struct failure *failure)
+{
+    struct description *description = &descriptions[failure->result];
+    char *text = description->texts[description->count++ % KEPT_TEXTS];
+    (void)snprintf(text, sizeof description->texts[0], "%.*s (%s)", MEANING_BYTES - 1,
+                   meanings[failure->result], failure->text);
+    description->latest = text;
+}
+
 ncclResult_t report(const struct failure *failure)
 {
     lock_take();
     bool is_news = strcmp(last.text, failure->text) != 0; /* a watchdog asks again and again */
     last = *failure;
+    if (is_news && is_failure(failure->result))
+        describe(failure);
     lock_give();
     if (is_news)
         gyre_log(GYRE_LOG_ERROR, failure->text);
@@ -81,29 +115,25 @@ ncclResult_t translate(const char *function, gyre_status status)
     return report(&failure);
 }
 
-const char *ncclGetLastError(ncclComm_t comm)
+const char *last_explanation(void)
 {
     static _Thread_local struct failure copy; /* which no other thread's failure overwrites */
 
-    (void)comm;
     lock_take();
     copy = last;
     lock_give();
     return copy.text;
 }
 
+/* Many clients show this alone, so it has the latest cause of such a result too. */
 const char *ncclGetErrorString(ncclResult_t result)
 {
-    static const char *const texts[ncclNumResults] = {
-        [ncclSuccess] = "no error",
-        [ncclUnhandledCudaError] = "the CUDA driver refused (Gyre's log says why)",
-        [ncclSystemError] = "the system refused (Gyre's log says why)",
-        [ncclInternalError] = "an internal error (Gyre's log says more)",
-        [ncclInvalidArgument] = "invalid argument (Gyre's log says which)",
-        [ncclInvalidUsage] = "invalid usage (Gyre's log says why)",
-        [ncclRemoteError] = "a peer died, left or did not come (Gyre's log says which)",
-        [ncclInProgress] = "in progress"};
-    return (unsigned)result < ncclNumResults ? texts[result] : "an unknown result";
+    if ((unsigned)result >= ncclNumResults)
+        return "an unknown result";
+    lock_take();
+    const char *text = descriptions[result].latest;
+    lock_give();
+    return text ? text : meanings[result];
 }
 
 ncclResult_t ncclGetVersion(int *version)
@@ -114,13 +144,18 @@ ncclResult_t ncclGetVersion(int *version)
     return ncclSuccess;
 }
 
-/* It has no result to refuse with. */
+/* These have no result to refuse with. */
 void ncclResetDebugInit(void)
 {
-    fail(ncclInvalidUsage, __func__, "nothing was reset, as the environment is read only once");
+    fail(ncclInvalidUsage, __func__,
+         "nothing was reset, as the settings stay while a communicator exists");
 }
 
-PROFILED(ncclGetLastError);
+void ncclResetDebugInitInternal(void)
+{
+    ncclResetDebugInit();
+}
+
 PROFILED(ncclGetErrorString);
 PROFILED(ncclGetVersion);
 PROFILED(ncclResetDebugInit);

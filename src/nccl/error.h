@@ -30,6 +30,9 @@ ncclResult_t report(const struct failure *failure);
 ncclResult_t fail(ncclResult_t result, const char *function, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
+/* The last explanation of any thread, as in NCCL; valid until this thread calls again. */
+const char *last_explanation(void);
+
 /* Reports a status from Gyre, unless it is GYRE_OK. */
 ncclResult_t translate(const char *function, gyre_status status);
 

@@ -1,6 +1,7 @@
 #include "nccl/formation.h"
 
 #include "nccl/group.h"
+#include "nccl/lock.h"
 #include "nccl/pause.h"
 
 #include <pthread.h>
@@ -8,7 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static bool has_ended(const struct ncclComm *comm)
+static bool has_ended(const struct comm *comm)
 {
     return comm && comm->ended;
 }
@@ -23,13 +24,14 @@ static gyre_status advance(struct formation *formation, bool cancel)
     gyre_request_release(formation->request);
     if (status != GYRE_OK || !formation->next_step)
         return status;
-    status = formation->next_step(formation);
+    gyre_status (*step)(struct formation *) = formation->next_step;
     formation->next_step = NULL;
+    status = step(formation);
     return status == GYRE_OK ? GYRE_PENDING : status;
 }
 
 /* Gyre would go on with host buffers alone where it cannot carry the GPU's. */
-static gyre_status adopt(struct ncclComm *child, gyre_comm *made)
+static gyre_status adopt(struct comm *child, gyre_comm *made)
 {
     const char *path = NULL;
     int rank = gyre_comm_rank(made), size = gyre_comm_size(made);
@@ -48,23 +50,44 @@ static gyre_status adopt(struct ncclComm *child, gyre_comm *made)
     return gyre_log(GYRE_LOG_INFO, line);
 }
 
+/* Gyre lets a newcomer take an old rank's number, and NCCL does not. All ranks see the same. */
+static struct failure check_growth(const struct formation *formation)
+{
+    struct failure failure = {.result = ncclSuccess};
+    for (int rank = gyre_comm_size(formation->made) - 1; rank >= 0; rank--) {
+        int former = gyre_comm_former_rank(formation->made, rank);
+        if (former < 0 || former == rank)
+            continue;
+        failure.result = ncclInvalidArgument;
+        (void)snprintf(failure.text, sizeof failure.text,
+                       "Gyre's %s: a new rank asked for number %d, which an old one has",
+                       formation->function, former);
+    }
+    return failure;
+}
+
 static struct failure conclude(struct formation *formation, gyre_status status)
 {
-    struct ncclComm *child = formation->child, *parent = formation->parent;
-    if (status == GYRE_OK && child)
-        status = adopt(child, formation->made);
+    struct comm *child = formation->child, *parent = formation->parent;
     struct failure outcome = failure_of(formation->function, status);
-    if (status != GYRE_OK)
+    if (status == GYRE_OK && formation->size > 0)
+        outcome = check_growth(formation);
+    if (outcome.result == ncclSuccess && child)
+        outcome = failure_of(formation->function, adopt(child, formation->made));
+    bool succeeded = outcome.result == ncclSuccess;
+    if (!succeeded)
         gyre_comm_destroy(formation->made);
     gyre_comm_destroy(formation->interim);
-    if (child)
-        child->failure = outcome;
+    if (child || (parent && !parent->blocking)) {
+        lock_take();
+        (child ? child : parent)->failure = outcome;
+        lock_give();
+    }
 
     /* A shrink has dealt with the parent's failure, and PyTorch asks the parent how that went. */
-    if (status == GYRE_OK && parent && formation->is_shrink &&
-        gyre_comm_status(parent->core) != GYRE_OK)
-        comm_stop_working(parent, REVOKED);
-    comm_settle(child, status == GYRE_OK ? WORKING : UNFORMED, parent);
+    if (succeeded && parent && formation->is_shrink && gyre_comm_status(parent->core) != GYRE_OK)
+        comm_revoke(parent);
+    comm_settle(child, succeeded ? WORKING : UNFORMED, parent);
     return outcome;
 }
 
@@ -127,12 +150,13 @@ ncclResult_t formation_run(const struct formation *plan,
                            gyre_status (*first_step)(struct formation *formation),
                            ncclComm_t *result)
 {
-    struct ncclComm *child = plan->child;
+    struct comm *child = plan->child;
     if (plan->parent)
         plan->parent->formations++;
-    if (child) /* a second time, as a watchdog may abort it once it is in `*result` */
-        comm_hold(plan->function, child, ANY_PHASE);
-    *result = child;
+    if (child) { /* held a second time, as a watchdog may abort it once it is in `*result` */
+        comm_try_hold(child->handle.value);
+        *result = child->handle.value;
+    }
 
     struct formation *formation = malloc(sizeof *formation);
     if (formation)

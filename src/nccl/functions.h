@@ -8,11 +8,14 @@
 /* error.c */
 ncclResult_t ncclGetVersion(int *version);
 const char *ncclGetErrorString(ncclResult_t result);
-const char *ncclGetLastError(ncclComm_t comm);
 void ncclResetDebugInit(void);
+void ncclResetDebugInitInternal(void);
+
+/* id.c */
+ncclResult_t ncclGetUniqueId(ncclUniqueId *id);
+ncclResult_t ncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId *id);
 
 /* create.c */
-ncclResult_t ncclGetUniqueId(ncclUniqueId *id);
 ncclResult_t ncclCommInitRank(ncclComm_t *comm, int size, ncclUniqueId id, int rank);
 ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int size, ncclUniqueId id, int rank,
                                     ncclConfig_t *config);
@@ -25,16 +28,34 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *part
                            ncclConfig_t *config);
 ncclResult_t ncclCommShrink(ncclComm_t comm, int *excluded, int excluded_count, ncclComm_t *smaller,
                             ncclConfig_t *config, int flags);
+ncclResult_t ncclCommGrow(ncclComm_t comm, int size, const ncclUniqueId *id, int rank,
+                          ncclComm_t *grown, ncclConfig_t *config);
 
-/* state.c */
+/* properties.c */
 ncclResult_t ncclCommCount(ncclComm_t comm, int *size);
 ncclResult_t ncclCommUserRank(ncclComm_t comm, int *rank);
 ncclResult_t ncclCommCuDevice(ncclComm_t comm, int *device);
+ncclResult_t ncclCommQueryProperties(ncclComm_t comm, ncclCommProperties_t *properties);
+ncclTeam_t ncclTeamWorld(ncclComm_t comm);
+ncclTeam_t ncclTeamRail(ncclComm_t comm);
+ncclTeam_t ncclTeamLsa(ncclComm_t comm);
+ncclTeam_t ncclTeamCft(ncclComm_t comm, ncclCftTeamMode_t mode);
+ncclTeam_t ncclTeamCftMultimem(ncclComm_t comm);
+int ncclTeamRankToWorld(ncclComm_t comm, ncclTeam_t team, int rank);
+int ncclTeamRankToLsa(ncclComm_t comm, ncclTeam_t team, int rank);
+
+/* state.c */
+const char *ncclGetLastError(ncclComm_t comm);
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *state);
 ncclResult_t ncclCommFinalize(ncclComm_t comm);
 ncclResult_t ncclCommRevoke(ncclComm_t comm, int flags);
 ncclResult_t ncclCommDestroy(ncclComm_t comm);
 ncclResult_t ncclCommAbort(ncclComm_t comm);
+
+/* suspend.c */
+ncclResult_t ncclCommSuspend(ncclComm_t comm, int flags);
+ncclResult_t ncclCommResume(ncclComm_t comm);
+ncclResult_t ncclCommMemStats(ncclComm_t comm, ncclCommMemStat_t statistic, uint64_t *value);
 
 /* collectives.c */
 ncclResult_t ncclAllReduce(const void *in, void *out, size_t count, ncclDataType_t dtype,
@@ -59,6 +80,30 @@ ncclResult_t ncclSend(const void *in, size_t count, ncclDataType_t dtype, int pe
                       cudaStream_t stream);
 ncclResult_t ncclRecv(void *out, size_t count, ncclDataType_t dtype, int peer, ncclComm_t comm,
                       cudaStream_t stream);
+ncclResult_t ncclAllReduceConfig(const void *in, void *out, size_t count, ncclDataType_t dtype,
+                                 ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream,
+                                 const ncclCollConfig_t *config);
+ncclResult_t ncclReduceConfig(const void *in, void *out, size_t count, ncclDataType_t dtype,
+                              ncclRedOp_t op, int root, ncclComm_t comm, cudaStream_t stream,
+                              const ncclCollConfig_t *config);
+ncclResult_t ncclReduceScatterConfig(const void *in, void *out, size_t count, ncclDataType_t dtype,
+                                     ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream,
+                                     const ncclCollConfig_t *config);
+ncclResult_t ncclBroadcastConfig(const void *in, void *out, size_t count, ncclDataType_t dtype,
+                                 int root, ncclComm_t comm, cudaStream_t stream,
+                                 const ncclCollConfig_t *config);
+ncclResult_t ncclAllGatherConfig(const void *in, void *out, size_t count, ncclDataType_t dtype,
+                                 ncclComm_t comm, cudaStream_t stream,
+                                 const ncclCollConfig_t *config);
+ncclResult_t ncclAlltoAllConfig(const void *in, void *out, size_t count, ncclDataType_t dtype,
+                                ncclComm_t comm, cudaStream_t stream,
+                                const ncclCollConfig_t *config);
+ncclResult_t ncclGatherConfig(const void *in, void *out, size_t count, ncclDataType_t dtype,
+                              int root, ncclComm_t comm, cudaStream_t stream,
+                              const ncclCollConfig_t *config);
+ncclResult_t ncclScatterConfig(const void *in, void *out, size_t count, ncclDataType_t dtype,
+                               int root, ncclComm_t comm, cudaStream_t stream,
+                               const ncclCollConfig_t *config);
 
 /* group.c */
 ncclResult_t ncclGroupStart(void);
@@ -78,8 +123,61 @@ ncclResult_t ncclCommDeregister(ncclComm_t comm, void *handle);
 ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void *buffer, size_t bytes,
                                     ncclWindow_t *window, int flags);
 ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t window);
-ncclResult_t ncclDevCommCreate(ncclComm_t comm, const void *requirements, void *device_comm);
-ncclResult_t ncclDevCommDestroy(ncclComm_t comm, const void *device_comm);
+ncclResult_t ncclWinGetUserPtr(ncclComm_t comm, ncclWindow_t window, void **buffer);
+
+/* parameters.c */
+ncclResult_t ncclParamBind(ncclParamHandle_t *handle, const char *key);
+ncclResult_t ncclParamGetI8(ncclParamHandle_t handle, int8_t *value);
+ncclResult_t ncclParamGetI16(ncclParamHandle_t handle, int16_t *value);
+ncclResult_t ncclParamGetI32(ncclParamHandle_t handle, int32_t *value);
+ncclResult_t ncclParamGetI64(ncclParamHandle_t handle, int64_t *value);
+ncclResult_t ncclParamGetU8(ncclParamHandle_t handle, uint8_t *value);
+ncclResult_t ncclParamGetU16(ncclParamHandle_t handle, uint16_t *value);
+ncclResult_t ncclParamGetU32(ncclParamHandle_t handle, uint32_t *value);
+ncclResult_t ncclParamGetU64(ncclParamHandle_t handle, uint64_t *value);
+ncclResult_t ncclParamGetStr(ncclParamHandle_t handle, const char **value);
+ncclResult_t ncclParamGet(ncclParamHandle_t handle, void *value, int room, int *bytes);
+ncclResult_t ncclParamGetParameter(const char *key, const char **value, int *length);
+ncclResult_t ncclParamGetAllParameterKeys(const char ***keys, int *count);
+void ncclParamDumpAll(void);
+
+/* unsupported.c */
+ncclResult_t ncclSetEncryption(const ncclEncryptionConfig_t *config);
+int ncclLLA2ACalcSlots(int elements, int element_bytes);
+ncclResult_t ncclDevCommCreate(ncclComm_t comm, const ncclDevCommRequirements_t *requirements,
+                               ncclDevComm_t *device_comm);
+ncclResult_t ncclDevCommDestroy(ncclComm_t comm, const ncclDevComm_t *device_comm);
+ncclResult_t ncclGetLsaDevicePointer(ncclWindow_t window, size_t offset, int peer, void **pointer);
+ncclResult_t ncclGetPeerDevicePointer(ncclWindow_t window, size_t offset, int peer, void **pointer);
+ncclResult_t ncclGetLsaMultimemDevicePointer(ncclWindow_t window, size_t offset, void **pointer);
+ncclResult_t ncclGetMultimemDevicePointer(ncclWindow_t window, size_t offset,
+                                          ncclMultimemHandle_t multimem, void **pointer);
+ncclResult_t ncclGetMultimemDeviceLeInfo(ncclWindow_t window, size_t offset, ncclCftLeId *endpoint,
+                                         size_t *endpoint_offset);
+ncclResult_t ncclGetPeerDeviceLeInfo(ncclWindow_t window, size_t offset, int peer,
+                                     ncclCftLeId *endpoint, size_t *endpoint_offset);
+ncclResult_t ncclGetCftDeviceLeInfo(ncclWindow_t window, size_t offset, int peer, ncclTeam_t team,
+                                    ncclCftLeId *endpoint, size_t *endpoint_offset);
+ncclResult_t ncclLsaBarrierCreateRequirement(ncclTeam_t team, int barriers,
+                                             ncclLsaBarrierHandle_t *handle,
+                                             ncclDevResourceRequirements_t *requirement);
+ncclResult_t ncclGinBarrierCreateRequirement(ncclComm_t comm, ncclTeam_t team, int barriers,
+                                             ncclGinBarrierHandle_t *handle,
+                                             ncclDevResourceRequirements_t *requirement);
+ncclResult_t ncclGinOutboxCreateRequirement(int blocks, int size_log2, void *handle,
+                                            ncclDevResourceRequirements_t *requirement);
+ncclResult_t ncclGinInboxA2ACreateRequirement(ncclTeam_t team, int blocks, int size_log2,
+                                              void *handle,
+                                              ncclDevResourceRequirements_t *requirement);
+ncclResult_t ncclLLA2ACreateRequirement(int blocks, int slots, ncclLLA2AHandle_t *handle,
+                                        ncclDevResourceRequirements_t *requirement);
+ncclResult_t ncclPutSignal(const void *in, size_t count, ncclDataType_t dtype, int peer,
+                           ncclWindow_t window, size_t offset, int signal, int context,
+                           unsigned flags, ncclComm_t comm, cudaStream_t stream);
+ncclResult_t ncclSignal(int peer, int signal, int context, unsigned flags, ncclComm_t comm,
+                        cudaStream_t stream);
+ncclResult_t ncclWaitSignal(int count, ncclWaitSignalDesc_t *signals, ncclComm_t comm,
+                            cudaStream_t stream);
 
 #pragma GCC visibility pop
 /* NOLINTEND(readability-redundant-declaration,readability-inconsistent-declaration-*) */

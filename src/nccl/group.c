@@ -1,5 +1,7 @@
 #include "nccl/group.h"
 
+#include "nccl/streams.h"
+
 #include <stdlib.h>
 
 struct group {
@@ -58,32 +60,60 @@ bool group_take_formation(struct formation *formation)
     return true;
 }
 
-/* The rest of the group cannot be taken back, and may be waiting for this operation. So a refusal
- * fails its communicator. */
-static ncclResult_t submit(const struct operation *operation, bool explain)
+/* What came before a refused operation cannot be taken back, and may be waiting for it or for a
+ * later one. So their communicators fail. One that has failed already keeps its streams held. */
+static void give_up(const struct operation *operations, size_t count)
 {
-    ncclResult_t result = comm_hold(operation->function, operation->comm, WORKING);
-    if (result != ncclSuccess)
-        return result;
-    gyre_status status = operation_submit(operation);
-    if (status != GYRE_OK) {
-        struct failure failure = failure_of(operation->function, status);
-        result = explain ? report(&failure) : failure.result;
-        gyre_comm_abort(operation->comm->core);
+    const char *cause = last_explanation();
+    for (size_t i = 0; i < count; i++) {
+        if (gyre_comm_status(operations[i].comm->core) == GYRE_OK)
+            gyre_comm_abort_with(operations[i].comm->core, cause);
     }
-    comm_drop(operation->comm);
-    return result;
 }
 
-static ncclResult_t launch(const char *function, const struct operation *operations, size_t count)
+static ncclResult_t submit_all(const char *function, const struct operation *operations,
+                               size_t count)
 {
     ncclResult_t result = translate(function, gyre_group_begin());
     if (result != ncclSuccess)
         return result;
-    for (size_t i = 0; i < count; i++)
-        keep_first_failure(&result, submit(&operations[i], result == ncclSuccess));
+    for (size_t i = 0; i < count && result == ncclSuccess; i++) {
+        result = operation_submit(&operations[i]);
+        if (result != ncclSuccess && i > 0)
+            give_up(&operations[i], count - i);
+    }
     gyre_status status = gyre_group_end(NULL);
     return result == ncclSuccess ? translate(function, status) : result;
+}
+
+/* A communicator that has ended or failed since its call keeps the group from starting. */
+static ncclResult_t hold(struct operation *operation)
+{
+    ncclResult_t result =
+        comm_hold(operation->function, operation->handle, WORKING, &operation->comm);
+    if (result != ncclSuccess)
+        return result;
+    result = translate(operation->function, gyre_comm_status(operation->comm->core));
+    if (result != ncclSuccess)
+        comm_drop(operation->comm);
+    return result;
+}
+
+static ncclResult_t launch(const char *function, struct operation *operations, size_t count)
+{
+    ncclResult_t result = ncclSuccess;
+    size_t held = 0;
+    while (held < count && (result = hold(&operations[held])) == ncclSuccess)
+        held++;
+    if (result == ncclSuccess)
+        result = streams_join(function, operations, count);
+    if (result == ncclSuccess) {
+        result = submit_all(function, operations, count);
+        keep_first_failure(&result, streams_fork(function, operations, count));
+    }
+    while (held > 0)
+        comm_drop(operations[--held].comm);
+    return result;
 }
 
 ncclResult_t group_end(const char *function)

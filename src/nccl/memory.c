@@ -1,4 +1,4 @@
-/* Allocation, registration and windows; and the device API, which would use the windows. */
+/* Allocation, registration and windows. */
 #include "nccl/comm.h"
 #include "nccl/driver.h"
 #include "nccl/lock.h"
@@ -26,7 +26,7 @@ ncclResult_t ncclMemFree(void *buffer)
     return buffer ? driver_free(__func__, buffer) : ncclSuccess;
 }
 
-static ncclResult_t add(const char *function, struct ncclComm *comm, void *buffer, size_t bytes,
+static ncclResult_t add(const char *function, struct comm *comm, void *buffer, size_t bytes,
                         void **handle)
 {
     struct registration *made = malloc(sizeof *made);
@@ -38,41 +38,45 @@ static ncclResult_t add(const char *function, struct ncclComm *comm, void *buffe
         free(made);
         return translate(function, status);
     }
+    made->buffer = buffer;
     lock_take();
-    made->next = comm->registrations;
-    comm->registrations = made;
+    bool listed = handle_add(&comm->registrations, &made->handle);
+    if (listed)
+        *handle = made->handle.value;
     lock_give();
-    *handle = made;
-    return ncclSuccess;
+    if (listed)
+        return ncclSuccess;
+    gyre_deregister(made->region, NULL);
+    free(made);
+    return fail(ncclSystemError, function, "out of memory");
 }
 
-static ncclResult_t enrol(const char *function, struct ncclComm *comm, void *buffer, size_t bytes,
+static ncclResult_t enrol(const char *function, ncclComm_t comm, void *buffer, size_t bytes,
                           void **handle)
 {
-    ncclResult_t result = handle ? comm_hold(function, comm, WORKING)
+    struct comm *held = NULL;
+    ncclResult_t result = handle ? comm_hold(function, comm, WORKING, &held)
                                  : fail_null(function, "the place for the handle");
     if (result != ncclSuccess)
         return result;
     *handle = NULL;
     if (bytes > 0)
-        result = add(function, comm, buffer, bytes, handle);
-    comm_drop(comm);
+        result = add(function, held, buffer, bytes, handle);
+    comm_drop(held);
     return result;
 }
 
 /* It works after a failure too: PyTorch deregisters before it aborts. */
-static ncclResult_t withdraw(const char *function, struct ncclComm *comm, const void *handle)
+static ncclResult_t withdraw(const char *function, ncclComm_t comm, void *handle)
 {
-    ncclResult_t result = comm_hold(function, comm, FORMED | DEPARTED);
+    struct comm *held = NULL;
+    ncclResult_t result = comm_hold(function, comm, FORMED | DEPARTED, &held);
     if (result != ncclSuccess)
         return result;
     lock_take();
-    struct registration **link = &comm->registrations;
-    while (*link && *link != handle)
-        link = &(*link)->next;
-    struct registration *found = *link;
+    struct registration *found = (struct registration *)handle_find(&held->registrations, handle);
     if (found)
-        *link = found->next;
+        handle_remove(&held->registrations, &found->handle);
     lock_give();
 
     if (found)
@@ -80,7 +84,7 @@ static ncclResult_t withdraw(const char *function, struct ncclComm *comm, const 
     else if (handle)
         result = fail(ncclInvalidUsage, function, "this communicator has no such registration");
     free(found);
-    comm_drop(comm);
+    comm_drop(held);
     return result;
 }
 
@@ -112,25 +116,22 @@ ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t window)
     return withdraw(__func__, comm, window);
 }
 
-static ncclResult_t refuse_device_api(const char *function)
+ncclResult_t ncclWinGetUserPtr(ncclComm_t comm, ncclWindow_t window, void **buffer)
 {
-    return fail(ncclInvalidUsage, function,
-                "Gyre does not have NCCL's device API; run this program on NVIDIA's library");
-}
-
-ncclResult_t ncclDevCommCreate(ncclComm_t comm, const void *requirements, void *device_comm)
-{
-    (void)comm;
-    (void)requirements;
-    (void)device_comm;
-    return refuse_device_api(__func__);
-}
-
-ncclResult_t ncclDevCommDestroy(ncclComm_t comm, const void *device_comm)
-{
-    (void)comm;
-    (void)device_comm;
-    return refuse_device_api(__func__);
+    struct comm *held = NULL;
+    ncclResult_t result = buffer ? comm_hold(__func__, comm, FORMED | DEPARTED, &held)
+                                 : fail_null(__func__, "the place for the pointer");
+    if (result != ncclSuccess)
+        return result;
+    lock_take();
+    const struct registration *found =
+        (struct registration *)handle_find(&held->registrations, window);
+    if (found)
+        *buffer = found->buffer;
+    lock_give();
+    comm_drop(held);
+    return found ? ncclSuccess
+                 : fail(ncclInvalidArgument, __func__, "this communicator has no such window");
 }
 
 PROFILED(ncclMemAlloc);
@@ -139,3 +140,4 @@ PROFILED(ncclCommRegister);
 PROFILED(ncclCommDeregister);
 PROFILED(ncclCommWindowRegister);
 PROFILED(ncclCommWindowDeregister);
+PROFILED(ncclWinGetUserPtr);

@@ -70,7 +70,7 @@ static ncclResult_t take_scalar(const char *function, struct scaling *scaling, c
     return ncclSuccess;
 }
 
-static ncclResult_t add(const char *function, struct ncclComm *comm, struct scaling made,
+static ncclResult_t add(const char *function, struct comm *comm, struct scaling made,
                         ncclRedOp_t *op)
 {
     static unsigned serial; /* of the process, so that no two communicators share a number */
@@ -94,16 +94,17 @@ ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t *op, void *scalar, ncclDataTyp
         return fail_null(__func__, op ? "scalar" : "op");
     struct scaling scaling = {.dtype = dtype};
     ncclResult_t result = take_scalar(__func__, &scaling, scalar, residence);
+    struct comm *held = NULL;
     if (result == ncclSuccess)
-        result = comm_hold(__func__, comm, FORMED);
+        result = comm_hold(__func__, comm, FORMED, &held);
     if (result != ncclSuccess)
         return result;
-    result = add(__func__, comm, scaling, op);
-    comm_drop(comm);
+    result = add(__func__, held, scaling, op);
+    comm_drop(held);
     return result;
 }
 
-static struct scaling **find(struct ncclComm *comm, ncclRedOp_t op)
+static struct scaling **find(struct comm *comm, ncclRedOp_t op)
 {
     struct scaling **link = &comm->scalings;
     while (*link && (*link)->op != op)
@@ -111,7 +112,7 @@ static struct scaling **find(struct ncclComm *comm, ncclRedOp_t op)
     return link;
 }
 
-bool scaling_find(struct ncclComm *comm, ncclRedOp_t op, struct scaling *found)
+bool scaling_find(struct comm *comm, ncclRedOp_t op, struct scaling *found)
 {
     lock_take();
     const struct scaling *scaling = *find(comm, op);
@@ -123,15 +124,16 @@ bool scaling_find(struct ncclComm *comm, ncclRedOp_t op, struct scaling *found)
 
 ncclResult_t ncclRedOpDestroy(ncclRedOp_t op, ncclComm_t comm)
 {
-    ncclResult_t result = comm_hold(__func__, comm, FORMED | DEPARTED);
+    struct comm *held = NULL;
+    ncclResult_t result = comm_hold(__func__, comm, FORMED | DEPARTED, &held);
     if (result != ncclSuccess)
         return result;
     lock_take();
-    struct scaling **link = find(comm, op), *scaling = *link;
+    struct scaling **link = find(held, op), *scaling = *link;
     if (scaling)
         *link = scaling->next;
     lock_give();
-    comm_drop(comm);
+    comm_drop(held);
     if (!scaling)
         return fail(ncclInvalidArgument, __func__, "this communicator made no reduction %d", op);
     free(scaling);

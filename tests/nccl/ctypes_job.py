@@ -46,7 +46,7 @@ def main() -> None:
 
     version, unique, comm, buffer = c_int(), UniqueId(), c_void_p(), c_void_p()
     check(nccl.ncclGetVersion(byref(version)))
-    assert version.value // 100 == 228
+    assert version.value // 100 == 232
     check(nccl.ncclGetUniqueId(byref(unique)))
     check(nccl.ncclCommInitRank(byref(comm), size, unique, rank))
     check(nccl.ncclMemAlloc(byref(buffer), c_size_t(2 * COUNT)))

@@ -1,4 +1,4 @@
-/* Compiled twice: with the toolkit's header, and with ours. */
+/* Compiled twice: with NVIDIA's headers, and with ours. */
 #include "nccl/facts.h"
 
 #ifdef OURS
@@ -10,8 +10,9 @@
 #theirs, (long long)(ours)                                                                 \
     }
 #else
-#include <nccl.h>
+#include "nccl/nvidia.h"
 
+#undef ncclResetDebugInit   /* which the header hides */
 #include "nccl/functions.h" /* the compiler compares each with NCCL's declaration */
 
 #include <stddef.h>
@@ -23,7 +24,9 @@
 #endif
 
 #define VALUE(expression) SAME(expression, expression)
-#define FIELD(name) VALUE(offsetof(ncclConfig_t, name)), VALUE(sizeof((ncclConfig_t *)0)->name)
+#define FIELD(type, name) VALUE(offsetof(type, name)), VALUE(sizeof(__typeof__(((type *)0)->name)))
+#define HEAD(type) FIELD(type, size), FIELD(type, magic), FIELD(type, version)
+#define PROPERTY(name) FIELD(ncclCommProperties_t, name)
 
 /* clang-format off */
 const struct fact FACTS[] = {
@@ -33,11 +36,32 @@ const struct fact FACTS[] = {
 
     VALUE(sizeof(ncclUniqueId)), VALUE(_Alignof(ncclUniqueId)), VALUE(sizeof(ncclResult_t)),
     VALUE(sizeof(ncclDataType_t)), VALUE(sizeof(ncclRedOp_t)), VALUE(sizeof(ncclScalarResidence_t)),
-    FIELD(size), FIELD(magic), FIELD(version), FIELD(blocking), FIELD(commName),
+    VALUE(sizeof(ncclCommMemStat_t)), VALUE(sizeof(ncclCftTeamMode_t)), VALUE(sizeof(ncclCftLeId)),
+    VALUE(sizeof(ncclMultimemHandle_t)), VALUE(sizeof(ncclTeam_t)),
+    FIELD(ncclTeam_t, nRanks), FIELD(ncclTeam_t, rank), FIELD(ncclTeam_t, stride),
+
+    HEAD(ncclConfig_t), FIELD(ncclConfig_t, blocking), FIELD(ncclConfig_t, commName),
+
+    VALUE(sizeof(ncclCollConfig_t)), HEAD(ncclCollConfig_t), FIELD(ncclCollConfig_t, algSelection),
+    FIELD(ncclCollConfig_t, forceAlgSelection), FIELD(ncclCollConfig_t, launchCompletionEvent),
+
+    VALUE(sizeof(ncclEncryptionConfig_t)), HEAD(ncclEncryptionConfig_t),
+    FIELD(ncclEncryptionConfig_t, mode),
+    VALUE(NCCL_ENCRYPTION_MODE_NONE), VALUE(NCCL_ENCRYPTION_MODE_PSK),
+
+    VALUE(sizeof(ncclCommProperties_t)), HEAD(ncclCommProperties_t), PROPERTY(rank),
+    PROPERTY(nRanks), PROPERTY(cudaDev), PROPERTY(nvmlDev), PROPERTY(deviceApiSupport),
+    PROPERTY(multimemSupport), PROPERTY(ginType), PROPERTY(nLsaTeams), PROPERTY(hostRmaSupport),
+    PROPERTY(railedGinType), PROPERTY(commHash), PROPERTY(ginMinStride),
+    PROPERTY(ginConnectionType), PROPERTY(ginSupport), PROPERTY(devCommRuntimeVersionSize),
+    PROPERTY(cftSupport), PROPERTY(cftMulticastSupport), PROPERTY(cftCountedSupport),
+
+    VALUE(NCCL_API_MAGIC), VALUE(NCCL_SUSPEND_MEM), VALUE(ncclStatGpuMemSuspend),
+    VALUE(ncclStatGpuMemSuspended), VALUE(ncclStatGpuMemPersist), VALUE(ncclStatGpuMemTotal),
 
     VALUE(ncclSuccess), VALUE(ncclUnhandledCudaError), VALUE(ncclSystemError),
     VALUE(ncclInternalError), VALUE(ncclInvalidArgument), VALUE(ncclInvalidUsage),
-    VALUE(ncclRemoteError), VALUE(ncclInProgress), VALUE(ncclNumResults),
+    VALUE(ncclRemoteError), VALUE(ncclInProgress), VALUE(ncclTimeout), VALUE(ncclNumResults),
     VALUE(ncclScalarDevice), VALUE(ncclScalarHostImmediate),
 
     SAME(ncclSum, GYRE_SUM), SAME(ncclProd, GYRE_PROD), SAME(ncclMax, GYRE_MAX),

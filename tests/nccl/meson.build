@@ -1,7 +1,9 @@
 # A sanitizer's runtime would have to be preloaded too.
 is_plain = get_option('b_sanitize') == 'none'
 nccl_check = find_program('check')
-foreach name : is_plain ? ['is_preloaded_from_a_build', 'is_preloaded_from_an_installation'] : []
+nccl_checks = ['exports_exactly_the_listed_functions', 'is_preloaded_from_a_build',
+               'is_preloaded_from_an_installation']
+foreach name : is_plain ? nccl_checks : []
   test('nccl-' + name, nccl_check, args: [name, meson.project_build_root()],
        depends: [gyre_exe, gyre_static, nccl_lib], suite: 'nccl')
 endforeach
@@ -9,21 +11,19 @@ endforeach
 if not nvcc.found()
   subdir_done()
 endif
-nccl_header = ''
-foreach folder : ['/usr/include', '/usr/local/include', cuda_include]
-  if import('fs').is_file(folder / 'nccl.h')
-    nccl_header = folder / 'nccl.h'
-  endif
-endforeach
-if nccl_header == ''
-  warning('there is no nccl.h: building without the tests that use it')
+nvidias_include = meson.project_source_root() / 'build-nccl' / 'include'
+if not import('fs').is_file(nvidias_include / 'nccl.h')
+  warning('skipping the tests that need NCCL\'s headers: run tests/nccl/get-headers, and reconfigure')
+  test('nccl-without-headers', find_program('sh'), args: ['-c', 'exit 77'], suite: 'nccl')
   subdir_done()
 endif
 
-# With NCCL's header, and our library.
+# With NCCL's headers, which come before any other release's, and our library.
 nccl_tests = executable(
   'nccl-tests',
-  'test_life.c', 'test_operations.c', 'test_variables.c', 'facts.c', 'user.c', '../gpu/app.c',
+  'test_growth.c', 'test_leftovers.c', 'test_life.c', 'test_operations.c',
+  'test_queries.c', 'test_streams.c', 'test_variables.c', 'facts.c', 'user.c', '../gpu/app.c',
+  include_directories: include_directories('../../build-nccl/include', is_system: true),
   link_with: [nccl_lib,
               static_library('our-facts', 'facts.c', c_args: '-DOURS',
                              include_directories: support_include)],
@@ -31,8 +31,8 @@ nccl_tests = executable(
 test('nccl', nccl_tests, args: '--jobs=1', suite: 'gpu', is_parallel: false, timeout: 300)
 
 if is_plain
-  test('nccl-exports', nccl_check, depends: nccl_lib, suite: 'nccl',
-       args: ['exports_exactly_nccls_functions', meson.project_build_root(), nccl_header])
+  test('nccl-lists_exactly_nccls_functions', nccl_check, suite: 'nccl',
+       args: ['lists_exactly_nccls_functions', meson.project_build_root()])
 endif
 if is_variable('emulator_lib')
   test('emulated-nccl', nccl_tests, args: '--jobs=1', suite: ['nccl', 'emulated'], env: emulated,

@@ -14,11 +14,6 @@ enum event {
     ENQUEUED
 };
 
-static void enqueue_sum(const struct user *user, ncclComm_t comm)
-{
-    CHECK_NCCL(ncclAllReduce(user->in, user->out, 1, ncclInt, ncclSum, comm, user->stream));
-}
-
 /* ---- One thread, several ranks ---- */
 
 static void sum_in_a_group(const struct user users[2], const ncclComm_t comms[2])
@@ -27,7 +22,7 @@ static void sum_in_a_group(const struct user users[2], const ncclComm_t comms[2]
         user_set(&users[i], 3 + i);
     CHECK_NCCL(ncclGroupStart());
     for (int i = 0; i < 2; i++)
-        enqueue_sum(&users[i], comms[i]);
+        user_enqueue_sum(&users[i], comms[i]);
     CHECK_NCCL(ncclGroupEnd());
     for (int i = 0; i < 2; i++)
         CHECK_EQUAL(user_get(&users[i]), 7);
@@ -141,7 +136,7 @@ static void form_unattended(const struct rank *self)
 
     user_set(&user, 2 + user.rank);
     event_await(ENQUEUED, self->rank);
-    enqueue_sum(&user, part);
+    user_enqueue_sum(&user, part);
     CHECK_NCCL(ncclGroupStart());
     CHECK_RESULT(ncclCommFinalize(part), begun);
     CHECK_RESULT(ncclGroupEnd(), begun);
@@ -198,7 +193,7 @@ static void go_on_without_a_rank(const struct rank *self)
     split_then_shrink(&user);
     ncclComm_t smaller = NULL;
     if (self->rank != 2) {
-        enqueue_sum(&user, user.comm);
+        user_enqueue_sum(&user, user.comm);
         rank_barrier(self);
         CHECK_NCCL(ncclCommShrink(user.comm, &(int){2}, 1, &smaller, NULL, NCCL_SHRINK_ABORT));
         CHECK_NCCL(user_state(user.comm));
@@ -207,7 +202,7 @@ static void go_on_without_a_rank(const struct rank *self)
         user_set(&user, 1 << user.rank);
         if (self->rank == 1)
             let_the_others_wait(1);
-        enqueue_sum(&user, smaller);
+        user_enqueue_sum(&user, smaller);
         event_post(ENQUEUED);
         CHECK_NCCL(ncclCommDestroy(smaller)); /* which must not cut the sum short */
         CHECK_EQUAL(user_get(&user), 3);
@@ -228,14 +223,14 @@ Test(life, split_and_shrink_number_the_ranks_as_nccl_does)
 static _Thread_local bool aborts_slowly;
 
 /* The library finds this before libgyre's, so other threads get to see an abort half done. */
-gyre_status gyre_comm_abort(gyre_comm *comm)
+gyre_status gyre_comm_abort_with(gyre_comm *comm, const char *cause)
 {
-    __typeof__(gyre_comm_abort) *real = NULL;
+    __typeof__(gyre_comm_abort_with) *real = NULL;
     *(void **)&real = dlsym(RTLD_NEXT, __func__);
     CHECK(real);
     if (aborts_slowly)
         process_sleep_ms(10);
-    return real(comm);
+    return real(comm, cause);
 }
 
 static void *abort_later(void *comm)
@@ -253,7 +248,7 @@ static void abort_what_waits(const struct user *user)
     CHECK_NCCL(ncclCommSplit(user->comm, 0, 0, &part, NULL));
     rank_barrier(user->self); /* or the abort could fail a slower rank's split */
     if (user->rank == 0) {
-        enqueue_sum(user, part);
+        user_enqueue_sum(user, part);
         CHECK(pthread_create(&watchdog, NULL, abort_later, part) == 0);
         event_post(ENQUEUED);
         CHECK(ncclCommFinalize(part) != ncclSuccess);
@@ -279,7 +274,7 @@ static void end_rudely(const struct rank *self)
     rank_await_exit(2);
     process_sleep_ms(100); /* a death would have been noticed by now */
     CHECK_NCCL(user_state(user.comm));
-    enqueue_sum(&user, user.comm);
+    user_enqueue_sum(&user, user.comm);
     CHECK_RESULT(user_await_change(user.comm, ncclSuccess), ncclRemoteError);
     user_close(&user);
 }
@@ -299,7 +294,7 @@ static void lose_a_rank(const struct rank *self)
         event_await(ENQUEUED, 2);
         rank_kill(1);
     }
-    enqueue_sum(&user, user.comm);
+    user_enqueue_sum(&user, user.comm);
     event_post(ENQUEUED);
     CHECK_CUDA(cuStreamSynchronize(user.stream));
     CHECK_REFUSED(user_state(user.comm), ncclRemoteError, "rank 1");

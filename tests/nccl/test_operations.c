@@ -83,6 +83,74 @@ static void run_collectives(const struct user *user)
     EXPECT_OUTPUT(is_root, input(0, i));
 }
 
+/* Each rank sees the same bytes as another type. */
+static void copy_with_other_types(const struct user *user)
+{
+    static const ncclDataType_t types[RANKS] = {ncclUint8, ncclBfloat16, ncclFloat32};
+    ncclDataType_t type = types[user->rank];
+    size_t count = COUNT * sizeof(int) >> user->rank;
+    int *in = user->in, *out = user->out, own = user->rank * COUNT, is_root = user->rank == ROOT;
+    ncclComm_t comm = user->comm;
+    CUstream stream = user->stream;
+    CHECK_NCCL(ncclBroadcast(in, out, count, type, ROOT, comm, stream));
+    EXPECT_OUTPUT(1, input(ROOT, i));
+    CHECK_NCCL(ncclAllGather(in, out, count, type, comm, stream));
+    EXPECT_OUTPUT(RANKS, input(i / COUNT, i % COUNT));
+    CHECK_NCCL(ncclAlltoAll(in, out, count, type, comm, stream));
+    EXPECT_OUTPUT(RANKS, input(i / COUNT, own + i % COUNT));
+    CHECK_NCCL(ncclGather(in, out, count, type, ROOT, comm, stream));
+    EXPECT_OUTPUT(is_root * RANKS, input(i / COUNT, i % COUNT));
+    CHECK_NCCL(ncclScatter(in, out, count, type, ROOT, comm, stream));
+    EXPECT_OUTPUT(1, input(ROOT, own + i));
+    CHECK_NCCL(ncclGroupStart());
+    CHECK_NCCL(ncclSend(in, count, type, (user->rank + 1) % RANKS, comm, stream));
+    CHECK_NCCL(ncclRecv(out, count, type, (user->rank + 2) % RANKS, comm, stream));
+    CHECK_NCCL(ncclGroupEnd());
+    EXPECT_OUTPUT(1, input((user->rank + 2) % RANKS, i));
+}
+
+static void run_with_config(const struct user *user, const ncclCollConfig_t *config)
+{
+    int *in = user->in, *out = user->out, own = user->rank * COUNT, is_root = user->rank == ROOT;
+    ncclComm_t comm = user->comm;
+    CUstream stream = user->stream;
+    CHECK_NCCL(ncclAllReduceConfig(in, out, COUNT, ncclInt, ncclSum, comm, stream, config));
+    EXPECT_OUTPUT(1, total(i));
+    CHECK_NCCL(ncclReduceConfig(in, out, COUNT, ncclInt, ncclAvg, ROOT, comm, stream, config));
+    EXPECT_OUTPUT(is_root, total(i) / RANKS);
+    CHECK_NCCL(ncclReduceScatterConfig(in, out, COUNT, ncclInt, ncclSum, comm, stream, config));
+    EXPECT_OUTPUT(1, total(own + i));
+    CHECK_NCCL(ncclBroadcastConfig(in, out, COUNT, ncclInt, ROOT, comm, stream, config));
+    EXPECT_OUTPUT(1, input(ROOT, i));
+    CHECK_NCCL(ncclAllGatherConfig(in, out, COUNT, ncclInt, comm, stream, config));
+    EXPECT_OUTPUT(RANKS, input(i / COUNT, i % COUNT));
+    CHECK_NCCL(ncclAlltoAllConfig(in, out, COUNT, ncclInt, comm, stream, config));
+    EXPECT_OUTPUT(RANKS, input(i / COUNT, own + i % COUNT));
+    CHECK_NCCL(ncclGatherConfig(in, out, COUNT, ncclInt, ROOT, comm, stream, config));
+    EXPECT_OUTPUT(is_root * RANKS, input(i / COUNT, i % COUNT));
+    CHECK_NCCL(ncclScatterConfig(in, out, COUNT, ncclInt, ROOT, comm, stream, config));
+    EXPECT_OUTPUT(1, input(ROOT, own + i));
+}
+
+static void run_with_configs(const struct user *user)
+{
+    ncclCollConfig_t config = NCCL_COLLCONFIG_INITIALIZER;
+    run_with_config(user, user->rank ? &config : NULL);
+    config.maxCTAs = 2;
+    config.algSelection = "Ring";
+    config.forceAlgSelection = 0;
+    config.size = offsetof(ncclCollConfig_t, launchCompletionEvent); /* an earlier release's */
+    config.launchCompletionEvent = (cudaEvent_t)&config;
+    run_with_config(user, &config);
+
+    config.forceAlgSelection = 1;
+    CHECK_REFUSED(ncclAllGatherConfig(NULL, NULL, 0, ncclInt, user->comm, 0, &config),
+                  ncclInvalidArgument, "none of NCCL's algorithms");
+    config.magic = 0;
+    CHECK_REFUSED(ncclAllGatherConfig(NULL, NULL, 0, ncclInt, user->comm, 0, &config),
+                  ncclInvalidArgument, "NCCL_COLLCONFIG_INITIALIZER");
+}
+
 /* As PyTorch writes an all-to-all, with empty messages and one to itself, but in inner groups. */
 static void exchange(const struct user *user)
 {
@@ -217,8 +285,14 @@ static void run_everything(const struct rank *self)
     CHECK(handle && window);
     fill(&user);
     run_collectives(&user);
+    copy_with_other_types(&user);
+    run_with_configs(&user);
+    void *buffer = NULL;
+    CHECK_NCCL(ncclWinGetUserPtr(user.comm, window, &buffer));
+    CHECK(buffer == user.out);
     CHECK_NCCL(ncclCommWindowDeregister(user.comm, window)); /* the other is left to the end */
     CHECK_REFUSED(ncclCommWindowDeregister(user.comm, window), ncclInvalidUsage, "no such");
+    CHECK_REFUSED(ncclWinGetUserPtr(user.comm, window, &buffer), ncclInvalidArgument, "no such");
     run_groups_and_graphs(&user);
     if (!getenv("GPU_TESTS_EMULATED")) /* the emulator's graphs do not branch */
         capture_across_streams(&user);
@@ -235,9 +309,6 @@ Test(operations, all_of_them_give_what_nccl_documents)
 
 /* ---- Refusals ---- */
 
-ncclResult_t ncclDevCommCreate(ncclComm_t comm, const void *requirements, void *device_comm);
-ncclResult_t ncclDevCommDestroy(ncclComm_t comm, const void *device_comm);
-
 static void refuse_bad_operations(const struct user *user)
 {
     int *in = user->in, *out = user->out;
@@ -249,8 +320,7 @@ static void refuse_bad_operations(const struct user *user)
     CHECK_REFUSED(ncclRecv(out, 1, ncclInt, -1, comm, 0), bad, "no rank -1");
     CHECK_REFUSED(ncclBcast(NULL, 1, ncclInt, 0, comm, 0), bad, "Gyre's ncclBcast");
     CHECK_REFUSED(ncclGroupEnd(), ncclInvalidUsage, "no ncclGroupStart");
-    CHECK_REFUSED(ncclDevCommCreate(comm, in, out), ncclInvalidUsage, "device API");
-    CHECK_REFUSED(ncclDevCommDestroy(comm, out), ncclInvalidUsage, "device API");
+    CHECK_REFUSED(ncclBcast(in, SIZE_MAX / 4 + 2, ncclInt, 0, comm, 0), bad, "overflows");
 
     ncclRedOp_t op;
     int64_t factor = (INT64_C(1) << 53) + 1;
@@ -306,6 +376,13 @@ static void refuse_groups(const struct user *user)
     CHECK_REFUSED(ncclGroupSimulateEnd(&estimate), ncclInvalidUsage, "no model");
     EXPECT_OUTPUT(0, 0);
     CHECK_EQUAL(user_sum(user, user->comm, 5), 5);
+
+    /* Nothing has been enqueued when the first is refused, so nothing is lost. */
+    CHECK_NCCL(ncclGroupStart());
+    CHECK_NCCL(ncclSend(NULL, 1, ncclInt, 0, user->comm, user->stream));
+    CHECK_NCCL(ncclRecv(user->out, 1, ncclInt, 0, user->comm, user->stream));
+    CHECK_REFUSED(ncclGroupEnd(), ncclInvalidArgument, "ncclSend");
+    CHECK_EQUAL(user_sum(user, user->comm, 6), 6);
 
     /* The receive would wait for ever. */
     CHECK_NCCL(ncclGroupStart());

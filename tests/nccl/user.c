@@ -96,7 +96,7 @@ int user_get(const struct user *user)
 int user_sum(const struct user *user, ncclComm_t comm, int value)
 {
     user_set(user, value);
-    CHECK_NCCL(ncclAllReduce(user->in, user->out, 1, ncclInt, ncclSum, comm, user->stream));
+    user_enqueue_sum(user, comm);
     return user_get(user);
 }
 
@@ -125,4 +125,34 @@ void user_check_place(ncclComm_t comm, int rank, int size)
     CHECK_NCCL(ncclCommCount(comm, &its_size));
     CHECK_EQUAL(its_rank, rank);
     CHECK_EQUAL(its_size, size);
+}
+
+ncclCommProperties_t user_properties(ncclComm_t comm)
+{
+    ncclCommProperties_t properties = {
+        .size = sizeof properties, .magic = NCCL_API_MAGIC, .version = NCCL_VERSION_CODE};
+    CHECK_NCCL(ncclCommQueryProperties(comm, &properties));
+    return properties;
+}
+
+void user_enqueue_sum(const struct user *user, ncclComm_t comm)
+{
+    CHECK_NCCL(ncclAllReduce(user->in, user->out, 1, ncclInt, ncclSum, comm, user->stream));
+}
+
+static void await_event(void *event)
+{
+    event_await((int)(intptr_t)event, 1);
+}
+
+void user_block(CUstream stream, int event)
+{
+    CHECK_CUDA(cuLaunchHostFunc(stream, await_event, app_pointer((CUdeviceptr)event)));
+}
+
+/* A machine that is too slow only tests less. */
+void user_check_blocked(CUstream stream)
+{
+    process_sleep_ms(150);
+    CHECK_EQUAL(libcuda.cuStreamQuery(stream), CUDA_ERROR_NOT_READY);
 }

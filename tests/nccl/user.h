@@ -2,10 +2,10 @@
 #pragma once
 
 #include "gpu/app.h"
+#include "nccl/nvidia.h"
 #include "support/job.h"
 
 #include <criterion/criterion.h>
-#include <nccl.h>
 
 #define CHECK_RESULT(call, expected) user_check(__FILE__, __LINE__, #call, (call), (expected))
 #define CHECK_NCCL(call) CHECK_RESULT(call, ncclSuccess)
@@ -55,3 +55,13 @@ ncclResult_t user_await_change(ncclComm_t comm, ncclResult_t state);
 ncclResult_t user_state(ncclComm_t comm);
 
 void user_check_place(ncclComm_t comm, int rank, int size);
+ncclCommProperties_t user_properties(ncclComm_t comm);
+
+/* Enqueues the sum of `in[0]` into `out[0]`. */
+void user_enqueue_sum(const struct user *user, ncclComm_t comm);
+
+/* Holds `stream` up until `event` has been posted. */
+void user_block(CUstream stream, int event);
+
+/* Checks that `stream` does not come to its end within a while. */
+void user_check_blocked(CUstream stream);
