@@ -22,6 +22,7 @@ enum transport_choice {
 enum {
     CONFIG_TEXT_BYTES = 320,
     CONFIG_UNSET = -1,
+    DERIVED_PORTS = 3,
     MAX_RANKS = 4096
 };
 
@@ -56,6 +57,13 @@ enum setting_id {
     SETTING_COUNT
 };
 
+/* What tells the jobs on a host apart. A number that is not known is 0. */
+struct job_identity {
+    uint64_t launch; /* a hash of the launcher's name for the job that gave `rank` and `size` */
+    uint64_t seed;   /* a hash of what the port of `address` was derived from */
+    uint16_t ports[DERIVED_PORTS]; /* with a seed: that port, and those to try if it is taken */
+};
+
 /* Durations are nanoseconds or NEVER. An unset text is "". */
 struct config {
     /* This process's place in a launcher's job, or CONFIG_UNSET. */
@@ -64,6 +72,7 @@ struct config {
     int local_rank;
     int local_size; /* how many of the job's ranks the launcher put on this host */
     char address[CONFIG_TEXT_BYTES];
+    struct job_identity job;
     char key[CONFIG_TEXT_BYTES];
     char hostid[CONFIG_TEXT_BYTES];
     char interface[CONFIG_TEXT_BYTES];

@@ -1,5 +1,6 @@
 #include "base/launcher.h"
 
+#include "base/nccl_variables.h"
 #include "base/setting.h"
 #include "base/util.h"
 
@@ -10,7 +11,8 @@
  * range. */
 enum {
     FIRST_PORT = 20000,
-    PORT_COUNT = 9000
+    PORT_COUNT = 9000,
+    LONGEST_STRIDE = 999 /* between the ports of one job */
 };
 
 enum launcher_kind {
@@ -52,49 +54,6 @@ static void offer_variable(struct config *config, enum setting_id id, char *cons
                            const char *name)
 {
     setting_offer(config, id, span_of_variable(environment, name), name);
-}
-
-/* ---- NCCL ------------------------------------------------------------------------------------ */
-
-static void offer_nccl_debug(struct config *config, char *const *environment)
-{
-    static const struct choice levels[] = {
-        {"none", LOG_OFF},  {"error", LOG_ERROR}, {"version", LOG_WARN}, {"warn", LOG_WARN},
-        {"info", LOG_INFO}, {"abort", LOG_DEBUG}, {"trace", LOG_DEBUG},  {NULL, 0}};
-    struct span value = span_of_variable(environment, "NCCL_DEBUG");
-    uint64_t level;
-    if (!config->origins[SETTING_LOG] && parse_choice(value, levels, &level) == PARSE_OK) {
-        config->log = (enum log_level)level;
-        config->origins[SETTING_LOG] = "NCCL_DEBUG";
-    }
-    log_set_level(config->log);
-    setting_offer(config, SETTING_LOG, value,
-                  "NCCL_DEBUG"); /* in Gyre's words, or else malformed */
-    log_set_level(config->log);
-}
-
-static void offer_opposite(struct config *config, enum setting_id id, char *const *environment,
-                           const char *name)
-{
-    struct span value = span_of_variable(environment, name);
-    uint64_t disabled;
-    if (parse_integer(value, &disabled) == PARSE_OK ||
-        parse_choice(value, parse_switches, &disabled) == PARSE_OK)
-        value = span_of(disabled ? "off" : "on");
-    setting_offer(config, id, value, name);
-}
-
-static void offer_nccl(struct config *config, char *const *environment)
-{
-    offer_nccl_debug(config, environment);
-    offer_variable(config, SETTING_HOSTID, environment, "NCCL_HOSTID");
-    offer_variable(config, SETTING_INTERFACE, environment, "NCCL_SOCKET_IFNAME");
-    offer_variable(config, SETTING_ADDRESS, environment, "NCCL_COMM_ID");
-    offer_opposite(config, SETTING_GPU_PEER, environment, "NCCL_P2P_DISABLE");
-    if (config->transport != TRANSPORT_SHM) /* Gyre's own setting wins */
-        offer_opposite(config, SETTING_SHM, environment, "NCCL_SHM_DISABLE");
-    if (config->transport != TRANSPORT_RDMA)
-        offer_opposite(config, SETTING_RDMA, environment, "NCCL_IB_DISABLE");
 }
 
 /* ---- Rank and size --------------------------------------------------------------------------- */
@@ -205,32 +164,7 @@ static bool offer_place(struct config *config, const struct launcher *launcher,
     return true;
 }
 
-/* ---- The address ----------------------------------------------------------------------------- */
-
-static void offer_address(struct config *config, struct span host, unsigned port,
-                          const char *origin)
-{
-    /* With room to spare, so that a host that is too long is refused rather than cut. */
-    char address[2 * CONFIG_TEXT_BYTES];
-    bool bare_ipv6 = span_contains(host, ":") && host.start[0] != '[';
-    (void)snprintf(address, sizeof address, bare_ipv6 ? "[%.*s]:%u" : "%.*s:%u",
-                   SPAN_ARGUMENTS(host), port);
-    setting_offer(config, SETTING_ADDRESS, span_of(address), origin);
-}
-
-/* Scripts export these under every launcher. PyTorch's store holds the port itself. */
-static void offer_master_address(struct config *config, char *const *environment)
-{
-    struct span host = span_of_variable(environment, "MASTER_ADDR");
-    if (config->origins[SETTING_ADDRESS] || host.length == 0 || !is_set(environment, "MASTER_PORT"))
-        return;
-    uint64_t port;
-    if (read_integer(environment, "MASTER_PORT", &port) && port >= 1 && port < UINT16_MAX)
-        offer_address(config, host, (unsigned)port + 1, "MASTER_ADDR");
-    else
-        log_write(LOG_WARN, "ignoring MASTER_PORT: Gyre takes the next port, so it accepts 1 to %d",
-                  UINT16_MAX - 1);
-}
+/* ---- The job's identity ---------------------------------------------------------------------- */
 
 /* FNV-1a. */
 static uint64_t hash(struct span text)
@@ -263,24 +197,83 @@ static const char *identify_proxy(char *const *environment, uint64_t *identity)
 }
 
 /* Finds a number that the job's ranks share. Returns the variable that gave it, or NULL. */
-static const char *identify_job(enum launcher_kind kind, char *const *environment,
+static const char *identify_job(const struct config *config, const struct launcher *launcher, char *const *environment,
                                 uint64_t *identity)
 {
     const char *origin = NULL;
     uint64_t step;
-    if (kind == OPEN_MPI) {
+    if (launcher->kind == TORCHRUN) {
+        origin = hash_variable(environment, "TORCHELASTIC_RUN_ID", identity);
+    } else if (launcher->kind == OPEN_MPI) {
         origin = hash_variable(environment, "OMPI_MCA_ess_base_jobid", identity);
         if (!origin)
             origin = hash_variable(environment, "PMIX_NAMESPACE", identity);
-    } else if (kind == PMI) {
+        /* Only 16 bits of Open MPI 4's number differ between jobs; this is random. */
+        *identity += hash(span_of_variable(environment, "OMPI_MCA_orte_precondition_transports"));
+    } else if (launcher->kind == PMI) {
+        if (config->local_size != config->size)
+            return NULL; /* each host has a proxy of its own */
         origin = hash_variable(environment, "PMI_PORT", identity);
         if (!origin)
             origin = identify_proxy(environment, identity);
-    } else if (kind == SLURM && read_integer(environment, "SLURM_STEP_ID", &step)) {
+    } else if (read_integer(environment, "SLURM_STEP_ID", &step)) {
         origin = hash_variable(environment, "SLURM_JOB_ID", identity);
         *identity += step; /* so the steps of one job never collide */
     }
     return origin;
+}
+
+/* A script may copy its launcher's numbers into RANK and WORLD_SIZE, and the job is then that
+ * launcher's. One that is numbered by Gyre's own settings may take in several launches. */
+static uint64_t identify_launch(const struct config *config, const struct launcher *innermost,
+                                char *const *environment)
+{
+    if (config->origins[SETTING_RANK] != innermost->rank ||
+        config->origins[SETTING_SIZE] != innermost->size)
+        return 0;
+    for (const struct launcher *launcher = innermost; launcher < launchers + COUNT_OF(launchers);
+         launcher++) {
+        uint64_t rank, size, identity;
+        if (applies(launcher, environment) && read_integer(environment, launcher->rank, &rank) &&
+            read_integer(environment, launcher->size, &size) && rank == (uint64_t)config->rank &&
+            size == (uint64_t)config->size && identify_job(config, launcher, environment, &identity))
+            return identity;
+    }
+    return 0;
+}
+
+/* ---- The address ----------------------------------------------------------------------------- */
+
+static void offer_address(struct config *config, struct span host, uint64_t identity,
+                          const char *origin)
+{
+    struct job_identity job = {.seed = identity + hash(span_of(origin))};
+    uint64_t stride = 1 + identity / PORT_COUNT % LONGEST_STRIDE;
+    for (size_t i = 0; i < DERIVED_PORTS; i++)
+        job.ports[i] = (uint16_t)(FIRST_PORT + (identity % PORT_COUNT + i * stride) % PORT_COUNT);
+
+    /* With room to spare, so that a host that is too long is refused rather than cut. */
+    char address[2 * CONFIG_TEXT_BYTES];
+    bool bare_ipv6 = span_contains(host, ":") && host.start[0] != '[';
+    (void)snprintf(address, sizeof address, bare_ipv6 ? "[%.*s]:%u" : "%.*s:%u",
+                   SPAN_ARGUMENTS(host), (unsigned)job.ports[0]);
+    setting_offer(config, SETTING_ADDRESS, span_of(address), origin);
+    if (config->origins[SETTING_ADDRESS])
+        config->job = job;
+}
+
+/* Scripts export these under every launcher. PyTorch's store holds the port itself, and the next
+ * job's store the one after it; the derived ports are always 2,000 or more away. */
+static void offer_master_address(struct config *config, char *const *environment)
+{
+    struct span host = span_of_variable(environment, "MASTER_ADDR");
+    if (config->origins[SETTING_ADDRESS] || host.length == 0 || !is_set(environment, "MASTER_PORT"))
+        return;
+    uint64_t port;
+    if (read_integer(environment, "MASTER_PORT", &port) && port >= 1 && port <= UINT16_MAX)
+        offer_address(config, host, port, "MASTER_ADDR");
+    else
+        log_write(LOG_WARN, "ignoring MASTER_PORT: it is not a port from 1 to %d", UINT16_MAX);
 }
 
 /* "node[03-05,9],other" starts with node03, and "r[1-2]n[7,8]" with r1n7. */
@@ -309,18 +302,17 @@ static void offer_derived_address(struct config *config, const struct launcher *
                                   char *const *environment)
 {
     uint64_t identity = 0;
-    const char *origin = identify_job(launcher->kind, environment, &identity);
-    if (!origin)
+    const char *origin = identify_job(config, launcher, environment, &identity);
+    if (!origin || launcher->kind == TORCHRUN)
         return;
-    unsigned port = FIRST_PORT + (unsigned)(identity % PORT_COUNT);
 
     /* Loopback needs no key, so one host prefers it even where the node's name is known. */
     if (config->local_size == config->size) {
-        offer_address(config, span_of("127.0.0.1"), port, origin);
+        offer_address(config, span_of("127.0.0.1"), identity, origin);
     } else if (launcher->kind == SLURM && is_set(environment, "SLURM_STEP_NODELIST")) {
         char node[CONFIG_TEXT_BYTES];
         if (first_node(span_of_variable(environment, "SLURM_STEP_NODELIST"), node, sizeof node))
-            offer_address(config, span_of(node), port, "SLURM_STEP_NODELIST");
+            offer_address(config, span_of(node), identity, "SLURM_STEP_NODELIST");
         else
             log_write(LOG_WARN, "ignoring SLURM_STEP_NODELIST: it is not a list of nodes");
     }
@@ -328,10 +320,12 @@ static void offer_derived_address(struct config *config, const struct launcher *
 
 void launcher_apply(struct config *config, char *const *environment)
 {
-    offer_nccl(config, environment);
+    nccl_variables_apply(config, environment, NCCL_SYSTEM_FILE);
     offer_master_address(config, environment);
     const struct launcher *launcher = find_launcher(environment);
     if (launcher && offer_place(config, launcher, environment) && !config->origins[SETTING_ADDRESS])
         offer_derived_address(config, launcher, environment);
+    if (launcher)
+        config->job.launch = identify_launch(config, launcher, environment);
     derive_local_rank(config, launcher);
 }

@@ -1,4 +1,4 @@
-/* The variables that other programs set: torchrun's, mpirun's and Slurm's, and a few of NCCL's.
+/* The variables that other programs set: torchrun's, mpirun's, Slurm's and NCCL's.
  * They fill only settings that are still at their defaults. They may be meant for someone else, so
  * a malformed one is a warning, never an error. */
 #pragma once

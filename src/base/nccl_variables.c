@@ -158,8 +158,9 @@ static void offer(struct config *config, enum setting_id id, const struct source
 static bool offer_debug(struct config *config, const struct sources *sources)
 {
     static const struct choice levels[] = {
-        {"none", LOG_OFF},  {"error", LOG_ERROR}, {"version", LOG_WARN}, {"warn", LOG_WARN},
-        {"info", LOG_INFO}, {"abort", LOG_DEBUG}, {"trace", LOG_DEBUG},  {NULL, 0}};
+        {"none", LOG_OFF},    {"error", LOG_ERROR}, {"version", LOG_WARN},
+        {"warn", LOG_WARN},   {"attn", LOG_WARN},   {"info", LOG_INFO},
+        {"abort", LOG_DEBUG}, {"trace", LOG_DEBUG}, {NULL, 0}};
     struct span value = look_up(sources, "NCCL_DEBUG");
     uint64_t level;
     if (!config->origins[SETTING_LOG] && parse_choice(value, levels, &level) == PARSE_OK) {

@@ -84,7 +84,7 @@ static inline bool record_matches(const struct record *a, const struct record *b
 
 /* Returned by value, so that it can be an argument to a format. */
 struct phrase {
-    char text[128];
+    char text[192];
 };
 
 /* "allreduce #118", and "allreduce #118 (1024 bf16, sum)". */

@@ -24,6 +24,18 @@ bool handshake_check_mac(struct reader *reader, struct transcript *transcript,
     return crypto_auth_verify(mac, (const uint8_t *)transcript, sizeof *transcript, key) == 0;
 }
 
+gyre_status handshake_check_user(struct wire *wire, const struct pass *pass,
+                                 const struct job_tag *job, struct error *error)
+{
+    struct link *link = wire_link(wire);
+    if (!pass->same_user || !link->transport->check_user ||
+        link->transport->check_user(link, error) == GYRE_OK)
+        return GYRE_OK;
+    if (error->status == GYRE_ERR_DENIED && job->seed)
+        error->status = GYRE_ERR_CLOSED;
+    return error->status;
+}
+
 void dial_cancel(struct dial *dial, const struct error *cause)
 {
     loop_timer_stop(&dial->timer);
@@ -55,6 +67,9 @@ static bool on_challenge(struct dial *dial, struct reader *head)
     handshake_write_mac(&proof, transcript, FRAME_PROOF, dial->pass.key);
     write_u32(&proof, (uint32_t)dial->rank);
     write_text(&proof, dial->note ? dial->note : "");
+    write_u64(&proof, dial->job.launch);
+    write_u64(&proof, dial->job.seed);
+    write_u8(&proof, dial->job.grows);
     wire_post(dial->wire, FRAME_PROOF, &proof);
     dial->expected = FRAME_WELCOME;
     return true;
@@ -64,6 +79,11 @@ static void on_welcome(struct dial *dial, struct reader *head)
 {
     if (!handshake_check_mac(head, &dial->transcript, FRAME_WELCOME, dial->pass.key)) {
         fail(dial, GYRE_ERR_DENIED, "does not know this job's key");
+        return;
+    }
+    struct error refusal;
+    if (handshake_check_user(dial->wire, &dial->pass, &dial->job, &refusal) != GYRE_OK) {
+        fail(dial, refusal.status, refusal.text);
         return;
     }
     struct wire *wire = dial->wire;

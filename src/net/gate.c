@@ -87,25 +87,57 @@ static bool on_hello(struct visitor *visitor, struct reader *head)
     return true;
 }
 
+static bool is_one_job(const struct job_tag *a, const struct job_tag *b)
+{
+    bool is_invited = (a->grows || b->grows) && (!a->seed || !b->seed);
+    return (a->seed == b->seed || is_invited) &&
+           (a->launch == b->launch || !a->launch || !b->launch);
+}
+
+/* The job comes before the key, as another job's key is no mistake. */
+static gyre_status judge(struct visitor *visitor, const struct door *door, bool has_key,
+                         const struct job_tag *job, struct error *refusal)
+{
+    if (!door)
+        return error_set(refusal, GYRE_ERR_CLOSED, "is not forming a communicator of this name");
+    if (!is_one_job(&door->job, job))
+        return error_set(refusal, GYRE_ERR_CLOSED,
+                         "belongs to another job; give each job an address of its own");
+    if (!has_key)
+        return error_set(refusal, GYRE_ERR_DENIED,
+                         "refused this rank's key; all ranks need the same GYRE_KEY");
+    return handshake_check_user(visitor->wire, &door->pass, &door->job, refusal);
+}
+
 static bool on_proof(struct visitor *visitor, struct reader *head)
 {
+    static const uint8_t no_key[KEY_BYTES];
+
     struct transcript *transcript = &visitor->transcript;
     struct door *door = find_door(visitor->gate, transcript->door);
-    if (!door || !handshake_check_mac(head, transcript, FRAME_PROOF, door->pass.key)) {
-        struct error refusal;
-        if (door)
-            error_set(&refusal, GYRE_ERR_DENIED,
-                      "refused this rank's key; all ranks need the same GYRE_KEY");
-        else
-            error_set(&refusal, GYRE_ERR_CLOSED, "is not forming a communicator of this name");
+    bool has_key =
+        handshake_check_mac(head, transcript, FRAME_PROOF, door ? door->pass.key : no_key);
+    char note[ERROR_TEXT_BYTES];
+    struct job_tag job;
+    int rank = (int)read_u32(head);
+    read_text(head, note, sizeof note);
+    job.launch = read_u64(head);
+    job.seed = read_u64(head);
+    job.grows = read_u8(head) != 0;
+    if (head->broken)
+        return false;
+
+    struct error refusal;
+    gyre_status status = judge(visitor, door, has_key, &job, &refusal);
+    if (status == GYRE_ERR_SYSTEM || status == GYRE_ERR_NO_MEMORY) {
+        wire_close(dismiss(visitor));
+        door->trouble(door, &refusal);
+        return true;
+    }
+    if (status != GYRE_OK) {
         wire_part(dismiss(visitor), &refusal);
         return true;
     }
-    char note[ERROR_TEXT_BYTES];
-    int rank = (int)read_u32(head);
-    read_text(head, note, sizeof note);
-    if (head->broken)
-        return false;
 
     HEAD_WRITER(welcome);
     handshake_write_mac(&welcome, transcript, FRAME_WELCOME, door->pass.key);

@@ -2,10 +2,11 @@
  *
  *   caller  HELLO      magic, oldest and newest wire version, the door's name, a nonce
  *   gate    CHALLENGE  the chosen version, a nonce
- *   caller  PROOF      a MAC of all the above under the key; its rank; a note
+ *   caller  PROOF      a MAC of all the above under the key; its rank; a note; its job
  *   gate    WELCOME    a second MAC of it
  *
- * The caller proves itself first, so that a stranger gets nothing to guess a key from. */
+ * The caller proves itself first, so that a stranger gets nothing to guess a key from. Where
+ * there is no key, each side also asks the kernel whether the other is the same user. */
 #pragma once
 
 #include "net/net.h"
@@ -21,6 +22,13 @@ enum {
 struct pass {
     uint8_t door[DOOR_NAME_BYTES];
     uint8_t key[KEY_BYTES];
+    bool same_user; /* the key is no secret, and nobody said that the network is trusted */
+};
+
+/* Keeps jobs from each other's meetings. It is zero for all other doors, whose names are random. */
+struct job_tag {
+    uint64_t launch, seed; /* as in struct job_identity */
+    bool grows;            /* it welcomes newcomers that were given its address */
 };
 
 /* What both MACs cover. Bytes only, so it is the same on every machine. */
@@ -39,11 +47,17 @@ void handshake_write_mac(struct writer *writer, struct transcript *transcript,
 bool handshake_check_mac(struct reader *reader, struct transcript *transcript,
                          enum frame_kind prover, const uint8_t key[KEY_BYTES]);
 
+/* Checks the other end's user, if the pass asks for it. At a derived port another user is no
+ * mistake, but another job: GYRE_ERR_CLOSED. Otherwise it fails as socket_owner_check does. */
+gyre_status handshake_check_user(struct wire *wire, const struct pass *pass,
+                                 const struct job_tag *job, struct error *error);
+
 /* ---- The answering side. Doors at one address share a listener, their gate. ---- */
 
 struct door {
     /* Set these, zero the rest, and open. */
     struct pass pass;
+    struct job_tag job;
     /* The caller knows the key. Take the wire with wire_hand_over. */
     void (*admit)(struct door *door, struct wire *wire, int rank, const char *note);
     /* Connections cannot be accepted. It may close this door. */
@@ -64,11 +78,12 @@ void door_close(struct door *door);
 struct dial {
     /* Set these, zero the rest, and start. */
     struct pass pass;
+    struct job_tag job;
     int rank;
     const char *note; /* for the other side's `admit`, or NULL; must outlive the dial */
     /* One of `wire` and `error` is NULL. Take the wire with wire_hand_over. The error is
-     * GYRE_ERR_TIMEOUT for silence, GYRE_ERR_CLOSED where the gate has no such door,
-     * GYRE_ERR_DENIED for a wrong key and GYRE_ERR_MISMATCH for the wire version. */
+     * GYRE_ERR_TIMEOUT for silence, GYRE_ERR_CLOSED where the gate has no such door or is
+     * another job's, GYRE_ERR_DENIED for a wrong key or user, and GYRE_ERR_MISMATCH for the wire version. */
     void (*done)(struct dial *dial, struct wire *wire, const struct error *error);
 
     struct address address;

@@ -31,8 +31,6 @@ struct meeting {
     bool held;          /* by its opener, or by net->meetings */
     struct list guests; /* until their wires have closed */
 
-    bool for_growth;
-
     struct seating seating; /* its applicants are good only while gathering */
     int arrivals;
     uint8_t *table;
@@ -181,7 +179,7 @@ static bool on_join(struct guest *guest, struct reader *head)
     meeting->arrivals++;
     if (meeting->state == MEETING_SEATED) {
         turn_away(guest, "is claimed twice or too many, and the communicator formed without it");
-    } else if (would_host && !meeting->for_growth) {
+    } else if (would_host && !meeting->door.job.grows) {
         turn_away(guest, "is claimed twice");
     } else if (meeting->state == MEETING_FAILED) {
         send_away(guest, &meeting->failure);
@@ -256,18 +254,16 @@ static void on_trouble(struct door *door, const struct error *error)
 
 /* ---- Opening ---- */
 
-gyre_status meeting_open(struct net *net, const struct pass *pass, const struct address *address,
-                         bool for_growth, struct meeting **opened, struct error *error)
+gyre_status meeting_open(struct net *net, const struct pass *pass, const struct job_tag *job, const struct address *address, struct meeting **opened, struct error *error)
 {
     struct meeting *meeting = calloc(1, sizeof *meeting);
     if (!meeting)
         return error_no_memory(error);
     meeting->net = net;
     meeting->held = true;
-    meeting->for_growth = for_growth;
     seating_init(&meeting->seating);
     meeting->door =
-        (struct door){.pass = *pass, .admit = on_admitted, .trouble = on_trouble, .owner = meeting};
+        (struct door){.pass = *pass, .job = *job, .admit = on_admitted, .trouble = on_trouble, .owner = meeting};
     list_init(&meeting->guests);
     gyre_status status = door_open(&meeting->door, net, net->tcp, address, error);
     if (status == GYRE_OK)
@@ -282,7 +278,7 @@ gyre_status meeting_open_unattended(struct net *net, const struct pass *pass, ui
 {
     struct meeting *meeting = NULL;
     struct address anywhere = address_wildcard(0);
-    gyre_status status = meeting_open(net, pass, &anywhere, false, &meeting, error);
+    gyre_status status = meeting_open(net, pass, &(struct job_tag){0}, &anywhere, &meeting, error);
     if (meeting) {
         list_append(&net->meetings, &meeting->node);
         *port = address_port(&meeting->door.address);

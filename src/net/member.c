@@ -17,6 +17,9 @@ void member_write(struct writer *writer, const struct member *member)
     write_bytes(writer, member->door, sizeof member->door);
     address_write(writer, &member->address);
     write_u32(writer, (uint32_t)member->former);
+    write_u32(writer, (uint32_t)member->first.rank);
+    write_text(writer, member->first.name);
+    write_u8(writer, member->first.is_split);
     write_u8(writer, member->wants_rdma);
     write_u8(writer, member->shm_forced);
     write_text(writer, member->shm_refusal);
@@ -42,6 +45,9 @@ void member_read(struct reader *reader, struct member *member)
     read_bytes(reader, member->door, sizeof member->door);
     member->address = address_read(reader);
     member->former = (int)read_u32(reader);
+    member->first.rank = (int)read_u32(reader);
+    read_text(reader, member->first.name, sizeof member->first.name);
+    member->first.is_split = read_u8(reader) != 0;
     member->wants_rdma = read_u8(reader) != 0;
     member->shm_forced = read_u8(reader) != 0;
     read_text(reader, member->shm_refusal, sizeof member->shm_refusal);
@@ -58,14 +64,29 @@ void member_read(struct reader *reader, struct member *member)
         reader->broken = true;
 }
 
-struct phrase member_describe(const struct member *member, int rank)
+struct phrase member_number(const struct member *member, int rank)
 {
     struct phrase phrase;
-    if (member)
-        (void)snprintf(phrase.text, sizeof phrase.text, "rank %d (%s, pid %u)", rank,
-                       member->identity.hostname, member->identity.pid);
+    if (member && member->first.is_split)
+        (void)snprintf(phrase.text, sizeof phrase.text, "rank %d (rank %d of \"%s\")", rank,
+                       member->first.rank, member->first.name);
     else
         (void)snprintf(phrase.text, sizeof phrase.text, "rank %d", rank);
+    return phrase;
+}
+
+struct phrase member_describe(const struct member *member, int rank)
+{
+    if (!member)
+        return member_number(NULL, rank);
+    struct phrase phrase;
+    const struct identity *who = &member->identity;
+    if (member->first.is_split)
+        (void)snprintf(phrase.text, sizeof phrase.text, "rank %d (%s, pid %u, rank %d of \"%s\")",
+                       rank, who->hostname, who->pid, member->first.rank, member->first.name);
+    else
+        (void)snprintf(phrase.text, sizeof phrase.text, "rank %d (%s, pid %u)", rank, who->hostname,
+                       who->pid);
     return phrase;
 }
 

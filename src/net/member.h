@@ -5,7 +5,15 @@
 
 enum {
     MEMBER_BYTES_LIMIT = 512, /* on the wire */
-    GPU_UUID_BYTES = 16
+    GPU_UUID_BYTES = 16,
+    TEAM_NAME_BYTES = 64
+};
+
+/* A rank's place in the communicator that it created, through all splits, shrinks and growths. */
+struct first_place {
+    int rank;
+    char name[TEAM_NAME_BYTES]; /* "" until that communicator has its table */
+    bool is_split;              /* a split came after it, so that messages give both numbers */
 };
 
 struct member {
@@ -13,6 +21,7 @@ struct member {
     uint8_t door[DOOR_NAME_BYTES]; /* random; also names its socket in /dev/shm */
     struct address address;
     int former; /* its rank in the communicator that this one comes from, or NO_PEER */
+    struct first_place first;
     bool wants_rdma;
     bool shm_forced;
     char shm_refusal[128]; /* why it has no socket in /dev/shm, or "" */
@@ -30,8 +39,10 @@ struct member {
 void member_write(struct writer *writer, const struct member *member);
 void member_read(struct reader *reader, struct member *member);
 
-/* "rank 2 (node-b, pid 4121)"; `member` may be NULL. */
+/* "rank 2 (node-b, pid 4121)", and for the second just "rank 2". After a split, both also give
+ * 'rank 6 of "world"' in the brackets. `member` may be NULL. */
 struct phrase member_describe(const struct member *member, int rank);
+struct phrase member_number(const struct member *member, int rank);
 
 /* "rank 3" or "ranks 1, 4-7, 9": those below `size` that `includes` picks. Sets `*first`. */
 struct phrase ranks_describe(int size, bool (*includes)(const void *context, int rank),

@@ -27,10 +27,16 @@ gyre_status venue_needs_key(struct error *error, const char *because)
                      because);
 }
 
+static bool is_secret(const char *key)
+{
+    return key[0] && strcasecmp(key, "none") != 0;
+}
+
 static void take_key(struct venue *venue, const char *key)
 {
     venue->keyed = key[0] != '\0';
-    if (strcasecmp(key, "none") == 0)
+    venue->pass.same_user = !venue->keyed;
+    if (!is_secret(key))
         key = "";
     derive(venue->pass.key, KEY_BYTES, "gyre: the key of a job", key, strlen(key));
 }
@@ -44,14 +50,26 @@ static void complete(struct venue *venue, const char *name)
     venue->exposed = venue->keyed && (venue->is_named || !address_is_loopback(&number));
 }
 
-gyre_status venue_from_address(struct venue *venue, const char *address, const char *key,
-                               const char *name, bool hosting, struct error *error)
+static gyre_status take_address(struct venue *venue, const char *address,
+                                const struct config *config, struct error *error)
+{
+    /* The same text from the application is its own choice, where other launches may come too. */
+    venue->job.seed = address == config->address ? config->job.seed : 0;
+    memcpy(venue->ports, config->job.ports, sizeof venue->ports);
+    return endpoint_parse(&venue->endpoint, address, false, error);
+}
+
+gyre_status venue_from_address(struct venue *venue, const gyre_comm_spec *spec,
+                               const struct config *config, bool hosting, struct error *error)
 {
     *venue = (struct venue){.hosting = hosting};
-    if (endpoint_parse(&venue->endpoint, address, false, error) != GYRE_OK)
+    if (take_address(venue, spec->address, config, error) != GYRE_OK)
         return error->status;
-    take_key(venue, key);
-    complete(venue, name);
+    take_key(venue, spec->key);
+    complete(venue, spec->name);
+    /* A secret and an address that the user chose say better than a launcher who belongs. */
+    if (spec->size == 0 && (venue->job.seed || !is_secret(spec->key)))
+        venue->job.launch = config->job.launch;
     return GYRE_OK;
 }
 
@@ -62,12 +80,15 @@ gyre_status venue_from_former(struct venue *venue, const struct venue *former,
     bool had_address = former->endpoint.port != 0;
     bool moves = spec->address || !had_address;
     const char *address = spec->address ? spec->address : config->address;
-    *venue = (struct venue){.pass = former->pass, .keyed = former->keyed};
-    venue->endpoint = former->endpoint;
+    *venue = (struct venue){.pass = former->pass,
+                            .job = {.seed = former->job.seed, .grows = true},
+                            .keyed = former->keyed,
+                            .endpoint = former->endpoint};
+    memcpy(venue->ports, former->ports, sizeof venue->ports);
     if (moves && !address[0])
         return error_set(error, GYRE_ERR_INVALID,
                          "the newcomers have nowhere to meet; give spec.address or a new spec.id");
-    if (moves && endpoint_parse(&venue->endpoint, address, false, error) != GYRE_OK)
+    if (moves && take_address(venue, address, config, error) != GYRE_OK)
         return error->status;
     if (spec->key || !had_address)
         take_key(venue, spec->key ? spec->key : config->key);
@@ -96,7 +117,7 @@ static gyre_status stay_on_loopback(struct venue *venue, struct error *error)
     return GYRE_OK;
 }
 
-gyre_status venue_resolve(struct venue *venue, struct error *error)
+static gyre_status find_host(struct venue *venue, struct error *error)
 {
     struct address loopback = address_loopback(venue->endpoint.port);
     if (venue->hosting && venue->is_named && venue->exposed) {
@@ -116,6 +137,36 @@ gyre_status venue_resolve(struct venue *venue, struct error *error)
     if (address_is_wildcard(first))
         *first = loopback;
     return GYRE_OK;
+}
+
+static void choose_port(struct venue *venue)
+{
+    venue->bind_to =
+        address_with_port(&venue->bind_to, venue->ports[venue->ports_taken % DERIVED_PORTS]);
+}
+
+gyre_status venue_resolve(struct venue *venue, struct error *error)
+{
+    gyre_status status = find_host(venue, error);
+    if (status != GYRE_OK || !venue->job.seed)
+        return status;
+    struct address_list hosts = venue->ways, *ways = &venue->ways;
+    ways->count = 0;
+    for (size_t port = 0; port < DERIVED_PORTS; port++) {
+        for (size_t host = 0; host < hosts.count && ways->count < COUNT_OF(ways->items); host++)
+            ways->items[ways->count++] = address_with_port(&hosts.items[host], venue->ports[port]);
+    }
+    choose_port(venue);
+    return GYRE_OK;
+}
+
+bool venue_try_next_port(struct venue *venue)
+{
+    if (!venue->job.seed)
+        return false;
+    venue->ports_taken++;
+    choose_port(venue);
+    return venue->ports_taken < DERIVED_PORTS;
 }
 
 static gyre_status listen_as_asked(struct venue *venue, const char *listen, struct error *error)
@@ -166,7 +217,7 @@ static void checksum(uint8_t *out, const gyre_id *id)
 
 struct pass venue_random_pass(void)
 {
-    struct pass pass;
+    struct pass pass = {0};
     randombytes_buf(pass.key, KEY_BYTES);
     name_door_after_key(&pass);
     return pass;

@@ -13,21 +13,24 @@ enum listening {
 
 struct venue {
     struct pass pass;
+    struct job_tag job;
     bool keyed;    /* a key was given, if only "none" */
     bool exposed;  /* ranks may listen beyond loopback */
     bool is_id;    /* then the meeting was open before anybody heard of it */
     bool is_named; /* by a host name, whose addresses may come late or change */
     bool hosting;  /* this rank opens the meeting, at `bind_to` */
     struct endpoint endpoint;
+    uint16_t ports[DERIVED_PORTS]; /* with `job.seed`: where the meeting may be */
+    size_t ports_taken;            /* how often the host has moved on to the next */
     struct address bind_to;
     struct address_list ways; /* to try in turn */
     enum listening listening;
     struct address listen; /* unless LISTEN_WHERE_MET */
 };
 
-/* `key` is "" if there is none. Call venue_resolve next. */
-gyre_status venue_from_address(struct venue *venue, const char *address, const char *key,
-                               const char *name, bool hosting, struct error *error);
+/* `spec` is complete, but keeps a size of 0 for the launcher's. Call venue_resolve next. */
+gyre_status venue_from_address(struct venue *venue, const gyre_comm_spec *spec,
+                               const struct config *config, bool hosting, struct error *error);
 
 /* The same from `spec`. What that leaves NULL is as for `former`, or failing that as in `config`.
  */
@@ -40,6 +43,10 @@ bool venue_is_own(const struct venue *venue, const struct venue *former);
 
 /* Finds the ways in; may block. Gives GYRE_PENDING, with a reason, while a name is unknown. */
 gyre_status venue_resolve(struct venue *venue, struct error *error);
+
+/* For the host, whose port others hold: moves `bind_to` to the job's next, and returns whether that
+ * is one that it has yet to try. */
+bool venue_try_next_port(struct venue *venue);
 
 gyre_status venue_from_id(struct venue *venue, const gyre_id *id, const struct identity *self,
                           struct error *error);

@@ -32,14 +32,34 @@ static long derived_port(struct config config, const char *host)
     return port;
 }
 
-Test(launcher, torchrun_gives_its_place_and_the_next_port)
+Test(launcher, torchrun_gives_its_place_and_a_port_far_from_its_own)
 {
     struct config config =
         FROM("RANK=5", "WORLD_SIZE=8", "LOCAL_WORLD_SIZE=4", "MASTER_ADDR=a", "MASTER_PORT=29500");
     expect_place(config, 5, 8, 4);
-    cr_expect_str_eq(config.address, "a:29501");
-    cr_expect_str_eq(FROM("MASTER_ADDR=fd00::1", "MASTER_PORT=7").address, "[fd00::1]:8");
-    cr_expect_str_eq(FROM("MASTER_ADDR=[::1]", "MASTER_PORT=65534").address, "[::1]:65535");
+    cr_expect_str_eq(config.address, "a:22500");
+    cr_expect_str_eq(FROM("MASTER_ADDR=a", "MASTER_PORT=29501").address, "a:22501");
+    cr_expect_str_eq(FROM("MASTER_ADDR=fd00::1", "MASTER_PORT=7").address, "[fd00::1]:20007");
+    cr_expect_str_eq(FROM("MASTER_ADDR=[::1]", "MASTER_PORT=65535").address, "[::1]:22535");
+    for (int port = 19999; port < 30000; port += 100) {
+        char variable[32];
+        (void)snprintf(variable, sizeof variable, "MASTER_PORT=%d", port);
+        config = FROM("MASTER_ADDR=a", variable);
+        for (int i = 0; i < DERIVED_PORTS; i++)
+            cr_expect_geq(abs(config.job.ports[i] - port), 2000);
+    }
+}
+
+Test(launcher, a_launch_is_known_only_where_all_its_ranks_agree_on_it)
+{
+    uint64_t step = FROM(SLURM_STEP).job.launch;
+    cr_expect(step != 0 && step != FROM("SLURM_STEP_ID=1", SLURM_STEP).job.launch);
+    cr_expect_eq(FROM("SLURM_PROCID=0", "SLURM_NODEID=0", SLURM_STEP).job.launch, step);
+    cr_expect_eq(FROM("RANK=9", "WORLD_SIZE=11", SLURM_STEP).job.launch, step);
+    cr_expect_eq(FROM("RANK=9", "WORLD_SIZE=22", SLURM_STEP).job.launch, 0);
+    cr_expect_eq(FROM("GYRE_RANK=9", "GYRE_SIZE=11", SLURM_STEP).job.launch, 0);
+    cr_expect_eq(FROM("PMI_RANK=0", "PMI_SIZE=4", "MPI_LOCALNRANKS=2", "PMI_PORT=a:1").job.launch,
+                 0);
 }
 
 Test(launcher, open_mpi_on_one_host_meets_at_its_jobs_port)
@@ -182,7 +202,7 @@ Test(launcher, a_malformed_variable_is_only_a_warning)
                      -1, -1);
     expect_ignored("WORLD_SIZE", ENVIRONMENT("RANK=0", "WORLD_SIZE=5000"));
     expect_ignored("LOCAL_WORLD_SIZE", ENVIRONMENT("RANK=0", "WORLD_SIZE=2", "LOCAL_WORLD_SIZE=3"));
-    expect_ignored("MASTER_PORT", ENVIRONMENT("MASTER_ADDR=a", "MASTER_PORT=65535"));
+    expect_ignored("MASTER_PORT", ENVIRONMENT("MASTER_ADDR=a", "MASTER_PORT=65536"));
     expect_ignored("SLURM_LOCALID", ENVIRONMENT("SLURM_LOCALID=3", SLURM_STEP));
     expect_ignored("MASTER_ADDR", ENVIRONMENT("MASTER_ADDR=a b", "MASTER_PORT=7"));
     expect_ignored("SLURM_STEP_NODELIST", ENVIRONMENT("SLURM_STEP_NODELIST=n[1-", SLURM_STEP));

@@ -1,14 +1,14 @@
 test_host = executable(
   'test_host',
-  'allocations.c', 'paths.c', 'tally.c', 'trial.c',
+  'allocations.c', 'paths.c', 'sandbox.c', 'tally.c', 'trial.c',
   'test_allreduce.c', 'test_arguments.c', 'test_bootstrap.c', 'test_completion.c', 'test_ending.c',
-  'test_environment.c', 'test_failure.c', 'test_harness.c', 'test_library.c', 'test_queue.c',
-  'test_refusal.c', 'test_resources.c', 'test_threads.c',
-  dependencies: [support_dep, getenv_spy_dep, reference_dep, libm])
+  'test_environment.c', 'test_failure.c', 'test_handles.c', 'test_harness.c', 'test_jobs.c',
+  'test_library.c', 'test_numbering.c', 'test_queue.c', 'test_refusal.c', 'test_resources.c', 'test_threads.c',
+  dependencies: [support_dep, base_dep, getenv_spy_dep, reference_dep, libm])
 
 foreach suite : ['allreduce', 'arguments', 'bootstrap', 'completion', 'ending', 'environment',
-                 'failure', 'harness', 'hosts', 'library', 'liveness', 'mismatch', 'queue',
-                 'refusal', 'resources', 'threads']
+                 'failure', 'handles', 'harness', 'hosts', 'jobs', 'library', 'liveness', 'mismatch',
+                 'numbering', 'queue', 'refusal', 'resources', 'threads']
   test(suite, test_host, args: ['--jobs=1', '--filter=@0@/*'.format(suite)], suite: 'host',
        timeout: 600)
 endforeach

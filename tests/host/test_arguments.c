@@ -4,6 +4,8 @@
 #include "host/trial.h"
 
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #define CHECK_INVALID(call, word)                                                                  \
     (CHECK_STATUS(call, GYRE_ERR_INVALID), CHECK_CONTAINS(gyre_last_error(), word))
@@ -191,3 +193,43 @@ static void pass_shorter_structs(const struct rank *self)
 }
 
 TEST_ON(arguments, fields_beyond_a_shorter_struct_take_their_defaults, "", pass_shorter_structs, 1)
+
+/* A struct that ends at a forbidden page, so that reading beyond it crashes. */
+static void *at_a_cliff(const void *original, size_t bytes)
+{
+    size_t page = (size_t)getpagesize();
+    char *pages = mmap(NULL, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(pages != MAP_FAILED && mprotect(pages + page, page, PROT_NONE) == 0);
+    return memcpy(pages + page - bytes, original, bytes);
+}
+
+#define AT_A_CLIFF(type) ((type *)at_a_cliff(&(type){.struct_size = size}, sizeof(type)))
+
+static void refuse_struct_size(gyre_comm *comm, size_t size)
+{
+    gyre_comm *made = NULL;
+    check_context("struct_size %zu", size);
+    CHECK_INVALID(reduce_with(comm, AT_A_CLIFF(gyre_opts)), "gyre_opts");
+    CHECK_INVALID(reduce_with(comm, GYRE_OPTS(.result = AT_A_CLIFF(gyre_result))), "gyre_result");
+    CHECK_INVALID(create_from(AT_A_CLIFF(gyre_comm_spec)), "gyre_comm_spec");
+    CHECK_INVALID(gyre_comm_grow(comm, AT_A_CLIFF(gyre_comm_spec), &made, NULL), "gyre_comm_spec");
+    CHECK_INVALID(gyre_comm_shrink(comm, AT_A_CLIFF(gyre_shrink_spec), &made, NULL),
+                  "gyre_shrink_spec");
+    CHECK_INVALID(gyre_put(comm, NULL, 0, AT_A_CLIFF(gyre_transfer), NULL), "gyre_transfer");
+    CHECK_INVALID(gyre_comm_counters(comm, GYRE_HOST, AT_A_CLIFF(gyre_counters)), "gyre_counters");
+}
+
+static void pass_impossible_sizes(const struct rank *self)
+{
+    static const size_t sizes[] = {0,  1,   4,    8,        12,           20,      33,
+                                   44, 512, 4096, 1U << 31, SIZE_MAX - 7, SIZE_MAX};
+    gyre_comm *comm = paths_create_comm(self);
+    for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++)
+        refuse_struct_size(comm, sizes[i]);
+    gyre_counters counters = {.struct_size = offsetof(gyre_counters, latency[1])};
+    CHECK_INVALID(gyre_comm_counters(comm, GYRE_HOST, &counters), "struct_size");
+    CHECK_OK(gyre_comm_destroy(comm));
+}
+
+TEST_ON(arguments, an_impossible_struct_size_is_refused_before_the_struct_is_read, "",
+        pass_impossible_sizes, 1)

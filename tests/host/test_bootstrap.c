@@ -222,18 +222,6 @@ static void set_number(const char *name, int number)
     CHECK_EQUAL(setenv(name, text, 1), 0);
 }
 
-/* torchrun keeps MASTER_PORT, and Gyre takes the next. Both stay reserved until the rank exits. */
-static int reserve_two_ports(void)
-{
-    for (;;) {
-        int port = 0;
-        CHECK(port_reserve("127.0.0.1", &port) >= 0);
-        int next = port + 1;
-        if (port_reserve("127.0.0.1", &next) >= 0)
-            return port;
-    }
-}
-
 struct launcher {
     char rank[32];
     char size[32];
@@ -244,14 +232,7 @@ static void meet_under_a_launcher(const struct rank *self)
     const struct launcher *launcher = self->argument;
     set_number(launcher->rank, self->rank);
     set_number(launcher->size, self->size);
-    if (strcmp(launcher->rank, "RANK") == 0) {
-        int port = self->rank == 0 ? reserve_two_ports() : 0;
-        rank_broadcast(self, 0, &port, sizeof port);
-        CHECK_EQUAL(setenv("MASTER_ADDR", "127.0.0.1", 1), 0);
-        set_number("MASTER_PORT", port);
-    } else {
-        CHECK_EQUAL(setenv("GYRE_ADDRESS", self->address, 1), 0);
-    }
+    CHECK_EQUAL(setenv("GYRE_ADDRESS", self->address, 1), 0);
     CHECK_OK(gyre_init(NULL));
     gyre_comm *comm = NULL;
     CHECK_OK(gyre_comm_create(NULL, &comm, NULL));

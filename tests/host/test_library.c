@@ -1,16 +1,14 @@
 /* Starting and stopping the library, its fallback loop, and fork. */
 #include "host/paths.h"
+#include "host/sandbox.h"
 #include "host/trial.h"
 #include "support/process.h"
 
 #include <errno.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -187,16 +185,7 @@ TEST_EACH_PATH(library, a_forked_child_fails_every_call_and_harms_nothing, fork_
 /* What Docker's default profile does, for this process alone. */
 static void refuse_uring(void)
 {
-    struct sock_filter filter[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_io_uring_setup, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-    };
-    struct sock_fprog program = {sizeof filter / sizeof filter[0], filter};
-    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 ||
-        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) != 0)
-        rank_skip("this machine has no seccomp filters");
+    sandbox_refuse(SYS_io_uring_setup, ANY_ARGUMENT, EPERM);
 }
 
 static void fall_back(const struct rank *self)

@@ -379,6 +379,20 @@ Test(trace, a_killed_rank_keeps_its_file_and_its_replacement_gets_another)
     traced_run(JOB(lose_and_replace, RANKS + 1), job_run);
 }
 
+static void trace_under_an_open_umask(const struct rank *self)
+{
+    struct stat file;
+    umask(0);
+    CHECK_OK(gyre_comm_destroy(rank_create_comm(self)));
+    CHECK_EQUAL(stat(traced_path(self, self->rank, "").text, &file), 0);
+    CHECK_EQUAL(file.st_mode & ALLPERMS, S_IRUSR | S_IWUSR);
+}
+
+Test(trace, a_file_is_private_to_its_user)
+{
+    traced_run(JOB(trace_under_an_open_umask, 2), job_run);
+}
+
 static void exit_untidily(const struct rank *self)
 {
     static gyre_comm *comm; /* so that it is no leak */

@@ -6,15 +6,13 @@
 #include <stdio.h>
 #include <string.h>
 
-static gyre_status take_place_from_launcher(gyre_comm_spec *spec, const struct config *config)
+static gyre_status check_launchers_place(const gyre_comm_spec *spec, const struct config *config)
 {
     if (config->rank == CONFIG_UNSET || config->size == CONFIG_UNSET)
         return api_fail(GYRE_ERR_INVALID,
                         "the spec has no size, and no launcher gave a rank and a size; start the "
                         "program with `gyre run`, mpirun, srun or torchrun, or set GYRE_RANK and "
                         "GYRE_SIZE");
-    spec->rank = config->rank;
-    spec->size = config->size;
     if (!spec->id && !spec->key[0] && config->local_size != CONFIG_UNSET &&
         config->local_size < config->size)
         return venue_needs_key(error_last(), "the job spans hosts");
@@ -37,10 +35,10 @@ static gyre_status complete_spec(gyre_comm_spec *spec, const struct config *conf
         spec->liveness_ms = config->liveness == NEVER ? NEVER : config->liveness / MILLISECOND;
     if (!spec->scratch_bytes)
         spec->scratch_bytes = config->scratch;
-    return spec->size == 0 ? take_place_from_launcher(spec, config) : GYRE_OK;
+    return GYRE_OK;
 }
 
-static gyre_status check_spec(const gyre_comm_spec *spec)
+static gyre_status check_own_place(const gyre_comm_spec *spec)
 {
     if (spec->size < 1 || spec->size > MAX_RANKS)
         return api_fail(GYRE_ERR_INVALID, "spec.size is %d; it must be from 1 to %d", spec->size,
@@ -49,7 +47,19 @@ static gyre_status check_spec(const gyre_comm_spec *spec)
         return api_fail(GYRE_ERR_INVALID,
                         "spec.rank is %d, out of range: with size %d it must be from 0 to %d",
                         spec->rank, spec->size, spec->size - 1);
-    if (!spec->id && !spec->address && spec->size > 1)
+    return GYRE_OK;
+}
+
+static int size_of(const gyre_comm_spec *spec, const struct config *config)
+{
+    return spec->size ? spec->size : config->size;
+}
+
+static gyre_status check_spec(const gyre_comm_spec *spec, const struct config *config)
+{
+    if ((spec->size ? check_own_place(spec) : check_launchers_place(spec, config)) != GYRE_OK)
+        return error_last()->status;
+    if (!spec->id && !spec->address && size_of(spec, config) > 1)
         return api_fail(GYRE_ERR_INVALID,
                         "the ranks have nowhere to meet; give spec.address or spec.id, or set "
                         "GYRE_ADDRESS to host:port of rank 0");
@@ -73,10 +83,11 @@ gyre_status gyre_comm_create(const gyre_comm_spec *spec, gyre_comm **comm, const
         api_check_pointer(__func__, (void *)comm, "comm") != GYRE_OK ||
         !(runtime = api_runtime(__func__)) || api_read_opts(&options, opts) != GYRE_OK ||
         api_read_struct(&complete, sizeof complete, spec, "gyre_comm_spec") != GYRE_OK ||
-        complete_spec(&complete, runtime->config) != GYRE_OK || check_spec(&complete) != GYRE_OK ||
+        complete_spec(&complete, runtime->config) != GYRE_OK ||
+        check_spec(&complete, runtime->config) != GYRE_OK ||
         api_check_setup_opts(__func__, &options) != GYRE_OK)
         return error_last()->status;
-    if (complete.size > 1 && runtime->config->shm)
+    if (size_of(&complete, runtime->config) > 1 && runtime->config->shm)
         shm_folder_sweep();
     return comm_create(runtime, &complete, comm, &options, error_last());
 }
@@ -147,18 +158,10 @@ gyre_status gyre_comm_path(const gyre_comm *comm, int peer, gyre_memory memory, 
 gyre_status gyre_comm_watch(gyre_comm *comm, const gyre_opts *opts)
 {
     gyre_opts options;
-    gyre_request stack, *request = NULL;
-    /* A failure that came first is reported like any other, so that a watcher has one path. */
     if (!(comm = api_comm(__func__, comm)) || api_read_opts(&options, opts) != GYRE_OK ||
-        api_check_listed(comm) != GYRE_OK ||
-        !(request = request_open(&stack, &watch_kind, &comm->team, &options, error_last())))
+        api_check_listed(comm) != GYRE_OK)
         return error_last()->status;
-    request->deadline = deadline_after(comm->team.loop, opts_timeout(&options, NEVER));
-    request->gpu.event = NULL;
-    request->gpu.length_word = 0;
-    request_accept(request, &options);
-    vigil_submit(&comm->vigil, request);
-    return request_conclude(request, &stack, error_last());
+    return watches_submit(&comm->watches, &options, error_last());
 }
 
 /* A watchdog may abort while another thread destroys. */
@@ -168,6 +171,7 @@ static gyre_status abort_comm(const char *function, const gyre_comm *handle, con
     if (!comm)
         return error_last()->status;
     team_abort(&comm->team, cause);
+    handle_unpin(handle);
     return GYRE_OK;
 }
 

@@ -15,7 +15,7 @@ void *api_object(const char *function, const void *handle, enum handle_kind kind
 
     if (api_check_pointer(function, handle, words[kind].argument) != GYRE_OK)
         return NULL;
-    void *object = kind == HANDLE_COMM ? (void *)handle : look_up(handle, kind);
+    void *object = look_up(handle, kind);
     if (!object)
         api_fail(GYRE_ERR_INVALID, "%s: `%s` %s", function, words[kind].argument,
                  words[kind].complaint);

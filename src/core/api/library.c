@@ -84,6 +84,7 @@ static gyre_status stop(void)
     if (handles > 0)
         return api_fail(GYRE_ERR_BUSY, "%zu communicators still exist; destroy them first",
                         handles);
+    comm_await_goodbyes();
     uint64_t deadline = clock_now() + FINALIZE_PATIENCE;
     for (uint32_t open; (open = atomic_load(&runtime.open)) > 0;) {
         if (clock_now() >= deadline)
@@ -119,10 +120,14 @@ gyre_status gyre_finalize(void)
     return status;
 }
 
-/* Many programs exit without gyre_finalize, and their traces should be whole too. */
-__attribute__((destructor)) static void finish_trace_at_exit(void)
+/* Many programs exit without gyre_finalize, and their last messages and traces should be whole too.
+ */
+__attribute__((destructor)) static void finish_at_exit(void)
 {
-    if (descriptor_forked() || loop_is_current() || pthread_mutex_trylock(&lock) != 0)
+    if (descriptor_forked() || loop_is_current())
+        return;
+    comm_await_goodbyes();
+    if (pthread_mutex_trylock(&lock) != 0)
         return;
     if (users > 0)
         tracing_finish(&runtime);

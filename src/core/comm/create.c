@@ -1,5 +1,6 @@
 /* Creation, from the application's call to the completion of its request. */
 #include "base/descriptor.h"
+#include "base/handle.h"
 #include "core/comm/comm.h"
 
 #include <sodium.h>
@@ -142,15 +143,15 @@ static void start(struct loop_task *task)
 
 /* ---- In the call ---- */
 
-static gyre_status find_venue(gyre_comm *comm, const gyre_comm_spec *spec, struct error *error)
+static gyre_status find_venue(gyre_comm *comm, const gyre_comm_spec *spec, bool hosting,
+                              struct error *error)
 {
     struct join *join = &comm->join;
     if (spec->id)
         return venue_from_id(&join->venue, spec->id, &comm->self.identity, error);
     if (!spec->address) /* a rank alone needs none */
         return GYRE_OK;
-    if (venue_from_address(&join->venue, spec->address, spec->key, spec->name, spec->rank == 0,
-                           error) != GYRE_OK)
+    if (venue_from_address(&join->venue, spec, comm->team.config, hosting, error) != GYRE_OK)
         return error->status;
     if (venue_resolve(&join->venue, &join->obstacle) <= GYRE_PENDING)
         return GYRE_OK;
@@ -186,13 +187,16 @@ static gyre_status prepare(gyre_comm *comm, const gyre_comm_spec *spec, const gy
                                  .scratch = parent ? parent->terms.scratch : spec->scratch_bytes,
                                  .gpu_scratch = team->config->gpu_scratch,
                                  .gpu_blocks = parent ? parent->self.gpu_blocks : 0};
+    if (parent)
+        comm->self.first = parent->team.members[parent->team.rank].first;
     randombytes_buf(comm->self.door, sizeof comm->self.door);
 
+    team->handle = handle_open(HANDLE_COMM, comm);
     comm->peers = calloc((size_t)spec->size, sizeof *comm->peers);
     team->wires = (struct wire **)calloc((size_t)spec->size, sizeof(struct wire *));
     team->leavers = calloc((size_t)spec->size, sizeof *team->leavers);
     team->recorder = recorder_create(spec->size, tracing_hurry, comm->runtime->tracer);
-    if (!comm->peers || !team->wires || !team->leavers || !team->recorder)
+    if (!team->handle || !comm->peers || !team->wires || !team->leavers || !team->recorder)
         return error_no_memory(error);
     for (int rank = 0; rank < spec->size; rank++) {
         comm->peers[rank] = (struct peer){.comm = comm, .rank = rank, .region = REGION_NONE};
@@ -204,6 +208,7 @@ static gyre_status prepare(gyre_comm *comm, const gyre_comm_spec *spec, const gy
     post_init(&comm->post, &comm->mailbox, peers_connect_self);
     dock_init(&comm->dock, &comm->post);
     vigil_init(&comm->vigil, team);
+    watches_init(&comm->watches, team);
     const struct gpu *inherited = parent ? parent->team.gpu : NULL;
     return spec->use_gpu || inherited ? open_gpu(comm, inherited, error) : GYRE_OK;
 }
@@ -234,7 +239,6 @@ gyre_comm *comm_allocate(struct runtime *runtime, const gyre_comm_spec *spec,
                                .free = end_free,
                                .holds = 1,
                                .status = GYRE_PENDING};
-    comm->team.handle = comm;
     pthread_mutex_init(&comm->team.lock, NULL);
     (void)snprintf(comm->team.name, sizeof comm->team.name, "%s", spec->name);
     memcpy(comm->full_name, comm->team.name, sizeof comm->full_name);
@@ -297,10 +301,15 @@ gyre_status comm_go_to_meeting(gyre_comm *comm, const gyre_comm_spec *spec, gyre
 gyre_status comm_create(struct runtime *runtime, const gyre_comm_spec *spec, gyre_comm **created,
                         const gyre_opts *opts, struct error *error)
 {
-    gyre_comm *comm = comm_allocate(runtime, spec, NULL, error);
+    gyre_comm_spec placed = *spec;
+    if (spec->size == 0) {
+        placed.rank = runtime->config->rank;
+        placed.size = runtime->config->size;
+    }
+    gyre_comm *comm = comm_allocate(runtime, &placed, NULL, error);
     if (!comm)
         return error->status;
-    if (find_venue(comm, spec, error) == GYRE_OK)
+    if (find_venue(comm, spec, placed.rank == 0, error) == GYRE_OK)
         return comm_go_to_meeting(comm, spec, created, opts, error);
     team_drop(&comm->team);
     return error->status;

@@ -69,8 +69,9 @@ static void try_to_close(struct loop_timer *timer)
 {
     gyre_comm *comm = container_of(timer, gyre_comm, closing_timer);
     struct loop *loop = comm->team.loop;
-    if (atomic_load(&comm->shrinking) || !post_is_quiet(&comm->post) ||
-        !dock_is_quiet(&comm->dock) || !vigil_close(&comm->vigil) || !lane_close(&comm->lane)) {
+    if (atomic_load(&comm->shrinking) || !watches_are_quiet(&comm->watches) ||
+        !post_is_quiet(&comm->post) || !dock_is_quiet(&comm->dock) || !vigil_close(&comm->vigil) ||
+        !lane_close(&comm->lane)) {
         loop_timer_start(loop, timer, loop_now(loop) + CLOSING_RETRY, try_to_close);
         return;
     }
@@ -150,6 +151,7 @@ void end_on_failure(struct loop_task *task)
     comm->phase = PHASE_FAILING;
     loop_timer_stop(&comm->deadline_timer);
     lookout_stop(&comm->lookout);
+    watches_on_failure(&comm->watches);
     join_stop(comm, cause);
     shrink_adjourn(comm, cause);
     split_leave_parent(comm);

@@ -38,6 +38,14 @@ static bool is_usurped(const gyre_comm *comm)
 
 /* ---- At the meeting ---- */
 
+static void note_first_place(struct member *member, int rank, const struct team *team)
+{
+    if (member->first.name[0])
+        return;
+    member->first.rank = rank;
+    memcpy(member->first.name, team->name, sizeof member->first.name);
+}
+
 static gyre_status read_table(gyre_comm *comm, struct error *error)
 {
     struct join *join = &comm->join;
@@ -48,6 +56,7 @@ static gyre_status read_table(gyre_comm *comm, struct error *error)
     for (int rank = 0; rank < comm->team.size; rank++) {
         struct member *member = &members[rank];
         member_read(&table, member);
+        note_first_place(member, rank, &comm->team);
         /* A rank that reached the meeting over loopback is wherever the meeting is. */
         if (address_is_loopback(&member->address) &&
             member->identity.network != comm->self.identity.network)
@@ -149,7 +158,7 @@ static void tick_later(gyre_comm *comm)
     struct loop *loop = comm->team.loop;
     if (comm->self.liveness != NEVER)
         loop_timer_start(loop, &comm->join.retry,
-                         loop_now(loop) + comm->self.liveness / TICKS_A_PERIOD, on_tick);
+                         loop_now(loop) + liveness_interval(comm->self.liveness), on_tick);
 }
 
 /* Until the table is out, only the meeting's echo shows that its host lives. */
@@ -159,8 +168,8 @@ static void on_tick(struct loop_timer *timer)
     struct join *join = &comm->join;
     if (!join->wire)
         return;
-    join->silent_ticks = wire_heard(join->wire) ? 0 : join->silent_ticks + 1;
-    if (join->silent_ticks >= TICKS_A_PERIOD - 1) {
+    if (!liveness_tick(&join->liveness, wire_link(join->wire), wire_heard(join->wire),
+                       comm->self.liveness, &join->reached)) {
         team_blame(&comm->team, GYRE_ERR_PEER_LOST, host_rank(comm), "%s %s during creation",
                    host_name(comm), peers_describe_silence(comm->self.liveness).text);
         return;
@@ -232,8 +241,11 @@ static void retry_later(gyre_comm *comm)
 {
     struct join *join = &comm->join;
     /* The kernel closes a killed rank 0's ring, and so its listener, a little after its death. */
-    if (is_usurped(comm) &&
-        (join->pause == LONGEST_PAUSE || join->any_silent || join->venue.ways.count == 0)) {
+    bool is_port_lost = join->venue.hosting && !join->meeting && join->venue.ways.count > 0 &&
+                        (join->pause == LONGEST_PAUSE || join->any_silent);
+    if (is_port_lost && venue_try_next_port(&join->venue)) {
+        join->pause = 0;
+    } else if (is_usurped(comm) && (is_port_lost || join->venue.ways.count == 0)) {
         comm_fail_setup(comm, &join->cannot_host);
         return;
     }
@@ -266,6 +278,13 @@ static bool any_attempt_is_out(const struct join *join)
     return any;
 }
 
+/* That nobody is at a port which the meeting takes only at need explains nothing. */
+static void note_obstacle(struct join *join, const struct address *way, const struct error *error)
+{
+    if (!join->venue.job.seed || address_port(way) == join->venue.endpoint.port)
+        join->obstacle = *error;
+}
+
 static void on_dialled(struct dial *dial, struct wire *wire, const struct error *error)
 {
     gyre_comm *comm = container_of(dial, struct attempt, dial)->comm;
@@ -279,7 +298,7 @@ static void on_dialled(struct dial *dial, struct wire *wire, const struct error 
         stop_attempts(join, NULL);
         comm_fail_setup(comm, error);
     } else {
-        join->obstacle = *error;
+        note_obstacle(join, &dial->address, error);
         join->any_silent |= error->status == GYRE_ERR_TIMEOUT;
         try_way(comm);
     }
@@ -297,12 +316,19 @@ static void try_way(gyre_comm *comm)
     loop_timer_stop(&join->retry);
     while (join->way < join->venue.ways.count) {
         struct attempt *attempt = &join->attempts[join->way];
-        *attempt = (struct attempt){
-            comm, {.pass = join->venue.pass, .rank = comm->team.rank, .done = on_dialled}};
-        if (dial_start(&attempt->dial, net->loop, net->tcp, &join->venue.ways.items[join->way++],
+        const struct address *way = &join->venue.ways.items[join->way++];
+        struct error error;
+        *attempt = (struct attempt){comm,
+                                    {.pass = join->venue.pass,
+                                     .job = join->venue.job,
+                                     .rank = comm->team.rank,
+                                     .done = on_dialled}};
+        if (dial_start(&attempt->dial, net->loop, net->tcp, way,
                        is_usurped(comm) ? PATIENCE_FOR_A_RIVAL : PATIENCE_FOR_A_WAY,
-                       &join->obstacle) != GYRE_OK)
+                       &error) != GYRE_OK) {
+            note_obstacle(join, way, &error);
             continue;
+        }
         if (join->way < join->venue.ways.count)
             loop_timer_start(net->loop, &join->retry, loop_now(net->loop) + HEAD_START,
                              on_head_start_over);
@@ -318,8 +344,8 @@ static void open_meeting(gyre_comm *comm)
     struct join *join = &comm->join;
     struct error error;
     join->cannot_host.status = GYRE_OK;
-    if (meeting_open(&comm->runtime->net, &join->venue.pass, &join->venue.bind_to,
-                     join->incumbents > 0, &join->meeting, &error) == GYRE_OK ||
+    if (meeting_open(&comm->runtime->net, &join->venue.pass, &join->venue.job, &join->venue.bind_to,
+                     &join->meeting, &error) == GYRE_OK ||
         join->incumbents > 0)
         return;
     error_set(
@@ -352,6 +378,7 @@ void join_start(gyre_comm *comm)
     comm->team.members = malloc(sizeof(struct member));
     if (comm->team.members) {
         comm->team.members[0] = comm->self;
+        note_first_place(comm->team.members, 0, &comm->team);
         mesh_start(comm);
     } else {
         team_blame_self(&comm->team, GYRE_ERR_NO_MEMORY, "ran out of memory");

@@ -69,6 +69,7 @@ static bool on_goodbye(struct peer *peer, struct reader *head)
     atomic_store(&comm->team.leavers[peer->rank], (int)leaver);
     lane_on_departure(&comm->lane, peer->rank, completed);
     vigil_on_departure(&comm->vigil, peer->rank);
+    watches_on_departure(&comm->watches, peer->rank);
     agree_proceed(comm);
     return true;
 }

@@ -227,6 +227,7 @@ gyre_status comm_split(gyre_comm *parent, int color, int key, const char *name, 
     team_hold(team);
     team_hold(&comm->team); /* for on_gathered */
     comm->split = (struct split){.parent = parent, .color = color, .entries = entries};
+    comm->self.first.is_split = true;
     comm->self.gpu_blocks = team->geometry.blocks;
     comm->deadline = gather->deadline = deadline;
     gather->call = gathering(parent, entries);

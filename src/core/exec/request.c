@@ -226,8 +226,7 @@ static void record_end(const gyre_request *request, const struct error *error)
 /* An older caller's struct is shorter. */
 static void copy_result(gyre_result *theirs, gyre_result result)
 {
-    if (theirs->struct_size)
-        result.struct_size = least(theirs->struct_size, sizeof result);
+    result.struct_size = least(theirs->struct_size, sizeof result);
     memcpy(theirs, &result, result.struct_size);
 }
 

@@ -1,5 +1,6 @@
 #include "core/exec/team.h"
 
+#include "base/handle.h"
 #include "base/utf8.h"
 
 #include <stdarg.h>
@@ -9,10 +10,19 @@ enum {
     ABORT_REASON_BYTES = 200 /* gyre.h promises this many */
 };
 
+static const struct member *member_of(const struct team *team, int rank)
+{
+    return team->members && rank >= 0 && rank < team->size ? &team->members[rank] : NULL;
+}
+
 struct phrase team_who(const struct team *team, int rank)
 {
-    bool known = team->members && rank >= 0 && rank < team->size;
-    return member_describe(known ? &team->members[rank] : NULL, rank);
+    return member_describe(member_of(team, rank), rank);
+}
+
+struct phrase team_number(const struct team *team, int rank)
+{
+    return member_number(member_of(team, rank), rank);
 }
 
 gyre_status team_explain_timeout(const struct team *team, const struct record *record, int peer,
@@ -23,8 +33,9 @@ gyre_status team_explain_timeout(const struct team *team, const struct record *r
                            "%s on \"%s\" passed its deadline while %s was working on it",
                            record_name(record).text, team->name, team_who(team, team->rank).text);
     return error_blame(error, GYRE_ERR_TIMEOUT, peer,
-                       "%s on \"%s\" passed its deadline at rank %d, waiting for %s",
-                       record_name(record).text, team->name, team->rank, team_who(team, peer).text);
+                       "%s on \"%s\" passed its deadline at %s, waiting for %s",
+                       record_name(record).text, team->name, team_number(team, team->rank).text,
+                       team_who(team, peer).text);
 }
 
 gyre_status team_explain_departure(const struct team *team, const struct record *record, int peer,
@@ -39,27 +50,28 @@ gyre_status team_explain_length(const struct team *team, const struct record *re
                                 size_t sent, size_t expected, struct error *error)
 {
     return error_blame(error, GYRE_ERR_MISMATCH, peer,
-                       "ranks disagree on \"%s\": in %s, %s sends %zu bytes to rank %d, which "
+                       "ranks disagree on \"%s\": in %s, %s sends %zu bytes to %s, which "
                        "expects %zu",
                        team->name, record_name(record).text, team_who(team, peer).text, sent,
-                       team->rank, expected);
+                       team_number(team, team->rank).text, expected);
 }
 
 gyre_status team_explain_truncation(const struct team *team, int peer, size_t length, size_t room,
                                     struct error *error)
 {
     return error_blame(error, GYRE_ERR_TRUNCATED, peer,
-                       "%s sent %zu bytes on \"%s\", but the receive at rank %d has room for %zu",
-                       team_who(team, peer).text, length, team->name, team->rank, room);
+                       "%s sent %zu bytes on \"%s\", but the receive at %s has room for %zu",
+                       team_who(team, peer).text, length, team->name,
+                       team_number(team, team->rank).text, room);
 }
 
 static void explain_mismatch(const struct team *team, const struct record *ours, int peer,
                              const struct record *theirs, struct error *error)
 {
     error_blame(error, GYRE_ERR_MISMATCH, peer,
-                "ranks disagree on \"%s\": rank %d called %s, but %s called %s", team->name,
-                team->rank, record_describe(ours).text, team_who(team, peer).text,
-                record_describe(theirs).text);
+                "ranks disagree on \"%s\": %s called %s, but %s called %s", team->name,
+                team_number(team, team->rank).text, record_describe(ours).text,
+                team_who(team, peer).text, record_describe(theirs).text);
 }
 
 bool team_gpu_gave_up(const struct team *team, struct error *error)
@@ -87,12 +99,11 @@ bool team_gpu_gave_up(const struct team *team, struct error *error)
                                 error);
         return true;
     case VERDICT_TAG:
-        error_blame(
-            error, GYRE_ERR_MISMATCH, signals->peer,
-            "the next GPU message from %s on \"%s\" has tag %d, but rank %d receives tag %d; "
-            "receive in the order of sending, or in one group",
-            team_who(team, signals->peer).text, team->name, (int)signals->theirs.count, team->rank,
-            (int)signals->theirs.call);
+        error_blame(error, GYRE_ERR_MISMATCH, signals->peer,
+                    "the next GPU message from %s on \"%s\" has tag %d, but %s receives tag %d; "
+                    "receive in the order of sending, or in one group",
+                    team_who(team, signals->peer).text, team->name, (int)signals->theirs.count,
+                    team_number(team, team->rank).text, (int)signals->theirs.call);
         return true;
     case VERDICT_CAPACITY:
         error_blame(error, GYRE_ERR_INVALID, team->rank,
@@ -131,6 +142,7 @@ gyre_status team_status(const struct team *team, struct error *error)
 
 void team_close_handle(struct team *team)
 {
+    handle_close(team->handle);
     team->handle = NULL;
 }
 
@@ -142,13 +154,14 @@ void team_renumber(struct team *team, int rank, int size)
     pthread_mutex_unlock(&team->lock);
 }
 
-/* For a thread that may race with team_renumber. */
-static int own_rank(struct team *team)
+/* For a thread that may race with team_renumber. The member is NULL where it may not look. */
+static const struct member *own_member(struct team *team, int *rank)
 {
+    bool may_look = loop_is_current() || atomic_load(&team->opened);
     pthread_mutex_lock(&team->lock);
-    int rank = team->rank;
+    *rank = team->rank;
     pthread_mutex_unlock(&team->lock);
-    return rank;
+    return may_look ? member_of(team, *rank) : NULL;
 }
 
 bool team_open(struct team *team)
@@ -191,8 +204,10 @@ void team_fail(struct team *team, const struct error *cause)
 void team_leave(struct team *team)
 {
     struct error cause;
-    int rank = own_rank(team);
-    error_blame(&cause, GYRE_ERR_CANCELLED, rank, "rank %d destroyed \"%s\"", rank, team->name);
+    int rank;
+    const struct member *self = own_member(team, &rank);
+    error_blame(&cause, GYRE_ERR_CANCELLED, rank, "%s destroyed \"%s\"",
+                member_number(self, rank).text, team->name);
     end(team, &cause, true);
 }
 
@@ -211,10 +226,10 @@ void team_blame(struct team *team, gyre_status status, int peer, const char *for
 static void explain_own_act(struct team *team, gyre_status status, const char *what,
                             struct error *error)
 {
-    bool may_look = loop_is_current() || atomic_load(&team->opened);
-    int rank = own_rank(team);
-    struct phrase who = may_look ? team_who(team, rank) : member_describe(NULL, rank);
-    error_blame(error, status, rank, "%s %s on \"%s\"", who.text, what, team->name);
+    int rank;
+    const struct member *self = own_member(team, &rank);
+    error_blame(error, status, rank, "%s %s on \"%s\"", member_describe(self, rank).text, what,
+                team->name);
 }
 
 void team_blame_self(struct team *team, gyre_status status, const char *what)

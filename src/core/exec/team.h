@@ -9,10 +9,6 @@
 #include <pthread.h>
 #include <string.h>
 
-enum {
-    TEAM_NAME_BYTES = 64
-};
-
 struct team {
     /* Fixed at the start. */
     struct loop *loop;
@@ -113,5 +109,6 @@ gyre_status team_explain_length(const struct team *team, const struct record *re
 gyre_status team_explain_truncation(const struct team *team, int peer, size_t length, size_t room,
                                     struct error *error);
 
-/* "rank 2 (node-b, pid 4121)". Before the team is open, for the loop's thread only. */
+/* As member_describe and member_number. Before the team is open, for the loop's thread only. */
 struct phrase team_who(const struct team *team, int rank);
+struct phrase team_number(const struct team *team, int rank);

@@ -15,7 +15,7 @@ enum {
 int sink_open(struct sink *sink, const char *path, bool may_use_ring)
 {
     descriptor_guard_begin();
-    *sink = (struct sink){.fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)};
+    *sink = (struct sink){.fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)};
     int code = sink->fd < 0 ? errno : 0;
     if (code == 0) {
         char same[32];
