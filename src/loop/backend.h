@@ -43,10 +43,9 @@ struct loop {
     struct list pollers;
     struct list *next_poller; /* where a walk over the pollers goes on */
     struct spin spin;
-    bool lively;    /* worth spinning for */
-    size_t sockets; /* open or closing */
-    size_t closing;
-    struct list after_closes; /* tasks */
+    bool lively;         /* worth spinning for */
+    size_t sockets;      /* open or closing */
+    struct list closing; /* entries, which have no `run`, and the tasks that wait for them */
     bool stopping;
     struct loop_task stop;
 };

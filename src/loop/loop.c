@@ -9,7 +9,7 @@ void loop_init(struct loop *loop, const struct loop_backend *backend)
 {
     *loop = (struct loop){.backend = backend, .doorbell = -1, .lifeline = REGION_NONE};
     list_init(&loop->tasks);
-    list_init(&loop->after_closes);
+    list_init(&loop->closing);
     list_init(&loop->pollers);
 }
 

@@ -122,7 +122,7 @@ struct loop_socket {
     int fd;
     struct loop_io in, out;
     bool known; /* to the backend */
-    struct loop_task closing;
+    struct loop_task closing, closing_entry;
     void (*closed)(struct loop_socket *socket);
 };
 
@@ -139,6 +139,12 @@ void loop_await(struct loop_socket *socket, short events, loop_io_done done);
 /* No `done` runs after this. `closed` runs once the kernel has let go of the buffers. */
 void loop_socket_close(struct loop_socket *socket, void (*closed)(struct loop_socket *));
 
-/* loop_post, once no socket is closing any more. */
+/* ---- What takes some turns to close, so that a caller can wait for its descriptors to go ---- */
+
+/* `entry` is the loop's from one to the other. Ending one that has not begun does nothing. */
+void loop_begin_closing(struct loop *loop, struct loop_task *entry);
+void loop_end_closing(struct loop *loop, struct loop_task *entry);
+
+/* loop_post, once all that is closing now has closed. */
 void loop_post_after_closes(struct loop *loop, struct loop_task *task,
                             void (*run)(struct loop_task *));

@@ -38,27 +38,39 @@ void loop_await(struct loop_socket *socket, short events, loop_io_done done)
     start(&socket->in, IO_AWAIT, done);
 }
 
-static void report_closed(struct loop_task *task)
+void loop_begin_closing(struct loop *loop, struct loop_task *entry)
 {
-    struct loop_socket *socket = container_of(task, struct loop_socket, closing);
-    struct loop *loop = socket->loop;
-    descriptor_close(&socket->fd);
-    loop->sockets--;
-    socket->closed(socket);
-    if (--loop->closing > 0)
-        return;
-    for (struct loop_task *next; (next = list_take(&loop->after_closes, struct loop_task, node));)
-        loop_post(loop, next, next->run);
+    entry->run = NULL;
+    list_append(&loop->closing, &entry->node);
+}
+
+void loop_end_closing(struct loop *loop, struct loop_task *entry)
+{
+    list_remove(&entry->node);
+    for (struct loop_task *task;
+         (task = list_first(&loop->closing, struct loop_task, node)) && task->run;) {
+        list_remove(&task->node);
+        loop_post(loop, task, task->run);
+    }
 }
 
 void loop_post_after_closes(struct loop *loop, struct loop_task *task,
                             void (*run)(struct loop_task *))
 {
     task->run = run;
-    if (loop->closing > 0)
-        list_append(&loop->after_closes, &task->node);
-    else
+    if (list_empty(&loop->closing))
         loop_post(loop, task, run);
+    else
+        list_append(&loop->closing, &task->node);
+}
+
+static void report_closed(struct loop_task *task)
+{
+    struct loop_socket *socket = container_of(task, struct loop_socket, closing);
+    descriptor_close(&socket->fd);
+    socket->loop->sockets--;
+    loop_end_closing(socket->loop, &socket->closing_entry);
+    socket->closed(socket);
 }
 
 static void close_if_idle(struct loop_socket *socket)
@@ -70,7 +82,7 @@ static void close_if_idle(struct loop_socket *socket)
 void loop_socket_close(struct loop_socket *socket, void (*closed)(struct loop_socket *))
 {
     socket->closed = closed;
-    socket->loop->closing++;
+    loop_begin_closing(socket->loop, &socket->closing_entry);
     /* close(2) alone neither ends a transfer in the ring nor tells the peer. */
     shutdown(socket->fd, SHUT_RDWR);
     socket->loop->backend->cancel(socket->loop, socket);

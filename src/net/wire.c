@@ -34,6 +34,7 @@ struct wire {
     enum wire_state state;
     struct loop_timer timer; /* the end of lingering, or a failure to report */
     unsigned ticks, silent_ticks;
+    struct loop_task closing_entry;
     bool must_deliver;
     size_t backlog; /* the link's, at the last tick */
     bool connected;
@@ -83,6 +84,7 @@ static void on_link_closed(void *owner)
     struct wire *wire = owner;
     drop_frames(&wire->batch);
     drop_frames(&wire->waiting);
+    loop_end_closing(wire->loop, &wire->closing_entry);
     if (wire->closed)
         wire->closed(wire->closed_context);
     free(wire);
@@ -178,6 +180,8 @@ static void finish(struct wire *wire, enum frame_kind kind, const struct writer 
         wire->trouble = 0;
     wire_post(wire, kind, head);
     wire->state = WIRE_FINISHING;
+    if (!wire->must_deliver) /* else it may take long */
+        loop_begin_closing(wire->loop, &wire->closing_entry);
     on_linger_tick(&wire->timer);
 }
 
@@ -189,6 +193,7 @@ void wire_finish(struct wire *wire, const struct writer *head)
 
 void wire_part(struct wire *wire, const struct error *error)
 {
+    wire->troubled = NULL; /* its owner may be gone */
     HEAD_WRITER(head);
     if (error)
         write_error(&head, error);

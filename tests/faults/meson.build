@@ -20,9 +20,9 @@ has_driver = is_variable('emulator_lib')
 test_faults = executable(
   'test_faults',
   'caller.c', 'life.c', 'seam.c', '../recovery/survivors.c',
-  '../host/paths.c', '../host/tally.c', '../host/trial.c',
+  '../messages/payload.c', '../host/paths.c', '../host/tally.c', '../host/trial.c',
   'test_death.c', 'test_guest.c', 'test_injection.c', 'test_leaving.c', 'test_limits.c',
-  'test_partition.c', 'test_strays.c',
+  'test_outage.c', 'test_own_trouble.c', 'test_partition.c', 'test_strays.c',
   has_driver ? 'test_driver.c' : [],
   link_whole: core_lib,
   link_args: seam,
@@ -30,7 +30,7 @@ test_faults = executable(
 
 fault_suites = ['injection', 'leaving', 'strays']
 if get_option('b_sanitize') == 'none'
-  fault_suites += ['death', 'endurance', 'guest', 'limits', 'partition']
+  fault_suites += ['death', 'endurance', 'guest', 'limits', 'outage', 'own_trouble', 'partition']
 endif
 foreach suite : fault_suites
   test(suite, test_faults, args: ['--jobs=1', '--filter=@0@/*'.format(suite)], suite: 'faults',

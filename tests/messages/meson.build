@@ -1,14 +1,16 @@
 test_messages = executable(
   'test_messages',
-  'payload.c', 'resident.c', 'several.c', '../host/paths.c', '../host/tally.c', '../host/trial.c',
+  'farewell.c', 'payload.c', 'resident.c', 'several.c', '../host/paths.c', '../host/tally.c', '../host/trial.c',
   'test_completion.c', 'test_ending.c', 'test_flood.c', 'test_footprint.c', 'test_groups.c',
-  'test_matching.c', 'test_memory.c', 'test_split.c',
+  'test_goodbye.c', 'test_heartbeats.c', 'test_matching.c', 'test_memory.c', 'test_piles.c',
+  'test_split.c',
   dependencies: [support_dep, reference_dep, libm])
 
-message_suites = ['completion', 'ending', 'flood', 'groups', 'matching', 'memory', 'split']
-# A sanitizer's own memory would drown the figures.
+message_suites = ['completion', 'ending', 'flood', 'goodbye', 'groups', 'heartbeats', 'matching',
+                  'memory', 'split']
+# A sanitizer's own memory and time would drown the figures.
 if get_option('b_sanitize') == 'none'
-  message_suites += 'footprint'
+  message_suites += ['footprint', 'piles']
 endif
 foreach suite : message_suites
   test('messages-' + suite, test_messages, args: ['--jobs=1', '--filter=@0@/*'.format(suite)],

@@ -1,7 +1,9 @@
 /* Faults in the middle of traffic. Rank 0 is at one end of a cable, and the others at the other. */
 #include "base/util.h"
 #include "host/paths.h"
+#include "host/tally.h"
 #include "host/trial.h"
+#include "messages/payload.h"
 #include "rdma/guest.h"
 #include "support/getenv_spy.h"
 #include "support/process.h"
@@ -29,7 +31,9 @@ enum fault {
     TOTAL_LOSS,
     LINK_DOWN,
     DEVICE_REMOVED,
-    NO_FAULT
+    NO_FAULT,
+    BRIEF_LOSS = 8,
+    BRIEF_LOSS_IN_A_GOODBYE
 };
 
 static void lose_packets(int cable, const char *share)
@@ -137,6 +141,84 @@ Test(rdma_faults, a_loss_of_one_in_a_hundred_gives_right_results)
 {
     run_on_cable(add_up_despite_loss, 2, SOME_LOSS, "liveness=5s");
 }
+
+/* For 70% of the liveness period. */
+static void sit_out_an_outage(const struct rank *self)
+{
+    gyre_comm *comm = paths_create_comm(self);
+    int cable = self->variant;
+    trial_run_small(self, comm);
+    rank_barrier(self);
+    if (self->rank == 1)
+        lose_packets(cable, "100%");
+    rank_barrier(self);
+    if (self->rank == 0) {
+        message_send(comm, 1, 0, SHORT_BYTES, 0);
+    } else {
+        process_sleep_ms(5600);
+        guest_run("tc qdisc del dev left%d root; tc qdisc del dev right%d root", cable, cable);
+        message_expect(comm, 0, 0, SHORT_BYTES, 0);
+    }
+    if (self->variant == BRIEF_LOSS)
+        trial_run_small(self, comm);
+    else if (self->rank == 1)
+        CHECK_STATUS(gyre_comm_watch(comm, NULL), GYRE_ERR_CLOSED);
+    CHECK_OK(gyre_comm_destroy(comm));
+}
+
+Test(rdma_faults, an_outage_of_most_of_a_period_is_survived)
+{
+    run_on_cable(sit_out_an_outage, 2, BRIEF_LOSS, "liveness=8s");
+}
+
+Test(rdma_faults, a_goodbye_outlasts_an_outage)
+{
+    run_on_cable(sit_out_an_outage, 2, BRIEF_LOSS_IN_A_GOODBYE, "liveness=8s");
+}
+
+/* The messages use up the link's credits, so that the goodbye cannot leave until the peer runs
+ * again. Rank 2 is outside the communicator. */
+static void leave_a_stopped_peer(const struct rank *self)
+{
+    enum {
+        STOPPED,
+        SENT
+    };
+    atomic_uint *sent = self->shared;
+    struct rank member = *self;
+    member.size = 2;
+    gyre_comm *comm = self->rank < 2 ? paths_create_comm(&member) : NULL;
+    struct tally last;
+    rank_barrier(self);
+    if (self->rank == 0) {
+        event_await(STOPPED, 1);
+        for (bool went = true; went; *sent += went) {
+            last = (struct tally){0};
+            CHECK_OK(gyre_send(comm, NULL, 0, GYRE_U8, 1, (int)*sent, TALLY_OPTS(&last, )));
+            for (int i = 0; i < 500 && last.calls == 0; i++)
+                process_sleep_ms(1);
+            went = last.calls > 0;
+        }
+        event_post(SENT);
+    } else if (self->rank == 1) {
+        CHECK_STATUS(gyre_comm_watch(comm, NULL), GYRE_ERR_CLOSED);
+        CHECK(*sent > 0);
+        for (unsigned tag = 0; tag < *sent; tag++)
+            CHECK_OK(gyre_recv(comm, NULL, 0, GYRE_U8, 0, (int)tag, NULL));
+    } else {
+        rank_stop(1);
+        event_post(STOPPED);
+        event_await(SENT, 1);
+        process_sleep_ms(1500);
+        rank_resume(1);
+    }
+    CHECK_OK(gyre_comm_destroy(comm));
+    if (self->rank == 0)
+        tally_await(&last);
+}
+
+TEST_ON(rdma_faults, a_goodbye_waits_for_a_stopped_peer, OVER_RDMA " rdma_device=rxe0 liveness=30s",
+        leave_a_stopped_peer, 3)
 
 static void watch_the_cable(const struct rank *self)
 {

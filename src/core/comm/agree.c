@@ -59,8 +59,8 @@ static void blame_for_subject(const struct peer *peer, uint64_t subject)
     struct team *team = &comm->team;
     if (comm->phase == PHASE_WORKING)
         team_blame(team, GYRE_ERR_MISMATCH, peer->rank,
-                   "rank %d and %s gave gyre_alloc different sizes or kinds of memory", team->rank,
-                   team_who(team, peer->rank).text);
+                   "%s and %s gave gyre_alloc different sizes or kinds of memory",
+                   team_number(team, team->rank).text, team_who(team, peer->rank).text);
     else
         team_blame(team, GYRE_ERR_MISMATCH, peer->rank,
                    "%s has the fingerprint %#" PRIx64 ", but %s has %#" PRIx64,

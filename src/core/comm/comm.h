@@ -31,11 +31,6 @@
 #include "net/rdma/fabric.h"
 #include "net/venue.h"
 
-/* Of the heartbeats at a meeting. */
-enum {
-    TICKS_A_PERIOD = 16
-};
-
 enum phase {
     PHASE_JOINING,
     PHASE_CONNECTING,
@@ -103,7 +98,6 @@ struct join {
     struct address reached;                      /* the way that won */
     struct wire *wire;
     struct loop_timer retry; /* for the next way, the next round or the next heartbeat */
-    unsigned silent_ticks;
     struct liveness liveness;
     uint64_t pause, looked_up;
     size_t way;

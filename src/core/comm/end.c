@@ -53,7 +53,8 @@ static void finish_leaving(gyre_comm *comm)
 
 /* ---- On the loop ---- */
 
-/* A task of its own, so that it comes after the last callbacks, and the doors have closed. */
+/* A task of its own, so that it comes after the last callbacks, and after its doors and its
+ * meeting have closed. */
 static void announce_closed(struct loop_task *task)
 {
     gyre_comm *comm = container_of(task, gyre_comm, closing);
@@ -134,8 +135,8 @@ static bool claim_loss(gyre_comm *comm)
 
 static void tell_of_failure(gyre_comm *comm)
 {
-    log_write(claim_loss(comm) ? LOG_WARN : LOG_INFO, "rank %d: %s", comm->team.rank,
-              comm->team.cause.text);
+    log_write(claim_loss(comm) ? LOG_WARN : LOG_INFO, "%s: %s",
+              team_number(&comm->team, comm->team.rank).text, comm->team.cause.text);
     if (comm->phase == PHASE_WORKING)
         status_log_last_operations(comm);
     if (tracing_file_of(comm))

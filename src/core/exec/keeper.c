@@ -104,9 +104,9 @@ static bool can_serve(struct berth *berth, const gyre_region *region)
              "it has not created the communicator with the region's GPU");
     else if (!(berth->keeper.flags & FLAG_DIRECT) && !region->exposure.queue)
         stop(berth, GYRE_ERR_UNSUPPORTED,
-             "rank %d cannot map its GPU region, which therefore needs a queue in "
+             "%s cannot map its GPU region, which therefore needs a queue in "
              "gyre_region_export",
-             berth->peer);
+             team_number(team, berth->peer).text);
     return berth->keeper.answer.status == GYRE_OK;
 }
 
