@@ -15,6 +15,7 @@ copy_programs() {
         [[ -L $packed/$file ]] || strip --strip-debug "$packed/$file"
     done < <(cd "$build" && find src/{libgyre,nccl,cli} bench tests/{gpu,nccl} -maxdepth 1 \
         -xtype f -executable)
+    cp "$build/src/nccl/missing_symbols.py" "$packed/src/nccl"
     file=examples/gpu_decode
     [[ ! -x $build/$file ]] || install -D --strip "$build/$file" "$packed/$file"
 }

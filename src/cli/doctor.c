@@ -2,6 +2,7 @@
 #include "bench/device.h"
 #include "bench/flag.h"
 #include "bench/say.h"
+#include "cli/clients.h"
 #include "cli/command.h"
 #include "cli/facts.h"
 #include "cli/launch.h"
@@ -60,7 +61,8 @@ static bool is_known(const struct page *page, const gyre_fact *fact)
     text_open(&line);
     facts_write_text(line.file, fact);
     text_close(&line);
-    bool known = strstr(page->known, line.bytes) || is_about(fact, "setting", "rank");
+    bool known = strstr(page->known, line.bytes) || is_about(fact, "setting", "rank") ||
+                 is_about(fact, "setting", "local_rank");
     free(line.bytes);
     return known;
 }
@@ -110,8 +112,10 @@ static struct text survey_machine(const struct doctor *doctor, const char *known
 {
     struct text text;
     text_open(&text);
-    check(gyre_survey(write_fact,
-                      &(struct page){doctor, text.file, {doctor->rank, -1, GYRE_HOST}, known}));
+    struct page page = {doctor, text.file, {doctor->rank, -1, GYRE_HOST}, known};
+    check(gyre_survey(write_fact, &page));
+    if (gyre_local_rank() <= 0) /* once a host is enough */
+        clients_survey(write_fact, &page);
     text_close(&text);
     return text;
 }

@@ -20,23 +20,21 @@ static char *join(const char *first, const char *between, const char *second)
 }
 
 /* Beside the libgyre that this command has loaded, wherever that has been moved. */
-static char *find_library(void)
+char *preload_find(const char *name)
 {
-    static const char *const places[] = {"gyre/libnccl.so.2" /* installed */,
-                                         "../nccl/libnccl.so.2" /* built or packed */};
+    static const char *const places[] = {"/gyre/" /* installed */,
+                                         "/../nccl/" /* built or packed */};
     Dl_info loaded;
     char *libgyre = dladdr(gyre_version(), &loaded) ? realpath(loaded.dli_fname, NULL) : NULL;
     if (!libgyre)
-        say_fatal("cannot find the folder of libgyre");
+        return NULL;
     const char *folder = dirname(libgyre);
     char *found = NULL;
     for (size_t i = 0; i < COUNT_OF(places) && !found; i++) {
-        char *path = join(folder, "/", places[i]);
+        char *path = join(folder, places[i], name);
         found = realpath(path, NULL);
         free(path);
     }
-    if (!found)
-        say_fatal("--nccl needs %s/%s, which is missing", folder, places[0]);
     free(libgyre);
     return found;
 }
@@ -44,7 +42,9 @@ static char *find_library(void)
 /* A program's own RPATH, such as PyTorch's, beats LD_LIBRARY_PATH, but not a preloaded library. */
 void preload_nccl(void)
 {
-    char *library = find_library();
+    char *library = preload_find("libnccl.so.2");
+    if (!library)
+        say_fatal("--nccl needs gyre/libnccl.so.2 in the folder of libgyre, which is missing");
     if (strpbrk(library, " :"))
         say_fatal("LD_PRELOAD cannot name \"%s\", as it has a space or a colon", library);
     /* After the others: a sanitizer's runtime must be first, and a profiler must wrap ours. */

@@ -1,6 +1,7 @@
 /* gyre run */
 #include "bench/flag.h"
 #include "bench/say.h"
+#include "cli/clients.h"
 #include "cli/command.h"
 #include "cli/launch.h"
 #include "cli/preload.h"
@@ -67,7 +68,9 @@ int command_run(int argc, char **argv)
         say_misuse("name the program to run");
     launch.program = argv[optind];
     launch.arguments = argv + optind;
-    if (nccl)
+    if (nccl) {
+        clients_warn(launch.program);
         preload_nccl();
+    }
     return launch.ranks ? launch_job(&launch) : spawn_in_place(&launch);
 }

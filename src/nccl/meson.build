@@ -14,3 +14,6 @@ nccl_lib = shared_library(
   install: true,
   install_dir: get_option('libdir') / 'gyre',
   install_rpath: '$ORIGIN/..')
+
+configure_file(input: 'missing_symbols.py', output: 'missing_symbols.py', copy: true,
+               install_dir: get_option('libdir') / 'gyre')

@@ -2,7 +2,7 @@
 is_plain = get_option('b_sanitize') == 'none'
 nccl_check = find_program('check')
 nccl_checks = ['exports_exactly_the_listed_functions', 'is_preloaded_from_a_build',
-               'is_preloaded_from_an_installation']
+               'is_preloaded_from_an_installation', 'names_the_symbols_that_clients_miss']
 foreach name : is_plain ? nccl_checks : []
   test('nccl-' + name, nccl_check, args: [name, meson.project_build_root()],
        depends: [gyre_exe, gyre_static, nccl_lib], suite: 'nccl')

@@ -125,7 +125,7 @@ Test(queries, the_properties_say_beforehand_what_is_refused)
     user_run(ask_a_communicator, 2, 0, NULL);
 }
 
-static ncclParamHandle_t bind(const char *key, const char *expected)
+static ncclParamHandle_t bind_key(const char *key, const char *expected)
 {
     ncclParamHandle_t handle = NULL;
     const char *text = NULL;
@@ -148,15 +148,16 @@ static ncclParamHandle_t bind(const char *key, const char *expected)
 
 static void read_numbers(void)
 {
-    ncclParamHandle_t class = bind("NCCL_IB_TC", "160");
+    ncclParamHandle_t class = bind_key("NCCL_IB_TC", "160");
     CHECK_NUMBER(U8, uint8_t, class, 160);
     CHECK_NUMBER(U16, uint16_t, class, 160);
     CHECK_NUMBER(U32, uint32_t, class, 160);
     CHECK_NUMBER(U64, uint64_t, class, 160);
     CHECK_NUMBER(I16, int16_t, class, 160);
-    CHECK_NUMBER(I32, int32_t, bind("NCCL_DEBUG", "INFO"), 3);
-    CHECK_NUMBER(I64, int64_t, bind("NCCL_P2P_DISABLE", "1"), 1);
-    CHECK_NUMBER(I8, int8_t, bind("NCCL_SHM_DISABLE", "0"), 0); /* as Gyre's own variable wins */
+    CHECK_NUMBER(I32, int32_t, bind_key("NCCL_DEBUG", "INFO"), 3);
+    CHECK_NUMBER(I64, int64_t, bind_key("NCCL_P2P_DISABLE", "1"), 1);
+    CHECK_NUMBER(I8, int8_t, bind_key("NCCL_SHM_DISABLE", "0"),
+                 0); /* as Gyre's own variable wins */
     CHECK_REFUSED(ncclParamGetI8(class, &(int8_t){0}), ncclInvalidArgument, "not of this type");
 }
 
@@ -165,8 +166,8 @@ static void read_parameters(const struct rank *self)
     (void)self;
     const ncclResult_t bad = ncclInvalidArgument;
     read_numbers();
-    bind("NCCL_COMM_ID", "");
-    ncclParamHandle_t host = bind("NCCL_HOSTID", "left");
+    bind_key("NCCL_COMM_ID", "");
+    ncclParamHandle_t host = bind_key("NCCL_HOSTID", "left");
     char raw[8] = "";
     int count = 0;
     CHECK_RESULT(ncclParamGet(host, raw, 4, &count), bad);

@@ -1,0 +1,11 @@
+/* Whether the Python packages that use NCCL find all their symbols in Gyre's library. These run a
+ * Python for a moment, and say nothing where there is none to run. */
+#pragma once
+
+#include "gyre.h"
+
+/* For the `python3` in PATH, with the topic "nccl". */
+void clients_survey(gyre_fact_callback tell, void *user);
+
+/* Warns of each that does not, if `program` is a Python or one of its scripts. */
+void clients_warn(const char *program);
