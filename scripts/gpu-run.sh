@@ -98,6 +98,10 @@ step_nccl() {
     start_mps && limited nccl "$packed/tests/nccl/gpu_jobs.py" check "$packed"
 }
 
+step_nccl-faults() {
+    limited nccl-faults "$packed/tests/nccl/gpu_jobs.py" faults "$packed"
+}
+
 # Sets `nvidias_nccl`, if one was packed.
 unpack_nccl() {
     [[ -f $packed/libnccl.so.2.xz && ! $nvidias_nccl ]] || return 0
@@ -142,7 +146,7 @@ run() {
     local steps=()
     while (($#)); do
         case $1 in
-        tests | faults | sanitizer | torchrun | nccl | nccl-bench | bench)
+        tests | faults | sanitizer | torchrun | nccl | nccl-faults | nccl-bench | bench)
             steps+=("$1") && shift && continue
             ;;
         --) compare_flags+=("${@:2}") && break ;;
@@ -153,7 +157,7 @@ run() {
         esac
         shift 2
     done
-    ((${#steps[@]})) || steps=(tests faults sanitizer torchrun nccl nccl-bench bench)
+    ((${#steps[@]})) || steps=(tests faults sanitizer torchrun nccl nccl-faults nccl-bench bench)
     [[ -f $packed/revision ]] || die "there is no $packed; make it with 'gpu-check pack'"
     have nvidia-smi || die "there is no nvidia-smi here, so no GPU to run on"
 

@@ -4,6 +4,7 @@ import os
 import pickle
 import time
 
+import by_pointer
 import cupy
 import numpy as np
 import turns
@@ -57,6 +58,21 @@ def run_operations(comm: nccl.NcclCommunicator, stream: int) -> None:
     expect("send and recv", INPUTS[RANK - 1, 0])
 
 
+def suspend_between_replays(comm: nccl.NcclCommunicator, stream: cupy.cuda.Stream) -> None:
+    x = cupy.empty(COUNT, np.float32)
+    stream.begin_capture()
+    comm.allReduce(x.data.ptr, x.data.ptr, COUNT, FLOAT, SUM, stream.ptr)
+    graph = stream.end_capture()
+    for block in range(SIZE):
+        if block > 0:
+            with by_pointer.suspended(comm.comm):
+                pass
+        x.set(INPUTS[RANK, block], stream)
+        graph.launch(stream)
+        stream.synchronize()
+        np.testing.assert_array_equal(x.get(), INPUTS.sum(0)[block], f"replay {block}")
+
+
 def main() -> None:
     assert not turns.gyre_has_started()
     turns.await_turn()
@@ -65,6 +81,7 @@ def main() -> None:
     assert turns.gyre_has_started()
     with cupy.cuda.Stream(non_blocking=True) as stream:
         run_operations(comm, stream.ptr)
+        suspend_between_replays(comm, stream)
     comm.destroy()
     turns.say(f"rank {RANK} of {SIZE} ran on Gyre, with CuPy {cupy.__version__}")
 

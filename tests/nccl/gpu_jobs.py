@@ -1,17 +1,17 @@
 #!/usr/bin/env python3
-"""Usage: gpu_jobs.py check BUILD_DIR
+"""Usage: gpu_jobs.py check|faults BUILD_DIR
        gpu_jobs.py bench BUILD_DIR [NVIDIAS_LIBNCCL]
 
-The steps `nccl` and `nccl-bench` of scripts/gpu-check, which starts MPS for them. `check` runs
-PyTorch, CuPy, ctypes and the C tests on Gyre's libnccl.so.2. `bench` prints PyTorch's all-reduce
-times on it and on NVIDIA's, which must accept several ranks on a GPU.
+The steps `nccl`, `nccl-faults` and `nccl-bench` of scripts/gpu-check. `check` runs PyTorch, CuPy,
+ctypes and the C tests on Gyre's libnccl.so.2, under MPS. `faults` runs those that stop or kill a
+rank or end a kernel with an error, without MPS, where that could hang the others. `bench` prints
+PyTorch's all-reduce times on Gyre and on NVIDIA's NCCL, which must accept several ranks on a GPU.
 """
 
 import re
 import signal
 import socket
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -22,6 +22,8 @@ HERE = Path(__file__).resolve().parent
 LOOPBACK = "127.0.0.1"
 # So that a fault gives an error that names the call and the rank, before the job's time is up.
 LIMITS = {"GYRE_DEADLINE": "8s", "GYRE_CREATE_TIMEOUT": "10s"}
+# All of nccl-tests but "deaths".
+SUITES = ["operations", "streams", "growth", "life", "leftovers", "queries", "variables"]
 
 
 def free_ports() -> Iterator[int]:
@@ -48,18 +50,17 @@ def on_gyre(build: Path, *command: str) -> list[str]:
     return [str(build / "src/cli/gyre"), "run", "--nccl", *command]
 
 
-def check(build: Path, empty_folder: str) -> bool:
+def in_c(build: Path, suite: str) -> Job:
+    flags = "--jobs=1", "--verbose", f"--filter={suite}/*"
+    command = on_gyre(build, str(build / "tests/nccl/nccl-tests"), *flags)
+    # Criterion succeeds even if it skips them all for lack of a GPU.
+    return Job(suite, command, r"Passing: [1-9]", limit_s=45)
+
+
+def check(build: Path) -> bool:
     def python(ranks: int, script: str) -> list[str]:
         return on_gyre(build, "-n", str(ranks), sys.executable, str(HERE / script))
 
-    def in_c(suite: str, variables: dict[str, str]) -> Job:
-        flags = "--jobs=1", "--verbose", f"--filter={suite}/*"
-        command = on_gyre(build, str(build / "tests/nccl/nccl-tests"), *flags)
-        # Criterion succeeds even if it skips them all for lack of a GPU.
-        return Job(suite, command, r"Passing: [1-9]", variables=variables)
-
-    # Killing one of MPS's clients can hang the others.
-    no_mps = {"CUDA_MPS_PIPE_DIRECTORY": empty_folder}
     done = r"rank \d of \d ran on Gyre"
     jobs = [
         Job(
@@ -68,26 +69,41 @@ def check(build: Path, empty_folder: str) -> bool:
             done,
             proofs=ranks,
             waiters=ranks,
+            limit_s=35,
             variables=LIMITS,
         )
         for ranks, start in ((2, "lazy"), (4, "eager"))
     ]
     jobs += [
-        Job(
-            "torch-kill",
-            on_gyre(build, "--", *torchrun(3, "torch_kill.py")),
-            r"rank \d raised in time",
-            proofs=2,
-            waiters=3,
-            exits_well=False,
-            variables=no_mps | {"NCCL_DEBUG": "INFO"},
-        ),
         Job("cupy", python(2, "cupy_job.py"), done, proofs=2, waiters=2, variables=LIMITS),
         Job("ctypes", python(3, "ctypes_job.py"), done, proofs=3, variables=LIMITS),
-        *(in_c(suite, {}) for suite in ("operations", "life", "variables")),
-        in_c("deaths", no_mps),
+        *(in_c(build, suite) for suite in SUITES),
     ]
     return turns.run(jobs)
+
+
+def faults(build: Path) -> bool:
+    def job(fault: str, ranks: int, deaths: int, **variables: str) -> Job:
+        script = sys.executable, str(HERE / "torch_faults.py"), fault
+        command = on_gyre(build, "--keep-going", "-n", str(ranks), *script)
+        return Job(
+            f"torch-{fault}",
+            command,
+            r"rank \d is right",
+            proofs=ranks - deaths,
+            waiters=ranks,
+            exits_well=not deaths,
+            limit_s=60,
+            variables=variables,
+        )
+
+    jobs = [
+        job("eager", 3, 1, TORCH_NCCL_ASYNC_ERROR_HANDLING="0"),  # or the watchdog might end it
+        job("pause", 2, 0),
+        job("replay", 2, 1),
+        in_c(build, "deaths"),
+    ]
+    return turns.run(jobs, together=True)
 
 
 def read_times(job: Job) -> dict[tuple[str, int], float]:
@@ -127,8 +143,9 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("stopped"))
     match sys.argv[1:]:
         case ["check", build]:
-            with tempfile.TemporaryDirectory() as empty_folder:
-                sys.exit(not check(Path(build), empty_folder))
+            sys.exit(not check(Path(build)))
+        case ["faults", build]:
+            sys.exit(not faults(Path(build)))
         case ["bench", build, *nvidias] if len(nvidias) <= 1:
             sys.exit(not bench(Path(build), "".join(nvidias)))
     sys.exit(__doc__)

@@ -10,6 +10,7 @@ import time
 import traceback
 import warnings
 
+import by_pointer
 import torch
 import torch.distributed as dist
 import torch_models as models
@@ -211,6 +212,63 @@ def cuda_graph(group: ProcessGroup) -> None:
         expect(f"replay {step}", gathered, torch.stack([total + rank for rank in RANKS]))
 
 
+def capture_sum(group: ProcessGroup, x: Tensor) -> torch.cuda.CUDAGraph:
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        dist.all_reduce(x, group=group)
+    return graph
+
+
+def replay_beside_an_eager_call(group: ProcessGroup) -> None:
+    """The ranks delay different streams, so only the order of the host's calls pairs them."""
+    replayed, eager = mine(), mine() * 100
+    graph = capture_sum(group, replayed)
+    torch.cuda._sleep(1)  # loads its kernel, which would wait for any other
+    streams = torch.cuda.Stream(), torch.cuda.Stream()
+    calls = [lambda: dist.all_reduce(eager, group=group), graph.replay]
+    for order in calls, calls[::-1]:
+        replayed.copy_(data(RANK))
+        eager.copy_(data(RANK) * 100)
+        torch.cuda.synchronize()
+        for place, (stream, call) in enumerate(zip(streams, order, strict=True)):
+            with torch.cuda.stream(stream):
+                if place == RANK % 2:
+                    torch.cuda._sleep(200_000_000)
+                call()
+        torch.cuda.synchronize()
+        expect("the replay", replayed, everyones().sum(0))
+        expect("the eager call", eager, everyones().sum(0) * 100)
+
+
+def suspend_between_replays(group: ProcessGroup) -> None:
+    def free_bytes(moment: str) -> int:
+        turns.meet(f"before-{moment}", RANK, SIZE)
+        free = torch.cuda.mem_get_info()[0]
+        turns.meet(f"after-{moment}", RANK, SIZE)
+        return free
+
+    def replay_all(when: str) -> None:
+        for count, x in tensors.items():
+            x.copy_(data(RANK, count))
+            graphs[count].replay()
+            expect((when, count), x, everyones(count).sum(0))
+
+    tensors = {count: mine(count) for count in (COUNT, 1_000_003)}
+    graphs = {count: capture_sum(group, x) for count, x in tensors.items()}
+    comm = group._get_backend(torch.device(GPU))._comm_ptr()
+    replay_all("at first")
+    for nap in 1, 2:
+        awake = free_bytes(f"awake{nap}")
+        with by_pointer.suspended(comm) as size:
+            freed = free_bytes(f"asleep{nap}") - awake
+        if freed < 0.9 * SIZE * size:
+            flaws.append(f"{SIZE} ranks with {size} bytes each freed only {freed}")
+        replay_all(f"after nap {nap}")
+    x = mine()
+    dist.all_reduce(x, group=group)
+    expect("an eager call", x, everyones().sum(0))
+
+
 def ten_ddp_steps(group: ProcessGroup) -> None:
     model = torch.nn.parallel.DistributedDataParallel(
         models.make_perceptron().to(GPU), process_group=group, bucket_cap_mb=0.1
@@ -245,6 +303,8 @@ CHECKS = (
     ten_ddp_steps,
     tensor_parallel_transformer,
     cuda_graph,
+    replay_beside_an_eager_call,
+    suspend_between_replays,
 )
 
 # Before the job's turn, since an optimizer imports a great deal.

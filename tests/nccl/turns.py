@@ -37,7 +37,14 @@ def await_turn() -> None:
         if not folder().exists():
             sys.exit("the jobs were given up")
         time.sleep(POLL_S)
-    faulthandler.dump_traceback_later(TURN_S - 2, exit=True)
+    faulthandler.dump_traceback_later(int(os.environ["JOB_SECONDS"]) - 2, exit=True)
+
+
+def meet(name: str, rank: int, size: int) -> None:
+    """A barrier that needs no communicator. Each name serves once."""
+    (folder() / f"{name}.{rank}").touch()
+    while len(list(folder().glob(f"{name}.*"))) < size:
+        time.sleep(POLL_S)
 
 
 def gyre_has_started() -> bool:
@@ -56,6 +63,7 @@ class Job:
     proofs: int = 1
     waiters: int = 0  # the ranks that call await_turn; with none, it starts when its turn comes
     exits_well: bool = True
+    limit_s: int = TURN_S
     variables: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -66,7 +74,8 @@ class Job:
         self.verdict = "NOT RUN"
 
     def start(self) -> None:
-        environment = os.environ | self.variables | {"JOB_FOLDER": str(self.path)}
+        environment = os.environ | self.variables
+        environment |= {"JOB_FOLDER": str(self.path), "JOB_SECONDS": str(self.limit_s)}
         with (self.path / "output").open("w") as output:
             self.process = subprocess.Popen(
                 self.command, env=environment, stdout=output, stderr=subprocess.STDOUT
@@ -76,13 +85,16 @@ class Job:
         has_ended = self.process is not None and self.process.poll() is not None
         return has_ended or len(list(self.path.glob("ready.*"))) == self.waiters
 
-    def take_turn(self) -> None:
+    def let_go(self) -> None:
         (self.path / "go").touch()
         if self.process is None:
             self.start()
+
+    def take_turn(self) -> None:
+        self.let_go()
         self.verdict = "TIMED OUT"
         try:
-            status = self.process.wait(TURN_S)
+            status = self.process.wait(self.limit_s)
         except subprocess.TimeoutExpired:
             return
         proofs = len(re.findall(self.proof, (self.path / "output").read_text(errors="replace")))
@@ -98,9 +110,10 @@ class Job:
         self.folder.cleanup()
 
 
-def run(jobs: list[Job], quietly: bool = False) -> bool:
+def run(jobs: list[Job], quietly: bool = False, together: bool = False) -> bool:
     """Of those that are ready, the first in the list goes first. `quietly`, none goes while another
-    is still starting. Prints all output, also when it is interrupted."""
+    is still starting. `together`, all go at once, which suits jobs that mostly sleep, without MPS.
+    Prints all output, also when it is interrupted."""
     start = time.monotonic()
     left = list(jobs)
     times = {}
@@ -108,6 +121,8 @@ def run(jobs: list[Job], quietly: bool = False) -> bool:
         for job in jobs:
             if job.waiters:
                 job.start()
+            if together:
+                job.let_go()
         while left:
             ready = [job for job in left if job.is_ready()]
             if not ready or (quietly and len(ready) < len(left)):
