@@ -68,6 +68,11 @@ install_test_packages() {
         ibverbs-providers qemu-system-x86 busybox-static cpio kmod xz-utils nftables \
         libjansson-dev libevent-dev libopenblas-serial-dev python3-numpy python3-pytest \
         abigail-tools
+    ! find_nvcc >/dev/null || "$root/tests/nccl/get-headers"
+}
+
+has_gpu() {
+    [[ $(nvidia-smi -L 2>/dev/null) == GPU* ]]
 }
 
 # Prints the nvcc that the build will use.
@@ -80,7 +85,7 @@ configure() {
     local folder=$1
     shift
     local stamp="$folder/configured-with" wanted
-    wanted="$* ${CC-} $(find_nvcc || true)"
+    wanted="$* ${CC-} $(find_nvcc || true) $(ls "$root/build-nccl" 2>/dev/null || true)"
     [[ -f $stamp && $(<"$stamp") == "$wanted" ]] && return
     [[ ! -f $folder/build.ninja ]] || rm -rf "$folder" # meson's own wipe keeps the old options
     meson setup "$folder" "$root" "$@" >&2
@@ -91,19 +96,27 @@ compile() {
     ninja -C "$1" >&2
 }
 
-# Prints "N passed, N failed, N skipped" for the reports that record-test left in a folder, after
-# the names of the failures. Fails if there are any, or if nothing passed.
-count_tests() {
+# Prints the TAP line of each skipped case in the reports that record-test left in a folder.
+list_skips() {
     # Criterion reports a case that --filter left out as skipped, though another run may cover it.
     find "$1" -name '*.tap' -exec cat {} + | awk '
-        /# SKIP test was skipped$/ { left_out[$3] = 1; next }
-        /^not ok/ { failed++; seen[$4] = 1; print > "/dev/stderr"; next }
-        { seen[$3] = 1 }
-        /# SKIP/ { skipped++; next }
-        { passed++ }
+        /# SKIP test was skipped$/ { left_out[$3] = $0; next }
+        { seen[/^not ok/ ? $4 : $3] = 1 }
+        /^ok .*# SKIP/
         END {
             for (name in left_out)
-                skipped += !(name in seen)
+                if (!(name in seen))
+                    print left_out[name]
+        }'
+}
+
+# Prints "N passed, N failed, N skipped" for such a folder, after the names of the failures. Fails
+# if there are any, or if nothing passed.
+count_tests() {
+    find "$1" -name '*.tap' -exec cat {} + | awk -v skipped="$(list_skips "$1" | wc -l)" '
+        /^not ok/ { failed++; print > "/dev/stderr"; next }
+        !/# SKIP/ { passed++ }
+        END {
             printf "%d passed, %d failed, %d skipped\n", passed, failed, skipped
             exit failed || !passed
         }'

@@ -2,8 +2,8 @@
 """Usage: torchrun_job.py LIBGYRE
 
 Runs Gyre beside PyTorch's own gloo process group, both set up from torchrun's variables alone, and
-checks that they all-reduce to the same values. Started by hand, it runs itself under torchrun.
-Exits with 77, a skip, where there is no PyTorch.
+checks that they all-reduce to the same values. Started by hand, it runs two such jobs at once,
+on neighbouring ports. Exits with 77, a skip, where there is no PyTorch.
 """
 
 import ctypes
@@ -20,10 +20,14 @@ try:
 except ModuleNotFoundError as error:
     if error.name != "torch":
         raise
+    # The distribution's PyTorch serves its own Python, which need not be the first on PATH.
+    SYSTEM_PYTHON = "/usr/bin/python3"
+    if sys.executable != SYSTEM_PYTHON and os.access(SYSTEM_PYTHON, os.X_OK):
+        os.execv(SYSTEM_PYTHON, [SYSTEM_PYTHON, *sys.argv])
     print("skipped: PyTorch is not installed")
     sys.exit(77)
 
-RANKS = 3
+RANKS = 2
 LOOPBACK = "127.0.0.1"
 TIMEOUT_S = 120
 COUNTS = (1, 1021, 1_000_003)
@@ -42,6 +46,7 @@ class Gyre:
         self.comm = ctypes.c_void_p()
         self.check(self.library.gyre_init(None))
         self.check(self.library.gyre_comm_create(None, ctypes.byref(self.comm), None))
+        self.local_rank: int = self.library.gyre_local_rank()
         self.rank: int = self.library.gyre_comm_rank(self.comm)
         self.size: int = self.library.gyre_comm_size(self.comm)
 
@@ -77,6 +82,8 @@ def run_rank(library: str) -> None:
     gyre = Gyre(library)
     if (gyre.rank, gyre.size) != (dist.get_rank(), dist.get_world_size()):
         sys.exit(f"PyTorch's rank {dist.get_rank()} is Gyre's rank {gyre.rank} of {gyre.size}")
+    if gyre.local_rank != int(os.environ["LOCAL_RANK"]):
+        sys.exit(f"rank {gyre.rank} has the local rank {gyre.local_rank}")
     torch.manual_seed(gyre.rank)
     for count in COUNTS:
         for dtype in DTYPES:
@@ -88,7 +95,7 @@ def run_rank(library: str) -> None:
 
 
 def find_port() -> int:
-    """A free port whose successor, Gyre's, is free too, below those that the kernel hands out."""
+    """A free port whose successor is free too, below those that the kernel hands out."""
     for port in range(29500, 30000, 2):
         with socket.socket() as first, socket.socket() as second:
             try:
@@ -109,9 +116,16 @@ def launch(library: str) -> int:
         "GYRE_CREATE_TIMEOUT": f"{TIMEOUT_S}s",
         "GYRE_DEADLINE": f"{TIMEOUT_S}s",
     }
-    torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={RANKS}"]
-    meeting = [f"--master-addr={LOOPBACK}", f"--master-port={find_port()}"]
-    return subprocess.call([*torchrun, *meeting, __file__, library], env=environment)
+    torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc_per_node={RANKS}"]
+    first = find_port()
+    jobs = [
+        subprocess.Popen(
+            [*torchrun, f"--master_addr={LOOPBACK}", f"--master_port={port}", __file__, library],
+            env=environment,
+        )
+        for port in (first, first + 1)
+    ]
+    return max(abs(job.wait()) for job in jobs)
 
 
 def main() -> None:

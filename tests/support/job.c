@@ -217,8 +217,9 @@ void job_run(const struct job *job)
 {
     struct job_report report;
     job_try(job, &report);
+    const char *mark = strstr(report.text, SKIP_MARK);
     if (report.outcome == JOB_SKIPPED)
-        cr_skip_test("%s", report.text);
+        cr_skip_test("%s", mark ? mark + strlen(SKIP_MARK) : report.text);
     cr_assert_eq(report.outcome, JOB_PASSED, "a job of %d ranks (variant %d) failed:\n%s",
                  job->size, job->variant, report.text);
 }

@@ -122,7 +122,7 @@ char *rank_output(void)
 
 void rank_skip(const char *reason)
 {
-    dprintf(STDERR_FILENO, "%s\n", reason);
+    dprintf(STDERR_FILENO, SKIP_MARK "%s\n", reason);
     _exit(EXIT_SKIPPED);
 }
 

@@ -45,7 +45,8 @@ void rank_await_exit(int rank);
 /* All that this process has written to stdout and stderr. The caller frees it. */
 char *rank_output(void);
 
-/* Ends the job and reports the test as skipped. */
+/* Ends the job and reports the test as skipped. scripts/check-skips judges the reason. */
+#define SKIP_MARK "skipped: "
 _Noreturn void rank_skip(const char *reason);
 
 /* This rank's place at the job's address, with a key, listening on loopback. */
