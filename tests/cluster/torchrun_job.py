@@ -117,6 +117,7 @@ def launch(library: str) -> int:
         "GYRE_DEADLINE": f"{TIMEOUT_S}s",
     }
     torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc_per_node={RANKS}"]
+    torchrun += ["--redirects=1", "--tee=1"]  # PyTorch 1.13 cannot read their 0 on Python 3.11
     first = find_port()
     jobs = [
         subprocess.Popen(
