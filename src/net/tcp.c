@@ -74,7 +74,8 @@ static gyre_status tcp_listen(struct loop *loop, const struct address *address,
 /* Of this host, and so no fault of the peer's. */
 static bool is_shortage(int code)
 {
-    return code == ENOMEM || code == ENOBUFS || code == EAGAIN || code == EADDRNOTAVAIL;
+    return code == ENOMEM || code == ENOBUFS || code == EMFILE || code == ENFILE ||
+           code == EAGAIN || code == EADDRNOTAVAIL;
 }
 
 /* Begins to connect. Returns false, with errno set, if it cannot; `*fd` may be open even so.
