@@ -11,6 +11,11 @@ uint64_t liveness_interval(uint64_t period)
     return period / TICKS;
 }
 
+bool liveness_is_overdue(const struct liveness *liveness)
+{
+    return liveness->silent_ticks >= TICKS / 2;
+}
+
 /* An outage begins up to a tick after the last heartbeat that came. */
 static uint64_t deadly_ticks(const struct liveness *liveness, const struct link *link,
                              uint64_t period)

@@ -22,4 +22,5 @@ struct liveness {
 bool liveness_tick(struct liveness *liveness, struct link *link, bool heard, uint64_t period,
                    const struct address *door);
 
-uint64_t liveness_interval(uint64_t period); /* between ticks */
+bool liveness_is_overdue(const struct liveness *liveness); /* silent for half a period or more */
+uint64_t liveness_interval(uint64_t period);               /* between ticks */

@@ -52,6 +52,12 @@ static void sit_out(const struct rank *self)
     if (self->variant == FOR_GOOD) {
         CHECK_STATUS(gyre_barrier(comm, NULL), GYRE_ERR_PEER_LOST);
         CHECK(process_now_ms() - start < 3800); /* its silence was not counted twice */
+        CHECK_OK(gyre_comm_destroy(comm));
+        comm = NULL;
+        rank_barrier(self);
+        char *output = rank_output();
+        CHECK_CONTAINS(output, "before GYRE_ERR_PEER_LOST"); /* the flight recorder's lines */
+        free(output);
     } else if (self->variant != IN_A_GOODBYE) {
         trial_run(TRIAL(100003, GYRE_F32, GYRE_SUM), self, comm);
     } else if (self->rank == 0) {
@@ -69,7 +75,7 @@ static void run(enum scene scene)
     if (!SHELL("unshare --map-root-user --net nft add table inet cut 2>/dev/null"))
         cr_skip_test("this machine lacks nftables or user namespaces");
     paths_run(JOB(sit_out, 2, .threads = 2, .variant = scene, .wrapper = alone),
-              "transport=tcp " LIVENESS);
+              "transport=tcp log=warn " LIVENESS);
 }
 
 Test(outage, a_collective_outlasts_one_of_most_of_a_period)

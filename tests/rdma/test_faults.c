@@ -78,7 +78,7 @@ static void suffer(const struct rank *self)
     while (status == GYRE_OK)
         status = gyre_broadcast(comm, buffer, buffer, BUFFER_BYTES, GYRE_U8, 1, NULL);
     CHECK_STATUS(status, GYRE_ERR_PEER_LOST);
-    if (self->variant == PEER_KILLED)
+    if (self->variant == PEER_KILLED || (self->variant == DEVICE_REMOVED && self->rank == 0))
         CHECK_CONTAINS(gyre_last_error(), "rank 0");
     CHECK(process_now_ms() - start < ERROR_WITHIN_MS);
 

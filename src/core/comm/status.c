@@ -153,14 +153,22 @@ static void log_pending(const struct team *team, enum log_level level,
               status_describe(op).text);
 }
 
+/* That gets one warning, however many communicators it ends. A peer that hangs needs more said. */
+static bool has_peer_exited(const gyre_comm *comm)
+{
+    const struct error *cause = &comm->team.cause;
+    return cause->status == GYRE_ERR_PEER_LOST && cause->peer >= 0 &&
+           cause->peer < comm->team.size &&
+           !liveness_is_overdue(&comm->peers[cause->peer].liveness);
+}
+
 void status_log_last_operations(gyre_comm *comm)
 {
     const struct team *team = &comm->team;
     gyre_status cause = team->cause.status;
     bool was_asked_for =
         cause == GYRE_ERR_ABORTED || cause == GYRE_ERR_CANCELLED || cause == GYRE_ERR_CLOSED;
-    /* A lost peer gets one warning, however many communicators it ends. */
-    enum log_level level = was_asked_for || cause == GYRE_ERR_PEER_LOST ? LOG_INFO : LOG_WARN;
+    enum log_level level = was_asked_for || has_peer_exited(comm) ? LOG_INFO : LOG_WARN;
     struct status_communicator status;
     vigil_read_logbook(&comm->vigil);
     status_gather(comm, &status);

@@ -116,6 +116,7 @@ void asker_finish(gyre_request *request, const struct error *error)
 {
     bool attended = request->kind == &attended_transfer_kind;
     gpu_event_drop(consignment_of(request)->ready);
+    expiry_remove(request);
     request_finish(request, error);
     if (attended)
         errands_announce();

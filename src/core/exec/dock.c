@@ -107,45 +107,25 @@ static void take_in(struct dock *dock, gyre_request *request)
         return;
     }
     list_append(&berth->asker.requests, &request->task.node);
-    dock->deadline = least(dock->deadline, request->deadline);
+    expiry_add(&dock->expiry, request);
 }
 
-static void review(struct dock *dock, const struct list *requests, uint64_t now)
+static void time_out(gyre_request *request, bool cancelled)
 {
-    list_for_each (request, requests, gyre_request, task.node) {
-        struct error cause;
-        if (now < request->deadline) {
-            dock->deadline = least(dock->deadline, request->deadline);
-        } else {
-            team_explain_timeout(dock->team, &request->call.record, consignment_of(request)->peer,
-                                 &cause);
-            team_fail(dock->team, &cause);
-        }
-    }
-}
-
-static void review_deadlines(struct dock *dock)
-{
-    uint64_t now = dock->deadline == NEVER ? 0 : loop_now(dock->team->loop);
-    if (now < dock->deadline)
-        return;
-    dock->deadline = NEVER;
-    review(dock, &dock->notifying, now);
-    list_for_each (berth, &dock->berths, struct berth, node)
-        review(dock, &berth->asker.requests, now);
+    struct error cause;
+    (void)cancelled; /* that fails the team by itself */
+    team_explain_timeout(request->team, &request->call.record, consignment_of(request)->peer,
+                         &cause);
+    team_fail(request->team, &cause);
 }
 
 static bool dock_poll(struct loop_poller *poller)
 {
     struct dock *dock = container_of(poller, struct dock, poller);
-    bool busy = !inbox_empty(&dock->submitted);
-    if (busy) {
-        struct list fresh;
-        list_init(&fresh);
-        inbox_collect(&dock->submitted, &fresh);
-        for (gyre_request *request; (request = list_take(&fresh, gyre_request, task.node));)
-            take_in(dock, request);
-    }
+    inbox_collect(&dock->submitted, &dock->fresh);
+    bool busy = !list_empty(&dock->fresh);
+    for (int i = 0; i < LOOP_BATCH && !list_empty(&dock->fresh); i++)
+        take_in(dock, list_take(&dock->fresh, gyre_request, task.node));
     list_for_each (berth, &dock->berths, struct berth, node) {
         busy |= keeper_advance(berth);
         busy |= asker_advance(berth);
@@ -153,7 +133,6 @@ static bool dock_poll(struct loop_poller *poller)
     for (gyre_request *request;
          dock->released && (request = list_take(&dock->notifying, gyre_request, task.node));)
         asker_finish(request, &dock->team->cause);
-    review_deadlines(dock);
     if (busy)
         loop_stay_awake(dock->team->loop);
     return busy;
@@ -169,8 +148,7 @@ static uint64_t dock_arm(struct loop_poller *poller)
     struct dock *dock = container_of(poller, struct dock, poller);
     if (dock_poll(poller))
         return 0;
-    uint64_t timeout =
-        dock->deadline == NEVER ? NEVER : clock_until(loop_now(dock->team->loop), dock->deadline);
+    uint64_t timeout = NEVER;
     list_for_each (berth, &dock->berths, struct berth, node) {
         const gyre_request *first = list_first(&berth->asker.requests, gyre_request, task.node);
         if (awaits_kernel(&berth->asker.haul) || awaits_kernel(&berth->keeper.haul))
@@ -209,7 +187,8 @@ void dock_init(struct dock *dock, struct post *post)
     *dock = (struct dock){.team = post->mailbox->team,
                           .post = post,
                           .poller = {.poll = dock_poll, .arm = dock_arm},
-                          .deadline = NEVER};
+                          .expiry.expire = time_out};
+    list_init(&dock->fresh);
     list_init(&dock->berths);
     list_init(&dock->notifying);
 }

@@ -30,10 +30,11 @@ struct dock {
     /* The loop's. */
     struct list node; /* among the docks that have a berth */
     struct loop_poller poller;
+    struct list fresh;      /* requests that have yet to be taken in */
     struct berth **by_peer; /* NULL until there is any */
     struct list berths;
     struct list notifying; /* requests whose notices are on their way */
-    uint64_t deadline;     /* no request's is sooner */
+    struct expiry expiry;
     bool released;
 };
 

@@ -1,5 +1,5 @@
-/* Deadlines and cancellation for requests that can end alone, such as receives and watches. Each
- * costs the logarithm of how many are pending. The loop's thread, except where it says otherwise.
+/* Deadlines and cancellation for messages, watches, puts and gets. Each costs the logarithm of how
+ * many are pending. The loop's thread, except where it says otherwise.
  */
 #pragma once
 
@@ -26,5 +26,5 @@ struct expiry_entry {
 void expiry_add(struct expiry *expiry, gyre_request *request);
 void expiry_remove(gyre_request *request);
 
-/* The `on_cancel` of such a request's kind. Any thread, once. */
+/* The `on_cancel` of a kind whose requests can end alone. Any thread, once. */
 void expiry_on_cancel(gyre_request *request);

@@ -11,11 +11,12 @@ enum {
     COMPLETIONS_A_TURN = 32
 };
 
-static void break_all(struct fabric *fabric, int failure)
+/* The trouble is with our own device, and so no peer's fault. */
+static void break_all(struct fabric *fabric)
 {
     for (int peer = 0; peer < fabric->size; peer++) {
         if (fabric->links[peer].state != LINK_UNUSED)
-            link_break(&fabric->links[peer], failure);
+            link_break(&fabric->links[peer], ENODEV);
     }
 }
 
@@ -39,7 +40,7 @@ static bool collect(struct fabric *fabric)
     for (int i = 0; i < count; i++)
         work_on_completion(fabric, &completions[i]);
     if (count < 0)
-        break_all(fabric, EIO);
+        break_all(fabric);
     if (count < COMPLETIONS_A_TURN && fabric->any_broken)
         end_broken_links(fabric);
     return count > 0;
@@ -61,7 +62,7 @@ static uint64_t arm_fabric(struct loop_poller *poller)
 {
     struct fabric *fabric = container_of(poller, struct fabric, poller);
     if (!fabric->armed && ibv_req_notify_cq(fabric->queue, 0) != 0)
-        break_all(fabric, EIO);
+        break_all(fabric);
     fabric->armed = true;
     return collect(fabric) || !list_empty(&fabric->lively) ? 0 : NEVER;
 }
@@ -101,7 +102,7 @@ static int read_device_event(struct fabric *fabric)
     switch (event.event_type) {
     case IBV_EVENT_CQ_ERR:
     case IBV_EVENT_DEVICE_FATAL:
-        break_all(fabric, event.event_type == IBV_EVENT_CQ_ERR ? EIO : ENODEV);
+        break_all(fabric);
         break;
     case IBV_EVENT_QP_FATAL:
     case IBV_EVENT_QP_REQ_ERR:
@@ -145,7 +146,7 @@ static void on_readable(struct loop_socket *socket, long result)
     else if (result == 0 && (readers[watch - fabric->watches](fabric) == 0 || errno == EAGAIN))
         await(watch);
     else
-        break_all(fabric, ENODEV);
+        break_all(fabric);
 }
 
 /* ---- Starting ---- */
