@@ -197,8 +197,8 @@ static const char *identify_proxy(char *const *environment, uint64_t *identity)
 }
 
 /* Finds a number that the job's ranks share. Returns the variable that gave it, or NULL. */
-static const char *identify_job(const struct config *config, const struct launcher *launcher, char *const *environment,
-                                uint64_t *identity)
+static const char *identify_job(const struct config *config, const struct launcher *launcher,
+                                char *const *environment, uint64_t *identity)
 {
     const char *origin = NULL;
     uint64_t step;
@@ -236,7 +236,8 @@ static uint64_t identify_launch(const struct config *config, const struct launch
         uint64_t rank, size, identity;
         if (applies(launcher, environment) && read_integer(environment, launcher->rank, &rank) &&
             read_integer(environment, launcher->size, &size) && rank == (uint64_t)config->rank &&
-            size == (uint64_t)config->size && identify_job(config, launcher, environment, &identity))
+            size == (uint64_t)config->size &&
+            identify_job(config, launcher, environment, &identity))
             return identity;
     }
     return 0;

@@ -10,9 +10,11 @@
 
 struct meeting;
 
-/* The caller holds the meeting until meeting_close. Only one whose `job` grows admits a rank that would
- * have hosted it: a newcomer that claims rank 0. */
-gyre_status meeting_open(struct net *net, const struct pass *pass, const struct job_tag *job, const struct address *address, struct meeting **opened, struct error *error);
+/* The caller holds the meeting until meeting_close. Only one whose `job` grows admits a rank that
+ * would have hosted it: a newcomer that claims rank 0. */
+gyre_status meeting_open(struct net *net, const struct pass *pass, const struct job_tag *job,
+                         const struct address *address, struct meeting **opened,
+                         struct error *error);
 
 /* Sends away whoever is still there, with `error` or, if that is NULL, with a goodbye. */
 void meeting_close(struct meeting *meeting, const struct error *error);
