@@ -37,8 +37,11 @@ gyre_status region_map(struct region *region, size_t bytes, struct error *error)
     /* Touching a page beyond the end would raise SIGBUS; the seal keeps the end where it is. */
     struct stat file;
     int seals = fcntl(region->fd, F_GET_SEALS);
+    if ((seals < 0 && errno != EINVAL && errno != EBADF) ||
+        (seals >= 0 && fstat(region->fd, &file) < 0))
+        return error_system(error, errno, "cannot examine a shared region");
     if (region->memory != GYRE_HOST || region->bytes != bytes || seals < 0 ||
-        !(seals & F_SEAL_SHRINK) || fstat(region->fd, &file) < 0 || (size_t)file.st_size < bytes)
+        !(seals & F_SEAL_SHRINK) || (size_t)file.st_size < bytes)
         return error_set(error, GYRE_ERR_MISMATCH, "a shared region is not of the agreed size");
 
     void *base = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, region->fd, 0);

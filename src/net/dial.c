@@ -1,8 +1,17 @@
 /* The calling side of the handshake. */
 #include "net/handshake.h"
 
+#include "net/liveness.h"
+
+#include <errno.h>
 #include <sodium.h>
 #include <string.h>
+
+enum {
+    /* Of the liveness period's 16. Two, so that what came during a stall is read in between. */
+    TICKS_A_TRY = 2,
+    TICKS_OF_AN_OUTAGE = 12
+};
 
 _Static_assert(MAC_BYTES == crypto_auth_BYTES && KEY_BYTES == crypto_auth_KEYBYTES, "libsodium's");
 
@@ -36,8 +45,14 @@ gyre_status handshake_check_user(struct wire *wire, const struct pass *pass,
     return error->status;
 }
 
+bool dial_is_out(const struct dial *dial)
+{
+    return dial->wire || loop_timer_is_running(&dial->tick);
+}
+
 void dial_cancel(struct dial *dial, const struct error *cause)
 {
+    loop_timer_stop(&dial->tick);
     loop_timer_stop(&dial->timer);
     if (dial->wire && cause && dial->expected == FRAME_WELCOME)
         wire_part(dial->wire, cause);
@@ -46,12 +61,17 @@ void dial_cancel(struct dial *dial, const struct error *cause)
     dial->wire = NULL;
 }
 
+static void fail_with(struct dial *dial, const struct error *error)
+{
+    dial_cancel(dial, NULL);
+    dial->done(dial, NULL, error);
+}
+
 static void fail(struct dial *dial, gyre_status status, const char *reason)
 {
     struct error error;
     error_set(&error, status, "%s %s", address_describe(&dial->address).text, reason);
-    dial_cancel(dial, NULL);
-    dial->done(dial, NULL, &error);
+    fail_with(dial, &error);
 }
 
 static bool on_challenge(struct dial *dial, struct reader *head)
@@ -83,12 +103,13 @@ static void on_welcome(struct dial *dial, struct reader *head)
     }
     struct error refusal;
     if (handshake_check_user(dial->wire, &dial->pass, &dial->job, &refusal) != GYRE_OK) {
+        dial->troubled = error_is_shortage(&refusal);
         fail(dial, refusal.status, refusal.text);
         return;
     }
     struct wire *wire = dial->wire;
     dial->wire = NULL;
-    loop_timer_stop(&dial->timer);
+    dial_cancel(dial, NULL);
     dial->done(dial, wire, NULL);
 }
 
@@ -109,31 +130,51 @@ static bool on_frame(void *owner, enum frame_kind kind, struct reader *head, siz
     return true;
 }
 
+static void fail_for_trouble(struct dial *dial)
+{
+    struct error error;
+    error_system(&error, dial->trouble, "cannot call %s", address_describe(&dial->address).text);
+    dial->troubled = true;
+    fail_with(dial, &error);
+}
+
+static bool may_try_again(const struct dial *dial)
+{
+    return dial->liveness != 0 && dial->liveness != NEVER && dial->ticks <= TICKS_OF_AN_OUTAGE;
+}
+
 static void on_lost(void *owner, const char *reason)
 {
-    fail(owner, GYRE_ERR_PEER_LOST, reason);
+    struct dial *dial = owner;
+    int code = wire_errno(dial->wire);
+    bool lacks_route = code == EHOSTUNREACH || code == ENETUNREACH || code == EHOSTDOWN;
+    if (dial->trouble)
+        fail_for_trouble(dial);
+    else if (lacks_route && wire_is_connecting(dial->wire) && may_try_again(dial))
+        dial->wire = NULL;
+    else
+        fail(dial, GYRE_ERR_PEER_LOST, reason);
 }
 
-static void on_silence(struct loop_timer *timer)
+static void on_timer(struct loop_timer *timer)
 {
-    fail(container_of(timer, struct dial, timer), GYRE_ERR_TIMEOUT, "did not answer");
+    struct dial *dial = container_of(timer, struct dial, timer);
+    if (dial->trouble)
+        fail_for_trouble(dial);
+    else
+        fail(dial, GYRE_ERR_TIMEOUT, "did not answer");
 }
 
-gyre_status dial_start(struct dial *dial, struct loop *loop, const struct transport *transport,
-                       const struct address *address, uint64_t patience, struct error *error)
+/* It may come inside dial_start. */
+static void on_trouble(void *owner, int code)
 {
-    static const struct wire_handler handler = {.frame = on_frame, .lost = on_lost};
+    struct dial *dial = owner;
+    dial->trouble = code;
+    loop_timer_start(dial->loop, &dial->timer, loop_now(dial->loop), on_timer);
+}
 
-    struct link *link = NULL;
-    if (transport->connect(loop, address, &link, error) != GYRE_OK)
-        return error->status;
-    dial->wire = wire_open(loop, link, &handler, dial);
-    if (!dial->wire)
-        return error_no_memory(error);
-    dial->address = *address;
-    dial->expected = FRAME_CHALLENGE;
-    loop_timer_start(loop, &dial->timer, clock_after(loop_now(loop), patience), on_silence);
-
+static void say_hello(struct dial *dial)
+{
     struct transcript *transcript = &dial->transcript;
     *transcript = (struct transcript){.oldest = WIRE_VERSION_OLDEST, .newest = WIRE_VERSION};
     memcpy(transcript->door, dial->pass.door, DOOR_NAME_BYTES);
@@ -146,5 +187,64 @@ gyre_status dial_start(struct dial *dial, struct loop *loop, const struct transp
     write_bytes(&hello, transcript->door, DOOR_NAME_BYTES);
     write_bytes(&hello, transcript->caller_nonce, NONCE_BYTES);
     wire_post(dial->wire, FRAME_HELLO, &hello);
+}
+
+/* A transport that fails at once with GYRE_ERR_PEER_LOST has no route. */
+static gyre_status try_once(struct dial *dial, struct error *error)
+{
+    static const struct wire_handler handler = {.frame = on_frame, .lost = on_lost};
+
+    struct link *link = NULL;
+    gyre_status status = dial->transport->connect(dial->loop, &dial->address, &link, error);
+    if (status == GYRE_ERR_PEER_LOST)
+        return may_try_again(dial) ? GYRE_OK : status;
+    if (status == GYRE_OK && !(dial->wire = wire_open(dial->loop, link, &handler, dial)))
+        status = error_no_memory(error);
+    dial->troubled = status != GYRE_OK;
+    if (dial->troubled)
+        return status;
+    wire_on_trouble(dial->wire, on_trouble);
+    say_hello(dial);
     return GYRE_OK;
+}
+
+static void on_tick(struct loop_timer *timer);
+
+static void tick_later(struct dial *dial)
+{
+    loop_timer_start(dial->loop, &dial->tick,
+                     loop_now(dial->loop) + liveness_interval(dial->liveness), on_tick);
+}
+
+/* TCP repeats a call too, but after ever longer pauses. */
+static void on_tick(struct loop_timer *timer)
+{
+    struct dial *dial = container_of(timer, struct dial, tick);
+    struct error error;
+    if (dial->trouble || (dial->wire && !wire_is_connecting(dial->wire)))
+        return;
+    tick_later(dial);
+    if (++dial->ticks % TICKS_A_TRY != 0)
+        return;
+    if (dial->wire)
+        wire_close(dial->wire);
+    dial->wire = NULL;
+    if (try_once(dial, &error) != GYRE_OK)
+        fail_with(dial, &error);
+}
+
+gyre_status dial_start(struct dial *dial, struct loop *loop, const struct transport *transport,
+                       const struct address *address, uint64_t patience, struct error *error)
+{
+    dial->loop = loop;
+    dial->transport = transport;
+    dial->address = *address;
+    dial->expected = FRAME_CHALLENGE;
+    loop_timer_start(loop, &dial->timer, clock_after(loop_now(loop), patience), on_timer);
+    if (may_try_again(dial))
+        tick_later(dial);
+    gyre_status status = try_once(dial, error);
+    if (status != GYRE_OK)
+        dial_cancel(dial, NULL);
+    return status;
 }

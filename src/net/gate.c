@@ -2,6 +2,7 @@
  * holds nobody up meanwhile. */
 #include "net/handshake.h"
 
+#include <errno.h>
 #include <sodium.h>
 #include <stdlib.h>
 #include <string.h>
@@ -39,6 +40,7 @@ struct visitor {
 static struct wire *dismiss(struct visitor *visitor)
 {
     struct wire *wire = visitor->wire;
+    wire_on_trouble(wire, NULL);
     list_remove(&visitor->node);
     visitor->gate->visitor_count--;
     visitor->gate->silent_count -= visitor->expected == FRAME_HELLO;
@@ -129,7 +131,7 @@ static bool on_proof(struct visitor *visitor, struct reader *head)
 
     struct error refusal;
     gyre_status status = judge(visitor, door, has_key, &job, &refusal);
-    if (status == GYRE_ERR_SYSTEM || status == GYRE_ERR_NO_MEMORY) {
+    if (status != GYRE_OK && error_is_shortage(&refusal)) {
         wire_close(dismiss(visitor));
         door->trouble(door, &refusal);
         return true;
@@ -142,7 +144,8 @@ static bool on_proof(struct visitor *visitor, struct reader *head)
     HEAD_WRITER(welcome);
     handshake_write_mac(&welcome, transcript, FRAME_WELCOME, door->pass.key);
     wire_post(visitor->wire, FRAME_WELCOME, &welcome);
-    door->admit(door, dismiss(visitor), rank, note);
+    if (!wire_errno(visitor->wire))
+        door->admit(door, dismiss(visitor), rank, note);
     return true;
 }
 
@@ -167,10 +170,26 @@ static void on_silence(struct loop_timer *timer)
 
 static void report_trouble(struct gate *gate, const struct error *trouble)
 {
-    /* One door at a time, as it may close the gate; the trouble comes again if it lasts. */
-    struct door *door = list_take(&gate->doors, struct door, node);
-    list_append(&gate->doors, &door->node);
-    door->trouble(door, trouble);
+    list_for_each (door, &gate->doors, struct door, node)
+        door->trouble(door, trouble);
+}
+
+static void report_dropped_call(struct gate *gate, int code)
+{
+    struct error trouble;
+    error_system(&trouble, code, "cannot answer a call");
+    list_for_each (door, &gate->doors, struct door, node) {
+        if (!door->has_fallback)
+            door->trouble(door, &trouble);
+    }
+}
+
+/* It may come inside a wire_post of ours, so the visit ends a moment later. */
+static void on_visitor_trouble(void *owner, int code)
+{
+    struct visitor *visitor = owner;
+    report_dropped_call(visitor->gate, code);
+    loop_timer_start(visitor->gate->net->loop, &visitor->timer, 0, on_silence);
 }
 
 /* A rank says hello as it connects, so the visitor that has been silent longest is a stray. */
@@ -199,7 +218,8 @@ static void on_accepted(void *owner, struct link *link, const struct error *trou
 
     struct gate *gate = owner;
     if (trouble) {
-        if (gate->silent_count > 0) /* the trouble comes again if it was not theirs */
+        /* A lack of descriptors comes again if it was not the strays'. */
+        if (gate->silent_count > 0 && trouble->status != GYRE_ERR_NO_MEMORY)
             drop_silent_visitors(gate, 0, PATIENCE_IN_A_SHORTAGE);
         else
             report_trouble(gate, trouble);
@@ -217,10 +237,12 @@ static void on_accepted(void *owner, struct link *link, const struct error *trou
         free(visitor);
         if (wire)
             wire_close(wire);
+        report_dropped_call(gate, ENOMEM);
         return;
     }
     *visitor = (struct visitor){
         .gate = gate, .wire = wire, .arrived = loop_now(loop), .expected = FRAME_HELLO};
+    wire_on_trouble(wire, on_visitor_trouble);
     list_append(&gate->visitors, &visitor->node);
     gate->visitor_count++;
     gate->silent_count++;

@@ -52,6 +52,12 @@ bool handshake_check_mac(struct reader *reader, struct transcript *transcript,
 gyre_status handshake_check_user(struct wire *wire, const struct pass *pass,
                                  const struct job_tag *job, struct error *error);
 
+/* Whether the rank at fault lacks descriptors, memory or the like. */
+static inline bool error_is_shortage(const struct error *error)
+{
+    return error->status == GYRE_ERR_SYSTEM || error->status == GYRE_ERR_NO_MEMORY;
+}
+
 /* ---- The answering side. Doors at one address share a listener, their gate. ---- */
 
 struct door {
@@ -60,8 +66,9 @@ struct door {
     struct job_tag job;
     /* The caller knows the key. Take the wire with wire_hand_over. */
     void (*admit)(struct door *door, struct wire *wire, int rank, const char *note);
-    /* Connections cannot be accepted. It may close this door. */
+    /* This process cannot take a call, which may be for this door. It must close no door. */
     void (*trouble)(struct door *door, const struct error *error);
+    bool has_fallback; /* a caller that is dropped tries another door, so that is no trouble */
     void *owner;
 
     struct address address; /* with the port that was given */
@@ -81,13 +88,24 @@ struct dial {
     struct job_tag job;
     int rank;
     const char *note; /* for the other side's `admit`, or NULL; must outlive the dial */
+    /* Unless this liveness period is 0 or NEVER, the call rides out an outage of three quarters of
+     * it: it is repeated while it gets no connection, for silence or for lack of a route. */
+    uint64_t liveness;
     /* One of `wire` and `error` is NULL. Take the wire with wire_hand_over. The error is
      * GYRE_ERR_TIMEOUT for silence, GYRE_ERR_CLOSED where the gate has no such door or is
-     * another job's, GYRE_ERR_DENIED for a wrong key or user, and GYRE_ERR_MISMATCH for the wire version. */
+     * another job's, GYRE_ERR_DENIED for a wrong key or user, and GYRE_ERR_MISMATCH for the wire
+     * version. */
     void (*done)(struct dial *dial, struct wire *wire, const struct error *error);
 
+    bool troubled; /* its failure is this process's own, such as a lack of descriptors */
+
+    struct loop *loop;
+    const struct transport *transport;
     struct address address;
-    struct wire *wire; /* NULL while idle */
+    struct wire *wire; /* NULL while idle, and between tries */
+    int trouble;       /* an errno, yet to be reported */
+    unsigned ticks;
+    struct loop_timer tick;
     enum frame_kind expected;
     struct transcript transcript;
     struct loop_timer timer;
@@ -96,6 +114,8 @@ struct dial {
 /* `done` runs only if this succeeds. */
 gyre_status dial_start(struct dial *dial, struct loop *loop, const struct transport *transport,
                        const struct address *address, uint64_t patience, struct error *error);
+
+bool dial_is_out(const struct dial *dial);
 
 /* The other side may have admitted us by now, so it gets `cause`, unless that is NULL. */
 void dial_cancel(struct dial *dial, const struct error *cause);

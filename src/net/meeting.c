@@ -2,6 +2,7 @@
 
 #include "net/seating.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 /* How long an unattended meeting that has failed stays, to tell the latecomers why. */
@@ -31,6 +32,9 @@ struct meeting {
     bool held;          /* by its opener, or by net->meetings */
     struct list guests; /* until their wires have closed */
 
+    meeting_trouble trouble;
+    void *owner;
+
     struct seating seating; /* its applicants are good only while gathering */
     int arrivals;
     uint8_t *table;
@@ -50,9 +54,10 @@ static void free_if_over(struct meeting *meeting)
 
 static void send_away(struct guest *guest, const struct error *error)
 {
-    if (guest->wire)
-        wire_part(guest->wire, error);
+    struct wire *wire = guest->wire;
     guest->wire = NULL;
+    if (wire)
+        wire_part(wire, error);
 }
 
 void meeting_close(struct meeting *meeting, const struct error *error)
@@ -63,6 +68,7 @@ void meeting_close(struct meeting *meeting, const struct error *error)
     loop_timer_stop(&meeting->timer);
     list_remove(&meeting->node);
     meeting->held = false;
+    meeting->trouble = NULL;
     free_if_over(meeting);
 }
 
@@ -76,14 +82,35 @@ static void on_aftermath_over(struct loop_timer *timer)
 static void fail(struct meeting *meeting)
 {
     struct loop *loop = meeting->net->loop;
+    meeting->state = MEETING_FAILED;
     list_for_each (guest, &meeting->guests, struct guest, node) {
         if (guest->joined)
             send_away(guest, &meeting->failure);
     }
-    meeting->state = MEETING_FAILED;
     loop_timer_stop(&meeting->timer);
     if (list_linked(&meeting->node))
         loop_timer_start(loop, &meeting->timer, loop_now(loop) + AFTERMATH, on_aftermath_over);
+}
+
+/* For a lack of descriptors or memory in this process. */
+static void fail_for_trouble(struct meeting *meeting, const struct error *trouble)
+{
+    if (meeting->state == MEETING_FAILED)
+        return;
+    if (meeting->trouble) {
+        meeting->trouble(meeting->owner, trouble, &meeting->failure);
+    } else {
+        error_set(&meeting->failure, trouble->status, "the process that made the id fails: %s",
+                  trouble->text);
+    }
+    fail(meeting);
+}
+
+static void fail_for_lack_of(struct meeting *meeting, int code)
+{
+    struct error trouble;
+    error_system(&trouble, code, "cannot hold the meeting");
+    fail_for_trouble(meeting, &trouble);
 }
 
 static void on_guest_closed(void *context)
@@ -184,7 +211,10 @@ static bool on_join(struct guest *guest, struct reader *head)
     } else if (meeting->state == MEETING_FAILED) {
         send_away(guest, &meeting->failure);
     } else if (seat(meeting, guest, time_left) != GYRE_OK) {
-        fail(meeting);
+        if (meeting->failure.status == GYRE_ERR_NO_MEMORY)
+            fail_for_lack_of(meeting, ENOMEM);
+        else
+            fail(meeting);
     }
     return true;
 }
@@ -225,6 +255,15 @@ static bool on_frame(void *owner, enum frame_kind kind, struct reader *head, siz
     return true;
 }
 
+static void on_guest_trouble(void *owner, int code)
+{
+    struct guest *guest = owner;
+    if (!guest->wire)
+        return;
+    fail_for_lack_of(guest->meeting, code);
+    send_away(guest, &guest->meeting->failure);
+}
+
 static void on_admitted(struct door *door, struct wire *wire, int rank, const char *note)
 {
     static const struct wire_handler handler = {.frame = on_frame, .lost = on_lost};
@@ -234,27 +273,35 @@ static void on_admitted(struct door *door, struct wire *wire, int rank, const ch
     struct meeting *meeting = door->owner;
     struct guest *guest = malloc(sizeof *guest);
     if (!guest) {
-        wire_close(wire);
+        fail_for_lack_of(meeting, ENOMEM);
+        wire_part(wire, &meeting->failure);
         return;
     }
     *guest = (struct guest){.meeting = meeting, .wire = wire};
     list_append(&meeting->guests, &guest->node);
     wire_hand_over(wire, &handler, guest);
+    wire_on_trouble(wire, on_guest_trouble);
     wire_on_closed(wire, on_guest_closed, guest);
 }
 
 static void on_trouble(struct door *door, const struct error *error)
 {
     struct meeting *meeting = door->owner;
-    if (meeting->state != MEETING_GATHERING)
-        return;
-    error_set(&meeting->failure, error->status, "the meeting's host %s", error->text);
-    fail(meeting);
+    if (meeting->state == MEETING_GATHERING)
+        fail_for_trouble(meeting, error);
+}
+
+void meeting_on_trouble(struct meeting *meeting, meeting_trouble trouble, void *owner)
+{
+    meeting->trouble = trouble;
+    meeting->owner = owner;
 }
 
 /* ---- Opening ---- */
 
-gyre_status meeting_open(struct net *net, const struct pass *pass, const struct job_tag *job, const struct address *address, struct meeting **opened, struct error *error)
+gyre_status meeting_open(struct net *net, const struct pass *pass, const struct job_tag *job,
+                         const struct address *address, struct meeting **opened,
+                         struct error *error)
 {
     struct meeting *meeting = calloc(1, sizeof *meeting);
     if (!meeting)
@@ -262,8 +309,8 @@ gyre_status meeting_open(struct net *net, const struct pass *pass, const struct 
     meeting->net = net;
     meeting->held = true;
     seating_init(&meeting->seating);
-    meeting->door =
-        (struct door){.pass = *pass, .job = *job, .admit = on_admitted, .trouble = on_trouble, .owner = meeting};
+    meeting->door = (struct door){
+        .pass = *pass, .job = *job, .admit = on_admitted, .trouble = on_trouble, .owner = meeting};
     list_init(&meeting->guests);
     gyre_status status = door_open(&meeting->door, net, net->tcp, address, error);
     if (status == GYRE_OK)

@@ -23,3 +23,8 @@ void meeting_close(struct meeting *meeting, const struct error *error);
 gyre_status meeting_open_unattended(struct net *net, const struct pass *pass, uint16_t *port,
                                     struct error *error);
 void meeting_close_unattended(struct net *net);
+
+/* Tells the opener that its own process lacks descriptors or memory for the meeting, which then
+ * fails with what the opener puts in `for_guests`. It must not close the meeting. */
+typedef void (*meeting_trouble)(void *owner, const struct error *trouble, struct error *for_guests);
+void meeting_on_trouble(struct meeting *meeting, meeting_trouble trouble, void *owner);

@@ -53,7 +53,7 @@ int parcel_receive(int socket, struct parcel *parcel)
     descriptor_unlock(0);
 
     if (code == 0 && (message.msg_flags & MSG_CTRUNC))
-        code = EMFILE;
+        code = got.fds[PARCEL_FDS - 1] < 0 ? EMFILE : EPROTO; /* no room here, or too many */
     if (code == 0 && bytes != sizeof got.words)
         code = bytes == 0 ? ECONNRESET : EPROTO;
     if (code == 0)

@@ -202,7 +202,7 @@ static int take_greeting(struct shm_link *shm)
     if ((parcel.fds[2] >= 0 && lifeline_import(&shm->lifeline, parcel.fds[2], &error) != GYRE_OK) ||
         (shm->side == ANSWERER &&
          region_map(&shm->region, sizeof(struct segment), &error) != GYRE_OK))
-        return error.status == GYRE_ERR_NO_MEMORY ? ENOMEM : EPROTO;
+        return error.status == GYRE_ERR_MISMATCH ? EPROTO : errno;
     const struct segment *segment = shm->region.base;
     if (segment->nonce != parcel.words[0] || shm->link.doorbell < 0)
         return EPROTO;
@@ -263,7 +263,10 @@ static gyre_status shm_connect(struct loop *loop, const struct address *address,
     struct link *link = NULL;
     int fd = descriptor_open(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
     if (fd < 0 || connect(fd, &address->any, address_length(address)) < 0) {
-        error_system(error, errno, "cannot connect to %s", address_describe(address).text);
+        int code = errno;
+        error_system(error, code, "cannot connect to %s", address_describe(address).text);
+        if (fd >= 0 && code != ENOMEM && code != ENOBUFS)
+            error->status = GYRE_ERR_PEER_LOST;
         descriptor_close(&fd);
     } else if (!(link = wrap(loop, fd))) {
         error_no_memory(error);

@@ -21,8 +21,8 @@ test_faults = executable(
   'test_faults',
   'caller.c', 'life.c', 'seam.c', '../recovery/survivors.c',
   '../messages/payload.c', '../host/paths.c', '../host/tally.c', '../host/trial.c',
-  'test_death.c', 'test_guest.c', 'test_injection.c', 'test_leaving.c', 'test_limits.c',
-  'test_outage.c', 'test_own_trouble.c', 'test_partition.c', 'test_strays.c',
+  'test_blame.c', 'test_death.c', 'test_guest.c', 'test_injection.c', 'test_leaving.c',
+  'test_limits.c', 'test_outage.c', 'test_own_trouble.c', 'test_partition.c', 'test_strays.c',
   has_driver ? 'test_driver.c' : [],
   link_whole: core_lib,
   link_args: seam,
@@ -30,7 +30,8 @@ test_faults = executable(
 
 fault_suites = ['injection', 'leaving', 'strays']
 if get_option('b_sanitize') == 'none'
-  fault_suites += ['death', 'endurance', 'guest', 'limits', 'outage', 'own_trouble', 'partition']
+  fault_suites += ['blame', 'death', 'endurance', 'guest', 'limits', 'outage',
+                   'own_trouble', 'partition']
 endif
 foreach suite : fault_suites
   test(suite, test_faults, args: ['--jobs=1', '--filter=@0@/*'.format(suite)], suite: 'faults',

@@ -125,6 +125,14 @@ static void on_lost(void *owner, const char *reason)
                    host_name(comm), reason);
 }
 
+static void on_own_trouble(void *owner, int code)
+{
+    gyre_comm *comm = owner;
+    struct error error;
+    error_system(&error, code, "cannot use its connection to the meeting");
+    comm_fail_setup(comm, &error);
+}
+
 static void on_wire_closed(void *context)
 {
     gyre_comm *comm = context;
@@ -185,6 +193,7 @@ static void enter(gyre_comm *comm, struct wire *wire)
     comm->join.wire = wire;
     comm->open_wires++;
     wire_hand_over(wire, &handler, comm);
+    wire_on_trouble(wire, on_own_trouble);
     wire_on_closed(wire, on_wire_closed, comm);
 
     struct error error;
@@ -237,9 +246,22 @@ static void on_retry(struct loop_timer *timer)
         set_out(comm);
 }
 
+/* Whether it was for this process's own trouble that no way led anywhere. */
+static bool cannot_call(const struct join *join)
+{
+    bool all = join->way > 0;
+    for (size_t way = 0; way < join->way; way++)
+        all &= join->attempts[way].dial.troubled;
+    return all;
+}
+
 static void retry_later(gyre_comm *comm)
 {
     struct join *join = &comm->join;
+    if (cannot_call(join) && (join->pause == LONGEST_PAUSE || join->venue.is_id)) {
+        comm_fail_setup(comm, &join->obstacle);
+        return;
+    }
     /* The kernel closes a killed rank 0's ring, and so its listener, a little after its death. */
     bool is_port_lost = join->venue.hosting && !join->meeting && join->venue.ways.count > 0 &&
                         (join->pause == LONGEST_PAUSE || join->any_silent);
@@ -338,6 +360,13 @@ static void try_way(gyre_comm *comm)
         retry_later(comm);
 }
 
+static void on_meeting_trouble(void *owner, const struct error *trouble, struct error *for_guests)
+{
+    gyre_comm *comm = owner;
+    comm_fail_setup(comm, trouble);
+    *for_guests = comm->team.cause;
+}
+
 /* An incumbent that cannot is a guest like the others: a newcomer may be rank 0. */
 static void open_meeting(gyre_comm *comm)
 {
@@ -345,8 +374,9 @@ static void open_meeting(gyre_comm *comm)
     struct error error;
     join->cannot_host.status = GYRE_OK;
     if (meeting_open(&comm->runtime->net, &join->venue.pass, &join->venue.job, &join->venue.bind_to,
-                     &join->meeting, &error) == GYRE_OK ||
-        join->incumbents > 0)
+                     &join->meeting, &error) == GYRE_OK)
+        meeting_on_trouble(join->meeting, on_meeting_trouble, comm);
+    if (join->meeting || join->incumbents > 0)
         return;
     error_set(
         &join->cannot_host, error.status,
@@ -391,6 +421,8 @@ void join_on_deadline(gyre_comm *comm)
     struct error error;
     if (is_usurped(comm) && !join->wire)
         error = join->cannot_host;
+    else if (!join->wire && cannot_call(join))
+        error = join->obstacle;
     else if (join->wire || join->obstacle.status == GYRE_OK)
         error_blame(&error, GYRE_ERR_TIMEOUT, host_rank(comm), "%s did not answer in time",
                     host_name(comm));

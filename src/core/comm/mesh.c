@@ -100,8 +100,12 @@ gyre_status mesh_open_doors(gyre_comm *comm, const struct address *bind_to, stru
     if (council_open(&comm->council, &comm->tcp_door, error) != GYRE_OK)
         return error->status;
     struct error refusal;
-    if (open_shm_door(comm, &refusal) != GYRE_OK)
-        note(comm->self.shm_refusal, sizeof comm->self.shm_refusal, refusal.text);
+    comm->shm_door.has_fallback = !comm->self.shm_forced;
+    if (open_shm_door(comm, &refusal) == GYRE_OK)
+        return GYRE_OK;
+    if (comm->self.shm_forced && error_is_shortage(&refusal))
+        return error_set(error, refusal.status, "%s, and GYRE_TRANSPORT is shm", refusal.text);
+    note(comm->self.shm_refusal, sizeof comm->self.shm_refusal, refusal.text);
     return GYRE_OK;
 }
 
@@ -136,10 +140,12 @@ static gyre_status call(struct peer *peer, const struct transport *transport,
                         struct error *error)
 {
     const struct team *team = &peer->comm->team;
-    peer->dial = (struct dial){.pass = pass_to(peer->comm, &team->members[peer->rank]),
-                               .rank = team->rank,
-                               .note = peer->refusal,
-                               .done = done};
+    peer->dial =
+        (struct dial){.pass = pass_to(peer->comm, &team->members[peer->rank]),
+                      .rank = team->rank,
+                      .note = peer->refusal,
+                      .liveness = transport == &shm_transport ? 0 : peer->comm->terms.liveness,
+                      .done = done};
     return dial_start(&peer->dial, team->loop, transport, address, NEVER, error);
 }
 
@@ -162,6 +168,10 @@ static void fail_soon(gyre_comm *comm, const struct error *error)
 static void give_up_on(struct peer *peer, const struct error *why)
 {
     struct error error;
+    if (peer->dial.troubled) {
+        comm_fail_setup(peer->comm, why);
+        return;
+    }
     error_blame(&error, why->status == GYRE_ERR_CLOSED ? GYRE_ERR_PEER_LOST : why->status,
                 peer->rank, "no connection to %s: %s", team_who(&peer->comm->team, peer->rank).text,
                 why->text);
@@ -186,7 +196,10 @@ static void fall_back(struct peer *peer, const struct error *why)
     const struct member *theirs = &comm->team.members[peer->rank];
     struct error error;
     note(peer->refusal, sizeof peer->refusal, why->text);
-    if (comm->self.shm_forced || theirs->shm_forced) {
+    bool is_forced = comm->self.shm_forced || theirs->shm_forced;
+    if (is_forced && peer->dial.troubled) {
+        give_up_on(peer, why);
+    } else if (is_forced) {
         error_blame(&error, GYRE_ERR_UNSUPPORTED, peer->rank,
                     "GYRE_TRANSPORT is shm, but it shares no memory with %s: %s",
                     team_who(&comm->team, peer->rank).text, why->text);
@@ -225,7 +238,7 @@ bool mesh_expects(const struct peer *peer)
     const gyre_comm *comm = peer->comm;
     if (comm->phase != PHASE_CONNECTING || peer->transport)
         return false;
-    return peer->dial.wire || (peer->rank == comm->team.rank + 1 && comm->dialling == 0);
+    return dial_is_out(&peer->dial) || (peer->rank == comm->team.rank + 1 && comm->dialling == 0);
 }
 
 /* ---- Starting from the table ---- */

@@ -70,6 +70,13 @@ static void give_up(struct shrink *shrink)
     team_fail(team, &notice);
 }
 
+static void stop_for_own_trouble(struct shrink *shrink, const struct error *trouble)
+{
+    const struct team *origin = &shrink->origin->team;
+    error_blame(&shrink->stop, trouble->status, origin->rank, "%s cannot shrink \"%s\": %s",
+                team_who(origin, origin->rank).text, origin->name, trouble->text);
+}
+
 /* ---- The quorum ---- */
 
 static bool is_majority(int left, bool has_lowest, int size)
@@ -171,7 +178,7 @@ static void on_decided(void *owner, const struct motion *decision)
     }
     memcpy(shrink->next->resume_point, decision->successes, sizeof decision->successes);
     if (make_table(shrink, decision, &error) != GYRE_OK) {
-        shrink->stop = error;
+        stop_for_own_trouble(shrink, &error);
         comm_fail_setup(shrink->next, &error);
     }
 }
@@ -192,7 +199,10 @@ static void on_spoilt(void *owner, const struct error *error)
 static void on_failed(void *owner, const struct error *error)
 {
     struct shrink *shrink = owner;
-    shrink->stop = *error;
+    if (error_is_shortage(error))
+        stop_for_own_trouble(shrink, error);
+    else
+        shrink->stop = *error;
     if (error->status == GYRE_ERR_EXCLUDED)
         shrink->stop.peer = shrink->origin->team.rank;
     give_up(shrink);
@@ -249,7 +259,8 @@ static void on_made(struct loop_task *task)
     gyre_comm *comm = shrink->next, *parent = shrink->parent;
     shrink->errand_out = false;
     if (!comm) {
-        finish(shrink, &shrink->outcome);
+        stop_for_own_trouble(shrink, &shrink->outcome);
+        finish(shrink, &shrink->stop);
         return;
     }
     comm->shrink = shrink;
@@ -333,6 +344,8 @@ void shrink_on_settled(struct shrink *shrink, const struct error *error)
         council_supersede(&shrink->origin->council);
         replace_parent(shrink, shrink->next);
         shrink->motion.out = (struct rank_set){0};
+        if (error_is_shortage(error) && error->peer >= 0 && error->peer < shrink->parent->team.size)
+            rank_set_add(&shrink->motion.out, error->peer);
         shrink->motion.held = false;
         begin_round(shrink);
     } else {

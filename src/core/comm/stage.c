@@ -6,7 +6,7 @@ static struct link *link_to(const gyre_comm *comm, int rank, struct error *error
 {
     if (comm->team.wires[rank])
         return wire_link(comm->team.wires[rank]);
-    error_blame(error, GYRE_ERR_CLOSED, rank, "rank %d has left", rank);
+    error_blame(error, GYRE_ERR_CLOSED, rank, "%s has left", team_number(&comm->team, rank).text);
     return NULL;
 }
 
@@ -50,8 +50,8 @@ gyre_status stage_attach_all(gyre_comm *comm, struct error *error)
         if (stage_shares_memory(comm, rank) &&
             gpu_window_attach(comm->agreement.window, rank, team->members[rank].gpu_uuid,
                               &comm->peers[rank].region, error) != GYRE_OK)
-            return error_set(error, error->status, "cannot map the memory of rank %d: %s", rank,
-                             error->text);
+            return error_set(error, error->status, "cannot map the memory of %s: %s",
+                             team_number(team, rank).text, error->text);
     }
     return GYRE_OK;
 }
