@@ -10,6 +10,7 @@ void council_adjourn(struct council *council, const struct error *error)
     if (council->state == COUNCIL_IDLE)
         return;
     loop_timer_stop(&council->tick);
+    loop_timer_stop(&council->blame_tick);
     if (council->seats) {
         for_each_seat (them, council)
             councillor_take_leave(them, error);
@@ -34,6 +35,7 @@ static void count_out(struct councillor *them)
 {
     rank_set_add(&them->council->motion.out, them->rank);
     them->council->moved = true;
+    them->council->steady_ticks = 0;
 }
 
 static int new_rank_of(const struct council *council, int former)
@@ -60,6 +62,20 @@ void councillor_lose(struct councillor *them, const char *reason)
     if (council->loss.status == GYRE_OK)
         error_blame(&council->loss, GYRE_ERR_PEER_LOST, new_rank_of(council, them->rank),
                     "%s %s while \"%s\" was shrinking", who.text, reason, council->team->name);
+}
+
+/* Before the decision, the fault may be the link's or may pass, so the others are asked. */
+void councillor_on_wire_failure(struct councillor *them, const char *reason)
+{
+    const struct council *council = them->council;
+    if (council->state != COUNCIL_DELIBERATING) {
+        councillor_lose(them, reason);
+        return;
+    }
+    if (!them->failed && !councillor_is_out(them))
+        log_write(LOG_INFO, "rank %d, shrinking \"%s\": %s %s", council->team->rank,
+                  council->team->name, team_who(council->team, them->rank).text, reason);
+    them->failed = true;
 }
 
 static bool is_accused(const struct councillor *them)
@@ -139,14 +155,15 @@ static void adopt(struct council *council, const struct councillor *decider)
     struct error error;
     if (keeps_unwanted(council, &decider->motion)) {
         error_blame(&error, GYRE_ERR_EXCLUDED, team->rank,
-                    "%s has already shrunk \"%s\" to ranks that rank %d now excludes",
-                    team_who(team, decider->rank).text, team->name, team->rank);
+                    "%s has already shrunk \"%s\" to ranks that %s now excludes",
+                    team_who(team, decider->rank).text, team->name,
+                    team_number(team, team->rank).text);
         council_fail(council, &error);
         return;
     }
     decide(council, &decider->motion);
     for_each_counted (them, council) {
-        if (rank_set_has(&ours, them->rank))
+        if (rank_set_has(&ours, them->rank) || them->failed)
             councillor_lose(them, "was lost");
     }
 }
@@ -159,7 +176,8 @@ static bool is_awaited(const void *context, int rank)
         return false;
     if (council->state != COUNCIL_DELIBERATING)
         return them->said != SAID_DECISION || !them->outward;
-    return them->said != SAID_MOTION || them->motion.held != council->motion.held ||
+    return them->said != SAID_MOTION || !them->connected ||
+           them->motion.held != council->motion.held ||
            memcmp(&them->motion.out, &council->motion.out, council_set_bytes(council)) != 0;
 }
 
@@ -194,30 +212,58 @@ static const struct councillor *find_overruler(const struct council *council)
     return NULL;
 }
 
+static bool is_connected(const struct council *council)
+{
+    for_each_counted (them, council) {
+        if (!them->outward || councillor_reach(them) >= REACH_FAILED)
+            return false;
+    }
+    return true;
+}
+
+static void follow(struct council *council, const struct councillor *overruler)
+{
+    struct error error;
+    if (overruler->motion.held && !council->motion.held) {
+        council_adjourn(council, NULL);
+        council->handler->summoned(council->owner);
+    } else if (council_check_quorum(council, &overruler->motion.out, &error) != GYRE_OK) {
+        council_fail(council, &error);
+    } else {
+        adopt(council, overruler);
+    }
+}
+
 static void deliberate(struct council *council)
 {
     struct error error;
     const struct councillor *overruler = find_overruler(council);
-    if (overruler && overruler->motion.held && !council->motion.held) {
-        council_adjourn(council, NULL);
-        council->handler->summoned(council->owner);
-    } else if (council->handler->check_quorum(
-                   council->owner, overruler ? &overruler->motion.out : &council->motion.out,
-                   &error) != GYRE_OK) {
-        council_fail(council, &error);
-    } else if (overruler) {
-        adopt(council, overruler);
-    } else if (!awaits_anybody(council)) {
-        add_up_and_decide(council);
-    } else if (council->moved) {
-        announce(council);
+    if (overruler) {
+        follow(council, overruler);
+        return;
     }
+    if (council_check_reach(council, REACH_FAILED, &error) != GYRE_OK) {
+        council_fail(council, &error);
+        return;
+    }
+    council_drop_unreached(council);
+    council_publish_reach(council);
+    bool connected = is_connected(council);
+    council->moved |= connected != council->connected;
+    council->connected = connected;
+    if (connected && !awaits_anybody(council))
+        add_up_and_decide(council);
+    else if (council->moved)
+        announce(council);
+    council_keep_ticking(council);
 }
 
 /* A loss after the decision waits until the others have decided too. They can then all try again,
  * as the council of the communicator that did not form. */
 void council_proceed(struct council *council)
 {
+    if (council_is_sitting(council) && council->trouble.status != GYRE_OK)
+        council_fail(council, &council->trouble);
     if (council->state == COUNCIL_DELIBERATING)
         deliberate(council);
     if (council->state == COUNCIL_DECIDED && !awaits_anybody(council)) {
@@ -250,7 +296,8 @@ void council_sit(struct council *council, const struct motion *motion)
 {
     struct error error;
     council->state = COUNCIL_DELIBERATING;
-    council->loss.status = GYRE_OK;
+    council->loss.status = council->trouble.status = GYRE_OK;
+    council->connected = false;
     (void)snprintf(council->note, sizeof council->note, "%" PRIu64, ++council->sittings);
     begin_motion(council, motion);
     if (!council_take_seats(council)) {
@@ -259,17 +306,37 @@ void council_sit(struct council *council, const struct motion *motion)
         return;
     }
     catch_up(council);
+    council_start_ticking(council);
     for_each_seat (them, council) {
-        them->lost = false;
         if (councillor_counts(them))
             councillor_call(them);
     }
-    if (council_is_sitting(council))
-        council_start_ticking(council);
     council_proceed(council);
 }
 
+static bool has_yet_to_sit(const void *context, int rank)
+{
+    const struct councillor *them = &((const struct council *)context)->seats[rank];
+    return is_awaited(context, rank) && them->said == SAID_NOTHING &&
+           councillor_reach(them) < REACH_FAILED;
+}
+
+static bool is_unanswered(const void *context, int rank)
+{
+    const struct councillor *them = &((const struct council *)context)->seats[rank];
+    return is_awaited(context, rank) && councillor_reach(them) != REACH_GOOD;
+}
+
+/* Those of the first kind that has any hold up the later kinds. */
 struct phrase council_describe_awaited(const struct council *council, int *first)
 {
-    return ranks_describe(council->team->size, is_awaited, council, first);
+    static bool (*const kinds[])(const void *, int) = {has_yet_to_sit, is_unanswered};
+    int size = council->team->size;
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        for (int rank = 0; rank < size; rank++) {
+            if (kinds[i](council, rank))
+                return ranks_describe(size, kinds[i], council, first);
+        }
+    }
+    return ranks_describe(size, is_awaited, council, first);
 }

@@ -3,15 +3,19 @@
  *
  * A rank that sits calls every rank that it does not count out, and says on that wire:
  *
- *   MOTION     the ranks that it counts out, again whenever they grow; its share of the outcome
- *   DECISION   the outcome, once all the rest have moved the same, or one of them has decided
+ *   REACH      how well it hears each rank, again whenever that changes
+ *   MOTION     the ranks that it counts out, and whether it is connected to all the rest, again
+ *              whenever either changes; its share of the outcome
+ *   DECISION   the outcome, once all the rest are connected and have moved the same, or one of
+ *              them has decided
  *   HEARTBEAT  which the other's loop answers, even before its application has come to sit
  *   BYE        after a decision, the new communicator has all its wires; before, it may sit again
  *   FAIL       it gives up; or, with GYRE_ERR_EXCLUDED, it has counted the other out
  *
- * A rank counts out whoever it loses and whoever another counts out, and never takes that back. So
- * no rank moves beyond what it has decided, and two ranks that still hear each other decide alike.
- * As one word is enough to remove a rank, only a rank that has a quorum may speak it. */
+ * A rank counts out whoever gives up, whoever nobody reaches, one end of each link that is cut, and
+ * whoever another counts out, and never takes that back. So no rank moves beyond what it has
+ * decided, and two ranks that still hear each other decide alike. As one word is enough to remove a
+ * rank, only a rank that has a quorum may speak it. */
 #pragma once
 
 #include "core/exec/team.h"
@@ -29,6 +33,18 @@ static inline void rank_set_add(struct rank_set *set, int rank)
 {
     set->bits[rank / 8] |= (uint8_t)(1 << rank % 8);
 }
+
+/* How well one rank hears another. It can get better again. */
+enum reach_level {
+    REACH_GOOD,
+    REACH_QUIET,  /* for a few heartbeats */
+    REACH_FAILED, /* its connection has, or it is blamed for the failure and does not answer */
+    REACH_CUT     /* silent for the liveness period */
+};
+
+struct reach_map {
+    uint8_t bits[MAX_RANKS / 4];
+};
 
 struct motion {
     struct rank_set out;
@@ -85,11 +101,14 @@ struct council {
     uint64_t liveness;
     struct rank_set unwanted; /* from the start */
     struct motion motion;
-    bool moved;        /* and the others have yet to hear */
-    struct error loss; /* the first since the decision */
-    struct loop_timer tick;
-    uint64_t interval;  /* of that tick */
-    uint64_t isolation; /* since it last heard a quorum */
+    bool moved;             /* and the others have yet to hear */
+    struct error loss;      /* the first since the decision */
+    struct error trouble;   /* this rank's own, on a wire */
+    struct reach_map reach; /* as the others were told, */
+    bool connected;         /* like this */
+    struct loop_timer tick, blame_tick;
+    unsigned blame_ticks;
+    unsigned steady_ticks; /* since the cut links, or the ranks that count, last changed */
 };
 
 /* Opens its door beside the communicator's own. */

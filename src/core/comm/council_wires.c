@@ -20,11 +20,22 @@ void councillor_tell(const struct councillor *them)
     HEAD_WRITER(head);
     write_bytes(&head, council->motion.out.bits, council_set_bytes(council));
     write_u8(&head, council->motion.held);
+    write_u8(&head, council->connected);
     write_u64(&head, council->motion.nonce);
     write_u64(&head, council->motion.successes[GYRE_HOST]);
     write_u64(&head, council->motion.successes[GYRE_GPU]);
     wire_post(them->outward, council->state == COUNCIL_DELIBERATING ? FRAME_MOTION : FRAME_DECISION,
               &head);
+}
+
+void councillor_tell_reach(const struct councillor *them)
+{
+    _Static_assert(sizeof(struct reach_map) <= FRAME_HEAD_LIMIT, "one frame holds it");
+    if (!them->outward)
+        return;
+    HEAD_WRITER(head);
+    write_bytes(&head, them->council->reach.bits, council_reach_bytes(them->council));
+    wire_post(them->outward, FRAME_REACH, &head);
 }
 
 static void close_outward(struct councillor *them, const struct error *error)
@@ -41,17 +52,18 @@ static void close_inward(struct councillor *them, const struct error *error)
         wire_part(them->inward, error);
     them->inward = NULL;
     them->said = SAID_NOTHING;
+    them->reported = false;
 }
 
 /* Says so, lest it take our going for a death, and count us out before the others. */
 void councillor_send_away(struct councillor *them)
 {
-    if (!them->dial.wire && !them->outward && !them->inward)
+    if (!dial_is_out(&them->dial) && !them->outward && !them->inward)
         return;
     const struct team *team = them->council->team;
     struct error error;
-    error_blame(&error, GYRE_ERR_EXCLUDED, them->rank, "%s shrinks \"%s\" without rank %d",
-                team_who(team, team->rank).text, team->name, them->rank);
+    error_blame(&error, GYRE_ERR_EXCLUDED, them->rank, "%s shrinks \"%s\" without %s",
+                team_who(team, team->rank).text, team->name, team_number(team, them->rank).text);
     close_outward(them, &error);
     if (team_has_failed(team)) /* else the wire may be for the communicator's next shrink */
         close_inward(them, &error);
@@ -84,6 +96,8 @@ void councillor_take_leave(struct councillor *them, const struct error *error)
         close_inward(them, error);
     else if (them->council->state != COUNCIL_DELIBERATING)
         them->said = them->inward ? SAID_ENOUGH : SAID_NOTHING;
+    /* A report serves the next sitting only while its rank keeps it up to date. */
+    them->reported &= them->said == SAID_MOTION;
 }
 
 /* ---- Hearing, on either wire ---- */
@@ -105,15 +119,40 @@ static void on_failure(struct councillor *them, struct reader *head)
     councillor_lose(them, "gave up");
 }
 
+/* It may come inside any wire_post. */
+static void on_own_trouble(void *owner, int code)
+{
+    struct councillor *them = owner;
+    struct council *council = them->council;
+    if (council->trouble.status == GYRE_OK)
+        error_system(&council->trouble, code, "cannot use its connection to %s",
+                     team_number(council->team, them->rank).text);
+    if (council_is_sitting(council))
+        council_hurry(council);
+}
+
 /* ---- Their wires to us ---- */
+
+/* Unless we sit, and so give up and say why, the other may call again. */
+static void on_inward_trouble(void *owner, int code)
+{
+    struct councillor *them = owner;
+    on_own_trouble(them, code);
+    if (councillor_counts(them))
+        return;
+    wire_close(them->inward);
+    them->inward = NULL;
+    close_inward(them, NULL);
+}
 
 static void on_inward_lost(void *owner, const char *reason)
 {
     struct councillor *them = owner;
     bool had_spoken = them->said == SAID_MOTION || them->said == SAID_DECISION;
     them->inward = NULL;
-    them->said = SAID_NOTHING;
-    if (had_spoken)
+    close_inward(them, NULL);
+    /* Before the decision it calls again if it lives, and our own wire tells if it does not. */
+    if (had_spoken && them->council->state != COUNCIL_DELIBERATING)
         councillor_lose(them, reason);
     council_proceed(them->council);
 }
@@ -124,6 +163,7 @@ static bool on_motion(struct councillor *them, enum frame_kind kind, struct read
     struct motion motion = {0};
     read_bytes(head, motion.out.bits, council_set_bytes(council));
     motion.held = read_u8(head) != 0;
+    bool connected = read_u8(head) != 0;
     motion.nonce = read_u64(head);
     motion.successes[GYRE_HOST] = read_u64(head);
     motion.successes[GYRE_GPU] = read_u64(head);
@@ -133,8 +173,23 @@ static bool on_motion(struct councillor *them, enum frame_kind kind, struct read
     if (them->said == SAID_ENOUGH)
         return true;
     them->motion = motion;
+    them->connected = connected;
+    them->reported |= kind == FRAME_MOTION; /* its reach came first */
     them->said = kind == FRAME_MOTION ? SAID_MOTION : SAID_DECISION;
     councillor_on_motion(them);
+    council_proceed(council);
+    return true;
+}
+
+static bool on_reach(struct councillor *them, struct reader *head)
+{
+    struct council *council = them->council;
+    struct reach_map reach = {0};
+    read_bytes(head, reach.bits, council_reach_bytes(council));
+    if (head->broken)
+        return false;
+    them->reported = true;
+    them->reports_cut = council_take_reach(council, &them->reach, &reach);
     council_proceed(council);
     return true;
 }
@@ -157,6 +212,8 @@ static bool on_inward_frame(void *owner, enum frame_kind kind, struct reader *he
     case FRAME_HEARTBEAT:
         wire_post(them->inward, FRAME_HEARTBEAT, NULL);
         return true;
+    case FRAME_REACH:
+        return them->said == SAID_ENOUGH || on_reach(them, head);
     case FRAME_MOTION:
     case FRAME_DECISION:
         return on_motion(them, kind, head);
@@ -204,7 +261,9 @@ static void on_admitted(struct door *door, struct wire *wire, int rank, const ch
     them->inward = wire;
     them->sitting = sitting;
     them->said = SAID_NOTHING;
+    them->reported = false;
     wire_hand_over(wire, &handler, them);
+    wire_on_trouble(wire, on_inward_trouble);
     council_proceed(council);
     if (rank_set_has(&council->shunned, rank) ||
         (council_is_sitting(council) && councillor_is_out(them)))
@@ -245,7 +304,7 @@ static void on_outward_lost(void *owner, const char *reason)
 {
     struct councillor *them = owner;
     them->outward = NULL;
-    councillor_lose(them, reason);
+    councillor_on_wire_failure(them, reason);
     council_proceed(them->council);
 }
 
@@ -258,6 +317,14 @@ static bool on_outward_frame(void *owner, enum frame_kind kind, struct reader *h
     return kind == FRAME_HEARTBEAT || kind == FRAME_BYE || kind == FRAME_FAIL;
 }
 
+static void on_no_answer(struct councillor *them, const struct error *error)
+{
+    if (them->dial.troubled)
+        them->council->trouble = *error;
+    else
+        councillor_on_wire_failure(them, error->text);
+}
+
 static void on_answer(struct dial *dial, struct wire *wire, const struct error *error)
 {
     static const struct wire_handler handler = {.frame = on_outward_frame, .lost = on_outward_lost};
@@ -265,10 +332,16 @@ static void on_answer(struct dial *dial, struct wire *wire, const struct error *
     struct councillor *them = container_of(dial, struct councillor, dial);
     them->outward = wire;
     them->blamed = false;
-    if (wire)
+    if (wire) {
+        them->failed = them->is_dead = false;
+        them->quiet_ticks = 0;
         wire_hand_over(wire, &handler, them);
-    else
-        councillor_lose(them, error->text);
+        wire_on_trouble(wire, on_own_trouble);
+    } else {
+        on_no_answer(them, error);
+    }
+    if (them->council->state == COUNCIL_DELIBERATING)
+        councillor_tell_reach(them);
     if (council_is_sitting(them->council))
         councillor_tell(them);
     council_proceed(them->council);
@@ -281,17 +354,13 @@ void councillor_call(struct councillor *them)
     const struct member *member = &team->members[them->rank];
     struct pass pass = council->door.pass;
     memcpy(pass.door, member->door, DOOR_NAME_BYTES);
-    them->blamed = team_has_failed(team) && team->cause.status == GYRE_ERR_PEER_LOST &&
-                   team->cause.peer == them->rank;
     them->dial = (struct dial){.pass = pass_to_council(&pass),
                                .rank = team->rank,
                                .note = council->note,
+                               .liveness = council->liveness,
                                .done = on_answer};
     struct error error;
-    gyre_status status =
-        dial_start(&them->dial, team->loop, council->net->tcp, &member->address, NEVER, &error);
-    if (status == GYRE_ERR_PEER_LOST)
-        councillor_lose(them, error.text);
-    else if (status != GYRE_OK)
-        council_fail(council, &error);
+    if (dial_start(&them->dial, team->loop, council->net->tcp, &member->address, NEVER, &error) !=
+        GYRE_OK)
+        on_no_answer(them, &error);
 }
