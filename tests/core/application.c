@@ -224,7 +224,7 @@ static void start_replacements(struct player *player)
         int claim = place == 0 || !dice_one_in(dice_of(player), 4) ? place : GYRE_ANY_RANK;
         struct player *newcomer =
             player_start(job, job->scenario->host_of[place], claim, generation);
-        newcomer->process.sides = player->process.sides;
+        silence_place(newcomer, player);
     }
 }
 

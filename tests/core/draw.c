@@ -36,7 +36,8 @@ static void draw_operation(struct operation *operation, int size, struct dice *d
 static enum harm draw_harm(const struct scenario *scenario, bool is_first, struct dice *dice)
 {
     static const enum harm harms[] = {HARM_KILL,  HARM_KILL,   HARM_KILL,  HARM_STOP,
-                                      HARM_STOP,  HARM_CUT,    HARM_CUT,   HARM_BUSY,
+                                      HARM_STOP,  HARM_CUT,    HARM_CUT,   HARM_LINK,
+                                      HARM_LINK,  HARM_LINK,   HARM_LINK,  HARM_BUSY,
                                       HARM_ABORT, HARM_CANCEL, HARM_LEAVE, HARM_DISMISS};
     if (scenario->recovers && !is_first && dice_one_in(dice, 12))
         return HARM_HURRY;
@@ -48,6 +49,29 @@ static enum moment draw_moment(const struct scenario *scenario, bool is_first, s
     if (is_first)
         return dice_one_in(dice, scenario->recovers ? 20 : 2) ? AT_ONCE : AT_FORMED;
     return (enum moment)dice_below(dice, MOMENTS);
+}
+
+static void draw_links(struct fault *fault, uint64_t size, struct dice *dice)
+{
+    fault->manner = dice_one_in(dice, 3) ? DROPS_BOTH_WAYS : (enum manner)dice_below(dice, MANNERS);
+    fault->company = 0;
+    for (int left = dice_one_in(dice, 4) ? 3 : 1; left > 0; left--)
+        fault->company |= 1U << dice_below(dice, size);
+}
+
+static void draw_silence(struct fault *fault, const struct scenario *scenario, struct dice *dice)
+{
+    uint64_t period = scenario_period(scenario), brief = scenario_longest_brief(scenario);
+    if (dice_one_in(dice, 4)) {
+        fault->duration = brief + 1 - dice_scale(dice, brief);
+    } else if (scenario->liveness_ms != GYRE_FOREVER && dice_one_in(dice, 2)) {
+        fault->duration = NEVER; /* without heartbeats, that is a hang by design */
+        return;
+    }
+    if (dice_one_in(dice, fault->harm == HARM_LINK ? 2 : 8)) {
+        fault->flaps = 1 + (int)dice_below(dice, 3);
+        fault->respite = dice_scale(dice, period / 2) + (dice_one_in(dice, 2) ? period / 4 : 0);
+    }
 }
 
 static struct fault draw_fault(const struct scenario *scenario, bool is_first, struct dice *dice)
@@ -66,10 +90,10 @@ static struct fault draw_fault(const struct scenario *scenario, bool is_first, s
         fault.steps = 0;
         fault.duration = dice_scale(dice, period);
     }
-    /* Without heartbeats, silence that lasts is a hang by design. */
-    if ((fault.harm == HARM_STOP || fault.harm == HARM_CUT) &&
-        scenario->liveness_ms != GYRE_FOREVER && dice_one_in(dice, 2))
-        fault.duration = NEVER;
+    if (fault.harm == HARM_LINK)
+        draw_links(&fault, size, dice);
+    if (fault.harm == HARM_STOP || fault.harm == HARM_CUT || fault.harm == HARM_LINK)
+        draw_silence(&fault, scenario, dice);
     return fault;
 }
 
@@ -82,7 +106,8 @@ static void make_stormy(struct scenario *scenario, struct dice *dice)
     for (int i = 0; i < scenario->fault_count; i++) {
         struct fault *fault = &scenario->faults[i];
         *fault = draw_fault(scenario, i == 0, dice);
-        fault->company &= (uint32_t)dice_roll(dice);
+        if (fault->harm != HARM_LINK)
+            fault->company &= (uint32_t)dice_roll(dice);
         if (i == 0) {
             fault->moment = AT_FORMED;
             fault->steps += STEPS_A_PAIR * (uint64_t)scenario->size;

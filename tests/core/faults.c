@@ -16,61 +16,16 @@ void faults_note(struct player *witness, enum moment moment)
     job->witness = witness->process.number;
 }
 
-static struct player *victim_of(const struct blow *blow)
-{
-    return container_of(blow->event.process, struct player, process);
-}
-
-static unsigned side_of(const struct blow *blow)
-{
-    return 1U << (blow - victim_of(blow)->job->blows);
-}
-
-/* ---- Those that last ---- */
-
-static void on_relief(struct event *event)
-{
-    struct blow *blow = container_of(event, struct blow, event);
-    struct player *victim = victim_of(blow);
-    struct job *job = victim->job;
-    world_note(&victim->process, "recovers from harm", blow->fault->harm);
-    job->lasting--;
-    job->last_news = job->world.now;
-    if (blow->fault->harm == HARM_BUSY) {
-        victim->busy = false;
-    } else if (blow->fault->harm == HARM_CUT) {
-        for_each_player (player, job)
-            player->process.sides &= ~side_of(blow);
-        network_resend(&job->world);
-    } else if (!victim->process.unplugged) {
-        process_continue(&victim->process);
-    }
-}
-
-static void relieve_later(struct blow *blow)
-{
-    if (blow->fault->duration == NEVER)
-        return;
-    victim_of(blow)->job->lasting++;
-    event_schedule(&blow->event, blow->event.process, blow->fault->duration, on_relief);
-}
-
-/* The smaller side is the one that counts as harmed. */
-static void cut(struct blow *blow)
-{
-    struct job *job = victim_of(blow)->job;
-    uint32_t side = blow->fault->company | bit(blow->event.process->number), active = 0;
-    for_each_player (player, job) {
-        if (side & bit(player->process.number))
-            player->process.sides |= side_of(blow);
-        if (!player->finished && !player->process.stopped)
-            active |= bit(player->process.number);
-    }
-    bool is_smaller = 2 * __builtin_popcount(side & active) <= __builtin_popcount(active);
-    job->harmed |= (is_smaller ? side : ~side) & (uint32_t)((UINT64_C(1) << job->player_count) - 1);
-}
-
 /* ---- Those that its application commits ---- */
+
+static void on_busy_no_more(struct event *event)
+{
+    struct player *victim = victim_of(container_of(event, struct blow, event));
+    world_note(&victim->process, "recovers from harm", HARM_BUSY);
+    victim->job->lasting--;
+    victim->job->last_news = victim->job->world.now;
+    victim->busy = false;
+}
 
 static void cancel(struct player *victim)
 {
@@ -100,7 +55,8 @@ static void misbehave(struct blow *blow)
     switch (blow->fault->harm) {
     case HARM_BUSY:
         victim->busy = true;
-        relieve_later(blow);
+        victim->job->lasting++;
+        event_schedule(&blow->event, &victim->process, blow->fault->duration, on_busy_no_more);
         break;
     case HARM_ABORT:
         victim->grudges |= blow->fault->company & ~bit(victim->process.number);
@@ -133,21 +89,19 @@ static void on_blow(struct event *event)
     if (process->stopped && harm != HARM_KILL)
         return;
     world_note(process, "suffers harm", harm);
-    job->harms |= 1U << harm;
     for_each_player (player, job)
         job->hit_a_shrink |= player->setup.request && player->setup.kind == SETUP_SHRINK;
     job->last_news = job->world.now;
-    if (harm != HARM_CUT && harm != HARM_ABORT && harm != HARM_BUSY)
+    if (harm == HARM_STOP || harm == HARM_CUT || harm == HARM_LINK) {
+        silence_begin(blow);
+        return;
+    }
+    job->harms |= 1U << harm;
+    if (harm != HARM_ABORT && harm != HARM_BUSY)
         job->harmed |= bit(process->number);
     if (harm == HARM_KILL) {
         process_stop(process);
         network_unplug(process);
-    } else if (harm == HARM_STOP) {
-        process_stop(process);
-        relieve_later(blow);
-    } else if (harm == HARM_CUT) {
-        cut(blow);
-        relieve_later(blow);
     } else {
         misbehave(blow);
     }
@@ -173,7 +127,7 @@ void faults_undo(struct job *job)
 {
     job->struck = job->scenario->fault_count;
     for_each_player (player, job) {
-        player->process.sides = 0;
+        player->process.sides = player->process.unreached = 0;
         process_continue(&player->process);
     }
     network_resend(&job->world);

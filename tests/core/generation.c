@@ -4,7 +4,8 @@
  *   and on its resume point, and that these are true;
  * - with the default quorum, two communicators never both go on, unless one descends from the
  * other;
- * - the processes that no fault has harmed, if they are a quorum, end up working in one. */
+ * - the processes that no fault has harmed, if they are a quorum, end up working in one, but
+ *   for one end of each link that was cut. */
 #include "job.h"
 
 #include "core/api/api.h"
@@ -144,11 +145,29 @@ static void judge_lineage(struct job *job)
     }
 }
 
-static bool has_steady_quorum(const struct job *job, const struct generation *generation)
+/* Whichever end each link costs, from `link` on. */
+/* NOLINTNEXTLINE(misc-no-recursion) */
+static bool keeps_quorum(const struct job *job, const struct generation *generation,
+                         uint32_t steady, int link)
 {
-    uint32_t steady = generation->everybody & ~job->harmed;
-    bool has_lowest = steady & bit(generation->members[0]);
-    return 2 * __builtin_popcount(steady) + has_lowest > generation->size;
+    if (link == job->link_count) {
+        bool has_lowest = steady & bit(generation->members[0]);
+        return 2 * __builtin_popcount(steady) + has_lowest > generation->size;
+    }
+    uint32_t ends = job->links[link], lower = ends & -ends;
+    return keeps_quorum(job, generation, steady & ~lower, link + 1) &&
+           keeps_quorum(job, generation, steady & ~(ends ^ lower), link + 1);
+}
+
+/* Whether each of the processes can be put down to a link of its own, from `link` on. */
+/* NOLINTNEXTLINE(misc-no-recursion) */
+static bool links_explain(const struct job *job, uint32_t left_out, int link)
+{
+    if (!left_out || link == job->link_count)
+        return !left_out;
+    uint32_t ends = job->links[link], lower = ends & -ends;
+    return links_explain(job, left_out & ~lower, link + 1) ||
+           links_explain(job, left_out & ~(ends ^ lower), link + 1);
 }
 
 /* A creation or a growth promises nothing if a fault lets it succeed for only some ranks. Nor does
@@ -164,7 +183,8 @@ static bool is_bound_to_recover(const struct job *job)
         uint32_t steady = generation->everybody & ~job->harmed;
         if (generation->parent && !generation->grown) /* it is what is being judged */
             continue;
-        if (steady & ~generation->holders || (!last_resort && !has_steady_quorum(job, generation)))
+        if (steady & ~generation->holders ||
+            (!last_resort && !keeps_quorum(job, generation, steady, 0)))
             return false;
     }
     return true;
@@ -173,20 +193,31 @@ static bool is_bound_to_recover(const struct job *job)
 static void judge_recovery(struct job *job)
 {
     const struct generation *common = NULL;
+    uint32_t left_out = 0;
     for_each_player (player, job) {
         if (!player->generation || job->harmed & bit(player->process.number))
             continue;
+        if (!player->idle) {
+            left_out |= bit(player->process.number);
+            if (!links_explain(job, left_out, 0))
+                judge_complain(player, "it was left out, though it and a quorum came to no harm");
+            continue;
+        }
         common = common ? common : player->generation;
-        if (!player->idle)
-            judge_complain(player, "it was left out, though it and a quorum came to no harm");
-        else if (player->generation != common)
+        if (player->generation != common)
             judge_complain(player, "it ended up apart from the others");
         job->verdict.final_size = common->size;
     }
+    job->verdict.links_cut = job->link_count;
 }
 
 void generations_judge(struct job *job)
 {
+    job->verdict.ridden_out = job->harmless;
+    for_each_player (player, job) {
+        if (player->idle && !player->process.stopped)
+            job->verdict.survivors |= bit(player->process.number);
+    }
     if (!job->scenario->last_resort)
         judge_lineage(job);
     if (is_bound_to_recover(job))

@@ -3,6 +3,7 @@
  *   scenario.c     runs the world until the job is at rest, and then sends everybody home
  *   application.c  what each process does
  *   faults.c       what is done to it
+ *   silence.c      of that, the stops and the cuts
  *   generation.c   the communicators that came about, and what is required of them
  *   judge.c        what is required of each call */
 #pragma once
@@ -13,6 +14,7 @@
 enum {
     MAX_PROCESSES = 2 * MAX_MEMBERS,
     MAX_GENERATIONS = 32,
+    MAX_LINKS = SCENARIO_MAX_FAULTS * MAX_MEMBERS,
     NOBODY = -1
 };
 
@@ -106,6 +108,13 @@ struct player {
 struct blow {
     struct event event;
     const struct fault *fault;
+
+    /* Of a stop or a cut. */
+    bool is_silence, is_on, is_harmless;
+    int flaps;         /* so far */
+    uint64_t end;      /* of its last flap */
+    uint32_t cut_off;  /* the victim's side */
+    uint32_t affected; /* whom it harms; for links, their other ends */
 };
 
 struct job {
@@ -122,9 +131,12 @@ struct job {
     int struck, lasting;
     uint64_t strike_step; /* of the next, once its moment has come; else NEVER */
     int witness;          /* of that moment */
-    unsigned harms;       /* a bit for each kind so far */
+    unsigned harms;       /* a bit for each kind so far, but for the harmless */
+    int harmless;         /* of those struck */
     bool hit_a_shrink;
-    uint32_t harmed;    /* the rest are steady */
+    uint32_t harmed; /* the rest are steady */
+    int link_count;
+    uint32_t links[MAX_LINKS]; /* the two ends of each that was cut; it may cost one of them */
     uint64_t last_news; /* when something last happened that the others may take time to notice */
 
     struct verdict verdict;
@@ -133,6 +145,11 @@ struct job {
 #define for_each_player(player, job)                                                               \
     for (struct player * (player) = (job)->players;                                                \
          (player) < (job)->players + (job)->player_count; (player)++)
+
+static inline struct player *victim_of(const struct blow *blow)
+{
+    return container_of(blow->event.process, struct player, process);
+}
 
 static inline bool job_had(const struct job *job, enum harm harm)
 {
@@ -160,6 +177,13 @@ bool faults_strike(struct job *job, bool regardless);
 
 /* Mends every cut and lets every process run again, if only to give back its memory. */
 void faults_undo(struct job *job);
+
+/* ---- silence.c ---- */
+
+void silence_begin(struct blow *blow);
+
+/* Puts a newcomer on the side of each cut where its sponsor is. */
+void silence_place(struct player *newcomer, const struct player *sponsor);
 
 /* ---- generation.c ---- */
 

@@ -27,12 +27,19 @@ void judge_complain(const struct player *player, const char *format, ...)
 /* Whether a rank that lives may have been taken for dead. */
 static bool had_silence(const struct job *job)
 {
-    return job_had(job, HARM_STOP) || job_had(job, HARM_CUT);
+    return job_had(job, HARM_STOP) || job_had(job, HARM_CUT) || job_had(job, HARM_LINK);
 }
 
 static uint64_t time_of_silence(const struct job *job)
 {
-    return had_silence(job) ? scenario_period(job->scenario) : 0;
+    return had_silence(job) || job->harmless > 0 ? scenario_period(job->scenario) : 0;
+}
+
+/* A silence may fail one round, and then takes as long again to show in the next. Before a link
+ * costs a rank, the others get a period to prove good or bad. */
+static uint64_t time_to_shrink(const struct job *job)
+{
+    return (job_had(job, HARM_LINK) ? 4 : 2) * time_of_silence(job);
 }
 
 static void judge_delay(const struct player *player, uint64_t began, uint64_t allowed,
@@ -85,10 +92,13 @@ static bool is_fitting_for_meeting(const struct player *player, const gyre_resul
     const struct fault *first = job->scenario->faults;
     bool is_death =
         first->harm == HARM_KILL || (first->harm == HARM_STOP && first->duration == NEVER);
+    int harmful = job->struck - job->harmless;
+    if (result->status == GYRE_ERR_TIMEOUT && (job->harmless > 0 || job->scenario->deadline_ms > 0))
+        return true;
     if (player->joins || player->generation)
-        return job->struck > 1 || job->scenario->last_resort;
+        return harmful > 1 || job->link_count > 0 || job->scenario->last_resort;
     if (job->struck != 1 || !is_death)
-        return job->struck > 0;
+        return harmful > 0;
     /* A meeting that has failed closes, so whoever comes later can only miss its host. */
     bool missed =
         !player->setup.admitted && result->status == GYRE_ERR_TIMEOUT && result->peer == 0;
@@ -107,7 +117,7 @@ void judge_setup(struct player *player)
     count(player, result);
     bool is_shrink = setup->kind == SETUP_SHRINK;
     judge_delay(player, setup->began,
-                is_shrink ? 2 * time_of_silence(job) + setup->timeout
+                is_shrink ? time_to_shrink(job) + setup->timeout
                           : player_setup_timeout(job->scenario) + GRACE_FOR_THE_MEETING,
                 result);
     if (result->status == GYRE_OK)
@@ -122,6 +132,13 @@ void judge_setup(struct player *player)
 
 /* ---- Operations ---- */
 
+/* A rank that fails soon stops waiting for a silent peer, which may then see only that it closed.
+ */
+static bool may_have_lost_the_cause(const struct job *job)
+{
+    return job->harmless > 0 && job->struck > job->harmless;
+}
+
 static bool is_fitting(const struct promise *promise, const gyre_result *result)
 {
     const struct player *player = promise->player;
@@ -134,7 +151,8 @@ static bool is_fitting(const struct promise *promise, const gyre_result *result)
     bool is_harmed = result->peer >= 0 && job->harmed & bit(generation->members[result->peer]);
     switch (result->status) {
     case GYRE_ERR_PEER_LOST: /* one that failed to form has lost a rank in its council */
-        return is_harmed || had_silence(job) || generation->holders != generation->everybody;
+        return is_harmed || had_silence(job) || may_have_lost_the_cause(job) ||
+               generation->holders != generation->everybody;
     case GYRE_ERR_ABORTED:
         return job_had(job, HARM_ABORT) || job_had(job, HARM_CANCEL);
     case GYRE_ERR_TIMEOUT:
@@ -184,7 +202,7 @@ void judge_operation(struct promise *promise, const gyre_result *result)
     uint64_t allowed = time_of_silence(job);
     if (result->status == GYRE_ERR_TIMEOUT)
         allowed = player_setup_timeout(job->scenario);
-    else if (result->status != GYRE_ERR_PEER_LOST && had_silence(job))
+    else if (result->status != GYRE_ERR_PEER_LOST && allowed > 0)
         allowed += GOODBYE_TO_THE_SILENT;
     judge_delay(player, promise->submitted, allowed, result);
     if (!is_fitting(promise, result))

@@ -7,7 +7,6 @@
 
 #define LONGEST_LATENCY (200 * MICROSECOND)
 #define LONGEST_DETOUR (3 * MILLISECOND)
-#define LONGEST_RESEND (30 * MILLISECOND)
 #define LONGEST_REPORT (50 * MICROSECOND)
 
 /* The bytes on their way to one end: taken <= arrived <= written. */
@@ -44,6 +43,7 @@ struct connection {
     struct end caller, answerer;
     struct address destination;
     struct event knock;
+    uint64_t began;
     bool knocking; /* it has yet to reach its destination */
 };
 
@@ -72,6 +72,16 @@ static uint64_t some_delay(const struct end *end, uint64_t longest)
 static size_t some_of(struct world *world, size_t bytes)
 {
     return dice_one_in(&world->dice, 3) ? dice_scale(&world->dice, bytes) : bytes;
+}
+
+static bool reaches(const struct process *from, const struct process *to)
+{
+    return from->sides == to->sides && !(from->unreached >> to->number & 1);
+}
+
+bool network_joins(const struct process *one, const struct process *other)
+{
+    return reaches(one, other) && reaches(other, one);
 }
 
 /* ---- Moving bytes ---- */
@@ -117,7 +127,7 @@ static void on_arrival(struct event *event)
 {
     struct end *end = container_of(event, struct end, inward.arrival);
     struct stream *stream = &end->inward;
-    if (process_of(end)->sides != process_of(end->other)->sides)
+    if (!reaches(process_of(end->other), process_of(end)))
         return;
     if (stream->arrived < stream->written) {
         stream->arrived += some_of(event->process->world, stream->written - stream->arrived);
@@ -159,7 +169,7 @@ static long try_send(struct world *world, struct end *end)
     size_t room = world->window - (stream->written - stream->taken);
     if (end->shut || end->inward.ended)
         return end->inward.code ? -end->inward.code : -EPIPE;
-    if (room == 0)
+    if (room == 0 || !end->other->process) /* or nobody has answered yet */
         return -EAGAIN;
     carry_to(end->other);
     return copy(world, stream->ring, &stream->written, &end->send, room, true);
@@ -228,6 +238,12 @@ static void simulated_receive(struct link *link, void *buffer, size_t bytes)
     struct end *end = end_of(link);
     end->buffer = (struct iovec){buffer, bytes};
     begin(end, &end->receive, &end->buffer, 1);
+}
+
+static size_t simulated_backlog(struct link *link)
+{
+    const struct stream *outward = &end_of(link)->other->inward;
+    return outward->written - outward->arrived;
 }
 
 /* ---- Closing ---- */
@@ -299,17 +315,20 @@ static void on_knock(struct event *event)
     struct connection *connection = container_of(event, struct connection, knock);
     struct end *end = &connection->answerer;
     struct port *port = find_port(event->process->world, &connection->destination);
-    if (port && port->process->sides != event->process->sides)
+    const struct process *caller = event->process;
+    int refusal = port && caller->unreached >> port->process->number & 1 ? caller->refusal : 0;
+    if (port && !refusal && !network_joins(caller, port->process))
         return;
     connection->knocking = false;
     end->port = port;
-    if (!end->port || event->process->unplugged) {
-        turn_away(end, ECONNREFUSED);
+    if (!end->port || caller->unplugged || refusal) {
+        turn_away(end, refusal ? refusal : ECONNREFUSED);
         return;
     }
     end->process = end->port->process;
     event_schedule_on_loop(&end->news, end->process, some_delay(end, LONGEST_REPORT), on_accepted);
     carry_to(end);
+    prod(&connection->caller);
 }
 
 static void init_end(struct end *end, struct connection *connection, struct end *other,
@@ -336,6 +355,7 @@ static gyre_status simulated_connect(struct loop *loop, const struct address *ad
     caller->process = process;
     caller->link.local = network_address(process->host, 1);
     connection->destination = *address;
+    connection->began = world->now;
     connection->knocking = true;
     list_append(&world->connections, &connection->node);
     event_schedule(&connection->knock, process, some_delay(caller, world->latency), on_knock);
@@ -383,6 +403,7 @@ const struct transport simulated_transport = {
     .connect = simulated_connect,
     .send = simulated_send,
     .receive = simulated_receive,
+    .backlog = simulated_backlog,
     .close = simulated_close,
 };
 
@@ -423,13 +444,23 @@ static void resend_to(struct end *end)
                        on_arrival);
 }
 
+static uint64_t time_to_knock_again(const struct world *world, const struct connection *connection)
+{
+    if (!world->syn_timeout || connection->caller.shut)
+        return some_delay(&connection->caller, LONGEST_RESEND);
+    uint64_t due = connection->began;
+    for (uint64_t pause = world->syn_timeout; due <= world->now; pause *= 2)
+        due += pause;
+    return due - world->now;
+}
+
 void network_resend(struct world *world)
 {
     list_for_each (connection, &world->connections, struct connection, node) {
         struct end *caller = &connection->caller;
         if (connection->knocking) {
-            event_schedule(&connection->knock, caller->process, some_delay(caller, LONGEST_RESEND),
-                           on_knock);
+            event_schedule(&connection->knock, caller->process,
+                           time_to_knock_again(world, connection), on_knock);
         } else {
             resend_to(caller);
             resend_to(&connection->answerer);

@@ -5,6 +5,8 @@
 
 #include "world.h"
 
+#define LONGEST_RESEND (30 * MILLISECOND)
+
 extern const struct transport simulated_transport;
 
 void network_init(struct world *world);
@@ -16,7 +18,10 @@ struct address network_address(int host, uint16_t port);
  * code can then still run, to free its memory, without the others hearing of it. */
 void network_unplug(struct process *process);
 
-/* Call when `sides` have become equal again. What a cut held back then arrives, each connection's
+/* Whether packets pass both ways. */
+bool network_joins(const struct process *one, const struct process *other);
+
+/* Call when a cut has mended. What a cut held back then arrives, each connection's
  * after a delay of its own. */
 void network_resend(struct world *world);
 

@@ -19,6 +19,11 @@ uint64_t scenario_period(const struct scenario *scenario)
                                                  : clock_from_ms(scenario->liveness_ms);
 }
 
+uint64_t scenario_longest_brief(const struct scenario *scenario)
+{
+    return scenario_period(scenario) / 4 * 3 - LONGEST_RESEND;
+}
+
 /* Whether it is through with the program, and has no failure coming. */
 static bool is_settled(const struct player *player)
 {
@@ -28,7 +33,7 @@ static bool is_settled(const struct player *player)
     for (int rank = 0; rank < generation->size; rank++) {
         const struct player *other = &player->job->players[generation->members[rank]];
         if (!other->idle || other->generation != generation || other->process.stopped ||
-            other->process.sides != player->process.sides)
+            !network_joins(&other->process, &player->process))
             return false;
     }
     return true;
@@ -111,6 +116,8 @@ struct verdict scenario_run(const struct scenario *scenario)
     job->scenario = scenario;
     job->strike_step = NEVER;
     world_init(&job->world, scenario->seed);
+    if (scenario->liveness_ms != GYRE_FOREVER)
+        job->world.syn_timeout = scenario_period(scenario) / 2;
     job->world.verbose = scenario->verbose;
     for (int rank = 0; rank < scenario->size; rank++)
         player_start(job, scenario->host_of[rank], rank, NULL);

@@ -16,6 +16,7 @@ enum harm {
     HARM_KILL,    /* its connections close */
     HARM_STOP,    /* they stay open */
     HARM_CUT,     /* it and its `company` cannot reach the rest */
+    HARM_LINK,    /* its links to its `company` are cut, and no others */
     HARM_BUSY,    /* its application does nothing, while its loop goes on */
     HARM_ABORT,   /* and when it shrinks it excludes its `company` */
     HARM_CANCEL,  /* whatever it waits for */
@@ -39,6 +40,17 @@ enum moment {
     MOMENTS
 };
 
+/* How a link is cut. */
+enum manner {
+    DROPS_BOTH_WAYS,
+    DROPS_OUTWARD, /* only what the victim sends is lost */
+    DROPS_INWARD,
+    HAS_NO_ROUTE, /* as both ways, but a call fails at once */
+    REJECTS,      /* likewise, and as if nobody were listening */
+    MANNERS
+};
+
+/* A stop or a cut is brief if it lasts no longer than scenario_longest_brief. */
 struct fault {
     enum harm harm;
     enum moment moment;
@@ -46,6 +58,9 @@ struct fault {
     int victim;     /* a process; the first ones are the first communicator's ranks */
     uint32_t company;
     uint64_t duration; /* of a stop, a cut or a busy spell; may be NEVER for the first two */
+    enum manner manner;
+    int flaps;        /* how often a stop or a cut comes back, */
+    uint64_t respite; /* each time after this long */
 };
 
 struct scenario {
@@ -76,10 +91,16 @@ struct verdict {
     int stillborn;           /* shrinks that gave one which had formed only elsewhere */
     int refusals;            /* shrinks that ended in an exclusion, or for lack of a quorum */
     int final_size;          /* where the survivors were bound to end up together; else 0 */
+    uint32_t survivors;      /* the processes that work on in the end */
+    int ridden_out;          /* brief faults that were not allowed to harm anybody */
+    int links_cut;           /* in a job that was bound to recover */
 };
 
 /* The time by which a scenario measures: the liveness period, if it has one. */
 uint64_t scenario_period(const struct scenario *scenario);
+
+/* With the time that lost bytes take to come again, this is three quarters of the period. */
+uint64_t scenario_longest_brief(const struct scenario *scenario);
 
 struct scenario scenario_draw(uint64_t seed);
 

@@ -47,6 +47,7 @@ static struct verdict play(const struct scenario *plot, uint64_t times)
         sum.refusals += verdict.refusals;
         sum.growths += verdict.growths;
         sum.final_size += verdict.final_size;
+        sum.ridden_out += verdict.ridden_out;
     }
     return sum;
 }
@@ -145,4 +146,94 @@ Test(mishaps, a_growth_that_formed_on_one_side_of_a_cut_lets_only_one_side_go_on
              {HARM_CUT, AT_GROWN, .steps = 60, .victim = 1, .company = 1 << 2, .duration = NEVER});
     scenario.grows = true;
     cr_expect_gt(play(&scenario, 100).growths, 0);
+}
+
+/* ---- Single links ---- */
+
+#define LINKS(one, others, ...)                                                                    \
+    {                                                                                              \
+        HARM_LINK, .victim = (one), .company = (others), .duration = NEVER, __VA_ARGS__            \
+    }
+
+/* In every manner and with several timings, exactly `expected` must go on. */
+static void expect_survivors(struct scenario scenario, uint32_t expected)
+{
+    for (uint64_t seed = 0; seed < 4 * MANNERS / TRIAL_SLOWDOWN; seed++) {
+        struct scenario variant = scenario;
+        struct dice dice = {seed};
+        variant.seed = seed;
+        for (struct fault *fault = variant.faults; fault < variant.faults + variant.fault_count;
+             fault++) {
+            fault->steps = dice_below(&dice, fault->steps);
+            fault->manner = fault->harm == HARM_LINK ? (enum manner)(seed % MANNERS) : 0;
+        }
+        uint32_t survivors = trial_run(&variant).survivors;
+        cr_expect_eq(survivors, expected, "seed %d: the set %#x went on, not %#x", (int)seed,
+                     survivors, expected);
+    }
+}
+
+Test(mishaps, a_cut_link_costs_its_higher_end)
+{
+    for (int size = 3; size <= 5; size++) {
+        for (int high = 1; high < size; high++) {
+            for (int low = 0; low < high; low++)
+                expect_survivors(
+                    PLOT(&"abcde"[5 - size], LINKS(low, 1U << high, .moment = AT_REST)),
+                    ((1U << size) - 1) & ~(1U << high));
+        }
+    }
+}
+
+Test(mishaps, a_rank_that_lost_several_links_goes_before_its_neighbours)
+{
+    expect_survivors(PLOT("abcde", LINKS(0, 0x06, .moment = AT_REST)), 0x1e);
+    expect_survivors(PLOT("abcde", LINKS(1, 0x1c, .moment = AT_REST)), 0x1d);
+    expect_survivors(PLOT("abcd", LINKS(0, 0x0c, .moment = AT_REST)), 0x0e);
+}
+
+Test(mishaps, several_links_cost_as_few_ranks_as_can_be)
+{
+    /* Two apart, a chain through all five, and a triangle. */
+    expect_survivors(PLOT("abcd", LINKS(0, 0x02, .moment = AT_REST), LINKS(2, 0x08, )), 0x05);
+    expect_survivors(PLOT("abcde", LINKS(0, 0x06, .moment = AT_REST), LINKS(3, 0x14, )), 0x16);
+    expect_survivors(PLOT("abcde", LINKS(0, 0x06, .moment = AT_REST), LINKS(1, 0x04, )), 0x19);
+}
+
+Test(mishaps, half_of_the_ranks_are_chosen_with_rank_0)
+{
+    expect_survivors(PLOT("abcd", LINKS(0, 0x06, .moment = AT_REST), LINKS(1, 0x08, )), 0x09);
+}
+
+Test(mishaps, a_link_that_is_cut_during_a_shrink_costs_one_end)
+{
+    for (enum moment moment = AT_SHRINK; moment <= AT_DECISION; moment++)
+        expect_survivors(PLOT("abcde", {HARM_KILL, AT_REST, .victim = 4},
+                              LINKS(1, 1 << 2, .moment = moment, .steps = 1500)),
+                         0x0b);
+}
+
+Test(mishaps, a_link_that_flaps_costs_at_most_one_end)
+{
+    struct scenario scenario = PLOT("abc", {HARM_LINK, AT_REST, .victim = 0, .company = 1 << 1,
+                                            .duration = 2 * PERIOD, .flaps = 3, .respite = SECOND});
+    cr_expect_geq(play(&scenario, 50).final_size, 2 * (50 / TRIAL_SLOWDOWN));
+}
+
+Test(mishaps, a_brief_pause_or_outage_during_a_shrink_harms_nobody)
+{
+    static const struct fault briefs[] = {{HARM_STOP, .victim = 1},
+                                          {HARM_CUT, .victim = 2},
+                                          {HARM_LINK, .company = 1 << 2, .manner = DROPS_OUTWARD},
+                                          {HARM_LINK, .company = 0x06, .manner = HAS_NO_ROUTE}};
+    int times = 30 / TRIAL_SLOWDOWN;
+    for (size_t i = 0; i < 2 * COUNT_OF(briefs); i++) {
+        struct scenario scenario = PLOT("abcd", {HARM_KILL, AT_REST, .victim = 3}, briefs[i / 2]);
+        scenario.faults[1].moment = i % 2 ? AT_DECISION : AT_SHRINK;
+        scenario.faults[1].steps = 600;
+        scenario.faults[1].duration = scenario_longest_brief(&scenario) / 11 * 10;
+        struct verdict sum = play(&scenario, 30);
+        cr_expect_eq(sum.ridden_out, times);
+        cr_expect_eq(sum.final_size, 3 * times);
+    }
 }

@@ -31,6 +31,7 @@ Test(simulation, random_seeds_keep_every_promise)
     uint64_t seed = first ? strtoull(first, NULL, 10) : 1;
     uint64_t count = replay ? 1 : seeds ? strtoull(seeds, NULL, 10) : QUICK_BATCH;
     int shrinks = 0, growths = 0, refusals = 0, stillborn = 0, recoveries = 0;
+    int despite_links = 0, ridden_out = 0;
     for (uint64_t end = seed + count; seed < end; seed++) {
         struct scenario scenario = scenario_draw(seed);
         scenario.verbose = replay;
@@ -40,13 +41,18 @@ Test(simulation, random_seeds_keep_every_promise)
         refusals += verdict.refusals;
         stillborn += verdict.stillborn;
         recoveries += verdict.final_size > 0;
+        despite_links += verdict.links_cut > 0;
+        ridden_out += verdict.ridden_out;
     }
     (void)fprintf(stderr,
                   "%" PRIu64 " seeds: %d shrunk and %d grown communicators, %d shrinks refused and "
-                  "%d that gave a failed one, %d jobs bound to recover\n",
-                  count, shrinks, growths, refusals, stillborn, recoveries);
+                  "%d that gave a failed one, %d jobs bound to recover, %d of them from cut "
+                  "links, %d brief faults ridden out\n",
+                  count, shrinks, growths, refusals, stillborn, recoveries, despite_links,
+                  ridden_out);
     if (count >= QUICK_BATCH)
-        cr_expect(shrinks > 0 && growths > 0 && refusals > 0 && recoveries > 0);
+        cr_expect(shrinks > 0 && growths > 0 && refusals > 0 && recoveries > 0 &&
+                  despite_links > 0 && ridden_out > 0);
 }
 
 Test(simulation, the_same_seed_gives_the_same_trace)
@@ -111,5 +117,13 @@ Test(simulation, without_heartbeats_a_silent_rank_shows_as_a_hang)
     trial_add(&scenario, 100, GYRE_I32, GYRE_SUM);
     scenario.faults[scenario.fault_count++] =
         (struct fault){HARM_STOP, AT_FORMED, .victim = WHOEVER, .duration = NEVER};
-    cr_expect_not_null(strstr(scenario_run(&scenario).complaint, "hangs at operation 0"));
+    int hangs = 0;
+    for (scenario.seed = 1; scenario.seed <= 10; scenario.seed++) {
+        struct verdict verdict = scenario_run(&scenario);
+        bool hung = strstr(verdict.complaint, "hangs at operation 0") != NULL;
+        /* Or it stopped before its last vote was out, and a creation has a deadline. */
+        cr_expect(hung || verdict.failures > 0);
+        hangs += hung;
+    }
+    cr_expect_geq(hangs, 5);
 }

@@ -31,8 +31,9 @@ struct world {
     bool verbose;       /* prints them too */
 
     /* The network's. */
-    uint64_t latency; /* at most */
-    size_t window;    /* bytes that one direction of a connection can hold */
+    uint64_t latency;     /* at most */
+    size_t window;        /* bytes that one direction of a connection can hold */
+    uint64_t syn_timeout; /* after which a lost call is repeated, doubling; 0 for at once */
     uint16_t last_port;
     struct list connections, ports;
 };
@@ -53,8 +54,10 @@ struct process {
     struct event turn;
     struct list ready; /* events for the loop's next turn */
     bool stopped;
-    bool unplugged; /* see network_unplug */
-    unsigned sides; /* a bit for each cut in the network; only equal ones reach each other */
+    bool unplugged;     /* see network_unplug */
+    unsigned sides;     /* a bit for each cut in the network; only equal ones reach each other */
+    uint32_t unreached; /* the processes to which its packets are lost, whatever their side */
+    int refusal;        /* the errno with which a call to one of those fails; 0 for silence */
 };
 
 void world_init(struct world *world, uint64_t seed);
