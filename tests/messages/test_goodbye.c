@@ -1,17 +1,22 @@
 /* What a rank has completed outlives it. Rank 0 leaves while rank 1 is stopped. */
 #include "host/paths.h"
-#include "messages/farewell.h"
 #include "messages/payload.h"
 #include "support/process.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 enum {
     PAUSE_MS = 1300, /* longer than any fixed wait of a destroy */
-    STOPPED = 0,
+    MESSAGES = 3,    /* as many as complete with no receive */
+    MESSAGE_BYTES = 60000
+};
+
+enum {
+    STOPPED,
     DESTROYED
 };
 
@@ -24,6 +29,20 @@ enum way_out {
 
 /* What was not cleaned up is no leak. */
 static const char *const untidy[] = {"ASAN_OPTIONS=detect_leaks=0", NULL};
+
+static void send_last_messages(gyre_comm *comm)
+{
+    for (int tag = 0; tag < MESSAGES; tag++)
+        message_send(comm, 1, tag, MESSAGE_BYTES, (unsigned)tag);
+}
+
+static void receive_after_the_end(gyre_comm *comm)
+{
+    CHECK_STATUS(gyre_comm_watch(comm, NULL), GYRE_ERR_CLOSED);
+    CHECK_OK(gyre_comm_status(comm));
+    for (int tag = 0; tag < MESSAGES; tag++)
+        message_expect(comm, 0, tag, MESSAGE_BYTES, (unsigned)tag);
+}
 
 static void destroy_in_callback(const gyre_result *result, void *comm)
 {
@@ -50,19 +69,27 @@ static void leave(gyre_comm *comm, enum way_out way)
         pending_finish(&cancelled, GYRE_ERR_CANCELLED);
 }
 
+/* Else the kernel may find room for all that comes while the process is stopped. */
+static void keep_receive_buffers_small(void)
+{
+    for (int fd = 0; fd < 256; fd++)
+        setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &(int){32 * KIB}, sizeof(int));
+}
+
 /* Rank 2 is outside the communicator. */
 static void outlive_the_sender(const struct rank *self)
 {
     struct rank member = *self;
     member.size = 2;
     gyre_comm *comm = self->rank < 2 ? paths_create_comm(&member) : NULL;
+    keep_receive_buffers_small();
     rank_barrier(self);
     if (self->rank == 0) {
         event_await(STOPPED, 1);
-        farewell_send(comm);
+        send_last_messages(comm);
         leave(comm, self->variant);
     } else if (self->rank == 1) {
-        farewell_expect(comm);
+        receive_after_the_end(comm);
         CHECK_OK(gyre_comm_destroy(comm));
     } else {
         rank_stop(1);
@@ -85,11 +112,12 @@ TEST_ON(goodbye, the_end_is_clean_behind_a_cancelled_send, "transport=tcp",
 static void give_up_on_the_receiver(const struct rank *self)
 {
     gyre_comm *comm = paths_create_comm(self);
+    keep_receive_buffers_small();
     rank_barrier(self);
     if (self->rank == 1)
         event_await(DESTROYED, 1);
     rank_stop(1);
-    farewell_send(comm);
+    send_last_messages(comm);
     uint64_t start = process_now_ms();
     CHECK_OK(gyre_comm_destroy(comm));
     CHECK(process_now_ms() - start < 8000);
@@ -121,7 +149,7 @@ static void exit_with_many_communicators(const struct rank *self)
         CHECK_OK(gyre_comm_destroy(comms[i]));
     }
     char *output = rank_output(), name[32];
-    (void)snprintf(name, sizeof name, "pid %d)", leaver);
+    (void)snprintf(name, sizeof name, "pid %d", leaver);
     CHECK_CONTAINS(output, name);
     CHECK_THAT(strchr(output, '\n') == output + strlen(output) - 1, "it logged:\n%s", output);
     free(output);

@@ -9,31 +9,34 @@ enum {
     CALLED = 0
 };
 
-static void dawdle(const gyre_result *result, void *comm)
+/* A barrier of one rank completes in the loop's next turn. */
+static void dawdle(const gyre_result *result, void *alone)
 {
-    CHECK_STATUS(result->status, GYRE_ERR_TIMEOUT);
+    CHECK_STATUS(result->status, alone ? GYRE_OK : GYRE_ERR_TIMEOUT);
     process_sleep_ms(CALLBACK_MS);
     event_post(CALLED);
-    if (comm && event_count(CALLED) < CALLBACKS)
-        CHECK_OK(
-            gyre_comm_watch(comm, GYRE_OPTS(.callback = dawdle, .user = comm, .timeout_ms = 1)));
+    if (alone && event_count(CALLED) < CALLBACKS)
+        CHECK_OK(gyre_barrier(alone, GYRE_OPTS(.callback = dawdle, .user = alone)));
 }
 
 /* The variant says whether the callbacks are all due at once, or each starts the next. */
 static void keep_the_loop_busy(const struct rank *self)
 {
-    gyre_comm *comms[COMMUNICATORS] = {paths_create_comm(self)};
+    gyre_comm *comms[COMMUNICATORS] = {paths_create_comm(self)}, *alone = NULL;
     size_t count = self->variant ? 1 : COMMUNICATORS;
     for (size_t i = 1; i < count; i++)
         CHECK_OK(gyre_comm_split(comms[0], 0, self->rank, NULL, &comms[i], NULL));
-    for (int i = 0; self->rank == 0 && i < (self->variant ? CALLBACKS : 1); i++)
-        CHECK_OK(gyre_comm_watch(comms[0], GYRE_OPTS(.callback = dawdle, .timeout_ms = 1,
-                                                     .user = self->variant ? NULL : comms[0])));
+    CHECK_OK(gyre_comm_split(comms[0], self->rank, 0, NULL, &alone, NULL));
+    if (self->rank == 0 && !self->variant)
+        CHECK_OK(gyre_barrier(alone, GYRE_OPTS(.callback = dawdle, .user = alone)));
+    for (int i = 0; self->rank == 0 && self->variant && i < CALLBACKS; i++)
+        CHECK_OK(gyre_comm_watch(alone, GYRE_OPTS(.callback = dawdle, .timeout_ms = 10)));
     event_await(CALLED, CALLBACKS);
     for (size_t i = 0; i < count; i++)
         CHECK_OK(gyre_barrier(comms[i], NULL));
     for (size_t i = 0; i < count; i++)
         CHECK_OK(gyre_comm_destroy(comms[i]));
+    CHECK_OK(gyre_comm_destroy(alone));
 }
 
 TEST_EACH_LOOP(heartbeats, many_communicators_beat_beside_slow_callbacks, keep_the_loop_busy, 2,

@@ -213,11 +213,13 @@ static bool is_alive(struct peer *peer, struct wire *wire)
                          peers_patience(comm), &comm->team.members[peer->rank].address);
 }
 
-/* On a common grid, so that one waking serves all communicators. */
-static void await_tick(gyre_comm *comm, void (*fire)(struct loop_timer *))
+/* On a common grid, so that one waking serves all communicators. A late tick is not followed by
+ * another at once, which would count the same silence twice. */
+static void await_tick(gyre_comm *comm, bool is_first, void (*fire)(struct loop_timer *))
 {
     uint64_t interval = liveness_interval(peers_patience(comm)), now = loop_now(comm->team.loop);
-    loop_timer_start(comm->team.loop, &comm->tick, round_up(now + interval / 2, interval), fire);
+    loop_timer_start(comm->team.loop, &comm->tick,
+                     round_up(now + (is_first ? 1 : interval / 2), interval), fire);
 }
 
 static void on_tick(struct loop_timer *timer)
@@ -233,13 +235,13 @@ static void on_tick(struct loop_timer *timer)
         else if (wire)
             wire_post(wire, FRAME_HEARTBEAT, NULL);
     }
-    await_tick(comm, on_tick);
+    await_tick(comm, false, on_tick);
 }
 
 void peers_start_ticking(gyre_comm *comm)
 {
     if (comm->terms.liveness != NEVER && comm->team.size > 1)
-        await_tick(comm, on_tick);
+        await_tick(comm, true, on_tick);
 }
 
 /* A goodbye waits for a peer as long as that counts as alive. */
@@ -251,7 +253,7 @@ static void on_goodbye_tick(struct loop_timer *timer)
             wire_close(peer->closing_wire);
     }
     end_extend_goodbyes(peers_patience(comm));
-    await_tick(comm, on_goodbye_tick);
+    await_tick(comm, false, on_goodbye_tick);
 }
 
 /* A rank that fails only because another has left says goodbye too, in that one's name. Slower
@@ -263,7 +265,7 @@ void peers_part(gyre_comm *comm)
     loop_timer_stop(&comm->tick);
     if (team->left_cleanly || follows) {
         relay_pump(&comm->vigil.relay);
-        await_tick(comm, on_goodbye_tick);
+        await_tick(comm, false, on_goodbye_tick);
     }
     HEAD_WRITER(goodbye);
     write_u64(&goodbye, atomic_load(&comm->lane.completed));
