@@ -100,8 +100,6 @@ static bool is_one_job(const struct job_tag *a, const struct job_tag *b)
 static gyre_status judge(struct visitor *visitor, const struct door *door, bool has_key,
                          const struct job_tag *job, struct error *refusal)
 {
-    if (!door)
-        return error_set(refusal, GYRE_ERR_CLOSED, "is not forming a communicator of this name");
     if (!is_one_job(&door->job, job))
         return error_set(refusal, GYRE_ERR_CLOSED,
                          "belongs to another job; give each job an address of its own");
@@ -113,12 +111,15 @@ static gyre_status judge(struct visitor *visitor, const struct door *door, bool 
 
 static bool on_proof(struct visitor *visitor, struct reader *head)
 {
-    static const uint8_t no_key[KEY_BYTES];
-
     struct transcript *transcript = &visitor->transcript;
     struct door *door = find_door(visitor->gate, transcript->door);
-    bool has_key =
-        handshake_check_mac(head, transcript, FRAME_PROOF, door ? door->pass.key : no_key);
+    struct error refusal;
+    if (!door) {
+        error_set(&refusal, GYRE_ERR_CLOSED, "is not forming a communicator of this name");
+        wire_part(dismiss(visitor), &refusal);
+        return true;
+    }
+    bool has_key = handshake_check_mac(head, transcript, FRAME_PROOF, door->pass.key);
     char note[ERROR_TEXT_BYTES];
     struct job_tag job;
     int rank = (int)read_u32(head);
@@ -129,7 +130,6 @@ static bool on_proof(struct visitor *visitor, struct reader *head)
     if (head->broken)
         return false;
 
-    struct error refusal;
     gyre_status status = judge(visitor, door, has_key, &job, &refusal);
     if (status != GYRE_OK && error_is_shortage(&refusal)) {
         wire_close(dismiss(visitor));
