@@ -102,8 +102,8 @@ static void outlive_the_sender(const struct rank *self)
 #define LEAVING(way) outlive_the_sender, 3, .variant = (way), .environment = untidy
 
 TEST_EACH_TRANSPORT(goodbye, messages_outlive_a_sender_that_finalizes, LEAVING(BY_FINALIZE))
-TEST_ON(goodbye, messages_outlive_a_sender_that_exits_at_once,
-        "transport=tcp loop=epoll liveness=none", LEAVING(BY_IMMEDIATE_EXIT))
+TEST_ON(goodbye, messages_outlive_a_sender_that_exits_at_once, "transport=tcp loop=epoll",
+        LEAVING(BY_IMMEDIATE_EXIT))
 TEST_ON(goodbye, exit_waits_for_a_destroy_from_a_callback, "transport=tcp",
         LEAVING(BY_CALLBACK_AND_EXIT))
 TEST_ON(goodbye, the_end_is_clean_behind_a_cancelled_send, "transport=tcp",

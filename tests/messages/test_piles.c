@@ -49,9 +49,10 @@ static void match_any_peer(gyre_comm *comm, int count)
     send_in_reverse(comm, count);
 }
 
+/* From the last, or one walk from the first could keep pace with all the cancellations. */
 static void cancel_in_turn(int count)
 {
-    for (int i = 0; i < count; i++) {
+    for (int i = count - 1; i >= 0; i--) {
         CHECK_OK(gyre_cancel(requests[i]));
         CHECK_STATUS(gyre_wait(requests[i]), GYRE_ERR_CANCELLED);
     }
