@@ -56,8 +56,8 @@ struct mailbox {
     struct tree early;        /* letters, by tag and origin */
     struct list pulling;
     struct list orphans; /* whose peers have left */
-    uint64_t turns; /* orders receives and letters across peers */
-    int departed;   /* how many peers */
+    uint64_t turns;      /* orders receives and letters across peers */
+    int departed;        /* how many peers */
 };
 
 gyre_status mailbox_init(struct mailbox *mailbox, struct team *team, struct error *error);

@@ -165,7 +165,10 @@ bool receiving_on_letter(struct mailbox *mailbox, int peer, enum channel channel
                          struct reader *head, size_t body_bytes)
 {
     struct correspondent *them = &mailbox->peers[peer];
-    struct letter letter = {.peer = (uint16_t)peer, .channel = (uint16_t)channel, .is_offer = is_offer, .tag = read_u64(head)};
+    struct letter letter = {.peer = (uint16_t)peer,
+                            .channel = (uint16_t)channel,
+                            .is_offer = is_offer,
+                            .tag = read_u64(head)};
     letter.length = is_offer ? read_u64(head) : body_bytes;
     letter.turn = ++mailbox->turns;
     letter.scale = them->at.scale;

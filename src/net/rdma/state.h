@@ -47,7 +47,7 @@ struct fabric {
     struct ibv_cq *queue;
     bool has_windows;
     size_t write_limit;
-    char *probe_memory; /* PROBE_BYTES for each rank; our own share holds the pattern */
+    char *probe_memory;        /* PROBE_BYTES for each rank; our own share holds the pattern */
     struct list registrations; /* under memory.c's lock */
     struct list retired;
 
