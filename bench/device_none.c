@@ -3,10 +3,18 @@
 #include "bench/device.h"
 #include "bench/unfused.h"
 
+#include <glob.h>
+#include <stdbool.h>
 #include <stdlib.h>
 
 struct device_survey device_survey(void)
 {
+    /* The driver makes a node for each GPU; under WSL they share the second. */
+    glob_t nodes;
+    bool has_gpu = glob("/dev/{nvidia[0-9]*,dxg}", GLOB_BRACE, NULL, &nodes) == 0;
+    globfree(&nodes);
+    if (!has_gpu)
+        return (struct device_survey){.why_not = "there is no GPU on this machine"};
     return (struct device_survey){.why_not = "this build lacks CUDA; rebuild with nvcc installed"};
 }
 
