@@ -97,9 +97,8 @@ gyre_status api_read_scaled_opts(gyre_opts *ours, const gyre_opts *theirs)
         return api_fail(GYRE_ERR_INVALID, "opts.queue is set, but there is no callback to run");
     if (ours->queue && !(ours->queue = api_queue("opts", ours->queue)))
         return error_last()->status;
-    return ours->result && ours->result->struct_size
-               ? api_check_struct_size(sizeof *ours->result, ours->result, "gyre_result")
-               : GYRE_OK;
+    return ours->result ? api_check_struct_size(sizeof *ours->result, ours->result, "gyre_result")
+                        : GYRE_OK;
 }
 
 gyre_status api_read_opts(gyre_opts *ours, const gyre_opts *theirs)
