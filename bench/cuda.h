@@ -30,6 +30,7 @@
     X(cuStreamBeginCapture)                                                                        \
     X(cuStreamEndCapture)                                                                          \
     X(cuGraphInstantiateWithFlags)                                                                 \
+    X(cuGraphGetNodes)                                                                             \
     X(cuGraphUpload)                                                                               \
     X(cuGraphLaunch)                                                                               \
     X(cuGraphExecDestroy)                                                                          \

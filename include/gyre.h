@@ -256,10 +256,15 @@ typedef struct gyre_comm_spec {
     /* Any number that all ranks must share, such as a hash of the model; if they do not, the
      * creation fails on all with GYRE_ERR_MISMATCH. Splits, shrinks and growths inherit it. */
     uint64_t fingerprint;
+    /* For a layer whose callers never ask for a status. Unless 0, a GPU operation that fails holds
+     * its stream until this rank aborts or destroys the communicator. After so long with neither,
+     * Gyre logs the cause and the kernel ends with a CUDA error, which spoils the context. Splits,
+     * shrinks and growths inherit it. */
+    uint64_t hold_ms;
 } gyre_comm_spec;
 
 /* clang-format off */
-#define GYRE_COMM_SPEC_INIT {sizeof(gyre_comm_spec), 0, 0, NULL, NULL, NULL, NULL, NULL, 0, 0, 0, 0}
+#define GYRE_COMM_SPEC_INIT {sizeof(gyre_comm_spec), 0, 0, NULL, NULL, NULL, NULL, NULL, 0, 0, 0, 0, 0}
 /* clang-format on */
 
 #ifndef __cplusplus
@@ -323,6 +328,32 @@ GYRE_API gyre_status gyre_comm_abort_with(gyre_comm *comm, const char *cause);
  * is held up by other work completes when the stream reaches it. Graphs that captured operations
  * stay safe to launch, but their outputs are no longer good. */
 GYRE_API gyre_status gyre_comm_destroy(gyre_comm *comm);
+
+/* ---- Suspension ------------------------------------------------------------------------------ */
+
+/* The first waits for the communicator's GPU operations and graph launches, and frees its GPU
+ * scratch, of which it keeps a copy on the host. The second brings that back at the same addresses,
+ * so graphs that were captured before work again. In between, GPU collectives and messages are
+ * refused with GYRE_ERR_USAGE, and launching such a graph fails the communicator.
+ *
+ * All ranks call them, in the order of the host collectives. They are set-up calls. Lack of memory
+ * fails one on every rank, and leaves the communicator as it was. */
+GYRE_API gyre_status gyre_comm_suspend(gyre_comm *comm, const gyre_opts *opts);
+GYRE_API gyre_status gyre_comm_resume(gyre_comm *comm, const gyre_opts *opts);
+
+typedef struct gyre_gpu_memory {
+    size_t struct_size;      /* set by GYRE_GPU_MEMORY_INIT; 0 is an error */
+    size_t scratch_bytes;    /* what a suspension frees, or has freed */
+    size_t persistent_bytes; /* what it does not; buffers from gyre_alloc do not count */
+    int suspended;
+} gyre_gpu_memory;
+
+/* clang-format off */
+#define GYRE_GPU_MEMORY_INIT {sizeof(gyre_gpu_memory), 0, 0, 0}
+/* clang-format on */
+
+/* Fills `memory` with this rank's GPU memory for a communicator that has formed. */
+GYRE_API gyre_status gyre_comm_gpu_memory(const gyre_comm *comm, gyre_gpu_memory *memory);
 
 /* ---- Recovery -------------------------------------------------------------------------------- */
 
@@ -447,7 +478,8 @@ GYRE_API gyre_status gyre_gather(gyre_comm *comm, const void *in, void *out, siz
 GYRE_API gyre_status gyre_scatter(gyre_comm *comm, const void *in, void *out, size_t count,
                                   gyre_dtype dtype, int root, const gyre_opts *opts);
 
-/* Block j of rank i's `in` becomes block i of rank j's `out`; a block has `count`. */
+/* Block j of rank i's `in` becomes block i of rank j's `out`; a block has `count`.
+ * In place: in == out; on the host that takes a copy of the input. */
 GYRE_API gyre_status gyre_alltoall(gyre_comm *comm, const void *in, void *out, size_t count,
                                    gyre_dtype dtype, const gyre_opts *opts);
 

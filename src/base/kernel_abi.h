@@ -16,8 +16,9 @@ enum {
     GPU_MAX_RANKS = 64,  /* sets of ranks are 64-bit masks */
     GPU_MAX_BLOCKS = 64, /* that move data; few, to leave the GPU to the model */
     GPU_MAX_STRANDS = 32,
-    BLOCK_THREADS = 512, /* at most; two such blocks fit on a multiprocessor */
-    INBOX_ROW = 32,      /* packets of one sender that lie together */
+    GPU_MAX_CONTROLS = 4096, /* and so communicators, in one CUDA context */
+    BLOCK_THREADS = 512,     /* at most; two such blocks fit on a multiprocessor */
+    INBOX_ROW = 32,          /* packets of one sender that lie together */
     CELL_SETS = 3,
     GPU_LINE = 128,
     PACKET_DATA_BYTES = 8,
@@ -63,19 +64,22 @@ enum gpu_lane {
 
 enum {
     PORT_SLOTS = 2,
+    PORT_HEADS = 64,   /* so many eager messages can wait for their receives */
     CHUNK_GRAIN = 1024 /* a strand takes no less of a message at a time */
 };
 
 struct slot_head {
-    alignas(GPU_LINE) uint64_t bytes; /* that follow */
-    uint64_t length;                  /* of the whole message */
-    uint64_t tag;
+    alignas(16) uint64_t length; /* of the whole message */
+    uint32_t bytes;              /* in this slot */
+    uint32_t tag;
 };
 
-/* Its slots follow, each a head and `slot_bytes`. */
+/* PORT_SLOTS of `slot_bytes` follow. An eager message is so short that strand 0 has all of it, and
+ * takes an eager slot, of which there is one for each head. */
 struct port {
     struct gpu_flag filled; /* slots that the peer has written here */
     struct gpu_flag freed;  /* slots of ours that it has finished with */
+    struct slot_head heads[PORT_HEADS];
 };
 
 struct pipe_counts {
@@ -156,11 +160,24 @@ ON_BOTH uint64_t gate_rounds_over(uint64_t gate)
     return ((gate >> ENTERED_SHIFT) - gate_running(gate)) / SHARES;
 }
 
+enum {
+    RECEIVES_CLOSED = 1,
+    ONE_RECEIVER = 2
+};
+
+/* All the GPU memory that a kernel touches once the gate shows GAVE_UP. It lies in the module, so
+ * the regions can be unmapped while graphs remain. This rank's alone. */
+struct gpu_control {
+    alignas(GPU_LINE) uint64_t gate;
+    uint64_t poisoned; /* the first round that failed, or 0 */
+    /* By peer: the blocks that may write what it sends, and whether no more may begin to. */
+    alignas(GPU_LINE) uint32_t receivers[GPU_MAX_RANKS];
+};
+
 /* The start of each rank's region. Peers write here; a rank waits only on its own. */
 struct gpu_header {
-    struct gpu_flag gate;            /* this rank's alone */
-    uint64_t steps[GPU_MAX_BLOCKS];  /* likewise: the flags that each block has raised */
-    uint64_t summed[GPU_MAX_BLOCKS]; /* likewise: the last round whose sums each block has stored */
+    struct gpu_flag gave_up;        /* for peers to read */
+    uint64_t steps[GPU_MAX_BLOCKS]; /* this rank's alone: the flags that each block has raised */
     struct pipe_counts counts[GPU_LANES][GPU_MAX_STRANDS][GPU_MAX_RANKS]; /* likewise */
     struct gpu_notebook notebooks[GPU_LANES];                             /* likewise */
     uint64_t probes[GPU_MAX_RANKS];
@@ -178,26 +195,46 @@ struct relay_header {
 };
 
 /* After its header a region has packet inboxes by parity, row and sender, staging cells by set,
- * block and sender, and ports. Where there is a relay it has only the ports. */
+ * block and sender, ports, and eager slots by sender. Where there is a relay it has only the last
+ * two. */
 struct gpu_geometry {
     uint64_t region_bytes, staging_offset, ports_offset;
     uint64_t island; /* the ranks whose regions this one has mapped, itself included */
     uint32_t inbox_packets, cell_vectors, blocks;
-    uint32_t strands, slot_bytes;
+    uint32_t strands, slot_bytes, eager_bytes;
     int rank, size;
-    bool relayed;  /* some rank is on another island */
-    bool overlaps; /* this rank's kernels may, with their neighbours in a stream */
+    bool relayed;     /* some rank is on another island */
+    bool admits_next; /* a short kernel lets the next in its stream start before it has ended */
     bool has_depot;
 };
 
 ON_BOTH size_t port_bytes(const struct gpu_geometry *geometry)
 {
-    return sizeof(struct port) + PORT_SLOTS * (sizeof(struct slot_head) + geometry->slot_bytes);
+    return sizeof(struct port) + PORT_SLOTS * (size_t)geometry->slot_bytes;
 }
 
+/* From the first port. */
+ON_BOTH size_t eager_slot_offset(const struct gpu_geometry *geometry, int peer, uint64_t number)
+{
+    return GPU_LANES * (size_t)geometry->size * geometry->strands * port_bytes(geometry) +
+           ((size_t)peer * PORT_HEADS + number % PORT_HEADS) * geometry->eager_bytes;
+}
+
+/* With the eager slots. */
 ON_BOTH size_t all_ports_bytes(const struct gpu_geometry *geometry)
 {
-    return GPU_LANES * (size_t)geometry->size * geometry->strands * port_bytes(geometry);
+    return eager_slot_offset(geometry, geometry->size, 0);
+}
+
+ON_BOTH bool is_eager(const struct gpu_geometry *geometry, unsigned lane, uint64_t length)
+{
+    return lane == LANE_MESSAGES && length <= geometry->eager_bytes;
+}
+
+/* How many slots of a pipe may be in use, counting one for a message of that length. */
+ON_BOTH unsigned pipe_depth(const struct gpu_geometry *geometry, unsigned lane, uint64_t length)
+{
+    return is_eager(geometry, lane, length) ? PORT_HEADS : PORT_SLOTS;
 }
 
 ON_BOTH struct port *port_at(const struct gpu_geometry *geometry, char *ports, unsigned lane,
@@ -212,12 +249,14 @@ ON_BOTH char *relay_ports(const struct gpu_geometry *geometry, char *relay, bool
     return relay + sizeof(struct relay_header) + (stand_ins ? all_ports_bytes(geometry) : 0);
 }
 
-ON_BOTH struct slot_head *port_slot(const struct gpu_geometry *geometry, struct port *port,
-                                    uint64_t number)
+ON_BOTH struct slot_head *port_head(struct port *port, uint64_t number)
 {
-    return (struct slot_head *)((char *)(port + 1) +
-                                number % PORT_SLOTS *
-                                    (sizeof(struct slot_head) + geometry->slot_bytes));
+    return &port->heads[number % PORT_HEADS];
+}
+
+ON_BOTH char *port_slot(const struct gpu_geometry *geometry, struct port *port, uint64_t number)
+{
+    return (char *)(port + 1) + number % PORT_SLOTS * geometry->slot_bytes;
 }
 
 /* With GPUDirect a slot's head stays in the relay, and its bytes lie in the depot, which is GPU
@@ -249,6 +288,7 @@ enum gpu_verdict {
     VERDICT_TIMEOUT,
     VERDICT_DEPARTED,
     VERDICT_OVERLAP,
+    VERDICT_DETACHED, /* a graph was launched while the regions were not there */
     /* For these `theirs` holds what came as its count, and what was expected as its call. */
     VERDICT_LENGTH,
     VERDICT_TRUNCATED,
@@ -256,13 +296,23 @@ enum gpu_verdict {
     VERDICT_CAPACITY /* and `peer` is whom that count was for */
 };
 
+/* What a kernel that has failed does about its stream. */
+enum gpu_hold {
+    HOLD_OFF,
+    HOLD_ON,
+    HOLD_EXPIRED /* it traps */
+};
+
 /* In pinned host memory. Each word has one writer. */
 struct gpu_signals {
     /* The host's. */
     alignas(GPU_LINE) uint64_t departed; /* the ranks that will send no more */
     uint32_t abort;
+    uint32_t detached; /* the host has had GAVE_UP set, with no verdict; the regions may be gone */
+    uint32_t hold;
     uint32_t logbook_notes;   /* of each lane; a power of two */
     struct gpu_note *logbook; /* by lane and number, at the GPU's address */
+    uint64_t hold_time;       /* nanoseconds; 0 if it never holds */
 
     /* Written once, by the first thread to give up; `verdict` comes last. */
     alignas(GPU_LINE) uint32_t verdict;

@@ -7,6 +7,9 @@
 
 /* How a rank reaches its peers. */
 struct gpu_route {
+    /* Of a launch's first route: the blocks that run. The rest are for other launches. */
+    uint32_t first_block, block_count;
+    struct gpu_control *control;
     char *window; /* the island's regions, each at its rank's place */
     char *relay;
     struct gpu_signals *signals;
@@ -17,6 +20,7 @@ enum {
     OP_SCALED_SUM = GYRE_AVG + 1,
     OPEN_SERIAL_SHIFT = 40,
     STRIP_DEPTH = 4,       /* the most words that a thread of kernels/strip.cuh has */
+    ROW_BATCH = 4,         /* a thread's words of one stretch in kernels/norm.cuh */
     MOST_PIECES = 8,       /* of a fused row; as many as a cluster can have on most GPUs */
     MOST_PARTS = 128,      /* of its sum of squares: one for each word of each warp */
     GPU_WIDEST_PARTIAL = 4 /* times its element */
@@ -48,8 +52,8 @@ enum {
 
 /* How an all-reduce's words are dealt out to threads. Each row is cut into spans; in two hops, rank
  * r's slice is span r of all rows. A thread has the words at one offset in up to STRIP_DEPTH
- * neighbouring spans of one row. Only a fused RMSNorm by columns has `row_threads`: whole warps,
- * and whole blocks or a share of one. */
+ * neighbouring spans of one row. `row_threads` are whole warps, and whole blocks or a share of one.
+ * A plain sum is one row. */
 struct gpu_deal {
     uint32_t row_words;
     struct gpu_divisor span, row_threads;
@@ -80,7 +84,7 @@ struct gpu_launch {
     uint64_t ticket;             /* counts eager launches from 1; 0 in a graph */
     uint64_t timeout;            /* nanoseconds */
     struct gpu_label label;
-    uint64_t bytes_in, bytes_out; /* for its note too */
+    uint64_t bytes_in, bytes_out; /* of its buffers, for its note and for poison */
     int op;
     uint32_t piece_vectors; /* how much of a rank's slice a block takes at a time */
     const char *in;
@@ -129,14 +133,14 @@ struct gpu_task {
     uint16_t length_word; /* where a receive reports, from 1; or 0 */
     uint8_t peer;
     uint8_t route : 2;
-    uint8_t timeout : 5; /* its place among the launch's */
+    uint8_t timeout : 4; /* its place among the launch's */
     uint8_t sending : 1;
 };
 
 enum {
     GPU_MAX_TASKS = 2 * GPU_MAX_RANKS + 16,
     GPU_MAX_ROUTES = 4,
-    GPU_MAX_TIMEOUTS = 32
+    GPU_MAX_TIMEOUTS = 16
 };
 
 /* A collective that only moves data. `launch.in`, `out` and `bytes` are this rank's own block. */

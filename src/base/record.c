@@ -16,10 +16,16 @@ static const char *kind_name(const struct record *record)
         [KIND_ALLTOALL] = "alltoall",   [KIND_BARRIER] = "barrier",
         [KIND_SEND] = "a send",         [KIND_RECEIVE] = "a receive",
         [KIND_PUT] = "a put",           [KIND_GET] = "a get"};
+    static const char *const setups[] = {[SETUP_SPLIT] = "split",
+                                         [SETUP_ALLOC] = "alloc",
+                                         [SETUP_SUSPEND] = "suspend",
+                                         [SETUP_RESUME] = "resume"};
     if (record->call & (CALL_NORMED | CALL_ROUTED))
         return record->call & CALL_NORMED ? "allreduce_rmsnorm" : "dispatch";
-    if (record->call & (CALL_LENGTH | CALL_SPLIT))
-        return record->call & CALL_LENGTH ? "broadcast_bytes" : "split";
+    if (record->call & CALL_LENGTH)
+        return "broadcast_bytes";
+    if (record->call & CALL_SETUP && (size_t)record_op(record) < COUNT_OF(setups))
+        return setups[record_op(record)];
     enum record_kind kind = record_kind(record);
     return names[kind < COUNT_OF(names) && names[kind] ? kind : 0];
 }
@@ -52,7 +58,7 @@ static void describe_count(const struct record *record, char *text, size_t room)
 struct phrase record_describe(const struct record *record)
 {
     enum record_kind kind = record_kind(record);
-    if (kind == KIND_BARRIER || record->call & CALL_SPLIT)
+    if (kind == KIND_BARRIER || record->call & CALL_SETUP)
         return record_name(record);
 
     char count[48], how[16] = "", root[20] = "";

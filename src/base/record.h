@@ -28,9 +28,16 @@ enum {
     CALL_VARIED = 1 << 24, /* blocks differ in length; `count` is a hash of those that all know */
     CALL_SCALED = 1 << 25,
     CALL_LENGTH = 1 << 26, /* the broadcast that announces the length of the next */
-    CALL_SPLIT = 1 << 27,  /* the all-gather of a split */
+    CALL_SETUP = 1 << 27,  /* of a set-up call, whose setup_name takes the reduction's place */
     CALL_NORMED = 1 << 28, /* an all-reduce that an RMSNorm follows; see record_hidden */
     CALL_ROUTED = 1 << 29  /* a dispatch; `count` is its capacity, and above that its width */
+};
+
+enum setup_name {
+    SETUP_SPLIT,
+    SETUP_ALLOC,
+    SETUP_SUSPEND,
+    SETUP_RESUME
 };
 
 struct record {

@@ -41,7 +41,7 @@ struct gpu_open_buffer gpu_window_span(const struct gpu_window *window)
 }
 
 gyre_status gpu_install(struct gpu *gpu, struct gpu_window *window,
-                        const struct gpu_geometry *geometry, size_t relay_bytes,
+                        const struct gpu_geometry *geometry, struct gpu_terms terms,
                         struct error *error)
 {
     return absent(error);
@@ -185,6 +185,53 @@ void gpu_window_retire(struct gpu_window *window)
 
 void gpu_sweep(void)
 {
+}
+
+void gpu_sweep_if_due(void)
+{
+}
+
+void gpu_close(struct gpu *gpu, uint64_t deadline)
+{
+}
+
+void gpu_hold_streams(struct gpu *gpu, uint64_t nanoseconds)
+{
+}
+
+gyre_status gpu_doom(struct gpu *gpu, void *stream, struct error *error)
+{
+    return absent(error);
+}
+
+gyre_status gpu_save(struct gpu *gpu, struct error *error)
+{
+    return absent(error);
+}
+
+void gpu_unmap(struct gpu *gpu)
+{
+}
+
+gyre_status gpu_restore(struct gpu *gpu, struct gpu_window **window, struct region *region,
+                        struct error *error)
+{
+    return absent(error);
+}
+
+gyre_status gpu_reopen(struct gpu *gpu, struct error *error)
+{
+    return absent(error);
+}
+
+size_t gpu_scratch_bytes(const struct gpu *gpu)
+{
+    return 0;
+}
+
+size_t gpu_persistent_bytes(const struct gpu *gpu)
+{
+    return 0;
 }
 
 gyre_status gpu_ferry_take(struct gpu *gpu, bool with_ring, struct gpu_ferry **ferry,

@@ -81,4 +81,5 @@ void gpu_depot_use(struct gpu *gpu, uint64_t peers)
     header->depot = as_pointer(gpu->depot->base);
     header->direct = peers;
     gpu->route.geometry.has_depot = true;
+    gpu->persistent_bytes = gpu->depot->stride;
 }

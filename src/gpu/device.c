@@ -83,6 +83,7 @@ static bool load_kernels(struct device *device, struct error *error)
     }
     static const char *const names[KERNEL_KINDS] = {
         [KERNEL_PROBE] = "probe",
+        [KERNEL_DETACH] = "detach",
         [KERNEL_BLOCKS] = "blocks",
         [KERNEL_MESSAGES] = "messages",
         [KERNEL_ONE_SHOT] = "one_shot_",
@@ -94,6 +95,9 @@ static bool load_kernels(struct device *device, struct error *error)
         [KERNEL_SUM_WITH_ALL] = "sum_with_all_",
         [KERNEL_SUM_WITH_PEER] = "sum_with_peer_",
         [KERNEL_SUM_BY_OWNERS] = "sum_by_owners_",
+        [KERNEL_UNALIGNED_WITH_ALL] = "unaligned_with_all_",
+        [KERNEL_UNALIGNED_WITH_PEER] = "unaligned_with_peer_",
+        [KERNEL_UNALIGNED_BY_OWNERS] = "unaligned_by_owners_",
         [KERNEL_BLOCK_WITH_ALL] = "block_with_all_",
         [KERNEL_BLOCK_WITH_PEER] = "block_with_peer_",
         [KERNEL_BLOCK_BY_OWNERS] = "block_by_owners_",
@@ -120,7 +124,7 @@ static bool load_kernels(struct device *device, struct error *error)
                 return false;
         }
     }
-    return true;
+    return CUDA(driver, cuModuleGetGlobal, &device->controls, NULL, device->module, "controls");
 }
 
 /* Kernels can do without clusters, so a driver that will not say is no failure. */
@@ -267,6 +271,33 @@ void device_unpin(struct device *device, struct pinned *pinned)
     pthread_mutex_lock(&lock);
     list_append(&device->spare_pinned, &pinned->node);
     pthread_mutex_unlock(&lock);
+}
+
+struct gpu_control *device_take_control(struct device *device, struct error *error)
+{
+    size_t index = 0;
+    while (index < GPU_MAX_CONTROLS && atomic_exchange(&device->control_taken[index], true))
+        index++;
+    if (index == GPU_MAX_CONTROLS) {
+        error_set(error, GYRE_ERR_BUSY,
+                  "a CUDA context can have %d communicators, counting destroyed ones whose graphs "
+                  "remain",
+                  GPU_MAX_CONTROLS);
+        return NULL;
+    }
+    CUdeviceptr control = device->controls + index * sizeof(struct gpu_control);
+    if (CUDA(device->driver, cuMemsetD8Async, control, 0, sizeof(struct gpu_control),
+             device->setup_stream) &&
+        CUDA(device->driver, cuStreamSynchronize, device->setup_stream))
+        return as_pointer(control);
+    atomic_store(&device->control_taken[index], false);
+    return NULL;
+}
+
+void device_return_control(struct device *device, const struct gpu_control *control)
+{
+    size_t index = ((uintptr_t)control - device->controls) / sizeof *control;
+    atomic_store(&device->control_taken[index], false);
 }
 
 gyre_status device_check_peer(const struct device *device, const uint8_t uuid[16],

@@ -19,6 +19,8 @@ struct device {
     CUmodule module;
     CUstream setup_stream; /* NULL until it is all set up */
     CUfunction kernels[KERNEL_KINDS][DTYPE_COUNT];
+    CUdeviceptr controls; /* GPU_MAX_CONTROLS of struct gpu_control */
+    atomic_bool control_taken[GPU_MAX_CONTROLS];
     struct list spare_pinned;
     _Atomic uint64_t token; /* see struct gpu_pass; 0 until there is one */
 };
@@ -48,6 +50,10 @@ void device_leave(const struct device *device, struct visit visit);
 /* During a visit. The memory is zeroed. Returning NULL is harmless. */
 struct pinned *device_pin(struct device *device, size_t bytes, struct error *error);
 void device_unpin(struct device *device, struct pinned *pinned);
+
+/* During a visit. A zeroed one, or NULL. */
+struct gpu_control *device_take_control(struct device *device, struct error *error);
+void device_return_control(struct device *device, const struct gpu_control *control);
 
 /* Whether the context has not been reset; after that its handles are not safe even to destroy. */
 bool device_lives(const struct device *device);

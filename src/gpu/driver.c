@@ -39,6 +39,9 @@ static gyre_status load(struct driver *driver, struct error *error)
                              "the CUDA driver lacks %s; Gyre needs one for CUDA 12 or later",
                              calls[i].name);
     }
+#define LOOK_UP(name) *(void **)&driver->name = dlsym(library, QUOTE(name));
+    GREEN_CONTEXT_CALLS(LOOK_UP)
+#undef LOOK_UP
     if (!CUDA(driver, cuInit, 0))
         return error_set(error, GYRE_ERR_UNSUPPORTED, "there is no usable GPU: %s", error->text);
     return GYRE_OK;

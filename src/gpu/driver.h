@@ -7,7 +7,16 @@
 #include <cuda.h>
 #include <stdbool.h>
 
-/* cuda.h names a newer version of this, which older drivers lack. */
+/* cuda.h names newer versions of these, which older drivers lack. */
+#undef cuStreamUpdateCaptureDependencies
+#undef cuGraphAddDependencies
+#undef cuGraphRemoveDependencies
+CUresult cuStreamUpdateCaptureDependencies(CUstream stream, CUgraphNode *nodes, size_t count,
+                                           unsigned flags);
+CUresult cuGraphAddDependencies(CUgraph graph, const CUgraphNode *from, const CUgraphNode *to,
+                                size_t count);
+CUresult cuGraphRemoveDependencies(CUgraph graph, const CUgraphNode *from, const CUgraphNode *to,
+                                   size_t count);
 CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id,
                                    CUgraph *graph, const CUgraphNode **dependencies, size_t *count);
 
@@ -28,6 +37,7 @@ CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *statu
     X(cuCtxGetId)                                                                                  \
     X(cuModuleLoadData)                                                                            \
     X(cuModuleGetFunction)                                                                         \
+    X(cuModuleGetGlobal)                                                                           \
     X(cuFuncGetAttribute)                                                                          \
     X(cuOccupancyMaxPotentialClusterSize)                                                          \
     X(cuLaunchKernelEx)                                                                            \
@@ -60,6 +70,7 @@ CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *statu
     X(cuStreamGetId)                                                                               \
     X(cuStreamWaitEvent)                                                                           \
     X(cuStreamGetCaptureInfo_v2)                                                                   \
+    X(cuStreamUpdateCaptureDependencies)                                                           \
     X(cuThreadExchangeStreamCaptureMode)                                                           \
     X(cuEventCreate)                                                                               \
     X(cuEventDestroy)                                                                              \
@@ -67,11 +78,22 @@ CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *statu
     X(cuEventQuery)                                                                                \
     X(cuUserObjectCreate)                                                                          \
     X(cuUserObjectRelease)                                                                         \
-    X(cuGraphRetainUserObject)
+    X(cuGraphRetainUserObject)                                                                     \
+    X(cuGraphAddEventRecordNode)                                                                   \
+    X(cuGraphAddDependencies)                                                                      \
+    X(cuGraphRemoveDependencies)
+
+/* These are NULL where the driver has no green contexts. */
+#if CUDA_VERSION >= 12040
+#define GREEN_CONTEXT_CALLS(X) X(cuStreamGetGreenCtx) X(cuGreenCtxGetDevResource)
+#else
+#define GREEN_CONTEXT_CALLS(X)
+#endif
 
 struct driver {
 #define POINTER(name) __typeof__(name) *name; /* NOLINT(bugprone-macro-parentheses) */
     DRIVER_CALLS(POINTER)
+    GREEN_CONTEXT_CALLS(POINTER)
 #undef POINTER
 };
 

@@ -45,10 +45,9 @@ void gpu_event_drop(struct gpu_event *event)
 
 void gpu_events_free(struct gpu *gpu)
 {
-    for (size_t order = 0; order < ORDERS; order++) {
+    for (size_t order = 0; order < ORDERS; order++)
         gpu_event_drop(gpu->latest[order]);
-        gpu_event_drop(gpu->captured[order]);
-    }
+    gpu_event_drop(gpu->detaching);
     inbox_collect(&gpu->returned_events, &gpu->spare_events);
     list_for_each (event, &gpu->spare_events, struct gpu_event, node) {
         gpu->device->driver->cuEventDestroy(event->event);

@@ -29,6 +29,9 @@ struct gpu_facts {
 gyre_status gpu_open(struct gpu **opened, const struct gpu *parent, struct gpu_facts *facts,
                      struct error *error);
 
+/* See gyre_comm_spec's hold_ms. A GPU with a parent has that one's time. */
+void gpu_hold_streams(struct gpu *gpu, uint64_t nanoseconds);
+
 /* Pins a logbook of `notes` for each lane, and returns its address on the host, or NULL. */
 const struct gpu_note *gpu_logbook_create(struct gpu *gpu, uint32_t notes, struct error *error);
 
@@ -45,10 +48,15 @@ gyre_status gpu_window_attach(struct gpu_window *window, int peer, const uint8_t
 /* Any thread. Where rank 0's region would be, and how far apart the regions are. */
 struct gpu_open_buffer gpu_window_span(const struct gpu_window *window);
 
-/* Takes over the window for the kernels' own use, in place of any before, and pins `relay_bytes`.
- */
+struct gpu_terms {
+    size_t relay_bytes;
+    uint32_t sharers; /* the communicator's ranks on this GPU */
+    bool overlaps;    /* kernels may, with their neighbours in a stream */
+};
+
+/* Takes over the window for the kernels' own use, in place of any before, and pins the relay. */
 gyre_status gpu_install(struct gpu *gpu, struct gpu_window *window,
-                        const struct gpu_geometry *geometry, size_t relay_bytes,
+                        const struct gpu_geometry *geometry, struct gpu_terms terms,
                         struct error *error);
 
 /* Writes `pattern` into the island's regions; and reads what its ranks wrote into ours. A pattern
@@ -68,6 +76,25 @@ void gpu_depot_retire(struct gpu *gpu);
 /* Any thread, before the first launch: the peers whose slots lie in the depot. */
 void gpu_depot_use(struct gpu *gpu, uint64_t peers);
 
+/* ---- Suspension. No rank's kernels may be running. ---- */
+
+/* Makes the kernels of later graph launches fail, and keeps a copy of our region on the host. */
+gyre_status gpu_save(struct gpu *gpu, struct error *error);
+
+/* Unmaps all regions, but keeps their addresses. */
+void gpu_unmap(struct gpu *gpu);
+
+/* Makes our region again from the copy, as gpu_window_create does. The peers' go in `*window`. */
+gyre_status gpu_restore(struct gpu *gpu, struct gpu_window **window, struct region *region,
+                        struct error *error);
+
+/* Undoes gpu_save, once all regions are mapped. */
+gyre_status gpu_reopen(struct gpu *gpu, struct error *error);
+
+/* Any thread. The GPU memory that a suspension frees, and the rest. */
+size_t gpu_scratch_bytes(const struct gpu *gpu);
+size_t gpu_persistent_bytes(const struct gpu *gpu);
+
 /* ---- Work ---- */
 
 /* Fails for memory that the GPU cannot reach: a wrong pointer in a kernel would cost the
@@ -82,6 +109,7 @@ gyre_status gpu_is_capturing(const struct gpu *gpu, void *stream, bool *capturin
 enum gpu_kernel {
     KERNEL_NONE, /* the job only marks the stream */
     KERNEL_PROBE,
+    KERNEL_DETACH,
     KERNEL_BLOCKS,
     KERNEL_MESSAGES,
     KERNEL_SMALL_MOVE,
@@ -98,6 +126,9 @@ enum gpu_kernel {
     KERNEL_SUM_WITH_ALL,
     KERNEL_SUM_WITH_PEER,
     KERNEL_SUM_BY_OWNERS,
+    KERNEL_UNALIGNED_WITH_ALL,
+    KERNEL_UNALIGNED_WITH_PEER,
+    KERNEL_UNALIGNED_BY_OWNERS,
     KERNEL_BLOCK_WITH_ALL,
     KERNEL_BLOCK_WITH_PEER,
     KERNEL_BLOCK_BY_OWNERS,
@@ -117,7 +148,12 @@ struct gpu_job {
     enum gpu_kernel kernel;
     gyre_dtype dtype;
     uint32_t blocks, threads;
-    uint32_t cluster;                 /* its blocks; or 0 */
+    uint32_t row_blocks; /* that wait for each other; or 0 */
+    bool clustered;      /* those are a cluster, as are so many before the first row */
+    struct {
+        enum gpu_kernel kernel; /* or KERNEL_NONE */
+        uint32_t blocks, threads;
+    } norm;                           /* which follows, with the same arguments */
     struct gpu *gpus[GPU_MAX_ROUTES]; /* by route, on one device; the rest are NULL */
     union {
         struct gpu_launch launch; /* gpu_submit fills in the routes, inboxes and ticket */
@@ -133,15 +169,18 @@ struct gpu_job {
 };
 
 /* Enqueues the jobs so that they all progress together: where several that are not ordered anyway
- * share a stream, all but the first run beside it. Eager collectives of one GPU keep their order
- * across streams, and so do eager messages of one queue. `*launched` says whether any kernel was.
- */
+ * share a stream, all but the first run beside it. The collectives of one GPU keep the order
+ * in which the host issued them, eagerly or by launching a graph, on whatever streams; and so do
+ * the messages of one queue. `*launched` says whether any kernel was. */
 gyre_status gpu_submit(struct gpu_job *jobs, size_t count, bool *launched, struct error *error);
+
+/* Makes all kernels fail that come after what the stream holds now. */
+gyre_status gpu_doom(struct gpu *gpu, void *stream, struct error *error);
 
 /* Makes `to` wait for all that `from` holds now. */
 gyre_status gpu_link_streams(struct gpu *gpu, void *from, void *to, struct error *error);
 
-/* Whether every eager kernel has ended. */
+/* Whether every kernel has ended, those of graph launches too. */
 bool gpu_is_idle(struct gpu *gpu);
 
 /* How many of this rank's collectives have ended well so far. Waits for no kernel. */
@@ -171,8 +210,16 @@ char *gpu_relay_of(const struct gpu *gpu); /* or NULL */
 bool gpu_in_graphs(const struct gpu *gpu);
 bool gpu_same_device(const struct gpu *a, const struct gpu *b);
 
-/* These give something up. A GPU's memory stays until no kernel and no graph can use it; and all
- * stays until the next gpu_sweep, which is for an application's thread and waits for no kernel. */
+/* These give something up. It stays until a gpu_sweep finds that no kernel is using it. */
 void gpu_retire(struct gpu *gpu);
 void gpu_window_retire(struct gpu_window *window);
+
+/* ---- Freeing. None of these waits for a kernel that waits for a peer. ---- */
+
 void gpu_sweep(void);
+
+/* The same if there is something to free, and the last try is not too recent. Else it is cheap. */
+void gpu_sweep_if_due(void);
+
+/* For one that will get no more work. Sweeps until its GPU memory is free, or the deadline. */
+void gpu_close(struct gpu *gpu, uint64_t deadline);

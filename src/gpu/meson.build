@@ -45,7 +45,8 @@ embedded_image = custom_target(
   output: 'image.o',
   command: [cc.cmd_array(), '-c', '-DIMAGE="@INPUT1@"', '-o', '@OUTPUT@', '@INPUT0@'])
 
-gpu_sources = [files('depot.c', 'device.c', 'driver.c', 'event.c', 'ferry.c', 'inventory.c',
-                     'life.c', 'pass.c', 'stream.c', 'window.c'),
+gpu_sources = [files('capture.c', 'depot.c', 'device.c', 'driver.c', 'event.c', 'ferry.c',
+                     'inventory.c', 'launch.c', 'life.c', 'pass.c', 'stream.c', 'suspend.c',
+                     'sweep.c', 'window.c'),
                embedded_image]
 gpu_dep = cuda_headers_dep

@@ -76,12 +76,15 @@ char *gpu_pass_open(const struct gpu *gpu, const struct gpu_pass *pass,
 
 void gpu_mapping_retire(struct gpu_mapping *mapping)
 {
-    if (mapping)
-        inbox_push(&graveyard, &mapping->retired);
+    if (!mapping)
+        return;
+    inbox_push(&graveyard, &mapping->retired);
+    gpu_ask_for_sweep();
 }
 
-static void close_retired(bool whatever_runs)
+static bool close_retired(bool whatever_runs)
 {
+    bool closed_all = true;
     struct list retired;
     list_init(&retired);
     inbox_collect(&graveyard, &retired);
@@ -90,6 +93,7 @@ static void close_retired(bool whatever_runs)
         const struct device *device = mapping->device;
         if (device_lives(device) && !whatever_runs && !gpus_are_calm(device)) {
             gpu_mapping_retire(mapping);
+            closed_all = false;
             continue;
         }
         if (device_lives(device)) {
@@ -99,11 +103,12 @@ static void close_retired(bool whatever_runs)
         }
         free(mapping);
     }
+    return closed_all;
 }
 
-void gpu_mappings_sweep(void)
+bool gpu_mappings_sweep(void)
 {
-    close_retired(false);
+    return close_retired(false);
 }
 
 void gpu_mappings_close(void)

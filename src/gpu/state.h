@@ -22,7 +22,6 @@ struct gpu_event {
     /* Under the GPU's lock. */
     CUstream stream;
     unsigned long long stream_id; /* a handle can come back, or mean another stream elsewhere */
-    cuuint64_t capture;           /* if it is one of `captured` */
     bool recorded;
 };
 
@@ -52,27 +51,66 @@ struct gpu {
     struct pinned *page, *relay, *logbook; /* that begins with room for the fetched notebooks */
     struct gpu_window *window, *depot;
     struct gpu_route route;
+    struct gpu_terms terms;
+    size_t persistent_bytes;
 
     /* The submitters', under `lock`. The progress thread never takes it: a launch can block. */
     pthread_mutex_t lock;
-    struct gpu_event *latest[ORDERS];   /* held: follows the last eager launch of each order */
-    struct gpu_event *captured[ORDERS]; /* held: the same for captured launches */
+    struct gpu_event *latest[ORDERS]; /* held: follows the last eager launch of each order */
+    CUevent launches[ORDERS];         /* see capture.c; NULL while no graph has that order */
+    struct list captures;             /* the newest last */
     uint64_t tickets;
-    cuuint64_t last_capture;
+    struct gpu_event *detaching; /* held: follows the kernel that keeps graphs from the window */
     struct siding sidings[SIDINGS];
     size_t sidings_taken;
     struct list spare_events, spare_ferries;
 
-    pthread_mutex_t fetching; /* for the pinned memory that copies from the region land in */
+    /* For the pinned memory that copies from the region land in, and for unmapping the region. */
+    pthread_mutex_t fetching;
+    char *saved; /* the region, during a suspension */
 
     /* Shared. */
     struct inbox returned_events, returned_ferries;
     atomic_size_t graphs; /* that hold a kernel of ours */
     atomic_bool length_taken[GPU_LENGTHS];
     atomic_uint length_cursor;
-    struct list retired;
+    atomic_bool closed, retired;
     struct list node; /* among all */
 };
+
+/* At the GPU's address. */
+static inline struct gpu_header *gpu_own_header(const struct gpu *gpu)
+{
+    const struct gpu_geometry *geometry = &gpu->route.geometry;
+    return (struct gpu_header *)(gpu->route.window + geometry->rank * geometry->region_bytes);
+}
+
+/* What the driver says of a stream. */
+struct capture_info {
+    CUstreamCaptureStatus status;
+    cuuint64_t id;
+    CUgraph graph;
+};
+
+/* All these are for a visit, and but for the first need the lock. */
+
+bool gpu_ask_capture(const struct driver *driver, CUstream stream, struct capture_info *info,
+                     struct error *error);
+
+/* Before and after a launch of that order, on a stream that is being captured. */
+bool gpu_capture_follow(struct gpu *gpu, size_t order, CUstream stream, struct error *error);
+bool gpu_capture_leave(struct gpu *gpu, size_t order, CUstream stream, struct error *error);
+
+/* Forgets the captures whose graphs are gone. */
+void gpu_captures_prune(struct gpu *gpu);
+
+/* Launches a job's kernels on its actual stream. Its arguments are complete. */
+bool gpu_job_start(struct gpu_job *job, bool *launched, struct error *error);
+
+bool gpu_has_ended_all(const struct gpu *gpu);
+
+/* Enqueues KERNEL_DETACH. */
+bool gpu_set_detached(struct gpu *gpu, bool detached, CUstream stream, struct error *error);
 
 /* During a visit, and under the lock. The event has one hold, and is yet to be recorded. */
 struct gpu_event *gpu_event_take(struct gpu *gpu, CUstream stream, struct error *error);
@@ -86,10 +124,19 @@ void gpu_ferries_free(struct gpu *gpu);
 gyre_status gpu_window_create_for_nic(struct gpu_window **created, struct device *device,
                                       size_t bytes, struct error *error);
 
+/* Frees a window's regions, and makes our own again. */
+void gpu_window_unmap(struct gpu_window *window);
+gyre_status gpu_window_back(struct gpu_window *window, int rank, struct region *region,
+                            struct error *error);
+
 void gpu_windows_sweep(void);
+
+/* Any thread. */
+void gpu_enrol(struct gpu *gpu);
+void gpu_ask_for_sweep(void);
 
 /* Whether no kernel of ours on the device can be waiting for a peer. */
 bool gpus_are_calm(const struct device *device);
 
-/* gpu_mappings_close, on the devices that are calm. */
-void gpu_mappings_sweep(void);
+/* gpu_mappings_close, on the devices that are calm. Says whether none is left. */
+bool gpu_mappings_sweep(void);

@@ -6,30 +6,6 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-struct capture {
-    CUstreamCaptureStatus status;
-    cuuint64_t id;
-    CUgraph graph;
-};
-
-static bool ask_capture(const struct driver *driver, CUstream stream, struct capture *capture,
-                        struct error *error)
-{
-    return CUDA(driver, cuStreamGetCaptureInfo_v2, stream, &capture->status, &capture->id,
-                &capture->graph, NULL, NULL);
-}
-
-gyre_status gpu_is_capturing(const struct gpu *gpu, void *stream, bool *capturing,
-                             struct error *error)
-{
-    struct capture capture = {0};
-    struct visit visit = device_enter(gpu->device);
-    bool ok = ask_capture(gpu->device->driver, stream, &capture, error);
-    device_leave(gpu->device, visit);
-    *capturing = capture.status != CU_STREAM_CAPTURE_STATUS_NONE;
-    return ok ? GYRE_OK : error->status;
-}
-
 static bool pointer_is_unreadable(const void *pointer)
 {
     char byte;
@@ -57,32 +33,6 @@ gyre_status gpu_check_pointer(const struct gpu *gpu, void *stream, const void *p
                      "opts.memory is GYRE_GPU, but `%s` is not memory that this communicator's GPU "
                      "can reach",
                      name);
-}
-
-/* ---- Graphs ---- */
-
-static void on_graph_gone(void *graphs)
-{
-    atomic_fetch_sub((atomic_size_t *)graphs, 1);
-}
-
-/* Makes the graph, and all that is instantiated from it, keep our memory alive. */
-static bool tie_to_graph(struct gpu *gpu, const struct capture *capture, struct error *error)
-{
-    const struct driver *driver = gpu->device->driver;
-    if (gpu_in_graphs(gpu) && gpu->last_capture == capture->id)
-        return true;
-    CUuserObject tie = NULL;
-    if (!CUDA(driver, cuUserObjectCreate, &tie, &gpu->graphs, on_graph_gone, 1,
-              CU_USER_OBJECT_NO_DESTRUCTOR_SYNC))
-        return false;
-    atomic_fetch_add(&gpu->graphs, 1);
-    if (!CUDA(driver, cuGraphRetainUserObject, capture->graph, tie, 1, CU_GRAPH_USER_OBJECT_MOVE)) {
-        driver->cuUserObjectRelease(tie, 1);
-        return false;
-    }
-    gpu->last_capture = capture->id;
-    return true;
 }
 
 /* ---- Order ---- */
@@ -113,6 +63,34 @@ static struct gpu_event **latest_of_order(const struct gpu_job *job, size_t inde
     return &job->gpus[route_of_order(job, index)]->latest[number_of_order(job, index)];
 }
 
+/* Does `step` once for each order that the job has. */
+static bool for_each_order(const struct gpu_job *job,
+                           bool (*step)(struct gpu *, size_t order, CUstream, struct error *),
+                           struct error *error)
+{
+    for (size_t i = 0; i < order_count(job); i++) {
+        if ((i == 0 || latest_of_order(job, i) != latest_of_order(job, i - 1)) &&
+            !step(job->gpus[route_of_order(job, i)], number_of_order(job, i), job->actual_stream,
+                  error))
+            return false;
+    }
+    return true;
+}
+
+static bool follow_graphs(struct gpu *gpu, size_t order, CUstream stream, struct error *error)
+{
+    if (gpu->launches[order] && !gpu_in_graphs(gpu))
+        gpu_captures_prune(gpu);
+    return !gpu->launches[order] ||
+           CUDA(gpu->device->driver, cuStreamWaitEvent, stream, gpu->launches[order], 0);
+}
+
+static bool precede_graphs(struct gpu *gpu, size_t order, CUstream stream, struct error *error)
+{
+    return !gpu->launches[order] ||
+           CUDA(gpu->device->driver, cuEventRecord, gpu->launches[order], stream);
+}
+
 static bool follow_earlier(const struct gpu_job *job, unsigned long long stream_id,
                            struct error *error)
 {
@@ -127,7 +105,7 @@ static bool follow_earlier(const struct gpu_job *job, unsigned long long stream_
             return false;
         followed = earlier;
     }
-    return true;
+    return for_each_order(job, follow_graphs, error);
 }
 
 /* An event follows every eager launch, because by the time another stream needs it the first may be
@@ -147,36 +125,6 @@ static bool leave_events(struct gpu_job *job, unsigned long long stream_id, stru
                 *latest_of_order(job, i) = event;
             }
         }
-    }
-    return true;
-}
-
-/* The same two steps among the streams of one capture, where events are only edges of the graph. */
-
-static bool follow_captured(const struct gpu_job *job, const struct capture *capture,
-                            struct error *error)
-{
-    for (size_t i = 0; i < order_count(job); i++) {
-        const struct gpu *gpu = job->gpus[route_of_order(job, i)];
-        const struct gpu_event *earlier = gpu->captured[number_of_order(job, i)];
-        if (earlier && earlier->capture == capture->id && earlier->stream != job->actual_stream &&
-            !CUDA(gpu->device->driver, cuStreamWaitEvent, job->actual_stream, earlier->event, 0))
-            return false;
-    }
-    return true;
-}
-
-static bool leave_captured(const struct gpu_job *job, const struct capture *capture,
-                           struct error *error)
-{
-    for (size_t i = 0; i < order_count(job); i++) {
-        struct gpu *gpu = job->gpus[route_of_order(job, i)];
-        struct gpu_event **latest = &gpu->captured[number_of_order(job, i)];
-        gpu_event_drop(*latest);
-        *latest = gpu_event_take(gpu, job->actual_stream, error);
-        if (!*latest || !gpu_event_record(*latest, error))
-            return false;
-        (*latest)->capture = capture->id;
     }
     return true;
 }
@@ -234,60 +182,40 @@ static bool fork_if_needed(struct gpu_job *job, const struct gpu_job *first, str
     return link_streams(gpu, job->stream, *side, error);
 }
 
-static bool start_kernel(struct gpu_job *job, struct error *error)
-{
-    const struct device *device = job->gpus[0]->device;
-    CUlaunchAttribute attributes[3];
-    CUlaunchConfig how = {
-        job->blocks, 1, 1, job->threads, 1, 1, .hStream = job->actual_stream, .attrs = attributes};
-    if (device->starts_early && job->gpus[0]->route.geometry.overlaps)
-        attributes[how.numAttrs++] =
-            (CUlaunchAttribute){CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-                                .value.programmaticStreamSerializationAllowed = 1};
-    if (job->cluster) { /* whose blocks may share a multiprocessor, and so fit wherever there is
-                           room */
-        attributes[how.numAttrs++] = (CUlaunchAttribute){CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
-                                                         .value.clusterDim = {job->cluster, 1, 1}};
-        attributes[how.numAttrs++] = (CUlaunchAttribute){
-            CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE,
-            .value.clusterSchedulingPolicyPreference = CU_CLUSTER_SCHEDULING_POLICY_LOAD_BALANCING};
-    }
-    return CUDA(device->driver, cuLaunchKernelEx, &how, device->kernels[job->kernel][job->dtype],
-                (void *[]){&job->launch}, NULL);
-}
-
 static bool launch(struct gpu_job *job, bool *launched, struct error *error)
 {
     const struct device *device = job->gpus[0]->device;
-    struct capture capture = {0};
+    struct capture_info capture;
     unsigned long long stream_id = 0;
-    if (!ask_capture(device->driver, job->actual_stream, &capture, error))
+    if (!gpu_ask_capture(device->driver, job->actual_stream, &capture, error))
         return false;
+    if (capture.status == CU_STREAM_CAPTURE_STATUS_INVALIDATED)
+        return driver_succeeded(device->driver, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED,
+                                "the stream's capture", error);
     bool eager = capture.status == CU_STREAM_CAPTURE_STATUS_NONE;
     if (eager && (!CUDA(device->driver, cuStreamGetId, job->actual_stream, &stream_id) ||
                   !follow_earlier(job, stream_id, error)))
         return false;
     if (job->kernel == KERNEL_NONE)
         return leave_events(job, stream_id, error);
-    if (!eager && !follow_captured(job, &capture, error))
+    if (!eager && !for_each_order(job, gpu_capture_follow, error))
         return false;
 
-    for (size_t route = 0; route < GPU_MAX_ROUTES && job->gpus[route]; route++) {
+    for (size_t route = 0; route < GPU_MAX_ROUTES && job->gpus[route]; route++)
         *(is_messages(job) ? &job->messages.routes[route] : &job->launch.route) =
             job->gpus[route]->route;
-        if (!eager && !tie_to_graph(job->gpus[route], &capture, error))
-            return false;
-    }
     if (!eager)
         (is_messages(job) ? &job->messages.label : &job->launch.label)->submitted = 0;
     if (!is_messages(job)) {
         job->launch.inboxes = gpu_inboxes_of(&job->launch.route);
         job->launch.ticket = eager ? ++job->gpus[0]->tickets : 0;
     }
-    if (!start_kernel(job, error))
-        return false;
-    *launched = true;
-    return eager ? leave_events(job, stream_id, error) : leave_captured(job, &capture, error);
+    bool started = false, ok = gpu_job_start(job, &started, error);
+    *launched |= started;
+    struct error later; /* what was launched must be followed, even if the rest was not */
+    if (started && eager)
+        ok &= leave_events(job, stream_id, ok ? error : &later);
+    return ok && (eager || for_each_order(job, gpu_capture_leave, error));
 }
 
 static bool record_and_join(const struct gpu_job *job, struct error *error)
@@ -296,6 +224,8 @@ static bool record_and_join(const struct gpu_job *job, struct error *error)
         if (job->events[route] && !gpu_event_record(job->events[route], error))
             return false;
     }
+    if (job->events[0] && !for_each_order(job, precede_graphs, error))
+        return false;
     return job->actual_stream == job->stream ||
            link_streams(job->gpus[0], job->actual_stream, job->stream, error);
 }

@@ -30,76 +30,86 @@ static bool map(struct gpu_window *window, int rank, CUmemGenericAllocationHandl
     return CUDA(driver, cuMemSetAccess, place_of(window, rank), window->stride, &access, 1);
 }
 
-/* With no `fd` to export it by, the memory is for a NIC. */
-static bool allocate(struct gpu_window *window, int rank, size_t bytes, int *fd,
-                     struct error *error)
+static CUmemAllocationProp kind_of(const struct device *device, bool for_nic)
+{
+    return (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                 .requestedHandleTypes =
+                                     for_nic ? CU_MEM_HANDLE_TYPE_NONE : BY_DESCRIPTOR,
+                                 .location = location_of(device),
+                                 .allocFlags.gpuDirectRDMACapable = for_nic};
+}
+
+static bool reserve(struct gpu_window *window, size_t bytes, bool for_nic, struct error *error)
+{
+    const struct driver *driver = window->device->driver;
+    const CUmemAllocationProp kind = kind_of(window->device, for_nic);
+    size_t grain = 1;
+    struct visit visit = device_enter(window->device);
+    bool ok = CUDA(driver, cuMemGetAllocationGranularity, &grain, &kind,
+                   CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+    window->stride = round_up(bytes, grain);
+    ok = ok && CUDA(driver, cuMemAddressReserve, &window->base,
+                    (size_t)window->size * window->stride, 0, 0, 0);
+    device_leave(window->device, visit);
+    return ok;
+}
+
+/* With no `region` to export it as, the memory is for a NIC. */
+gyre_status gpu_window_back(struct gpu_window *window, int rank, struct region *region,
+                            struct error *error)
 {
     const struct device *device = window->device;
     const struct driver *driver = device->driver;
-    CUmemAllocationProp kind = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                .requestedHandleTypes =
-                                    fd ? BY_DESCRIPTOR : CU_MEM_HANDLE_TYPE_NONE,
-                                .location = location_of(device),
-                                .allocFlags.gpuDirectRDMACapable = !fd};
-    size_t grain = 1;
-    if (!CUDA(driver, cuMemGetAllocationGranularity, &grain, &kind,
-              CU_MEM_ALLOC_GRANULARITY_MINIMUM))
-        return false;
-    window->stride = round_up(bytes, grain);
-
+    const CUmemAllocationProp kind = kind_of(device, !region);
     CUmemGenericAllocationHandle memory = 0;
-    if (!CUDA(driver, cuMemCreate, &memory, window->stride, &kind, 0))
-        return false;
-    bool ok =
-        CUDA(driver, cuMemAddressReserve, &window->base, (size_t)window->size * window->stride, 0,
-             0, 0) &&
-        map(window, rank, memory, error) &&
-        CUDA(driver, cuMemsetD8Async, place_of(window, rank), 0, bytes, device->setup_stream) &&
-        CUDA(driver, cuStreamSynchronize, device->setup_stream) &&
-        (!fd || CUDA(driver, cuMemExportToShareableHandle, fd, memory, BY_DESCRIPTOR, 0));
-    driver->cuMemRelease(memory); /* the mapping holds it */
-    return ok;
+    int fd = -1;
+    struct visit visit = device_enter(device);
+    bool ok = CUDA(driver, cuMemCreate, &memory, window->stride, &kind, 0);
+    if (ok) {
+        ok = map(window, rank, memory, error) &&
+             CUDA(driver, cuMemsetD8Async, place_of(window, rank), 0, window->stride,
+                  device->setup_stream) &&
+             CUDA(driver, cuStreamSynchronize, device->setup_stream) &&
+             (!region || CUDA(driver, cuMemExportToShareableHandle, &fd, memory, BY_DESCRIPTOR, 0));
+        driver->cuMemRelease(memory); /* the mapping holds it */
+    }
+    device_leave(device, visit);
+    if (!ok || !region)
+        return ok ? GYRE_OK : error->status;
+    if ((fd = descriptor_open(fd)) < 0)
+        return error_no_memory(error);
+    *region = (struct region){.memory = GYRE_GPU, .fd = fd, .bytes = window->stride};
+    return GYRE_OK;
+}
+
+static gyre_status create(struct gpu_window **created, struct gpu_window blank, int rank,
+                          size_t bytes, struct region *region, struct error *error)
+{
+    struct gpu_window *window = malloc(sizeof *window);
+    if (!window)
+        return error_no_memory(error);
+    *window = blank;
+    if (reserve(window, bytes, !region, error) &&
+        gpu_window_back(window, rank, region, error) == GYRE_OK) {
+        *created = window;
+        return GYRE_OK;
+    }
+    gpu_window_retire(window);
+    gpu_windows_sweep();
+    return error->status;
 }
 
 gyre_status gpu_window_create(struct gpu_window **created, const struct gpu *gpu, int rank,
                               int size, size_t bytes, struct region *region, struct error *error)
 {
-    struct gpu_window *window = malloc(sizeof *window);
-    if (!window)
-        return error_no_memory(error);
-    *window = (struct gpu_window){.device = gpu->device, .size = size};
-    int fd = -1;
-    struct visit visit = device_enter(gpu->device);
-    bool ok = allocate(window, rank, bytes, &fd, error);
-    device_leave(gpu->device, visit);
-    if (ok && (fd = descriptor_open(fd)) < 0)
-        error_no_memory(error);
-    if (fd < 0) {
-        gpu_window_retire(window);
-        gpu_windows_sweep();
-        return error->status;
-    }
-    *region = (struct region){.memory = GYRE_GPU, .fd = fd, .bytes = window->stride};
-    *created = window;
-    return GYRE_OK;
+    return create(created, (struct gpu_window){.device = gpu->device, .size = size}, rank, bytes,
+                  region, error);
 }
 
 gyre_status gpu_window_create_for_nic(struct gpu_window **created, struct device *device,
                                       size_t bytes, struct error *error)
 {
-    struct gpu_window *window = malloc(sizeof *window);
-    if (!window)
-        return error_no_memory(error);
-    *window = (struct gpu_window){.device = device, .size = 1};
-    struct visit visit = device_enter(device);
-    bool ok = allocate(window, 0, bytes, NULL, error);
-    device_leave(device, visit);
-    if (!ok) {
-        gpu_window_retire(window);
-        return error->status;
-    }
-    *created = window;
-    return GYRE_OK;
+    return create(created, (struct gpu_window){.device = device, .size = 1}, 0, bytes, NULL, error);
 }
 
 gyre_status gpu_window_attach(struct gpu_window *window, int peer, const uint8_t uuid[16],
@@ -130,18 +140,25 @@ struct gpu_open_buffer gpu_window_span(const struct gpu_window *window)
 void gpu_window_retire(struct gpu_window *window)
 {
     inbox_push(&graveyard, &window->retired);
+    gpu_ask_for_sweep();
 }
 
-static void unmap(const struct gpu_window *window)
+void gpu_window_unmap(struct gpu_window *window)
 {
-    const struct driver *driver = window->device->driver;
     struct visit visit = device_enter(window->device);
     for (int rank = 0; rank < window->size; rank++) {
         if (window->mapped >> rank & 1)
-            driver->cuMemUnmap(place_of(window, rank), window->stride);
+            window->device->driver->cuMemUnmap(place_of(window, rank), window->stride);
     }
-    if (window->base)
-        driver->cuMemAddressFree(window->base, (size_t)window->size * window->stride);
+    window->mapped = 0;
+    device_leave(window->device, visit);
+}
+
+static void unreserve(struct gpu_window *window)
+{
+    gpu_window_unmap(window);
+    struct visit visit = device_enter(window->device);
+    window->device->driver->cuMemAddressFree(window->base, (size_t)window->size * window->stride);
     device_leave(window->device, visit);
 }
 
@@ -151,8 +168,8 @@ void gpu_windows_sweep(void)
     list_init(&retired);
     inbox_collect(&graveyard, &retired);
     list_for_each (window, &retired, struct gpu_window, retired) {
-        if (device_lives(window->device))
-            unmap(window);
+        if (window->base && device_lives(window->device))
+            unreserve(window);
         free(window);
     }
 }

@@ -23,7 +23,7 @@ static void broadcast(struct memory *memory, size_t length, unsigned seed)
     void *given = length > 0 ? expected : NULL;
     void *data = self->rank == root ? given : &seed;
     size_t bytes = self->rank == root ? length : 12345;
-    struct pending pending;
+    struct submission pending;
     gyre_opts opts = pending_begin(&pending, memory, way);
     pending_submitted(&pending, gyre_broadcast_bytes(memory->comm, &data, &bytes, root, &opts));
 

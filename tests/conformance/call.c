@@ -24,7 +24,7 @@ bool kind_has_root(enum kind kind)
 
 bool kind_works_in_place(enum kind kind)
 {
-    return !(traits_of[kind].in.blocked && traits_of[kind].out.blocked);
+    return kind != ALLTOALLV;
 }
 
 static const size_t *counts(const struct blocks *blocks)

@@ -93,7 +93,7 @@ static void experts_check(const struct experts *experts, int step)
 
 static gyre_status run_and_await(const struct experts *experts, struct memory *memory, enum way way)
 {
-    struct pending pending;
+    struct submission pending;
     gyre_opts opts = pending_begin(&pending, memory, way);
     pending_submitted(&pending, experts_run(experts, memory->comm, &opts));
     return pending_await(&pending);
@@ -184,7 +184,7 @@ static void check_mistakes(struct memory *memory)
     REFUSED(in, sent, out, received, 2, 4, (gyre_dtype)99);
 #undef REFUSED
     if (memory->self->size > 1) {
-        struct pending pending;
+        struct submission pending;
         opts = pending_begin(&pending, memory, WAY_WAIT);
         rank_barrier(memory->self);
         pending_submitted(&pending, experts_run(&experts, memory->comm, &opts));

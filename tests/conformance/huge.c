@@ -39,7 +39,7 @@ static void check(struct huge *huge, size_t from, size_t to, int stretch)
     }
 }
 
-static void finish(struct pending *pending, gyre_status submitted, size_t bytes)
+static void finish(struct submission *pending, gyre_status submitted, size_t bytes)
 {
     pending_submitted(pending, submitted);
     CHECK_OK(pending_await(pending));
@@ -52,7 +52,7 @@ static void gather_far_apart(struct huge *huge)
     struct memory *memory = huge->memory;
     const size_t counts[] = {STRETCH, STRETCH};
     const size_t offsets[] = {round_up((size_t)1 << 32, STRETCH), 0};
-    struct pending pending;
+    struct submission pending;
     gyre_opts opts = pending_begin(&pending, memory, WAY_WAIT);
     finish(&pending,
            gyre_allgatherv(memory->comm, huge->buffer + offsets[memory->self->rank], huge->buffer,
@@ -68,7 +68,7 @@ static void gather_far_apart(struct huge *huge)
 static void sum(struct huge *huge)
 {
     check_context("an allreduce above 4 GiB");
-    struct pending pending;
+    struct submission pending;
     gyre_opts opts = pending_begin(&pending, huge->memory, WAY_WAIT);
     finish(&pending,
            gyre_allreduce(huge->memory->comm, huge->buffer, huge->buffer, SUITE_HUGE_BYTES, GYRE_U8,
@@ -83,7 +83,7 @@ static void broadcast(struct huge *huge)
     if (huge->memory->self->rank == 1)
         fill(huge, 1);
     rank_barrier(huge->memory->self);
-    struct pending pending;
+    struct submission pending;
     gyre_opts opts = pending_begin(&pending, huge->memory, WAY_WAIT);
     finish(&pending,
            gyre_broadcast(huge->memory->comm, huge->buffer, huge->buffer, SUITE_HUGE_BYTES, GYRE_U8,

@@ -123,7 +123,7 @@ void layer_check_shape(struct memory *memory, struct layer_shape shape, enum way
     check_context("rmsnorm of %zu rows of %zu, dtype %d, variety %d, way %d", shape.tokens,
                   shape.hidden, shape.dtype, shape.variety, way);
     struct layer layer;
-    struct pending pending;
+    struct submission pending;
     layer_open(&layer, memory, shape);
     layer_load(&layer, memory->self->rank, shape.hidden);
     gyre_opts opts = pending_begin(&pending, memory, way);

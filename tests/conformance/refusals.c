@@ -126,7 +126,7 @@ static bool spoil(struct call *call, enum mistake mistake, int size)
 static void expect_refusal(const struct call *call, gyre_comm *comm, struct memory *memory,
                            enum way way)
 {
-    struct pending pending;
+    struct submission pending;
     gyre_status status = call_submit(call, comm, pending_begin(&pending, memory, way));
     CHECK_STATUS(status, GYRE_ERR_INVALID);
     CHECK(gyre_last_error()[0] != '\0');

@@ -51,7 +51,7 @@ static void check_mistakes(struct memory *memory)
     REFUSED(in, residual, weight, out, residual + 4, 2, 8, GYRE_F32, EPSILON);
 #undef REFUSED
     if (memory->self->size > 1) { /* the same number of elements, in other rows */
-        struct pending pending;
+        struct submission pending;
         layer.shape = (struct layer_shape){memory->self->rank ? 2 : 4, memory->self->rank ? 8 : 4,
                                            GYRE_F32, APART};
         rank_barrier(memory->self);

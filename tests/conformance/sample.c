@@ -132,7 +132,7 @@ static void place_buffers(struct specimen *specimen)
     size_t in_bytes = lay_out(specimen, true, &call->in_blocks);
     size_t out_bytes = lay_out(specimen, false, &call->out_blocks);
     if (sample->in_place) {
-        int rank = specimen->memory->self->rank;
+        int rank = sample->kind == ALLTOALL ? 0 : specimen->memory->self->rank;
         size_t at = allot(specimen, greatest(in_bytes, out_bytes), ASK_IN_LEAD);
         specimen->in_at = at + call->out_blocks.offsets[rank] * width_of(specimen);
         specimen->out_at = at + call->in_blocks.offsets[rank] * width_of(specimen);
@@ -209,9 +209,15 @@ static unsigned char *paint_before(const struct specimen *specimen, int allotmen
     return image;
 }
 
-/* The meaning of every collective. With `excused`, the blocks are taken from there instead. */
+enum outcome {
+    RESULT,
+    POISON,
+    ANYTHING
+};
+
+/* The meaning of every collective. */
 static void paint_output(const struct specimen *specimen, unsigned char *image,
-                         const unsigned char *excused)
+                         enum outcome outcome, const unsigned char *actual)
 {
     const struct traits *traits = &traits_of[specimen->sample.kind];
     const struct rank *self = specimen->memory->self;
@@ -219,8 +225,10 @@ static void paint_output(const struct specimen *specimen, unsigned char *image,
     for (int block = 0; block < count_blocks(specimen, traits->out); block++) {
         size_t at = specimen->out_at + blocks->offsets[block] * width_of(specimen);
         int sender = traits->out.blocked ? block : specimen->sample.root;
-        if (excused)
-            memcpy(image + at, excused + at, blocks->counts[block] * width_of(specimen));
+        if (outcome == ANYTHING)
+            memcpy(image + at, actual + at, blocks->counts[block] * width_of(specimen));
+        else if (outcome == POISON)
+            memset(image + at, 0xff, blocks->counts[block] * width_of(specimen));
         else
             paint_block(specimen, image + at, blocks->counts[block],
                         traits->reduces ? self->size : sender, traits->in.blocked ? self->rank : 0);
@@ -298,7 +306,7 @@ static size_t output_bytes(const struct specimen *specimen)
 gyre_status specimen_await(struct specimen *specimen)
 {
     describe(specimen);
-    const struct pending *pending = &specimen->pending;
+    const struct submission *pending = &specimen->pending;
     gyre_status status = pending_await(&specimen->pending);
     if (pending->has_result)
         CHECK_EQUAL(pending->result.bytes, status == GYRE_OK ? output_bytes(specimen) : 0);
@@ -327,7 +335,7 @@ static void compare(const struct specimen *specimen, int allotment, const unsign
                gyre_status_name(gyre_comm_status(specimen->memory->comm)));
 }
 
-static void check_allotments(const struct specimen *specimen, bool excuse_output)
+static void check_allotments(const struct specimen *specimen, enum outcome outcome)
 {
     describe(specimen);
     struct memory *memory = specimen->memory;
@@ -338,7 +346,7 @@ static void check_allotments(const struct specimen *specimen, bool excuse_output
         memory->functions->read(memory, actual, allotment->block, allotment->bytes);
         if (i == specimen->allotment_count - 1 &&
             uses(specimen, traits_of[specimen->sample.kind].out))
-            paint_output(specimen, expected, excuse_output ? actual : NULL);
+            paint_output(specimen, expected, outcome, actual);
         compare(specimen, i, actual, expected);
         free(expected);
         free(actual);
@@ -347,10 +355,15 @@ static void check_allotments(const struct specimen *specimen, bool excuse_output
 
 void specimen_check(const struct specimen *specimen)
 {
-    check_allotments(specimen, false);
+    check_allotments(specimen, RESULT);
+}
+
+void specimen_check_poison(const struct specimen *specimen)
+{
+    check_allotments(specimen, POISON);
 }
 
 void specimen_check_bounds(const struct specimen *specimen)
 {
-    check_allotments(specimen, true);
+    check_allotments(specimen, ANYTHING);
 }

@@ -55,7 +55,7 @@ struct specimen {
     size_t in_at, out_at; /* in bytes, within their allotments */
     unsigned char *rows;  /* each rank's, and then their reduction */
     unsigned refills;
-    struct pending pending;
+    struct submission pending;
 };
 
 /* Well-mixed bits that depend on nothing but the two arguments. */
@@ -71,8 +71,9 @@ void specimen_enqueue(struct specimen *specimen);
 void specimen_submit(struct specimen *specimen);
 gyre_status specimen_await(struct specimen *specimen);
 
-/* Both check that nothing but the output's blocks was written; the first checks those too. */
+/* All check that nothing but the output's blocks was written; the first two check those too. */
 void specimen_check(const struct specimen *specimen);
+void specimen_check_poison(const struct specimen *specimen);
 void specimen_check_bounds(const struct specimen *specimen);
 
 void specimen_release(struct specimen *specimen);

@@ -124,7 +124,7 @@ static gyre_status run(struct pool *pool, bool putting, gyre_transfer transfer, 
     if (way == WAY_PLAIN) /* which blocks for the GPU too */
         return submit(pool, putting, transfer,
                       GYRE_OPTS(.memory = pool->local.kind, .stream = pool->local.stream));
-    struct pending pending;
+    struct submission pending;
     gyre_opts opts = pending_begin(&pending, &pool->local, way);
     pending_submitted(&pending, submit(pool, putting, transfer, &opts));
     gyre_status status = pending_await(&pending);
@@ -147,7 +147,7 @@ static void await_notice(gyre_comm *comm, int peer, unsigned expected)
 static void meet(const struct pool *pool)
 {
     struct memory host = {.comm = pool->site->comm, .kind = GYRE_HOST};
-    struct pending pending;
+    struct submission pending;
     gyre_opts opts = pending_begin(&pending, &host, WAY_CALLBACK);
     pending_submitted(&pending, gyre_barrier(host.comm, &opts));
     CHECK_OK(pending_await(&pending));

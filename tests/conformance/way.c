@@ -7,7 +7,7 @@
 
 static void note_call(const gyre_result *result, void *user)
 {
-    struct pending *pending = user;
+    struct submission *pending = user;
     CHECK_THAT(pending->calls == 0, "an operation completed twice");
     pending->result = *result;
     pending->calls++;
@@ -29,9 +29,9 @@ gyre_opts way_plain_opts(const struct memory *memory)
     return *GYRE_OPTS(.memory = memory->kind, .stream = memory->stream);
 }
 
-gyre_opts pending_begin(struct pending *pending, struct memory *memory, enum way way)
+gyre_opts pending_begin(struct submission *pending, struct memory *memory, enum way way)
 {
-    *pending = (struct pending){
+    *pending = (struct submission){
         .memory = memory,
         .way = way,
         .has_result = memory->kind == GYRE_HOST || has_callback(way) || has_request(way),
@@ -55,13 +55,13 @@ gyre_opts pending_begin(struct pending *pending, struct memory *memory, enum way
     return opts;
 }
 
-void pending_submitted(struct pending *pending, gyre_status status)
+void pending_submitted(struct submission *pending, gyre_status status)
 {
     gyre_status ended = pending->way == WAY_GROUP ? gyre_group_end(NULL) : GYRE_OK;
     pending->submitted = status == GYRE_OK ? ended : status;
 }
 
-static gyre_status await_by_testing(struct pending *pending)
+static gyre_status await_by_testing(struct submission *pending)
 {
     gyre_status status;
     while ((status = gyre_test(pending->request)) == GYRE_PENDING)
@@ -70,7 +70,7 @@ static gyre_status await_by_testing(struct pending *pending)
     return status;
 }
 
-static gyre_status await_callback(struct pending *pending)
+static gyre_status await_callback(struct submission *pending)
 {
     while (pending->queue && pending->calls == 0) {
         poll(&(struct pollfd){.fd = gyre_queue_fd(pending->queue), .events = POLLIN}, 1, -1);
@@ -81,7 +81,7 @@ static gyre_status await_callback(struct pending *pending)
     return pending->result.status;
 }
 
-static gyre_status await_accepted(struct pending *pending)
+static gyre_status await_accepted(struct submission *pending)
 {
     struct memory *memory = pending->memory;
     if (pending->way == WAY_TEST)
@@ -96,7 +96,7 @@ static gyre_status await_accepted(struct pending *pending)
     return gyre_comm_status(memory->comm);
 }
 
-gyre_status pending_await(struct pending *pending)
+gyre_status pending_await(struct submission *pending)
 {
     gyre_status status = pending->submitted;
     if (status == GYRE_OK) {

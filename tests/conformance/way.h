@@ -1,6 +1,6 @@
 /* The ways in which an operation can report, behind one shape:
  *
- *     struct pending pending;
+ *     struct submission pending;
  *     gyre_opts opts = pending_begin(&pending, memory, way);
  *     pending_submitted(&pending, gyre_barrier(memory->comm, &opts));
  *     gyre_status status = pending_await(&pending);
@@ -22,7 +22,7 @@ enum way {
     WAYS
 };
 
-struct pending {
+struct submission {
     struct memory *memory;
     enum way way;
     gyre_status submitted;
@@ -38,8 +38,8 @@ struct pending {
 /* Options that name the memory and its stream, and no completion. */
 gyre_opts way_plain_opts(const struct memory *memory);
 
-gyre_opts pending_begin(struct pending *pending, struct memory *memory, enum way way);
-void pending_submitted(struct pending *pending, gyre_status status);
+gyre_opts pending_begin(struct submission *pending, struct memory *memory, enum way way);
+void pending_submitted(struct submission *pending, gyre_status status);
 
 /* The status of the submission if that failed, and else of the operation. */
-gyre_status pending_await(struct pending *pending);
+gyre_status pending_await(struct submission *pending);

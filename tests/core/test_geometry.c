@@ -43,8 +43,11 @@ static void check_staging(const struct gpu_geometry *geometry)
 static void check_ports(const struct gpu_geometry *geometry, size_t scratch_bytes,
                         size_t relay_bytes)
 {
-    size_t port = sizeof(struct port) + PORT_SLOTS * (GPU_LINE + (size_t)geometry->slot_bytes);
-    size_t ports = GPU_LANES * (size_t)geometry->size * geometry->strands * port;
+    size_t port = sizeof(struct port) + PORT_SLOTS * (size_t)geometry->slot_bytes;
+    size_t ports = (size_t)geometry->size * (GPU_LANES * port * geometry->strands +
+                                             PORT_HEADS * (size_t)geometry->eager_bytes);
+    REQUIRE(geometry->eager_bytes >= VECTOR_BYTES && geometry->eager_bytes <= CHUNK_GRAIN);
+    REQUIRE(geometry->eager_bytes % VECTOR_BYTES == 0);
     bool shortest = geometry->strands == 1 && geometry->slot_bytes == GPU_MAX_RANKS * VECTOR_BYTES;
     REQUIRE(geometry->strands > 0 && geometry->strands <= least(geometry->blocks, GPU_MAX_STRANDS));
     REQUIRE(geometry->slot_bytes >= GPU_MAX_RANKS * VECTOR_BYTES);

@@ -9,6 +9,7 @@ struct Dimension {
 
 constexpr Dimension threadIdx{0}, blockDim{1};
 inline thread_local Dimension blockIdx, gridDim;
+inline thread_local bool has_trapped;
 
 struct Mailbox {
     uintptr_t shared_memory; /* of its block */

@@ -126,6 +126,7 @@ static void reset(CUcontext context)
     }
     memory_release_all(context);
     context->null_stream = nullptr;
+    context->fault = CUDA_SUCCESS;
     context->id = context->retains > 0 ? ++world().last_id : 0;
 }
 
@@ -202,5 +203,5 @@ CUresult cuCtxSynchronize()
             return capture_spoil(stream.get(), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     }
     stream_await_all(current);
-    return CUDA_SUCCESS;
+    return current->fault;
 }

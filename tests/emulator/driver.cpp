@@ -73,6 +73,8 @@ static bool read_knobs(Knobs *knobs)
 {
     return read_number("EMULATOR_DEVICES", 0, 64, &knobs->devices) &&
            read_number("EMULATOR_PROCESSORS", 1, 256, &knobs->processors) &&
+           read_number("EMULATOR_RESIDENT", 1, 1024, &knobs->resident) &&
+           read_number("EMULATOR_GREEN", 1, 256, &knobs->green) &&
            read_number("EMULATOR_CLUSTERS", 0, 8, &knobs->clusters) &&
            read_number("EMULATOR_PEER_ACCESS", 0, 1, &knobs->peer_access) &&
            read_number("EMULATOR_IMPORT_FROM", 0, knobs->devices - 1, &knobs->import_from) &&
@@ -154,6 +156,7 @@ CUresult cuGetErrorName(CUresult error, const char **name)
         NAME(CUDA_ERROR_CONTEXT_IS_DESTROYED);
         NAME(CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
         NAME(CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED);
+        NAME(CUDA_ERROR_LAUNCH_FAILED);
         NAME(CUDA_ERROR_NOT_SUPPORTED);
         NAME(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
         NAME(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);

@@ -1,5 +1,5 @@
-/* Modules and kernel launches. The kernels are compiled into this library and found by name, and
- * all blocks of a grid run at once. */
+/* Modules and kernel launches. The kernels are compiled into this library and found by name. A
+ * grid's blocks start in order, as soon as there is room. */
 #include "base/kernel_args.h"
 #include "block.h"
 #include "model.h"
@@ -19,6 +19,7 @@ struct CUfunc_st {
 struct CUmod_st {
     unsigned long long context_id;
     std::map<std::string, CUfunc_st> functions;
+    std::map<std::string, void *> variables;
 };
 
 /* ---- The threads that run blocks ---- */
@@ -26,10 +27,11 @@ struct CUmod_st {
 struct Grid {
     Entry entry;
     const void *arguments;
-    unsigned blocks;
-    unsigned unfinished;
+    unsigned blocks, first, end; /* of which these run */
+    unsigned per_cluster;
+    CUcontext context;
+    unsigned running;
     std::vector<Cluster> clusters;
-    std::condition_variable finished;
 };
 
 struct Runner {
@@ -43,6 +45,8 @@ struct Pool {
     std::mutex mutex;
     std::deque<Runner> runners;
     std::vector<Runner *> idle;
+    unsigned running;
+    std::condition_variable block_ended;
 };
 
 static Pool &pool()
@@ -56,12 +60,24 @@ static void run_block(Grid &grid, unsigned block)
     blockIdx.x = block;
     gridDim.x = grid.blocks;
     cluster = grid.clusters.empty() ? nullptr : &grid.clusters[block / grid.clusters[0].blocks];
+    has_trapped = false;
     grid.entry->run(grid.arguments);
+    if (has_trapped)
+        grid.context->fault = CUDA_ERROR_LAUNCH_FAILED;
     if (cluster &&
         __atomic_load_n(&cluster->mailboxes[block % cluster->blocks].awaited, __ATOMIC_RELAXED)) {
         (void)fputs("a block ended while others could write to its shared memory\n", stderr);
         abort();
     }
+}
+
+static void end_block(Grid &grid)
+{
+    grid.running--;
+    pool().running--;
+    if (grid.running == 0 || grid.end - grid.first > unsigned(world().knobs.resident) ||
+        world().knobs.green)
+        pool().block_ended.notify_all();
 }
 
 static void serve(Runner *runner)
@@ -72,8 +88,7 @@ static void serve(Runner *runner)
         lock.unlock();
         run_block(*runner->grid, runner->block);
         lock.lock();
-        if (--runner->grid->unfinished == 0)
-            runner->grid->finished.notify_one();
+        end_block(*runner->grid);
         runner->grid = nullptr;
         pool().idle.push_back(runner);
     }
@@ -91,23 +106,37 @@ static Runner *take_runner()
     return runner;
 }
 
-/* The stream's own thread runs block 0. */
-static void run_grid(Entry entry, const void *arguments, unsigned blocks, unsigned per_cluster)
+static bool has_room(const Grid &grid, unsigned blocks)
 {
-    Grid grid{entry, arguments, blocks, blocks - 1, {}, {}};
-    if (per_cluster)
-        grid.clusters.assign(blocks / per_cluster, {per_cluster, 0, {}});
+    const Knobs &knobs = world().knobs;
+    return grid.running + blocks <= unsigned(knobs.resident) &&
+           (!knobs.green || pool().running + blocks <= 2 * unsigned(knobs.green));
+}
+
+/* The stream's own thread runs the last block. */
+static void run_grid(Grid grid)
+{
+    const unsigned together = grid.per_cluster ? grid.per_cluster : 1;
+    if (grid.per_cluster)
+        grid.clusters.assign(grid.blocks / together, {together, 0, {}});
     std::unique_lock<std::mutex> lock(pool().mutex);
-    for (unsigned block = 1; block < blocks; block++) {
+    for (unsigned block = grid.first; block < grid.end; block++) {
+        if (block % together == 0)
+            pool().block_ended.wait(lock, [&] { return has_room(grid, together); });
+        grid.running++;
+        pool().running++;
+        if (block + 1 == grid.end)
+            break;
         Runner *runner = take_runner();
         runner->grid = &grid;
         runner->block = block;
         runner->called.notify_one();
     }
     lock.unlock();
-    run_block(grid, 0);
+    run_block(grid, grid.end - 1);
     lock.lock();
-    grid.finished.wait(lock, [&] { return grid.unfinished == 0; });
+    end_block(grid);
+    pool().block_ended.wait(lock, [&] { return grid.running == 0; });
 }
 
 /* ---- The driver's calls ---- */
@@ -132,13 +161,37 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image)
     return CUDA_SUCCESS;
 }
 
+static void *look_up(const char *name)
+{
+    static void *const self = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+    return dlsym(self, name);
+}
+
+/* The library has only the variable's size. */
+CUresult cuModuleGetGlobal(CUdeviceptr *address, size_t *bytes, CUmodule module, const char *name)
+{
+    ENTER();
+    CUcontext context = nullptr;
+    TRY(context_current(&context));
+    const auto *size = static_cast<const size_t *>(look_up(name));
+    if (!modules().get(module) || !size)
+        return size ? CUDA_ERROR_INVALID_HANDLE : CUDA_ERROR_NOT_FOUND;
+    void *&variable = module->variables[name];
+    if (!variable && posix_memalign(&variable, PAGE_BYTES, *size) != 0)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    *address = as_address(variable);
+    world().ranges[*address] = {*size, Memory::MODULE, context};
+    if (bytes)
+        *bytes = *size;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)
 {
     ENTER();
-    static void *const self = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
     if (!modules().get(module))
         return CUDA_ERROR_INVALID_HANDLE;
-    auto entry = static_cast<Entry>(dlsym(self, name));
+    auto entry = static_cast<Entry>(look_up(name));
     if (!entry)
         return CUDA_ERROR_NOT_FOUND;
     *function = &(module->functions[name] = {entry, module->context_id});
@@ -186,8 +239,16 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *how, CUfunction function, void *
     if (SHARE_WINDOWS && entry->routes == 1) /* then it begins with a gpu_launch */
         reinterpret_cast<gpu_launch *>(arguments.data())->inboxes =
             gpu_inboxes_of(arguments.data());
+    const unsigned first = entry->routes ? arguments[0].first_block : 0;
+    const unsigned end =
+        entry->routes ? std::min(first + arguments[0].block_count, blocks) : blocks;
+    if (first >= end || (per_cluster && (first % per_cluster || end % per_cluster)))
+        return CUDA_ERROR_INVALID_VALUE;
+    CUcontext context = stream->context;
     TRY(stream_submit(
-        stream, fault_surround([=] { run_grid(entry, arguments.data(), blocks, per_cluster); })));
+        stream, fault_surround([=] {
+            run_grid({entry, arguments.data(), blocks, first, end, per_cluster, context, 0, {}});
+        })));
     if (world().knobs.launch_blocking && !capture_is_on(stream))
         stream_await(stream_mark(stream));
     return CUDA_SUCCESS;
@@ -218,3 +279,21 @@ CUresult cuOccupancyMaxPotentialClusterSize(int *blocks, CUfunction function,
     *blocks = world().knobs.clusters;
     return CUDA_SUCCESS;
 }
+
+#if CUDA_VERSION >= 12040
+CUresult cuStreamGetGreenCtx(CUstream stream, CUgreenCtx *green)
+{
+    ENTER();
+    TRY(stream_resolve(&stream));
+    *green = world().knobs.green ? reinterpret_cast<CUgreenCtx>(stream->context) : nullptr;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGreenCtxGetDevResource(CUgreenCtx /*green*/, CUdevResource *resource,
+                                  CUdevResourceType type)
+{
+    resource->type = type;
+    resource->sm.smCount = unsigned(world().knobs.green);
+    return type == CU_DEV_RESOURCE_TYPE_SM ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+#endif

@@ -8,6 +8,7 @@
 #include <cuda.h>
 #pragma GCC visibility pop
 
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <functional>
@@ -55,6 +56,7 @@ struct CUctx_st {
     int retains;
     unsigned long long id; /* 0 while it is not active */
     CUstream null_stream;
+    std::atomic<CUresult> fault; /* a kernel has trapped, so nothing else will run */
     int frees_waiting;
     std::condition_variable_any freed;
 };
@@ -65,8 +67,15 @@ struct Mark {
     uint64_t count;
 };
 
+/* Work, or a wait for an event, or a record of one. */
+struct CUgraphNode_st {
+    Work work;
+    CUevent awaited, recorded;
+    std::vector<CUgraphNode> after;
+};
+
 struct CUgraph_st {
-    std::vector<Work> nodes;
+    std::vector<std::shared_ptr<CUgraphNode_st>> nodes; /* as they were captured */
     std::vector<std::shared_ptr<void>> user_objects;
 };
 
@@ -86,6 +95,8 @@ struct Capture {
     cuuint64_t id;
     std::thread::id thread;
     CUgraph graph;
+    bool is_origin; /* the capture began on this stream; others have joined it */
+    std::vector<CUgraphNode> frontier;
 };
 
 struct Task {
@@ -107,11 +118,13 @@ struct CUstream_st : std::enable_shared_from_this<CUstream_st> {
 struct CUevent_st {
     CUcontext context;
     Mark mark;
-    cuuint64_t capture; /* the one that it was last recorded in, or 0 */
+    cuuint64_t capture;                /* the one that it was last recorded in, or 0 */
+    std::vector<CUgraphNode> frontier; /* of its stream, then */
 };
 
 enum class Memory {
     DEVICE,
+    MODULE, /* a variable of one */
     SHAREABLE,
     IMPORTED, /* by an IPC handle */
     HOST_ALLOCATED,
@@ -163,7 +176,7 @@ enum GpuDirect {
 };
 
 struct Knobs {
-    int gpudirect = GPUDIRECT_WORKING, clusters = 8;
+    int gpudirect = GPUDIRECT_WORKING, clusters = 8, resident = 1024, green = 0;
     int devices = 1, processors = 8, peer_access = 1, import_from = -1, launch_blocking = 0;
     Import import = Import::HONEST;
 };
@@ -225,6 +238,11 @@ void stream_await_all(CUcontext context);
 /* ---- graph.cpp ---- */
 
 bool capture_is_on(CUstream stream);
+
+void capture_add(CUstream stream, CUgraphNode_st node);
+
+/* Makes `stream` follow an event that was recorded in a capture. */
+CUresult capture_join(CUstream stream, CUevent event);
 
 /* Fails the capture, and returns `why`. */
 CUresult capture_spoil(CUstream stream, CUresult why);

@@ -8,6 +8,11 @@ static bool is_reached(const Mark &mark)
     return !mark.stream || mark.stream->completed >= mark.count;
 }
 
+static CUresult fault_at(const Mark &mark)
+{
+    return mark.stream ? mark.stream->context->fault.load() : CUDA_SUCCESS;
+}
+
 Mark stream_mark(CUstream stream)
 {
     return {stream->shared_from_this(), stream->submitted};
@@ -38,7 +43,8 @@ static void run_next_task(CUstream stream)
     for (const Mark &mark : task.after)
         stream_await(mark);
     world().mutex.unlock();
-    task.work();
+    if (task.work && !stream->context->fault)
+        task.work();
     task = {}; /* a finished launch holds its graph no longer */
     world().mutex.lock();
     stream->completed++;
@@ -70,7 +76,8 @@ CUstream stream_create(CUcontext context, bool blocking)
 /* Its work goes on. */
 void stream_destroy(CUstream stream)
 {
-    world().graphs.erase(stream->capture.graph);
+    if (stream->capture.is_origin)
+        world().graphs.erase(stream->capture.graph);
     stream->capture = {};
     stream->destroyed = true;
     stream->has_work.notify_one();
@@ -116,9 +123,10 @@ CUresult stream_submit(CUstream stream, Work work, const Mark &after)
     if (stream->capture.status == CU_STREAM_CAPTURE_STATUS_INVALIDATED)
         return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
     if (capture_is_on(stream)) {
-        stream->capture.graph->nodes.push_back(std::move(work));
+        capture_add(stream, {std::move(work), nullptr, nullptr, {}});
         return CUDA_SUCCESS;
     }
+    TRY(stream->context->fault);
     while (stream->context->frees_waiting > 0)
         stream->context->freed.wait(world().mutex);
     Task task{{after}, std::move(work)};
@@ -129,17 +137,13 @@ CUresult stream_submit(CUstream stream, Work work, const Mark &after)
     return CUDA_SUCCESS;
 }
 
-static void do_nothing()
-{
-}
-
 /* Marks all that a new task of `stream` would wait for. */
 static CUresult mark_end(CUstream stream, Mark *mark)
 {
     std::vector<Mark> others;
     TRY(add_implicit_order(stream, &others));
     if (!std::all_of(others.begin(), others.end(), is_reached))
-        TRY(stream_submit(stream, do_nothing));
+        TRY(stream_submit(stream, {}));
     *mark = stream_mark(stream);
     return CUDA_SUCCESS;
 }
@@ -189,7 +193,7 @@ CUresult cuStreamQuery(CUstream stream)
     ENTER();
     Mark mark{};
     TRY(mark_for_host(stream, &mark));
-    return is_reached(mark) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+    return is_reached(mark) ? fault_at(mark) : CUDA_ERROR_NOT_READY;
 }
 
 CUresult cuStreamSynchronize(CUstream stream)
@@ -198,7 +202,7 @@ CUresult cuStreamSynchronize(CUstream stream)
     Mark mark{};
     TRY(mark_for_host(stream, &mark));
     stream_await(mark);
-    return CUDA_SUCCESS;
+    return fault_at(mark);
 }
 
 CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void *user)
@@ -233,6 +237,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream)
     if (!world().events.get(event) || event->context != stream->context)
         return CUDA_ERROR_INVALID_HANDLE;
     event->capture = stream->capture.id;
+    event->frontier = stream->capture.frontier;
     return capture_is_on(stream) ? CUDA_SUCCESS : mark_end(stream, &event->mark);
 }
 
@@ -247,7 +252,7 @@ CUresult cuEventQuery(CUevent event)
 {
     ENTER();
     TRY(check_event_for_host(event));
-    return is_reached(event->mark) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+    return is_reached(event->mark) ? event->context->fault.load() : CUDA_ERROR_NOT_READY;
 }
 
 CUresult cuEventSynchronize(CUevent event)
@@ -255,18 +260,22 @@ CUresult cuEventSynchronize(CUevent event)
     ENTER();
     TRY(check_event_for_host(event));
     stream_await(event->mark);
-    return CUDA_SUCCESS;
+    return event->context->fault;
 }
 
-CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned /*flags*/)
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags)
 {
     ENTER();
     TRY(stream_resolve(&stream));
     if (!world().events.get(event))
         return CUDA_ERROR_INVALID_HANDLE;
-    if (event->capture == stream->capture.id)
-        return stream_submit(stream, do_nothing, Mark(event->mark));
-    if (capture_is_on(stream))
-        return capture_spoil(stream, CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
-    return CUDA_ERROR_NOT_SUPPORTED; /* our graphs do not branch */
+    if (flags == CU_EVENT_WAIT_EXTERNAL) {
+        if (!capture_is_on(stream))
+            return CUDA_ERROR_ILLEGAL_STATE;
+        capture_add(stream, {{}, event, nullptr, {}});
+        return CUDA_SUCCESS;
+    }
+    if (capture_is_on(stream) || event->capture)
+        return capture_join(stream, event);
+    return stream_submit(stream, {}, Mark(event->mark));
 }

@@ -18,6 +18,7 @@ struct Region {
 
 struct Rank {
     gpu_launch launch;
+    gpu_control control;
     gpu_signals signals;
     gpu_note logbook[GPU_LANES];
     Cluster clusters[BLOCKS / PIECES];
@@ -32,7 +33,7 @@ static void prepare(int index)
     auto bytes = [](auto *start) { return reinterpret_cast<char *>(start); };
     Rank &rank = ranks[index];
     gpu_launch &launch = rank.launch;
-    launch.route = {bytes(regions), nullptr, &rank.signals, {}};
+    launch.route = {0, BLOCKS, &rank.control, bytes(regions), nullptr, &rank.signals, {}};
     launch.route.geometry.region_bytes = sizeof(Region);
     launch.route.geometry.island = (1 << RANKS) - 1;
     launch.route.geometry.inbox_packets = INBOX_ROW;
@@ -50,7 +51,7 @@ static void prepare(int index)
     rank.signals.logbook_notes = 1;
     for (Cluster &each : rank.clusters)
         each.blocks = PIECES;
-    regions[index].header.gate.value = uint64_t(SHARES) << ENTERED_SHIFT | ONE_RUNNING;
+    rank.control.gate = uint64_t(SHARES) << ENTERED_SHIFT | ONE_RUNNING;
 }
 
 static void run_block(int rank, unsigned block)
@@ -67,13 +68,13 @@ int main()
     for (int rank = 0; rank < RANKS; rank++)
         prepare(rank);
     for (int rank = 0; rank < RANKS; rank++) {
-        uint64_t *gate = &regions[rank].header.gate.value;
-        blocks.emplace_back(run_block, rank, rank);
-        while (gate_running(load_relaxed(gate)) == 1)
+        uint64_t *gate = &ranks[rank].control.gate;
+        blocks.emplace_back(run_block, rank, PIECES + rank);
+        while (load_relaxed(gate) >> ENTERED_SHIFT == SHARES)
             breathe();
         add(gate, -ONE_RUNNING);
         for (unsigned block = 0; block < BLOCKS; block++) {
-            if (block != unsigned(rank))
+            if (block != PIECES + rank)
                 blocks.emplace_back(run_block, rank, block);
         }
     }

@@ -4,7 +4,8 @@ endif
 
 gpu_rig_dep = declare_dependency(
   link_with: static_library(
-    'gpu-rig', 'app.c', 'rig.c', 'rig_memory.c', 'stuck.c', 'trial.c', '../host/tally.c',
+    'gpu-rig', 'app.c', 'crowded.c', 'rig.c', 'rig_memory.c', 'stuck.c', 'trial.c',
+    '../host/tally.c', '../messages/gpu_payload.c', '../messages/payload.c',
     '../host/trial.c', '../../src/core/plan/tuning.c',
     include_directories: support_include,
     implicit_include_directories: false,
@@ -19,7 +20,7 @@ gpu_tests = executable(
   'test_groups.c', '../messages/several.c',
   'test_recording.c', '../record/traced.c',
   'test_layers.c', 'test_memory.c', 'test_streams.c',
-  'test_messages.c', '../messages/gpu_payload.c', '../messages/payload.c',
+  'test_messages.c', 'test_poison.c', 'test_suspension.c',
   dependencies: [gpu_rig_dep, getenv_spy_dep, base_dep],
   export_dynamic: true) # so that the driver gets the spy's getenv
 gpu_fault_tests = executable('gpu-fault-tests', 'test_faults.c', 'test_recovery.c', 'test_transfers.c',

@@ -112,6 +112,7 @@ gyre_comm *rig_create_comm(struct rig *rig, int size)
     spec.size = size;
     spec.name = name;
     spec.use_gpu = 1;
+    spec.hold_ms = rig->hold_ms;
     rank_barrier(rig->self);
     gyre_comm *comm = rank_create_comm_from(rig->self, spec);
     rank_barrier(rig->self);
@@ -154,6 +155,33 @@ void rig_check_paths(const struct rig *rig)
 void rig_synchronize(const struct rig *rig)
 {
     CHECK_CUDA(cuStreamSynchronize(rig->stream));
+}
+
+void rig_check_bytes(const struct rig *rig, const void *start, size_t bytes, unsigned char value)
+{
+    rig_synchronize(rig);
+    CHECK_CUDA(cuMemcpyDtoHAsync(rig->mirror, (uintptr_t)start, bytes, rig->stream));
+    rig_synchronize(rig);
+    for (size_t at = 0; at < bytes; at++)
+        CHECK_THAT(rig->mirror[at] == value, "byte %zu of %zu is %#x, not %#x", at, bytes,
+                   rig->mirror[at], value);
+}
+
+void rig_fill_bytes(const struct rig *rig, void *start, size_t bytes, unsigned char value)
+{
+    rig_synchronize(rig);
+    memset(rig->mirror, value, bytes);
+    CHECK_CUDA(cuMemcpyHtoDAsync((uintptr_t)start, rig->mirror, bytes, rig->stream));
+    rig_synchronize(rig);
+}
+
+size_t rig_free_bytes(const struct rig *rig)
+{
+    size_t free_bytes = 0, total = 0;
+    rank_barrier(rig->self);
+    CHECK_CUDA(cuMemGetInfo(&free_bytes, &total));
+    rank_barrier(rig->self);
+    return free_bytes;
 }
 
 void rig_begin_capture(const struct rig *rig)

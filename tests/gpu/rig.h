@@ -34,6 +34,7 @@ struct rig {
     gyre_comm *comm;
     size_t one_shot_bytes, small_bytes; /* the longest all-reduces that take those kernels */
     unsigned comms_created;
+    uint64_t hold_ms; /* for those that it creates from now on */
 
     /* GPU memory, and its twin in pinned host memory, both handed out to trials. */
     CUdeviceptr arena;
@@ -63,6 +64,13 @@ void rig_destroy_comm(struct rig *rig);
 void rig_check_paths(const struct rig *rig);
 
 void rig_synchronize(const struct rig *rig);
+
+/* Waits for the rig's stream, and checks that all these bytes of GPU memory have that value. */
+void rig_check_bytes(const struct rig *rig, const void *start, size_t bytes, unsigned char value);
+void rig_fill_bytes(const struct rig *rig, void *start, size_t bytes, unsigned char value);
+
+/* What the GPU has free, with all ranks at rest. */
+size_t rig_free_bytes(const struct rig *rig);
 
 /* Captures what the rig's stream is given between the two. */
 void rig_begin_capture(const struct rig *rig);

@@ -36,6 +36,7 @@ void stuck_end(struct stuck *stuck, gyre_status status, int peer)
     const struct rig *rig = stuck->trial.rig;
     rig_synchronize(rig);
     if (stuck->launched) {
+        gpu_trial_check_poison(&stuck->trial);
         CHECK(!rig->comm || gyre_comm_status(rig->comm) == status);
         CHECK_STATUS(gyre_wait(stuck->request), status);
         tally_check_blame(&stuck->eager.result, status, peer);
@@ -50,6 +51,8 @@ void stuck_end(struct stuck *stuck, gyre_status status, int peer)
     rank_barrier(rig->self);
     for (int replay = 0; replay < 3 * (rig->rank + 1); replay++)
         CHECK_CUDA(cuGraphLaunch(stuck->graph, rig->stream));
+    if (stuck->launched)
+        gpu_trial_check_poison(&stuck->trial);
     gpu_trial_discard(&stuck->trial);
     rig_destroy_graph(rig, stuck->graph);
 }

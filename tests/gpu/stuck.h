@@ -26,6 +26,6 @@ struct stuck {
 void stuck_begin(struct stuck *stuck, struct rig *rig, enum stuck_head head, int absent);
 
 /* Checks that the stream is released, that all completions blame `peer`, that later replays end
- * and later calls fail, and that nothing outside the output was written. All living ranks call it,
+ * and later calls fail, and that the output is poisoned. All living ranks call it,
  * the absent one too. */
 void stuck_end(struct stuck *stuck, gyre_status status, int peer);

@@ -28,6 +28,8 @@ static void launch_a_graph_that_outlived_its_communicator(const struct rank *sel
         gpu_trial_run_both(&rig);
         CHECK_OK(gyre_comm_status(rig.comm));
     }
+    gpu_trial_check_poison(&small);
+    gpu_trial_check_poison(&large);
     gpu_trial_discard(&small);
     gpu_trial_discard(&large);
     rig_destroy_graph(&rig, graph);
@@ -138,16 +140,16 @@ Test(ending, create_does_not_wait_for_another_communicators_kernel)
     rig_run(JOB(create_beside_a_waiting_kernel, 2));
 }
 
-static size_t free_gpu_bytes(const struct rig *rig)
+/* A real driver takes a little for graphs and events. */
+static void check_all_is_free(const struct rig *rig, size_t with_none)
 {
-    size_t free_bytes = 0, total = 0;
-    rank_barrier(rig->self);
-    CHECK_CUDA(cuMemGetInfo(&free_bytes, &total));
-    rank_barrier(rig->self);
-    return free_bytes;
+    size_t now = rig_free_bytes(rig);
+    CHECK_THAT(now + rig_scale(16 * MIB, 0) >= with_none, "%zu KiB of GPU memory stay",
+               (with_none - now) / KIB);
 }
 
-static void live_briefly(struct rig *rig, bool with_a_graph)
+/* The graph or the request outlives the communicator. */
+static void live_briefly(struct rig *rig, bool with_a_graph, size_t with_none)
 {
     rig_renew_comm(rig);
     struct gpu_trial trial = gpu_trial_small(rig->comms_created);
@@ -159,37 +161,39 @@ static void live_briefly(struct rig *rig, bool with_a_graph)
         CHECK_CUDA(cuGraphLaunch(graph, rig->stream));
         rig_synchronize(rig);
         rig_destroy_comm(rig);
+        check_all_is_free(rig, with_none);
         rig_destroy_graph(rig, graph);
     } else {
         gyre_request *request = NULL;
         CHECK_OK(gpu_trial_submit(&trial, GPU_OPTS(rig, .request = &request)));
-        CHECK_OK(gyre_wait(request));
+        rig_synchronize(rig);
         rig_destroy_comm(rig);
+        check_all_is_free(rig, with_none);
+        CHECK_OK(gyre_wait(request));
     }
     gpu_trial_verify(&trial);
 }
 
-/* Memory is freed at a later call, so a few communicators' worth may be outstanding. */
 static void create_and_destroy_many(const struct rank *self)
 {
     enum {
-        CYCLES = 16,
-        OUTSTANDING = 3
+        CYCLES = 16
     };
     struct rig rig = rig_open_bare(self);
-    size_t with_none = free_gpu_bytes(&rig);
-    rig_renew_comm(&rig);
-    CHECK_THAT(free_gpu_bytes(&rig) + 16 * MIB < with_none, "a leak would not show");
-    live_briefly(&rig, true);
-
-    size_t before = free_gpu_bytes(&rig);
+    live_briefly(&rig, true, 0); /* the kernels stay loaded */
+    size_t with_none = rig_free_bytes(&rig);
     int descriptors = process_count_descriptors();
+    rig_renew_comm(&rig);
+    CHECK_THAT(rig_free_bytes(&rig) + 32 * MIB < with_none, "a leak would not show");
     for (int cycle = 0; cycle < CYCLES; cycle++)
-        live_briefly(&rig, cycle % 2 == 0);
-    size_t after = free_gpu_bytes(&rig);
-    CHECK_THAT(after + OUTSTANDING * (size_t)rig.size * 32 * MIB >= before,
-               "%zu MiB of GPU memory are gone", (before - after) / MIB);
-    CHECK_THAT(process_count_descriptors() < descriptors + CYCLES, "descriptors leak");
+        live_briefly(&rig, cycle % 2 == 0, with_none);
+    CHECK_THAT(process_count_descriptors() <= descriptors, "descriptors leak");
+
+    gyre_comm_spec spec = rank_spec(self);
+    spec.use_gpu = 1;
+    spec.fingerprint = (uint64_t)rig.rank;
+    CHECK_STATUS(gyre_comm_create(&spec, &rig.comm, NULL), GYRE_ERR_MISMATCH);
+    check_all_is_free(&rig, with_none);
     rig_close(&rig);
 }
 

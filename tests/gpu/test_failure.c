@@ -35,6 +35,7 @@ static void disagree(struct rig *rig, struct gpu_trial trial, bool by_request)
     }
     rig_synchronize(rig);
     CHECK_STATUS(gyre_comm_status(rig->comm), GYRE_ERR_MISMATCH);
+    gpu_trial_check_poison(&trial);
     gpu_trial_discard(&trial);
 }
 

@@ -1,9 +1,13 @@
 /* Ranks that die, fall silent or leave. Under MPS one client's death can hang the others, so these
  * have a program of their own. Without MPS the processes take turns on the GPU, which also makes
  * one rank finish a collective long before another. */
+#include "gpu/crowded.h"
 #include "gpu/stuck.h"
 
 #include "support/process.h"
+
+#include <stdlib.h>
+#include <string.h>
 
 #include <stdlib.h>
 
@@ -190,4 +194,48 @@ Test(faults, an_abort_from_another_host_releases_a_blocking_launch)
 {
     static const char *const blocking[] = {"CUDA_LAUNCH_BLOCKING=1", NULL};
     rig_run(JOB(work_and_abort, 2, .hosts = "ab", .environment = blocking));
+}
+
+/* Nobody asks for a status, and the graph is launched long after its peer has gone. */
+static void outlast_a_hold(const struct rank *self)
+{
+    enum {
+        HOLD_MS = 300
+    };
+    struct rig rig = rig_open_bare(self);
+    rig.hold_ms = HOLD_MS;
+    rig_renew_comm(&rig);
+    rig_begin_capture(&rig);
+    CHECK_OK(gyre_allreduce(rig.comm, app_pointer(rig.arena), app_pointer(rig.arena), 1024,
+                            GYRE_F32, GYRE_SUM, GPU_OPTS(&rig, )));
+    CUgraphExec graph = rig_end_capture(&rig);
+    if (rig.rank == 1)
+        rank_kill(1);
+    CHECK_STATUS(gyre_comm_watch(rig.comm, NULL), GYRE_ERR_PEER_LOST);
+    process_sleep_ms(HOLD_MS);
+
+    uint64_t start = process_now_ms();
+    CHECK_CUDA(cuGraphLaunch(graph, rig.stream));
+    CHECK(libcuda.cuStreamSynchronize(rig.stream) != CUDA_SUCCESS);
+    CHECK(process_now_ms() - start >= HOLD_MS * 9 / 10);
+    char *output = rank_output();
+    const char *line = strstr(output, "ends its kernel with a CUDA error");
+    CHECK(line);
+    CHECK_CONTAINS(line, "rank 1 (");
+    free(output);
+    rig_destroy_comm(&rig);
+}
+
+Test(faults, a_hold_that_nobody_ends_is_logged_and_becomes_a_cuda_error)
+{
+    rig_run(JOB(outlast_a_hold, 2));
+}
+
+/* Each rank needs its own 16 multiprocessors here, so this is for a GPU without MPS. */
+Test(residency, every_operation_ends_beside_a_kernel_that_holds_most_of_the_gpu)
+{
+    static const char *const few[] = {"EMULATOR_PROCESSORS=120", "EMULATOR_RESIDENT=9", NULL};
+    for (int size = 2; size <= 5; size += 3)
+        rig_run(JOB(crowded_run, size, .variant = BESIDE_A_KERNEL, .environment = few,
+                    .settings = rig_is_emulated() ? SMALL_SCRATCH : "", .timeout_ms = 120000));
 }

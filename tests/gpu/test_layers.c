@@ -113,7 +113,10 @@ static void call_alone(struct rig *rig, size_t tokens, size_t hidden, uint64_t t
     unsigned char *residual = rows + 2 * MIB, *weight = rows + 4 * MIB;
     const gyre_opts *opts = GPU_OPTS(rig, .timeout_ms = timeout_ms);
     gyre_result result = GYRE_RESULT_INIT;
+    const size_t bytes = tokens * (hidden ? hidden : 4) * 2;
     rig_renew_comm(rig);
+    rig_fill_bytes(rig, rows, bytes + 1, 0x3c);
+    rig_fill_bytes(rig, residual, bytes + 1, 0x3c);
     rig_begin_capture(rig);
     for (int i = 0; i < 2; i++)
         CHECK_OK(
@@ -128,12 +131,15 @@ static void call_alone(struct rig *rig, size_t tokens, size_t hidden, uint64_t t
         gyre_comm_watch(rig->comm, GYRE_OPTS(.result = &result));
     }
     tally_check_blame(&result, GYRE_ERR_TIMEOUT, absent);
-    rig_synchronize(rig);
+    rig_check_bytes(rig, rows, bytes, rig->rank != absent ? 0xff : 0x3c);
+    rig_check_bytes(rig, residual, bytes, rig->rank != absent && hidden ? 0xff : 0x3c);
+    rig_check_bytes(rig, rows + bytes, 1, 0x3c);
+    rig_check_bytes(rig, residual + bytes, 1, 0x3c);
     rig_destroy_graph(rig, graph);
 }
 
-/* By columns, with several blocks for a row and with one; by rows; and with words that are not
- * whole. */
+/* By columns, with several blocks for a row and with one; as two kernels; and with words that are
+ * not whole. */
 static void normalise_without_a_peer(const struct rank *self)
 {
     struct rig rig = rig_open_bare(self);

@@ -1,7 +1,8 @@
-/* GPU collectives match in the order in which they run: in graphs, across streams, and beside the
- * host's collectives. */
+/* GPU collectives match in the order in which the host issues them: in graphs, across streams,
+ * and beside the host's collectives. */
 #include "gpu/trial.h"
 #include "host/trial.h"
+#include "messages/gpu_payload.h"
 
 #include "base/util.h"
 #include "support/process.h"
@@ -144,35 +145,181 @@ Test(order, host_and_gpu_collectives_have_a_lane_each)
     rig_run(JOB(interleave_host_and_gpu, 3));
 }
 
-/* Rank 1 never launches, so rank 0's first graph is still running when its second starts. */
-static void overlap_two_graphs(const struct rank *self)
+enum {
+    STEPS = 4,
+    MESSAGE_BYTES = 100
+};
+
+/* A collective and a message in a ring, which look alike in all steps but for their data. */
+struct step {
+    struct gpu_trial trial;
+    struct gpu_step ring;
+    CUgraphExec graph; /* or NULL */
+};
+
+static void enqueue_on(struct rig *rig, const struct step *step, CUstream stream)
+{
+    CUstream usual = rig->stream;
+    rig->stream = stream;
+    gpu_trial_enqueue(&step->trial);
+    CHECK_OK(gyre_group_begin());
+    gpu_step_enqueue(&step->ring, 0);
+    CHECK_OK(gyre_group_end(NULL));
+    rig->stream = usual;
+}
+
+/* Each step has a stream of its own. Rank r holds up that of step `held` + r, so that steps which
+ * did not wait for each other would meet the wrong ones. */
+static void issue_steps(struct rig *rig, struct step *steps, const CUstream *streams, int held)
+{
+    struct hold hold;
+    for (int i = 0; i < STEPS; i++) {
+        gpu_trial_refill(&steps[i].trial);
+        gpu_step_refill(&steps[i].ring);
+    }
+    for (int i = 0; i < STEPS; i++) {
+        if (i == (held + rig->rank) % STEPS)
+            hold_begin(&hold, streams[i]);
+        if (steps[i].graph)
+            CHECK_CUDA(cuGraphLaunch(steps[i].graph, streams[i]));
+        else
+            enqueue_on(rig, &steps[i], streams[i]);
+    }
+    process_sleep_ms(20); /* time for the overtaking */
+    CHECK_STATUS(gyre_comm_idle(rig->comm), GYRE_PENDING);
+    hold_release(&hold);
+    for (int i = 0; i < STEPS; i++)
+        CHECK_CUDA(cuStreamSynchronize(streams[i]));
+    for (int i = 0; i < STEPS; i++) {
+        gpu_trial_check(&steps[i].trial);
+        gpu_step_check(&steps[i].ring);
+    }
+}
+
+static void mix_graphs_and_eager_calls(const struct rank *self)
 {
     struct rig rig = rig_open(self);
-    struct gpu_trial trial = gpu_trial_small(1);
-    gpu_trial_prepare(&trial, &rig);
-    CUstream streams[2] = {rig.stream, app_create_stream()};
-    CUgraphExec graphs[2];
-    for (int i = 0; i < 2; i++) {
-        rig_begin_capture(&rig);
-        gpu_trial_enqueue(&trial);
-        graphs[i] = rig_end_capture(&rig);
+    struct step steps[STEPS] = {0};
+    CUstream streams[STEPS];
+    for (unsigned i = 0; i < STEPS; i++) {
+        streams[i] = app_create_stream();
+        steps[i].trial = gpu_trial_small(100 * i);
+        gpu_trial_prepare(&steps[i].trial, &rig);
+        steps[i].ring = gpu_step_prepare(&rig, MESSAGE_BYTES, 100 * i);
     }
-    for (int i = 0; i < 2 && rig.rank == 0; i++)
-        CHECK_CUDA(cuGraphLaunch(graphs[i], streams[i]));
-    for (int i = 0; i < 2; i++)
-        CHECK_CUDA(cuStreamSynchronize(streams[i]));
-
-    gyre_result result = GYRE_RESULT_INIT;
-    CHECK_STATUS(gyre_comm_watch(rig.comm, GYRE_OPTS(.result = &result)), GYRE_ERR_USAGE);
-    CHECK_EQUAL(result.peer, 0);
-    gpu_trial_discard(&trial);
-    for (int i = 0; i < 2; i++)
-        rig_destroy_graph(&rig, graphs[i]);
-    CHECK_CUDA(cuStreamDestroy(streams[1]));
+    /* Eager, graph, graph, eager; then without the graphs; then with new ones. */
+    for (int generation = 0; generation < 2; generation++) {
+        for (int i = 1; i <= 2; i++) {
+            rig_begin_capture(&rig);
+            enqueue_on(&rig, &steps[i], rig.stream);
+            steps[i].graph = rig_end_capture(&rig);
+        }
+        for (int held = 0; held < STEPS; held++)
+            issue_steps(&rig, steps, streams, held);
+        for (int i = 1; i <= 2; i++) {
+            rig_destroy_graph(&rig, steps[i].graph);
+            steps[i].graph = NULL;
+        }
+        issue_steps(&rig, steps, streams, 0);
+    }
+    for (int i = 0; i < STEPS; i++) {
+        gpu_trial_discard(&steps[i].trial);
+        gpu_step_verify(&steps[i].ring);
+        CHECK_CUDA(cuStreamDestroy(streams[i]));
+    }
     rig_close(&rig);
 }
 
-Test(order, graphs_that_overlap_are_an_error)
+Test(order, graph_launches_and_eager_calls_keep_their_order_across_streams)
 {
-    rig_run(JOB(overlap_two_graphs, 2));
+    rig_run(JOB(mix_graphs_and_eager_calls, 2));
+}
+
+/* The eager call is still held up when the first graph is captured and launched. */
+static void capture_behind_an_eager_call(const struct rank *self)
+{
+    struct rig rig = rig_open(self);
+    struct gpu_trial eager = gpu_trial_small(1), captured = gpu_trial_small(2);
+    gpu_trial_prepare(&eager, &rig);
+    gpu_trial_prepare(&captured, &rig);
+    CUstream aside = app_create_stream();
+    struct hold hold;
+    if (rig.rank == 0)
+        hold_begin(&hold, aside);
+    CHECK_OK(gpu_trial_submit(&eager, GYRE_OPTS(.memory = GYRE_GPU, .stream = aside)));
+    CHECK_CUDA(cuStreamBeginCapture(rig.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    gpu_trial_enqueue(&captured);
+    CUgraphExec graph = app_end_capture(rig.stream);
+    CHECK_CUDA(cuGraphLaunch(graph, rig.stream));
+    process_sleep_ms(20); /* time for the overtaking */
+    hold_release(&hold);
+    gpu_trial_verify(&captured);
+    gpu_trial_verify(&eager);
+    rig_destroy_graph(&rig, graph);
+    CHECK_CUDA(cuStreamDestroy(aside));
+    rig_close(&rig);
+}
+
+Test(order, the_first_graph_follows_an_eager_call_from_before_its_capture)
+{
+    rig_run(JOB(capture_behind_an_eager_call, 2));
+}
+
+static void count_nodes(const struct rank *self)
+{
+    enum {
+        CALLS = 50
+    };
+    struct rig rig = rig_open(self);
+    CUgraph graph = NULL;
+    size_t nodes = 0;
+    rig_begin_capture(&rig);
+    for (int i = 0; i < CALLS; i++)
+        CHECK_OK(gyre_barrier(rig.comm, GPU_OPTS(&rig, )));
+    CHECK_CUDA(cuStreamEndCapture(rig.stream, &graph));
+    CHECK_CUDA(cuGraphGetNodes(graph, NULL, &nodes));
+    CHECK_EQUAL(nodes, CALLS + 2);
+    CHECK_CUDA(cuGraphDestroy(graph));
+    rig_close(&rig);
+}
+
+Test(order, a_graph_has_two_nodes_for_it_however_many_calls_it_has)
+{
+    rig_run(JOB(count_nodes, 1));
+}
+
+/* ---- Sends before their receives ---- */
+
+static void send_all_first(const struct rank *self)
+{
+    enum {
+        SENDS = 64
+    };
+    struct rig rig = rig_open(self);
+    struct gpu_payload sent[SENDS], received[SENDS];
+    const int peer = rig.rank ^ 1;
+    for (unsigned i = 0; i < SENDS; i++) {
+        size_t bytes = i % 2 ? (size_t)self->variant : i;
+        sent[i] = gpu_payload_create(&rig, bytes, 2 * i + (unsigned)rig.rank);
+        received[i] = gpu_payload_create_blank(&rig, bytes + i % 3 * 4 * KIB);
+    }
+    for (int turn = 0; turn < 2; turn++) {
+        for (int i = 0; i < SENDS; i++)
+            CHECK_OK(gpu_payload_send(&sent[i], peer, i, NULL));
+        rig_synchronize(&rig);
+        rank_barrier(self);
+        if (turn == 1 && rig.rank == 0)
+            rig_destroy_comm(&rig);
+        for (int i = 0; i < SENDS && rig.comm; i++)
+            CHECK_OK(gpu_payload_receive(&received[i], peer, i, NULL));
+        for (unsigned i = 0; i < SENDS; i++)
+            gpu_payload_check(&received[i], sent[i].bytes, 2 * i + (unsigned)peer);
+    }
+    rig_close(&rig);
+}
+
+Test(order, sixty_four_small_sends_complete_before_their_receives)
+{
+    rig_run(JOB(send_all_first, 2, .variant = 1024));
+    rig_run(JOB(send_all_first, 2, .variant = 512, .hosts = "ab"));
 }

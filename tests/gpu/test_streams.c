@@ -1,4 +1,5 @@
 /* Groups whose operations are on several streams, or have time-outs of their own. */
+#include "gpu/crowded.h"
 #include "messages/gpu_payload.h"
 #include "support/process.h"
 
@@ -77,4 +78,12 @@ static void mix_time_outs(const struct rank *self)
 Test(streams, a_message_in_a_group_has_its_own_time_out_and_cannot_be_awaited_before_the_end)
 {
     rig_run(JOB(mix_time_outs, 2, .settings = SMALL_SCRATCH));
+}
+
+/* Under MPS the processes' streams may have the same multiprocessors. */
+Test(residency, every_operation_ends_on_a_stream_with_few_multiprocessors)
+{
+    static const char *const few[] = {"EMULATOR_PROCESSORS=60", "EMULATOR_GREEN=10", NULL};
+    rig_run(JOB(crowded_run, 2, .threads = (int)rig_scale(1, 2), .environment = few,
+                .settings = rig_is_emulated() ? SMALL_SCRATCH : ""));
 }

@@ -140,6 +140,49 @@ static void check_late_decoder(const struct rank *self)
     rig_close(&gpu.rig);
 }
 
+/* Rank 0 has a graph of another communicator, and launches it up to the end of the link. */
+static void outlive_a_keeper(const struct rank *self)
+{
+    const size_t bytes = rig_scale(1024 * MIB, MIB);
+    struct rig rig = rig_open(self);
+    gyre_comm *own = NULL;
+    gyre_region *region = NULL;
+    gyre_region_id id;
+    CUdeviceptr cache = 0;
+    CHECK_OK(gyre_comm_split(rig.comm, rig.rank, 0, NULL, &own, NULL));
+    rig_begin_capture(&rig);
+    CHECK_OK(gyre_barrier(own, GPU_OPTS(&rig, )));
+    CUgraphExec graph = rig_end_capture(&rig);
+    gyre_gpu_memory link = GYRE_GPU_MEMORY_INIT;
+    CHECK_OK(gyre_comm_gpu_memory(rig.comm, &link));
+    const size_t wanted = rig_free_bytes(&rig) + 2 * link.scratch_bytes;
+    if (rig.rank == 1) {
+        CHECK_CUDA(cuMemAlloc(&cache, bytes));
+        CHECK_OK(gyre_register(rig.comm, app_pointer(cache), bytes, &region, GPU_OPTS(&rig, )));
+        CHECK_OK(gyre_region_export(region, NULL, &id));
+    }
+    rank_broadcast(self, 1, &id, sizeof id);
+    if (rig.rank == 0)
+        CHECK_OK(gyre_put(rig.comm, app_pointer(rig.arena), 8,
+                          GYRE_TRANSFER(.peer = 1, .region = &id, .blocks = &(gyre_block){0, 0, 8},
+                                        .block_count = 1),
+                          GPU_OPTS(&rig, )));
+    CHECK(rig_free_bytes(&rig) + bytes <= wanted);
+    if (rig.rank == 1)
+        rank_kill(1);
+    CHECK_STATUS(gyre_comm_watch(rig.comm, NULL), GYRE_ERR_PEER_LOST);
+    CHECK_CUDA(cuGraphLaunch(graph, rig.stream));
+    rig_destroy_comm(&rig);
+    /* A real driver takes a while over the dead process. */
+    for (int looks = 0; free_memory() < wanted; looks++) {
+        CHECK_THAT(looks < (int)rig_scale(500, 0), "the dead rank's region is still mapped");
+        process_sleep_ms(10);
+    }
+    rig_destroy_graph(&rig, graph);
+    CHECK_OK(gyre_comm_destroy(own));
+    rig_close(&rig);
+}
+
 #define RUNS(name, ...)                                                                            \
     Test(transfers, name)                                                                          \
     {                                                                                              \
@@ -158,6 +201,7 @@ RUNS(nothing_lands_by_peer_memory_after_deregistration, check_deregistration, 2,
 RUNS(nothing_lands_across_hosts_after_deregistration, check_deregistration, 2, .hosts = "ab")
 RUNS(a_late_decoder_with_peer_memory_is_killed, check_late_decoder, 3, .variant = NO_QUEUE)
 RUNS(a_late_decoder_on_another_host_is_killed, check_late_decoder, 3, .hosts = "aab")
+RUNS(a_dead_keepers_region_is_let_go_beside_graphs, outlive_a_keeper, 2)
 RUNS(blocks_pass_a_collective_by_peer_memory, transfer_during_a_collective, 2)
 RUNS(blocks_pass_a_collective_across_hosts, transfer_during_a_collective, 2, .hosts = "ab")
 RUNS(a_host_transfer_gets_past_one_of_the_gpu, put_metadata_behind_blocks, 1)

@@ -207,6 +207,14 @@ void gpu_trial_check(const struct gpu_trial *trial)
     check_buffers(trial, trial->expected_period);
 }
 
+void gpu_trial_check_poison(const struct gpu_trial *trial)
+{
+    unsigned char *period = malloc(trial->period * width_of(trial));
+    CHECK(period);
+    check_buffers(trial, memset(period, 0xff, trial->period * width_of(trial)));
+    free(period);
+}
+
 void gpu_trial_verify(struct gpu_trial *trial)
 {
     gpu_trial_check(trial);

@@ -53,6 +53,9 @@ void *gpu_trial_out(const struct gpu_trial *trial);
 /* Checks the output bit for bit, and that nothing else was written. */
 void gpu_trial_check(const struct gpu_trial *trial);
 
+/* The same for an output of all-ones bits. */
+void gpu_trial_check_poison(const struct gpu_trial *trial);
+
 /* Both give the buffers back. The first makes the whole check; the second ignores the output. */
 void gpu_trial_verify(struct gpu_trial *trial);
 void gpu_trial_discard(struct gpu_trial *trial);

@@ -336,3 +336,28 @@ static void fail_at_one_rank(const struct rank *self)
 
 TEST_ON(memory, an_allocation_that_one_rank_fails_keeps_none_of_the_others_memory, "",
         fail_at_one_rank, 3)
+
+/* The first allocation is in step, and does not count among the application's collectives. */
+static void allocate_against_a_barrier(const struct rank *self)
+{
+    gyre_comm *comm = paths_create_comm(self), *rest = NULL;
+    void *buffer = NULL;
+    uint64_t done = 0;
+    CHECK_OK(gyre_barrier(comm, NULL));
+    CHECK_OK(gyre_free(allocate(comm, MIB)));
+    CHECK_STATUS(self->rank == 1 ? gyre_alloc(comm, MIB, &buffer, NULL) : gyre_barrier(comm, NULL),
+                 GYRE_ERR_MISMATCH);
+    CHECK_CONTAINS(gyre_last_error(), "called alloc #3");
+    CHECK(!buffer);
+    CHECK_OK(gyre_comm_shrink(comm, NULL, &rest, NULL));
+    CHECK_OK(gyre_comm_resume_point(rest, GYRE_HOST, &done));
+    CHECK_EQUAL(done, 1);
+    CHECK_OK(gyre_barrier(rest, NULL));
+    CHECK_OK(gyre_comm_destroy(rest));
+    CHECK_OK(gyre_comm_destroy(comm));
+}
+
+TEST_ON(memory, an_allocation_against_another_collective_is_a_mismatch, "",
+        allocate_against_a_barrier, 3)
+TEST_ON(memory, an_allocation_against_another_collective_is_a_mismatch_across_hosts, "",
+        allocate_against_a_barrier, 3, .hosts = "aab")

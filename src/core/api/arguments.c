@@ -131,7 +131,7 @@ static gyre_status check_buffers(const struct arguments *given, const struct tea
     if (api_check_buffer(given->function, "in", call->in, input.bytes, given->dtype) != GYRE_OK ||
         api_check_buffer(given->function, "out", call->out, output.bytes, given->dtype) != GYRE_OK)
         return error_last()->status;
-    if (overlap(call, input, output) && !may_overlap(call, team, input, output))
+    if (!given->swaps && overlap(call, input, output) && !may_overlap(call, team, input, output))
         return api_fail(GYRE_ERR_INVALID,
                         "%s: `in` and `out` overlap, but not in a way that works in place",
                         given->function);
@@ -160,6 +160,17 @@ static gyre_status take_scale(const struct arguments *given, const gyre_opts *op
     return GYRE_OK;
 }
 
+/* Plans write a block while others are still to be sent. Kernels need no copy. */
+static gyre_status copy_input(struct call *call, void **owned)
+{
+    if (call->bytes == 0)
+        return GYRE_OK;
+    if (!(*owned = malloc(call->bytes)))
+        return error_no_memory(error_last());
+    call->in = memcpy(*owned, call->in, call->bytes);
+    return GYRE_OK;
+}
+
 static bool has_a_block_for_each_rank(enum record_kind kind)
 {
     return kind != KIND_ALLREDUCE && kind != KIND_REDUCE && kind != KIND_BROADCAST;
@@ -185,5 +196,7 @@ gyre_status arguments_make_call(const struct arguments *given, const gyre_comm *
     if (((opts->scale || opts->gpu_scale) && take_scale(given, opts, &call->record) != GYRE_OK) ||
         (varied && take_blocks(given, team, call, owned) != GYRE_OK))
         return error_last()->status;
-    return check_buffers(given, team, call, bytes);
+    if (check_buffers(given, team, call, bytes) != GYRE_OK)
+        return error_last()->status;
+    return given->swaps && opts->memory == GYRE_HOST ? copy_input(call, owned) : GYRE_OK;
 }

@@ -17,9 +17,11 @@ struct arguments {
     gyre_dtype dtype;
     gyre_op op;
     int root;
+    bool swaps; /* an all-to-all in place */
     struct given_blocks in_blocks, out_blocks;
 };
 
-/* `*owned` gets what the call's blocks are in, or NULL; the caller frees it whatever the status. */
+/* `*owned` gets what the call's blocks or its input are in, or NULL; the caller frees it whatever
+ * the status. */
 gyre_status arguments_make_call(const struct arguments *given, const gyre_comm *comm,
                                 const gyre_opts *opts, struct call *call, void **owned);

@@ -111,7 +111,8 @@ gyre_status gyre_scatter(gyre_comm *comm, const void *in, void *out, size_t coun
 gyre_status gyre_alltoall(gyre_comm *comm, const void *in, void *out, size_t count,
                           gyre_dtype dtype, const gyre_opts *opts)
 {
-    return SUBMIT(KIND_ALLTOALL, .in = in, .out = out, .count = count, .dtype = dtype);
+    return SUBMIT(KIND_ALLTOALL, .in = in, .out = out, .count = count, .dtype = dtype,
+                  .swaps = in == out);
 }
 
 gyre_status gyre_alltoallv(gyre_comm *comm, const void *in, const size_t *in_counts,

@@ -12,7 +12,10 @@ gyre_status gyre_wait(gyre_request *request)
                         __func__);
     if (!api_object(__func__, request, HANDLE_REQUEST, handle_claim))
         return error_last()->status;
-    return request_await(found, error_last());
+    gyre_status status = request_await(found, error_last());
+    if (!loop_is_current())
+        gpu_sweep_if_due();
+    return status;
 }
 
 gyre_status gyre_test(gyre_request *request)
@@ -63,6 +66,7 @@ gyre_status gyre_queue_drain(gyre_queue *queue, size_t *ran)
 {
     if (!(queue = api_queue(__func__, queue)) || api_check_thread(__func__) != GYRE_OK)
         return error_last()->status;
+    gpu_sweep_if_due();
     size_t count = queue_drain(queue);
     if (ran)
         *ran = count;

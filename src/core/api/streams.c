@@ -7,21 +7,25 @@ enum {
     MAX_NOTIFIED = 16
 };
 
-static gyre_status find_notified(gyre_comm *const *handles, size_t count, gyre_comm **comms)
+static bool find_notified(gyre_comm *const *handles, size_t count, gyre_comm **comms)
 {
-    if (!handles || count < 1 || count > MAX_NOTIFIED)
-        return api_fail(GYRE_ERR_INVALID, "gyre_stream_notify needs from 1 to %d communicators",
-                        MAX_NOTIFIED);
+    if (!handles || count < 1 || count > MAX_NOTIFIED) {
+        api_fail(GYRE_ERR_INVALID, "gyre_stream_notify needs from 1 to %d communicators",
+                 MAX_NOTIFIED);
+        return false;
+    }
     for (size_t i = 0; i < count; i++) {
         if (!(comms[i] = api_comm("gyre_stream_notify", handles[i])) ||
             api_check_gpu(comms[i]) != GYRE_OK || api_check_formed(comms[i]) != GYRE_OK)
-            return error_last()->status;
-        if (!gpu_same_device(comms[i]->team.gpu, comms[0]->team.gpu))
-            return api_fail(GYRE_ERR_INVALID,
-                            "gyre_stream_notify: \"%s\" and \"%s\" are on different devices",
-                            comms[0]->team.name, comms[i]->team.name);
+            return false;
+        if (!gpu_same_device(comms[i]->team.gpu, comms[0]->team.gpu)) {
+            api_fail(GYRE_ERR_INVALID,
+                     "gyre_stream_notify: \"%s\" and \"%s\" are on different devices",
+                     comms[0]->team.name, comms[i]->team.name);
+            return false;
+        }
     }
-    return GYRE_OK;
+    return true;
 }
 
 gyre_status gyre_stream_notify(void *stream, gyre_comm *const *comms, size_t count,
@@ -30,7 +34,7 @@ gyre_status gyre_stream_notify(void *stream, gyre_comm *const *comms, size_t cou
     gyre_comm *found[MAX_NOTIFIED] = {0};
     gyre_opts options;
     gyre_request stack, *request = NULL;
-    if (find_notified(comms, count, found) != GYRE_OK || api_read_opts(&options, opts) != GYRE_OK)
+    if (!find_notified(comms, count, found) || api_read_opts(&options, opts) != GYRE_OK)
         return error_last()->status;
     if (options.stream && options.stream != stream)
         return api_fail(GYRE_ERR_INVALID, "%s: opts.stream names another stream", __func__);
@@ -53,7 +57,9 @@ gyre_status gyre_stream_notify(void *stream, gyre_comm *const *comms, size_t cou
     request->deadline = deadline_after(team->loop, opts_timeout(&options, NEVER));
     if (gpu_work_mark(&found[0]->vigil, stream, request, &options, error_last()) != GYRE_OK)
         return error_last()->status;
-    return request_conclude(request, &stack, error_last());
+    gyre_status status = request_conclude(request, &stack, error_last());
+    gpu_sweep_if_due();
+    return status;
 }
 
 gyre_status gyre_comm_idle(const gyre_comm *comm)

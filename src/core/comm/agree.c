@@ -17,6 +17,12 @@ static const struct stage *const stages[STAGES] = {
     [STAGE_RDMA_PROBE] = &rdma_probe_stage,
     [STAGE_ALLOC_CREATE] = &alloc_create_stage,
     [STAGE_ALLOC_ATTACH] = &alloc_attach_stage,
+    [STAGE_SUSPEND_DRAIN] = &suspend_drain_stage,
+    [STAGE_SUSPEND_SAVE] = &suspend_save_stage,
+    [STAGE_SUSPEND_UNMAP] = &suspend_unmap_stage,
+    [STAGE_RESUME_RESTORE] = &resume_restore_stage,
+    [STAGE_RESUME_ATTACH] = &resume_attach_stage,
+    [STAGE_RESUME_REOPEN] = &resume_reopen_stage,
 };
 
 /* ---- Votes ---- */

@@ -3,11 +3,12 @@
 #include "core/comm/stage.h"
 #include "core/exec/buffer.h"
 
+#include <stdio.h>
 #include <unistd.h>
 
 static gyre_region *buffer_of(const gyre_comm *comm)
 {
-    return comm->allocation.buffer;
+    return comm->setup.buffer;
 }
 
 /* ---- The stages ---- */
@@ -100,52 +101,20 @@ static void publish(gyre_comm *comm)
         buffer->base = span.window + (size_t)rank * span.stride;
     }
     buffer->serial = comm->agreement.vote_count;
-    *comm->allocation.result = buffer->base;
-    comm->allocation.buffer = NULL;
+    *comm->setup.result = buffer->base;
+    comm->setup.buffer = NULL;
     buffer_publish(buffer);
-}
-
-void alloc_abandon(gyre_comm *comm)
-{
-    buffer_drop(buffer_of(comm));
-    comm->allocation.buffer = NULL;
-    atomic_store(&comm->allocation.busy, false);
 }
 
 static void conclude(gyre_comm *comm)
 {
-    const struct team *team = &comm->team;
     const struct error *objection =
         &comm->agreement.objections[all_created(comm) ? STAGE_ALLOC_ATTACH : STAGE_ALLOC_CREATE];
-    struct error error = {.status = GYRE_OK};
+    struct phrase what;
+    (void)snprintf(what.text, sizeof what.text, "allocate %zu bytes on", buffer_of(comm)->bytes);
     if (objection->status == GYRE_OK)
         publish(comm);
-    else
-        error_blame(&error, objection->status, objection->peer,
-                    "%s cannot allocate %zu bytes on \"%s\": %s",
-                    team_who(team, objection->peer).text, buffer_of(comm)->bytes, team->name,
-                    objection->text);
-    stage_close_regions(comm);
-    loop_timer_stop(&comm->deadline_timer);
-    alloc_abandon(comm);
-    errand_finish_request(&comm->errand, error.status == GYRE_OK ? NULL : &error);
-}
-
-static void start(struct loop_task *task)
-{
-    static const struct agenda allocating = {STAGE_ALLOC_CREATE, STAGE_ALLOC_ATTACH, conclude};
-
-    gyre_comm *comm = container_of(task, gyre_comm, allocation.starting);
-    struct errand errand = comm->allocation.errand;
-    if (team_has_failed(&comm->team)) {
-        alloc_abandon(comm);
-        errand_finish_request(&errand, &comm->team.cause);
-        return;
-    }
-    comm->errand = errand;
-    comm->deadline = comm->allocation.deadline;
-    comm_start_deadline(comm);
-    agree_start(comm, &allocating, buffer_of(comm)->bytes << 1 | buffer_of(comm)->memory);
+    setup_call_finish(comm, objection, what.text);
 }
 
 /* ---- In the call ---- */
@@ -153,28 +122,19 @@ static void start(struct loop_task *task)
 gyre_status comm_alloc(gyre_comm *comm, size_t bytes, void **result, const gyre_opts *opts,
                        struct error *error)
 {
-    struct allocation *allocation = &comm->allocation;
-    struct team *team = &comm->team;
-    if (atomic_exchange(&allocation->busy, true))
-        return error_set(error, GYRE_ERR_BUSY,
-                         "another gyre_alloc on \"%s\" has yet to complete; wait for it",
-                         team->name);
-    gyre_region *buffer = allocation->buffer = buffer_create(team->size);
-    gyre_request stack,
-        *request = buffer ? request_open(&stack, &setup_kind, team, opts, error) : NULL;
-    if (!request) {
-        alloc_abandon(comm);
-        return buffer ? error->status : error_no_memory(error);
+    static const struct agenda allocating = {STAGE_ALLOC_CREATE, STAGE_ALLOC_ATTACH, conclude};
+
+    if (setup_call_claim(comm, error) != GYRE_OK)
+        return error->status;
+    gyre_region *buffer = comm->setup.buffer = buffer_create(comm->team.size);
+    if (!buffer) {
+        setup_call_abandon(comm);
+        return error_no_memory(error);
     }
-    buffer->team = team->serial;
+    buffer->team = comm->team.serial;
     buffer->memory = opts->memory;
     buffer->bytes = bytes;
-    allocation->result = result;
-    allocation->errand = (struct errand){.request = request, .caller = pthread_self()};
-    allocation->deadline =
-        deadline_after(team->loop, opts_timeout(opts, team->config->create_timeout));
-    gpu_sweep();
-    request_accept(request, opts);
-    loop_post(team->loop, &allocation->starting, start);
-    return request_conclude(request, &stack, error);
+    comm->setup.result = result;
+    comm->setup.subject = bytes << 1 | opts->memory;
+    return setup_call_run(comm, SETUP_ALLOC, &allocating, opts, error);
 }

@@ -8,7 +8,9 @@
  *   mesh.c      connecting to every member, by the best path
  *   agree.c     proving the paths that the ranks share, and voting on them
  *   peers.c     a working communicator: frames, heartbeats, departures
+ *   setup_call.c  what alloc.c and suspend.c share
  *   alloc.c     memory that the ranks map together
+ *   suspend.c   giving the GPU's scratch up for a while
  *   status.c    telling what it is doing
  *   tracing.c   its place in a trace
  *   end.c       failure, destruction and freeing
@@ -56,6 +58,13 @@ enum stage_id {
     /* An allocation. */
     STAGE_ALLOC_CREATE,
     STAGE_ALLOC_ATTACH,
+    /* A suspension, and its end. */
+    STAGE_SUSPEND_DRAIN,
+    STAGE_SUSPEND_SAVE,
+    STAGE_SUSPEND_UNMAP,
+    STAGE_RESUME_RESTORE,
+    STAGE_RESUME_ATTACH,
+    STAGE_RESUME_REOPEN,
     STAGES
 };
 
@@ -135,14 +144,17 @@ struct agreement {
     struct error objections[STAGES];
 };
 
-/* The one gyre_alloc that may be under way. */
-struct allocation {
+/* The one gyre_alloc, suspension or resumption that may be under way. */
+struct setup_call {
     atomic_bool busy;
-    struct loop_task starting;
+    atomic_bool suspended; /* from the call of a suspension to the end of a resumption */
     struct errand errand;
     uint64_t deadline;
-    gyre_region *buffer;
+    const struct agenda *agenda;
+    uint64_t subject;
+    gyre_region *buffer; /* these two are an allocation's */
     void **result;
+    bool drained; /* a suspension's */
 };
 
 struct rdma {
@@ -164,7 +176,7 @@ struct gyre_comm {
     struct dock dock;
     struct vigil vigil;
     struct watches watches;
-    struct allocation allocation;
+    struct setup_call setup;
     atomic_bool shrinking; /* gyre_comm_shrink was called on it, and has yet to complete */
 
     /* Fixed by creation. */
@@ -221,9 +233,16 @@ gyre_status comm_shrink(gyre_comm *parent, const gyre_shrink_spec *spec, gyre_co
                         const gyre_opts *opts, struct error *error);
 gyre_status comm_alloc(gyre_comm *comm, size_t bytes, void **result, const gyre_opts *opts,
                        struct error *error);
+gyre_status comm_set_suspended(gyre_comm *comm, bool suspends, const gyre_opts *opts,
+                               struct error *error);
 
-/* Their steps: make a communicator, on `parent`'s GPU if there is a parent; give it its request;
- * and, once it has started, wait if that is `stack`. */
+/* The first and the last step of those two; in between they fill in `setup`. */
+gyre_status setup_call_claim(gyre_comm *comm, struct error *error);
+gyre_status setup_call_run(gyre_comm *comm, enum setup_name name, const struct agenda *agenda,
+                           const gyre_opts *opts, struct error *error);
+
+/* The others' steps: make a communicator, on `parent`'s GPU if there is a parent; give it its
+ * request; and, once it has started, wait if that is `stack`. */
 gyre_comm *comm_allocate(struct runtime *runtime, const gyre_comm_spec *spec,
                          const gyre_comm *parent, struct error *error);
 gyre_request *comm_accept(gyre_comm *comm, gyre_request *stack, gyre_comm **created,
@@ -296,7 +315,9 @@ gyre_status gpu_direct_announce(gyre_comm *comm, struct error *error);
 bool gpu_direct_on_frame(struct peer *peer, struct reader *head);
 void gpu_direct_conclude(gyre_comm *comm);
 
-void alloc_abandon(gyre_comm *comm);
+/* With the last objection, if any; `what` is such as "suspend". The second only frees its place. */
+void setup_call_finish(gyre_comm *comm, const struct error *objection, const char *what);
+void setup_call_abandon(gyre_comm *comm);
 
 void peers_adopt(struct peer *peer, struct wire *wire);
 void peers_move(struct peer *peer, struct link *link); /* the peer does the same */

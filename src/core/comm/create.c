@@ -19,7 +19,8 @@ void comm_fail_setup(gyre_comm *comm, const struct error *error)
     struct error cause;
     error_blame(&cause, error->status, error->peer == NO_PEER ? team->rank : error->peer,
                 "%s cannot %s \"%s\": %s", member_describe(&comm->self, team->rank).text,
-                comm->phase == PHASE_WORKING ? "allocate on" : "create", team->name, error->text);
+                comm->phase == PHASE_WORKING ? "finish a set-up call on" : "create", team->name,
+                error->text);
     team_fail(team, &cause);
 }
 
@@ -210,7 +211,11 @@ static gyre_status prepare(gyre_comm *comm, const gyre_comm_spec *spec, const gy
     vigil_init(&comm->vigil, team);
     watches_init(&comm->watches, team);
     const struct gpu *inherited = parent ? parent->team.gpu : NULL;
-    return spec->use_gpu || inherited ? open_gpu(comm, inherited, error) : GYRE_OK;
+    if ((spec->use_gpu || inherited) && open_gpu(comm, inherited, error) != GYRE_OK)
+        return error->status;
+    if (team->gpu && !inherited)
+        gpu_hold_streams(team->gpu, clock_from_ms(spec->hold_ms));
+    return GYRE_OK;
 }
 
 gyre_comm *comm_allocate(struct runtime *runtime, const gyre_comm_spec *spec,

@@ -98,7 +98,7 @@ void end_if_quiet(gyre_comm *comm)
     comm->phase = PHASE_FAILED;
     stage_close_regions(comm);
     if (comm->errand.request && atomic_load(&comm->team.opened))
-        alloc_abandon(comm);
+        setup_call_abandon(comm);
     if (comm->errand.request)
         comm_settle(comm, &comm->team.cause);
     lane_release(&comm->lane);
@@ -201,11 +201,14 @@ void comm_destroy(gyre_comm *comm)
         word_wake(&runtime->open);
     }
     team_close_handle(&comm->team);
-    team_drop(&comm->team);
     if (!loop_is_current()) {
         fabric_sweep();
-        gpu_sweep();
+        if (comm->team.gpu && atomic_load(&comm->closed))
+            gpu_close(comm->team.gpu, deadline);
     }
+    team_drop(&comm->team);
+    if (!loop_is_current())
+        gpu_sweep();
 }
 
 void end_free(struct team *team)

@@ -8,6 +8,15 @@
 
 #include <string.h>
 
+static uint32_t count_sharers(const struct team *team, int rank)
+{
+    uint32_t sharers = 0;
+    for (int other = 0; other < team->size; other++)
+        sharers += memcmp(team->members[other].gpu_uuid, team->members[rank].gpu_uuid,
+                          GPU_UUID_BYTES) == 0;
+    return sharers;
+}
+
 /* The same for all ranks: what the most crowded GPU has room for. */
 static uint32_t common_blocks(const gyre_comm *comm)
 {
@@ -15,9 +24,7 @@ static uint32_t common_blocks(const gyre_comm *comm)
     uint32_t blocks = GPU_MAX_BLOCKS;
     for (int rank = 0; rank < team->size; rank++) {
         const struct member *member = &team->members[rank];
-        uint32_t sharers = 0;
-        for (int other = 0; other < team->size; other++)
-            sharers += memcmp(team->members[other].gpu_uuid, member->gpu_uuid, GPU_UUID_BYTES) == 0;
+        uint32_t sharers = count_sharers(team, rank);
         blocks = (uint32_t)least(blocks, gpu_blocks_for(member->gpu_processors, sharers));
         if (member->gpu_blocks)
             blocks = (uint32_t)least(blocks, member->gpu_blocks);
@@ -72,12 +79,12 @@ static gyre_status settle_on(gyre_comm *comm, uint64_t island, struct error *err
     team->geometry =
         gpu_geometry_for(team->rank, team->size, island, common_blocks(comm),
                          comm->terms.gpu_scratch, gpu_relay_share(comm->terms.scratch));
-    team->geometry.overlaps = team->config->gpu_overlap;
     if (gpu_window_create(&agreement->window, team->gpu, team->rank, team->size,
                           team->geometry.region_bytes, &agreement->region, error) != GYRE_OK)
         return error->status;
-    return gpu_install(team->gpu, agreement->window, &team->geometry,
-                       gpu_relay_bytes(&team->geometry), error);
+    struct gpu_terms terms = {gpu_relay_bytes(&team->geometry), count_sharers(team, team->rank),
+                              team->config->gpu_overlap};
+    return gpu_install(team->gpu, agreement->window, &team->geometry, terms, error);
 }
 
 static gyre_status allocate(gyre_comm *comm, struct error *error)

@@ -4,3 +4,4 @@ core_sources += files(
   'peers.c', 'rdma_paths.c', 'remedy.c', 'shrink.c', 'split.c', 'stage.c', 'survey_machine.c',
   'survey_path.c')
 core_sources += files('status.c', 'status_socket.c', 'tracing.c')
+core_sources += files('setup_call.c', 'suspend.c')

@@ -17,7 +17,7 @@ static struct call gathering(const gyre_comm *parent, uint8_t *entries)
 {
     return (struct call){
         .record = {.count = ENTRY_BYTES,
-                   .call = record_call(KIND_ALLGATHER, GYRE_U8, GYRE_SUM, 0) | CALL_SPLIT},
+                   .call = record_call(KIND_ALLGATHER, GYRE_U8, GYRE_SUM, 0) | CALL_SETUP},
         .in = (char *)entries + (size_t)parent->team.rank * ENTRY_BYTES,
         .out = (char *)entries,
         .bytes = (size_t)parent->team.size * ENTRY_BYTES};

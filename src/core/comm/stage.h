@@ -20,6 +20,8 @@ extern const struct stage gpu_allocate_stage, gpu_attach_stage, gpu_check_stage,
     gpu_alone_stage;
 extern const struct stage rdma_open_stage, rdma_connect_stage, rdma_probe_stage;
 extern const struct stage alloc_create_stage, alloc_attach_stage;
+extern const struct stage suspend_drain_stage, suspend_save_stage, suspend_unmap_stage;
+extern const struct stage resume_restore_stage, resume_attach_stage, resume_reopen_stage;
 
 void agree_end_wait(gyre_comm *comm);
 

@@ -66,46 +66,54 @@ static uint32_t shape_strips(struct gpu_job *job, struct gpu_strips strips, enum
     return strips.blocks;
 }
 
+/* The RMSNorm as a kernel of its own. */
+static void add_norm(struct gpu_job *job, const struct team *team)
+{
+    enum {
+        NORM_BLOCKS_A_PROCESSOR = 8
+    };
+    const struct gpu_facts *facts = gpu_facts_of(team->gpu);
+    const struct gpu_launch *launch = &job->launch;
+    const size_t words = divide_up(launch->bytes / launch->norm.tokens, PACKET_DATA_BYTES);
+    job->norm.kernel = has_whole_words(launch) ? KERNEL_NORM_ROWS : KERNEL_NORM_RAGGED;
+    job->norm.blocks =
+        (uint32_t)least(launch->norm.tokens, (size_t)NORM_BLOCKS_A_PROCESSOR * facts->processors);
+    job->norm.threads =
+        (uint32_t)least(round_up(divide_up(words, ROW_BATCH), facts->lanes), BLOCK_THREADS);
+}
+
 static uint32_t shape_columns(struct gpu_job *job, const struct team *team,
                               struct gpu_strips strips)
 {
     const struct gpu_facts *facts = gpu_facts_of(team->gpu);
     const uint32_t pieces = strips.deal.row_threads.value / strips.threads;
     const uint32_t warps = strips.blocks * strips.threads / facts->lanes;
+    job->row_blocks = pieces;
+    if (!has_whole_words(&job->launch))
+        return shape_strips(job, strips, KERNEL_UNALIGNED_WITH_ALL);
+    job->norm.kernel = KERNEL_NONE;
     if (pieces <= 1)
         return shape_strips(job, strips, KERNEL_BLOCK_WITH_ALL);
     if (pieces <= facts->cluster_blocks &&
         gpu_cluster_fits(&team->geometry, (size_t)pieces * strips.threads)) {
-        /* The last cluster minds the records, and its other blocks end at once. */
-        job->cluster = pieces;
+        /* The first cluster minds the records, and its other blocks end at once. */
+        job->clustered = true;
         return shape_strips(job, strips, KERNEL_CLUSTER_WITH_ALL) + pieces - 1;
     }
     job->launch.kept_packets = warps * gpu_way_depth(strips.way);
     return shape_strips(job, strips, KERNEL_INBOX_WITH_ALL);
 }
 
-static uint32_t shape_fused(struct gpu_job *job, const struct team *team, struct gpu_shape shape)
+/* For an all-reduce by packets; it may change the `shape`. */
+static struct gpu_strips find_columns(const struct gpu_launch *launch, const struct team *team,
+                                      struct gpu_shape *shape)
 {
-    struct gpu_launch *launch = &job->launch;
-    const size_t tokens = launch->norm.tokens, row_bytes = launch->bytes / tokens;
-    struct gpu_strips strips = {0};
-    if (row_bytes % PACKET_DATA_BYTES == 0)
-        strips = gpu_columns_for(&team->geometry, &shape,
-                                 (struct gpu_rows){tokens, row_bytes / PACKET_DATA_BYTES},
-                                 limits_of(team));
-    take_shape(job, shape, KIND_ALLREDUCE);
-    if (shape.method == SHAPE_ONE_SHOT)
-        launch->in_stride = launch->out_stride = 0;
-    if (strips.way && has_whole_words(launch))
-        return shape_columns(job, team, strips);
-
-    const size_t words = shape.slice_bytes / PACKET_DATA_BYTES;
-    bool by_rows = has_whole_words(launch) && words >= gpu_facts_of(team->gpu)->lanes;
-    job->kernel = by_rows ? KERNEL_NORM_ROWS : KERNEL_NORM_RAGGED;
-    job->threads = BLOCK_THREADS;
-    launch->deal = strips.way ? strips.deal : gpu_deal_of(shape, launch->bytes);
-    launch->kept_packets = by_rows ? (uint32_t)words : 0;
-    return (uint32_t)greatest(shape.blocks, least(tokens, team->geometry.blocks));
+    const size_t tokens = launch->norm.tokens;
+    if (tokens == 0 || shape->method == SHAPE_LARGE || launch->bytes / tokens % PACKET_DATA_BYTES)
+        return (struct gpu_strips){0};
+    return gpu_columns_for(&team->geometry, shape,
+                           (struct gpu_rows){tokens, launch->bytes / tokens / PACKET_DATA_BYTES},
+                           limits_of(team));
 }
 
 static uint32_t shape_sliced(struct gpu_job *job, const struct team *team, const struct call *call)
@@ -117,23 +125,27 @@ static uint32_t shape_sliced(struct gpu_job *job, const struct team *team, const
     if (kind == KIND_REDUCESCATTER)
         launch->bytes *= (size_t)team->size;
     struct gpu_shape shape = gpu_shape_for(&team->geometry, kind, launch->bytes);
-    if (launch->norm.tokens > 0 && shape.method != SHAPE_LARGE)
-        return shape_fused(job, team, shape);
+    struct gpu_strips strips = find_columns(launch, team, &shape);
     if (record_reduces(&call->record))
         job->kernel = reducers[shape.method];
     else
         job->kernel = shape.method == SHAPE_SMALL ? KERNEL_SMALL_MOVE : KERNEL_LARGE_MOVE;
     take_shape(job, shape, kind);
+    if (strips.way)
+        return shape_columns(job, team, strips);
     if (kind != KIND_ALLREDUCE)
         return shape.blocks;
 
-    struct gpu_strips strips = {0};
     if (shape.method == SHAPE_LARGE)
         offer_buffers(launch, team);
-    else if (launch->op == GYRE_SUM && norm_takes(job->dtype) && has_whole_words(launch))
+    else if (launch->op == GYRE_SUM && norm_takes(job->dtype) &&
+             launch->bytes % PACKET_DATA_BYTES == 0)
         strips = gpu_strips_for(&team->geometry, shape, launch->bytes / PACKET_DATA_BYTES,
                                 limits_of(team));
-    return strips.way ? shape_strips(job, strips, KERNEL_SUM_WITH_ALL) : shape.blocks;
+    if (!strips.way)
+        return shape.blocks;
+    bool aligned = ((uintptr_t)launch->in | (uintptr_t)launch->out) % PACKET_DATA_BYTES == 0;
+    return shape_strips(job, strips, aligned ? KERNEL_SUM_WITH_ALL : KERNEL_UNALIGNED_WITH_ALL);
 }
 
 static uint32_t shape_dispatch(struct gpu_job *job, const struct team *team)
@@ -171,7 +183,7 @@ static uint32_t shape_move(struct gpu_job *job, const struct team *team, const s
         if (peer == team->rank) {
             move->launch.in = from;
             move->launch.out = to;
-            move->launch.bytes = from == to ? 0 : received.bytes;
+            move->launch.bytes = received.bytes;
             continue;
         }
         if (to || even_empty)
@@ -188,7 +200,9 @@ static void begin_job(struct gpu_job *job, void *stream)
 {
     job->stream = job->actual_stream = stream;
     job->dtype = 0;
-    job->blocks = job->cluster = 0;
+    job->blocks = job->row_blocks = 0;
+    job->clustered = false;
+    job->norm.kernel = KERNEL_NONE;
     job->threads = BLOCK_THREADS;
     for (size_t route = 0; route < GPU_MAX_ROUTES; route++) {
         job->gpus[route] = NULL;
@@ -216,6 +230,8 @@ static void make_collective(struct gpu_job *job, struct gpu_op *op)
                                       .routing = op->routing};
     if (record_reduces(record))
         job->dtype = record_dtype(record);
+    if (op->norm.tokens > 0)
+        add_norm(job, team);
 
     if (record->call & CALL_ROUTED)
         job->blocks = shape_dispatch(job, team);

@@ -151,6 +151,17 @@ static gyre_status enrol(struct gpu_op *op, struct group *group, struct error *e
     return GYRE_OK;
 }
 
+/* Whether to launch it. That goes for one whose communicator has failed since it was accepted too,
+ * as its kernel then poisons the outputs; but after a destroy the buffers may be gone. */
+static bool prepare(struct gpu_op *op, struct group *group, bool is_open, struct error *obstacle)
+{
+    struct error later;
+    if (team_status(op->team, obstacle) == GYRE_OK)
+        return !group || enrol(op, group, obstacle) == GYRE_OK;
+    return is_open && (!group || enrol(op, group, &later) == GYRE_OK) &&
+           gpu_doom(op->team->gpu, op->stream, &later) == GYRE_OK;
+}
+
 /* For messages that run on another stream than their own: before them, or after. */
 static gyre_status tie_to_homes(struct gpu_op *const *ops, size_t count, bool before,
                                 struct error *error)
@@ -203,20 +214,20 @@ gyre_status gpu_work_launch_all(struct gpu_op *ops, size_t count, uint32_t numbe
     gyre_status status = GYRE_OK;
     for (struct gpu_op *op = ops; op < ops + count; op++) {
         struct error obstacle = {.status = GYRE_OK};
-        vigil_begin_launch(op->vigil, group || op->request);
+        bool is_open = vigil_begin_launch(op->vigil, group || op->request);
         if (!ready)
             error_no_memory(&obstacle);
-        else if (team_status(op->team, &obstacle) == GYRE_OK && group)
-            enrol(op, group, &obstacle);
-        if (ready && obstacle.status == GYRE_OK) {
+        bool launches = ready && prepare(op, group, is_open, &obstacle);
+        if (obstacle.status != GYRE_OK)
+            fail_team(op->team, &obstacle);
+        if (launches)
             ready[ready_count++] = op;
-            continue;
-        }
-        fail_team(op->team, &obstacle);
-        abandon(op, &obstacle);
-        if (status == GYRE_OK)
+        else
+            abandon(op, &obstacle);
+        if (status == GYRE_OK && obstacle.status != GYRE_OK) {
             *error = obstacle;
-        status = error->status;
+            status = obstacle.status;
+        }
     }
     struct error later;
     if (ready_count > 0 &&

@@ -187,7 +187,7 @@ static bool drive(struct lane *lane)
     }
     uint64_t sequence = request->call.record.sequence;
     bool goes_on = request->kind->go_on && request->kind->go_on(request);
-    count_success(lane, sequence, !goes_on && !(request->call.record.call & CALL_SPLIT));
+    count_success(lane, sequence, !goes_on && !(request->call.record.call & CALL_SETUP));
     if (goes_on)
         return true;
     list_remove(&request->task.node);

@@ -1,6 +1,7 @@
 /* The acquires and releases here pair with those of kernels/pipe.cuh. */
 #include "core/exec/relay.h"
 
+#include "core/plan/tuning.h"
 #include "gpu/gpu.h"
 
 #include <stdlib.h>
@@ -26,10 +27,14 @@ static struct relay_header *header_of(const struct team *team)
     return (struct relay_header *)gpu_relay_of(team->gpu);
 }
 
+static char *ports_of(const struct team *team, bool stand_ins)
+{
+    return relay_ports(&team->geometry, gpu_relay_of(team->gpu), stand_ins);
+}
+
 static struct port *port_of(const struct team *team, struct pipe_name pipe, bool stand_in)
 {
-    char *ports = relay_ports(&team->geometry, gpu_relay_of(team->gpu), stand_in);
-    return port_at(&team->geometry, ports, pipe.lane, pipe.peer, pipe.strand);
+    return port_at(&team->geometry, ports_of(team, stand_in), pipe.lane, pipe.peer, pipe.strand);
 }
 
 static uint64_t acquire(const uint64_t *word)
@@ -97,6 +102,26 @@ static bool put_slot(const struct relay *relay, struct pipe_name pipe, uint64_t 
                       depot_offset(geometry, true, pipe.lane, pipe.strand, number), to, bytes);
 }
 
+static void write_slot(struct writer *head, struct pipe_name pipe, const struct slot_head *slot,
+                       size_t outside_body)
+{
+    write_pipe(head, pipe);
+    write_u64(head, slot->length);
+    write_u32(head, slot->tag);
+    write_u32(head, (uint32_t)outside_body);
+}
+
+/* As a copy, since many may be on their way. */
+static void send_eager(const struct team *team, struct pipe_name pipe, const struct slot_head *slot,
+                       uint64_t number)
+{
+    HEAD_WRITER(head);
+    write_slot(&head, pipe, slot, slot->bytes);
+    write_bytes(&head, ports_of(team, true) + eager_slot_offset(&team->geometry, pipe.peer, number),
+                slot->bytes);
+    wire_post(team->wires[pipe.peer], FRAME_GPU_SLOT, &head);
+}
+
 static bool send_slots(const struct relay *relay, struct pipe_name pipe, struct mirror *mirror)
 {
     const struct team *team = relay->team;
@@ -104,21 +129,22 @@ static bool send_slots(const struct relay *relay, struct pipe_name pipe, struct 
     uint64_t before = mirror->filled;
     for (uint64_t filled = acquire(&port->filled.value); mirror->filled < filled;
          mirror->filled++) {
+        const struct slot_head *slot = port_head(port, mirror->filled);
+        if (is_eager(&team->geometry, pipe.lane, slot->length)) {
+            send_eager(team, pipe, slot, mirror->filled);
+            continue;
+        }
         struct frame *frame = &mirror->frames[mirror->filled % PORT_SLOTS];
         if (list_linked(&frame->node))
             break; /* the peer has freed that slot before we have heard that it left */
-        const struct slot_head *slot = port_slot(&team->geometry, port, mirror->filled);
         size_t put = relay->direct >> pipe.peer & 1 ? slot->bytes : 0;
         if (put > 0 && !put_slot(relay, pipe, mirror->filled, put))
             break;
         struct writer head = frame_head(frame);
-        write_pipe(&head, pipe);
-        write_u64(&head, slot->length);
-        write_u64(&head, slot->tag);
-        write_u32(&head, (uint32_t)put);
+        write_slot(&head, pipe, slot, put);
         frame->owed = true; /* the kernel may have finished */
-        wire_send(team->wires[pipe.peer], frame, FRAME_GPU_SLOT, &head, slot + 1,
-                  slot->bytes - put);
+        wire_send(team->wires[pipe.peer], frame, FRAME_GPU_SLOT, &head,
+                  port_slot(&team->geometry, port, mirror->filled), slot->bytes - put);
     }
     return mirror->filled != before;
 }
@@ -169,20 +195,26 @@ static bool on_record(const struct team *team, int peer, struct reader *head)
     return !head->broken;
 }
 
-static bool on_slot(struct relay *relay, struct pipe_name pipe, struct reader *head, size_t bytes)
+static bool on_slot(struct relay *relay, struct pipe_name pipe, struct reader *head, size_t body)
 {
     const struct team *team = relay->team;
+    const struct gpu_geometry *geometry = &team->geometry;
     struct port *port = port_of(team, pipe, false);
-    uint64_t number = port->filled.value, length = read_u64(head), tag = read_u64(head);
-    size_t put = read_u32(head);
-    if (head->broken || bytes + put > team->geometry.slot_bytes ||
-        number - acquire(&port_of(team, pipe, true)->freed.value) >= PORT_SLOTS)
+    const uint64_t number = port->filled.value, length = read_u64(head);
+    const uint32_t tag = read_u32(head);
+    const size_t bytes = body + read_u32(head);
+    const bool eager = is_eager(geometry, pipe.lane, length);
+    if (head->broken || bytes > (eager ? length : geometry->slot_bytes) || (eager && body > 0) ||
+        number - acquire(&port_of(team, pipe, true)->freed.value) >=
+            pipe_depth(geometry, pipe.lane, length))
         return false;
-    struct slot_head *slot = port_slot(&team->geometry, port, number);
-    *slot = (struct slot_head){bytes + put, length, tag};
+    *port_head(port, number) = (struct slot_head){length, (uint32_t)bytes, tag};
+    if (eager && bytes > 0)
+        read_bytes(head, ports_of(team, false) + eager_slot_offset(geometry, pipe.peer, number),
+                   bytes);
     relay->filling[pipe.peer] = port;
-    wire_expect_body(team->wires[pipe.peer], slot + 1, bytes);
-    return true;
+    wire_expect_body(team->wires[pipe.peer], port_slot(geometry, port, number), body);
+    return !head->broken;
 }
 
 bool relay_on_frame(struct relay *relay, int peer, enum frame_kind kind, struct reader *head,

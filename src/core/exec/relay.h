@@ -4,7 +4,8 @@
  *
  *   GPU_RECORD  parity, the box's words
  *   GPU_SLOT    lane, strand, the message's length and tag; the slot's bytes as the body
- *               or, with GPUDirect, how many have just been put in the depot
+ *               or how many there are, in the rest of the head if the message is eager, and else
+ *               just put in the depot by GPUDirect
  *   GPU_FREED   lane, strand, how many slots the kernel has finished with */
 #pragma once
 

@@ -113,9 +113,16 @@ bool team_gpu_gave_up(const struct team *team, struct error *error)
         return true;
     case VERDICT_OVERLAP:
         error_blame(error, GYRE_ERR_USAGE, team->rank,
-                    "two GPU collectives on \"%s\" ran at once at %s; order each graph launch "
-                    "after the communicator's other work",
+                    "two GPU collectives on \"%s\" ran at once at %s; two threads must not "
+                    "issue its work at the same time",
                     team->name, team_who(team, team->rank).text);
+        return true;
+    case VERDICT_DETACHED:
+        error_blame(error, GYRE_ERR_USAGE, team->rank,
+                    "%s launched a graph while \"%s\" was suspended",
+                    team_who(team, team->rank).text, team->name);
+        if (team_has_failed(team))
+            *error = team->cause;
         return true;
     default: /* it saw the abort word, which is set after the status */
         error_set(error, GYRE_ERR_ABORTED, "\"%s\" was aborted", team->name);
@@ -201,6 +208,13 @@ void team_fail(struct team *team, const struct error *cause)
     end(team, cause, false);
 }
 
+/* After the failure, so that whoever finds a stream released finds the status too. */
+static void release_streams(struct team *team)
+{
+    if (team->signals)
+        __atomic_store_n(&team->signals->hold, HOLD_OFF, __ATOMIC_SEQ_CST);
+}
+
 void team_leave(struct team *team)
 {
     struct error cause;
@@ -209,6 +223,7 @@ void team_leave(struct team *team)
     error_blame(&cause, GYRE_ERR_CANCELLED, rank, "%s destroyed \"%s\"",
                 member_number(self, rank).text, team->name);
     end(team, &cause, true);
+    release_streams(team);
 }
 
 void team_blame(struct team *team, gyre_status status, int peer, const char *format, ...)
@@ -247,6 +262,7 @@ void team_abort(struct team *team, const char *reason)
     if (utf8_make_line(line, sizeof line, reason) > 0)
         error_blame(&cause, cause.status, cause.peer, "%s: %s", cause.text, line);
     team_fail(team, &cause);
+    release_streams(team);
 }
 
 void team_fail_mismatch(struct team *team, const struct record *ours, int peer,

@@ -11,13 +11,13 @@
 const struct request_kind gpu_collective_kind = {.binding = true};
 const struct request_kind gpu_message_kind = {.binding = true};
 const struct request_kind notify_kind = {.binding = false};
-const struct request_kind watch_kind = {.binding = false};
 
-void vigil_begin_launch(struct vigil *vigil, bool awaited)
+bool vigil_begin_launch(struct vigil *vigil, bool awaited)
 {
     atomic_fetch_add(&vigil->launching, 1);
     if (awaited || vigil->team->geometry.relayed)
         loop_wake(vigil->team->loop); /* its waking overlaps the launch */
+    return !atomic_load(&vigil->closing);
 }
 
 void vigil_end_launch(struct vigil *vigil)
@@ -113,24 +113,9 @@ static gyre_status check_stream(struct team *team, const gyre_request *request, 
     return failed ? error->status : GYRE_OK;
 }
 
-static gyre_status check_end(const struct vigil *vigil, struct error *error)
-{
-    const struct team *team = vigil->team;
-    if (team_has_failed(team) && !team->left_cleanly) {
-        *error = team->cause;
-        return error->status;
-    }
-    int rank = team_has_failed(team) && vigil->departed == NO_PEER ? team->rank : vigil->departed;
-    if (rank == NO_PEER)
-        return GYRE_PENDING;
-    return error_blame(error, GYRE_ERR_CLOSED, rank, "%s destroyed \"%s\"",
-                       team_who(team, rank).text, team->name);
-}
-
 static gyre_status check(struct vigil *vigil, const gyre_request *request, struct error *error)
 {
-    gyre_status status =
-        request->gpu.event ? check_stream(vigil->team, request, error) : check_end(vigil, error);
+    gyre_status status = check_stream(vigil->team, request, error);
     if (status != GYRE_PENDING || request->kind->binding)
         return status; /* a kernel may write to its buffers until the stream has passed it */
     const char *name = vigil->team->name;
@@ -182,6 +167,31 @@ static bool collect(struct vigil *vigil)
     return true;
 }
 
+static bool may_hold(const struct team *team)
+{
+    return team->signals && __atomic_load_n(&team->signals->hold, __ATOMIC_SEQ_CST) == HOLD_ON;
+}
+
+/* A kernel that has given its verdict holds its stream, if the communicator is of that kind. */
+static void mind_hold(struct vigil *vigil)
+{
+    const struct team *team = vigil->team;
+    struct gpu_signals *signals = team->signals;
+    struct error verdict;
+    if (!team_has_failed(team) || !may_hold(team) || !team_gpu_gave_up(team, &verdict))
+        return;
+    uint64_t now = loop_now(team->loop);
+    vigil->hold_end = least(vigil->hold_end, clock_after(now, signals->hold_time));
+    if (now < vigil->hold_end)
+        return;
+    log_write(LOG_ERROR,
+              "rank %d ends its kernel with a CUDA error, as nobody has aborted \"%s\" in the "
+              "%.3g s since it failed: %s",
+              team->rank, team->name, (double)signals->hold_time / SECOND, team->cause.text);
+    __atomic_compare_exchange_n(&signals->hold, &(uint32_t){HOLD_ON}, HOLD_EXPIRED, false,
+                                __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+}
+
 static bool vigil_poll(struct loop_poller *poller)
 {
     struct vigil *vigil = container_of(poller, struct vigil, poller);
@@ -189,6 +199,7 @@ static bool vigil_poll(struct loop_poller *poller)
     struct error verdict;
     if (team->gpu && !team_has_failed(team) && team_gpu_gave_up(team, &verdict))
         team_fail(team, &verdict);
+    mind_hold(vigil);
 
     bool noted = vigil_read_logbook(vigil);
     if (noted)
@@ -238,15 +249,13 @@ static uint64_t vigil_arm(struct loop_poller *poller)
     if (vigil_poll(poller))
         return 0;
     uint64_t now = loop_now(team->loop), timeout = NEVER;
-    bool on_gpu = !list_empty(&vigil->collectives);
+    bool on_gpu = !list_empty(&vigil->collectives) || !list_empty(&vigil->others);
     if (team->gpu && !team_has_failed(team)) {
         timeout = has_unwatched_work(vigil, now) ? SLOWEST_POLL : pause_for_notes(vigil, now);
         on_gpu |=
             vigil->relay.mirrors && (gpu_in_graphs(team->gpu) || atomic_load(&vigil->launching));
-    }
-    list_for_each (request, &vigil->others, gyre_request, task.node) {
-        on_gpu |= request->gpu.event != NULL;
-        timeout = least(timeout, clock_until(now, request->deadline));
+    } else if (may_hold(team)) {
+        timeout = least(IDLE_POLL, clock_until(now, vigil->hold_end));
     }
     /* Backing off in proportion adds at most an eighth to any wait. */
     uint64_t pause = least(greatest((now - vigil->last_news) / 8, QUICKEST_POLL), SLOWEST_POLL);
@@ -258,7 +267,7 @@ void vigil_init(struct vigil *vigil, struct team *team)
     *vigil = (struct vigil){.team = team,
                             .relay = {.team = team},
                             .poller = {.poll = vigil_poll, .arm = vigil_arm},
-                            .departed = NO_PEER};
+                            .hold_end = NEVER};
     list_init(&vigil->collectives);
     list_init(&vigil->others);
 }
@@ -271,8 +280,6 @@ void vigil_start(struct vigil *vigil)
 void vigil_on_departure(struct vigil *vigil, int rank)
 {
     struct gpu_signals *signals = vigil->team->signals;
-    if (vigil->departed == NO_PEER)
-        vigil->departed = atomic_load(&vigil->team->leavers[rank]);
     if (signals && rank < GPU_MAX_RANKS)
         __atomic_store_n(&signals->departed, signals->departed | UINT64_C(1) << rank,
                          __ATOMIC_SEQ_CST);
@@ -280,6 +287,7 @@ void vigil_on_departure(struct vigil *vigil, int rank)
 
 bool vigil_close(struct vigil *vigil)
 {
+    atomic_store(&vigil->closing, true);
     if (atomic_load(&vigil->launching))
         return false;
     while (vigil_poll(&vigil->poller))

@@ -1,6 +1,5 @@
-/* Requests that only wait: for a point in a GPU stream, or for the communicator's end. The vigil
- * also works the relay, and passes a kernel's verdict on to the team. A GPU cannot wake the loop,
- * so this polls. */
+/* Requests that only wait: for a point in a GPU stream. The vigil also works the relay, and passes
+ * a kernel's verdict on to the team. A GPU cannot wake the loop, so this polls. */
 #pragma once
 
 #include "core/exec/relay.h"
@@ -14,6 +13,7 @@ struct vigil {
     /* Shared. */
     struct inbox submitted;
     atomic_size_t launching;
+    atomic_bool closing;
     _Atomic(struct gpu_event *) noticed; /* held: follows the last launch that has no request */
     struct logbook logbook;
 
@@ -23,16 +23,17 @@ struct vigil {
     struct list collectives; /* on the GPU, and so finishing in order */
     struct list others;
     uint64_t last_news, last_look, last_notes;
-    int departed; /* the first rank to leave, or NO_PEER */
+    uint64_t hold_end; /* NEVER until a kernel holds its stream */
 };
 
-extern const struct request_kind gpu_collective_kind, gpu_message_kind, notify_kind, watch_kind;
+extern const struct request_kind gpu_collective_kind, gpu_message_kind, notify_kind;
 
 void vigil_init(struct vigil *vigil, struct team *team);
 
 /* Any thread. Between these the vigil stays open, and works the relay: the launch may block until
- * its kernel has ended. `awaited` says that a request will follow. */
-void vigil_begin_launch(struct vigil *vigil, bool awaited);
+ * its kernel has ended. `awaited` says that a request will follow. Gives false if it is too late.
+ */
+bool vigil_begin_launch(struct vigil *vigil, bool awaited);
 void vigil_end_launch(struct vigil *vigil);
 
 /* Any thread. The request is of one of those kinds, and accepted, and its `gpu` is filled in. */

@@ -27,13 +27,15 @@ enum {
     FEWEST_THREADS = 128,
     STRIP_THREADS = 256, /* unless that takes too many blocks */
     FEW_PIECES = 4,
+    EAGER_SHARE = 8,    /* the eager slots take at most so small a part of the pipes' room */
     RELAYED_STRANDS = 4 /* enough to fold while others are on the network */
 };
 
 uint32_t gpu_blocks_for(uint32_t processors, uint32_t sharers)
 {
-    /* Kernels that wait for each other must all be resident. With the block that minds the records
-     * they take half of the room, and leave the rest to another communicator. */
+    /* The ranks of one GPU wait for each other, so their kernels must fit together. With the block
+     * that minds the records they take half of the room, and leave the rest to another
+     * communicator. */
     return (uint32_t)least(greatest(processors / sharers, 2) - 1, GPU_MAX_BLOCKS);
 }
 
@@ -41,8 +43,9 @@ uint32_t gpu_blocks_for(uint32_t processors, uint32_t sharers)
 static size_t slot_bytes_for(const struct gpu_geometry *geometry, size_t copies, size_t bytes)
 {
     size_t ports = copies * GPU_LANES * (size_t)geometry->size * geometry->strands;
-    size_t overhead = sizeof(struct port) + PORT_SLOTS * sizeof(struct slot_head);
-    size_t each = greatest(bytes / ports, overhead) - overhead;
+    size_t eager = copies * (size_t)geometry->size * PORT_HEADS * geometry->eager_bytes;
+    size_t each =
+        greatest((bytes - least(eager, bytes)) / ports, sizeof(struct port)) - sizeof(struct port);
     return least(round_down(each / PORT_SLOTS, GPU_LINE), LONGEST_SLOT);
 }
 
@@ -50,7 +53,11 @@ static size_t slot_bytes_for(const struct gpu_geometry *geometry, size_t copies,
 static void lay_out_pipes(struct gpu_geometry *geometry, uint32_t strands, size_t room,
                           size_t relay_room)
 {
-    size_t slot = 0;
+    size_t slot = 0, eager_room = (geometry->relayed ? least(room, relay_room / 2) : room);
+    eager_room /= (size_t)EAGER_SHARE * PORT_HEADS * (size_t)geometry->size;
+    geometry->eager_bytes =
+        (uint32_t)least(greatest(round_down(eager_room, VECTOR_BYTES), VECTOR_BYTES),
+                        geometry->relayed ? GPU_RELAYED_EAGER_BYTES : CHUNK_GRAIN);
     for (geometry->strands = strands;; geometry->strands /= 2) {
         slot = slot_bytes_for(geometry, 1, room);
         if (geometry->relayed)
@@ -166,19 +173,15 @@ static enum gpu_way way_for(const struct gpu_geometry *geometry, struct gpu_shap
     return geometry->size == 2 ? GPU_WITH_PEER : GPU_WITH_ALL;
 }
 
-struct gpu_deal gpu_deal_of(struct gpu_shape shape, size_t bytes)
-{
-    return (struct gpu_deal){.row_words = (uint32_t)divide_up(bytes, PACKET_DATA_BYTES),
-                             .span = divisor_of(divide_up(shape.slice_bytes, PACKET_DATA_BYTES))};
-}
-
 struct gpu_strips gpu_strips_for(const struct gpu_geometry *geometry, struct gpu_shape shape,
                                  size_t words, struct gpu_limits limits)
 {
     if (words == 0)
         return (struct gpu_strips){0};
-    struct gpu_strips strips = {way_for(geometry, shape),
-                                .deal = gpu_deal_of(shape, words * PACKET_DATA_BYTES)};
+    struct gpu_strips strips = {
+        way_for(geometry, shape),
+        .deal = {.row_words = (uint32_t)words,
+                 .span = divisor_of(divide_up(shape.slice_bytes, PACKET_DATA_BYTES))}};
     if (strips.way == GPU_WITH_PEER)
         strips.deal.span = divisor_of(round_up(divide_up(words, STRIP_DEPTH), limits.lanes));
     const size_t threads = batches_of(geometry, strips.way) * strips.deal.span.value;
@@ -187,6 +190,7 @@ struct gpu_strips gpu_strips_for(const struct gpu_geometry *geometry, struct gpu
     size_t each = round_up(divide_up(threads, geometry->blocks), STRIP_THREADS);
     strips.threads = (uint32_t)least(each, limits.threads);
     strips.blocks = (uint32_t)divide_up(threads, strips.threads);
+    strips.deal.row_threads = divisor_of((size_t)strips.blocks * strips.threads);
     return strips;
 }
 
@@ -253,10 +257,11 @@ struct gpu_strips gpu_columns_for(const struct gpu_geometry *geometry, struct gp
 }
 
 /* A cluster must find its room within one of a GPU's eight or so parts. While two communicators
- * each wait for a rank, the room of two kernels is free; see gpu_blocks_for. */
+ * each wait for a rank, the room of two kernels is free; see gpu_blocks_for. Beside a kernel that
+ * leaves 16 multiprocessors, some part has two. */
 bool gpu_cluster_fits(const struct gpu_geometry *geometry, size_t threads)
 {
-    return threads <= 2 * ((size_t)geometry->blocks + 1) * BLOCK_THREADS / 8;
+    return threads <= least((size_t)geometry->blocks + 1, 16) * 2 * BLOCK_THREADS / 8;
 }
 
 /* The capacity is only a bound, which few blocks come near. So packets serve while they fit. */

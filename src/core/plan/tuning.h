@@ -45,6 +45,8 @@ static inline size_t board_one_shot_bytes(int size)
 
 /* ---- The GPU ---- */
 
+#define GPU_RELAYED_EAGER_BYTES 512 /* such a message goes in a frame's head */
+
 /* `sharers` ranks have their kernels on a GPU of `processors` multiprocessors at once. */
 uint32_t gpu_blocks_for(uint32_t processors, uint32_t sharers);
 
@@ -98,15 +100,12 @@ static inline uint32_t gpu_way_depth(enum gpu_way way)
     return way == GPU_WITH_ALL ? 1 : STRIP_DEPTH;
 }
 
-/* The message as one row, with the shape's slices. */
-struct gpu_deal gpu_deal_of(struct gpu_shape shape, size_t bytes);
-
 /* For a plain sum of `words` in that `shape`. */
 struct gpu_strips gpu_strips_for(const struct gpu_geometry *geometry, struct gpu_shape shape,
                                  size_t words, struct gpu_limits limits);
 
 /* For a fused RMSNorm. By owners it needs two hops and slices with a span of each row, so then it
- * changes the `shape`. That and the deal hold for a rank that takes another kernel too. */
+ * changes the `shape`. That and the deal hold for a rank whose buffers are not aligned too. */
 struct gpu_strips gpu_columns_for(const struct gpu_geometry *geometry, struct gpu_shape *shape,
                                   struct gpu_rows rows, struct gpu_limits limits);
 

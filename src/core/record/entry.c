@@ -43,7 +43,7 @@ void entry_spell_out(const struct entry *entry, struct instant near, struct trac
         .flags = (entry->replayed ? TRACE_REPLAYED : 0) |
                  (entry->call & CALL_VARIED && kind != TRACE_DISPATCH ? TRACE_VARIED : 0) |
                  (entry->call & CALL_SCALED ? TRACE_SCALED : 0) |
-                 (entry->call & CALL_SPLIT ? TRACE_INTERNAL : 0),
+                 (entry->call & CALL_SETUP ? TRACE_INTERNAL : 0),
         .peer =
             !is_collective || trace_has_root(kind) ? (int16_t)record_root(&record) : TRACE_NO_RANK,
         .tag = is_collective ? 0 : (uint32_t)entry->sequence,

@@ -16,6 +16,13 @@ constexpr bool HAS_CLUSTERS = false;
 #define CLUSTER_ASM(...)
 #endif
 
+DEVICE uint32_t cluster_blocks()
+{
+    uint32_t blocks = 1;
+    CLUSTER_ASM("mov.u32 %0, %%cluster_nctarank;" : "=r"(blocks));
+    return blocks;
+}
+
 DEVICE uint32_t mailbox()
 {
     __shared__ uint64_t barrier;

@@ -13,10 +13,9 @@ DEVICE void normalise_columns(const gpu_launch &launch)
     constexpr int DEPTH = Way::DEPTH;
     warm_up(launch);
     const gpu_deal &deal = launch.deal;
-    const uint32_t rows = uint32_t(launch.norm.tokens), start = blockIdx.x * blockDim.x;
-    const uint32_t row = quotient(start + threadIdx.x, deal.row_threads);
-    const Seat seat{row, start + threadIdx.x - row * deal.row_threads.value, row < rows};
-    const bool block_has_rows = start < rows * deal.row_threads.value;
+    const uint32_t skipped = RowSquares<DEPTH>::blocks_without_rows();
+    const Seat seat = Seat::of(deal, uint32_t(launch.norm.tokens), skipped);
+    const bool block_has_rows = blockIdx.x >= skipped;
     const Way way(launch, seat);
     const RowSquares<DEPTH> squares(deal, seat, way.column);
     if (block_has_rows)

@@ -53,10 +53,10 @@ struct Crew {
         return {threadIdx.x / WARP, blockDim.x / WARP};
     }
 
-    /* With the same crews of `blocks` blocks. */
-    DEVICE Crew across(unsigned blocks) const
+    /* With the same crews of `blocks` blocks, of which this is that one. */
+    DEVICE Crew across(unsigned block, unsigned blocks) const
     {
-        return {blockIdx.x * warps + warp, blocks * warps};
+        return {block * warps + warp, blocks * warps};
     }
 
     DEVICE bool is_idle() const

@@ -2,7 +2,6 @@
  * the inputs into all the outputs. Ranks take this way only if every one of them can. */
 #pragma once
 
-#include "gpu/kernels/norm.cuh"
 #include "gpu/kernels/staged.cuh"
 
 /* Where our slice of `owner`'s buffer is, or null if that is not in the same allocation as ours. */
@@ -53,7 +52,7 @@ DEVICE bool owners_stood_by(const Round &round, Patience &patience)
     __syncthreads();
     bool spoilt = false;
     for (int rank = threadIdx.x; rank < round.size() && !spoilt; rank += blockDim.x) {
-        spoilt = load_acquire(&round.header(rank).gate.value) & GAVE_UP;
+        spoilt = load_acquire(&round.header(rank).gave_up.value);
         while (spoilt && patience.lasts(round, rank))
             continue;
     }
@@ -68,7 +67,7 @@ DEVICE void reduce_directly(const Round &round, const Operands &operands, Way wa
         return;
     fold_stretch<Format>({&operands, round.size(), round.size(), nullptr,
                           slice_of(round.launch, round.rank()).bytes,
-                          Crew::of_block().across(data_blocks()), false},
+                          Crew::of_block().across(data_block(), data_blocks()), false},
                          round.launch.op, way == DIRECT);
     if (!owners_stood_by(round, steps.patience))
         return;
@@ -86,6 +85,5 @@ DEVICE void reduce_large(const gpu_launch &launch)
             reduce_chunks<Format>(round, operands);
         else
             reduce_directly<Format>(round, operands, way);
-        normalise_if_asked<Format>(round);
     });
 }

@@ -35,13 +35,15 @@ DEVICE bool counts_fit(const Round &round, const Counts &counts)
     return true;
 }
 
-/* Either this sees that the round has failed, or give_up's zeros come after our count. */
 DEVICE void report_count(const Round &round, int sender, uint32_t count)
 {
     store_relaxed(&round.launch.routing.out_counts[sender], int32_t(count));
-    fence();
-    if (has_given_up(round.route()))
-        round.zero_counts();
+}
+
+/* All wait for the counts, so the first data block sends them; and it is the last to get rows. */
+DEVICE bool minds_counts()
+{
+    return data_block() == 0;
 }
 
 /* ---- By packets ---- */
@@ -51,7 +53,8 @@ template <typename Visit>
 DEVICE void for_each_place(const Round &round, const Counts &counts, Visit visit)
 {
     const uint32_t row_bytes = uint32_t(round.launch.routing.row_bytes);
-    for (uint32_t place = Words<true>::first_place();; place += place_stride()) {
+    const uint32_t turn = (minds_counts() ? data_blocks() : data_block()) - 1;
+    for (uint32_t place = turn * blockDim.x + threadIdx.x;; place += place_stride()) {
         uint64_t ended = 0;
         bool any = false;
         for (int rank = 0; rank < round.size(); rank++) {
@@ -78,12 +81,6 @@ DEVICE bool await_counts(const Round &round, Patience &patience, const Counts &s
         received[rank] = uint32_t(unwrap(p));
     }
     return !__syncthreads_or(failed);
-}
-
-/* The block that sends and reports the counts is the one least likely to have data. */
-DEVICE bool minds_counts()
-{
-    return blockIdx.x == data_blocks() - 1;
 }
 
 DEVICE uint64_t load_sent(const gpu_launch &launch, const Counts &sent, int owner, uint32_t place)
@@ -190,6 +187,6 @@ DEVICE void dispatch_slots(const gpu_launch &launch)
         if (minds_counts() && first_counted_rank() == 0)
             report_count(round, round.rank(), sent[round.rank()]);
         copy_bytes<THROUGH>(own.out, own.in, sent[round.rank()] * launch.routing.row_bytes,
-                            Crew::of_block().across(data_blocks()));
+                            Crew::of_block().across(data_block(), data_blocks()));
     });
 }

@@ -4,8 +4,9 @@
 #include "gpu/kernels/direct.cuh"
 #include "gpu/kernels/dispatch.cuh"
 #include "gpu/kernels/ferry.cuh"
-#include "gpu/kernels/fused.cuh"
 #include "gpu/kernels/piped.cuh"
+
+MODULE_ARRAY(gpu_control, controls, GPU_MAX_CONTROLS);
 
 #define ENTRIES(constant, name, bytes)                                                             \
     KERNEL(one_shot_##name, BLOCK_THREADS, gpu_launch, one_shot<format::name>)                     \
@@ -16,6 +17,7 @@ DTYPES(ENTRIES)
 
 #define STRIP_ENTRIES(way, Way, name)                                                              \
     EARLY_KERNEL(sum_##way##_##name, BLOCK_THREADS, gpu_launch, sum_strips<Way<format::name>>)     \
+    KERNEL(unaligned_##way##_##name, BLOCK_THREADS, gpu_launch, sum_unaligned<Way<format::name>>)  \
     EARLY_KERNEL(block_##way##_##name, BLOCK_THREADS, gpu_launch,                                  \
                  (normalise_columns<format::name, Way<format::name>, BlockSquares>))               \
     EARLY_KERNEL(inbox_##way##_##name, BLOCK_THREADS, gpu_launch,                                  \
@@ -26,8 +28,8 @@ DTYPES(ENTRIES)
     STRIP_ENTRIES(with_all, WithAll, name)                                                         \
     STRIP_ENTRIES(with_peer, WithPeer, name)                                                       \
     STRIP_ENTRIES(by_owners, ByOwners, name)                                                       \
-    KERNEL(norm_rows_##name, BLOCK_THREADS, gpu_launch, normalise_from_inbox<format::name>)        \
-    KERNEL(norm_ragged_##name, BLOCK_THREADS, gpu_launch, normalise_ragged<format::name>)
+    KERNEL(norm_rows_##name, BLOCK_THREADS, gpu_launch, (normalise_rows<format::name, true>))      \
+    KERNEL(norm_ragged_##name, BLOCK_THREADS, gpu_launch, (normalise_rows<format::name, false>))
 COMMON_ENTRIES(f16)
 COMMON_ENTRIES(f32)
 COMMON_ENTRIES(bf16)
@@ -59,3 +61,14 @@ DEVICE void prove_peer_memory(const gpu_launch &launch)
 }
 
 KERNEL(probe, GPU_MAX_RANKS, gpu_launch, prove_peer_memory)
+
+/* With a `call`, keeps later kernels away from the regions; with none, lets them in again. */
+DEVICE void set_detached(const gpu_launch &launch)
+{
+    if (launch.call)
+        fetch_or(&launch.route.control->gate, uint64_t(GAVE_UP));
+    else if (load_acquire(&launch.route.signals->verdict) == VERDICT_NONE)
+        add(&launch.route.control->gate, -uint64_t(GAVE_UP));
+}
+
+KERNEL(detach, 32, gpu_launch, set_detached)

@@ -10,6 +10,8 @@
 /* A queue's state, kept at the index of its first task. */
 struct Queue {
     bool live;
+    bool counted;     /* among the control's receivers */
+    uint32_t slots;   /* that it has moved */
     uint32_t current; /* the task under way, or the first that is not done */
     bool underway;
     uint64_t length, offset; /* of its message, and of this strand's next chunk */
@@ -47,6 +49,11 @@ struct Mover {
     Queue *queues;
     bool *done; /* by task */
 
+    static DEVICE unsigned strand()
+    {
+        return IN_ROUND ? data_block() : blockIdx.x;
+    }
+
     DEVICE bool same_queue(uint32_t a, uint32_t b) const
     {
         const gpu_task &x = work.tasks[a], &y = work.tasks[b];
@@ -55,7 +62,7 @@ struct Mover {
 
     DEVICE Pipe pipe(const gpu_task &task) const
     {
-        return {work.context(task).route(), Work::LANE, task.peer};
+        return {work.context(task).route(), Work::LANE, task.peer, strand()};
     }
 
     DEVICE void open(uint32_t index) const
@@ -63,14 +70,40 @@ struct Mover {
         const gpu_task &task = work.tasks[index];
         const gpu_route &route = work.context(task).route();
         /* Strand 0 carries even an empty block, so that the lengths are compared. */
-        bool idle = EXACT && blockIdx.x > 0 &&
-                    blockIdx.x * chunk_bytes(route.geometry, task.bytes) >= task.bytes;
+        bool idle = EXACT && strand() > 0 &&
+                    strand() * chunk_bytes(route.geometry, task.bytes) >= task.bytes;
         done[index] = false;
-        queues[index] = {};
-        queues[index].current = index;
-        queues[index].live = (index == 0 || !same_queue(index - 1, index)) && !idle &&
-                             blockIdx.x < route.geometry.strands &&
-                             (IN_ROUND || !has_given_up(route));
+        Queue &queue = queues[index] = {};
+        queue.current = index;
+        queue.live = (index == 0 || !same_queue(index - 1, index)) && !idle &&
+                     strand() < route.geometry.strands;
+        if (IN_ROUND || !queue.live)
+            return;
+        queue.counted = !task.sending;
+        const uint32_t before = queue.counted ? fetch_add(receivers(index), ONE_RECEIVER) : 0;
+        queue.live = !has_given_up(route) && !(before & RECEIVES_CLOSED);
+    }
+
+    DEVICE uint32_t *receivers(uint32_t index) const
+    {
+        return &work.context(work.tasks[index]).route().control->receivers[work.tasks[index].peer];
+    }
+
+    /* The fence in the release of its last slot has put the queue's stores before this. */
+    DEVICE void close_if_over(uint32_t index) const
+    {
+        if (!IN_ROUND && queues[index].counted && !queues[index].live) {
+            queues[index].counted = false;
+            add(receivers(index), -uint32_t(ONE_RECEIVER));
+        }
+    }
+
+    /* In an all-to-all in place, a receive's buffer is that of the send that follows it. */
+    DEVICE bool would_overwrite(uint32_t index) const
+    {
+        return EXACT && index + 1 < work.count && work.tasks[index].buffer &&
+               work.tasks[index + 1].buffer == work.tasks[index].buffer &&
+               queues[index].slots >= queues[index + 1].slots;
     }
 
     /* Finds the receive for a message that is beginning, or gives up. */
@@ -99,7 +132,7 @@ struct Mover {
 
     DEVICE void report_stalled(const gpu_task &task, uint64_t word) const
     {
-        if (Work::LANE == LANE_MESSAGES && blockIdx.x == 0)
+        if (Work::LANE == LANE_MESSAGES && strand() == 0)
             store_release(&pipe(task).route.signals->stalled[task.peer][task.sending], word);
     }
 
@@ -108,7 +141,9 @@ struct Mover {
     {
         Queue &queue = queues[first];
         const gpu_task &any = work.tasks[first];
-        slot_head *head = any.sending ? pipe(any).room() : pipe(any).arrival();
+        slot_head *head = any.sending              ? pipe(any).room(work.tasks[queue.current].bytes)
+                          : would_overwrite(first) ? nullptr
+                                                   : pipe(any).arrival();
         queue.from = nullptr;
         if (!head) {
             queue.live = queue.patience.lasts(work.context(work.tasks[queue.current]), any.peer);
@@ -123,18 +158,18 @@ struct Mover {
             queue.length = any.sending ? task.bytes : head->length;
         uint64_t chunk = chunk_bytes(pipe(any).route.geometry, queue.length);
         if (!queue.underway)
-            queue.offset = blockIdx.x * chunk;
+            queue.offset = strand() * chunk;
         queue.underway = true;
 
         uint64_t end = smaller(queue.length, task.bytes), start = smaller(queue.offset, end);
         queue.bytes = uint32_t(smaller(chunk, end - start));
         queue.offset += pipe(any).route.geometry.strands * chunk;
-        char *slot = pipe(any).data(head, any.sending);
+        char *slot = pipe(any).data(queue.length, any.sending);
         char *place = queue.bytes > 0 ? task.buffer + start : slot;
         queue.from = any.sending ? place : slot;
         queue.to = any.sending ? slot : place;
         if (any.sending)
-            *head = {queue.bytes, queue.length, task.tag};
+            *head = {queue.length, queue.bytes, task.tag};
     }
 
     /* Each copy starts at another warp, so that the latencies of short ones overlap. */
@@ -161,6 +196,7 @@ struct Mover {
             pipe(any).push();
         else
             pipe(any).pop();
+        queue.slots++;
         if (queue.offset < queue.length)
             return;
         done[queue.current] = true;
@@ -206,6 +242,7 @@ DEVICE void serve_queues(const Work &work)
         for (uint32_t index = threadIdx.x; index < work.count; index += blockDim.x) {
             if (queues[index].live && queues[index].from)
                 mover.pass_on(index);
+            mover.close_if_over(index);
             live |= queues[index].live;
         }
     }
@@ -228,11 +265,13 @@ struct Blocks {
 DEVICE void move_blocks(const gpu_move_launch &arguments)
 {
     const gpu_launch &launch = arguments.launch;
-    run_round(launch, 0, [&](const Round &round) {
+    auto move = [&](const Round &round) {
         serve_queues(Blocks{round, arguments.tasks, arguments.task_count});
-        copy_bytes<THROUGH>(launch.out, launch.in, launch.bytes,
-                            Crew::of_block().across(data_blocks()));
-    });
+        if (launch.out != launch.in)
+            copy_bytes<THROUGH>(launch.out, launch.in, launch.bytes,
+                                Crew::of_block().across(data_block(), data_blocks()));
+    };
+    run_round(launch, 0, move, {arguments.tasks, arguments.task_count});
 }
 
 struct Message {
@@ -258,10 +297,6 @@ struct Message {
     {
         return launch.timeouts[task.timeout];
     }
-
-    DEVICE void zero_counts() const
-    {
-    }
 };
 
 struct Messages {
@@ -285,10 +320,36 @@ struct Messages {
     }
 };
 
+/* Once the queues have been served. */
+DEVICE bool has_failed(const gpu_message_launch &launch, uint32_t index)
+{
+    return !shared_queues()[index].moved &&
+           blockIdx.x < launch.routes[launch.tasks[index].route].geometry.strands;
+}
+
+RARELY void fail_messages(const gpu_message_launch &launch)
+{
+    for (uint32_t index = 0; index < launch.task_count; index++) {
+        if (has_failed(launch, index))
+            fail_message(launch.routes[launch.tasks[index].route], launch.tasks[index]);
+    }
+    for (uint32_t index = 0; index < launch.task_count && threadIdx.x == 0; index++) {
+        if (has_failed(launch, index))
+            hold_stream(launch.routes[launch.tasks[index].route].signals);
+    }
+}
+
 DEVICE void move_messages(const gpu_message_launch &launch)
 {
     uint64_t started = blockIdx.x == 0 && threadIdx.x == 0 ? nanoseconds() : 0;
     serve_queues(Messages{launch, launch.tasks, launch.task_count});
+    bool failed = false;
+    for (uint32_t index = threadIdx.x; index < launch.task_count; index += blockDim.x)
+        failed |= has_failed(launch, index);
+    failed = __syncthreads_or(failed);
     if (blockIdx.x == 0) /* its strand has a part in every message */
-        note_messages(launch, started, [](uint32_t index) { return shared_queues()[index].moved; });
+        note_messages(launch, started, failed,
+                      [](uint32_t index) { return shared_queues()[index].moved; });
+    if (failed)
+        fail_messages(launch);
 }

@@ -1,22 +1,19 @@
-/* The residual add and RMSNorm that follow an all-reduce, by docs/numerics.md. A block takes a row
- * at a time, and a warp a stretch of it. The squares add as one tree of neighbours, so the way in
- * which a row is dealt out changes no bit. */
+/* The residual add and RMSNorm that follow an all-reduce, by docs/numerics.md, as a kernel of
+ * their own. A block takes a row at a time, and a warp a stretch of it. The squares add as one tree
+ * of neighbours, so the way in which a row is dealt out changes no bit. */
 #pragma once
 
 #include "gpu/kernels/pack.cuh"
 #include "gpu/kernels/round.cuh"
 
-constexpr int ROW_BATCH = 4; /* a thread's words of one stretch, WARP apart */
 constexpr unsigned STRETCH_WORDS = ROW_BATCH * WARP;
 
 using Batch = uint64_t[ROW_BATCH];
 
 /* A row of each of the caller's buffers. If WHOLE, its words are whole and aligned. */
-template <bool WHOLE, typename AnyOffset>
+template <bool WHOLE>
 struct Row {
-    using Offset = AnyOffset; /* short messages save a register */
-
-    Offset offset;
+    uint64_t offset;
     uint32_t bytes;
 
     DEVICE uint32_t words() const
@@ -110,22 +107,21 @@ DEVICE float sum_stretches(uint32_t count)
     return sum_over_warp(own < count ? squares[own] : 0);
 }
 
-/* fetch(row, first word, batch) gets the all-reduce's sums, or gives false. */
-template <typename Format, typename AnyRow, typename Fetch>
-DEVICE bool normalise_row(const struct norm &norm, char *out, AnyRow row, Fetch fetch)
+/* The sums are in the output. */
+template <typename Format, bool WHOLE>
+DEVICE void normalise_row(const struct norm &norm, char *out, Row<WHOLE> row)
 {
     const uint32_t lane = threadIdx.x % WARP, start = threadIdx.x / WARP * STRETCH_WORDS;
     const uint32_t stride = blockDim.x * ROW_BATCH;
     Batch values = {};
-    bool gave_up = false;
 #pragma unroll 1
     for (uint32_t at = start; at < row.words(); at += stride) {
-        Batch sums = {};
+        Batch sums;
         float squares[ROW_BATCH];
+        row.load(out + row.offset, at + lane, sums);
         row.load(norm.residual + row.offset, at + lane, values);
         if (at + lane * ROW_BATCH < row.words()) /* into the cache, as registers are short */
             prefetch(norm.weight + 8 * (at + lane * ROW_BATCH));
-        gave_up = gave_up || !fetch(row, at + lane, sums);
 #pragma unroll
         for (int i = 0; i < ROW_BATCH; i++) {
             values[i] = add_words<Format>(sums[i], values[i]);
@@ -135,8 +131,7 @@ DEVICE bool normalise_row(const struct norm &norm, char *out, AnyRow row, Fetch 
         if (lane == 0)
             stretch_squares()[at / STRETCH_WORDS] = sum_as_tree<ROW_BATCH>(squares);
     }
-    if (__syncthreads_or(gave_up))
-        return false;
+    __syncthreads();
 
     Batch weights;
     row.load(norm.weight, start + lane, weights);
@@ -153,77 +148,24 @@ DEVICE bool normalise_row(const struct norm &norm, char *out, AnyRow row, Fetch 
             values[i] = weighted<Format>(values[i], factor, weights[i]);
         row.store(out + row.offset, at + lane, values);
     }
-    return true;
 }
 
-template <typename Format, typename AnyRow, typename Fetch>
-DEVICE void normalise_rows(const struct norm &norm, char *out, Fetch fetch)
+/* It waits for nothing, and leaves the poison of an all-reduce that has failed. */
+template <typename Format, bool WHOLE>
+DEVICE void normalise_rows(const gpu_launch &launch)
 {
+    const struct norm &norm = launch.norm;
+    const gpu_control &control = *launch.route.control;
+    if (load_relaxed(&control.poisoned))
+        return;
     const uint32_t bytes = norm.hidden * sizeof(typename Format::Stored);
-    using Offset = typename AnyRow::Offset;
 #pragma unroll 1
-    for (Offset token = blockIdx.x; token < Offset(norm.tokens); token += data_blocks()) {
+    for (uint64_t token = blockIdx.x; token < norm.tokens; token += gridDim.x) {
         if (token > blockIdx.x)
             __syncthreads(); /* the last row's squares have been read */
-        if (!normalise_row<Format>(norm, out, AnyRow{token * bytes, bytes}, fetch))
-            return;
+        normalise_row<Format>(norm, launch.out, Row<WHOLE>{token * bytes, bytes});
     }
-}
-
-DEVICE bool await_own_blocks(const Round &round)
-{
-    uint64_t *summed = round.header(round.rank()).summed;
-    Patience patience{};
-    bool gave_up = false;
-    __syncthreads();
-    if (threadIdx.x == 0)
-        store_release(&summed[blockIdx.x], round.sequence);
-    for (unsigned block = threadIdx.x; block < data_blocks(); block += blockDim.x) {
-        while (!gave_up && load_acquire(&summed[block]) < round.sequence)
-            gave_up = !patience.lasts(Onlooker{round, Onlooker::NEVER}, round.rank());
-    }
-    return !__syncthreads_or(gave_up || has_given_up(round.route()));
-}
-
-/* The sums are in the output. While a block works on one row, its next is on the way. */
-template <typename Format, bool WHOLE>
-DEVICE void normalise_sums(const struct norm &norm, char *out)
-{
-    using LongRow = Row<WHOLE, uint64_t>;
-    normalise_rows<Format, LongRow>(norm, out, [&](LongRow row, uint32_t first, Batch &sums) {
-        row.load(out + row.offset, first, sums);
-        const uint64_t next = row.offset + uint64_t(data_blocks()) * row.bytes;
-        const uint32_t word = first + threadIdx.x % WARP * (ROW_BATCH - 1);
-        if (next < norm.tokens * row.bytes && word < row.words()) {
-            prefetch(out + next + 8 * uint64_t(word));
-            prefetch(norm.residual + next + 8 * uint64_t(word));
-        }
-        return true;
-    });
-}
-
-template <typename Format>
-RARELY void normalise_output(Round round)
-{
-    if (!await_own_blocks(round))
-        return;
-    /* Copies, as after a call the arguments would be read again at each use. */
-    const struct norm norm = round.launch.norm;
-    char *const out = round.launch.out;
-    if (are_aligned<uint64_t>(out, norm.weight, 0) &&
-        are_aligned<uint64_t>(norm.residual, norm.new_residual,
-                              norm.hidden * sizeof(typename Format::Stored)))
-        normalise_sums<Format, true>(norm, out);
-    else
-        normalise_sums<Format, false>(norm, out);
-}
-
-/* For all threads of the data blocks, after any all-reduce into the output. */
-template <typename Format>
-DEVICE void normalise_if_asked(const Round &round)
-{
-    if constexpr (Format::IS_COMMON) {
-        if (round.launch.norm.tokens > 0)
-            normalise_output<Format>(round);
-    }
+    if (blockIdx.x == gridDim.x - 1 && threadIdx.x == 0)
+        Notebook{launch.route, LANE_COLLECTIVES}.write(load_relaxed(&control.gate) >> ROUND_SHIFT,
+                                                       NOTE_ENDED, nanoseconds());
 }

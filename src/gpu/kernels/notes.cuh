@@ -108,19 +108,22 @@ RARELY void spill_notes_alone(const gpu_route &route, gpu_lane lane, uint64_t la
 }
 
 /* For one block, when its messages are over. `length_of(index)` is a task's length plus one, or 0
- * if it did not end. Only thread 0's `started` counts. */
+ * if it did not end, as some have if the block `failed`. Only thread 0's `started` counts. */
 template <typename LengthOf>
-DEVICE void note_messages(const gpu_message_launch &launch, uint64_t started, LengthOf length_of)
+DEVICE void note_messages(const gpu_message_launch &launch, uint64_t started, bool failed,
+                          LengthOf length_of)
 {
     __shared__ uint64_t before, from, until;
     for (uint32_t first = 0, end = 0; first < launch.task_count; first = end) {
         while (end < launch.task_count && launch.tasks[end].route == launch.tasks[first].route)
             end++;
         Notebook notebook{launch.routes[launch.tasks[first].route], LANE_MESSAGES};
+        if (failed && __syncthreads_or(load_acquire(&notebook.route.signals->detached)))
+            continue;
         bool due = false;
         if (threadIdx.x == 0) {
             packet spilled = load_packet(&notebook.book().spilled);
-            uint64_t written = fetch_add(&notebook.book().written, end - first),
+            uint64_t written = fetch_add(&notebook.book().written, uint64_t(end - first)),
                      now = nanoseconds();
             due = Notebook::is_due(spilled, written + end - first, now);
             before = written;

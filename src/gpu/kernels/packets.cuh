@@ -33,7 +33,7 @@ struct Words {
 
     static DEVICE uint32_t first_place()
     {
-        return blockIdx.x * blockDim.x + threadIdx.x;
+        return data_block() * blockDim.x + threadIdx.x;
     }
 
     DEVICE bool exists(int owner, uint32_t place) const
@@ -77,11 +77,11 @@ DEVICE bool fold_packets(const Round &round, Patience &patience, const packet *f
 /* The input's word at this thread's first place. Loaded early, it overlaps the trip to the gate. */
 DEVICE uint64_t load_first_word(const gpu_launch &launch, uint32_t place)
 {
-    bool has_work = blockIdx.x < data_blocks() && place < packets_in(launch.bytes);
+    bool has_work = moves_data() && place < packets_in(launch.bytes);
     return has_work ? load_word(launch.in, launch.bytes, place) : 0;
 }
 
-/* From here on, `words` is a Words, or something that works like one. */
+/* From here on, `words` is a Words. */
 template <typename Format, typename Access>
 DEVICE bool push_and_fold(const Round &round, Access words, uint32_t packets, uint64_t first_word)
 {

@@ -1,5 +1,5 @@
 /* Waiting with a way out, and giving up. A waiter describes itself with a context that has route(),
- * record(), ticket(), timeout() and zero_counts(); those are only asked when a wait grows long. */
+ * record(), ticket() and timeout(); those are only asked when a wait grows long. */
 #pragma once
 
 #include <gpu/kernels/primitives.cuh>
@@ -19,24 +19,38 @@ DEVICE gpu_header &header_of(const gpu_route &route, int owner)
     return *reinterpret_cast<gpu_header *>(route.window + owner * route.geometry.region_bytes);
 }
 
-/* A kernel that ended before the verdict was out would pass for a success. Whoever set GAVE_UP is
- * running, and has only a few stores to go. */
-DEVICE void await_verdict(const gpu_signals *signals)
+/* Whether a thread of this block has seen GAVE_UP. The kernel clears it first. */
+DEVICE uint32_t *met_failure()
 {
-    while (load_acquire(&signals->verdict) == VERDICT_NONE)
+    __shared__ uint32_t flag;
+    return &flag;
+}
+
+/* A kernel that ended before the verdict was out would pass for a success. A kernel that set
+ * GAVE_UP is running, and has only a few stores to go; the host leaves the verdict to us. */
+DEVICE void await_verdict(gpu_signals *signals, uint64_t gate)
+{
+    while (load_acquire(&signals->verdict) == VERDICT_NONE) {
         breathe();
+        if (load_acquire(&signals->detached)) {
+            store_relaxed(&signals->gate, gate);
+            store_release(&signals->verdict, VERDICT_DETACHED);
+        }
+    }
 }
 
 DEVICE bool shows_giving_up(const gpu_route &route, uint64_t gate)
 {
-    if (gate & GAVE_UP)
-        await_verdict(route.signals);
+    if (gate & GAVE_UP) {
+        store_relaxed(met_failure(), 1U);
+        await_verdict(route.signals, gate);
+    }
     return gate & GAVE_UP;
 }
 
 DEVICE bool has_given_up(const gpu_route &route)
 {
-    return shows_giving_up(route, load_relaxed(&header_of(route, route.geometry.rank).gate.value));
+    return shows_giving_up(route, load_relaxed(&route.control->gate));
 }
 
 template <typename Context>
@@ -44,11 +58,11 @@ DEVICE void give_up_inline(const Context &context, gpu_verdict verdict, int peer
                            uint64_t their_count, uint64_t their_call)
 {
     const gpu_route &route = context.route();
-    uint64_t gate = fetch_or(&header_of(route, route.geometry.rank).gate.value, GAVE_UP);
-    fence(); /* pairs with the one in report_count */
-    context.zero_counts();
+    uint64_t gate = fetch_or(&route.control->gate, uint64_t(GAVE_UP));
     if (shows_giving_up(route, gate))
         return;
+    store_relaxed(met_failure(), 1U);
+    store_relaxed(&header_of(route, route.geometry.rank).gave_up.value, uint64_t(1));
     gpu_signals &signals = *route.signals;
     signals.peer = peer;
     signals.gate = gate;

@@ -1,4 +1,4 @@
-/* This block's strand of the two pipes between a pair of ranks; base/kernel_abi.h has the layout.
+/* A block's strand of the two pipes between a pair of ranks; base/kernel_abi.h has the layout.
  * One thread looks, pushes and pops; between those, barriers let the whole block use a slot. */
 #pragma once
 
@@ -8,49 +8,63 @@ struct Pipe {
     const gpu_route &route;
     gpu_lane lane;
     int peer;
+    unsigned strand;
 
-    DEVICE port *end(bool far) const
+    /* All the ports of one end. */
+    DEVICE char *ports(bool far) const
     {
         const gpu_geometry &geometry = route.geometry;
         if (!has_bit(geometry.island, peer))
-            return port_at(&geometry, relay_ports(&geometry, route.relay, far), lane, peer,
-                           blockIdx.x);
-        char *region = reinterpret_cast<char *>(&header_of(route, far ? peer : geometry.rank));
-        return port_at(&geometry, region + geometry.ports_offset, lane, far ? geometry.rank : peer,
-                       blockIdx.x);
+            return relay_ports(&geometry, route.relay, far);
+        return reinterpret_cast<char *>(&header_of(route, far ? peer : geometry.rank)) +
+               geometry.ports_offset;
+    }
+
+    /* Whose the port is, among those. */
+    DEVICE int owner(bool far) const
+    {
+        return far && has_bit(route.geometry.island, peer) ? route.geometry.rank : peer;
+    }
+
+    DEVICE port *end(bool far) const
+    {
+        return port_at(&route.geometry, ports(far), lane, owner(far), strand);
     }
 
     DEVICE pipe_counts &counts() const
     {
-        return header_of(route, route.geometry.rank).counts[lane][blockIdx.x][peer];
+        return header_of(route, route.geometry.rank).counts[lane][strand][peer];
     }
 
     /* The acquires pair with the releases of pop and push, at the peer or in our loop. */
 
-    DEVICE slot_head *room() const
+    /* For a part of a message of that length. */
+    DEVICE slot_head *room(uint64_t length) const
     {
-        uint64_t sent = counts().sent;
-        bool free = sent - load_acquire(&end(false)->freed.value) < PORT_SLOTS;
-        return free ? port_slot(&route.geometry, end(true), sent) : nullptr;
+        const uint64_t sent = counts().sent, used = sent - load_acquire(&end(false)->freed.value);
+        return used < pipe_depth(&route.geometry, lane, length) ? port_head(end(true), sent)
+                                                                : nullptr;
     }
 
     DEVICE slot_head *arrival() const
     {
         uint64_t received = counts().received;
         bool filled = load_acquire(&end(false)->filled.value) > received;
-        return filled ? port_slot(&route.geometry, end(false), received) : nullptr;
+        return filled ? port_head(end(false), received) : nullptr;
     }
 
     /* The bytes of the slot that `room` or, if not `outgoing`, `arrival` has given. */
-    DEVICE char *data(slot_head *head, bool outgoing) const
+    DEVICE char *data(uint64_t length, bool outgoing) const
     {
         const gpu_geometry &geometry = route.geometry;
         const auto *relay = reinterpret_cast<const relay_header *>(route.relay);
+        const uint64_t number = outgoing ? counts().sent : counts().received;
+        if (is_eager(&geometry, lane, length))
+            return ports(outgoing) + eager_slot_offset(&geometry, owner(outgoing), number);
         if (!geometry.has_depot || !has_bit(relay->direct, peer))
-            return reinterpret_cast<char *>(head + 1);
+            return port_slot(&geometry, end(outgoing), number);
         return relay->depot + peer * depot_share_bytes(&geometry) +
-               depot_offset(&geometry, outgoing, lane, blockIdx.x,
-                            outgoing ? counts().sent : counts().received);
+               depot_offset(&geometry, outgoing, lane, strand, number);
     }
 
     DEVICE void push() const

@@ -9,7 +9,6 @@
 #pragma once
 
 #include "gpu/kernels/fold.cuh"
-#include "gpu/kernels/norm.cuh"
 #include "gpu/kernels/pack.cuh"
 #include "gpu/kernels/pipe.cuh"
 #include "gpu/kernels/round.cuh"
@@ -85,17 +84,17 @@ struct Piped {
     {
         bool gave_up = false;
         for (int peer = threadIdx.x; peer < round.size(); peer += blockDim.x) {
-            Pipe pipe{round.route(), LANE_COLLECTIVES, peer};
+            Pipe pipe{round.route(), LANE_COLLECTIVES, peer, data_block()};
             slot_head *in = nullptr, *out = nullptr;
-            while (has_bit(receivers, peer) && !gave_up && !(out = pipe.room()))
+            while (has_bit(receivers, peer) && !gave_up && !(out = pipe.room(0)))
                 gave_up = !patience.lasts(round, peer);
             while (has_bit(senders, peer) && !gave_up && !(in = pipe.arrival()))
                 gave_up = !patience.lasts(round, peer);
             if (in)
-                slots.in[peer] = pipe.data(in, false);
+                slots.in[peer] = pipe.data(0, false);
             if (out) {
-                *out = {bytes(peer), 0, 0};
-                slots.out[peer] = pipe.data(out, true);
+                *out = {0, uint32_t(bytes(peer)), 0};
+                slots.out[peer] = pipe.data(0, true);
             }
         }
         if (__syncthreads_or(gave_up))
@@ -103,7 +102,7 @@ struct Piped {
         work();
         __syncthreads();
         for (int peer = threadIdx.x; peer < round.size(); peer += blockDim.x) {
-            Pipe pipe{round.route(), LANE_COLLECTIVES, peer};
+            Pipe pipe{round.route(), LANE_COLLECTIVES, peer, data_block()};
             if (has_bit(receivers, peer))
                 pipe.push();
             if (has_bit(senders, peer))
@@ -245,12 +244,11 @@ DEVICE void piped(const gpu_piped_launch &plan)
 {
     run_round(plan.launch, 0, [&](const Round &round) {
         __shared__ Slots slots;
-        for (Piped p{round, plan, slots, blockIdx.x, {}}; p.chunk < plan.chunks;
+        for (Piped p{round, plan, slots, data_block(), {}}; p.chunk < plan.chunks;
              p.chunk += data_blocks()) {
             if (!send_to_stewards(p) || !fold_chunk<Fold<Format, Vector, false>>(p) ||
                 !deliver_results(p))
                 break;
         }
-        normalise_if_asked<Format>(round);
     });
 }

@@ -21,12 +21,28 @@
         const __grid_constant__ Arguments arguments)                                               \
     {                                                                                              \
         static_assert(sizeof(Arguments) <= 4096, "the limit before CUDA 12.1");                    \
-        body(arguments);                                                                           \
+        if (is_launched(arguments))                                                                \
+            body(arguments);                                                                       \
     }
 #define KERNEL(name, threads, Arguments, body)                                                     \
     EARLY_KERNEL(name, threads, Arguments, (warm_up(arguments), await_previous_kernel(), body))
 
+#define MODULE_ARRAY(Type, name, count) __device__ Type name[count]
+
 constexpr unsigned WARP = 32;
+
+/* A grid may be launched a part at a time. */
+template <typename Arguments>
+DEVICE bool is_launched(const Arguments &arguments)
+{
+    const gpu_route &route = *reinterpret_cast<const gpu_route *>(&arguments);
+    return blockIdx.x - route.first_block < route.block_count;
+}
+
+DEVICE bool is_launched(const gpu_ferry_launch & /*arguments*/)
+{
+    return true;
+}
 
 struct alignas(VECTOR_BYTES) Vector {
     uint64_t words[2];
@@ -125,21 +141,11 @@ DEVICE uint64_t load_relaxed(const uint64_t *from)
     return *static_cast<const volatile uint64_t *>(from);
 }
 
-DEVICE void store_relaxed(int32_t *to, int32_t value)
+/* For a value that several threads may store at once. */
+template <typename Value>
+DEVICE void store_relaxed(Value *to, Value value)
 {
-    *static_cast<volatile int32_t *>(to) = value;
-}
-
-/* Sequentially consistent, among this GPU's threads. */
-DEVICE void fence()
-{
-    __threadfence();
-}
-
-/* For the emulator's race detector: after a load whose value goes into a packet, and again after a
- * packet made from that value has come. What follows cannot affect the load. */
-DEVICE void follow_data()
-{
+    *static_cast<volatile Value *>(to) = value;
 }
 
 DEVICE uint64_t load_acquire(const uint64_t *from)
@@ -166,12 +172,27 @@ DEVICE void store_release(uint32_t *to, uint32_t value)
     asm volatile("st.release.sys.global.u32 [%0], %1;" ::"l"(to), "r"(value) : "memory");
 }
 
-/* These three are for this GPU's own memory only. */
+/* These are for this GPU's own memory only. */
 
 /* In a kernel with a fence, an atomicAdd holds its block until an answer comes, used or not. */
 DEVICE void add(uint64_t *word, uint64_t value)
 {
     asm volatile("red.relaxed.gpu.global.add.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
+}
+
+DEVICE void add(uint32_t *word, uint32_t value)
+{
+    asm volatile("red.relaxed.gpu.global.add.u32 [%0], %1;" ::"l"(word), "r"(value) : "memory");
+}
+
+DEVICE uint32_t fetch_add(uint32_t *word, uint32_t value)
+{
+    return atomicAdd(word, value);
+}
+
+DEVICE uint32_t fetch_or(uint32_t *word, uint32_t value)
+{
+    return atomicOr(word, value);
 }
 
 DEVICE uint64_t fetch_add(uint64_t *word, uint64_t value)
@@ -250,4 +271,16 @@ DEVICE uint64_t nanoseconds()
 /* Between two looks at something that is awaited. */
 DEVICE void breathe()
 {
+}
+
+/* The same, where there is no hurry. */
+DEVICE void nap()
+{
+    __nanosleep(50000);
+}
+
+/* Ends the kernel with an error, and with it all work of the CUDA context. */
+DEVICE void trap()
+{
+    __trap();
 }

@@ -1,9 +1,14 @@
-/* One collective's life inside a kernel: taking its number and exchanging records. The grid's last
- * block looks after the records; the others move data. No kernel assumes a block size. */
+/* One collective's life inside a kernel: taking its number and exchanging records. The grid's first
+ * block looks after the records; the others move data. No kernel assumes a block size.
+ *
+ * Nor does one count on room for its whole grid. Blocks start in order, and each waits only for
+ * earlier ones and for those of its own number, here or at a peer; or, in a fused RMSNorm, for the
+ * few others of its row. So all ranks must deal the data out to their blocks alike. */
 #pragma once
 
 #include "gpu/kernels/fold.cuh"
 #include "gpu/kernels/notes.cuh"
+#include "gpu/kernels/poison.cuh"
 
 struct Round {
     const gpu_launch &launch;
@@ -47,13 +52,6 @@ struct Round {
     DEVICE bool is_peer(int other) const
     {
         return (other != rank()) & (other < size()); /* without a branch */
-    }
-
-    DEVICE void zero_counts() const
-    {
-#pragma unroll 1
-        for (int sender = 0; sender < size() && launch.routing.out_counts; sender++)
-            store_relaxed(&launch.routing.out_counts[sender], 0);
     }
 
     DEVICE gpu_header &header(int owner) const
@@ -142,6 +140,16 @@ struct Onlooker : Round {
 DEVICE uint64_t unwrap(packet p)
 {
     return p.high << 32 | uint32_t(p.low);
+}
+
+DEVICE bool moves_data()
+{
+    return blockIdx.x > 0;
+}
+
+DEVICE unsigned data_block()
+{
+    return blockIdx.x - 1;
 }
 
 DEVICE unsigned data_blocks()
@@ -268,11 +276,12 @@ DEVICE bool exchange_records(const Round &round, uint64_t packets_used)
  * one could take the room that a peer needs on a GPU that it shares. */
 DEVICE void admit_if_short(const gpu_launch &launch, uint64_t packets_used)
 {
-    if (packets_used > 0 && launch.route.geometry.overlaps)
+    if (packets_used > 0 && launch.route.geometry.admits_next)
         admit_next_kernel();
 }
 
-/* The last block's whole work. Its last thread keeps the note, while the next kernel is on its way.
+/* The first block's whole work. Its last thread keeps the note, while the next kernel is on its
+ * way.
  */
 DEVICE void mind_round(const Round &round, uint64_t packets_used)
 {
@@ -324,16 +333,19 @@ struct Entrance {
     DEVICE Entrance(const gpu_launch &launch, uint64_t packets_used) : packets_used(packets_used)
     {
         /* At an address that all lanes share, ptxas would pool their additions, and wait here. */
-        uint64_t *gate = right_now(gate_of(launch) + threadIdx.x % 2);
+        uint64_t *gate = right_now(&launch.route.control->gate + threadIdx.x % 2);
         if (threadIdx.x == 0)
             answer = fetch_add(gate, share() << ENTERED_SHIFT | share() << RUNNING_SHIFT);
-        if (blockIdx.x < data_blocks())
+        if (moves_data())
             admit_if_short(launch, packets_used);
     }
 
-    static DEVICE uint64_t *gate_of(const gpu_launch &launch)
+    /* For the whole block. */
+    static DEVICE void leave(const gpu_launch &launch)
     {
-        return &header_of(launch.route, launch.route.geometry.rank).gate.value;
+        __syncthreads();
+        if (threadIdx.x == 0)
+            add(&launch.route.control->gate, -(share() << RUNNING_SHIFT));
     }
 
     static DEVICE uint64_t share()
@@ -346,46 +358,47 @@ struct Entrance {
  * failed. This is enough where there are no scales and no open buffers. */
 template <typename MoveData, typename Abstain>
 DEVICE void run_simple_round(const gpu_launch &launch, Entrance entrance, MoveData move_data,
-                             Abstain abstain)
+                             Abstain abstain, Receives receives = {})
 {
     Round round{launch, 0};
     __shared__ uint64_t seen;
     __syncwarp(); /* or the caller's loads might be put after the wait for the answer */
-    if (threadIdx.x == 0)
+    if (threadIdx.x == 0) {
+        *met_failure() = 0;
         seen = entrance.answer;
+    }
     __syncthreads();
     round.sequence = (seen >> ROUND_SHIFT) + 1;
     /* Then some belong to the round before. */
     const bool overlaps = uint32_t(gate_running(seen)) > uint32_t(seen >> ENTERED_SHIFT) % SHARES;
     if (seen & GAVE_UP || overlaps) {
-        if (shows_giving_up(launch.route, seen))
-            round.zero_counts();
-        else
+        if (!shows_giving_up(launch.route, seen))
             give_up(round, VERDICT_OVERLAP, round.rank());
-        return abstain(); /* last, as it may wait for blocks that only the giving up releases */
+        abstain(); /* only now, as it may wait for blocks that only the giving up releases */
+        Entrance::leave(launch);
+        return fail_round(launch, round.sequence, receives);
     }
 
-    if (blockIdx.x == data_blocks())
-        mind_round(round, entrance.packets_used);
-    else
+    if (moves_data())
         move_data(round);
-    __syncthreads();
-    if (threadIdx.x == 0)
-        add(Entrance::gate_of(launch), -(Entrance::share() << RUNNING_SHIFT));
+    else
+        mind_round(round, entrance.packets_used);
+    Entrance::leave(launch);
     /* The last to write it wins. A short kernel's data comes with the records. */
     if (threadIdx.x == 0 && entrance.packets_used == 0)
         Notebook{launch.route, LANE_COLLECTIVES}.write(round.sequence, NOTE_ENDED, nanoseconds());
+    if (__builtin_expect(*met_failure(), false))
+        fail_round(launch, (seen >> ROUND_SHIFT) + 1, receives);
 }
 
 template <typename MoveData>
-DEVICE void run_round(const gpu_launch &launch, uint64_t packets_used, MoveData move_data)
+DEVICE void run_round(const gpu_launch &launch, uint64_t packets_used, MoveData move_data,
+                      Receives receives = {})
 {
     auto prepare_and_move = [&](const Round &round) {
-        /* Data blocks that wait for records may leave no room for the last block to start. */
-        if (blockIdx.x == 0 && (launch.op == OP_SCALED_SUM || launch.open_in.place))
-            publish_to_all(round);
         if (launch.op != OP_SCALED_SUM || fetch_scales(round))
             move_data(round);
     };
-    run_simple_round(launch, Entrance(launch, packets_used), prepare_and_move, [] {});
+    run_simple_round(
+        launch, Entrance(launch, packets_used), prepare_and_move, [] {}, receives);
 }

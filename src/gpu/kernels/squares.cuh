@@ -50,6 +50,12 @@ struct Squares {
             slots[slot] = 0;
     }
 
+    /* The one that minds the records. */
+    static DEVICE uint32_t blocks_without_rows()
+    {
+        return 1;
+    }
+
     DEVICE void open() const
     {
     }
@@ -116,6 +122,12 @@ struct ClusterSquares : Squares<DEPTH> {
     DEVICE ClusterSquares(const gpu_deal &deal, Seat /*seat*/, uint32_t column)
         : Squares<DEPTH>(deal, column, 0, blockDim.x), row_threads(deal.row_threads.value)
     {
+    }
+
+    /* The whole of the first cluster. */
+    static DEVICE uint32_t blocks_without_rows()
+    {
+        return cluster_blocks();
     }
 
     DEVICE void open() const

@@ -21,7 +21,7 @@ struct Steps {
 
     static DEVICE Steps resume(const Round &round)
     {
-        return {round, round.header(round.rank()).steps[blockIdx.x], {}};
+        return {round, round.header(round.rank()).steps[data_block()], {}};
     }
 
     /* The last warp minds the flags, and so copies nothing: a release stalls it for microseconds.
@@ -43,9 +43,9 @@ struct Steps {
         ended++;
         for (int peer = first_peer(); peer < round.size(); peer += blockDim.x) {
             if (peer != round.rank())
-                store_release(&round.header(peer).flags[blockIdx.x][round.rank()].value, ended);
+                store_release(&round.header(peer).flags[data_block()][round.rank()].value, ended);
             else
-                round.header(peer).steps[blockIdx.x] = ended;
+                round.header(peer).steps[data_block()] = ended;
         }
     }
 
@@ -53,7 +53,7 @@ struct Steps {
     {
         bool gave_up = false;
         for (int peer = first_peer(); peer < round.size(); peer += blockDim.x) {
-            const uint64_t *flag = &round.header(round.rank()).flags[blockIdx.x][peer].value;
+            const uint64_t *flag = &round.header(round.rank()).flags[data_block()][peer].value;
             /* Pairs with the release above. */
             while (peer != round.rank() && !gave_up && load_acquire(flag) < ended)
                 gave_up = !patience.lasts(round, peer);
@@ -82,7 +82,7 @@ struct Chunk {
     DEVICE char *cell(int holder, int sender, unsigned which) const
     {
         const gpu_geometry &geometry = round.geometry();
-        uint32_t index = (which * geometry.blocks + blockIdx.x) * round.size() + sender;
+        uint32_t index = (which * geometry.blocks + data_block()) * round.size() + sender;
         return reinterpret_cast<char *>(&round.header(holder)) + geometry.staging_offset +
                uint64_t(index) * geometry.cell_vectors * VECTOR_BYTES;
     }
@@ -172,7 +172,7 @@ DEVICE void run_pipeline(const Round &round, unsigned extra, Early early, Late l
 {
     const gpu_launch &launch = round.launch;
     const uint64_t piece = launch.piece_vectors * VECTOR_BYTES, stride = data_blocks() * piece;
-    const uint64_t first = blockIdx.x * piece;
+    const uint64_t first = data_block() * piece;
     Steps steps = Steps::resume(round);
     unsigned set = unsigned(steps.ended % CELL_SETS);
     for (uint64_t offset = first;; offset += stride, set = (set + 1) % CELL_SETS) {

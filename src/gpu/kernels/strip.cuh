@@ -50,6 +50,14 @@ struct Strip {
 struct Seat {
     uint32_t row, thread;
     bool has_row;
+
+    /* The rows' blocks follow the first `skipped` of the grid. */
+    static DEVICE Seat of(const gpu_deal &deal, uint32_t rows, uint32_t skipped)
+    {
+        const uint32_t thread = (blockIdx.x - skipped) * blockDim.x + threadIdx.x;
+        const uint32_t row = quotient(thread, deal.row_threads);
+        return {row, thread - row * deal.row_threads.value, blockIdx.x >= skipped && row < rows};
+    }
 };
 
 /* What all ways have: the thread's words of the message, of which the first is in that column. */
@@ -207,7 +215,7 @@ template <typename Way>
 DEVICE void sum_strips(const gpu_launch &launch)
 {
     warm_up(launch);
-    const Way way(launch, {0, blockIdx.x * blockDim.x + threadIdx.x, true});
+    const Way way(launch, {0, data_block() * blockDim.x + threadIdx.x, moves_data()});
     await_previous_kernel();
 
     const Entrance entrance(launch, Way::HOPS * packets_in(launch.slice_bytes));
@@ -219,4 +227,28 @@ DEVICE void sum_strips(const gpu_launch &launch)
             way.strip.store(launch.out, words);
     };
     run_simple_round(launch, entrance, sum, [] {});
+}
+
+/* For a rank whose buffers are not aligned, while its peers' may be: the sum of this file or of
+ * columns.cuh, with the same words in each block. */
+template <typename Way>
+DEVICE void sum_unaligned(const gpu_launch &launch)
+{
+    const uint32_t rows = launch.norm.tokens > 0 ? uint32_t(launch.norm.tokens) : 1;
+    const Way way(launch, Seat::of(launch.deal, rows, 1));
+    const Strip &strip = way.strip;
+    run_round(launch, Way::HOPS * packets_in(launch.slice_bytes), [&](const Round &round) {
+        WarpPatience patience{};
+        uint64_t words[Way::DEPTH];
+#pragma unroll
+        for (int i = 0; i < Way::DEPTH; i++)
+            words[i] = strip.has(i) ? load_word(launch.in, launch.bytes, strip.at(i)) : 0;
+        if (!way.sum(round, patience, words, [] {}))
+            return;
+#pragma unroll
+        for (int i = 0; i < Way::DEPTH; i++) {
+            if (strip.has(i))
+                store_word(launch.out, launch.bytes, strip.at(i), words[i]);
+        }
+    });
 }

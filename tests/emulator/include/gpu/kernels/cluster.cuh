@@ -7,6 +7,11 @@
 
 constexpr bool HAS_CLUSTERS = true;
 
+inline uint32_t cluster_blocks()
+{
+    return cluster->blocks;
+}
+
 inline Mailbox &own_mailbox()
 {
     return cluster->mailboxes[blockIdx.x % cluster->blocks];

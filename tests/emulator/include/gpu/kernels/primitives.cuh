@@ -24,6 +24,9 @@
             : !std::is_same<Arguments, gpu_ferry_launch>::value,                                   \
         [](const void *arguments) { body(*static_cast<const Arguments *>(arguments)); }};
 
+#define MODULE_ARRAY(Type, name, count)                                                            \
+    extern "C" __attribute__((visibility("default"))) const size_t name = sizeof(Type) * (count)
+
 /* NOLINTBEGIN(bugprone-reserved-identifier,readability-non-const-parameter) */
 #undef __shared__
 #define __shared__ static thread_local
@@ -116,21 +119,10 @@ inline uint64_t load_relaxed(const uint64_t *from)
     return __atomic_load_n(from, __ATOMIC_RELAXED);
 }
 
-inline void store_relaxed(int32_t *to, int32_t value)
+template <typename Value>
+void store_relaxed(Value *to, Value value)
 {
     __atomic_store_n(to, value, __ATOMIC_RELAXED);
-}
-
-/* By an exchange, as ThreadSanitizer knows no fences. */
-inline void fence()
-{
-    static int turn;
-    __atomic_exchange_n(&turn, 0, __ATOMIC_SEQ_CST);
-}
-
-inline void follow_data()
-{
-    fence();
 }
 
 template <typename Word>
@@ -145,17 +137,22 @@ void store_release(Word *to, Value value)
     __atomic_store_n(to, value, __ATOMIC_RELEASE);
 }
 
-inline uint64_t fetch_add(uint64_t *word, uint64_t value)
+template <typename Word, typename Value>
+Word fetch_add(Word *word, Value value)
 {
     return __atomic_fetch_add(word, value, __ATOMIC_RELAXED);
 }
 
-inline void add(uint64_t *word, uint64_t value)
+/* The one that is stronger. It stands for a pause or a fence, which ThreadSanitizer cannot see; see
+ * await_writers and close_if_over. */
+template <typename Word, typename Value>
+void add(Word *word, Value value)
 {
-    fetch_add(word, value);
+    __atomic_fetch_add(word, value, __ATOMIC_RELEASE);
 }
 
-inline uint64_t fetch_or(uint64_t *word, uint64_t value)
+template <typename Word>
+Word fetch_or(Word *word, Word value)
 {
     return __atomic_fetch_or(word, value, __ATOMIC_RELAXED);
 }
@@ -206,4 +203,15 @@ inline void breathe()
         nanosleep(&NAP, nullptr);
     else if (turns % 64 == 0)
         sched_yield();
+}
+
+inline void nap()
+{
+    constexpr timespec NAP{0, 200000};
+    nanosleep(&NAP, nullptr);
+}
+
+inline void trap()
+{
+    has_trapped = true;
 }

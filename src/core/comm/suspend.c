@@ -1,0 +1,142 @@
+/* gyre_comm_suspend and gyre_comm_resume. A vote says that the rank's work in its stage is done, so
+ * no region is saved while a peer's kernel may write to it, and none is used before all are back.
+ */
+#include "core/comm/stage.h"
+
+#define DRAIN_PAUSE (200 * MICROSECOND)
+
+/* ---- Suspending ---- */
+
+static void look_at_kernels(struct errand *errand)
+{
+    gyre_comm *comm = container_of(errand, gyre_comm, errand);
+    comm->setup.drained = gpu_is_idle(comm->team.gpu);
+    if (!comm->setup.drained)
+        nanosleep(&(struct timespec){.tv_nsec = DRAIN_PAUSE}, NULL);
+}
+
+/* A look at a time, as the same thread may have other ranks to attend to. */
+static void on_looked(struct loop_task *task)
+{
+    gyre_comm *comm = comm_errand_returned(task);
+    if (comm && comm->setup.drained)
+        agree_end_wait(comm);
+    else if (comm)
+        comm_send_errand(comm, look_at_kernels, on_looked);
+}
+
+static bool drain(gyre_comm *comm)
+{
+    comm_send_errand(comm, look_at_kernels, on_looked);
+    return true;
+}
+
+const struct stage suspend_drain_stage = {.wait = drain};
+
+static bool all_drained(gyre_comm *comm)
+{
+    return stage_passed(comm, STAGE_SUSPEND_DRAIN);
+}
+
+static gyre_status save(gyre_comm *comm, struct error *error)
+{
+    vigil_fetch_notes(&comm->vigil);
+    return gpu_save(comm->team.gpu, error);
+}
+
+const struct stage suspend_save_stage = {.applies = all_drained, .errand = save};
+
+/* The last stage of either call: its outcome, or the way back. */
+static gyre_status settle(gyre_comm *comm, bool suspended, struct error *error)
+{
+    if (suspended)
+        gpu_unmap(comm->team.gpu);
+    return suspended ? GYRE_OK : gpu_reopen(comm->team.gpu, error);
+}
+
+static gyre_status unmap(gyre_comm *comm, struct error *error)
+{
+    return settle(comm, stage_passed(comm, STAGE_SUSPEND_SAVE), error);
+}
+
+const struct stage suspend_unmap_stage = {.errand = unmap};
+
+/* ---- Resuming ---- */
+
+static bool has_peer_memory(const gyre_comm *comm)
+{
+    return comm->team.geometry.island != UINT64_C(1) << comm->team.rank;
+}
+
+static gyre_status restore(gyre_comm *comm, struct error *error)
+{
+    return gpu_restore(comm->team.gpu, &comm->agreement.window, &comm->agreement.region, error);
+}
+
+static gyre_status hand_round(gyre_comm *comm, struct error *error)
+{
+    return has_peer_memory(comm) ? stage_hand_round(comm, error) : GYRE_OK;
+}
+
+const struct stage resume_restore_stage = {.errand = restore, .after = hand_round};
+
+/* Even if some rank has no region, so that the others' do not stay behind in their sockets. */
+static gyre_status import(gyre_comm *comm, struct error *error)
+{
+    return has_peer_memory(comm) ? stage_import_all(comm, error) : GYRE_OK;
+}
+
+static gyre_status attach(gyre_comm *comm, struct error *error)
+{
+    bool attaches = has_peer_memory(comm) && stage_passed(comm, STAGE_RESUME_RESTORE);
+    return attaches ? stage_attach_all(comm, error) : GYRE_OK;
+}
+
+const struct stage resume_attach_stage = {.before = import, .errand = attach};
+
+static gyre_status reopen(gyre_comm *comm, struct error *error)
+{
+    return settle(
+        comm, !stage_passed(comm, STAGE_RESUME_RESTORE) || !stage_passed(comm, STAGE_RESUME_ATTACH),
+        error);
+}
+
+const struct stage resume_reopen_stage = {.errand = reopen};
+
+/* ---- Both ---- */
+
+static void conclude(gyre_comm *comm)
+{
+    const struct agenda *agenda = comm->setup.agenda;
+    const struct error *objection = &comm->agreement.objections[agenda->first];
+    const struct error *last = &comm->agreement.objections[agenda->last];
+    const bool suspends = agenda->first == STAGE_SUSPEND_DRAIN;
+    while (objection < last && objection->status == GYRE_OK)
+        objection++;
+    /* After that the ranks would differ. One that has left since differs from nobody. */
+    if (last->status != GYRE_OK && last->status != GYRE_ERR_CLOSED) {
+        comm_fail_setup(comm, last);
+        return;
+    }
+    atomic_store(&comm->setup.suspended, suspends == (objection == last));
+    setup_call_finish(comm, objection == last ? &(struct error){.status = GYRE_OK} : objection,
+                      suspends ? "suspend" : "resume");
+}
+
+gyre_status comm_set_suspended(gyre_comm *comm, bool suspends, const gyre_opts *opts,
+                               struct error *error)
+{
+    static const struct agenda suspending = {STAGE_SUSPEND_DRAIN, STAGE_SUSPEND_UNMAP, conclude};
+    static const struct agenda resuming = {STAGE_RESUME_RESTORE, STAGE_RESUME_REOPEN, conclude};
+
+    if (setup_call_claim(comm, error) != GYRE_OK)
+        return error->status;
+    if (atomic_load(&comm->setup.suspended) == suspends) {
+        setup_call_abandon(comm);
+        return error_set(error, GYRE_ERR_USAGE, "\"%s\" is %s", comm->team.name,
+                         suspends ? "suspended already" : "not suspended");
+    }
+    comm->setup.subject = 0;
+    return suspends ? setup_call_run(comm, SETUP_SUSPEND, &suspending, opts, error)
+                    : setup_call_run(comm, SETUP_RESUME, &resuming, opts, error);
+}

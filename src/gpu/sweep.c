@@ -1,0 +1,185 @@
+/* Freeing what no kernel uses any more. That takes CUDA calls, so it happens in passing, on the
+ * application's threads. */
+#include "base/clock.h"
+#include "gpu/state.h"
+
+#include <stdlib.h>
+
+#define SWEEP_INTERVAL MILLISECOND
+#define CLOSING_PAUSE (100 * MICROSECOND)
+
+static pthread_mutex_t roster_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct list roster = {&roster, &roster};
+static atomic_bool sweep_wanted;
+
+void gpu_enrol(struct gpu *gpu)
+{
+    pthread_mutex_lock(&roster_lock);
+    list_append(&roster, &gpu->node);
+    pthread_mutex_unlock(&roster_lock);
+}
+
+void gpu_ask_for_sweep(void)
+{
+    atomic_store(&sweep_wanted, true);
+}
+
+void gpu_retire(struct gpu *gpu)
+{
+    atomic_store(&gpu->closed, true);
+    atomic_store(&gpu->retired, true);
+    gpu_ask_for_sweep();
+}
+
+/* ---- Whether kernels are running ---- */
+
+static bool is_pending(const struct gpu *gpu, CUevent event)
+{
+    return event && gpu->device->driver->cuEventQuery(event) == CUDA_ERROR_NOT_READY;
+}
+
+bool gpu_has_ended_all(const struct gpu *gpu)
+{
+    for (size_t order = 0; order < ORDERS; order++) {
+        if ((gpu->latest[order] && is_pending(gpu, gpu->latest[order]->event)) ||
+            is_pending(gpu, gpu->launches[order]))
+            return false;
+    }
+    return true;
+}
+
+bool gpu_is_idle(struct gpu *gpu)
+{
+    pthread_mutex_lock(&gpu->lock);
+    bool idle = !device_lives(gpu->device);
+    if (!idle) {
+        struct visit visit = device_enter(gpu->device);
+        idle = gpu_has_ended_all(gpu);
+        device_leave(gpu->device, visit);
+    }
+    pthread_mutex_unlock(&gpu->lock);
+    return idle;
+}
+
+bool gpus_are_calm(const struct device *device)
+{
+    bool calm = true;
+    struct visit visit = device_enter(device);
+    pthread_mutex_lock(&roster_lock);
+    list_for_each (gpu, &roster, struct gpu, node) {
+        if (!calm || gpu->device != device)
+            continue;
+        calm = pthread_mutex_trylock(&gpu->lock) == 0;
+        if (calm) {
+            calm = gpu_has_ended_all(gpu);
+            pthread_mutex_unlock(&gpu->lock);
+        }
+    }
+    pthread_mutex_unlock(&roster_lock);
+    device_leave(device, visit);
+    return calm;
+}
+
+/* ---- Freeing ---- */
+
+/* Whether no kernel of a later graph launch will touch the window. */
+static bool keep_graphs_away(struct gpu *gpu)
+{
+    struct error error;
+    if (!gpu->detaching && gpu_in_graphs(gpu) && gpu->window) {
+        struct gpu_event *event = gpu_event_take(gpu, gpu->device->setup_stream, &error);
+        if (!event || !gpu_set_detached(gpu, true, event->stream, &error) ||
+            !gpu_event_record(event, &error)) {
+            gpu_event_drop(event);
+            return false;
+        }
+        gpu->detaching = event;
+    }
+    return !gpu->detaching || !is_pending(gpu, gpu->detaching->event);
+}
+
+/* Of one that is closed. Says whether its GPU memory has gone. */
+static bool release_memory(struct gpu *gpu)
+{
+    if (pthread_mutex_trylock(&gpu->lock) != 0)
+        return false;
+    bool unused = keep_graphs_away(gpu) && gpu_has_ended_all(gpu);
+    if (unused) {
+        pthread_mutex_lock(&gpu->fetching);
+        if (gpu->window)
+            gpu_window_retire(gpu->window);
+        gpu->window = NULL;
+        pthread_mutex_unlock(&gpu->fetching);
+        gpu_depot_retire(gpu);
+    }
+    pthread_mutex_unlock(&gpu->lock);
+    return unused;
+}
+
+static void free_gpu(struct gpu *gpu)
+{
+    list_remove(&gpu->node);
+    gpu_captures_prune(gpu);
+    gpu_events_free(gpu);
+    gpu_ferries_free(gpu);
+    for (size_t i = 0; i < (size_t)SIDINGS * GPU_LANES; i++) {
+        CUstream side = gpu->sidings[i / GPU_LANES].streams[i % GPU_LANES];
+        if (side)
+            gpu->device->driver->cuStreamDestroy(side);
+    }
+    device_return_control(gpu->device, gpu->route.control);
+    device_unpin(gpu->device, gpu->relay);
+    device_unpin(gpu->device, gpu->page);
+    device_unpin(gpu->device, gpu->logbook);
+    pthread_mutex_destroy(&gpu->fetching);
+    pthread_mutex_destroy(&gpu->lock);
+    free(gpu->saved);
+    free(gpu);
+}
+
+/* Says whether all is gone that can go, of `watched` and of the peers' regions. */
+static bool sweep(const struct gpu *watched)
+{
+    bool done = true;
+    atomic_store(&sweep_wanted, false);
+    pthread_mutex_lock(&roster_lock);
+    list_for_each (gpu, &roster, struct gpu, node) {
+        const struct device *device = gpu->device;
+        if (!atomic_load(&gpu->closed) || !device_lives(device))
+            continue;
+        struct visit visit = device_enter(device);
+        if (!release_memory(gpu)) {
+            done &= gpu != watched;
+            gpu_ask_for_sweep();
+        } else if (atomic_load(&gpu->retired) && !gpu_in_graphs(gpu)) {
+            free_gpu(gpu);
+        }
+        device_leave(device, visit);
+    }
+    /* Under the lock, so that no thread says "gone" of what another has yet to unmap. */
+    gpu_windows_sweep();
+    pthread_mutex_unlock(&roster_lock);
+    return gpu_mappings_sweep() && done;
+}
+
+void gpu_sweep(void)
+{
+    sweep(NULL);
+}
+
+void gpu_sweep_if_due(void)
+{
+    static _Atomic uint64_t last;
+    if (!atomic_load(&sweep_wanted))
+        return;
+    uint64_t now = clock_now(), before = atomic_load(&last);
+    if (now - before >= SWEEP_INTERVAL && atomic_compare_exchange_strong(&last, &before, now))
+        sweep(NULL);
+}
+
+void gpu_close(struct gpu *gpu, uint64_t deadline)
+{
+    atomic_store(&gpu->closed, true);
+    while (!sweep(gpu) && clock_now() < deadline)
+        nanosleep(&(struct timespec){.tv_nsec = CLOSING_PAUSE}, NULL);
+}
