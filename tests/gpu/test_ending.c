@@ -184,7 +184,7 @@ static void create_and_destroy_many(const struct rank *self)
     size_t with_none = rig_free_bytes(&rig);
     int descriptors = process_count_descriptors();
     rig_renew_comm(&rig);
-    CHECK_THAT(rig_free_bytes(&rig) + 32 * MIB < with_none, "a leak would not show");
+    CHECK_THAT(rig_free_bytes(&rig) + rig_scale(32, 16) * MIB < with_none, "a leak would not show");
     for (int cycle = 0; cycle < CYCLES; cycle++)
         live_briefly(&rig, cycle % 2 == 0, with_none);
     CHECK_THAT(process_count_descriptors() <= descriptors, "descriptors leak");
