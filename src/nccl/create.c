@@ -41,6 +41,7 @@ ncclResult_t create_rank(const char *function, ncclComm_t *comm, int size, int r
     struct formation plan = {.function = function,
                              .size = is_growth ? size : 0,
                              .spec = GYRE_COMM_SPEC(.rank = rank, .size = size, .use_gpu = 1,
+                                                    .hold_ms = HOLD_MS,
                                                     .id = id_is_address(id) ? NULL : &place)};
     ncclResult_t result = comm_open(function, NULL, config, &plan.child);
     if (result != ncclSuccess)

@@ -1,31 +1,63 @@
 /* Giving a communicator's GPU memory back for a while. */
 #include "nccl/group.h"
 
-static ncclResult_t refuse(const char *function)
+static gyre_status suspend(struct formation *formation)
 {
-    return group_note(fail(ncclInvalidUsage, function, "Gyre cannot suspend a communicator"));
+    return gyre_comm_suspend(formation->parent->core, GYRE_OPTS(.request = &formation->request));
 }
 
+static gyre_status resume(struct formation *formation)
+{
+    return gyre_comm_resume(formation->parent->core, GYRE_OPTS(.request = &formation->request));
+}
+
+/* With no `step` it only checks the handle. */
+static ncclResult_t run(const char *function, ncclComm_t comm,
+                        gyre_status (*step)(struct formation *formation))
+{
+    struct formation plan = {.function = function};
+    ncclResult_t result = comm_hold(function, comm, WORKING, &plan.parent);
+    if (result == ncclSuccess && step)
+        result = formation_run(&plan, step, NULL);
+    else if (result == ncclSuccess)
+        comm_drop(plan.parent);
+    return group_note(result);
+}
+
+/* The flags say what to suspend, so none means nothing. */
 ncclResult_t ncclCommSuspend(ncclComm_t comm, int flags)
 {
-    (void)comm;
-    (void)flags;
-    return refuse(__func__);
+    if (flags & ~NCCL_SUSPEND_MEM)
+        return group_note(fail(ncclInvalidArgument, __func__, "the flags are %d", flags));
+    return run(__func__, comm, flags ? suspend : NULL);
 }
 
 ncclResult_t ncclCommResume(ncclComm_t comm)
 {
-    (void)comm;
-    return refuse(__func__);
+    return run(__func__, comm, resume);
 }
 
-/* NOLINTNEXTLINE(readability-non-const-parameter) */
 ncclResult_t ncclCommMemStats(ncclComm_t comm, ncclCommMemStat_t statistic, uint64_t *value)
 {
-    (void)comm;
-    (void)statistic;
-    (void)value;
-    return refuse(__func__);
+    if ((unsigned)statistic > ncclStatGpuMemTotal)
+        return fail(ncclInvalidArgument, __func__, "statistic %d is unknown", statistic);
+    struct comm *held = NULL;
+    ncclResult_t result = value ? comm_hold(__func__, comm, FORMED, &held)
+                                : fail_null(__func__, "the place for the answer");
+    if (result != ncclSuccess)
+        return result;
+    gyre_gpu_memory usage = GYRE_GPU_MEMORY_INIT;
+    result = translate(__func__, gyre_comm_gpu_memory(held->core, &usage));
+    comm_drop(held);
+
+    const uint64_t values[] = {[ncclStatGpuMemSuspend] = usage.scratch_bytes,
+                               [ncclStatGpuMemSuspended] = usage.suspended != 0,
+                               [ncclStatGpuMemPersist] = usage.persistent_bytes,
+                               [ncclStatGpuMemTotal] =
+                                   usage.scratch_bytes + usage.persistent_bytes};
+    if (result == ncclSuccess)
+        *value = values[statistic];
+    return result;
 }
 
 PROFILED(ncclCommSuspend);

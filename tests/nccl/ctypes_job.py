@@ -9,6 +9,8 @@ import os
 import sys
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint16, c_void_p
 
+import by_pointer
+
 BF16, SUM, INVALID_USAGE = 9, 0, 5
 ONE, MANY = 0x3F80, 0x4380  # 1 and 256 in bf16
 COUNT = 1000
@@ -52,6 +54,8 @@ def main() -> None:
     check(nccl.ncclMemAlloc(byref(buffer), c_size_t(2 * COUNT)))
 
     values = (c_uint16 * COUNT)(*[ONE if rank else MANY] * COUNT)
+    with by_pointer.suspended(comm.value):
+        pass
     check(cuda.cuMemcpyHtoD_v2(buffer, values, c_size_t(2 * COUNT)))
     check(nccl.ncclAllReduce(buffer, buffer, c_size_t(COUNT), BF16, SUM, comm, None))
     check(cuda.cuMemcpyDtoH_v2(values, buffer, c_size_t(2 * COUNT)))

@@ -23,7 +23,8 @@ LOOPBACK = "127.0.0.1"
 # So that a fault gives an error that names the call and the rank, before the job's time is up.
 LIMITS = {"GYRE_DEADLINE": "8s", "GYRE_CREATE_TIMEOUT": "10s"}
 # All of nccl-tests but "deaths".
-SUITES = ["operations", "streams", "growth", "life", "leftovers", "queries", "variables"]
+SUITES = ["operations", "benchmarks", "streams", "suspension", "growth"]
+SUITES += ["life", "leftovers", "queries", "variables"]
 
 
 def free_ports() -> Iterator[int]:

@@ -21,8 +21,9 @@ endif
 # With NCCL's headers, which come before any other release's, and our library.
 nccl_tests = executable(
   'nccl-tests',
-  'test_growth.c', 'test_leftovers.c', 'test_life.c', 'test_operations.c',
-  'test_queries.c', 'test_streams.c', 'test_variables.c', 'facts.c', 'user.c', '../gpu/app.c',
+  'test_benchmarks.c', 'test_failures.c', 'test_growth.c', 'test_leftovers.c', 'test_life.c',
+  'test_operations.c', 'test_queries.c', 'test_streams.c', 'test_suspension.c', 'test_variables.c',
+  'facts.c', 'user.c', '../gpu/app.c',
   include_directories: include_directories('../../build-nccl/include', is_system: true),
   link_with: [nccl_lib,
               static_library('our-facts', 'facts.c', c_args: '-DOURS',

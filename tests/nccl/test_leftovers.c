@@ -23,7 +23,7 @@ static bool has_mapping(const char *name)
 static bool is_clean(int descriptors)
 {
     return process_count_threads("gyre", NULL) == 0 && !has_mapping("io_uring") &&
-           !has_mapping("memfd:gyre") &&
+           !has_mapping("memfd:gyre") && !has_mapping("emulated-gpu") &&
            (!getenv("GPU_TESTS_EMULATED") || process_count_descriptors() == descriptors);
 }
 

@@ -283,35 +283,3 @@ Test(life, an_abort_or_an_exit_harms_only_those_who_still_need_the_rank)
 {
     user_run(end_rudely, 3, 0, NULL);
 }
-
-static void lose_a_rank(const struct rank *self)
-{
-    struct user user = user_open(self);
-    void *handle = NULL;
-    CHECK_NCCL(ncclCommRegister(user.comm, user.in, sizeof(int), &handle));
-    rank_barrier(self);
-    if (self->rank == 1) {
-        event_await(ENQUEUED, 2);
-        rank_kill(1);
-    }
-    user_enqueue_sum(&user, user.comm);
-    event_post(ENQUEUED);
-    CHECK_CUDA(cuStreamSynchronize(user.stream));
-    CHECK_REFUSED(user_state(user.comm), ncclRemoteError, "rank 1");
-    CHECK_REFUSED(ncclBcast(user.in, 1, ncclInt, 0, user.comm, 0), ncclRemoteError, "rank 1");
-    CHECK_NCCL(ncclCommDeregister(user.comm, handle));
-
-    ncclComm_t smaller = NULL;
-    CHECK_NCCL(ncclCommShrink(user.comm, &(int){1}, 1, &smaller, NULL, NCCL_SHRINK_DEFAULT));
-    CHECK_NCCL(user_state(user.comm));
-    CHECK_NCCL(ncclCommAbort(user.comm));
-    user.comm = smaller;
-    CHECK_EQUAL(user_sum(&user, smaller, 1 << user.rank), 5);
-    user_close(&user);
-}
-
-/* A suite of its own, to be run without MPS. */
-Test(deaths, a_death_is_a_remote_error_that_names_the_rank)
-{
-    user_run(lose_a_rank, 3, 0, NULL);
-}

@@ -294,8 +294,7 @@ static void run_everything(const struct rank *self)
     CHECK_REFUSED(ncclCommWindowDeregister(user.comm, window), ncclInvalidUsage, "no such");
     CHECK_REFUSED(ncclWinGetUserPtr(user.comm, window, &buffer), ncclInvalidArgument, "no such");
     run_groups_and_graphs(&user);
-    if (!getenv("GPU_TESTS_EMULATED")) /* the emulator's graphs do not branch */
-        capture_across_streams(&user);
+    capture_across_streams(&user);
     run_host_scalars(&user);
     run_device_scalar(&user);
     CHECK_NCCL(user_state(user.comm));
