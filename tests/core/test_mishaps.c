@@ -200,6 +200,11 @@ Test(mishaps, several_links_cost_as_few_ranks_as_can_be)
     expect_survivors(PLOT("abcde", LINKS(0, 0x06, .moment = AT_REST), LINKS(1, 0x04, )), 0x19);
 }
 
+Test(mishaps, a_link_between_two_hosts_costs_the_ranks_of_the_smaller)
+{
+    expect_survivors(PLOT("aabbbc", LINKS(0, 0x1c, .moment = AT_REST), LINKS(1, 0x1c, )), 0x3c);
+}
+
 Test(mishaps, half_of_the_ranks_are_chosen_with_rank_0)
 {
     expect_survivors(PLOT("abcd", LINKS(0, 0x06, .moment = AT_REST), LINKS(1, 0x08, )), 0x09);
