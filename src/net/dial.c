@@ -104,7 +104,10 @@ static void on_welcome(struct dial *dial, struct reader *head)
     struct error refusal;
     if (handshake_check_user(dial->wire, &dial->pass, &dial->job, &refusal) != GYRE_OK) {
         dial->troubled = error_is_shortage(&refusal);
-        fail(dial, refusal.status, refusal.text);
+        if (dial->troubled)
+            fail_with(dial, &refusal);
+        else
+            fail(dial, refusal.status, refusal.text);
         return;
     }
     struct wire *wire = dial->wire;

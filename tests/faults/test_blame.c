@@ -44,61 +44,93 @@ EACH_STEP(each_step_of_grow, "", SCENE_GROW, 1, )
 /* ---- A full table of descriptors ---- */
 
 enum {
-    RANKS = 5,
-    LEAVER = RANKS - 1,
-    TABLE = 256
+    TABLE = 256,
+    MOST_SPARE = 12
 };
 
-struct hoard {
-    int fds[TABLE];
-    int count;
-};
+static int hoard[TABLE], hoarded;
 
-static void give_back(struct hoard *hoard, int count)
+static void give_back(int count)
 {
-    for (; count > 0 && hoard->count > 0; count--)
-        close(hoard->fds[--hoard->count]);
+    for (; count > 0 && hoarded > 0; count--)
+        close(hoard[--hoarded]);
 }
 
-static void take_all_but(struct hoard *hoard, int spare)
+static void take_all_but(int spare)
 {
-    while ((hoard->fds[hoard->count] = dup(STDERR_FILENO)) >= 0)
-        hoard->count++;
-    give_back(hoard, spare);
+    struct rlimit limits;
+    CHECK(getrlimit(RLIMIT_NOFILE, &limits) == 0);
+    CHECK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){TABLE, limits.rlim_max}) == 0);
+    while ((hoard[hoarded] = dup(STDERR_FILENO)) >= 0)
+        hoarded++;
+    give_back(spare);
 }
 
-/* Returns whether the victim was left out. It keeps its communicator, so the others get no hint. */
-static bool shrink_with(const struct rank *self, int victim, int spare)
+/* The parts reverse the ranks' order, so a part's number would name another rank. */
+static void split_with_few_descriptors(const struct rank *self)
 {
-    struct hoard hoard = {0};
+    int failures = 0;
+    for (int victim = 0; victim < self->size; victim++) {
+        gyre_result result = GYRE_RESULT_INIT;
+        gyre_comm *comm = rank_create_comm(self), *part = NULL;
+        if (self->rank == victim)
+            take_all_but(0);
+        rank_barrier(self);
+        check_context("rank %d has no descriptor to spare", victim);
+        if (gyre_comm_split(comm, 0, -self->rank, NULL, &part, GYRE_OPTS(.result = &result)) !=
+            GYRE_OK) {
+            failures++;
+            CHECK_CONTAINS(result.message, "Too many open files");
+            CHECK_EQUAL(result.peer, victim);
+            CHECK_STATUS(gyre_comm_watch(comm, GYRE_OPTS(.result = &result)), GYRE_ERR_SYSTEM);
+            CHECK_EQUAL(result.peer, victim);
+        }
+        give_back(TABLE);
+        rank_barrier(self);
+        CHECK_OK(gyre_comm_destroy(part));
+        CHECK_OK(gyre_comm_destroy(comm));
+    }
+    CHECK(failures > 0);
+}
+
+TEST_ON(blame, a_split_names_the_rank_that_has_no_descriptors, "spin=0 log=off",
+        split_with_few_descriptors, 4, .hosts = "aabc")
+
+/* ---- Shrinking. Rank 0 leaves, so that all numbers change. ---- */
+
+/* Returns whether the victim was left out. */
+static bool shrink_beside(const struct rank *self, int victim, void (*harm)(int), int how)
+{
     gyre_result result = GYRE_RESULT_INIT;
     gyre_comm *comm = rank_create_comm(self), *smaller = NULL;
     gyre_status status = GYRE_OK;
-    check_context("rank %d has %d descriptors to spare", victim, spare);
     rank_barrier(self);
-    if (self->rank == victim)
-        take_all_but(&hoard, spare);
-    rank_barrier(self);
-    if (self->rank == LEAVER)
+    if (self->rank == 0)
         CHECK_OK(gyre_comm_destroy(comm));
-    while (self->rank != LEAVER && gyre_barrier(comm, NULL) != GYRE_OK &&
-           (status = gyre_comm_shrink(comm, NULL, &smaller, GYRE_OPTS(.result = &result))) ==
-               GYRE_OK) {
+    rank_barrier(self);
+    for (int round = 0; self->rank != 0 && gyre_barrier(comm, NULL) != GYRE_OK; round++) {
+        if (self->rank == victim && round == 0)
+            harm(how);
+        status = gyre_comm_shrink(comm, NULL, &smaller, GYRE_OPTS(.result = &result));
+        seam_disarm();
+        if (status != GYRE_OK)
+            break;
         CHECK_OK(gyre_comm_destroy(comm));
         comm = smaller;
     }
-    give_back(&hoard, TABLE);
-    if (self->rank != victim) {
-        CHECK_OK(status);
-    } else if (status != GYRE_OK) {
-        CHECK_CONTAINS(result.message, "Too many open files");
-        CHECK_EQUAL(result.peer, gyre_comm_rank(comm));
+    give_back(TABLE);
+    bool is_left_out = status != GYRE_OK;
+    if (is_left_out) {
+        CHECK_THAT(self->rank == victim, "%s", gyre_last_error());
+        CHECK_THAT(status == GYRE_ERR_SYSTEM || status == GYRE_ERR_NO_MEMORY, "%s",
+                   gyre_last_error());
+        CHECK(result.status == GYRE_OK || result.peer == NO_PEER ||
+              result.peer == gyre_comm_rank(comm));
         CHECK_OK(gyre_comm_destroy(comm));
     }
-    bool is_left_out = status != GYRE_OK;
     rank_broadcast(self, victim, &is_left_out, sizeof is_left_out);
-    if (self->rank != LEAVER && status == GYRE_OK) {
-        CHECK_EQUAL(gyre_comm_size(comm), RANKS - 1 - is_left_out);
+    if (self->rank != 0 && status == GYRE_OK) {
+        CHECK_EQUAL(gyre_comm_size(comm), self->size - 1 - is_left_out);
         CHECK_OK(gyre_comm_destroy(comm));
     }
     return is_left_out;
@@ -106,16 +138,31 @@ static bool shrink_with(const struct rank *self, int victim, int spare)
 
 static void shrink_with_few_descriptors(const struct rank *self)
 {
-    struct rlimit limits;
-    CHECK(getrlimit(RLIMIT_NOFILE, &limits) == 0);
-    CHECK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){TABLE, limits.rlim_max}) == 0);
     int left_out = 0;
-    for (int victim = 0; victim < LEAVER; victim++) {
-        for (int spare = 0; spare <= 12; spare++)
-            left_out += shrink_with(self, victim, spare);
+    for (int victim = 1; victim < self->size; victim++) {
+        for (int spare = 0; spare <= MOST_SPARE; spare++) {
+            check_context("rank %d has %d descriptors to spare", victim, spare);
+            left_out += shrink_beside(self, victim, take_all_but, spare);
+        }
     }
     CHECK(left_out > 0);
 }
 
 TEST_ON(blame, a_shrink_loses_only_a_rank_with_few_descriptors, "spin=0 log=off",
-        shrink_with_few_descriptors, RANKS, .hosts = "aabcc")
+        shrink_with_few_descriptors, 5, .hosts = "aabbc")
+
+static void shrink_with_a_failing_step(const struct rank *self)
+{
+    int left_out = 0;
+    bool touched = true;
+    for (int step = 0; touched; step++) {
+        check_context("step %d", step);
+        left_out += shrink_beside(self, 2, seam_fail_at, step);
+        touched = seam_disarm() != NULL;
+        rank_broadcast(self, 2, &touched, sizeof touched);
+    }
+    CHECK(left_out > 0);
+}
+
+TEST_ON(blame, a_shrink_loses_only_a_rank_whose_step_fails, "scratch=256K spin=0 log=off",
+        shrink_with_a_failing_step, 5, .hosts = "abbcd")

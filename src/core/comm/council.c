@@ -38,14 +38,6 @@ static void count_out(struct councillor *them)
     them->council->steady_ticks = 0;
 }
 
-static int new_rank_of(const struct council *council, int former)
-{
-    int rank = 0;
-    for (int lower = 0; lower < former; lower++)
-        rank += !rank_set_has(&council->motion.out, lower);
-    return rank;
-}
-
 void councillor_lose(struct councillor *them, const char *reason)
 {
     struct council *council = them->council;
@@ -60,7 +52,8 @@ void councillor_lose(struct councillor *them, const char *reason)
     }
     them->lost = true;
     if (council->loss.status == GYRE_OK)
-        error_blame(&council->loss, GYRE_ERR_PEER_LOST, new_rank_of(council, them->rank),
+        error_blame(&council->loss, GYRE_ERR_PEER_LOST,
+                    rank_without(&council->motion.out, them->rank),
                     "%s %s while \"%s\" was shrinking", who.text, reason, council->team->name);
 }
 

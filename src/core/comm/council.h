@@ -34,6 +34,15 @@ static inline void rank_set_add(struct rank_set *set, int rank)
     set->bits[rank / 8] |= (uint8_t)(1 << rank % 8);
 }
 
+/* The number that `former` has once the ranks of `out` are gone. */
+static inline int rank_without(const struct rank_set *out, int former)
+{
+    int rank = 0;
+    for (int lower = 0; lower < former; lower++)
+        rank += !rank_set_has(out, lower);
+    return rank;
+}
+
 /* How well one rank hears another. It can get better again. */
 enum reach_level {
     REACH_GOOD,

@@ -62,8 +62,9 @@ void councillor_send_away(struct councillor *them)
         return;
     const struct team *team = them->council->team;
     struct error error;
-    error_blame(&error, GYRE_ERR_EXCLUDED, them->rank, "%s shrinks \"%s\" without %s",
-                team_who(team, team->rank).text, team->name, team_number(team, them->rank).text);
+    error_blame(&error, GYRE_ERR_EXCLUDED, them->rank, "%s shrinks \"%s\" without %s%s",
+                team_who(team, team->rank).text, team->name, team_number(team, them->rank).text,
+                them->reported && them->reports_cut ? ", which has a link that is cut" : "");
     close_outward(them, &error);
     if (team_has_failed(team)) /* else the wire may be for the communicator's next shrink */
         close_inward(them, &error);

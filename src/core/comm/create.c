@@ -1,7 +1,7 @@
 /* Creation, from the application's call to the completion of its request. */
 #include "base/descriptor.h"
 #include "base/handle.h"
-#include "core/comm/comm.h"
+#include "core/comm/split.h"
 
 #include <sodium.h>
 #include <stdio.h>
@@ -17,8 +17,9 @@ void comm_fail_setup(gyre_comm *comm, const struct error *error)
 {
     struct team *team = &comm->team;
     struct error cause;
-    error_blame(&cause, error->status, error->peer == NO_PEER ? team->rank : error->peer,
-                "%s cannot %s \"%s\": %s", member_describe(&comm->self, team->rank).text,
+    int culprit = split_rank_to_blame(comm, error->peer == NO_PEER ? team->rank : error->peer);
+    error_blame(&cause, error->status, culprit, "%s cannot %s \"%s\": %s",
+                member_describe(&comm->self, team->rank).text,
                 comm->phase == PHASE_WORKING ? "finish a set-up call on" : "create", team->name,
                 error->text);
     team_fail(team, &cause);

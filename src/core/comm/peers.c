@@ -1,5 +1,5 @@
 /* The wires to the peers, once they are up: sorting their frames, and noticing death. */
-#include "core/comm/comm.h"
+#include "core/comm/split.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -13,8 +13,8 @@ static void blame(struct peer *peer, const char *reason)
     struct record record;
     struct phrase who = team_who(&comm->team, peer->rank);
     if (comm->phase < PHASE_WORKING)
-        team_blame(&comm->team, GYRE_ERR_PEER_LOST, peer->rank, "%s %s during creation", who.text,
-                   reason);
+        team_blame(&comm->team, GYRE_ERR_PEER_LOST, split_rank_to_blame(comm, peer->rank),
+                   "%s %s during creation", who.text, reason);
     else if (lane_current(&comm->lane, &record))
         team_blame(&comm->team, GYRE_ERR_PEER_LOST, peer->rank, "%s %s during %s", who.text, reason,
                    record_name(&record).text);
@@ -50,9 +50,9 @@ static void on_troubled(void *owner, int code)
         status = GYRE_ERR_PEER_LOST;
         what = "lost its network device";
     }
-    char text[ERROR_TEXT_BYTES];
-    (void)snprintf(text, sizeof text, "%s (%s)", what, error_describe(code));
-    team_blame_self(&peer->comm->team, status, text);
+    struct team *team = &peer->comm->team;
+    team_blame(team, status, split_rank_to_blame(peer->comm, team->rank), "%s %s (%s)",
+               team_who(team, team->rank).text, what, error_describe(code));
 }
 
 static bool on_goodbye(struct peer *peer, struct reader *head)
@@ -195,7 +195,7 @@ static void on_silence(struct peer *peer)
     if (peer->transport)
         blame(peer, silence.text);
     else
-        team_blame(&comm->team, GYRE_ERR_PEER_LOST, peer->rank,
+        team_blame(&comm->team, GYRE_ERR_PEER_LOST, split_rank_to_blame(comm, peer->rank),
                    "%s %s before it was connected; if it runs, check firewalls, GYRE_INTERFACE and "
                    "spec.listen",
                    team_who(&comm->team, peer->rank).text, silence.text);

@@ -150,19 +150,19 @@ static gyre_status make_table(struct shrink *shrink, const struct motion *decisi
 {
     const struct team *parent = &shrink->parent->team;
     gyre_comm *comm = shrink->next;
-    struct member *members = calloc((size_t)parent->size, sizeof *members);
+    struct member *members = calloc((size_t)parent->size, sizeof *members), *member = members;
+    int own = rank_without(&decision->out, parent->rank);
+    int size = rank_without(&decision->out, parent->size);
+    team_renumber(&comm->team, own, size); /* first, as a failure names this rank by it */
     if (!members)
         return error_no_memory(error);
-    int size = 0, own = 0;
     for (int rank = 0; rank < parent->size; rank++) {
         if (rank_set_has(&decision->out, rank))
             continue;
-        own = rank == parent->rank ? size : own;
-        members[size] = parent->members[rank];
-        members[size].former = original_rank(shrink, rank);
-        rename_door(&members[size++], decision, parent->size);
+        *member = parent->members[rank];
+        member->former = original_rank(shrink, rank);
+        rename_door(member++, decision, parent->size);
     }
-    team_renumber(&comm->team, own, size);
     comm->team.members = members;
     comm->self = members[own];
     return size > 1 ? mesh_open_doors(comm, &shrink->parent->tcp_door.address, error) : GYRE_OK;

@@ -1,6 +1,6 @@
 /* Getting the member table from a parent: an all-gather there of each rank's colour, key and entry.
  * A part's door is at its parent's address. */
-#include "core/comm/comm.h"
+#include "core/comm/split.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -54,6 +54,12 @@ void split_leave_parent(gyre_comm *comm)
     list_remove(&comm->split.node);
     comm->split.parent = NULL;
     team_drop(&parent->team);
+}
+
+int split_rank_to_blame(const gyre_comm *comm, int rank)
+{
+    bool is_part = comm->split.parent && !comm->join.incumbents && comm->team.members;
+    return is_part ? comm->team.members[rank].former : rank;
 }
 
 void split_fail_parts(gyre_comm *parent)
