@@ -22,11 +22,14 @@ LAST = SIZE - 1
 GPU = torch.device("cuda:0")
 PAUSE_S, HOLD_S, AT_ONCE_S = 13, 30, 3
 
+graphs: list[torch.cuda.CUDAGraph] = []  # never destroyed, as their context may be lost
+
 
 def capture(x: Tensor) -> torch.cuda.CUDAGraph:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         dist.all_reduce(x)
+    graphs.append(graph)
     return graph
 
 
