@@ -84,8 +84,8 @@ static bool is_fitting_for_shrink(const struct player *player, const gyre_result
     }
 }
 
-/* A growth comes after the first fault, so that cannot fail it. Whom to blame is certain only for
- * the first creation, and if a death is all that has happened. */
+/* A growth comes after the first fault, so that cannot fail it unless it stays or comes back. Whom
+ * to blame is certain only for the first creation, and if a death is all that has happened. */
 static bool is_fitting_for_meeting(const struct player *player, const gyre_result *result)
 {
     const struct job *job = player->job;
@@ -96,7 +96,8 @@ static bool is_fitting_for_meeting(const struct player *player, const gyre_resul
     if (result->status == GYRE_ERR_TIMEOUT && (job->harmless > 0 || job->scenario->deadline_ms > 0))
         return true;
     if (player->joins || player->generation)
-        return harmful > 1 || job->link_count > 0 || job->scenario->last_resort;
+        return harmful > 1 || job->link_count > 0 || (harmful > 0 && first->flaps > 0) ||
+               job->scenario->last_resort;
     if (job->struck != 1 || !is_death)
         return harmful > 0;
     /* A meeting that has failed closes, so whoever comes later can only miss its host. */
