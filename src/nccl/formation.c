@@ -3,9 +3,8 @@
 #include "nccl/group.h"
 #include "nccl/lock.h"
 #include "nccl/pause.h"
+#include "nccl/thread.h"
 
-#include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -121,20 +120,12 @@ static void *finish_alone(void *formation)
     return NULL;
 }
 
-/* The thread takes none of the application's signals. */
 static ncclResult_t hand_to_thread(struct formation *formation)
 {
     const char *function = formation->function;
-    pthread_t thread;
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int code = pthread_create(&thread, NULL, finish_alone, formation);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (code == 0) {
-        pthread_detach(thread);
+    int code = thread_start(finish_alone, formation);
+    if (code == 0)
         return ncclInProgress;
-    }
     formation_finish_all(formation, true);
     return fail(ncclSystemError, function, "cannot start a thread (error %d)", code);
 }

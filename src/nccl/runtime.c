@@ -1,6 +1,13 @@
 #include "nccl/runtime.h"
 
+#include "nccl/thread.h"
+
 #include <stdatomic.h>
+#include <unistd.h>
+
+enum {
+    RETRY_PAUSE_US = 100000 /* in which another thread can make a communicator */
+};
 
 bool runtime_is_set(const char *setting)
 {
@@ -20,14 +27,17 @@ ncclResult_t runtime_hold(const char *function)
     return result;
 }
 
-/* Gyre refuses to end while an aborted operation is stuck behind other work on its stream. Then the
- * next call makes up for it. */
+static void *finalize_later(void *unused)
+{
+    do
+        usleep(RETRY_PAUSE_US);
+    while (gyre_finalize() == GYRE_ERR_BUSY);
+    return unused;
+}
+
+/* Gyre refuses to end while an aborted operation is stuck behind other work on its stream. */
 void runtime_drop(void)
 {
-    static atomic_uint overdue;
-
-    unsigned count = atomic_exchange(&overdue, 0) + 1;
-    while (count > 0 && gyre_finalize() == GYRE_OK)
-        count--;
-    overdue += count;
+    if (gyre_finalize() == GYRE_ERR_BUSY)
+        thread_start(finalize_later, NULL);
 }

@@ -297,3 +297,8 @@ Test(benchmarks, every_call_runs_through_on_three_ranks)
 {
     user_run(run_benchmarks, 3, 0, NULL);
 }
+
+Test(benchmarks, every_call_runs_through_without_peer_memory)
+{
+    user_run(run_benchmarks, 2, 0, (const char *[]){"NCCL_P2P_DISABLE=1", NULL});
+}

@@ -135,6 +135,35 @@ Test(deaths, a_death_is_a_remote_error_that_names_the_rank)
     user_run(lose_a_rank, 3, 0, NULL);
 }
 
+/* As a watchdog ends a job whose peer hangs: long before the peer counts as dead. */
+static void abort_beside_a_stopped_rank(const struct rank *self)
+{
+    struct user user = user_open(self);
+    CHECK_EQUAL(user_sum(&user, user.comm, 1), 2);
+    if (self->rank == 0)
+        CHECK_NCCL(ncclSend(user.in, 1, ncclInt, 1, user.comm, user.stream));
+    rank_barrier(self);
+    if (self->rank == 0) {
+        rank_stop(1);
+        user_enqueue_sum(&user, user.comm);
+        uint64_t start = process_now_ms();
+        CHECK_NCCL(ncclCommAbort(user.comm));
+        CHECK(process_now_ms() - start < 15000);
+        user.comm = NULL;
+        CHECK_EQUAL(user_get(&user), -1);
+        rank_resume(1);
+        event_post(ENQUEUED);
+    }
+    event_await(ENQUEUED, 1);
+    user_close(&user);
+}
+
+Test(deaths, an_abort_does_not_wait_for_a_rank_that_is_stopped)
+{
+    user_run(abort_beside_a_stopped_rank, 2, 0, NULL);
+    user_run(abort_beside_a_stopped_rank, 2, 0, (const char *[]){"NCCL_SHM_DISABLE=1", NULL});
+}
+
 /* Rank 0 only replays and synchronises. Its context is lost, so it cleans nothing up. */
 static void never_ask(const struct rank *self)
 {

@@ -2,7 +2,9 @@
 #include "nccl/user.h"
 #include "support/process.h"
 
+#include <dlfcn.h>
 #include <glob.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -83,6 +85,54 @@ static void end_in_every_way(const struct rank *self)
 Test(leftovers, no_thread_descriptor_or_ring_outlives_the_last_communicator)
 {
     user_run(end_in_every_way, 2, 0, NULL);
+}
+
+static atomic_int busy_finalizes;
+
+/* The library finds this before libgyre's, which takes seconds to refuse. */
+gyre_status gyre_finalize(void)
+{
+    __typeof__(gyre_finalize) *real = NULL;
+    *(void **)&real = dlsym(RTLD_NEXT, __func__);
+    CHECK(real);
+    if (busy_finalizes == 0)
+        return real();
+    busy_finalizes--;
+    return GYRE_ERR_BUSY;
+}
+
+/* The graph and the eager call both run after the abort, and the graph again after Gyre's end. */
+static void abort_behind_other_work(const struct rank *self)
+{
+    struct user user = user_open_bare(self);
+    int descriptors = process_count_descriptors();
+    CHECK_NCCL(ncclCommInitAll(&user.comm, 1, NULL));
+    CHECK_CUDA(cuStreamBeginCapture(user.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    user_enqueue_sum(&user, user.comm);
+    CUgraphExec graph = app_end_capture(user.stream);
+    user_block(user.stream, 0);
+    CHECK_CUDA(cuGraphLaunch(graph, user.stream));
+    user_enqueue_sum(&user, user.comm);
+    CHECK_NCCL(ncclCommAbort(user.comm));
+    event_post(0);
+    CHECK_EQUAL(user_get(&user), -1);
+    CHECK_NCCL(ncclCommInitAll(&user.comm, 1, NULL));
+    busy_finalizes = 2;
+    CHECK_NCCL(ncclCommDestroy(user.comm));
+    user.comm = NULL;
+    check_clean("the next communicator", descriptors);
+    CHECK_EQUAL(busy_finalizes, 0);
+
+    user_write(&user, user.out, &(int){0}, sizeof(int));
+    CHECK_CUDA(cuGraphLaunch(graph, user.stream));
+    CHECK_EQUAL(user_get(&user), -1);
+    CHECK_CUDA(cuGraphExecDestroy(graph));
+    user_close(&user);
+}
+
+Test(leftovers, what_an_abort_behind_other_work_leaves_goes_with_the_next_communicator)
+{
+    user_run(abort_behind_other_work, 1, 0, NULL);
 }
 
 /* The last rank makes an id that only the first uses, once the last has no communicator left. */
