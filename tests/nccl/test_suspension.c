@@ -35,6 +35,14 @@ static void refuse_while_suspended(const struct user *user)
     CHECK_REFUSED(ncclGroupEnd(), ncclInvalidUsage, "suspended");
 }
 
+/* PyTorch's allocator may register a new segment at any time. */
+static void register_briefly(const struct user *user)
+{
+    void *handle = NULL;
+    CHECK_NCCL(ncclCommRegister(user->comm, user->in, sizeof(int), &handle));
+    CHECK_NCCL(ncclCommDeregister(user->comm, handle));
+}
+
 /* Rank 1's communicator does not block. The suspension comes while a replay may be under way. */
 static void sleep_between_replays(const struct rank *self)
 {
@@ -50,6 +58,7 @@ static void sleep_between_replays(const struct rank *self)
     CHECK(user.size == 1 || suspendable > statistic(user.comm, ncclStatGpuMemPersist));
 
     CHECK_CUDA(cuStreamBeginCapture(user.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    register_briefly(&user);
     user_enqueue_sum(&user, user.comm);
     CUgraphExec graph = app_end_capture(user.stream);
     for (int step = 1; step <= 3; step++) {
@@ -62,6 +71,7 @@ static void sleep_between_replays(const struct rank *self)
         CHECK_EQUAL(user_get(&user), step * user.size);
         check_statistics(user.comm, suspendable, true);
         refuse_while_suspended(&user);
+        register_briefly(&user);
         if (step == 3)
             break; /* and it is destroyed like that */
         CHECK_RESULT(ncclCommResume(user.comm), begun);
