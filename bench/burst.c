@@ -13,7 +13,6 @@
 
 /* Enough to hide the wait for the stream, and too few to fill the driver's launch queue: a thread
  * that blocks there could hold up the rank that its kernels are waiting for. */
-#define MAX_BURST_CALLS 200
 #define MAX_BURST_BYTES (512 * MIB)
 
 size_t burst_length(const struct options *options, enum operation_kind kind, size_t bytes)
@@ -21,7 +20,8 @@ size_t burst_length(const struct options *options, enum operation_kind kind, siz
     if (options->memory == MEMORY_HOST || options->mode == MODE_CALLBACK ||
         operation_is_transfer(&operations[kind]))
         return 1;
-    return least(divide_up(MAX_BURST_BYTES, greatest(bytes, 1)), MAX_BURST_CALLS);
+    return least(divide_up(MAX_BURST_BYTES, greatest(bytes, 1)),
+                 options->burst ? options->burst : MAX_BURST_CALLS);
 }
 
 static void make_calls(const struct burst *burst)

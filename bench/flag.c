@@ -28,6 +28,14 @@ int flag_ranks(const char *flag, const char *text)
     return (int)ranks;
 }
 
+size_t flag_count(const char *flag, const char *text, size_t most)
+{
+    size_t count = flag_size(flag, text);
+    if (count < 1 || count > most)
+        say_misuse("%s must be from 1 to %zu", flag, most);
+    return count;
+}
+
 size_t flag_size(const char *flag, const char *text)
 {
     uint64_t bytes = 0;

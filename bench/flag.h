@@ -10,6 +10,7 @@ int flag_next(int argc, char **argv, const char *letters, const struct option *f
 
 /* Each of these reads the value `text` of the option `flag`. */
 int flag_ranks(const char *flag, const char *text);
+size_t flag_count(const char *flag, const char *text, size_t most);
 size_t flag_size(const char *flag, const char *text);
 uint64_t flag_duration(const char *flag, const char *text);
 /* Returns the value's place among `names`. */

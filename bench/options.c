@@ -39,21 +39,30 @@ static const char help[] =
     "                    graph: GPU calls replayed in a CUDA graph\n"
     "                    create: starting the library, creating a communicator and its first call\n"
     "  --time DURATION   how long to run for each row's mean (default 100ms)\n"
+    "  --burst CALLS     the most GPU calls in a graph, or before a wait (default and limit 200)\n"
     "  --idle DURATION   also time the first call after so long a pause\n"
     "  --json            print one JSON object a row, not a table\n"
     "  -h, --help        print this help\n"
     "\n"
     "The exit status is 1 if a result was wrong or a call failed, and 2 for a bad option.\n";
 
-static const struct option flags[] = {
-    {"memory", required_argument, NULL, 'M'}, {"buffers", required_argument, NULL, 'B'},
-    {"hosts", required_argument, NULL, 'H'},  {"transport", required_argument, NULL, 'P'},
-    {"dtype", required_argument, NULL, 'D'},  {"op", required_argument, NULL, 'O'},
-    {"sizes", required_argument, NULL, 'S'},  {"mode", required_argument, NULL, 'W'},
-    {"time", required_argument, NULL, 'T'},   {"idle", required_argument, NULL, 'I'},
-    {"json", no_argument, NULL, 'J'},         {"help", no_argument, NULL, 'h'},
-    {"shapes", required_argument, NULL, 'A'}, {"baseline", no_argument, NULL, 'L'},
-    {"as-rank", no_argument, NULL, 'R'},      {0}};
+static const struct option flags[] = {{"memory", required_argument, NULL, 'M'},
+                                      {"buffers", required_argument, NULL, 'B'},
+                                      {"hosts", required_argument, NULL, 'H'},
+                                      {"transport", required_argument, NULL, 'P'},
+                                      {"dtype", required_argument, NULL, 'D'},
+                                      {"op", required_argument, NULL, 'O'},
+                                      {"sizes", required_argument, NULL, 'S'},
+                                      {"mode", required_argument, NULL, 'W'},
+                                      {"time", required_argument, NULL, 'T'},
+                                      {"idle", required_argument, NULL, 'I'},
+                                      {"json", no_argument, NULL, 'J'},
+                                      {"help", no_argument, NULL, 'h'},
+                                      {"shapes", required_argument, NULL, 'A'},
+                                      {"baseline", no_argument, NULL, 'L'},
+                                      {"burst", required_argument, NULL, 'U'},
+                                      {"as-rank", no_argument, NULL, 'R'},
+                                      {0}};
 
 static const char *parse_operation(const char *text)
 {
@@ -321,6 +330,9 @@ struct options options_parse(int argc, char **argv, const char *introduction)
             break;
         case 'I':
             options.idle = flag_duration("--idle", optarg);
+            break;
+        case 'U':
+            options.burst = flag_count("--burst", optarg, MAX_BURST_CALLS);
             break;
         case 'J':
             options.json = true;

@@ -30,6 +30,8 @@ enum {
     MAX_SIZES = 64
 };
 
+#define MAX_BURST_CALLS 200
+
 struct options {
     enum operation_kind operations[OPERATION_KINDS]; /* each at most once */
     size_t operation_count;
@@ -48,6 +50,7 @@ struct options {
     const char *shapes; /* as given, or NULL */
     bool baseline;
     uint64_t time; /* for a row's mean, in nanoseconds */
+    size_t burst;  /* the most GPU calls between two waits; 0 for MAX_BURST_CALLS */
     uint64_t idle; /* the pause before a row's cold calls, or 0 for none */
     bool json;
 };
