@@ -153,6 +153,7 @@ struct gpu_job {
     struct {
         enum gpu_kernel kernel; /* or KERNEL_NONE */
         uint32_t blocks, threads;
+        bool follows_packets;         /* whose kernels let the next one start early */
     } norm;                           /* which follows, with the same arguments */
     struct gpu *gpus[GPU_MAX_ROUTES]; /* by route, on one device; the rest are NULL */
     union {

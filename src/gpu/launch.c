@@ -76,10 +76,11 @@ bool gpu_job_start(struct gpu_job *job, bool *launched, struct error *error)
     const struct gpu *gpu = job->gpus[0];
     const struct grid main = {job->kernel, job->blocks, job->threads,
                               .cluster = job->clustered ? job->row_blocks : 0};
+    struct grid norm = {job->norm.kernel, job->norm.blocks, job->norm.threads,
+                        .starts_early = true};
     /* Many blocks that started early could take the room that a peer needs on the same GPU. */
-    const struct grid norm = {job->norm.kernel, job->norm.blocks, job->norm.threads,
-                              .starts_early = gpu->terms.sharers == 1 ||
-                                              job->norm.blocks <= gpu->route.geometry.blocks};
+    if (gpu->terms.sharers > 1 && job->norm.follows_packets)
+        norm.blocks = (uint32_t)least(norm.blocks, gpu->route.geometry.blocks);
     return start_in_parts(job, main, launched, error) &&
            (norm.kernel == KERNEL_NONE || start(job, norm, 0, norm.blocks, error));
 }

@@ -79,7 +79,8 @@ static void disagree(struct memory *memory, struct sample sample)
     rank_barrier(memory->self);
     specimen_submit(&specimen);
     gyre_status status = specimen_await(&specimen);
-    if (memory->kind == GYRE_GPU && status != GYRE_OK && specimen.pending.submitted == GYRE_OK)
+    if (memory->kind == GYRE_GPU && specimen.pending.submitted == GYRE_OK &&
+        !may_succeed(&sample, memory->self->rank))
         specimen_check_poison(&specimen);
     if (status == GYRE_OK && may_succeed(&sample, memory->self->rank))
         specimen_check(&specimen);

@@ -131,6 +131,7 @@ static uint32_t shape_sliced(struct gpu_job *job, const struct team *team, const
     else
         job->kernel = shape.method == SHAPE_SMALL ? KERNEL_SMALL_MOVE : KERNEL_LARGE_MOVE;
     take_shape(job, shape, kind);
+    job->norm.follows_packets = shape.method != SHAPE_LARGE;
     if (strips.way)
         return shape_columns(job, team, strips);
     if (kind != KIND_ALLREDUCE)
@@ -203,6 +204,7 @@ static void begin_job(struct gpu_job *job, void *stream)
     job->blocks = job->row_blocks = 0;
     job->clustered = false;
     job->norm.kernel = KERNEL_NONE;
+    job->norm.follows_packets = false;
     job->threads = BLOCK_THREADS;
     for (size_t route = 0; route < GPU_MAX_ROUTES; route++) {
         job->gpus[route] = NULL;

@@ -344,8 +344,13 @@ DEVICE void move_messages(const gpu_message_launch &launch)
     uint64_t started = blockIdx.x == 0 && threadIdx.x == 0 ? nanoseconds() : 0;
     serve_queues(Messages{launch, launch.tasks, launch.task_count});
     bool failed = false;
-    for (uint32_t index = threadIdx.x; index < launch.task_count; index += blockDim.x)
-        failed |= has_failed(launch, index);
+    for (uint32_t index = threadIdx.x; index < launch.task_count; index += blockDim.x) {
+        const gpu_route &route = launch.routes[launch.tasks[index].route];
+        if (has_failed(launch, index)) {
+            failed = true;
+            await_verdict(route.signals, load_relaxed(&route.control->gate));
+        }
+    }
     failed = __syncthreads_or(failed);
     if (blockIdx.x == 0) /* its strand has a part in every message */
         note_messages(launch, started, failed,

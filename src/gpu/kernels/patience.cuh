@@ -19,7 +19,8 @@ DEVICE gpu_header &header_of(const gpu_route &route, int owner)
     return *reinterpret_cast<gpu_header *>(route.window + owner * route.geometry.region_bytes);
 }
 
-/* Whether a thread of this block has seen GAVE_UP. The kernel clears it first. */
+/* Whether a thread of this block has given up. The kernel clears it first, and does await_verdict
+ * last. */
 DEVICE uint32_t *met_failure()
 {
     __shared__ uint32_t flag;
@@ -27,8 +28,9 @@ DEVICE uint32_t *met_failure()
 }
 
 /* A kernel that ended before the verdict was out would pass for a success. A kernel that set
- * GAVE_UP is running, and has only a few stores to go; the host leaves the verdict to us. */
-DEVICE void await_verdict(gpu_signals *signals, uint64_t gate)
+ * GAVE_UP is running, and has only a few stores to go; the host leaves the verdict to us. `gate` is
+ * as it was before this kernel could have left it. */
+RARELY void await_verdict(gpu_signals *signals, uint64_t gate)
 {
     while (load_acquire(&signals->verdict) == VERDICT_NONE) {
         breathe();
@@ -39,18 +41,9 @@ DEVICE void await_verdict(gpu_signals *signals, uint64_t gate)
     }
 }
 
-DEVICE bool shows_giving_up(const gpu_route &route, uint64_t gate)
-{
-    if (gate & GAVE_UP) {
-        store_relaxed(met_failure(), 1U);
-        await_verdict(route.signals, gate);
-    }
-    return gate & GAVE_UP;
-}
-
 DEVICE bool has_given_up(const gpu_route &route)
 {
-    return shows_giving_up(route, load_relaxed(&route.control->gate));
+    return load_relaxed(&route.control->gate) & GAVE_UP;
 }
 
 template <typename Context>
@@ -59,9 +52,9 @@ DEVICE void give_up_inline(const Context &context, gpu_verdict verdict, int peer
 {
     const gpu_route &route = context.route();
     uint64_t gate = fetch_or(&route.control->gate, uint64_t(GAVE_UP));
-    if (shows_giving_up(route, gate))
-        return;
     store_relaxed(met_failure(), 1U);
+    if (gate & GAVE_UP)
+        return;
     store_relaxed(&header_of(route, route.geometry.rank).gave_up.value, uint64_t(1));
     gpu_signals &signals = *route.signals;
     signals.peer = peer;
@@ -101,8 +94,10 @@ DEVICE gpu_verdict judge(Vigilance &state, const gpu_signals &signals, uint64_t 
 template <typename Context>
 DEVICE Vigilance reconsider_inline(Vigilance state, const Context &context, int peer)
 {
-    if (has_given_up(context.route()))
+    if (has_given_up(context.route())) {
+        store_relaxed(met_failure(), 1U);
         return {};
+    }
     gpu_verdict verdict = judge(state, *context.route().signals, context.timeout(), peer);
     if (verdict == VERDICT_NONE)
         return state;

@@ -69,6 +69,8 @@ struct Receives {
  * other blocks may have ended well, so each that has not fills all. */
 RARELY void fail_round(const gpu_launch &launch, uint64_t sequence, Receives receives)
 {
+    if (threadIdx.x == 0)
+        await_verdict(launch.route.signals, (sequence - 1) << ROUND_SHIFT);
     uint64_t *poisoned = &launch.route.control->poisoned;
     const uint64_t first = load_relaxed(poisoned);
     const bool is_first = __syncthreads_or(first == 0 || first >= sequence);

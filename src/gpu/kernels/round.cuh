@@ -294,7 +294,7 @@ DEVICE void mind_round(const Round &round, uint64_t packets_used)
         spilled = load_packet(&notebook.book().spilled);
         started = nanoseconds();
     }
-    bool due = __syncthreads_or(!exchange_records(round, packets_used));
+    const bool gave_up = __syncthreads_or(!exchange_records(round, packets_used));
     admit_if_short(launch, packets_used);
     if (keeps_note) {
         notebook.begin(round.sequence, launch.call, launch.bytes_in, launch.bytes_out, 0,
@@ -302,8 +302,10 @@ DEVICE void mind_round(const Round &round, uint64_t packets_used)
         notebook.write(round.sequence, NOTE_ENDED, nanoseconds());
     }
     /* A collective that has been given up is over. */
-    if (due || Notebook::is_due(spilled, round.sequence - 1, started))
-        spill_notes(notebook, round.sequence - !__syncthreads_or(has_given_up(launch.route)));
+    if (gave_up)
+        await_verdict(launch.route.signals, (round.sequence - 1) << ROUND_SHIFT);
+    if (gave_up || Notebook::is_due(spilled, round.sequence - 1, started))
+        spill_notes(notebook, round.sequence - !gave_up);
 }
 
 /* By rank, during a scaled sum. */
@@ -372,7 +374,7 @@ DEVICE void run_simple_round(const gpu_launch &launch, Entrance entrance, MoveDa
     /* Then some belong to the round before. */
     const bool overlaps = uint32_t(gate_running(seen)) > uint32_t(seen >> ENTERED_SHIFT) % SHARES;
     if (seen & GAVE_UP || overlaps) {
-        if (!shows_giving_up(launch.route, seen))
+        if (!(seen & GAVE_UP))
             give_up(round, VERDICT_OVERLAP, round.rank());
         abstain(); /* only now, as it may wait for blocks that only the giving up releases */
         Entrance::leave(launch);
