@@ -217,7 +217,7 @@ RARELY void report_awaiting(gpu_signals *signals, uint64_t peers, struct record 
 }
 
 /* Returns false if this thread gave up. */
-DEVICE bool compare_records(const Round &round)
+RARELY bool compare_records(Round round)
 {
     constexpr unsigned TURNS_TO_SPILL = 16 * Patience::TURNS_BETWEEN_CHECKS;
     uint64_t matched = bit_of(round.rank()), reported = 0;
@@ -250,6 +250,23 @@ DEVICE bool compare_records(const Round &round)
     }
 }
 
+/* The usual case, with no call in its loop. False says only that it is not that case. */
+DEVICE bool records_soon_match(const Round &round)
+{
+#pragma unroll 1
+    for (int peer = threadIdx.x; peer < round.size(); peer += blockDim.x) {
+        uint64_t words[2] = {round.launch.count, round.launch.call};
+        for (Patience patience{};
+             peer != round.rank() && !read_record(round, peer, WORD_COUNT, words);) {
+            if (patience.is_due())
+                return false;
+        }
+        if (words[0] != round.launch.count || words[1] != round.launch.call)
+            return false;
+    }
+    return true;
+}
+
 DEVICE void publish_to_all(const Round &round)
 {
     const gpu_geometry &geometry = round.geometry();
@@ -269,7 +286,7 @@ DEVICE bool exchange_records(const Round &round, uint64_t packets_used)
     for (int peer = blockDim.x - 1 - threadIdx.x; peer < round.size() && !geometry.relayed;
          peer += blockDim.x)
         scrub_inbox(round, peer, peer == round.rank() ? round.launch.kept_packets : packets_used);
-    return compare_records(round);
+    return records_soon_match(round) || compare_records(round);
 }
 
 /* A short kernel lets the next one in, but only once the records have come. Any sooner, and that
