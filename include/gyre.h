@@ -3,6 +3,9 @@
  * Unless a function says otherwise, any thread may call it, it does not block, it concerns the
  * calling rank alone, it keeps no pointer that it is given, and it puts nothing on a CUDA stream.
  * A call that fails leaves its outputs alone and its explanation in gyre_last_error().
+ * A handle that has been destroyed or released, or an impossible struct_size, gives
+ * GYRE_ERR_INVALID. Only gyre_cancel and gyre_comm_abort may race with the call that ends their
+ * handle.
  * In a child forked after gyre_init, or while a queue exists, every call fails with GYRE_ERR_USAGE.
  */
 #ifndef GYRE_H
@@ -87,13 +90,14 @@ typedef struct gyre_request gyre_request;
 /* ---- Completion ------------------------------------------------------------------------------ */
 
 typedef struct gyre_result {
-    size_t struct_size;
+    size_t struct_size; /* set by GYRE_RESULT_INIT; 0 is an error */
     gyre_status status;
     int peer;     /* the sender of a message, or the rank at fault; else -1 */
     size_t bytes; /* written to the output, or sent by gyre_send; 0 after any other failure
                    * than GYRE_ERR_TRUNCATED, which gives the message's whole length */
-    /* What failed, where, and what to try; "" on success. Gyre owns the text, and reuses its place
-     * after 1,024 further failures in this process: copy it to keep it. */
+    /* What failed, where, and what to try; "" on success. Gyre owns the text. It lasts until the
+     * callback has returned and the request is released, and then for 1,024 further failures in
+     * this process: copy it to keep it. */
     const char *message;
 } gyre_result;
 
@@ -112,6 +116,10 @@ typedef void (*gyre_callback)(const gyre_result *result, void *user);
  * GYRE_OK and completes exactly once, never inside that call. With neither, a host operation blocks
  * and returns its status, and a GPU operation is just enqueued on its stream, and so has no
  * `result`.
+ *
+ * After completion nobody writes to the buffers, whatever the status, except that after a failure a
+ * stalled peer may write to memory that the caller opened to peers: see gyre_alloc and
+ * gyre_deregister.
  *
  * With both, the request completes after a callback on the progress thread has returned, but does
  * not wait for a queue to be drained. */
@@ -174,8 +182,9 @@ GYRE_API gyre_status gyre_queue_create(gyre_queue **queue);
 GYRE_API int gyre_queue_fd(const gyre_queue *queue);
 
 /* Runs the callbacks that are ready, in order, on this thread, and stores their number in `ran`
- * unless that is NULL. It waits for nothing, but also does the work of the set-up
- * calls that named the queue, which may block briefly. Not on the progress thread. */
+ * unless that is NULL. It waits for no operation. It also does the work of the set-up calls that
+ * named the queue, which may block briefly, and may unmap as gyre_release_mappings says. Not on the
+ * progress thread. */
 GYRE_API gyre_status gyre_queue_drain(gyre_queue *queue, size_t *ran);
 
 /* Fails with GYRE_ERR_BUSY while a callback has yet to start from the queue. NULL is ignored. */
@@ -183,14 +192,15 @@ GYRE_API gyre_status gyre_queue_destroy(gyre_queue *queue);
 
 /* ---- The library ----------------------------------------------------------------------------- */
 
-/* The first call freezes the settings (defaults, then the launcher's variables, then GYRE_*, then
- * `settings`: "key=value key=value" or NULL) and starts the process's one progress thread. It
- * blocks briefly. Calls are counted; a later one fails if its `settings` conflict. Not on the
- * progress thread. */
+/* The first call freezes the settings (defaults, then the launcher's and NCCL's variables, then
+ * GYRE_*, then `settings`: "key=value key=value" or NULL) and starts the process's one progress
+ * thread. It blocks briefly. Calls are counted; a later one fails if its `settings` conflict. Not
+ * on the progress thread. */
 GYRE_API gyre_status gyre_init(const char *settings);
 
-/* Undoes one gyre_init. The last one stops the thread and forgets the settings; it blocks briefly,
- * and fails with GYRE_ERR_BUSY while a communicator exists. Not on the progress thread. */
+/* Undoes one gyre_init. The last one stops the thread and forgets the settings, and fails with
+ * GYRE_ERR_BUSY while a communicator exists. It blocks briefly, or as gyre_comm_destroy would if
+ * that was called on the progress thread. Not on the progress thread. */
 GYRE_API gyre_status gyre_finalize(void);
 
 /* The explanation of this thread's last failed call, valid until its next one; "" if none. */
@@ -242,7 +252,8 @@ typedef struct gyre_comm_spec {
     const char *address;
     const gyre_id *id;
     /* The job's secret; the default is the `key` setting, and an id brings its own. With no key
-     * Gyre stays on loopback; "none" says that the network is trusted. */
+     * Gyre stays on loopback, and admits only this user; "none" says that the network is
+     * trusted. */
     const char *key;
     /* "host" or "host:port" at which peers reach this rank. The default is by the `interface`
      * setting, or else the address from which this rank reaches the meeting place. */
@@ -258,8 +269,8 @@ typedef struct gyre_comm_spec {
     uint64_t fingerprint;
     /* For a layer whose callers never ask for a status. Unless 0, a GPU operation that fails holds
      * its stream until this rank aborts or destroys the communicator. After so long with neither,
-     * Gyre logs the cause and the kernel ends with a CUDA error, which spoils the context. Splits,
-     * shrinks and growths inherit it. */
+     * Gyre logs the cause and the kernel ends with a CUDA error, which spoils the context. Such
+     * kernels never let the next one start early. Splits, shrinks and growths inherit it. */
     uint64_t hold_ms;
 } gyre_comm_spec;
 
@@ -297,7 +308,7 @@ GYRE_API int gyre_comm_rank(const gyre_comm *comm);
 GYRE_API int gyre_comm_size(const gyre_comm *comm);
 
 /* GYRE_PENDING during creation, then GYRE_OK, or the first failure, which is final. Lock-free.
- * After synchronising a stream, this says whether its operations' outputs are good. With a failure
+ * After synchronising a stream, GYRE_OK says that its operations' outputs are good. With a failure
  * it puts the cause in gyre_last_error(). */
 GYRE_API gyre_status gyre_comm_status(const gyre_comm *comm);
 
@@ -320,13 +331,16 @@ GYRE_API gyre_status gyre_comm_abort(gyre_comm *comm);
  * line of UTF-8 and cut to 200 bytes. It may be NULL. */
 GYRE_API gyre_status gyre_comm_abort_with(gyre_comm *comm, const char *cause);
 
-/* Cancels what is pending, lets peers finish what has completed here, says goodbye and releases
- * the handle, which no call may use from then on. NULL is ignored.
+/* Cancels what is pending, lets peers finish what has completed here, says goodbye, frees the GPU
+ * scratch and releases the handle, which no call may use from then on. NULL is ignored.
  *
  * It needs no peer to call it. On the progress thread it returns at once. Elsewhere it blocks until
- * the pending operations have completed, for about a second at most; a GPU operation whose stream
- * is held up by other work completes when the stream reaches it. Graphs that captured operations
- * stay safe to launch, but their outputs are no longer good. */
+ * all that it has sent has reached the peers, so the process may then exit. It gives up on a peer
+ * that is silent for the liveness period (10 s if that is none). It then waits up to a second for
+ * the pending operations; a GPU operation whose stream is held up by other work completes when the
+ * stream reaches it. Scratch that it cannot free yet goes in one of the later calls that
+ * gyre_release_mappings lists. Graphs that captured operations stay safe to launch, and fill their
+ * outputs with all-ones bits. */
 GYRE_API gyre_status gyre_comm_destroy(gyre_comm *comm);
 
 /* ---- Suspension ------------------------------------------------------------------------------ */
@@ -336,8 +350,9 @@ GYRE_API gyre_status gyre_comm_destroy(gyre_comm *comm);
  * so graphs that were captured before work again. In between, GPU collectives and messages are
  * refused with GYRE_ERR_USAGE, and launching such a graph fails the communicator.
  *
- * All ranks call them, in the order of the host collectives. They are set-up calls. Lack of memory
- * fails one on every rank, and leaves the communicator as it was. */
+ * All ranks call them, in the order of the host collectives. They are set-up calls, one at a time
+ * on a communicator, as gyre_alloc is. Lack of memory fails one on every rank, and leaves the
+ * communicator as it was. */
 GYRE_API gyre_status gyre_comm_suspend(gyre_comm *comm, const gyre_opts *opts);
 GYRE_API gyre_status gyre_comm_resume(gyre_comm *comm, const gyre_opts *opts);
 
@@ -382,13 +397,14 @@ typedef struct gyre_shrink_spec {
  * it. `spec` may be NULL.
  *
  * All survivors call it, one at a time on a communicator. It waits for every rank that lives and is
- * not excluded, until that one calls or destroys `comm`. A rank that dies or gives up meanwhile is
- * left out too. One that the others leave out gets GYRE_ERR_EXCLUDED, or GYRE_ERR_NO_QUORUM if they
- * are gone. Destroying `comm` cancels the call. After a very late death the new communicator has
- * failed already, on all survivors: shrink that one too.
+ * not excluded, until that one calls or destroys `comm`. A rank that dies, gives up or runs short
+ * of descriptors or memory meanwhile is left out too, and so is one end of each link that is cut.
+ * One that the others leave out gets GYRE_ERR_EXCLUDED, or GYRE_ERR_NO_QUORUM if they are gone.
+ * Destroying `comm` cancels the call. After a very late death the new communicator has failed
+ * already, on all survivors: shrink that one too.
  *
- * It is a set-up call that sets `*smaller` when it succeeds, so that variable must live until then.
- */
+ * It is a set-up call that sets `*smaller` when it succeeds, so that variable must live until
+ * then. */
 GYRE_API gyre_status gyre_comm_shrink(gyre_comm *comm, const gyre_shrink_spec *spec,
                                       gyre_comm **smaller, const gyre_opts *opts);
 
@@ -421,9 +437,15 @@ GYRE_API gyre_status gyre_comm_resume_point(const gyre_comm *comm, gyre_memory m
 /* ---- Collectives ------------------------------------------------------------------------------
  *
  * All ranks call a collective, with the same count, dtype, op, root and memory. Host collectives
- * match in the order of submission, GPU collectives in the order of execution. Gyre orders eager
- * GPU calls across streams, and calls across the streams of one capture; the caller orders graph
- * launches. A CUDA graph can capture every GPU form that has no callback and no request.
+ * match in the order of submission. GPU collectives match in the order in which the host issued
+ * them, eagerly or by launching a graph, on whatever streams. A CUDA graph can capture every GPU
+ * form that has no callback and no request. It then has event nodes, so it cannot be the body of a
+ * conditional node or be launched from the device. Two threads must not issue a communicator's GPU
+ * collectives at the same time.
+ *
+ * A GPU collective that fails, or is skipped after a failure, fills its outputs with all-ones bits
+ * (NaN in every float type), in place too. It then releases its stream with no CUDA error, unless
+ * spec.hold_ms is set. A call that is refused leaves its buffers alone.
  *
  * Counts and offsets are in elements, and buffers are aligned to an element. A buffer is Gyre's
  * until the operation completes, or, on the GPU, until the stream has passed it; one that a rank
@@ -493,7 +515,8 @@ GYRE_API gyre_status gyre_alltoallv(gyre_comm *comm, const void *in, const size_
 GYRE_API gyre_status gyre_barrier(gyre_comm *comm, const gyre_opts *opts);
 
 /* A transformer layer's all-reduce, residual add and RMSNorm, on `tokens` rows of `hidden` (1 to
- * 32,768) elements of f16, bf16 or f32. On the GPU it is one kernel.
+ * 32,768) elements of f16, bf16 or f32. On the GPU it is one kernel for a decode step's few rows,
+ * and otherwise two; docs/algorithms.md has the rule.
  *
  *   new_residual = sum of all `in` + residual
  *   out          = new_residual / sqrt(mean of its row's squares + epsilon) * weight
@@ -524,16 +547,17 @@ GYRE_API gyre_status gyre_dispatch(gyre_comm *comm, const void *in, const int32_
  *
  * A message is bytes from one rank to another or to itself, both ends in the same kind of memory.
  * Messages match by peer and `tag` (0 or more), in order, apart from the collectives. Buffers are
- * owned and graphs capture as for the collectives.
+ * owned, graphs capture, and a failed GPU receive fills its buffer as for the collectives.
  *
  * On the GPU the messages from one rank to another are received in the order in which they were
  * sent, or in any order within one group of up to 144 sends and receives; a receive that finds
- * another tag fails the communicator.
- * Gyre orders eager calls with the same peer and direction across streams. */
+ * another tag fails the communicator. Calls and graph launches with the same peer and direction
+ * take effect in the order in which the host issued them, on whatever streams. */
 
 /* Completes when the buffer is free again. That may be before the receive is posted, or only after:
- * a program must not count on either. A send that times out fails the communicator. While 500 or
- * more host messages to one peer have no receive, later ones may wait, whatever their tags. */
+ * a program must not count on either, except that 64 small GPU sends to one peer need no receive
+ * (docs/api.md has the sizes). A send that times out fails the communicator. While 500 or more host
+ * messages to one peer have no receive, later ones may wait, whatever their tags. */
 GYRE_API gyre_status gyre_send(gyre_comm *comm, const void *buffer, size_t count, gyre_dtype dtype,
                                int peer, int tag, const gyre_opts *opts);
 
@@ -558,7 +582,9 @@ GYRE_API gyre_status gyre_group_begin(void);
 
 /* Completes with the group's first failure. With a callback or a request, that is when all its
  * operations have completed. With neither, it blocks until its host operations have, and a graph
- * can capture it. Unless `opts` is refused, the group is over whatever this returns. */
+ * can capture it. Unless `opts` is refused, the group is over whatever this returns. GPU operations
+ * whose communicator has failed since their calls fill their outputs with all-ones bits, unless it
+ * has been destroyed. */
 GYRE_API gyre_status gyre_group_end(const gyre_opts *opts);
 
 /* ---- Memory ---------------------------------------------------------------------------------- */
@@ -566,11 +592,12 @@ GYRE_API gyre_status gyre_group_end(const gyre_opts *opts);
 /* Allocates `bytes` of opts.memory that the host's other ranks map, and so reach without a copy;
  * docs/api.md says which operations gain. It is zeroed and aligned to a page.
  *
- * All ranks call it, in the same order and with the same size and memory, and one at a time on a
- * communicator. It is a set-up call that sets `*buffer` when it succeeds, so that variable must
- * live until then. Lack of memory fails it on every rank, but not the communicator.
+ * All ranks call it, in the order of the host collectives, with the same size and memory, and one
+ * at a time on a communicator. It is a set-up call that sets `*buffer` when it succeeds, so that
+ * variable must live until then. Lack of memory fails it on every rank, but not the communicator.
  *
- * After a failed GPU all-reduce a stalled peer may still write to it: free it, do not reuse it. */
+ * After a failed GPU all-reduce a stalled peer may still write to it, also over the all-ones bits:
+ * free it, do not reuse it. */
 GYRE_API gyre_status gyre_alloc(gyre_comm *comm, size_t bytes, void **buffer,
                                 const gyre_opts *opts);
 
@@ -653,7 +680,7 @@ typedef struct gyre_transfer {
  *
  * A block outside the buffer or the region gives GYRE_ERR_INVALID, and nothing moves. A region that
  * the peer does not have, or deregisters meanwhile, gives GYRE_ERR_DENIED. These end the transfer
- * alone; a time-out or gyre_cancel fails the communicator.
+ * alone; a time-out or gyre_cancel fails the communicator. A failure fills in no all-ones bits.
  *
  * With GYRE_GPU it starts when opts.stream has run all that it holds now, but does not hold the
  * stream up. Its kernels are launched once the peer has agreed, so no graph can capture it, and it
@@ -666,8 +693,11 @@ GYRE_API gyre_status gyre_get(gyre_comm *comm, void *buffer, size_t bytes,
 
 /* Unmaps the peers' GPU regions that have been deregistered, or whose communicator has ended; until
  * then their memory stays allocated, even if its owner has died. Like cudaFree, this waits for all
- * work on the GPU. Gyre does the same by itself when it maps a region or creates a communicator,
- * but only if none of its kernels is pending or in a graph. Not on the progress thread. */
+ * work on the GPU. Not on the progress thread.
+ *
+ * It only forces what Gyre does by itself, with the same wait, at a moment when none of its kernels
+ * is pending: in gyre_wait, gyre_queue_drain, gyre_stream_notify, gyre_alloc, gyre_free,
+ * gyre_finalize, and when it creates or destroys a communicator or maps a region. */
 GYRE_API gyre_status gyre_release_mappings(void);
 
 /* ---- Streams --------------------------------------------------------------------------------- */
@@ -680,7 +710,7 @@ GYRE_API gyre_status gyre_stream_notify(void *stream, gyre_comm *const *comms, s
                                         const gyre_opts *opts);
 
 /* GYRE_PENDING while a stream has yet to pass one of the communicator's GPU collectives or
- * messages, and else GYRE_OK, whatever their outcome. Launches of graphs do not count. It needs
+ * messages, and else GYRE_OK, whatever their outcome. Launches of graphs count too. It needs
  * none of the streams, which may have been destroyed. Not on the progress thread. */
 GYRE_API gyre_status gyre_comm_idle(const gyre_comm *comm);
 
