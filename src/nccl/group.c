@@ -86,7 +86,16 @@ static ncclResult_t submit_all(const char *function, const struct operation *ope
     return result == ncclSuccess ? translate(function, status) : result;
 }
 
-/* A communicator that has ended or failed since its call keeps the group from starting. */
+static ncclResult_t check_awake(const struct operation *operation)
+{
+    gyre_gpu_memory memory = GYRE_GPU_MEMORY_INIT;
+    if (gyre_comm_gpu_memory(operation->comm->core, &memory) != GYRE_OK || !memory.suspended)
+        return ncclSuccess;
+    return fail(ncclInvalidUsage, operation->function,
+                "the communicator is suspended; call ncclCommResume first");
+}
+
+/* A communicator that is suspended, or has ended or failed, keeps the group from starting. */
 static ncclResult_t hold(struct operation *operation)
 {
     ncclResult_t result =
@@ -94,6 +103,8 @@ static ncclResult_t hold(struct operation *operation)
     if (result != ncclSuccess)
         return result;
     result = translate(operation->function, gyre_comm_status(operation->comm->core));
+    if (result == ncclSuccess)
+        result = check_awake(operation);
     if (result != ncclSuccess)
         comm_drop(operation->comm);
     return result;

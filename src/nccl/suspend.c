@@ -1,14 +1,22 @@
 /* Giving a communicator's GPU memory back for a while. */
 #include "nccl/group.h"
 
+/* Gyre is busy while an earlier one is under way, which to NCCL is a call at the wrong time. */
+static gyre_status begin(struct formation *formation,
+                         gyre_status (*call)(gyre_comm *comm, const gyre_opts *opts))
+{
+    gyre_status status = call(formation->parent->core, GYRE_OPTS(.request = &formation->request));
+    return status == GYRE_ERR_BUSY ? GYRE_ERR_USAGE : status;
+}
+
 static gyre_status suspend(struct formation *formation)
 {
-    return gyre_comm_suspend(formation->parent->core, GYRE_OPTS(.request = &formation->request));
+    return begin(formation, gyre_comm_suspend);
 }
 
 static gyre_status resume(struct formation *formation)
 {
-    return gyre_comm_resume(formation->parent->core, GYRE_OPTS(.request = &formation->request));
+    return begin(formation, gyre_comm_resume);
 }
 
 /* With no `step` it only checks the handle. */

@@ -118,3 +118,55 @@ Test(suspension, one_thread_suspends_and_resumes_several_ranks)
 {
     user_run(sleep_in_groups, 1, 0, (const char *[]){"CUDA_DEVICE_MAX_CONNECTIONS=32", NULL});
 }
+
+static void group_with_a_sleeper(const struct rank *self)
+{
+    struct user user = user_open(self);
+    ncclComm_t sleeper = NULL;
+    CHECK_NCCL(ncclCommSplit(user.comm, 0, 0, &sleeper, NULL));
+    CHECK_EQUAL(user_sum(&user, user.comm, 1), 2);
+    CHECK_NCCL(ncclCommSuspend(sleeper, NCCL_SUSPEND_MEM));
+    user_set(&user, 5);
+    CHECK_NCCL(ncclGroupStart());
+    user_enqueue_sum(&user, user.comm);
+    user_enqueue_sum(&user, sleeper);
+    CHECK_REFUSED(ncclGroupEnd(), ncclInvalidUsage, "suspended");
+    CHECK_EQUAL(user_get(&user), 2);
+    CHECK_NCCL(ncclCommResume(sleeper));
+    CHECK_EQUAL(user_sum(&user, sleeper, 3), 6);
+    CHECK_NCCL(ncclCommDestroy(sleeper));
+    user_close(&user);
+}
+
+Test(suspension, a_suspended_communicator_keeps_its_group_from_starting_and_takes_no_harm)
+{
+    user_run(group_with_a_sleeper, 2, 0, NULL);
+}
+
+/* Rank 0's suspension cannot end before rank 1 has begun its own. */
+static void resume_too_soon(const struct rank *self)
+{
+    struct user user = user_open(self);
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    ncclComm_t part = NULL;
+    CHECK_NCCL(ncclCommSplit(user.comm, 0, 0, &part, &config));
+    if (self->rank == 1)
+        rank_barrier(self);
+    CHECK_RESULT(ncclCommSuspend(part, NCCL_SUSPEND_MEM), ncclInProgress);
+    if (self->rank == 0) {
+        CHECK_REFUSED(ncclCommResume(part), ncclInvalidUsage, "has yet to complete");
+        rank_barrier(self);
+    }
+    CHECK_NCCL(user_await_change(part, ncclInProgress));
+    CHECK_RESULT(ncclCommResume(part), ncclInProgress);
+    CHECK_NCCL(user_await_change(part, ncclInProgress));
+    CHECK_EQUAL(user_sum(&user, part, 3), 6);
+    CHECK_NCCL(ncclCommDestroy(part));
+    user_close(&user);
+}
+
+Test(suspension, a_resume_during_the_suspension_is_invalid_usage)
+{
+    user_run(resume_too_soon, 2, 0, NULL);
+}
