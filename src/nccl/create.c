@@ -11,7 +11,9 @@ enum {
     /* NCCL waits for ever, so its programs are used to pausing for long. */
     LIVENESS_MS = 60000,
     /* For a program to notice a failure and abort, before its kernels end in a CUDA error. */
-    HOLD_MS = 30000
+    HOLD_MS = 30000,
+    /* Of a communicator that carries GPU buffers. */
+    MOST_RANKS = 64
 };
 
 static gyre_status create(struct formation *formation)
@@ -27,6 +29,14 @@ static gyre_status create(struct formation *formation)
     return status;
 }
 
+ncclResult_t create_check_size(const char *function, int size)
+{
+    if (size <= MOST_RANKS)
+        return ncclSuccess;
+    return fail(ncclInvalidUsage, function, "a communicator has at most %d ranks here, not %d",
+                MOST_RANKS, size);
+}
+
 ncclResult_t create_rank(const char *function, ncclComm_t *comm, int size, int rank,
                          const ncclUniqueId *id, const ncclConfig_t *config, bool is_growth)
 {
@@ -35,6 +45,8 @@ ncclResult_t create_rank(const char *function, ncclComm_t *comm, int size, int r
     *comm = NULL;
     if (rank < 0 || rank >= size)
         return fail(ncclInvalidArgument, function, "there is no rank %d among %d", rank, size);
+    if (create_check_size(function, size) != ncclSuccess)
+        return ncclInvalidUsage;
 
     gyre_id place;
     memcpy(&place, id, sizeof place);
@@ -61,14 +73,18 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int size, ncclUniqueId id,
     return group_note(create_rank(__func__, comm, size, rank, &id, config, false));
 }
 
-/* One meeting serves as many ranks as a communicator can have, so the first id is enough. */
+/* One meeting serves as many ranks as a communicator can have, so the first id is enough. Nobody
+ * will come to the others. */
 ncclResult_t ncclCommInitRankScalable(ncclComm_t *comm, int size, int rank, int id_count,
                                       ncclUniqueId *ids, ncclConfig_t *config)
 {
     if (id_count < 1 || id_count > size)
         return group_note(
             fail(ncclInvalidArgument, __func__, "there are %d ids for %d ranks", id_count, size));
-    return group_note(create_rank(__func__, comm, size, rank, ids, config, false));
+    ncclResult_t result = create_rank(__func__, comm, size, rank, ids, config, false);
+    for (int i = 1; i < id_count && !is_failure(result); i++)
+        id_note_use(&ids[i]);
+    return group_note(result);
 }
 
 static ncclResult_t init_on_device(const char *function, ncclComm_t *comm, int size, int rank,

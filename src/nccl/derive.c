@@ -152,7 +152,7 @@ static ncclResult_t check_growth(const struct formation *plan, const ncclUniqueI
                     plan->parent->size, plan->size);
     if (id && id_is_address(id))
         return fail(ncclInvalidArgument, plan->function, "take the id from ncclCommGetUniqueId");
-    return ncclSuccess;
+    return create_check_size(plan->function, plan->size);
 }
 
 ncclResult_t ncclCommGrow(ncclComm_t comm, int size, const ncclUniqueId *id, int rank,

@@ -34,11 +34,11 @@ bool id_is_address(const ncclUniqueId *id)
     return memcmp(id, &by_address, sizeof *id) == 0;
 }
 
-void id_note_use(const gyre_id *id)
+void id_note_use(const void *id)
 {
     lock_take();
     struct unused_id **link = &unused_ids;
-    while (*link && memcmp(&(*link)->id, id, sizeof *id) != 0)
+    while (*link && memcmp(&(*link)->id, id, sizeof(ncclUniqueId)) != 0)
         link = &(*link)->next;
     struct unused_id *found = *link;
     if (found)

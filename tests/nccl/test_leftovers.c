@@ -75,6 +75,14 @@ static void end_in_every_way(const struct rank *self)
         CHECK_NCCL(aborts ? ncclCommAbort(part) : ncclCommDestroy(part));
         check_clean(aborts ? "an abort" : "a destroy", descriptors);
     }
+    ncclUniqueId ids[2];
+    CHECK_NCCL(ncclGetUniqueId(&ids[user.rank]));
+    for (int maker = 0; maker < 2; maker++)
+        rank_broadcast(self, maker, &ids[maker], sizeof ids[maker]);
+    CHECK_NCCL(ncclCommInitRankScalable(&user.comm, 2, user.rank, 2, ids, NULL));
+    CHECK_NCCL(ncclCommDestroy(user.comm));
+    check_clean("a creation from several ids", descriptors);
+
     ncclUniqueId id = user_share_id(self);
     CHECK_RESULT(ncclCommInitRank(&user.comm, 2 + user.rank, id, user.rank), ncclInvalidUsage);
     check_clean("a disagreement", descriptors);
