@@ -2,6 +2,7 @@
  * side's doorbell and lifeline, and afterwards only further regions and the news that the peer is
  * gone. Bytes move with no system call, unless the other side's loop sleeps. */
 #include "base/descriptor.h"
+#include "base/frame.h"
 #include "base/lifeline.h"
 #include "base/wait.h"
 #include "net/acceptor.h"
@@ -12,6 +13,7 @@
 #include <poll.h>
 #include <sodium.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/uio.h>
 
 /* Less than a ring, so that the reader copies one piece while the writer copies the next. */
@@ -26,8 +28,14 @@ enum side {
     ANSWERER
 };
 
+struct notice {
+    _Atomic uint32_t bytes;
+    uint8_t data[FRAME_HEAD_LIMIT];
+};
+
 struct segment {
     uint64_t nonce; /* also sent on the socket: reading it here proves that the memory is shared */
+    struct notice notices[2]; /* by their writer's side */
     struct {
         alignas(CACHE_LINE) atomic_bool asleep;
         struct ring outward;
@@ -326,6 +334,26 @@ static bool shm_get(struct link *link, void *to, uint64_t address, size_t bytes)
     return false;
 }
 
+static void shm_send_notice(struct link *link, const void *data, size_t bytes)
+{
+    const struct shm_link *shm = shm_of(link);
+    if (!shm->segment)
+        return;
+    struct notice *notice = &shm->segment->notices[shm->side];
+    memcpy(notice->data, data, bytes);
+    atomic_store(&notice->bytes, (uint32_t)bytes);
+}
+
+static size_t shm_find_notice(struct link *link, const void **data)
+{
+    const struct shm_link *shm = shm_of(link);
+    if (!shm->segment)
+        return 0;
+    const struct notice *notice = &shm->segment->notices[!shm->side];
+    *data = notice->data;
+    return least(atomic_load(&notice->bytes), sizeof notice->data);
+}
+
 static void on_closed(struct loop_socket *socket)
 {
     struct shm_link *shm = container_of(socket, struct shm_link, socket);
@@ -355,5 +383,7 @@ const struct transport shm_transport = {
     .export_region = shm_export,
     .import_region = shm_import,
     .get = shm_get,
+    .send_notice = shm_send_notice,
+    .find_notice = shm_find_notice,
     .close = shm_close,
 };

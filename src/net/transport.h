@@ -64,6 +64,11 @@ struct transport {
      * where that is nothing. */
     size_t (*backlog)(struct link *link);
 
+    /* Up to FRAME_HEAD_LIMIT bytes that go out of band, once, however full the stream is. The peer
+     * looks for them at the stream's end, and finds 0 bytes if there are none. May be NULL. */
+    void (*send_notice)(struct link *link, const void *notice, size_t bytes);
+    size_t (*find_notice)(struct link *link, const void **notice);
+
     /* For liveness.h; each may be NULL. `suspect` is called at each tick of a silence, and says
      * whether packets are being lost. `probe` tries a new connection, and says whether the last try
      * got through. `trust` undoes both. */

@@ -193,10 +193,13 @@ void wire_finish(struct wire *wire, const struct writer *head)
 
 void wire_part(struct wire *wire, const struct error *error)
 {
+    const struct transport *transport = wire->link->transport;
     wire->troubled = NULL; /* its owner may be gone */
     HEAD_WRITER(head);
     if (error)
         write_error(&head, error);
+    if (error && wire->state == WIRE_OPEN && transport->send_notice)
+        transport->send_notice(wire->link, head.start, writer_size(&head));
     finish(wire, error ? FRAME_FAIL : FRAME_BYE, &head);
 }
 
@@ -408,11 +411,24 @@ static void receive_more(struct wire *wire)
                                  BUFFER_BYTES - wire->buffered);
 }
 
+/* The peer's FRAME_FAIL may have been stuck behind other frames when it closed. */
+static void take_notice(struct wire *wire)
+{
+    const struct transport *transport = wire->link->transport;
+    const void *notice = NULL;
+    size_t bytes = transport->find_notice ? transport->find_notice(wire->link, &notice) : 0;
+    if (bytes == 0 || wire->state != WIRE_OPEN || wire->trouble)
+        return;
+    struct reader head = reader_on(notice, bytes);
+    wire->handler->frame(wire->owner, FRAME_FAIL, &head, 0);
+}
+
 /* A body that cannot be written is skipped, so that the wire can still tell the peer why. */
 static void on_receive_failure(struct wire *wire, int code)
 {
     bool is_told = report_trouble(wire, code) || wire->state == WIRE_FINISHING;
     if (!is_told || code != EFAULT || !wire->direct) {
+        take_notice(wire);
         lose_to(wire, code);
     } else if (wire->state != WIRE_CLOSING) {
         wire->body_keep = 0;

@@ -129,6 +129,42 @@ TEST_ON(goodbye, destroy_waits_no_longer_than_the_peer_counts_as_alive, "transpo
 
 /* ---- A rank that says no goodbye ---- */
 
+/* A put's list of blocks goes without asking, and this one is longer than the link has room for. */
+static void abort_behind_a_full_link(const struct rank *self)
+{
+    static gyre_block blocks[100000];
+    static char buffer[2 * COUNT_OF(blocks)];
+    gyre_comm *comm = paths_create_comm(self);
+    gyre_region *region = NULL;
+    gyre_region_id id;
+    CHECK_OK(gyre_register(comm, buffer, sizeof buffer, &region, NULL));
+    CHECK_OK(gyre_region_export(region, NULL, &id));
+    rank_broadcast(self, 1, &id, sizeof id);
+    rank_barrier(self);
+    gyre_result result = GYRE_RESULT_INIT;
+    if (self->rank == 0) {
+        for (size_t i = 0; i < COUNT_OF(blocks); i++)
+            blocks[i] = (gyre_block){2 * i, 2 * i, 1};
+        gyre_request *put = NULL;
+        rank_stop(1);
+        CHECK_OK(gyre_put(comm, buffer, sizeof buffer,
+                          GYRE_TRANSFER(.peer = 1, .region = &id, .blocks = blocks,
+                                        .block_count = COUNT_OF(blocks)),
+                          GYRE_OPTS(.request = &put)));
+        CHECK_STATUS(gyre_comm_watch(comm, GYRE_OPTS(.timeout_ms = 200)), GYRE_ERR_TIMEOUT);
+        CHECK_OK(gyre_comm_abort_with(comm, "out of KV blocks"));
+        CHECK_STATUS(gyre_wait(put), GYRE_ERR_ABORTED);
+        rank_resume(1);
+    }
+    CHECK_STATUS(gyre_comm_watch(comm, GYRE_OPTS(.result = &result)), GYRE_ERR_ABORTED);
+    CHECK_CONTAINS(result.message, "out of KV blocks");
+    CHECK_OK(gyre_comm_destroy(comm));
+    CHECK_OK(gyre_deregister(region, NULL));
+}
+
+TEST_ON(goodbye, a_stopped_rank_learns_the_cause_behind_a_full_link, "transport=shm log=off",
+        abort_behind_a_full_link, 2)
+
 static void exit_with_many_communicators(const struct rank *self)
 {
     gyre_comm *comms[5] = {paths_create_comm(self)};
