@@ -156,11 +156,20 @@ DEVICE void normalise_rows(const gpu_launch &launch)
 {
     const struct norm &norm = launch.norm;
     const gpu_control &control = *launch.route.control;
+    const uint32_t bytes = norm.hidden * sizeof(typename Format::Stored);
+    auto fetch_early = [&](uint64_t token) {
+        const uint32_t at = threadIdx.x * ROW_BATCH * 8;
+        if (token < norm.tokens && at < bytes) {
+            prefetch(launch.out + token * bytes + at);
+            prefetch(norm.residual + token * bytes + at);
+        }
+    };
+    fetch_early(blockIdx.x);
     if (load_relaxed(&control.poisoned))
         return;
-    const uint32_t bytes = norm.hidden * sizeof(typename Format::Stored);
 #pragma unroll 1
     for (uint64_t token = blockIdx.x; token < norm.tokens; token += gridDim.x) {
+        fetch_early(token + gridDim.x);
         if (token > blockIdx.x)
             __syncthreads(); /* the last row's squares have been read */
         normalise_row<Format>(norm, launch.out, Row<WHOLE>{token * bytes, bytes});
