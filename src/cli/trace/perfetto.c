@@ -68,7 +68,7 @@ static void write_slice(struct page *page, const struct party *party)
     FILE *out = page->out;
     (void)fprintf(out, ",\n{\"ph\": \"X\", \"name\": \"%s\", \"pid\": %u, \"tid\": %u",
                   traced->flags & TRACE_INTERNAL
-                      ? "split"
+                      ? traced->kind == TRACE_ALLGATHER ? "split" : "set-up"
                       : times_name(traced->kind, traced->flags & TRACE_VARIED).text,
                   process_of(party->file), track->thread);
     write_microseconds(out, "ts", traced->started + party->file->shift);
