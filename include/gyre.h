@@ -270,7 +270,8 @@ typedef struct gyre_comm_spec {
     /* For a layer whose callers never ask for a status. Unless 0, a GPU operation that fails holds
      * its stream until this rank aborts or destroys the communicator. After so long with neither,
      * Gyre logs the cause and the kernel ends with a CUDA error, which spoils the context. Such
-     * kernels never let the next one start early. Splits, shrinks and growths inherit it. */
+     * kernels never let the next one start early, and a receive that is just enqueued needs a
+     * message of its very length. Splits, shrinks and growths inherit it. */
     uint64_t hold_ms;
 } gyre_comm_spec;
 

@@ -135,6 +135,7 @@ struct gpu_task {
     uint8_t route : 2;
     uint8_t timeout : 4; /* its place among the launch's */
     uint8_t sending : 1;
+    uint8_t exact : 1; /* a shorter message is a mismatch */
 };
 
 enum {

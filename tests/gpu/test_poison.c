@@ -219,3 +219,25 @@ Test(hold, lasts_until_this_rank_aborts_or_destroys)
     for (int variant = 0; variant <= (BY_ABORT | OF_A_RECEIVE); variant++)
         rig_run(JOB(hold_until_released, 2, .variant = variant, .settings = SMALL_SCRATCH));
 }
+
+/* Its caller has no other way to learn the length. */
+static void receive_too_little(const struct rank *self)
+{
+    struct rig rig = rig_open_bare(self);
+    rig.hold_ms = GYRE_FOREVER;
+    rig_renew_comm(&rig);
+    struct gpu_payload payload = gpu_payload_create(&rig, rig.rank ? 4 : 8, 1);
+    CHECK_OK(rig.rank ? gpu_payload_send(&payload, 0, 0, NULL)
+                      : gpu_payload_receive(&payload, 1, 0, NULL));
+    CHECK_STATUS(gyre_comm_watch(rig.comm, NULL), GYRE_ERR_MISMATCH);
+    CHECK_CONTAINS(gyre_last_error(), "sends 4 bytes to rank 0, which expects 8");
+    CHECK_OK(gyre_comm_abort(rig.comm));
+    if (rig.rank == 0)
+        check_poisoned(&payload);
+    rig_close(&rig);
+}
+
+Test(hold, makes_a_short_message_a_mismatch_for_a_receive_that_is_just_enqueued)
+{
+    rig_run(JOB(receive_too_little, 2));
+}

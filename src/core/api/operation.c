@@ -91,8 +91,7 @@ gyre_status api_submit_gpu(gyre_comm *comm, struct gpu_op *op, const gyre_opts *
     op->stream = opts->stream;
     op->timeout = opts_timeout(opts, comm->team.config->deadline);
     if (atomic_load(&comm->setup.suspended))
-        status = api_fail(GYRE_ERR_USAGE, "\"%s\" is suspended; call gyre_comm_resume first",
-                          comm->team.name);
+        status = api_fail(GYRE_ERR_USAGE, "\"%s\" is suspended; resume it first", comm->team.name);
     else if (opts_are_async(opts))
         status = gpu_work_open(op, opts, error_last());
     else if (opts->result)

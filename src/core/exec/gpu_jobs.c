@@ -342,15 +342,17 @@ static void add_message(struct gpu_job *job, struct gpu_op *op)
     job->gpus[op->route] = op->team->gpu;
     job->blocks = (uint32_t)greatest(job->blocks, op->team->geometry.strands);
     uint8_t timeout = add_timeout(launch, op->timeout);
-    launch->tasks[launch->task_count++] = (struct gpu_task){.buffer = op->call.out,
-                                                            .bytes = op->call.bytes,
-                                                            .dtype = record_dtype(&op->call.record),
-                                                            .tag = (uint32_t)op->tag,
-                                                            .length_word = op->length_word,
-                                                            .peer = (uint8_t)op->peer,
-                                                            .route = op->route % GPU_MAX_ROUTES,
-                                                            .timeout = timeout % GPU_MAX_TIMEOUTS,
-                                                            .sending = is_send(op)};
+    launch->tasks[launch->task_count++] =
+        (struct gpu_task){.buffer = op->call.out,
+                          .bytes = op->call.bytes,
+                          .dtype = record_dtype(&op->call.record),
+                          .tag = (uint32_t)op->tag,
+                          .length_word = op->length_word,
+                          .peer = (uint8_t)op->peer,
+                          .route = op->route % GPU_MAX_ROUTES,
+                          .timeout = timeout % GPU_MAX_TIMEOUTS,
+                          .sending = is_send(op),
+                          .exact = op->team->signals->hold_time && !op->length_word};
 }
 
 static bool has_room(const struct gpu_job *job, const struct gpu_op *op, size_t tasks)

@@ -159,16 +159,13 @@ DEVICE void make_tasks(const Round &round, const Counts &sent, gpu_task *tasks)
             continue;
         Slice block = slice_of(launch, peer);
         gpu_task *pair = tasks + 2 * (peer - (peer > round.rank()));
-        pair[0] = {block.out, block.bytes, 0, 0, 0, uint8_t(peer), 0, 0, 0};
-        pair[1] = {const_cast<char *>(block.in),
-                   sent[peer] * launch.routing.row_bytes,
-                   0,
-                   0,
-                   0,
-                   uint8_t(peer),
-                   0,
-                   0,
-                   1};
+        pair[0] = pair[1] = {};
+        pair[0].peer = pair[1].peer = uint8_t(peer);
+        pair[0].buffer = block.out;
+        pair[0].bytes = block.bytes;
+        pair[1].buffer = const_cast<char *>(block.in);
+        pair[1].bytes = sent[peer] * launch.routing.row_bytes;
+        pair[1].sending = 1;
     }
     __syncthreads();
 }

@@ -118,7 +118,8 @@ struct Mover {
             return false;
         }
         const gpu_task &task = work.tasks[queue.current];
-        if (EXACT ? head.length == task.bytes : head.length <= task.bytes || task.length_word) {
+        if (EXACT || task.exact ? head.length == task.bytes
+                                : head.length <= task.bytes || task.length_word) {
             if constexpr (!EXACT)
                 work.report(task, head.length);
             return true;
@@ -126,7 +127,9 @@ struct Mover {
         if constexpr (IN_ROUND)
             blame_length(work.context(task), task, head.length);
         else
-            give_up(work.context(task), VERDICT_TRUNCATED, task.peer, head.length, task.bytes);
+            give_up(work.context(task),
+                    head.length > task.bytes ? VERDICT_TRUNCATED : VERDICT_LENGTH, task.peer,
+                    head.length, task.bytes);
         return false;
     }
 
