@@ -1,5 +1,5 @@
 /* Each call that set-up makes to the CUDA driver fails in turn too, with the emulator as driver. */
-#include "core/comm/comm.h"
+#include "core/api/api.h"
 #include "emulator/emulator.h"
 #include "faults/life.h"
 #include "faults/seam.h"
@@ -128,22 +128,27 @@ static void shrink_with_a_full_gpu(const struct rank *self)
 TEST_ON(driver, a_shrink_with_no_room_for_scratch_keeps_host_buffers_and_says_why, "gpu_scratch=4M",
         shrink_with_a_full_gpu, 2)
 
+static uint32_t blocks_of(const gyre_comm *comm)
+{
+    return api_comm(__func__, comm)->team.geometry.blocks;
+}
+
 /* Ranks 0 and 1 split off and shrink, and rank 2 joins them. All four share one GPU throughout. */
 static void descend_from_a_split(const struct rank *self)
 {
     gyre_comm *world = create_with_gpu(self, self->size, NULL), *part = NULL, *grown = NULL;
-    uint32_t share = world->team.geometry.blocks;
+    uint32_t share = blocks_of(world);
     CHECK_OK(gyre_comm_split(world, self->rank < 2 ? 0 : GYRE_NO_COLOR, 0, "part", &part, NULL));
     if (part) {
-        CHECK_EQUAL(part->team.geometry.blocks, share);
+        CHECK_EQUAL(blocks_of(part), share);
         part = survivors_shrink(part, NULL);
-        CHECK_EQUAL(part->team.geometry.blocks, share);
+        CHECK_EQUAL(blocks_of(part), share);
         CHECK_OK(gyre_comm_grow(part, GYRE_COMM_SPEC(.size = 3), &grown, NULL));
     } else if (self->rank == 2) {
         grown = create_with_gpu(self, 3, "part");
     }
     if (grown)
-        CHECK_EQUAL(grown->team.geometry.blocks, share);
+        CHECK_EQUAL(blocks_of(grown), share);
     rank_barrier(self);
     CHECK_OK(gyre_comm_destroy(grown));
     CHECK_OK(gyre_comm_destroy(part));

@@ -32,7 +32,7 @@ enum fault {
     LINK_DOWN,
     DEVICE_REMOVED,
     NO_FAULT,
-    BRIEF_LOSS = 8,
+    BRIEF_LOSS = 10, /* other tests have the cables up to here */
     BRIEF_LOSS_IN_A_GOODBYE
 };
 
