@@ -19,7 +19,8 @@ enum {
 enum {
     PARTING_SILENCE = 5,
     GOODBYE_SILENCE = 50,
-    LONGEST_LINGER = 80
+    LONGEST_LINGER = 80,
+    LOSS_DEFERRAL = 10 /* see wire_defer_truncation */
 };
 
 enum wire_state {
@@ -56,6 +57,8 @@ struct wire {
 
     /* Inward. */
     bool heard;
+    bool defers_truncation;
+    bool truncated;  /* the stream has ended, and the owner has yet to hear of it */
     bool direct;     /* the link is filling `body`, not `buffer` */
     bool body_asked; /* the owner wants to hear of the body's end */
     char *body;
@@ -168,6 +171,8 @@ static void on_linger_tick(struct loop_timer *timer)
 
 static void finish(struct wire *wire, enum frame_kind kind, const struct writer *head)
 {
+    if (wire->truncated)
+        wire_close(wire);
     if (wire->state != WIRE_OPEN)
         return;
     if (wire->trouble) /* a frame may be missing before these */
@@ -210,7 +215,7 @@ void wire_part(struct wire *wire, const struct error *error)
 static void stop_sending(struct wire *wire, int code)
 {
     wire->send_failure = code;
-    if (wire->state != WIRE_OPEN || code == EPIPE || code == ECONNRESET)
+    if (wire->state != WIRE_OPEN || wire->truncated || code == EPIPE || code == ECONNRESET)
         return;
     uint64_t moment = is_own_trouble(code) ? 0 : SECOND;
     loop_timer_start(wire->loop, &wire->timer, loop_now(wire->loop) + moment, on_timer);
@@ -414,13 +419,35 @@ static void receive_more(struct wire *wire)
 /* The peer's FRAME_FAIL may have been stuck behind other frames when it closed. */
 static void take_notice(struct wire *wire)
 {
-    const struct transport *transport = wire->link->transport;
     const void *notice = NULL;
-    size_t bytes = transport->find_notice ? transport->find_notice(wire->link, &notice) : 0;
+    size_t bytes = wire->link->transport->find_notice(wire->link, &notice);
     if (bytes == 0 || wire->state != WIRE_OPEN || wire->trouble)
         return;
     struct reader head = reader_on(notice, bytes);
     wire->handler->frame(wire->owner, FRAME_FAIL, &head, 0);
+}
+
+static void on_deferral_tick(struct loop_timer *timer)
+{
+    struct wire *wire = container_of(timer, struct wire, timer);
+    if (wire->ticks++ >= LOSS_DEFERRAL)
+        lose_to(wire, wire->code);
+    else
+        loop_timer_start(wire->loop, timer, loop_now(wire->loop) + LINGER_TICK, on_deferral_tick);
+}
+
+static void on_stream_end(struct wire *wire, int code)
+{
+    bool is_mid_frame = wire->body_left > 0 || wire->buffered > 0;
+    if (wire->link->transport->find_notice) {
+        take_notice(wire);
+    } else if (is_mid_frame && wire->defers_truncation && wire->state == WIRE_OPEN) {
+        wire->truncated = true;
+        wire->code = code;
+        on_deferral_tick(&wire->timer);
+        return;
+    }
+    lose_to(wire, code);
 }
 
 /* A body that cannot be written is skipped, so that the wire can still tell the peer why. */
@@ -428,8 +455,7 @@ static void on_receive_failure(struct wire *wire, int code)
 {
     bool is_told = report_trouble(wire, code) || wire->state == WIRE_FINISHING;
     if (!is_told || code != EFAULT || !wire->direct) {
-        take_notice(wire);
-        lose_to(wire, code);
+        on_stream_end(wire, code);
     } else if (wire->state != WIRE_CLOSING) {
         wire->body_keep = 0;
         wire->body_asked = false;
@@ -492,6 +518,12 @@ void wire_hand_over(struct wire *wire, const struct wire_handler *handler, void 
     wire->handler = handler;
     wire->owner = owner;
     wire->troubled = NULL;
+    wire->defers_truncation = false;
+}
+
+void wire_defer_truncation(struct wire *wire)
+{
+    wire->defers_truncation = true;
 }
 
 void wire_on_trouble(struct wire *wire, void (*troubled)(void *owner, int code))

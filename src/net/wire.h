@@ -40,6 +40,11 @@ void wire_on_closed(struct wire *wire, void (*closed)(void *context), void *cont
  * more but the FRAME_FAIL of wire_part, if it still can. Without this, such a wire is just lost. */
 void wire_on_trouble(struct wire *wire, void (*troubled)(void *owner, int code));
 
+/* A stream that ends inside a frame may be from a peer that failed for another's fault, and whose
+ * FRAME_FAIL was stuck behind that frame. After this call, `lost` then comes 0.1 s late, so that
+ * the owner's other wires can give the cause first. Not where the transport carries notices. */
+void wire_defer_truncation(struct wire *wire);
+
 struct link *wire_link(const struct wire *wire);
 
 /* Whether any bytes came since the last call, or, after wire_finish, got through. */

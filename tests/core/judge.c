@@ -133,11 +133,25 @@ void judge_setup(struct player *player)
 
 /* ---- Operations ---- */
 
-/* A rank that fails soon stops waiting for a silent peer, which may then see only that it closed.
- */
-static bool may_have_lost_the_cause(const struct job *job)
+/* A partition cuts a link of every process, and a notice from either side may get through later. */
+static bool is_end_of_cut_link(const struct job *job, uint32_t process)
 {
-    return job->harmless > 0 && job->struck > job->harmless;
+    for (int i = 0; i < job->link_count; i++) {
+        if (job->links[i] & process)
+            return true;
+    }
+    return job_had(job, HARM_CUT);
+}
+
+/* A rank that fails during an outage cannot tell those beyond it why, and they see only that it
+ * closed. A pause is no such excuse. */
+static bool had_fault_and_brief_outage(const struct job *job)
+{
+    for (const struct blow *blow = job->blows; blow < job->blows + job->struck; blow++) {
+        if (blow->is_harmless && blow->fault->harm != HARM_STOP)
+            return job->struck > job->harmless;
+    }
+    return false;
 }
 
 static bool is_fitting(const struct promise *promise, const gyre_result *result)
@@ -149,10 +163,11 @@ static bool is_fitting(const struct promise *promise, const gyre_result *result)
         return true;
     if (job->struck == 0 || result->peer >= generation->size)
         return false;
-    bool is_harmed = result->peer >= 0 && job->harmed & bit(generation->members[result->peer]);
+    uint32_t blamed = result->peer >= 0 ? bit(generation->members[result->peer]) : 0;
     switch (result->status) {
     case GYRE_ERR_PEER_LOST: /* one that failed to form has lost a rank in its council */
-        return is_harmed || had_silence(job) || may_have_lost_the_cause(job) ||
+        return job->harmed & blamed || is_end_of_cut_link(job, blamed) ||
+               job->harmed & bit(player->process.number) || had_fault_and_brief_outage(job) ||
                generation->holders != generation->everybody;
     case GYRE_ERR_ABORTED:
         return job_had(job, HARM_ABORT) || job_had(job, HARM_CANCEL);

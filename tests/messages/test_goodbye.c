@@ -12,11 +12,13 @@
 enum {
     PAUSE_MS = 1300, /* longer than any fixed wait of a destroy */
     MESSAGES = 3,    /* as many as complete with no receive */
-    MESSAGE_BYTES = 60000
+    MESSAGE_BYTES = 60000,
+    BLOCKS = 100000
 };
 
 enum {
     STOPPED,
+    SENT,
     DESTROYED
 };
 
@@ -129,41 +131,83 @@ TEST_ON(goodbye, destroy_waits_no_longer_than_the_peer_counts_as_alive, "transpo
 
 /* ---- A rank that says no goodbye ---- */
 
-/* A put's list of blocks goes without asking, and this one is longer than the link has room for. */
-static void abort_behind_a_full_link(const struct rank *self)
+enum ending {
+    BY_ABORT,
+    BY_DEATH
+};
+
+static void keep_send_buffers_small(void)
 {
-    static gyre_block blocks[100000];
-    static char buffer[2 * COUNT_OF(blocks)];
+    for (int fd = 0; fd < 256; fd++)
+        setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &(int){32 * KIB}, sizeof(int));
+}
+
+/* A put's list of blocks goes without asking, and this one is longer than the link has room for. */
+static gyre_request *fill_the_link(gyre_comm *comm, const gyre_region_id *id, char *buffer)
+{
+    static gyre_block blocks[BLOCKS];
+    for (size_t i = 0; i < BLOCKS; i++)
+        blocks[i] = (gyre_block){2 * i, 2 * i, 1};
+    gyre_request *put = NULL;
+    keep_send_buffers_small();
+    CHECK_OK(
+        gyre_put(comm, buffer, 2 * (size_t)BLOCKS,
+                 GYRE_TRANSFER(.peer = 1, .region = id, .blocks = blocks, .block_count = BLOCKS),
+                 GYRE_OPTS(.request = &put)));
+    CHECK_STATUS(gyre_comm_watch(comm, GYRE_OPTS(.timeout_ms = 200)), GYRE_ERR_TIMEOUT);
+    return put;
+}
+
+/* Rank 1 is stopped, and rank 0 fills the link to it. Then rank 0 aborts, or rank 2 is at fault if
+ * there is one. That has sent a message first, so that rank 1 does not come to its end at once. */
+static void fail_behind_a_full_link(const struct rank *self)
+{
+    static char buffer[2 * BLOCKS];
+    int culprit = self->size > 2 ? 2 : 0;
+    gyre_status expected = self->variant == BY_DEATH ? GYRE_ERR_PEER_LOST : GYRE_ERR_ABORTED;
     gyre_comm *comm = paths_create_comm(self);
     gyre_region *region = NULL;
     gyre_region_id id;
+    gyre_request *put = NULL;
     CHECK_OK(gyre_register(comm, buffer, sizeof buffer, &region, NULL));
     CHECK_OK(gyre_region_export(region, NULL, &id));
     rank_broadcast(self, 1, &id, sizeof id);
     rank_barrier(self);
-    gyre_result result = GYRE_RESULT_INIT;
     if (self->rank == 0) {
-        for (size_t i = 0; i < COUNT_OF(blocks); i++)
-            blocks[i] = (gyre_block){2 * i, 2 * i, 1};
-        gyre_request *put = NULL;
         rank_stop(1);
-        CHECK_OK(gyre_put(comm, buffer, sizeof buffer,
-                          GYRE_TRANSFER(.peer = 1, .region = &id, .blocks = blocks,
-                                        .block_count = COUNT_OF(blocks)),
-                          GYRE_OPTS(.request = &put)));
-        CHECK_STATUS(gyre_comm_watch(comm, GYRE_OPTS(.timeout_ms = 200)), GYRE_ERR_TIMEOUT);
+        put = fill_the_link(comm, &id, buffer);
+        event_post(STOPPED);
+    } else if (self->rank == 2) {
+        event_await(STOPPED, 1);
+        for (int tag = 0; tag < 70; tag++)
+            message_send(comm, 1, tag, KIB, 0);
+        event_post(SENT);
+    }
+    if (self->rank == 0 && self->variant == BY_DEATH) {
+        event_await(SENT, 1);
+        rank_kill(2);
+    } else if (self->rank == culprit && self->variant == BY_ABORT) {
         CHECK_OK(gyre_comm_abort_with(comm, "out of KV blocks"));
-        CHECK_STATUS(gyre_wait(put), GYRE_ERR_ABORTED);
+    }
+    if (self->rank == 0) {
+        CHECK_STATUS(gyre_wait(put), expected);
         rank_resume(1);
     }
-    CHECK_STATUS(gyre_comm_watch(comm, GYRE_OPTS(.result = &result)), GYRE_ERR_ABORTED);
-    CHECK_CONTAINS(result.message, "out of KV blocks");
+    gyre_result result = GYRE_RESULT_INIT;
+    CHECK_STATUS(gyre_comm_watch(comm, GYRE_OPTS(.result = &result)), expected);
+    CHECK_THAT(result.peer == culprit, "%s", result.message);
+    if (self->variant == BY_ABORT)
+        CHECK_CONTAINS(result.message, "out of KV blocks");
     CHECK_OK(gyre_comm_destroy(comm));
     CHECK_OK(gyre_deregister(region, NULL));
 }
 
 TEST_ON(goodbye, a_stopped_rank_learns_the_cause_behind_a_full_link, "transport=shm log=off",
-        abort_behind_a_full_link, 2)
+        fail_behind_a_full_link, 2, .variant = BY_ABORT)
+TEST_ON(goodbye, a_full_link_does_not_hide_who_aborted, "transport=tcp log=off",
+        fail_behind_a_full_link, 3, .variant = BY_ABORT)
+TEST_ON(goodbye, a_full_link_does_not_hide_who_died, "transport=tcp log=off",
+        fail_behind_a_full_link, 3, .variant = BY_DEATH)
 
 static void exit_with_many_communicators(const struct rank *self)
 {

@@ -140,6 +140,8 @@ void peers_adopt(struct peer *peer, struct wire *wire)
     wire_hand_over(wire, &handler, peer);
     wire_on_trouble(wire, on_troubled);
     wire_on_closed(wire, on_closed, peer);
+    if (peer->comm->team.size > 2)
+        wire_defer_truncation(wire);
 }
 
 void peers_on_spare_closed(void *context)
