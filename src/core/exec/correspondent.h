@@ -42,8 +42,8 @@ struct correspondent {
 
     /* Inward. */
     struct {
-        size_t credit; /* that the peer has, as far as we know */
-        size_t owed;   /* freed, and not yet returned */
+        size_t credit;      /* that the peer has, as far as we know */
+        size_t owed;        /* freed, and not yet returned */
         struct tree posted; /* by tag */
     } in[CHANNEL_COUNT];
     struct record at; /* the last collective that it entered */
