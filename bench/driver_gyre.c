@@ -94,24 +94,24 @@ static void prepare(struct rank *rank, const struct call *call)
 {
     struct state *state = rank->state;
     if (operation_is_transfer(&operations[call->kind]))
-        transfer_open(&state->transfer, state->comm, rank->stream, call);
+        rma_bench_open(&state->transfer, state->comm, rank->stream, call);
     if (call->kind == OPERATION_UNFUSED && !state->norm.kernel)
         state->norm = unfused_load();
 }
 
 static void conclude(struct rank *rank)
 {
-    transfer_close(&((struct state *)rank->state)->transfer);
+    rma_bench_close(&((struct state *)rank->state)->transfer);
 }
 
 static void attend(struct rank *rank)
 {
-    transfer_attend(&((struct state *)rank->state)->transfer);
+    rma_bench_serve(&((struct state *)rank->state)->transfer);
 }
 
 static uint64_t agree(struct rank *rank, uint64_t value, gyre_op op)
 {
-    transfer_publish(&((struct state *)rank->state)->transfer);
+    rma_bench_publish(&((struct state *)rank->state)->transfer);
     return gyre_driver_agree(comm_of(rank), value, op);
 }
 
@@ -225,7 +225,7 @@ static gyre_status submit(struct rank *rank, const struct call *call, gyre_callb
     case OPERATION_PUT:
     case OPERATION_GET:
     case OPERATION_SEND:
-        return transfer_submit(&((struct state *)rank->state)->transfer, call, done, user);
+        return rma_bench_submit(&((struct state *)rank->state)->transfer, call, done, user);
     case OPERATION_KINDS:
         break;
     }

@@ -77,7 +77,7 @@ static void start_the_clock(struct worker *worker)
     if (worker->rank.options->ranks)
         say_misuse("--mode create needs a process for each rank");
     open_device(worker);
-    muster(getenv("GYRE_ADDRESS"), count_in("GYRE_RANK"), count_in("GYRE_SIZE"));
+    start_barrier(getenv("GYRE_ADDRESS"), count_in("GYRE_RANK"), count_in("GYRE_SIZE"));
     worker->rank.began = clock_now();
 }
 

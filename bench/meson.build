@@ -1,16 +1,15 @@
-# Headers here are included as "bench/NAME.h". This folder itself stays off the include path, where
-# its cuda.h would hide the toolkit's.
+# Headers here are included as "bench/NAME.h". This folder itself stays off the include path.
 bench_include = include_directories('..')
 
 bench_cuda_dep = dependency('', required: false)
 bench_device_sources = files('device_none.c')
 if nvcc.found()
   bench_cuda_lib = static_library('bench-cuda', 'cuda.c',
-                                  include_directories: bench_include,
+                                  include_directories: private_include,
                                   implicit_include_directories: false,
                                   dependencies: [cuda_headers_dep, libdl, threads])
   bench_cuda_dep = declare_dependency(link_with: bench_cuda_lib,
-                                      include_directories: bench_include,
+                                      include_directories: [bench_include, private_include],
                                       dependencies: [cuda_headers_dep, libdl, threads])
 
   # PTX alone, which is quick to make, and which the driver compiles for whatever GPU there is.

@@ -13,7 +13,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#define PATIENCE (60 * SECOND)
+#define TIMEOUT (60 * SECOND)
 
 _Noreturn static void give_up(void)
 {
@@ -29,7 +29,7 @@ static void gather(int listener, const struct sockaddr_un *place, long others)
         listen(listener, (int)others) != 0)
         say_fatal("cannot listen for the other ranks: %s", error_describe(errno));
     for (long i = 0; i < others; i++) {
-        if (poll(&(struct pollfd){listener, POLLIN, 0}, 1, PATIENCE / MILLISECOND) == 0)
+        if (poll(&(struct pollfd){listener, POLLIN, 0}, 1, TIMEOUT / MILLISECOND) == 0)
             give_up();
         connections[i] = accept(listener, NULL, NULL);
         if (connections[i] < 0)
@@ -42,7 +42,7 @@ static void gather(int listener, const struct sockaddr_un *place, long others)
 
 static void attend(int connection, const struct sockaddr_un *place)
 {
-    uint64_t deadline = clock_now() + PATIENCE;
+    uint64_t deadline = clock_now() + TIMEOUT;
     while (connect(connection, (const struct sockaddr *)place, sizeof *place) != 0) {
         if (clock_now() > deadline)
             give_up();
@@ -53,7 +53,7 @@ static void attend(int connection, const struct sockaddr_un *place)
     }
 }
 
-void muster(const char *address, long rank, long size)
+void start_barrier(const char *address, long rank, long size)
 {
     if (!address || rank < 0 || size < 1)
         say_misuse("--mode create needs -n, or ranks that gyre run started");

@@ -2,4 +2,4 @@
 #pragma once
 
 /* Returns when all `size` ranks have called it. `address` is the job's, and serves as a name. */
-void muster(const char *address, long rank, long size);
+void start_barrier(const char *address, long rank, long size);

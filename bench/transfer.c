@@ -11,32 +11,32 @@ static gyre_opts opts_for(const struct transfer *transfer, gyre_callback done, v
                       .stream = transfer->stream);
 }
 
-void transfer_open(struct transfer *transfer, gyre_comm *comm, void *stream,
-                   const struct call *call)
+void rma_bench_open(struct transfer *transfer, gyre_comm *comm, void *stream,
+                    const struct call *call)
 {
     *transfer = (struct transfer){.comm = comm, .stream = stream};
-    int keeper = call->ranks - 1;
+    int target = call->ranks - 1;
     if (stream)
         gyre_driver_check(gyre_queue_create(&transfer->queue));
     if (!call_is_idle(call))
         gyre_driver_check(gyre_register(comm, call_input_blocks(call) ? call->in : call->out,
                                         call->count, &transfer->region,
                                         GYRE_OPTS(.memory = stream ? GYRE_GPU : GYRE_HOST)));
-    if (call->rank == keeper)
+    if (call->rank == target)
         gyre_driver_check(gyre_region_export(transfer->region, transfer->queue, &transfer->id));
     gyre_driver_check(gyre_broadcast(comm, &transfer->id, &transfer->id, sizeof transfer->id,
-                                     GYRE_U8, keeper, NULL));
+                                     GYRE_U8, target, NULL));
 }
 
-void transfer_close(struct transfer *transfer)
+void rma_bench_close(struct transfer *transfer)
 {
     gyre_driver_check(gyre_deregister(transfer->region, NULL));
-    transfer_attend(transfer);
+    rma_bench_serve(transfer);
     gyre_driver_check(gyre_queue_destroy(transfer->queue));
     *transfer = (struct transfer){0};
 }
 
-void transfer_attend(const struct transfer *transfer)
+void rma_bench_serve(const struct transfer *transfer)
 {
     if (transfer->queue)
         gyre_driver_check(gyre_queue_drain(transfer->queue, NULL));
@@ -47,7 +47,7 @@ static void on_visit(const gyre_result *result, void *user)
     (void)result, (void)user;
 }
 
-void transfer_publish(const struct transfer *transfer)
+void rma_bench_publish(const struct transfer *transfer)
 {
     if (!transfer->comm || transfer->stream)
         return;
@@ -78,13 +78,13 @@ static gyre_status serve_until_notice(const struct transfer *transfer)
     gyre_status status = receive_notice(transfer, on_notice, &heard);
     while (status == GYRE_OK && !heard) {
         poll(&(struct pollfd){.fd = gyre_queue_fd(transfer->queue), .events = POLLIN}, 1, -1);
-        transfer_attend(transfer);
+        rma_bench_serve(transfer);
     }
     return status;
 }
 
-gyre_status transfer_submit(const struct transfer *transfer, const struct call *call,
-                            gyre_callback done, void *user)
+gyre_status rma_bench_submit(const struct transfer *transfer, const struct call *call,
+                             gyre_callback done, void *user)
 {
     gyre_comm *comm = transfer->comm;
     gyre_opts opts = opts_for(transfer, done, user);

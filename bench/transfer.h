@@ -13,19 +13,19 @@ struct transfer {
 };
 
 /* All ranks call this together. The ends register their buffers, for a contiguous message too. */
-void transfer_open(struct transfer *transfer, gyre_comm *comm, void *stream,
-                   const struct call *call);
+void rma_bench_open(struct transfer *transfer, gyre_comm *comm, void *stream,
+                    const struct call *call);
 
 /* Leaves it zeroed, and does nothing to one that is. */
-void transfer_close(struct transfer *transfer);
+void rma_bench_close(struct transfer *transfer);
 
 /* Either end's part in one transfer. Without `done` it blocks, or enqueues a GPU message. */
-gyre_status transfer_submit(const struct transfer *transfer, const struct call *call,
-                            gyre_callback done, void *user);
+gyre_status rma_bench_submit(const struct transfer *transfer, const struct call *call,
+                             gyre_callback done, void *user);
 
 /* Drains the queue, if there is one. */
-void transfer_attend(const struct transfer *transfer);
+void rma_bench_serve(const struct transfer *transfer);
 
 /* On all ranks, before they meet. It passes through the progress thread, which serves an open host
  * region, since ThreadSanitizer sees no order that comes about only through other processes. */
-void transfer_publish(const struct transfer *transfer);
+void rma_bench_publish(const struct transfer *transfer);

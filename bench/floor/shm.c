@@ -10,56 +10,56 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-struct board {
+struct segment {
     struct {
         _Alignas(CACHE_LINE) _Atomic uint64_t round;
     } ranks[SIGNAL_MOST_RANKS];
 };
 
-static struct board *board;
+static struct segment *segment;
 static uint64_t rounds;
 
-static void map_board(const char *name, int flags)
+static void map_segment(const char *name, int flags)
 {
     int fd = shm_open(name, O_RDWR | flags, 0600);
-    board = MAP_FAILED;
-    if (fd >= 0 && ftruncate(fd, sizeof *board) == 0)
-        board = mmap(NULL, sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    if (board == MAP_FAILED)
+    segment = MAP_FAILED;
+    if (fd >= 0 && ftruncate(fd, sizeof *segment) == 0)
+        segment = mmap(NULL, sizeof *segment, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (segment == MAP_FAILED)
         say_fatal("cannot share /dev/shm%s: %s", name, error_describe(errno));
     close(fd);
 }
 
-static void open_board(const struct rank *rank, gyre_comm *control)
+static void open_segment(const struct rank *rank, gyre_comm *control)
 {
     char name[64] = "";
     if (rank->rank == ROOT) {
         (void)snprintf(name, sizeof name, "/gyre-floor-%d", getpid());
-        map_board(name, O_CREAT | O_EXCL);
+        map_segment(name, O_CREAT | O_EXCL);
     }
     gyre_driver_check(gyre_broadcast(control, name, name, sizeof name, GYRE_U8, ROOT, NULL));
     if (rank->rank != ROOT)
-        map_board(name, 0);
+        map_segment(name, 0);
     gyre_driver_check(gyre_barrier(control, NULL));
     if (rank->rank == ROOT)
         shm_unlink(name);
 }
 
-static void close_board(const struct rank *rank, gyre_comm *control)
+static void close_segment(const struct rank *rank, gyre_comm *control)
 {
     (void)rank;
     (void)control;
-    munmap(board, sizeof *board);
+    munmap(segment, sizeof *segment);
 }
 
 static void exchange(const struct rank *rank)
 {
     /* This release pairs with the other ranks' acquire below. */
-    atomic_store_explicit(&board->ranks[rank->rank].round, ++rounds, memory_order_release);
+    atomic_store_explicit(&segment->ranks[rank->rank].round, ++rounds, memory_order_release);
     for (int peer = 0; peer < rank->size; peer++)
         while (peer != rank->rank &&
-               atomic_load_explicit(&board->ranks[peer].round, memory_order_acquire) < rounds)
+               atomic_load_explicit(&segment->ranks[peer].round, memory_order_acquire) < rounds)
             signal_relax();
 }
 
-const struct signal shm_signal = {"shm", open_board, close_board, exchange};
+const struct signal shm_signal = {"shm", open_segment, close_segment, exchange};

@@ -19,20 +19,20 @@ void read_error(struct reader *reader, struct error *error, bool may_be_ok)
         error_set(error, GYRE_ERR_PEER_LOST, "a peer sent an unreadable report");
 }
 
-void write_record(struct writer *writer, const struct record *record)
+void write_desc(struct writer *writer, const struct op_desc *desc)
 {
-    write_u64(writer, record->sequence);
-    write_u64(writer, record->count);
-    write_u64(writer, record->call);
-    write_u64(writer, record->scale);
+    write_u64(writer, desc->sequence);
+    write_u64(writer, desc->count);
+    write_u64(writer, desc->call);
+    write_u64(writer, desc->scale);
 }
 
-struct record read_record(struct reader *reader)
+struct op_desc read_desc(struct reader *reader)
 {
-    struct record record;
-    record.sequence = read_u64(reader);
-    record.count = read_u64(reader);
-    record.call = read_u64(reader);
-    record.scale = read_u64(reader);
-    return record;
+    struct op_desc desc;
+    desc.sequence = read_u64(reader);
+    desc.count = read_u64(reader);
+    desc.call = read_u64(reader);
+    desc.scale = read_u64(reader);
+    return desc;
 }

@@ -29,38 +29,38 @@ enum frame_kind {
     /* A communicator. */
     FRAME_VOTE = 9,
     FRAME_HEARTBEAT = 10,
-    FRAME_RECORD = 11,
+    FRAME_OP_DESC = 11,
     /* Its messages. */
     FRAME_MESSAGE = 12,
-    FRAME_OFFER = 13,
-    FRAME_ACCEPT = 14,
+    FRAME_RTS = 13,
+    FRAME_CTS = 14,
     FRAME_PIECE = 15,
     FRAME_CREDIT = 16,
-    /* Its GPU relay. */
-    FRAME_GPU_RECORD = 17,
+    /* Its GPU proxy. */
+    FRAME_GPU_OP_DESC = 17,
     FRAME_GPU_SLOT = 18,
     FRAME_GPU_FREED = 19,
-    /* Asks for a FRAME_RECORD. */
-    FRAME_ROLL_CALL = 20,
-    /* Its council. */
-    FRAME_MOTION = 21,
+    /* Asks for a FRAME_OP_DESC. */
+    FRAME_STALL_QUERY = 20,
+    /* Its consensus. */
+    FRAME_PROPOSAL = 21,
     FRAME_DECISION = 22,
     /* Its puts and gets. */
-    FRAME_ASK = 23,
-    FRAME_GRANT = 24,
-    FRAME_ROOM = 25,
-    FRAME_CARGO = 26,
-    FRAME_STOP = 27,
-    FRAME_FINISH = 28,
-    FRAME_DONE = 29,
-    FRAME_FORGET = 30,
-    /* Its council, again. */
+    FRAME_RMA_REQUEST = 23,
+    FRAME_RMA_GRANT = 24,
+    FRAME_RMA_CREDIT = 25,
+    FRAME_RMA_DATA = 26,
+    FRAME_RMA_STOP = 27,
+    FRAME_RMA_FINISH = 28,
+    FRAME_RMA_DONE = 29,
+    FRAME_RMA_FORGET = 30,
+    /* Its consensus, again. */
     FRAME_REACH = 31,
     /* A pair's move to RDMA. */
     FRAME_RDMA_OFFER = 32,
     FRAME_RDMA_REFUSAL = 33,
     FRAME_RDMA_PROVED = 34,
-    FRAME_RDMA_DEPOT = 35
+    FRAME_RDMA_GPUDIRECT = 35
 };
 
 /* Declares a writer for a head, with its buffer. */
@@ -72,5 +72,5 @@ void write_error(struct writer *writer, const struct error *error);
 /* Gives a failure whatever it reads; only a vote, which sets `may_be_ok`, can give GYRE_OK. */
 void read_error(struct reader *reader, struct error *error, bool may_be_ok);
 
-void write_record(struct writer *writer, const struct record *record);
-struct record read_record(struct reader *reader);
+void write_desc(struct writer *writer, const struct op_desc *desc);
+struct op_desc read_desc(struct reader *reader);

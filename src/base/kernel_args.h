@@ -11,7 +11,7 @@ struct gpu_route {
     uint32_t first_block, block_count;
     struct gpu_control *control;
     char *window; /* the island's regions, each at its rank's place */
-    char *relay;
+    char *proxy;
     struct gpu_signals *signals;
     struct gpu_geometry geometry;
 };
@@ -19,7 +19,7 @@ struct gpu_route {
 enum {
     OP_SCALED_SUM = GYRE_AVG + 1,
     OPEN_SERIAL_SHIFT = 40,
-    STRIP_DEPTH = 4,       /* the most words that a thread of kernels/strip.cuh has */
+    REG_TILE_DEPTH = 4,    /* the most words that a thread of kernels/strip.cuh has */
     ROW_BATCH = 4,         /* a thread's words of one stretch in kernels/norm.cuh */
     MOST_PIECES = 8,       /* of a fused row; as many as a cluster can have on most GPUs */
     MOST_PARTS = 128,      /* of its sum of squares: one for each word of each warp */
@@ -51,35 +51,35 @@ enum {
 };
 
 /* How an all-reduce's words are dealt out to threads. Each row is cut into spans; in two hops, rank
- * r's slice is span r of all rows. A thread has the words at one offset in up to STRIP_DEPTH
+ * r's slice is span r of all rows. A thread has the words at one offset in up to REG_TILE_DEPTH
  * neighbouring spans of one row. `row_threads` are whole warps, and whole blocks or a share of one.
  * A plain sum is one row. */
-struct gpu_deal {
+struct gpu_tiling {
     uint32_t row_words;
     struct gpu_divisor span, row_threads;
 };
 
 /* Round::arrivals and Round::outbox for the first place of an even round, to save the threads the
  * arithmetic. */
-struct gpu_inboxes {
-    struct packet *arrivals, *outbox;
+struct gpu_ll_buffers {
+    struct ll_packet *arrivals, *ll_send_buffer;
     uint32_t to_odd; /* packets, from there to those of an odd round */
 };
 
-static inline struct gpu_inboxes gpu_inboxes_of(const struct gpu_route *route)
+static inline struct gpu_ll_buffers gpu_ll_buffers_of(const struct gpu_route *route)
 {
     const struct gpu_geometry *geometry = &route->geometry;
     char *first = route->window + sizeof(struct gpu_header);
     const size_t rank = (size_t)geometry->rank;
-    return (struct gpu_inboxes){(struct packet *)(first + rank * geometry->region_bytes),
-                                (struct packet *)first + rank * INBOX_ROW,
-                                geometry->inbox_packets * (uint32_t)geometry->size};
+    return (struct gpu_ll_buffers){(struct ll_packet *)(first + rank * geometry->region_bytes),
+                                   (struct ll_packet *)first + rank * LL_BUFFER_ROW,
+                                   geometry->ll_buffer_packets * (uint32_t)geometry->size};
 }
 
 /* Any collective; all that those without pipes need. */
 struct gpu_launch {
     struct gpu_route route;
-    struct gpu_inboxes inboxes;
+    struct gpu_ll_buffers ll_buffers;
     uint64_t count, call, scale; /* of the record */
     uint64_t ticket;             /* counts eager launches from 1; 0 in a graph */
     uint64_t timeout;            /* nanoseconds */
@@ -93,26 +93,27 @@ struct gpu_launch {
     uint64_t slice_bytes;           /* the last ones of an all-reduce may be shorter */
     uint64_t in_stride, out_stride; /* that, or 0 where a buffer has one slice */
     struct gpu_open_buffer open_in, open_out;
-    const void *scale_at;  /* an element that takes the place of `scale`; or NULL */
-    uint32_t kept_packets; /* the places of its own inbox that a fused kernel writes, from 0 on */
-    struct gpu_deal deal;
+    const void *scale_at; /* an element that takes the place of `scale`; or NULL */
+    uint32_t
+        kept_ll_packets; /* the places of its own inbox that a fused kernel writes, from 0 on */
+    struct gpu_tiling tiling;
     struct norm norm;
     struct gpu_routing routing;
 };
 
 /* A reduction through pipes; see kernels/piped.cuh. */
-struct gpu_piped_launch {
+struct gpu_hierarchical_launch {
     struct gpu_launch launch;
     uint64_t chunks;
-    uint64_t mates;    /* the ranks of this host */
-    uint64_t wards;    /* the owners that this rank stewards */
-    uint64_t stewards; /* its own, one on each host */
+    uint64_t local_peers; /* the ranks of this host */
+    uint64_t led_owners;  /* the owners that this rank leaders */
+    uint64_t leaders;     /* its own, one on each host */
     int hosts;
     int root; /* or one of the values below */
-    uint8_t steward_by_host[GPU_MAX_RANKS];
-    uint8_t steward_here[GPU_MAX_RANKS]; /* by owner */
-    uint8_t cell[GPU_MAX_RANKS];         /* by owner: its place among that steward's wards */
-    uint8_t cells[GPU_MAX_RANKS];        /* by steward: how many wards it has */
+    uint8_t leader_by_host[GPU_MAX_RANKS];
+    uint8_t leader_here[GPU_MAX_RANKS]; /* by owner */
+    uint8_t cell[GPU_MAX_RANKS];        /* by owner: its place among that leader's wards */
+    uint8_t cells[GPU_MAX_RANKS];       /* by leader: how many wards it has */
     struct {
         uint64_t offset, bytes;
     } blocks[GPU_MAX_RANKS]; /* of the input, by owner */
@@ -160,14 +161,14 @@ struct gpu_message_launch {
 };
 
 /* One of the copies of a put or a get. */
-struct gpu_leg {
+struct gpu_copy_desc {
     char *to;
     const char *from;
     uint64_t bytes;
 };
 
-struct gpu_ferry_launch {
-    const struct gpu_leg *legs; /* in pinned memory */
+struct gpu_copy_list_launch {
+    const struct gpu_copy_desc *copy_descs; /* in pinned memory */
     uint32_t count;
 };
 

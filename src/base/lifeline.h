@@ -8,11 +8,11 @@
 #include <stdbool.h>
 
 /* On the thread whose life it stands for. Peers get the region's descriptor. */
-gyre_status lifeline_hold(struct region *lifeline, struct error *error);
-void lifeline_release(struct region *lifeline);
+gyre_status death_mutex_hold(struct shared_mem *death_mutex, struct error *error);
+void death_mutex_release(struct shared_mem *death_mutex);
 
-/* Maps a peer's. `lifeline` takes over `fd`, and the caller closes it as a region. */
-gyre_status lifeline_import(struct region *lifeline, int fd, struct error *error);
+/* Maps a peer's. `death_mutex` takes over `fd`, and the caller closes it as a region. */
+gyre_status death_mutex_import(struct shared_mem *death_mutex, int fd, struct error *error);
 
 /* Whether its holder has died. No system call. */
-bool lifeline_is_cut(const struct region *lifeline);
+bool death_mutex_owner_died(const struct shared_mem *death_mutex);

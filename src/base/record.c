@@ -6,7 +6,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-static const char *kind_name(const struct record *record)
+static const char *kind_name(const struct op_desc *desc)
 {
     static const char *const names[] = {
         "an unknown collective",        [KIND_ALLREDUCE] = "allreduce",
@@ -20,57 +20,57 @@ static const char *kind_name(const struct record *record)
                                          [SETUP_ALLOC] = "alloc",
                                          [SETUP_SUSPEND] = "suspend",
                                          [SETUP_RESUME] = "resume"};
-    if (record->call & (CALL_NORMED | CALL_ROUTED))
-        return record->call & CALL_NORMED ? "allreduce_rmsnorm" : "dispatch";
-    if (record->call & CALL_LENGTH)
+    if (desc->call & (CALL_RMSNORM | CALL_DISPATCH))
+        return desc->call & CALL_RMSNORM ? "allreduce_rmsnorm" : "dispatch";
+    if (desc->call & CALL_LENGTH)
         return "broadcast_bytes";
-    if (record->call & CALL_SETUP && (size_t)record_op(record) < COUNT_OF(setups))
-        return setups[record_op(record)];
-    enum record_kind kind = record_kind(record);
+    if (desc->call & CALL_SETUP && (size_t)op_desc_op(desc) < COUNT_OF(setups))
+        return setups[op_desc_op(desc)];
+    enum op_kind kind = op_desc_kind(desc);
     return names[kind < COUNT_OF(names) && names[kind] ? kind : 0];
 }
 
-struct phrase record_name(const struct record *record)
+struct phrase op_desc_name(const struct op_desc *desc)
 {
     struct phrase phrase;
     (void)snprintf(phrase.text, sizeof phrase.text,
-                   record_kind(record) >= KIND_SEND ? "%s%s" : "%s%s #%" PRIu64, kind_name(record),
-                   (record->call & (CALL_VARIED | CALL_ROUTED)) == CALL_VARIED ? "v" : "",
-                   record->sequence);
+                   op_desc_kind(desc) >= KIND_SEND ? "%s%s" : "%s%s #%" PRIu64, kind_name(desc),
+                   (desc->call & (CALL_VARIED | CALL_DISPATCH)) == CALL_VARIED ? "v" : "",
+                   desc->sequence);
     return phrase;
 }
 
-static void describe_count(const struct record *record, char *text, size_t room)
+static void describe_count(const struct op_desc *desc, char *text, size_t room)
 {
-    uint64_t count = record->count;
-    if (record->call & CALL_ROUTED)
+    uint64_t count = desc->count;
+    if (desc->call & CALL_DISPATCH)
         (void)snprintf(text, room, "up to %" PRIu32 " rows of %" PRIu64, (uint32_t)count,
                        count >> 32);
-    else if (record_hidden(record) > 0)
-        (void)snprintf(text, room, "%" PRIu64 " rows of %u", count / record_hidden(record),
-                       record_hidden(record));
+    else if (op_desc_hidden(desc) > 0)
+        (void)snprintf(text, room, "%" PRIu64 " rows of %u", count / op_desc_hidden(desc),
+                       op_desc_hidden(desc));
     else
         (void)snprintf(text, room,
-                       record->call & CALL_VARIED ? "counts with hash %" PRIx64 "," : "%" PRIu64,
+                       desc->call & CALL_VARIED ? "counts with hash %" PRIx64 "," : "%" PRIu64,
                        count);
 }
 
-struct phrase record_describe(const struct record *record)
+struct phrase op_desc_describe(const struct op_desc *desc)
 {
-    enum record_kind kind = record_kind(record);
-    if (kind == KIND_BARRIER || record->call & CALL_SETUP)
-        return record_name(record);
+    enum op_kind kind = op_desc_kind(desc);
+    if (kind == KIND_BARRIER || desc->call & CALL_SETUP)
+        return op_desc_name(desc);
 
     char count[48], how[16] = "", root[20] = "";
-    describe_count(record, count, sizeof count);
-    if (record_reduces(record))
+    describe_count(desc, count, sizeof count);
+    if (op_desc_reduces(desc))
         (void)snprintf(how, sizeof how, ", %s",
-                       record->call & CALL_SCALED ? "scaled sum" : op_name(record_op(record)));
+                       desc->call & CALL_SCALED ? "scaled sum" : op_name(op_desc_op(desc)));
     if (kind == KIND_REDUCE || kind == KIND_BROADCAST || kind == KIND_GATHER ||
         kind == KIND_SCATTER)
-        (void)snprintf(root, sizeof root, ", root %d", record_root(record));
+        (void)snprintf(root, sizeof root, ", root %d", op_desc_root(desc));
     struct phrase phrase;
     (void)snprintf(phrase.text, sizeof phrase.text, "%.40s (%.40s %.7s%s%s)",
-                   record_name(record).text, count, dtype_name(record_dtype(record)), how, root);
+                   op_desc_name(desc).text, count, dtype_name(op_desc_dtype(desc)), how, root);
     return phrase;
 }

@@ -6,7 +6,7 @@
 
 #include <stdbool.h>
 
-enum record_kind {
+enum op_kind {
     KIND_ALLREDUCE = 1,
     KIND_REDUCE = 2,
     KIND_REDUCESCATTER = 3,
@@ -27,10 +27,10 @@ enum record_kind {
 enum {
     CALL_VARIED = 1 << 24, /* blocks differ in length; `count` is a hash of those that all know */
     CALL_SCALED = 1 << 25,
-    CALL_LENGTH = 1 << 26, /* the broadcast that announces the length of the next */
-    CALL_SETUP = 1 << 27,  /* of a set-up call, whose setup_name takes the reduction's place */
-    CALL_NORMED = 1 << 28, /* an all-reduce that an RMSNorm follows; see record_hidden */
-    CALL_ROUTED = 1 << 29  /* a dispatch; `count` is its capacity, and above that its width */
+    CALL_LENGTH = 1 << 26,  /* the broadcast that announces the length of the next */
+    CALL_SETUP = 1 << 27,   /* of a set-up call, whose setup_name takes the reduction's place */
+    CALL_RMSNORM = 1 << 28, /* an all-reduce that an RMSNorm follows; see op_desc_hidden */
+    CALL_DISPATCH = 1 << 29 /* a dispatch; `count` is its capacity, and above that its width */
 };
 
 enum setup_name {
@@ -40,51 +40,51 @@ enum setup_name {
     SETUP_RESUME
 };
 
-struct record {
+struct op_desc {
     uint64_t sequence; /* the first collective of a lane is 1 */
     uint64_t count;
-    uint64_t call;  /* kind, dtype, reduction, flags and root; see record_call */
+    uint64_t call;  /* kind, dtype, reduction, flags and root; see op_desc_call */
     uint64_t scale; /* from reduce_scale_bits; each rank's own, and so not compared */
 };
 
-static inline uint64_t record_call(enum record_kind kind, gyre_dtype dtype, gyre_op op, int root)
+static inline uint64_t op_desc_call(enum op_kind kind, gyre_dtype dtype, gyre_op op, int root)
 {
     return (uint64_t)kind | (uint64_t)dtype << 8 | (uint64_t)op << 16 | (uint64_t)root << 32;
 }
 
-static inline enum record_kind record_kind(const struct record *record)
+static inline enum op_kind op_desc_kind(const struct op_desc *desc)
 {
-    return (enum record_kind)(record->call & 0xff);
+    return (enum op_kind)(desc->call & 0xff);
 }
 
-static inline gyre_dtype record_dtype(const struct record *record)
+static inline gyre_dtype op_desc_dtype(const struct op_desc *desc)
 {
-    return (gyre_dtype)(record->call >> 8 & 0xff);
+    return (gyre_dtype)(desc->call >> 8 & 0xff);
 }
 
-static inline gyre_op record_op(const struct record *record)
+static inline gyre_op op_desc_op(const struct op_desc *desc)
 {
-    return (gyre_op)(record->call >> 16 & 0xff);
+    return (gyre_op)(desc->call >> 16 & 0xff);
 }
 
-static inline int record_root(const struct record *record)
+static inline int op_desc_root(const struct op_desc *desc)
 {
-    return (uint16_t)(record->call >> 32);
+    return (uint16_t)(desc->call >> 32);
 }
 
-#define RECORD_HIDDEN_SHIFT 48
+#define OP_DESC_HIDDEN_SHIFT 48
 
-static inline unsigned record_hidden(const struct record *record)
+static inline unsigned op_desc_hidden(const struct op_desc *desc)
 {
-    return (unsigned)(record->call >> RECORD_HIDDEN_SHIFT);
+    return (unsigned)(desc->call >> OP_DESC_HIDDEN_SHIFT);
 }
 
-static inline bool record_reduces(const struct record *record)
+static inline bool op_desc_reduces(const struct op_desc *desc)
 {
-    return record_kind(record) <= KIND_REDUCESCATTER;
+    return op_desc_kind(desc) <= KIND_REDUCESCATTER;
 }
 
-static inline bool record_matches(const struct record *a, const struct record *b)
+static inline bool op_desc_matches(const struct op_desc *a, const struct op_desc *b)
 {
     return a->sequence == b->sequence && a->count == b->count && a->call == b->call;
 }
@@ -95,5 +95,5 @@ struct phrase {
 };
 
 /* "allreduce #118", and "allreduce #118 (1024 bf16, sum)". */
-struct phrase record_name(const struct record *record);
-struct phrase record_describe(const struct record *record);
+struct phrase op_desc_name(const struct op_desc *desc);
+struct phrase op_desc_describe(const struct op_desc *desc);

@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-gyre_status region_create(struct region *region, size_t bytes, struct error *error)
+gyre_status shared_mem_create(struct shared_mem *region, size_t bytes, struct error *error)
 {
     /* The kernel would refuse too, but with a SIGXFSZ that ends the process. */
     struct rlimit file_size;
@@ -17,22 +17,22 @@ gyre_status region_create(struct region *region, size_t bytes, struct error *err
         return error_set(error, GYRE_ERR_SYSTEM,
                          "cannot make %zu bytes of shared memory (raise `ulimit -f`)", bytes);
 
-    struct region made = {.memory = GYRE_HOST, .bytes = bytes};
+    struct shared_mem made = {.memory = GYRE_HOST, .bytes = bytes};
     made.fd = descriptor_open(memfd_create("gyre", MFD_CLOEXEC | MFD_ALLOW_SEALING));
     gyre_status status;
     if (made.fd < 0 || ftruncate(made.fd, (off_t)bytes) < 0 ||
         fcntl(made.fd, F_ADD_SEALS, F_SEAL_SHRINK) < 0)
         status = error_system(error, errno, "cannot make %zu bytes of shared memory", bytes);
     else
-        status = region_map(&made, bytes, error);
+        status = shared_mem_map(&made, bytes, error);
     if (status == GYRE_OK)
         *region = made;
     else
-        region_close(&made);
+        shared_mem_close(&made);
     return status;
 }
 
-gyre_status region_map(struct region *region, size_t bytes, struct error *error)
+gyre_status shared_mem_map(struct shared_mem *region, size_t bytes, struct error *error)
 {
     /* Touching a page beyond the end would raise SIGBUS; the seal keeps the end where it is. */
     struct stat file;
@@ -52,7 +52,7 @@ gyre_status region_map(struct region *region, size_t bytes, struct error *error)
     return GYRE_OK;
 }
 
-void region_close(struct region *region)
+void shared_mem_close(struct shared_mem *region)
 {
     descriptor_close(&region->fd);
     if (region->memory == GYRE_HOST && region->base)

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 
-struct region {
+struct shared_mem {
     gyre_memory memory;
     int fd;     /* -1 once nobody else needs it */
     void *base; /* NULL until mapped */
@@ -13,14 +13,14 @@ struct region {
     uint64_t serial; /* tells it from the other regions that a communicator hands round */
 };
 
-#define REGION_NONE ((struct region){.fd = -1})
+#define SHARED_MEM_NONE ((struct shared_mem){.fd = -1})
 
 /* Zeroed, mapped host memory. It is in no file system, so a small /dev/shm cannot fault it and a
  * killed process leaves nothing behind. */
-gyre_status region_create(struct region *region, size_t bytes, struct error *error);
+gyre_status shared_mem_create(struct shared_mem *region, size_t bytes, struct error *error);
 
 /* Maps an imported host region, which must be of `bytes`. */
-gyre_status region_map(struct region *region, size_t bytes, struct error *error);
+gyre_status shared_mem_map(struct shared_mem *region, size_t bytes, struct error *error);
 
 /* Closes the descriptor, and unmaps host memory. */
-void region_close(struct region *region);
+void shared_mem_close(struct shared_mem *region);

@@ -27,7 +27,7 @@ struct status_process {
 };
 
 enum status_state {
-    STATE_MEETING, /* it does not know the other ranks yet */
+    STATE_BOOTSTRAP, /* it does not know the other ranks yet */
     STATE_FORMING,
     STATE_WORKING,
     STATE_FAILED,

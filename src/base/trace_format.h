@@ -58,7 +58,7 @@ enum trace_path {
     TRACE_PATH_TCP = 4,
     TRACE_PATH_PEER = 5,
     TRACE_PATH_DIRECT = 6,
-    TRACE_PATH_RELAY = 7,
+    TRACE_PATH_PROXY = 7,
     TRACE_PATHS
 };
 

@@ -34,7 +34,7 @@ static FILE *start(char *const *words, pid_t *pid)
     return output;
 }
 
-static void read_facts(FILE *output, gyre_fact_callback tell, void *user)
+static void read_facts(FILE *output, gyre_fact_callback report, void *user)
 {
     char *line = NULL;
     for (size_t room = 0; getline(&line, &room, output) > 0;) {
@@ -45,19 +45,19 @@ static void read_facts(FILE *output, gyre_fact_callback tell, void *user)
         fact.reason = strsep(&rest, "\t");
         fact.remedy = strsep(&rest, "\n");
         if (fact.remedy) /* or it is something that Python said while starting */
-            tell(&fact, user);
+            report(&fact, user);
     }
     free(line);
 }
 
-static void survey(const char *python, gyre_fact_callback tell, void *user)
+static void survey(const char *python, gyre_fact_callback report, void *user)
 {
     char *script = preload_find("missing_symbols.py"), *library = preload_find("libnccl.so.2");
     pid_t pid = 0;
     FILE *output =
         script && library ? start((char *[]){(char *)python, script, library, NULL}, &pid) : NULL;
     if (output) {
-        read_facts(output, tell, user);
+        read_facts(output, report, user);
         (void)fclose(output);
         waitpid(pid, NULL, 0);
     }
@@ -65,9 +65,9 @@ static void survey(const char *python, gyre_fact_callback tell, void *user)
     free(library);
 }
 
-void clients_survey(gyre_fact_callback tell, void *user)
+void clients_survey(gyre_fact_callback report, void *user)
 {
-    survey("python3", tell, user);
+    survey("python3", report, user);
 }
 
 /* "python", "python3" or "python3.12", in any folder. */

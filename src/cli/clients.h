@@ -5,7 +5,7 @@
 #include "gyre.h"
 
 /* For the `python3` in PATH, with the topic "nccl". */
-void clients_survey(gyre_fact_callback tell, void *user);
+void clients_survey(gyre_fact_callback report, void *user);
 
 /* Warns of each that does not, if `program` is a Python or one of its scripts. */
 void clients_warn(const char *program);

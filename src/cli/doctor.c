@@ -23,7 +23,7 @@ static const char help[] =
 
 enum {
     /* All ranks have met once by then, so one that is this late has failed. */
-    GPU_PATIENCE_MS = 120000
+    GPU_TIMEOUT_MS = 120000
 };
 
 struct doctor {
@@ -211,7 +211,7 @@ static void report_gpu_paths(const struct doctor *doctor)
     gyre_comm *comm = NULL;
     const char *path = NULL;
     check(gyre_comm_create(GYRE_COMM_SPEC(.name = "doctor-gpu", .use_gpu = 1), &comm,
-                           GYRE_OPTS(.timeout_ms = GPU_PATIENCE_MS)));
+                           GYRE_OPTS(.timeout_ms = GPU_TIMEOUT_MS)));
     /* If it cannot carry GPU buffers, all ranks know, and rank 0 has warned. */
     if (gyre_comm_path(comm, doctor->rank, GYRE_GPU, &path) == GYRE_OK)
         report_paths(doctor, comm, GYRE_GPU);

@@ -41,7 +41,7 @@ static void stop_ranks(struct job *job)
     signal_ranks(job, SIGTERM);
 }
 
-static void tell_of_failure(int rank, int how, const char *sequel)
+static void report_failure(int rank, int how, const char *sequel)
 {
     if (WIFSIGNALED(how))
         say("rank %d was ended by signal %d (%s)%s", rank, WTERMSIG(how), strsignal(WTERMSIG(how)),
@@ -56,7 +56,7 @@ static bool restart(struct job *job, int rank, int how)
     if (job->ending || job->restarts[rank] == job->launch->restarts)
         return false;
     job->restarts[rank]++;
-    tell_of_failure(rank, how, "; starting it again");
+    report_failure(rank, how, "; starting it again");
     bool started = spawn_rank(job->launch, rank, &job->mask, &job->ranks[rank]) == 0;
     job->running += started;
     return started;
@@ -74,7 +74,7 @@ static void on_rank_ended(struct job *job, int rank, int how)
         job->status = status;
 
     bool stop = !job->launch->keep_going && job->running > 0;
-    tell_of_failure(rank, how, stop ? "; stopping the others" : "");
+    report_failure(rank, how, stop ? "; stopping the others" : "");
     if (stop)
         stop_ranks(job);
 }

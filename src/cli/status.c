@@ -25,7 +25,7 @@ static const char help[] =
     "  -h, --help    print this help\n";
 
 enum {
-    PATIENCE_SECONDS = 5,
+    TIMEOUT_SECONDS = 5,
     MOST_COMMUNICATORS = 1 << 16
 };
 
@@ -49,7 +49,7 @@ static _Noreturn void fail_to_hear(long pid)
 {
     say_fatal("process %ld did not answer in %d s; it is stopped, or a callback holds its progress "
               "thread",
-              pid, PATIENCE_SECONDS);
+              pid, TIMEOUT_SECONDS);
 }
 
 static int call(long pid)
@@ -65,9 +65,9 @@ static int call(long pid)
     socklen_t length = status_address(access(space, F_OK) == 0 ? folder : "/proc/self",
                                       own_pid_of(folder, pid), &address);
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    struct timeval patience = {.tv_sec = PATIENCE_SECONDS};
-    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience) < 0 ||
-        setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) < 0)
+    struct timeval timeout = {.tv_sec = TIMEOUT_SECONDS};
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout) < 0 ||
+        setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout) < 0)
         say_fatal("cannot make a socket: %s", error_describe(errno));
     if (connect(fd, (struct sockaddr *)&address, length) < 0) {
         if (errno == EAGAIN)

@@ -133,7 +133,7 @@ void status_print_text(const struct answer *answer)
         if (comm->rank >= 0)
             printf("rank %d of %d, ", comm->rank, comm->size);
         printf("%s", state_names[comm->state]);
-        if (comm->state == STATE_MEETING) {
+        if (comm->state == STATE_BOOTSTRAP) {
             printf(" the other ranks, which have not all come");
         } else if (comm->state == STATE_FAILED) {
             printf(" with %s: %s", gyre_status_name(comm->status),

@@ -24,13 +24,14 @@ gyre_status gpu_open(struct gpu **opened, const struct gpu *parent, struct gpu_f
 }
 
 gyre_status gpu_window_create(struct gpu_window **created, const struct gpu *gpu, int rank,
-                              int size, size_t bytes, struct region *region, struct error *error)
+                              int size, size_t bytes, struct shared_mem *region,
+                              struct error *error)
 {
     return absent(error);
 }
 
 gyre_status gpu_window_attach(struct gpu_window *window, int peer, const uint8_t uuid[16],
-                              const struct region *region, struct error *error)
+                              const struct shared_mem *region, struct error *error)
 {
     return absent(error);
 }
@@ -57,29 +58,29 @@ gyre_status gpu_probe_read(struct gpu *gpu, uint64_t patterns[GPU_MAX_RANKS], st
     return absent(error);
 }
 
-gyre_status gpu_depot_create(struct gpu *gpu, size_t bytes, char **base, int *dma_buf,
-                             struct error *error)
+gyre_status gpu_gpudirect_create(struct gpu *gpu, size_t bytes, char **base, int *dma_buf,
+                                 struct error *error)
 {
     return absent(error);
 }
 
-gyre_status gpu_depot_write(struct gpu *gpu, size_t offset, const void *from, size_t bytes,
-                            struct error *error)
+gyre_status gpu_gpudirect_write(struct gpu *gpu, size_t offset, const void *from, size_t bytes,
+                                struct error *error)
 {
     return absent(error);
 }
 
-gyre_status gpu_depot_read(struct gpu *gpu, size_t offset, void *to, size_t bytes,
-                           struct error *error)
+gyre_status gpu_gpudirect_read(struct gpu *gpu, size_t offset, void *to, size_t bytes,
+                               struct error *error)
 {
     return absent(error);
 }
 
-void gpu_depot_retire(struct gpu *gpu)
+void gpu_gpudirect_retire(struct gpu *gpu)
 {
 }
 
-void gpu_depot_use(struct gpu *gpu, uint64_t peers)
+void gpu_gpudirect_use(struct gpu *gpu, uint64_t peers)
 {
 }
 
@@ -110,14 +111,15 @@ gyre_status gpu_count_successes(struct gpu *gpu, uint64_t *count, struct error *
     return absent(error);
 }
 
-const struct gpu_note *gpu_logbook_create(struct gpu *gpu, uint32_t notes, struct error *error)
+const struct gpu_timing *gpu_host_ring_create(struct gpu *gpu, uint32_t timings,
+                                              struct error *error)
 {
     absent(error);
     return NULL;
 }
 
-gyre_status gpu_fetch_notes(struct gpu *gpu, gpu_notes_taker take, void *context,
-                            struct error *error)
+gyre_status gpu_fetch_timings(struct gpu *gpu, gpu_timings_taker take, void *context,
+                              struct error *error)
 {
     return absent(error);
 }
@@ -155,7 +157,7 @@ struct gpu_signals *gpu_signals_of(const struct gpu *gpu)
     return NULL;
 }
 
-char *gpu_relay_of(const struct gpu *gpu)
+char *gpu_proxy_of(const struct gpu *gpu)
 {
     return NULL;
 }
@@ -213,7 +215,7 @@ void gpu_unmap(struct gpu *gpu)
 {
 }
 
-gyre_status gpu_restore(struct gpu *gpu, struct gpu_window **window, struct region *region,
+gyre_status gpu_restore(struct gpu *gpu, struct gpu_window **window, struct shared_mem *region,
                         struct error *error)
 {
     return absent(error);
@@ -234,19 +236,19 @@ size_t gpu_persistent_bytes(const struct gpu *gpu)
     return 0;
 }
 
-gyre_status gpu_ferry_take(struct gpu *gpu, bool with_ring, struct gpu_ferry **ferry,
-                           struct error *error)
+gyre_status gpu_copier_take(struct gpu *gpu, bool with_ring, struct gpu_copier **copier,
+                            struct error *error)
 {
     return absent(error);
 }
 
-gyre_status gpu_ferry_launch(struct gpu_ferry *ferry, uint32_t count, struct gpu_event **event,
-                             struct error *error)
+gyre_status gpu_copy_list_launch(struct gpu_copier *copier, uint32_t count,
+                                 struct gpu_event **event, struct error *error)
 {
     return absent(error);
 }
 
-void gpu_ferry_return(struct gpu_ferry *ferry)
+void gpu_copier_return(struct gpu_copier *copier)
 {
 }
 
@@ -255,18 +257,18 @@ struct device *gpu_device_of(const struct gpu *gpu)
     return NULL;
 }
 
-void gpu_pass_make(struct device *device, const void *base, size_t bytes, uint64_t random,
-                   struct gpu_pass *pass)
+void gpu_ipc_export(struct device *device, const void *base, size_t bytes, uint64_t random,
+                    struct gpu_ipc_handle *ipc)
 {
 }
 
-char *gpu_pass_open(const struct gpu *gpu, const struct gpu_pass *pass,
-                    struct gpu_mapping **mapping)
+char *gpu_ipc_open(const struct gpu *gpu, const struct gpu_ipc_handle *ipc,
+                   struct gpu_mapping **mapping)
 {
     return NULL;
 }
 
-uint64_t gpu_pass_token(const struct gpu *gpu)
+uint64_t gpu_ipc_token(const struct gpu *gpu)
 {
     return 0;
 }

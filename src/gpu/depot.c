@@ -20,66 +20,67 @@ static gyre_status check_device(const struct device *device, struct error *error
     return GYRE_OK;
 }
 
-static int export_dma_buf(const struct gpu_window *depot)
+static int export_dma_buf(const struct gpu_window *gpudirect_buffer)
 {
-    const struct device *device = depot->device;
+    const struct device *device = gpudirect_buffer->device;
     int fd = -1;
     if (!attribute(device, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED))
         return -1;
-    struct visit visit = device_enter(device);
+    struct saved_context saved_context = device_enter(device);
     CUresult result = device->driver->cuMemGetHandleForAddressRange(
-        &fd, depot->base, depot->stride, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
-    device_leave(device, visit);
+        &fd, gpudirect_buffer->base, gpudirect_buffer->stride, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD,
+        0);
+    device_leave(device, saved_context);
     return result == CUDA_SUCCESS ? descriptor_open(fd) : -1;
 }
 
-gyre_status gpu_depot_create(struct gpu *gpu, size_t bytes, char **base, int *dma_buf,
-                             struct error *error)
+gyre_status gpu_gpudirect_create(struct gpu *gpu, size_t bytes, char **base, int *dma_buf,
+                                 struct error *error)
 {
     if (check_device(gpu->device, error) != GYRE_OK ||
-        gpu_window_create_for_nic(&gpu->depot, gpu->device, bytes, error) != GYRE_OK)
+        gpu_window_create_for_nic(&gpu->gpudirect_buffer, gpu->device, bytes, error) != GYRE_OK)
         return error->status;
-    *base = as_pointer(gpu->depot->base);
-    *dma_buf = export_dma_buf(gpu->depot);
+    *base = as_pointer(gpu->gpudirect_buffer->base);
+    *dma_buf = export_dma_buf(gpu->gpudirect_buffer);
     return GYRE_OK;
 }
 
-void gpu_depot_retire(struct gpu *gpu)
+void gpu_gpudirect_retire(struct gpu *gpu)
 {
-    if (gpu->depot)
-        gpu_window_retire(gpu->depot);
-    gpu->depot = NULL;
+    if (gpu->gpudirect_buffer)
+        gpu_window_retire(gpu->gpudirect_buffer);
+    gpu->gpudirect_buffer = NULL;
 }
 
-gyre_status gpu_depot_write(struct gpu *gpu, size_t offset, const void *from, size_t bytes,
-                            struct error *error)
+gyre_status gpu_gpudirect_write(struct gpu *gpu, size_t offset, const void *from, size_t bytes,
+                                struct error *error)
 {
     const struct device *device = gpu->device;
-    struct visit visit = device_enter(device);
-    bool ok = CUDA(device->driver, cuMemcpyHtoDAsync, gpu->depot->base + offset, from, bytes,
-                   device->setup_stream) &&
+    struct saved_context saved_context = device_enter(device);
+    bool ok = CUDA(device->driver, cuMemcpyHtoDAsync, gpu->gpudirect_buffer->base + offset, from,
+                   bytes, device->setup_stream) &&
               CUDA(device->driver, cuStreamSynchronize, device->setup_stream);
-    device_leave(device, visit);
+    device_leave(device, saved_context);
     return ok ? GYRE_OK : error->status;
 }
 
-gyre_status gpu_depot_read(struct gpu *gpu, size_t offset, void *to, size_t bytes,
-                           struct error *error)
+gyre_status gpu_gpudirect_read(struct gpu *gpu, size_t offset, void *to, size_t bytes,
+                               struct error *error)
 {
     const struct device *device = gpu->device;
-    struct visit visit = device_enter(device);
-    bool ok = CUDA(device->driver, cuMemcpyDtoHAsync, to, gpu->depot->base + offset, bytes,
-                   device->setup_stream) &&
+    struct saved_context saved_context = device_enter(device);
+    bool ok = CUDA(device->driver, cuMemcpyDtoHAsync, to, gpu->gpudirect_buffer->base + offset,
+                   bytes, device->setup_stream) &&
               CUDA(device->driver, cuStreamSynchronize, device->setup_stream);
-    device_leave(device, visit);
+    device_leave(device, saved_context);
     return ok ? GYRE_OK : error->status;
 }
 
-void gpu_depot_use(struct gpu *gpu, uint64_t peers)
+void gpu_gpudirect_use(struct gpu *gpu, uint64_t peers)
 {
-    struct relay_header *header = (struct relay_header *)gpu->relay->base;
-    header->depot = as_pointer(gpu->depot->base);
+    struct proxy_header *header = (struct proxy_header *)gpu->proxy->base;
+    header->gpudirect_buffer = as_pointer(gpu->gpudirect_buffer->base);
     header->direct = peers;
-    gpu->route.geometry.has_depot = true;
-    gpu->persistent_bytes = gpu->depot->stride;
+    gpu->route.geometry.has_gpudirect = true;
+    gpu->persistent_bytes = gpu->gpudirect_buffer->stride;
 }

@@ -13,21 +13,21 @@ extern const char kernel_image[] __attribute__((visibility("hidden"))); /* image
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* the list, and each device's spares */
 static struct list devices = {&devices, &devices};
 
-struct visit device_enter(const struct device *device)
+struct saved_context device_enter(const struct device *device)
 {
-    struct visit visit = {.mode = CU_STREAM_CAPTURE_MODE_RELAXED};
-    device->driver->cuCtxGetCurrent(&visit.before);
-    if (visit.before != device->context)
+    struct saved_context saved_context = {.mode = CU_STREAM_CAPTURE_MODE_RELAXED};
+    device->driver->cuCtxGetCurrent(&saved_context.before);
+    if (saved_context.before != device->context)
         device->driver->cuCtxSetCurrent(device->context);
-    device->driver->cuThreadExchangeStreamCaptureMode(&visit.mode);
-    return visit;
+    device->driver->cuThreadExchangeStreamCaptureMode(&saved_context.mode);
+    return saved_context;
 }
 
-void device_leave(const struct device *device, struct visit visit)
+void device_leave(const struct device *device, struct saved_context saved_context)
 {
-    device->driver->cuThreadExchangeStreamCaptureMode(&visit.mode);
-    if (visit.before != device->context)
-        device->driver->cuCtxSetCurrent(visit.before);
+    device->driver->cuThreadExchangeStreamCaptureMode(&saved_context.mode);
+    if (saved_context.before != device->context)
+        device->driver->cuCtxSetCurrent(saved_context.before);
 }
 
 /* It only guides the choice of a network port, so a driver that will not say is no failure. */
@@ -91,32 +91,32 @@ static bool load_kernels(struct device *device, struct error *error)
         [KERNEL_LARGE] = "large_",
         [KERNEL_SMALL_MOVE] = "small_move",
         [KERNEL_LARGE_MOVE] = "large_move",
-        [KERNEL_PIPED] = "piped_",
-        [KERNEL_SUM_WITH_ALL] = "sum_with_all_",
-        [KERNEL_SUM_WITH_PEER] = "sum_with_peer_",
-        [KERNEL_SUM_BY_OWNERS] = "sum_by_owners_",
-        [KERNEL_UNALIGNED_WITH_ALL] = "unaligned_with_all_",
-        [KERNEL_UNALIGNED_WITH_PEER] = "unaligned_with_peer_",
-        [KERNEL_UNALIGNED_BY_OWNERS] = "unaligned_by_owners_",
-        [KERNEL_BLOCK_WITH_ALL] = "block_with_all_",
-        [KERNEL_BLOCK_WITH_PEER] = "block_with_peer_",
-        [KERNEL_BLOCK_BY_OWNERS] = "block_by_owners_",
-        [KERNEL_INBOX_WITH_ALL] = "inbox_with_all_",
-        [KERNEL_INBOX_WITH_PEER] = "inbox_with_peer_",
-        [KERNEL_INBOX_BY_OWNERS] = "inbox_by_owners_",
-        [KERNEL_CLUSTER_WITH_ALL] = "cluster_with_all_",
-        [KERNEL_CLUSTER_WITH_PEER] = "cluster_with_peer_",
-        [KERNEL_CLUSTER_BY_OWNERS] = "cluster_by_owners_",
+        [KERNEL_HIERARCHICAL] = "hierarchical_",
+        [KERNEL_SUM_ONE_SHOT] = "sum_one_shot_",
+        [KERNEL_SUM_ONE_SHOT_PAIR] = "sum_one_shot_pair_",
+        [KERNEL_SUM_TWO_SHOT] = "sum_two_shot_",
+        [KERNEL_UNALIGNED_ONE_SHOT] = "unaligned_one_shot_",
+        [KERNEL_UNALIGNED_ONE_SHOT_PAIR] = "unaligned_one_shot_pair_",
+        [KERNEL_UNALIGNED_TWO_SHOT] = "unaligned_two_shot_",
+        [KERNEL_RMSNORM_BLOCK_ONE_SHOT] = "rmsnorm_block_one_shot_",
+        [KERNEL_RMSNORM_BLOCK_ONE_SHOT_PAIR] = "rmsnorm_block_one_shot_pair_",
+        [KERNEL_RMSNORM_BLOCK_TWO_SHOT] = "rmsnorm_block_two_shot_",
+        [KERNEL_RMSNORM_LL_ONE_SHOT] = "rmsnorm_ll_one_shot_",
+        [KERNEL_RMSNORM_LL_ONE_SHOT_PAIR] = "rmsnorm_ll_one_shot_pair_",
+        [KERNEL_RMSNORM_LL_TWO_SHOT] = "rmsnorm_ll_two_shot_",
+        [KERNEL_RMSNORM_CLUSTER_ONE_SHOT] = "rmsnorm_cluster_one_shot_",
+        [KERNEL_RMSNORM_CLUSTER_ONE_SHOT_PAIR] = "rmsnorm_cluster_one_shot_pair_",
+        [KERNEL_RMSNORM_CLUSTER_TWO_SHOT] = "rmsnorm_cluster_two_shot_",
         [KERNEL_NORM_ROWS] = "norm_rows_",
         [KERNEL_NORM_RAGGED] = "norm_ragged_",
         [KERNEL_SMALL_DISPATCH] = "small_dispatch",
         [KERNEL_LARGE_DISPATCH] = "large_dispatch",
-        [KERNEL_FERRY] = "ferry"};
+        [KERNEL_COPY_LIST] = "copy_list"};
     for (int kernel = KERNEL_PROBE; kernel < KERNEL_KINDS; kernel++) {
         for (int dtype = 0; dtype < DTYPE_COUNT; dtype++) {
-            if (kernel >= KERNEL_SUM_WITH_ALL && !norm_takes((gyre_dtype)dtype))
+            if (kernel >= KERNEL_SUM_ONE_SHOT && !norm_takes((gyre_dtype)dtype))
                 continue;
-            char name[32];
+            char name[64];
             (void)snprintf(name, sizeof name, "%s%s", names[kernel],
                            kernel >= KERNEL_ONE_SHOT ? dtype_name((gyre_dtype)dtype) : "");
             if (!CUDA(driver, cuModuleGetFunction, &device->kernels[kernel][dtype], device->module,
@@ -133,7 +133,7 @@ static uint32_t largest_cluster(const struct device *device)
     const CUlaunchConfig how = {MOST_PIECES, 1, 1, BLOCK_THREADS, 1, 1, .numAttrs = 0};
     int blocks = 0;
     CUresult result = device->driver->cuOccupancyMaxPotentialClusterSize(
-        &blocks, device->kernels[KERNEL_CLUSTER_BY_OWNERS][GYRE_BF16], &how);
+        &blocks, device->kernels[KERNEL_RMSNORM_CLUSTER_TWO_SHOT][GYRE_BF16], &how);
     return result == CUDA_SUCCESS ? (uint32_t)blocks : 0;
 }
 
@@ -174,11 +174,11 @@ static bool set_up(struct device *device, struct error *error)
 {
     if (device->setup_stream)
         return true;
-    struct visit visit = device_enter(device);
+    struct saved_context saved_context = device_enter(device);
     bool ok = read_facts(device, error) && load_kernels(device, error) &&
               ask_about_code(device, error) &&
               CUDA(device->driver, cuStreamCreate, &device->setup_stream, CU_STREAM_NON_BLOCKING);
-    device_leave(device, visit);
+    device_leave(device, saved_context);
     return ok;
 }
 

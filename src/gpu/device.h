@@ -22,7 +22,7 @@ struct device {
     CUdeviceptr controls; /* GPU_MAX_CONTROLS of struct gpu_control */
     atomic_bool control_taken[GPU_MAX_CONTROLS];
     struct list spare_pinned;
-    _Atomic uint64_t token; /* see struct gpu_pass; 0 until there is one */
+    _Atomic uint64_t token; /* see struct gpu_ipc_handle; 0 until there is one */
 };
 
 /* Pinned host memory. It is our own, so it stays readable after the driver shuts down. */
@@ -39,13 +39,13 @@ gyre_status device_current(const struct driver *driver, struct device **device,
 
 /* Between these the device's context is current, and our calls cannot spoil another thread's
  * stream capture. */
-struct visit {
+struct saved_context {
     CUcontext before;
     CUstreamCaptureMode mode;
 };
 
-struct visit device_enter(const struct device *device);
-void device_leave(const struct device *device, struct visit visit);
+struct saved_context device_enter(const struct device *device);
+void device_leave(const struct device *device, struct saved_context saved_context);
 
 /* During a visit. The memory is zeroed. Returning NULL is harmless. */
 struct pinned *device_pin(struct device *device, size_t bytes, struct error *error);

@@ -8,88 +8,89 @@ enum {
     URGENT = -100 /* the driver takes its highest priority; a peer is waiting for these copies */
 };
 
-static struct gpu_ferry *find_or_make(struct gpu *gpu)
+static struct gpu_copier *find_or_make(struct gpu *gpu)
 {
     pthread_mutex_lock(&gpu->lock);
-    inbox_collect(&gpu->returned_ferries, &gpu->spare_ferries);
-    struct gpu_ferry *ferry = list_take(&gpu->spare_ferries, struct gpu_ferry, node);
+    inbox_collect(&gpu->returned_copiers, &gpu->spare_copiers);
+    struct gpu_copier *copier = list_take(&gpu->spare_copiers, struct gpu_copier, node);
     pthread_mutex_unlock(&gpu->lock);
-    if (!ferry && (ferry = calloc(1, sizeof *ferry)))
-        ferry->gpu = gpu;
-    return ferry;
+    if (!copier && (copier = calloc(1, sizeof *copier)))
+        copier->gpu = gpu;
+    return copier;
 }
 
-static bool equip(struct gpu_ferry *ferry, bool with_ring, struct error *error)
+static bool equip(struct gpu_copier *copier, bool with_ring, struct error *error)
 {
-    struct device *device = ferry->gpu->device;
-    CUstream stream = ferry->stream;
+    struct device *device = copier->gpu->device;
+    CUstream stream = copier->stream;
     if (!stream &&
         !CUDA(device->driver, cuStreamCreateWithPriority, &stream, CU_STREAM_NON_BLOCKING, URGENT))
         return false;
-    ferry->stream = stream;
-    if (!ferry->legs) {
-        if (!(ferry->pinned_legs = device_pin(device, FERRY_LEGS * sizeof *ferry->legs, error)))
+    copier->stream = stream;
+    if (!copier->copy_descs) {
+        if (!(copier->pinned_copy_descs =
+                  device_pin(device, COPIER_DESCS * sizeof *copier->copy_descs, error)))
             return false;
-        ferry->legs = (struct gpu_leg *)ferry->pinned_legs->base;
+        copier->copy_descs = (struct gpu_copy_desc *)copier->pinned_copy_descs->base;
     }
-    if (with_ring && !ferry->ring) {
-        if (!(ferry->pinned_ring = device_pin(device, FERRY_RING_BYTES, error)))
+    if (with_ring && !copier->ring) {
+        if (!(copier->pinned_ring = device_pin(device, COPIER_RING_BYTES, error)))
             return false;
-        ferry->ring = ferry->pinned_ring->base;
-        ferry->ring_on_device = as_pointer(ferry->pinned_ring->on_device);
+        copier->ring = copier->pinned_ring->base;
+        copier->ring_on_device = as_pointer(copier->pinned_ring->on_device);
     }
     return true;
 }
 
-gyre_status gpu_ferry_take(struct gpu *gpu, bool with_ring, struct gpu_ferry **ferry,
-                           struct error *error)
+gyre_status gpu_copier_take(struct gpu *gpu, bool with_ring, struct gpu_copier **copier,
+                            struct error *error)
 {
-    if (!(*ferry = find_or_make(gpu)))
+    if (!(*copier = find_or_make(gpu)))
         return error_no_memory(error);
-    struct visit visit = device_enter(gpu->device);
-    bool ok = equip(*ferry, with_ring, error);
-    device_leave(gpu->device, visit);
+    struct saved_context saved_context = device_enter(gpu->device);
+    bool ok = equip(*copier, with_ring, error);
+    device_leave(gpu->device, saved_context);
     return ok ? GYRE_OK : error->status;
 }
 
-gyre_status gpu_ferry_launch(struct gpu_ferry *ferry, uint32_t count, struct gpu_event **event,
-                             struct error *error)
+gyre_status gpu_copy_list_launch(struct gpu_copier *copier, uint32_t count,
+                                 struct gpu_event **event, struct error *error)
 {
-    struct gpu *gpu = ferry->gpu;
+    struct gpu *gpu = copier->gpu;
     const struct device *device = gpu->device;
-    struct gpu_ferry_launch launch = {as_pointer(ferry->pinned_legs->on_device), count};
+    struct gpu_copy_list_launch launch = {as_pointer(copier->pinned_copy_descs->on_device), count};
     unsigned blocks = (unsigned)least(count, gpu->route.geometry.blocks);
-    struct visit visit = device_enter(device);
+    struct saved_context saved_context = device_enter(device);
     pthread_mutex_lock(&gpu->lock);
-    struct gpu_event *taken = gpu_event_take(gpu, ferry->stream, error);
+    struct gpu_event *taken = gpu_event_take(gpu, copier->stream, error);
     pthread_mutex_unlock(&gpu->lock);
     bool ok = taken &&
-              CUDA(device->driver, cuLaunchKernel, device->kernels[KERNEL_FERRY][0], blocks, 1, 1,
-                   BLOCK_THREADS, 1, 1, 0, ferry->stream, (void *[]){&launch}, NULL) &&
+              CUDA(device->driver, cuLaunchKernel, device->kernels[KERNEL_COPY_LIST][0], blocks, 1,
+                   1, BLOCK_THREADS, 1, 1, 0, copier->stream, (void *[]){&launch}, NULL) &&
               gpu_event_record(taken, error);
     if (!ok) {
-        device->driver->cuStreamSynchronize(ferry->stream); /* no event will tell of its end */
+        device->driver->cuStreamSynchronize(copier->stream); /* no event will tell of its end */
         gpu_event_drop(taken);
     }
-    device_leave(device, visit);
+    device_leave(device, saved_context);
     *event = ok ? taken : NULL;
     return ok ? GYRE_OK : error->status;
 }
 
-void gpu_ferry_return(struct gpu_ferry *ferry)
+void gpu_copier_return(struct gpu_copier *copier)
 {
-    if (ferry)
-        inbox_push(&ferry->gpu->returned_ferries, &ferry->node);
+    if (copier)
+        inbox_push(&copier->gpu->returned_copiers, &copier->node);
 }
 
-void gpu_ferries_free(struct gpu *gpu)
+void gpu_copiers_free(struct gpu *gpu)
 {
-    inbox_collect(&gpu->returned_ferries, &gpu->spare_ferries);
-    list_for_each (ferry, &gpu->spare_ferries, struct gpu_ferry, node) {
-        if (ferry->stream)
-            gpu->device->driver->cuStreamDestroy(ferry->stream);
-        device_unpin(gpu->device, ferry->pinned_legs);
-        device_unpin(gpu->device, ferry->pinned_ring);
-        free(ferry);
+    inbox_collect(&gpu->returned_copiers, &gpu->spare_copiers);
+    list_for_each (copier, &gpu->spare_copiers, struct gpu_copier, node) {
+        if (copier->stream)
+            gpu->device->driver->cuStreamDestroy(copier->stream);
+        device_unpin(gpu->device, copier->pinned_copy_descs);
+        device_unpin(gpu->device, copier->pinned_ring);
+        free(copier);
     }
 }

@@ -6,37 +6,37 @@
 #include "base/util.h"
 #include "gpu/gpu.h"
 
-#define FERRY_RING_BYTES (4 * MIB)
-#define FERRY_LEG_BYTES (64 * KIB) /* at most, so that few long blocks spread over the grid */
+#define COPIER_RING_BYTES (4 * MIB)
+#define COPIER_DESC_BYTES (64 * KIB) /* at most, so that few long blocks spread over the grid */
 
 enum {
-    FERRY_LEGS = 16384
+    COPIER_DESCS = 16384
 };
 
-struct gpu_ferry {
-    struct gpu_leg *legs;
+struct gpu_copier {
+    struct gpu_copy_desc *copy_descs;
     char *ring, *ring_on_device; /* pinned, if it was ever asked for */
 
     /* This folder's. */
     struct list node;
     struct gpu *gpu;
-    struct pinned *pinned_legs, *pinned_ring;
+    struct pinned *pinned_copy_descs, *pinned_ring;
     void *stream;
 };
 
-/* `*ferry` may be set even after a failure. */
-gyre_status gpu_ferry_take(struct gpu *gpu, bool with_ring, struct gpu_ferry **ferry,
-                           struct error *error);
+/* `*copier` may be set even after a failure. */
+gyre_status gpu_copier_take(struct gpu *gpu, bool with_ring, struct gpu_copier **copier,
+                            struct error *error);
 
 /* Makes the first `count` copies. The caller drops `*event`, which follows them. */
-gyre_status gpu_ferry_launch(struct gpu_ferry *ferry, uint32_t count, struct gpu_event **event,
-                             struct error *error);
+gyre_status gpu_copy_list_launch(struct gpu_copier *copier, uint32_t count,
+                                 struct gpu_event **event, struct error *error);
 
 /* Any thread, once its copies have ended. NULL is ignored. */
-void gpu_ferry_return(struct gpu_ferry *ferry);
+void gpu_copier_return(struct gpu_copier *copier);
 
 /* How another rank's kernels may reach a buffer. */
-struct gpu_pass {
+struct gpu_ipc_handle {
     uint64_t token; /* of the CUDA context; within that, the address will do */
     uint64_t address;
     bool has_handle;
@@ -50,16 +50,16 @@ struct gpu_mapping;
 struct device *gpu_device_of(const struct gpu *gpu);
 
 /* `random` is not 0. */
-void gpu_pass_make(struct device *device, const void *base, size_t bytes, uint64_t random,
-                   struct gpu_pass *pass);
+void gpu_ipc_export(struct device *device, const void *base, size_t bytes, uint64_t random,
+                    struct gpu_ipc_handle *ipc);
 
 /* Returns where the buffer is for our kernels, or NULL. That may hold only while `*mapping` does.
  */
-char *gpu_pass_open(const struct gpu *gpu, const struct gpu_pass *pass,
-                    struct gpu_mapping **mapping);
+char *gpu_ipc_open(const struct gpu *gpu, const struct gpu_ipc_handle *ipc,
+                   struct gpu_mapping **mapping);
 
 /* Any thread. That of the passes that this GPU's context has made, or 0. */
-uint64_t gpu_pass_token(const struct gpu *gpu);
+uint64_t gpu_ipc_token(const struct gpu *gpu);
 
 /* Any thread. NULL is ignored. */
 void gpu_mapping_retire(struct gpu_mapping *mapping);

@@ -32,29 +32,31 @@ gyre_status gpu_open(struct gpu **opened, const struct gpu *parent, struct gpu_f
 /* See gyre_comm_spec's hold_ms. A GPU with a parent has that one's time. */
 void gpu_hold_streams(struct gpu *gpu, uint64_t nanoseconds);
 
-/* Pins a logbook of `notes` for each lane, and returns its address on the host, or NULL. */
-const struct gpu_note *gpu_logbook_create(struct gpu *gpu, uint32_t notes, struct error *error);
+/* Pins a logbook of `timings` for each lane, and returns its address on the host, or NULL. */
+const struct gpu_timing *gpu_host_ring_create(struct gpu *gpu, uint32_t timings,
+                                              struct error *error);
 
 /* A window is one range of addresses with a place for each rank's region, so that a kernel needs no
  * table of pointers. This makes one, with our own region in it, zeroed, for the caller to export
  * and close. */
 gyre_status gpu_window_create(struct gpu_window **created, const struct gpu *gpu, int rank,
-                              int size, size_t bytes, struct region *region, struct error *error);
+                              int size, size_t bytes, struct shared_mem *region,
+                              struct error *error);
 
 /* Maps a peer's region, which the caller still closes. */
 gyre_status gpu_window_attach(struct gpu_window *window, int peer, const uint8_t uuid[16],
-                              const struct region *region, struct error *error);
+                              const struct shared_mem *region, struct error *error);
 
 /* Any thread. Where rank 0's region would be, and how far apart the regions are. */
 struct gpu_open_buffer gpu_window_span(const struct gpu_window *window);
 
 struct gpu_terms {
-    size_t relay_bytes;
+    size_t proxy_bytes;
     uint32_t sharers; /* the communicator's ranks on this GPU */
     bool overlaps;    /* kernels may, with their neighbours in a stream */
 };
 
-/* Takes over the window for the kernels' own use, in place of any before, and pins the relay. */
+/* Takes over the window for the kernels' own use, in place of any before, and pins the proxy. */
 gyre_status gpu_install(struct gpu *gpu, struct gpu_window *window,
                         const struct gpu_geometry *geometry, struct gpu_terms terms,
                         struct error *error);
@@ -65,16 +67,16 @@ gyre_status gpu_probe_write(struct gpu *gpu, uint64_t pattern, struct error *err
 gyre_status gpu_probe_read(struct gpu *gpu, uint64_t patterns[GPU_MAX_RANKS], struct error *error);
 
 /* Makes the depot: memory for a NIC. The caller closes `*dma_buf`, which may be -1. */
-gyre_status gpu_depot_create(struct gpu *gpu, size_t bytes, char **base, int *dma_buf,
-                             struct error *error);
-gyre_status gpu_depot_write(struct gpu *gpu, size_t offset, const void *from, size_t bytes,
-                            struct error *error);
-gyre_status gpu_depot_read(struct gpu *gpu, size_t offset, void *to, size_t bytes,
-                           struct error *error);
-void gpu_depot_retire(struct gpu *gpu);
+gyre_status gpu_gpudirect_create(struct gpu *gpu, size_t bytes, char **base, int *dma_buf,
+                                 struct error *error);
+gyre_status gpu_gpudirect_write(struct gpu *gpu, size_t offset, const void *from, size_t bytes,
+                                struct error *error);
+gyre_status gpu_gpudirect_read(struct gpu *gpu, size_t offset, void *to, size_t bytes,
+                               struct error *error);
+void gpu_gpudirect_retire(struct gpu *gpu);
 
 /* Any thread, before the first launch: the peers whose slots lie in the depot. */
-void gpu_depot_use(struct gpu *gpu, uint64_t peers);
+void gpu_gpudirect_use(struct gpu *gpu, uint64_t peers);
 
 /* ---- Suspension. No rank's kernels may be running. ---- */
 
@@ -85,7 +87,7 @@ gyre_status gpu_save(struct gpu *gpu, struct error *error);
 void gpu_unmap(struct gpu *gpu);
 
 /* Makes our region again from the copy, as gpu_window_create does. The peers' go in `*window`. */
-gyre_status gpu_restore(struct gpu *gpu, struct gpu_window **window, struct region *region,
+gyre_status gpu_restore(struct gpu *gpu, struct gpu_window **window, struct shared_mem *region,
                         struct error *error);
 
 /* Undoes gpu_save, once all regions are mapped. */
@@ -116,28 +118,28 @@ enum gpu_kernel {
     KERNEL_LARGE_MOVE,
     KERNEL_SMALL_DISPATCH,
     KERNEL_LARGE_DISPATCH,
-    KERNEL_FERRY,
+    KERNEL_COPY_LIST,
     /* One for each dtype. */
     KERNEL_ONE_SHOT,
     KERNEL_SMALL,
     KERNEL_LARGE,
-    KERNEL_PIPED,
+    KERNEL_HIERARCHICAL,
     /* One for each dtype of norm_takes. */
-    KERNEL_SUM_WITH_ALL,
-    KERNEL_SUM_WITH_PEER,
-    KERNEL_SUM_BY_OWNERS,
-    KERNEL_UNALIGNED_WITH_ALL,
-    KERNEL_UNALIGNED_WITH_PEER,
-    KERNEL_UNALIGNED_BY_OWNERS,
-    KERNEL_BLOCK_WITH_ALL,
-    KERNEL_BLOCK_WITH_PEER,
-    KERNEL_BLOCK_BY_OWNERS,
-    KERNEL_INBOX_WITH_ALL,
-    KERNEL_INBOX_WITH_PEER,
-    KERNEL_INBOX_BY_OWNERS,
-    KERNEL_CLUSTER_WITH_ALL,
-    KERNEL_CLUSTER_WITH_PEER,
-    KERNEL_CLUSTER_BY_OWNERS,
+    KERNEL_SUM_ONE_SHOT,
+    KERNEL_SUM_ONE_SHOT_PAIR,
+    KERNEL_SUM_TWO_SHOT,
+    KERNEL_UNALIGNED_ONE_SHOT,
+    KERNEL_UNALIGNED_ONE_SHOT_PAIR,
+    KERNEL_UNALIGNED_TWO_SHOT,
+    KERNEL_RMSNORM_BLOCK_ONE_SHOT,
+    KERNEL_RMSNORM_BLOCK_ONE_SHOT_PAIR,
+    KERNEL_RMSNORM_BLOCK_TWO_SHOT,
+    KERNEL_RMSNORM_LL_ONE_SHOT,
+    KERNEL_RMSNORM_LL_ONE_SHOT_PAIR,
+    KERNEL_RMSNORM_LL_TWO_SHOT,
+    KERNEL_RMSNORM_CLUSTER_ONE_SHOT,
+    KERNEL_RMSNORM_CLUSTER_ONE_SHOT_PAIR,
+    KERNEL_RMSNORM_CLUSTER_TWO_SHOT,
     KERNEL_NORM_ROWS,
     KERNEL_NORM_RAGGED,
     KERNEL_KINDS
@@ -153,12 +155,12 @@ struct gpu_job {
     struct {
         enum gpu_kernel kernel; /* or KERNEL_NONE */
         uint32_t blocks, threads;
-        bool follows_packets;         /* whose kernels let the next one start early */
+        bool follows_ll_packets;      /* whose kernels let the next one start early */
     } norm;                           /* which follows, with the same arguments */
     struct gpu *gpus[GPU_MAX_ROUTES]; /* by route, on one device; the rest are NULL */
     union {
         struct gpu_launch launch; /* gpu_submit fills in the routes, inboxes and ticket */
-        struct gpu_piped_launch piped;
+        struct gpu_hierarchical_launch hierarchical;
         struct gpu_move_launch move;
         struct gpu_message_launch messages;
     };
@@ -189,10 +191,10 @@ gyre_status gpu_count_successes(struct gpu *gpu, uint64_t *count, struct error *
 
 /* Shows `take` a copy of the notebooks, and how many collectives had ended before it was made,
  * well or not. Waits for no kernel. */
-typedef void (*gpu_notes_taker)(void *context, const struct gpu_notebook *books,
-                                uint64_t collectives);
-gyre_status gpu_fetch_notes(struct gpu *gpu, gpu_notes_taker take, void *context,
-                            struct error *error);
+typedef void (*gpu_timings_taker)(void *context, const struct gpu_device_ring *rings,
+                                  uint64_t collectives);
+gyre_status gpu_fetch_timings(struct gpu *gpu, gpu_timings_taker take, void *context,
+                              struct error *error);
 
 /* ---- Any thread, with no CUDA call but the query, which is for the progress thread ---- */
 
@@ -207,7 +209,7 @@ uint64_t gpu_length_return(struct gpu *gpu, uint16_t word);
 
 const struct gpu_facts *gpu_facts_of(const struct gpu *gpu);
 struct gpu_signals *gpu_signals_of(const struct gpu *gpu);
-char *gpu_relay_of(const struct gpu *gpu); /* or NULL */
+char *gpu_proxy_of(const struct gpu *gpu); /* or NULL */
 bool gpu_in_graphs(const struct gpu *gpu);
 bool gpu_same_device(const struct gpu *a, const struct gpu *b);
 

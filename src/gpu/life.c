@@ -17,10 +17,10 @@ gyre_status gpu_open(struct gpu **opened, const struct gpu *parent, struct gpu_f
     struct gpu *gpu = calloc(1, sizeof *gpu);
     if (!gpu)
         return error_no_memory(error);
-    struct visit visit = device_enter(device);
+    struct saved_context saved_context = device_enter(device);
     gpu->page = device_pin(device, sizeof(struct gpu_page), error);
     gpu->route.control = gpu->page ? device_take_control(device, error) : NULL;
-    device_leave(device, visit);
+    device_leave(device, saved_context);
     if (!gpu->route.control) {
         device_unpin(device, gpu->page);
         free(gpu);
@@ -30,7 +30,7 @@ gyre_status gpu_open(struct gpu **opened, const struct gpu *parent, struct gpu_f
     pthread_mutex_init(&gpu->lock, NULL);
     pthread_mutex_init(&gpu->fetching, NULL);
     list_init(&gpu->spare_events);
-    list_init(&gpu->spare_ferries);
+    list_init(&gpu->spare_copiers);
     list_init(&gpu->captures);
     if (parent)
         gpu_hold_streams(gpu, gpu_signals_of(parent)->hold_time);
@@ -46,18 +46,19 @@ void gpu_hold_streams(struct gpu *gpu, uint64_t nanoseconds)
     gpu_signals_of(gpu)->hold = nanoseconds ? HOLD_ON : HOLD_OFF;
 }
 
-const struct gpu_note *gpu_logbook_create(struct gpu *gpu, uint32_t notes, struct error *error)
+const struct gpu_timing *gpu_host_ring_create(struct gpu *gpu, uint32_t timings,
+                                              struct error *error)
 {
-    size_t start = GPU_LANES * sizeof(struct gpu_notebook);
-    struct visit visit = device_enter(gpu->device);
-    gpu->logbook =
-        device_pin(gpu->device, start + GPU_LANES * sizeof(struct gpu_note) * notes, error);
-    device_leave(gpu->device, visit);
-    if (!gpu->logbook)
+    size_t start = GPU_TRAFFIC_CLASSES * sizeof(struct gpu_device_ring);
+    struct saved_context saved_context = device_enter(gpu->device);
+    gpu->host_ring = device_pin(
+        gpu->device, start + GPU_TRAFFIC_CLASSES * sizeof(struct gpu_timing) * timings, error);
+    device_leave(gpu->device, saved_context);
+    if (!gpu->host_ring)
         return NULL;
-    gpu_signals_of(gpu)->logbook_notes = notes;
-    gpu_signals_of(gpu)->logbook = as_pointer(gpu->logbook->on_device + start);
-    return (const struct gpu_note *)(gpu->logbook->base + start);
+    gpu_signals_of(gpu)->host_ring_entries = timings;
+    gpu_signals_of(gpu)->host_ring = as_pointer(gpu->host_ring->on_device + start);
+    return (const struct gpu_timing *)(gpu->host_ring->base + start);
 }
 
 gyre_status gpu_install(struct gpu *gpu, struct gpu_window *window,
@@ -70,31 +71,31 @@ gyre_status gpu_install(struct gpu *gpu, struct gpu_window *window,
     gpu->window = window;
     gpu->terms = terms;
 
-    struct visit visit = device_enter(gpu->device);
-    device_unpin(gpu->device, gpu->relay);
-    gpu->relay = terms.relay_bytes > 0 ? device_pin(gpu->device, terms.relay_bytes, error) : NULL;
-    device_leave(gpu->device, visit);
+    struct saved_context saved_context = device_enter(gpu->device);
+    device_unpin(gpu->device, gpu->proxy);
+    gpu->proxy = terms.proxy_bytes > 0 ? device_pin(gpu->device, terms.proxy_bytes, error) : NULL;
+    device_leave(gpu->device, saved_context);
     gpu->route = (struct gpu_route){.block_count = 1,
                                     .control = gpu->route.control,
                                     .window = as_pointer(window->base),
-                                    .relay = gpu->relay ? as_pointer(gpu->relay->on_device) : NULL,
+                                    .proxy = gpu->proxy ? as_pointer(gpu->proxy->on_device) : NULL,
                                     .signals = as_pointer(gpu->page->on_device),
                                     .geometry = *geometry};
     gpu->route.geometry.region_bytes = window->stride;
     /* A stream is not held if the next kernel has started. */
     gpu->route.geometry.admits_next = terms.overlaps && !gpu_signals_of(gpu)->hold_time;
-    return terms.relay_bytes > 0 && !gpu->relay ? error->status : GYRE_OK;
+    return terms.proxy_bytes > 0 && !gpu->proxy ? error->status : GYRE_OK;
 }
 
 gyre_status gpu_probe_write(struct gpu *gpu, uint64_t pattern, struct error *error)
 {
     const struct device *device = gpu->device;
     struct gpu_launch launch = {.route = gpu->route, .call = pattern};
-    struct visit visit = device_enter(device);
+    struct saved_context saved_context = device_enter(device);
     bool ok = CUDA(device->driver, cuLaunchKernel, device->kernels[KERNEL_PROBE][0], 1, 1, 1,
                    GPU_MAX_RANKS, 1, 1, 0, device->setup_stream, (void *[]){&launch}, NULL) &&
               CUDA(device->driver, cuStreamSynchronize, device->setup_stream);
-    device_leave(device, visit);
+    device_leave(device, saved_context);
     return ok ? GYRE_OK : error->status;
 }
 
@@ -102,11 +103,11 @@ gyre_status gpu_probe_write(struct gpu *gpu, uint64_t pattern, struct error *err
 static bool fetch(struct gpu *gpu, const void *from, void *to, size_t bytes, struct error *error)
 {
     const struct device *device = gpu->device;
-    struct visit visit = device_enter(device);
+    struct saved_context saved_context = device_enter(device);
     bool ok =
         CUDA(device->driver, cuMemcpyDtoHAsync, to, (uintptr_t)from, bytes, device->setup_stream) &&
         CUDA(device->driver, cuStreamSynchronize, device->setup_stream);
-    device_leave(device, visit);
+    device_leave(device, saved_context);
     return ok;
 }
 
@@ -127,44 +128,46 @@ gyre_status gpu_probe_read(struct gpu *gpu, uint64_t patterns[GPU_MAX_RANKS], st
     return read_words(gpu, gpu_own_header(gpu)->probes, patterns, GPU_MAX_RANKS, error);
 }
 
-static bool has_verdict(const struct gpu_signals *signals)
+static bool has_abort_reason(const struct gpu_signals *signals)
 {
     /* Pairs with the release in the kernels' give_up. */
-    return __atomic_load_n(&signals->verdict, __ATOMIC_ACQUIRE) != VERDICT_NONE;
+    return __atomic_load_n(&signals->abort_reason, __ATOMIC_ACQUIRE) != ABORT_REASON_NONE;
 }
 
 gyre_status gpu_count_successes(struct gpu *gpu, uint64_t *count, struct error *error)
 {
     const struct gpu_signals *signals = gpu_signals_of(gpu);
-    uint64_t gate = 0;
-    if (read_words(gpu, &gpu->route.control->gate, &gate, 1, error) != GYRE_OK)
+    uint64_t round_counter = 0;
+    if (read_words(gpu, &gpu->route.control->round_counter, &round_counter, 1, error) != GYRE_OK)
         return error->status;
     /* If a kernel set that bit, its verdict is a few stores away. */
-    while (gate & GAVE_UP && !has_verdict(signals) &&
+    while (round_counter & GAVE_UP && !has_abort_reason(signals) &&
            !__atomic_load_n(&signals->detached, __ATOMIC_SEQ_CST))
         continue;
-    *count = gate_rounds_over(gate & GAVE_UP && has_verdict(signals) ? signals->gate : gate);
+    *count = round_counter_completed(round_counter & GAVE_UP && has_abort_reason(signals)
+                                         ? signals->round_counter
+                                         : round_counter);
     return GYRE_OK;
 }
 
-gyre_status gpu_fetch_notes(struct gpu *gpu, gpu_notes_taker take, void *context,
-                            struct error *error)
+gyre_status gpu_fetch_timings(struct gpu *gpu, gpu_timings_taker take, void *context,
+                              struct error *error)
 {
     const struct gpu_signals *signals = gpu_signals_of(gpu);
-    uint64_t gate = 0;
+    uint64_t round_counter = 0;
     if (!device_lives(gpu->device))
         return GYRE_OK;
-    if (read_words(gpu, &gpu->route.control->gate, &gate, 1, error) != GYRE_OK)
+    if (read_words(gpu, &gpu->route.control->round_counter, &round_counter, 1, error) != GYRE_OK)
         return error->status;
     /* After a verdict no collective succeeds, so one that still runs is as good as over. */
-    uint64_t over =
-        has_verdict(signals) ? gate_rounds_over(signals->gate) + 1 : gate_rounds_over(gate);
+    uint64_t over = has_abort_reason(signals) ? round_counter_completed(signals->round_counter) + 1
+                                              : round_counter_completed(round_counter);
     pthread_mutex_lock(&gpu->fetching);
     bool is_there = gpu->window && !gpu->saved;
-    bool ok = !is_there || fetch(gpu, gpu_own_header(gpu)->notebooks, gpu->logbook->base,
-                                 GPU_LANES * sizeof(struct gpu_notebook), error);
+    bool ok = !is_there || fetch(gpu, gpu_own_header(gpu)->device_rings, gpu->host_ring->base,
+                                 GPU_TRAFFIC_CLASSES * sizeof(struct gpu_device_ring), error);
     if (ok && is_there)
-        take(context, (const struct gpu_notebook *)gpu->logbook->base, over);
+        take(context, (const struct gpu_device_ring *)gpu->host_ring->base, over);
     pthread_mutex_unlock(&gpu->fetching);
     return ok ? GYRE_OK : error->status;
 }
@@ -179,9 +182,9 @@ struct gpu_signals *gpu_signals_of(const struct gpu *gpu)
     return &((struct gpu_page *)gpu->page->base)->signals;
 }
 
-char *gpu_relay_of(const struct gpu *gpu)
+char *gpu_proxy_of(const struct gpu *gpu)
 {
-    return gpu->relay ? gpu->relay->base : NULL;
+    return gpu->proxy ? gpu->proxy->base : NULL;
 }
 
 bool gpu_in_graphs(const struct gpu *gpu)

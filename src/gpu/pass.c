@@ -8,7 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-static_assert(sizeof(CUipcMemHandle) == sizeof(((struct gpu_pass *)NULL)->handle), "a handle fits");
+static_assert(sizeof(CUipcMemHandle) == sizeof(((struct gpu_ipc_handle *)NULL)->handle),
+              "a handle fits");
 
 struct gpu_mapping {
     struct list retired;
@@ -16,69 +17,69 @@ struct gpu_mapping {
     CUdeviceptr base;
 };
 
-static struct inbox graveyard;
+static struct inbox retired_list;
 
 struct device *gpu_device_of(const struct gpu *gpu)
 {
     return gpu->device;
 }
 
-void gpu_pass_make(struct device *device, const void *base, size_t bytes, uint64_t random,
-                   struct gpu_pass *pass)
+void gpu_ipc_export(struct device *device, const void *base, size_t bytes, uint64_t random,
+                    struct gpu_ipc_handle *ipc)
 {
     atomic_compare_exchange_strong(&device->token, &(uint64_t){0}, random);
-    *pass = (struct gpu_pass){.token = atomic_load(&device->token), .address = (uintptr_t)base};
+    *ipc =
+        (struct gpu_ipc_handle){.token = atomic_load(&device->token), .address = (uintptr_t)base};
     if (!device_lives(device))
         return;
     const struct driver *driver = device->driver;
     CUdeviceptr start = 0;
     size_t length = 0;
     CUipcMemHandle handle = {0};
-    struct visit visit = device_enter(device);
-    pass->has_handle =
-        driver->cuMemGetAddressRange(&start, &length, pass->address) == CUDA_SUCCESS &&
-        pass->address + bytes <= start + length &&
-        driver->cuIpcGetMemHandle(&handle, start) == CUDA_SUCCESS;
-    device_leave(device, visit);
-    pass->offset = pass->address - start;
-    memcpy(pass->handle, &handle, sizeof handle);
+    struct saved_context saved_context = device_enter(device);
+    ipc->has_handle = driver->cuMemGetAddressRange(&start, &length, ipc->address) == CUDA_SUCCESS &&
+                      ipc->address + bytes <= start + length &&
+                      driver->cuIpcGetMemHandle(&handle, start) == CUDA_SUCCESS;
+    device_leave(device, saved_context);
+    ipc->offset = ipc->address - start;
+    memcpy(ipc->handle, &handle, sizeof handle);
 }
 
-uint64_t gpu_pass_token(const struct gpu *gpu)
+uint64_t gpu_ipc_token(const struct gpu *gpu)
 {
     return atomic_load(&gpu->device->token);
 }
 
-char *gpu_pass_open(const struct gpu *gpu, const struct gpu_pass *pass,
-                    struct gpu_mapping **mapping)
+char *gpu_ipc_open(const struct gpu *gpu, const struct gpu_ipc_handle *ipc,
+                   struct gpu_mapping **mapping)
 {
     const struct device *device = gpu->device;
-    if (pass->token != 0 && pass->token == gpu_pass_token(gpu))
-        return as_pointer(pass->address);
+    if (ipc->token != 0 && ipc->token == gpu_ipc_token(gpu))
+        return as_pointer(ipc->address);
     gpu_mappings_sweep();
-    struct gpu_mapping *made = pass->has_handle ? malloc(sizeof *made) : NULL;
+    struct gpu_mapping *made = ipc->has_handle ? malloc(sizeof *made) : NULL;
     if (!made)
         return NULL;
     *made = (struct gpu_mapping){.device = device};
     CUipcMemHandle handle;
-    memcpy(&handle, pass->handle, sizeof handle);
-    struct visit visit = device_enter(device);
+    memcpy(&handle, ipc->handle, sizeof handle);
+    struct saved_context saved_context = device_enter(device);
     CUresult result =
         device->driver->cuIpcOpenMemHandle(&made->base, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
-    device_leave(device, visit);
+    device_leave(device, saved_context);
     if (result != CUDA_SUCCESS) {
         free(made);
         return NULL;
     }
     *mapping = made;
-    return as_pointer(made->base + pass->offset);
+    return as_pointer(made->base + ipc->offset);
 }
 
 void gpu_mapping_retire(struct gpu_mapping *mapping)
 {
     if (!mapping)
         return;
-    inbox_push(&graveyard, &mapping->retired);
+    inbox_push(&retired_list, &mapping->retired);
     gpu_ask_for_sweep();
 }
 
@@ -87,7 +88,7 @@ static bool close_retired(bool whatever_runs)
     bool closed_all = true;
     struct list retired;
     list_init(&retired);
-    inbox_collect(&graveyard, &retired);
+    inbox_collect(&retired_list, &retired);
     for (struct gpu_mapping *mapping;
          (mapping = list_take(&retired, struct gpu_mapping, retired));) {
         const struct device *device = mapping->device;
@@ -97,9 +98,9 @@ static bool close_retired(bool whatever_runs)
             continue;
         }
         if (device_lives(device)) {
-            struct visit visit = device_enter(device);
+            struct saved_context saved_context = device_enter(device);
             device->driver->cuIpcCloseMemHandle(mapping->base);
-            device_leave(device, visit);
+            device_leave(device, saved_context);
         }
         free(mapping);
     }

@@ -35,21 +35,21 @@ struct gpu_page {
 enum {
     /* Launches that must run one after another: the collectives, and each queue of messages. */
     ORDERS = 1 + 2 * GPU_MAX_RANKS,
-    SIDINGS = 16
+    SIDE_STREAMS = 16
 };
 
 /* Where jobs run beside one of the application's streams. Two streams that shared a siding would
  * wait for each other. */
-struct siding {
+struct side_stream {
     CUstream beside;
-    CUstream streams[GPU_LANES]; /* made when first needed */
+    CUstream streams[GPU_TRAFFIC_CLASSES]; /* made when first needed */
 };
 
 struct gpu {
     /* Fixed by set-up. */
     struct device *device;
-    struct pinned *page, *relay, *logbook; /* that begins with room for the fetched notebooks */
-    struct gpu_window *window, *depot;
+    struct pinned *page, *proxy, *host_ring; /* that begins with room for the fetched notebooks */
+    struct gpu_window *window, *gpudirect_buffer;
     struct gpu_route route;
     struct gpu_terms terms;
     size_t persistent_bytes;
@@ -61,16 +61,16 @@ struct gpu {
     struct list captures;             /* the newest last */
     uint64_t tickets;
     struct gpu_event *detaching; /* held: follows the kernel that keeps graphs from the window */
-    struct siding sidings[SIDINGS];
-    size_t sidings_taken;
-    struct list spare_events, spare_ferries;
+    struct side_stream side_streams[SIDE_STREAMS];
+    size_t side_streams_taken;
+    struct list spare_events, spare_copiers;
 
     /* For the pinned memory that copies from the region land in, and for unmapping the region. */
     pthread_mutex_t fetching;
     char *saved; /* the region, during a suspension */
 
     /* Shared. */
-    struct inbox returned_events, returned_ferries;
+    struct inbox returned_events, returned_copiers;
     atomic_size_t graphs; /* that hold a kernel of ours */
     atomic_bool length_taken[GPU_LENGTHS];
     atomic_uint length_cursor;
@@ -118,7 +118,7 @@ bool gpu_event_record(struct gpu_event *event, struct error *error);
 
 /* During a visit. */
 void gpu_events_free(struct gpu *gpu);
-void gpu_ferries_free(struct gpu *gpu);
+void gpu_copiers_free(struct gpu *gpu);
 
 /* A window of one region that a NIC may reach. */
 gyre_status gpu_window_create_for_nic(struct gpu_window **created, struct device *device,
@@ -126,7 +126,7 @@ gyre_status gpu_window_create_for_nic(struct gpu_window **created, struct device
 
 /* Frees a window's regions, and makes our own again. */
 void gpu_window_unmap(struct gpu_window *window);
-gyre_status gpu_window_back(struct gpu_window *window, int rank, struct region *region,
+gyre_status gpu_window_back(struct gpu_window *window, int rank, struct shared_mem *region,
                             struct error *error);
 
 void gpu_windows_sweep(void);

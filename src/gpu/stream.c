@@ -20,10 +20,10 @@ gyre_status gpu_check_pointer(const struct gpu *gpu, void *stream, const void *p
     if (device->reads_any_memory)
         return GYRE_OK;
     CUdeviceptr on_device = 0;
-    struct visit visit = device_enter(device);
+    struct saved_context saved_context = device_enter(device);
     CUresult known = device->driver->cuPointerGetAttribute(
         &on_device, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, (uintptr_t)pointer);
-    device_leave(device, visit);
+    device_leave(device, saved_context);
     bool capturing = false;
     /* Memory that a graph will allocate is only a reservation, which the CPU cannot read either. */
     if (known == CUDA_SUCCESS || (gpu_is_capturing(gpu, stream, &capturing, error) == GYRE_OK &&
@@ -144,9 +144,9 @@ static bool link_streams(struct gpu *gpu, CUstream from, CUstream to, struct err
 gyre_status gpu_link_streams(struct gpu *gpu, void *from, void *to, struct error *error)
 {
     pthread_mutex_lock(&gpu->lock);
-    struct visit visit = device_enter(gpu->device);
+    struct saved_context saved_context = device_enter(gpu->device);
     bool ok = link_streams(gpu, from, to, error);
-    device_leave(gpu->device, visit);
+    device_leave(gpu->device, saved_context);
     pthread_mutex_unlock(&gpu->lock);
     return ok ? GYRE_OK : error->status;
 }
@@ -156,13 +156,13 @@ static bool same_chain(const struct gpu_job *a, const struct gpu_job *b)
     return is_messages(a) == is_messages(b) && a->gpus[0] == b->gpus[0];
 }
 
-static struct siding *find_siding(struct gpu *gpu, CUstream stream)
+static struct side_stream *find_side_stream(struct gpu *gpu, CUstream stream)
 {
-    for (size_t i = 0; i < least(gpu->sidings_taken, SIDINGS); i++) {
-        if (gpu->sidings[i].beside == stream)
-            return &gpu->sidings[i];
+    for (size_t i = 0; i < least(gpu->side_streams_taken, SIDE_STREAMS); i++) {
+        if (gpu->side_streams[i].beside == stream)
+            return &gpu->side_streams[i];
     }
-    struct siding *oldest = &gpu->sidings[gpu->sidings_taken++ % SIDINGS];
+    struct side_stream *oldest = &gpu->side_streams[gpu->side_streams_taken++ % SIDE_STREAMS];
     oldest->beside = stream;
     return oldest;
 }
@@ -175,7 +175,7 @@ static bool fork_if_needed(struct gpu_job *job, const struct gpu_job *first, str
     job->actual_stream = job->stream;
     if (same_chain(first, job))
         return true;
-    CUstream *side = &find_siding(gpu, job->stream)->streams[is_messages(job)];
+    CUstream *side = &find_side_stream(gpu, job->stream)->streams[is_messages(job)];
     if (!*side && !CUDA(gpu->device->driver, cuStreamCreate, side, CU_STREAM_NON_BLOCKING))
         return false;
     job->actual_stream = *side;
@@ -207,7 +207,7 @@ static bool launch(struct gpu_job *job, bool *launched, struct error *error)
     if (!eager)
         (is_messages(job) ? &job->messages.label : &job->launch.label)->submitted = 0;
     if (!is_messages(job)) {
-        job->launch.inboxes = gpu_inboxes_of(&job->launch.route);
+        job->launch.ll_buffers = gpu_ll_buffers_of(&job->launch.route);
         job->launch.ticket = eager ? ++job->gpus[0]->tickets : 0;
     }
     bool started = false, ok = gpu_job_start(job, &started, error);
@@ -244,42 +244,43 @@ static struct gpu *next_gpu(const struct gpu_job *jobs, size_t count, const stru
     return next;
 }
 
-static void switch_to(const struct gpu_job *job, const struct device **current, struct visit *visit)
+static void switch_to(const struct gpu_job *job, const struct device **current,
+                      struct saved_context *saved_context)
 {
     if (*current == job->gpus[0]->device)
         return;
     if (*current)
-        device_leave(*current, *visit);
+        device_leave(*current, *saved_context);
     *current = job->gpus[0]->device;
-    *visit = device_enter(*current);
+    *saved_context = device_enter(*current);
 }
 
 gyre_status gpu_submit(struct gpu_job *jobs, size_t count, bool *launched, struct error *error)
 {
     const struct device *current = NULL;
-    struct visit visit = {0};
+    struct saved_context saved_context = {0};
     bool ok = true;
     size_t forked = 0;
     for (struct gpu *gpu = NULL; (gpu = next_gpu(jobs, count, gpu));)
         pthread_mutex_lock(&gpu->lock);
 
     for (; ok && forked < count; forked++) {
-        switch_to(&jobs[forked], &current, &visit);
+        switch_to(&jobs[forked], &current, &saved_context);
         ok = fork_if_needed(&jobs[forked], jobs, error);
     }
     for (size_t i = 0; ok && i < count; i++) {
-        switch_to(&jobs[i], &current, &visit);
+        switch_to(&jobs[i], &current, &saved_context);
         ok = launch(&jobs[i], launched, error);
     }
     /* After a failure too: what was launched must still be followed. */
     struct error later;
     for (size_t i = 0; i < forked; i++) {
-        switch_to(&jobs[i], &current, &visit);
+        switch_to(&jobs[i], &current, &saved_context);
         ok &= record_and_join(&jobs[i], ok ? error : &later);
     }
 
     if (current)
-        device_leave(current, visit);
+        device_leave(current, saved_context);
     for (struct gpu *gpu = NULL; (gpu = next_gpu(jobs, count, gpu));)
         pthread_mutex_unlock(&gpu->lock);
     return ok ? GYRE_OK : error->status;

@@ -20,9 +20,9 @@ bool gpu_set_detached(struct gpu *gpu, bool detached, CUstream stream, struct er
 
 gyre_status gpu_doom(struct gpu *gpu, void *stream, struct error *error)
 {
-    struct visit visit = device_enter(gpu->device);
+    struct saved_context saved_context = device_enter(gpu->device);
     bool ok = gpu_set_detached(gpu, true, stream, error);
-    device_leave(gpu->device, visit);
+    device_leave(gpu->device, saved_context);
     return ok ? GYRE_OK : error->status;
 }
 
@@ -58,10 +58,10 @@ gyre_status gpu_save(struct gpu *gpu, struct error *error)
     pthread_mutex_lock(&gpu->fetching);
     gpu->saved = copy;
     pthread_mutex_unlock(&gpu->fetching);
-    struct visit visit = device_enter(gpu->device);
+    struct saved_context saved_context = device_enter(gpu->device);
     bool ok = gpu_set_detached(gpu, true, gpu->device->setup_stream, error) &&
               copy_region(gpu, copy, true, error);
-    device_leave(gpu->device, visit);
+    device_leave(gpu->device, saved_context);
     return ok ? GYRE_OK : error->status;
 }
 
@@ -70,15 +70,15 @@ void gpu_unmap(struct gpu *gpu)
     gpu_window_unmap(gpu->window);
 }
 
-gyre_status gpu_restore(struct gpu *gpu, struct gpu_window **window, struct region *region,
+gyre_status gpu_restore(struct gpu *gpu, struct gpu_window **window, struct shared_mem *region,
                         struct error *error)
 {
     if (gpu_window_back(gpu->window, gpu->route.geometry.rank, region, error) != GYRE_OK)
         return error->status;
     *window = gpu->window;
-    struct visit visit = device_enter(gpu->device);
+    struct saved_context saved_context = device_enter(gpu->device);
     bool ok = copy_region(gpu, gpu->saved, false, error);
-    device_leave(gpu->device, visit);
+    device_leave(gpu->device, saved_context);
     return ok ? GYRE_OK : error->status;
 }
 
@@ -87,10 +87,10 @@ gyre_status gpu_reopen(struct gpu *gpu, struct error *error)
     const struct device *device = gpu->device;
     if (!gpu->saved)
         return GYRE_OK;
-    struct visit visit = device_enter(device);
+    struct saved_context saved_context = device_enter(device);
     bool ok = gpu_set_detached(gpu, false, device->setup_stream, error) &&
               CUDA(device->driver, cuStreamSynchronize, device->setup_stream);
-    device_leave(device, visit);
+    device_leave(device, saved_context);
     if (!ok)
         return error->status;
     __atomic_store_n(&gpu_signals_of(gpu)->detached, 0, __ATOMIC_SEQ_CST);

@@ -8,15 +8,15 @@
 #define SWEEP_INTERVAL MILLISECOND
 #define CLOSING_PAUSE (100 * MICROSECOND)
 
-static pthread_mutex_t roster_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct list roster = {&roster, &roster};
+static pthread_mutex_t gpu_list_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct list gpu_list = {&gpu_list, &gpu_list};
 static atomic_bool sweep_wanted;
 
 void gpu_enrol(struct gpu *gpu)
 {
-    pthread_mutex_lock(&roster_lock);
-    list_append(&roster, &gpu->node);
-    pthread_mutex_unlock(&roster_lock);
+    pthread_mutex_lock(&gpu_list_lock);
+    list_append(&gpu_list, &gpu->node);
+    pthread_mutex_unlock(&gpu_list_lock);
 }
 
 void gpu_ask_for_sweep(void)
@@ -53,9 +53,9 @@ bool gpu_is_idle(struct gpu *gpu)
     pthread_mutex_lock(&gpu->lock);
     bool idle = !device_lives(gpu->device);
     if (!idle) {
-        struct visit visit = device_enter(gpu->device);
+        struct saved_context saved_context = device_enter(gpu->device);
         idle = gpu_has_ended_all(gpu);
-        device_leave(gpu->device, visit);
+        device_leave(gpu->device, saved_context);
     }
     pthread_mutex_unlock(&gpu->lock);
     return idle;
@@ -64,9 +64,9 @@ bool gpu_is_idle(struct gpu *gpu)
 bool gpus_are_calm(const struct device *device)
 {
     bool calm = true;
-    struct visit visit = device_enter(device);
-    pthread_mutex_lock(&roster_lock);
-    list_for_each (gpu, &roster, struct gpu, node) {
+    struct saved_context saved_context = device_enter(device);
+    pthread_mutex_lock(&gpu_list_lock);
+    list_for_each (gpu, &gpu_list, struct gpu, node) {
         if (!calm || gpu->device != device)
             continue;
         calm = pthread_mutex_trylock(&gpu->lock) == 0;
@@ -75,8 +75,8 @@ bool gpus_are_calm(const struct device *device)
             pthread_mutex_unlock(&gpu->lock);
         }
     }
-    pthread_mutex_unlock(&roster_lock);
-    device_leave(device, visit);
+    pthread_mutex_unlock(&gpu_list_lock);
+    device_leave(device, saved_context);
     return calm;
 }
 
@@ -110,7 +110,7 @@ static bool release_memory(struct gpu *gpu)
             gpu_window_retire(gpu->window);
         gpu->window = NULL;
         pthread_mutex_unlock(&gpu->fetching);
-        gpu_depot_retire(gpu);
+        gpu_gpudirect_retire(gpu);
     }
     pthread_mutex_unlock(&gpu->lock);
     return unused;
@@ -121,16 +121,16 @@ static void free_gpu(struct gpu *gpu)
     list_remove(&gpu->node);
     gpu_captures_prune(gpu);
     gpu_events_free(gpu);
-    gpu_ferries_free(gpu);
-    for (size_t i = 0; i < (size_t)SIDINGS * GPU_LANES; i++) {
-        CUstream side = gpu->sidings[i / GPU_LANES].streams[i % GPU_LANES];
+    gpu_copiers_free(gpu);
+    for (size_t i = 0; i < (size_t)SIDE_STREAMS * GPU_TRAFFIC_CLASSES; i++) {
+        CUstream side = gpu->side_streams[i / GPU_TRAFFIC_CLASSES].streams[i % GPU_TRAFFIC_CLASSES];
         if (side)
             gpu->device->driver->cuStreamDestroy(side);
     }
     device_return_control(gpu->device, gpu->route.control);
-    device_unpin(gpu->device, gpu->relay);
+    device_unpin(gpu->device, gpu->proxy);
     device_unpin(gpu->device, gpu->page);
-    device_unpin(gpu->device, gpu->logbook);
+    device_unpin(gpu->device, gpu->host_ring);
     pthread_mutex_destroy(&gpu->fetching);
     pthread_mutex_destroy(&gpu->lock);
     free(gpu->saved);
@@ -142,23 +142,23 @@ static bool sweep(const struct gpu *watched)
 {
     bool done = true;
     atomic_store(&sweep_wanted, false);
-    pthread_mutex_lock(&roster_lock);
-    list_for_each (gpu, &roster, struct gpu, node) {
+    pthread_mutex_lock(&gpu_list_lock);
+    list_for_each (gpu, &gpu_list, struct gpu, node) {
         const struct device *device = gpu->device;
         if (!atomic_load(&gpu->closed) || !device_lives(device))
             continue;
-        struct visit visit = device_enter(device);
+        struct saved_context saved_context = device_enter(device);
         if (!release_memory(gpu)) {
             done &= gpu != watched;
             gpu_ask_for_sweep();
         } else if (atomic_load(&gpu->retired) && !gpu_in_graphs(gpu)) {
             free_gpu(gpu);
         }
-        device_leave(device, visit);
+        device_leave(device, saved_context);
     }
     /* Under the lock, so that no thread says "gone" of what another has yet to unmap. */
     gpu_windows_sweep();
-    pthread_mutex_unlock(&roster_lock);
+    pthread_mutex_unlock(&gpu_list_lock);
     return gpu_mappings_sweep() && done;
 }
 

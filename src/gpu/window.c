@@ -7,7 +7,7 @@
 
 #define BY_DESCRIPTOR CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
 
-static struct inbox graveyard;
+static struct inbox retired_list;
 
 static CUdeviceptr place_of(const struct gpu_window *window, int rank)
 {
@@ -44,18 +44,18 @@ static bool reserve(struct gpu_window *window, size_t bytes, bool for_nic, struc
     const struct driver *driver = window->device->driver;
     const CUmemAllocationProp kind = kind_of(window->device, for_nic);
     size_t grain = 1;
-    struct visit visit = device_enter(window->device);
+    struct saved_context saved_context = device_enter(window->device);
     bool ok = CUDA(driver, cuMemGetAllocationGranularity, &grain, &kind,
                    CU_MEM_ALLOC_GRANULARITY_MINIMUM);
     window->stride = round_up(bytes, grain);
     ok = ok && CUDA(driver, cuMemAddressReserve, &window->base,
                     (size_t)window->size * window->stride, 0, 0, 0);
-    device_leave(window->device, visit);
+    device_leave(window->device, saved_context);
     return ok;
 }
 
 /* With no `region` to export it as, the memory is for a NIC. */
-gyre_status gpu_window_back(struct gpu_window *window, int rank, struct region *region,
+gyre_status gpu_window_back(struct gpu_window *window, int rank, struct shared_mem *region,
                             struct error *error)
 {
     const struct device *device = window->device;
@@ -63,7 +63,7 @@ gyre_status gpu_window_back(struct gpu_window *window, int rank, struct region *
     const CUmemAllocationProp kind = kind_of(device, !region);
     CUmemGenericAllocationHandle memory = 0;
     int fd = -1;
-    struct visit visit = device_enter(device);
+    struct saved_context saved_context = device_enter(device);
     bool ok = CUDA(driver, cuMemCreate, &memory, window->stride, &kind, 0);
     if (ok) {
         ok = map(window, rank, memory, error) &&
@@ -73,17 +73,17 @@ gyre_status gpu_window_back(struct gpu_window *window, int rank, struct region *
              (!region || CUDA(driver, cuMemExportToShareableHandle, &fd, memory, BY_DESCRIPTOR, 0));
         driver->cuMemRelease(memory); /* the mapping holds it */
     }
-    device_leave(device, visit);
+    device_leave(device, saved_context);
     if (!ok || !region)
         return ok ? GYRE_OK : error->status;
     if ((fd = descriptor_open(fd)) < 0)
         return error_no_memory(error);
-    *region = (struct region){.memory = GYRE_GPU, .fd = fd, .bytes = window->stride};
+    *region = (struct shared_mem){.memory = GYRE_GPU, .fd = fd, .bytes = window->stride};
     return GYRE_OK;
 }
 
 static gyre_status create(struct gpu_window **created, struct gpu_window blank, int rank,
-                          size_t bytes, struct region *region, struct error *error)
+                          size_t bytes, struct shared_mem *region, struct error *error)
 {
     struct gpu_window *window = malloc(sizeof *window);
     if (!window)
@@ -100,7 +100,8 @@ static gyre_status create(struct gpu_window **created, struct gpu_window blank, 
 }
 
 gyre_status gpu_window_create(struct gpu_window **created, const struct gpu *gpu, int rank,
-                              int size, size_t bytes, struct region *region, struct error *error)
+                              int size, size_t bytes, struct shared_mem *region,
+                              struct error *error)
 {
     return create(created, (struct gpu_window){.device = gpu->device, .size = size}, rank, bytes,
                   region, error);
@@ -113,13 +114,13 @@ gyre_status gpu_window_create_for_nic(struct gpu_window **created, struct device
 }
 
 gyre_status gpu_window_attach(struct gpu_window *window, int peer, const uint8_t uuid[16],
-                              const struct region *region, struct error *error)
+                              const struct shared_mem *region, struct error *error)
 {
     const struct driver *driver = window->device->driver;
     if (region->memory != GYRE_GPU || region->bytes != window->stride)
         return error_set(error, GYRE_ERR_MISMATCH, "its region is not of the agreed size");
 
-    struct visit visit = device_enter(window->device);
+    struct saved_context saved_context = device_enter(window->device);
     CUmemGenericAllocationHandle memory = 0;
     bool ok = device_check_peer(window->device, uuid, error) == GYRE_OK &&
               CUDA(driver, cuMemImportFromShareableHandle, &memory,
@@ -128,7 +129,7 @@ gyre_status gpu_window_attach(struct gpu_window *window, int peer, const uint8_t
         ok = map(window, peer, memory, error);
         driver->cuMemRelease(memory);
     }
-    device_leave(window->device, visit);
+    device_leave(window->device, saved_context);
     return ok ? GYRE_OK : error->status;
 }
 
@@ -139,34 +140,34 @@ struct gpu_open_buffer gpu_window_span(const struct gpu_window *window)
 
 void gpu_window_retire(struct gpu_window *window)
 {
-    inbox_push(&graveyard, &window->retired);
+    inbox_push(&retired_list, &window->retired);
     gpu_ask_for_sweep();
 }
 
 void gpu_window_unmap(struct gpu_window *window)
 {
-    struct visit visit = device_enter(window->device);
+    struct saved_context saved_context = device_enter(window->device);
     for (int rank = 0; rank < window->size; rank++) {
         if (window->mapped >> rank & 1)
             window->device->driver->cuMemUnmap(place_of(window, rank), window->stride);
     }
     window->mapped = 0;
-    device_leave(window->device, visit);
+    device_leave(window->device, saved_context);
 }
 
 static void unreserve(struct gpu_window *window)
 {
     gpu_window_unmap(window);
-    struct visit visit = device_enter(window->device);
+    struct saved_context saved_context = device_enter(window->device);
     window->device->driver->cuMemAddressFree(window->base, (size_t)window->size * window->stride);
-    device_leave(window->device, visit);
+    device_leave(window->device, saved_context);
 }
 
 void gpu_windows_sweep(void)
 {
     struct list retired;
     list_init(&retired);
-    inbox_collect(&graveyard, &retired);
+    inbox_collect(&retired_list, &retired);
     list_for_each (window, &retired, struct gpu_window, retired) {
         if (window->base && device_lives(window->device))
             unreserve(window);

@@ -30,7 +30,7 @@ struct loop {
     const struct loop_backend *backend;
     void *state;
     int doorbell;
-    struct region lifeline;
+    struct shared_mem death_mutex;
     pthread_t thread;
 
     /* Shared. */

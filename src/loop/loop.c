@@ -7,7 +7,7 @@ static _Thread_local bool turning;
 
 void loop_init(struct loop *loop, const struct loop_backend *backend)
 {
-    *loop = (struct loop){.backend = backend, .doorbell = -1, .lifeline = REGION_NONE};
+    *loop = (struct loop){.backend = backend, .doorbell = -1, .death_mutex = SHARED_MEM_NONE};
     list_init(&loop->tasks);
     list_init(&loop->closing);
     list_init(&loop->pollers);
@@ -33,9 +33,9 @@ int loop_doorbell(const struct loop *loop)
     return loop->doorbell;
 }
 
-int loop_lifeline(const struct loop *loop)
+int loop_death_mutex(const struct loop *loop)
 {
-    return loop->lifeline.fd;
+    return loop->death_mutex.fd;
 }
 
 void loop_wake(struct loop *loop)

@@ -38,7 +38,7 @@ void loop_wake(struct loop *loop);
 int loop_doorbell(const struct loop *loop);
 
 /* The descriptor of a lifeline that the loop's thread holds, or -1 without shared memory. */
-int loop_lifeline(const struct loop *loop);
+int loop_death_mutex(const struct loop *loop);
 
 /* Says that more work is likely soon, so that spinning is worth it. Housekeeping does not. */
 void loop_stay_awake(struct loop *loop);
@@ -60,7 +60,7 @@ struct loop_task {
 void loop_post(struct loop *loop, struct loop_task *task, void (*run)(struct loop_task *));
 
 /* An application's thread: runs a function on the loop, and waits for it. */
-void loop_visit(struct loop *loop, void (*run)(void *argument), void *argument);
+void loop_call(struct loop *loop, void (*run)(void *argument), void *argument);
 
 /* ---- Timers; a zeroed one is stopped ---- */
 

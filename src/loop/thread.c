@@ -48,14 +48,14 @@ static void *progress_thread(void *argument)
     /* A ring belongs to the thread that makes it. */
     gyre_status status = open_backend(loop, startup->choice, startup->error);
     struct error refusal;
-    if (status == GYRE_OK && lifeline_hold(&loop->lifeline, &refusal) != GYRE_OK)
+    if (status == GYRE_OK && death_mutex_hold(&loop->death_mutex, &refusal) != GYRE_OK)
         log_write(LOG_WARN, "peers will be slower to hear if this process dies: %s", refusal.text);
     startup->status = status;
     sem_post(&startup->answered);
     if (status == GYRE_OK) {
         loop_run(loop);
         loop->backend->close(loop);
-        lifeline_release(&loop->lifeline);
+        death_mutex_release(&loop->death_mutex);
     }
     return NULL;
 }
@@ -130,26 +130,26 @@ void loop_stop(struct loop *loop)
     descriptor_close(&loop->doorbell);
 }
 
-struct visit {
+struct blocking_call {
     struct loop_task task;
     void (*run)(void *argument);
     void *argument;
     sem_t over;
 };
 
-static void pay_visit(struct loop_task *task)
+static void run_call(struct loop_task *task)
 {
-    struct visit *visit = container_of(task, struct visit, task);
-    visit->run(visit->argument);
-    sem_post(&visit->over);
+    struct blocking_call *call = container_of(task, struct blocking_call, task);
+    call->run(call->argument);
+    sem_post(&call->over);
 }
 
-void loop_visit(struct loop *loop, void (*run)(void *argument), void *argument)
+void loop_call(struct loop *loop, void (*run)(void *argument), void *argument)
 {
-    struct visit visit = {.run = run, .argument = argument};
-    sem_init(&visit.over, 0, 0);
-    loop_post(loop, &visit.task, pay_visit);
-    while (sem_wait(&visit.over) < 0)
+    struct blocking_call call = {.run = run, .argument = argument};
+    sem_init(&call.over, 0, 0);
+    loop_post(loop, &call.task, run_call);
+    while (sem_wait(&call.over) < 0)
         continue;
-    sem_destroy(&visit.over);
+    sem_destroy(&call.over);
 }

@@ -53,13 +53,13 @@ static int open_ring(struct io_uring *ring)
 
 static int await_one(struct io_uring *ring)
 {
-    struct __kernel_timespec patience = {.tv_sec = 5};
+    struct __kernel_timespec timeout = {.tv_sec = 5};
     struct io_uring_cqe *completion = NULL;
     int result = io_uring_submit(ring);
     if (result < 0)
         return result;
     do
-        result = io_uring_wait_cqe_timeout(ring, &completion, &patience);
+        result = io_uring_wait_cqe_timeout(ring, &completion, &timeout);
     while (result == -EINTR);
     if (result < 0)
         return result;

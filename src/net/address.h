@@ -27,20 +27,20 @@ struct address_list {
     struct address items[ADDRESS_LIST_LIMIT];
 };
 
-struct endpoint {
+struct host_port {
     char host[256]; /* a name, or a number without its brackets */
     uint16_t port;
 };
 
 /* Accepts "host:port" and "[v6]:port"; with `port_optional`, also a host alone, for port 0. */
-gyre_status endpoint_parse(struct endpoint *endpoint, const char *text, bool port_optional,
-                           struct error *error);
+gyre_status host_port_parse(struct host_port *host_port, const char *text, bool port_optional,
+                            struct error *error);
 
 /* Succeeds for a numeric host and for "localhost", which need no lookup. */
-bool address_from_number(struct address *address, const struct endpoint *endpoint);
+bool address_from_number(struct address *address, const struct host_port *host_port);
 
 /* Blocks and reads the environment: an application's thread only. */
-gyre_status address_lookup(struct address_list *list, const struct endpoint *endpoint,
+gyre_status address_lookup(struct address_list *list, const struct host_port *host_port,
                            struct error *error);
 
 struct address address_loopback(uint16_t port);

@@ -33,11 +33,11 @@ bool handshake_check_mac(struct reader *reader, struct transcript *transcript,
     return crypto_auth_verify(mac, (const uint8_t *)transcript, sizeof *transcript, key) == 0;
 }
 
-gyre_status handshake_check_user(struct wire *wire, const struct pass *pass,
+gyre_status handshake_check_user(struct wire *wire, const struct credentials *credentials,
                                  const struct job_tag *job, struct error *error)
 {
     struct link *link = wire_link(wire);
-    if (!pass->same_user || !link->transport->check_user ||
+    if (!credentials->same_user || !link->transport->check_user ||
         link->transport->check_user(link, error) == GYRE_OK)
         return GYRE_OK;
     if (error->status == GYRE_ERR_DENIED && job->seed)
@@ -78,13 +78,13 @@ static bool on_challenge(struct dial *dial, struct reader *head)
 {
     struct transcript *transcript = &dial->transcript;
     transcript->chosen = read_u8(head);
-    read_bytes(head, transcript->gate_nonce, NONCE_BYTES);
+    read_bytes(head, transcript->server_nonce, NONCE_BYTES);
     if (head->broken || transcript->chosen < WIRE_VERSION_OLDEST ||
         transcript->chosen > WIRE_VERSION)
         return false;
 
     HEAD_WRITER(proof);
-    handshake_write_mac(&proof, transcript, FRAME_PROOF, dial->pass.key);
+    handshake_write_mac(&proof, transcript, FRAME_PROOF, dial->credentials.key);
     write_u32(&proof, (uint32_t)dial->rank);
     write_text(&proof, dial->note ? dial->note : "");
     write_u64(&proof, dial->job.launch);
@@ -97,12 +97,12 @@ static bool on_challenge(struct dial *dial, struct reader *head)
 
 static void on_welcome(struct dial *dial, struct reader *head)
 {
-    if (!handshake_check_mac(head, &dial->transcript, FRAME_WELCOME, dial->pass.key)) {
+    if (!handshake_check_mac(head, &dial->transcript, FRAME_WELCOME, dial->credentials.key)) {
         fail(dial, GYRE_ERR_DENIED, "does not know this job's key");
         return;
     }
     struct error refusal;
-    if (handshake_check_user(dial->wire, &dial->pass, &dial->job, &refusal) != GYRE_OK) {
+    if (handshake_check_user(dial->wire, &dial->credentials, &dial->job, &refusal) != GYRE_OK) {
         dial->troubled = error_is_shortage(&refusal);
         if (dial->troubled)
             fail_with(dial, &refusal);
@@ -180,14 +180,14 @@ static void say_hello(struct dial *dial)
 {
     struct transcript *transcript = &dial->transcript;
     *transcript = (struct transcript){.oldest = WIRE_VERSION_OLDEST, .newest = WIRE_VERSION};
-    memcpy(transcript->door, dial->pass.door, DOOR_NAME_BYTES);
+    memcpy(transcript->endpoint, dial->credentials.endpoint, ENDPOINT_NAME_BYTES);
     randombytes_buf(transcript->caller_nonce, NONCE_BYTES);
 
     HEAD_WRITER(hello);
     write_u32(&hello, HANDSHAKE_MAGIC);
     write_u8(&hello, transcript->oldest);
     write_u8(&hello, transcript->newest);
-    write_bytes(&hello, transcript->door, DOOR_NAME_BYTES);
+    write_bytes(&hello, transcript->endpoint, ENDPOINT_NAME_BYTES);
     write_bytes(&hello, transcript->caller_nonce, NONCE_BYTES);
     wire_post(dial->wire, FRAME_HELLO, &hello);
 }
@@ -237,13 +237,13 @@ static void on_tick(struct loop_timer *timer)
 }
 
 gyre_status dial_start(struct dial *dial, struct loop *loop, const struct transport *transport,
-                       const struct address *address, uint64_t patience, struct error *error)
+                       const struct address *address, uint64_t timeout, struct error *error)
 {
     dial->loop = loop;
     dial->transport = transport;
     dial->address = *address;
     dial->expected = FRAME_CHALLENGE;
-    loop_timer_start(loop, &dial->timer, clock_after(loop_now(loop), patience), on_timer);
+    loop_timer_start(loop, &dial->timer, clock_after(loop_now(loop), timeout), on_timer);
     if (may_try_again(dial))
         tick_later(dial);
     gyre_status status = try_once(dial, error);

@@ -1,6 +1,6 @@
 /* The keyed handshake that starts every connection. The loop's thread.
  *
- *   caller  HELLO      magic, oldest and newest wire version, the door's name, a nonce
+ *   caller  HELLO      magic, oldest and newest wire version, the endpoint's name, a nonce
  *   gate    CHALLENGE  the chosen version, a nonce
  *   caller  PROOF      a MAC of all the above under the key; its rank; a note; its job
  *   gate    WELCOME    a second MAC of it
@@ -13,19 +13,20 @@
 #include "net/wire.h"
 
 enum {
-    DOOR_NAME_BYTES = 16,
+    ENDPOINT_NAME_BYTES = 16,
     KEY_BYTES = 32,
     NONCE_BYTES = 16,
     MAC_BYTES = 32
 };
 
-struct pass {
-    uint8_t door[DOOR_NAME_BYTES];
+struct credentials {
+    uint8_t endpoint[ENDPOINT_NAME_BYTES];
     uint8_t key[KEY_BYTES];
     bool same_user; /* the key is no secret, and nobody said that the network is trusted */
 };
 
-/* Keeps jobs from each other's meetings. It is zero for all other doors, whose names are random. */
+/* Keeps jobs from each other's meetings. It is zero for all other endpoints, whose names are
+ * random. */
 struct job_tag {
     uint64_t launch, seed; /* as in struct job_identity */
     bool grows;            /* it welcomes newcomers that were given its address */
@@ -35,9 +36,9 @@ struct job_tag {
 struct transcript {
     uint8_t prover; /* the frame that carries the MAC */
     uint8_t oldest, newest, chosen;
-    uint8_t door[DOOR_NAME_BYTES];
+    uint8_t endpoint[ENDPOINT_NAME_BYTES];
     uint8_t caller_nonce[NONCE_BYTES];
-    uint8_t gate_nonce[NONCE_BYTES];
+    uint8_t server_nonce[NONCE_BYTES];
 };
 
 #define HANDSHAKE_MAGIC UINT32_C(0x65727967) /* "gyre" */
@@ -49,7 +50,7 @@ bool handshake_check_mac(struct reader *reader, struct transcript *transcript,
 
 /* Checks the other end's user, if the pass asks for it. At a derived port another user is no
  * mistake, but another job: GYRE_ERR_CLOSED. Otherwise it fails as socket_owner_check does. */
-gyre_status handshake_check_user(struct wire *wire, const struct pass *pass,
+gyre_status handshake_check_user(struct wire *wire, const struct credentials *credentials,
                                  const struct job_tag *job, struct error *error);
 
 /* Whether the rank at fault lacks descriptors, memory or the like. */
@@ -58,33 +59,35 @@ static inline bool error_is_shortage(const struct error *error)
     return error->status == GYRE_ERR_SYSTEM || error->status == GYRE_ERR_NO_MEMORY;
 }
 
-/* ---- The answering side. Doors at one address share a listener, their gate. ---- */
+/* ---- The answering side. Endpoints at one address share a listener, their gate. ---- */
 
-struct door {
+struct endpoint {
     /* Set these, zero the rest, and open. */
-    struct pass pass;
+    struct credentials credentials;
     struct job_tag job;
     /* The caller knows the key. Take the wire with wire_hand_over. */
-    void (*admit)(struct door *door, struct wire *wire, int rank, const char *note);
-    /* This process cannot take a call, which may be for this door. It must close no door. */
-    void (*trouble)(struct door *door, const struct error *error);
-    bool has_fallback; /* a caller that is dropped tries another door, so that is no trouble */
+    void (*admit)(struct endpoint *endpoint, struct wire *wire, int rank, const char *note);
+    /* This process cannot take a call, which may be for this endpoint. It must close no endpoint.
+     */
+    void (*trouble)(struct endpoint *endpoint, const struct error *error);
+    bool has_fallback; /* a caller that is dropped tries another endpoint, so that is no trouble */
     void *owner;
 
-    struct address address; /* with the port that was given */
-    struct gate *gate;      /* NULL while closed */
+    struct address address;          /* with the port that was given */
+    struct handshake_server *server; /* NULL while closed */
     struct list node;
 };
 
-gyre_status door_open(struct door *door, struct net *net, const struct transport *transport,
-                      const struct address *address, struct error *error);
-void door_close(struct door *door);
+gyre_status endpoint_open(struct endpoint *endpoint, struct net *net,
+                          const struct transport *transport, const struct address *address,
+                          struct error *error);
+void endpoint_close(struct endpoint *endpoint);
 
 /* ---- The calling side ---- */
 
 struct dial {
     /* Set these, zero the rest, and start. */
-    struct pass pass;
+    struct credentials credentials;
     struct job_tag job;
     int rank;
     const char *note; /* for the other side's `admit`, or NULL; must outlive the dial */
@@ -92,7 +95,7 @@ struct dial {
      * it: it is repeated while it gets no connection, for silence or for lack of a route. */
     uint64_t liveness;
     /* One of `wire` and `error` is NULL. Take the wire with wire_hand_over. The error is
-     * GYRE_ERR_TIMEOUT for silence, GYRE_ERR_CLOSED where the gate has no such door or is
+     * GYRE_ERR_TIMEOUT for silence, GYRE_ERR_CLOSED where the gate has no such endpoint or is
      * another job's, GYRE_ERR_DENIED for a wrong key or user, and GYRE_ERR_MISMATCH for the wire
      * version. */
     void (*done)(struct dial *dial, struct wire *wire, const struct error *error);
@@ -113,7 +116,7 @@ struct dial {
 
 /* `done` runs only if this succeeds. */
 gyre_status dial_start(struct dial *dial, struct loop *loop, const struct transport *transport,
-                       const struct address *address, uint64_t patience, struct error *error);
+                       const struct address *address, uint64_t timeout, struct error *error);
 
 bool dial_is_out(const struct dial *dial);
 

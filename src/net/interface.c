@@ -96,9 +96,9 @@ static size_t sort_into(struct interface *sorted, const struct ifaddrs *entries,
     return count;
 }
 
-gyre_status interfaces_visit(const struct config *config,
-                             void (*visit)(const struct interface *interface, void *context),
-                             void *context, struct error *error)
+gyre_status interfaces_for_each(const struct config *config,
+                                void (*visit)(const struct interface *interface, void *context),
+                                void *context, struct error *error)
 {
     struct ifaddrs *entries = NULL;
     descriptor_guard_begin();
@@ -141,7 +141,7 @@ gyre_status interfaces_choose(const struct config *config, struct address_list *
                               struct error *error)
 {
     struct choosing choosing = {.passed_over = ""};
-    gyre_status status = interfaces_visit(config, consider, &choosing, error);
+    gyre_status status = interfaces_for_each(config, consider, &choosing, error);
     /* A sandbox may refuse the list, and ranks on this host do without it. */
     if (!config->interface[0] || choosing.chosen.count > 0) {
         *chosen = choosing.chosen;

@@ -24,9 +24,9 @@ struct interface {
 };
 
 /* Shows each to `visit`: first those that are allowed, in order of preference. */
-gyre_status interfaces_visit(const struct config *config,
-                             void (*visit)(const struct interface *interface, void *context),
-                             void *context, struct error *error);
+gyre_status interfaces_for_each(const struct config *config,
+                                void (*visit)(const struct interface *interface, void *context),
+                                void *context, struct error *error);
 
 /* The best of the allowed addresses, with port 0. It is an error if the `interface` setting is
  * given and leaves none. */

@@ -25,20 +25,20 @@ static uint64_t deadly_ticks(const struct liveness *liveness, const struct link 
 }
 
 static void investigate(struct liveness *liveness, struct link *link, uint64_t period,
-                        const struct address *door)
+                        const struct address *endpoint)
 {
     const struct transport *transport = link->transport;
     liveness->suspected = true;
     liveness->had_outage |= transport->suspect(link, period);
     if (liveness->had_outage && !liveness->recounted && liveness->silent_ticks >= OUTAGE_TICKS &&
-        door && transport->probe && transport->probe(link, door)) {
+        endpoint && transport->probe && transport->probe(link, endpoint)) {
         liveness->recounted = true;
         liveness->silent_ticks = 0;
     }
 }
 
 bool liveness_tick(struct liveness *liveness, struct link *link, bool heard, uint64_t period,
-                   const struct address *door)
+                   const struct address *endpoint)
 {
     if (heard) {
         if (liveness->suspected && link->transport->trust)
@@ -47,6 +47,6 @@ bool liveness_tick(struct liveness *liveness, struct link *link, bool heard, uin
         return true;
     }
     if (++liveness->silent_ticks >= SUSPICIOUS_TICKS && link && link->transport->suspect)
-        investigate(liveness, link, period, door);
+        investigate(liveness, link, period, endpoint);
     return liveness->silent_ticks < deadly_ticks(liveness, link, period);
 }

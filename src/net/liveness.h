@@ -18,9 +18,9 @@ struct liveness {
 };
 
 /* Call it 16 times a period; it returns false once the peer counts as dead. `link` is NULL if there
- * is none yet, and the peer listens at `door`, which may be NULL too. */
+ * is none yet, and the peer listens at `endpoint`, which may be NULL too. */
 bool liveness_tick(struct liveness *liveness, struct link *link, bool heard, uint64_t period,
-                   const struct address *door);
+                   const struct address *endpoint);
 
 bool liveness_is_overdue(const struct liveness *liveness); /* silent for half a period or more */
 uint64_t liveness_interval(uint64_t period);               /* between ticks */

@@ -20,7 +20,7 @@ static bool parse_port(const char *text, size_t length, uint16_t *port)
     return length > 0 && value <= UINT16_MAX;
 }
 
-static bool split(struct endpoint *endpoint, const char *text, bool port_optional)
+static bool split(struct host_port *host_port, const char *text, bool port_optional)
 {
     static const char blanks[] = " \t\r\n";
     const char *host = text + strspn(text, blanks);
@@ -42,20 +42,20 @@ static bool split(struct endpoint *endpoint, const char *text, bool port_optiona
     }
 
     size_t length = (size_t)(host_end - host);
-    if (length == 0 || length >= sizeof endpoint->host)
+    if (length == 0 || length >= sizeof host_port->host)
         return false;
-    *endpoint = (struct endpoint){0};
-    memcpy(endpoint->host, host, length);
+    *host_port = (struct host_port){0};
+    memcpy(host_port->host, host, length);
     if (rest == end)
         return port_optional;
-    return *rest == ':' && parse_port(rest + 1, (size_t)(end - rest - 1), &endpoint->port) &&
-           (endpoint->port != 0 || port_optional);
+    return *rest == ':' && parse_port(rest + 1, (size_t)(end - rest - 1), &host_port->port) &&
+           (host_port->port != 0 || port_optional);
 }
 
-gyre_status endpoint_parse(struct endpoint *endpoint, const char *text, bool port_optional,
-                           struct error *error)
+gyre_status host_port_parse(struct host_port *host_port, const char *text, bool port_optional,
+                            struct error *error)
 {
-    if (split(endpoint, text, port_optional))
+    if (split(host_port, text, port_optional))
         return GYRE_OK;
     return error_set(error, GYRE_ERR_INVALID,
                      "\"%.200s\" is not an address: write host:port or [IPv6]:port, with a port "
@@ -63,16 +63,16 @@ gyre_status endpoint_parse(struct endpoint *endpoint, const char *text, bool por
                      text);
 }
 
-bool address_from_number(struct address *address, const struct endpoint *endpoint)
+bool address_from_number(struct address *address, const struct host_port *host_port)
 {
     struct address found = {.path = {.sun_family = AF_INET}};
-    if (strcmp(endpoint->host, "localhost") == 0)
+    if (strcmp(host_port->host, "localhost") == 0)
         found = address_loopback(0);
-    else if (inet_pton(AF_INET6, endpoint->host, &found.v6.sin6_addr) == 1)
+    else if (inet_pton(AF_INET6, host_port->host, &found.v6.sin6_addr) == 1)
         found.any.sa_family = AF_INET6;
-    else if (inet_pton(AF_INET, endpoint->host, &found.v4.sin_addr) != 1)
+    else if (inet_pton(AF_INET, host_port->host, &found.v4.sin_addr) != 1)
         return false;
-    *address = address_with_port(&found, endpoint->port);
+    *address = address_with_port(&found, host_port->port);
     return true;
 }
 
@@ -86,24 +86,24 @@ static void add(struct address_list *list, const struct sockaddr *source, uint16
     list->items[list->count++] = address_with_port(&address, port);
 }
 
-gyre_status address_lookup(struct address_list *list, const struct endpoint *endpoint,
+gyre_status address_lookup(struct address_list *list, const struct host_port *host_port,
                            struct error *error)
 {
-    if (address_from_number(&list->items[0], endpoint)) {
+    if (address_from_number(&list->items[0], host_port)) {
         list->count = 1;
         return GYRE_OK;
     }
     struct addrinfo *found = NULL;
     descriptor_guard_begin();
     int code =
-        getaddrinfo(endpoint->host, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
+        getaddrinfo(host_port->host, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
     descriptor_guard_end();
     if (code != 0)
         return error_set(error, GYRE_ERR_SYSTEM, "the name \"%s\" does not resolve (%s)",
-                         endpoint->host, gai_strerror(code));
+                         host_port->host, gai_strerror(code));
     list->count = 0;
     for (const struct addrinfo *item = found; item; item = item->ai_next)
-        add(list, item->ai_addr, endpoint->port);
+        add(list, item->ai_addr, host_port->port);
     freeaddrinfo(found);
     return GYRE_OK;
 }

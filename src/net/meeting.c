@@ -8,34 +8,34 @@
 /* How long an unattended meeting that has failed stays, to tell the latecomers why. */
 #define AFTERMATH (30 * SECOND)
 
-struct guest {
+struct client {
     struct list node;
-    struct meeting *meeting;
+    struct bootstrap_root *bootstrap;
     struct wire *wire; /* NULL once it is closing */
     bool joined;
-    struct applicant applicant;
+    struct join_request join_request;
     struct frame table;
 };
 
-enum meeting_state {
-    MEETING_GATHERING,
-    MEETING_SEATED, /* the table is out */
-    MEETING_FAILED
+enum bootstrap_state {
+    BOOTSTRAP_GATHERING,
+    BOOTSTRAP_ASSIGNED, /* the table is out */
+    BOOTSTRAP_FAILED
 };
 
-struct meeting {
+struct bootstrap_root {
     struct list node; /* in net->meetings, if unattended */
     struct net *net;
-    struct door door;
+    struct endpoint endpoint;
     struct loop_timer timer;
-    enum meeting_state state;
+    enum bootstrap_state state;
     bool held;          /* by its opener, or by net->meetings */
     struct list guests; /* until their wires have closed */
 
-    meeting_trouble trouble;
+    bootstrap_trouble trouble;
     void *owner;
 
-    struct seating seating; /* its applicants are good only while gathering */
+    struct rank_assignment rank_assignment; /* its applicants are good only while gathering */
     int arrivals;
     uint8_t *table;
     struct error failure;
@@ -43,300 +43,306 @@ struct meeting {
 
 /* ---- Ending ---- */
 
-static void free_if_over(struct meeting *meeting)
+static void free_if_over(struct bootstrap_root *bootstrap)
 {
-    if (meeting->held || !list_empty(&meeting->guests))
+    if (bootstrap->held || !list_empty(&bootstrap->guests))
         return;
-    seating_free(&meeting->seating);
-    free(meeting->table);
-    free(meeting);
+    rank_assignment_free(&bootstrap->rank_assignment);
+    free(bootstrap->table);
+    free(bootstrap);
 }
 
-static void send_away(struct guest *guest, const struct error *error)
+static void send_away(struct client *client, const struct error *error)
 {
-    struct wire *wire = guest->wire;
-    guest->wire = NULL;
+    struct wire *wire = client->wire;
+    client->wire = NULL;
     if (wire)
         wire_part(wire, error);
 }
 
-void meeting_close(struct meeting *meeting, const struct error *error)
+void bootstrap_close(struct bootstrap_root *bootstrap, const struct error *error)
 {
-    list_for_each (guest, &meeting->guests, struct guest, node)
-        send_away(guest, error);
-    door_close(&meeting->door);
-    loop_timer_stop(&meeting->timer);
-    list_remove(&meeting->node);
-    meeting->held = false;
-    meeting->trouble = NULL;
-    free_if_over(meeting);
+    list_for_each (client, &bootstrap->guests, struct client, node)
+        send_away(client, error);
+    endpoint_close(&bootstrap->endpoint);
+    loop_timer_stop(&bootstrap->timer);
+    list_remove(&bootstrap->node);
+    bootstrap->held = false;
+    bootstrap->trouble = NULL;
+    free_if_over(bootstrap);
 }
 
 static void on_aftermath_over(struct loop_timer *timer)
 {
-    struct meeting *meeting = container_of(timer, struct meeting, timer);
-    meeting_close(meeting, &meeting->failure);
+    struct bootstrap_root *bootstrap = container_of(timer, struct bootstrap_root, timer);
+    bootstrap_close(bootstrap, &bootstrap->failure);
 }
 
 /* Call with `failure` set. */
-static void fail(struct meeting *meeting)
+static void fail(struct bootstrap_root *bootstrap)
 {
-    struct loop *loop = meeting->net->loop;
-    meeting->state = MEETING_FAILED;
-    list_for_each (guest, &meeting->guests, struct guest, node) {
-        if (guest->joined)
-            send_away(guest, &meeting->failure);
+    struct loop *loop = bootstrap->net->loop;
+    bootstrap->state = BOOTSTRAP_FAILED;
+    list_for_each (client, &bootstrap->guests, struct client, node) {
+        if (client->joined)
+            send_away(client, &bootstrap->failure);
     }
-    loop_timer_stop(&meeting->timer);
-    if (list_linked(&meeting->node))
-        loop_timer_start(loop, &meeting->timer, loop_now(loop) + AFTERMATH, on_aftermath_over);
+    loop_timer_stop(&bootstrap->timer);
+    if (list_linked(&bootstrap->node))
+        loop_timer_start(loop, &bootstrap->timer, loop_now(loop) + AFTERMATH, on_aftermath_over);
 }
 
 /* For a lack of descriptors or memory in this process. */
-static void fail_for_trouble(struct meeting *meeting, const struct error *trouble)
+static void fail_for_trouble(struct bootstrap_root *bootstrap, const struct error *trouble)
 {
-    if (meeting->state == MEETING_FAILED)
+    if (bootstrap->state == BOOTSTRAP_FAILED)
         return;
-    if (meeting->trouble) {
-        meeting->trouble(meeting->owner, trouble, &meeting->failure);
+    if (bootstrap->trouble) {
+        bootstrap->trouble(bootstrap->owner, trouble, &bootstrap->failure);
     } else {
-        error_set(&meeting->failure, trouble->status, "the process that made the id fails: %s",
+        error_set(&bootstrap->failure, trouble->status, "the process that made the id fails: %s",
                   trouble->text);
     }
-    fail(meeting);
+    fail(bootstrap);
 }
 
-static void fail_for_lack_of(struct meeting *meeting, int code)
+static void fail_for_lack_of(struct bootstrap_root *bootstrap, int code)
 {
     struct error trouble;
     error_system(&trouble, code, "cannot hold the meeting");
-    fail_for_trouble(meeting, &trouble);
+    fail_for_trouble(bootstrap, &trouble);
 }
 
 static void on_guest_closed(void *context)
 {
-    struct guest *guest = context;
-    struct meeting *meeting = guest->meeting;
-    list_remove(&guest->node);
-    free(guest);
-    bool all_served =
-        meeting->state != MEETING_GATHERING && meeting->arrivals >= meeting->seating.size;
-    if (list_linked(&meeting->node) && all_served && list_empty(&meeting->guests))
-        meeting_close(meeting, NULL);
+    struct client *client = context;
+    struct bootstrap_root *bootstrap = client->bootstrap;
+    list_remove(&client->node);
+    free(client);
+    bool all_served = bootstrap->state != BOOTSTRAP_GATHERING &&
+                      bootstrap->arrivals >= bootstrap->rank_assignment.size;
+    if (list_linked(&bootstrap->node) && all_served && list_empty(&bootstrap->guests))
+        bootstrap_close(bootstrap, NULL);
     else
-        free_if_over(meeting);
+        free_if_over(bootstrap);
 }
 
 static void on_deadline(struct loop_timer *timer)
 {
-    struct meeting *meeting = container_of(timer, struct meeting, timer);
-    seating_explain_absence(&meeting->seating, &meeting->failure);
-    fail(meeting);
+    struct bootstrap_root *bootstrap = container_of(timer, struct bootstrap_root, timer);
+    rank_assignment_explain_absence(&bootstrap->rank_assignment, &bootstrap->failure);
+    fail(bootstrap);
 }
 
 /* ---- Gathering ---- */
 
-static struct guest *guest_of(const struct applicant *applicant)
+static struct client *guest_of(const struct join_request *join_request)
 {
-    return container_of(applicant, struct guest, applicant);
+    return container_of(join_request, struct client, join_request);
 }
 
-static gyre_status send_table(struct meeting *meeting)
+static gyre_status send_table(struct bootstrap_root *bootstrap)
 {
-    struct seating *seating = &meeting->seating;
-    size_t limit = (size_t)seating->size * MEMBER_BYTES_LIMIT;
-    meeting->table = malloc(limit);
-    if (!meeting->table)
-        return error_no_memory(&meeting->failure);
-    seating_settle(seating);
-    struct writer table = writer_on(meeting->table, limit);
-    for (int rank = 0; rank < seating->size; rank++)
-        member_write(&table, &seating->seats[rank]->member);
-    for (int rank = 0; rank < seating->size; rank++) {
-        struct guest *guest = guest_of(seating->seats[rank]);
-        struct writer head = frame_head(&guest->table);
+    struct rank_assignment *rank_assignment = &bootstrap->rank_assignment;
+    size_t limit = (size_t)rank_assignment->size * MEMBER_BYTES_LIMIT;
+    bootstrap->table = malloc(limit);
+    if (!bootstrap->table)
+        return error_no_memory(&bootstrap->failure);
+    rank_assignment_settle(rank_assignment);
+    struct writer table = writer_on(bootstrap->table, limit);
+    for (int rank = 0; rank < rank_assignment->size; rank++)
+        member_write(&table, &rank_assignment->slots[rank]->member);
+    for (int rank = 0; rank < rank_assignment->size; rank++) {
+        struct client *client = guest_of(rank_assignment->slots[rank]);
+        struct writer head = frame_head(&client->table);
         write_u32(&head, (uint32_t)rank);
-        wire_send(guest->wire, &guest->table, FRAME_TABLE, &head, table.start, writer_size(&table));
+        wire_send(client->wire, &client->table, FRAME_TABLE, &head, table.start,
+                  writer_size(&table));
     }
-    meeting->state = MEETING_SEATED;
-    loop_timer_stop(&meeting->timer);
-    door_close(&meeting->door); /* frees the name for the next communicator */
+    bootstrap->state = BOOTSTRAP_ASSIGNED;
+    loop_timer_stop(&bootstrap->timer);
+    endpoint_close(&bootstrap->endpoint); /* frees the name for the next communicator */
     return GYRE_OK;
 }
 
 /* It harms no other rank. */
-static void turn_away(struct guest *guest, const char *reason)
+static void turn_away(struct client *client, const char *reason)
 {
     struct error refusal;
-    error_blame(&refusal, GYRE_ERR_MISMATCH, guest->applicant.claim, "%s %s",
-                applicant_describe(&guest->applicant).text, reason);
-    send_away(guest, &refusal);
-    guest->meeting->arrivals--;
+    error_blame(&refusal, GYRE_ERR_MISMATCH, client->join_request.claim, "%s %s",
+                join_request_describe(&client->join_request).text, reason);
+    send_away(client, &refusal);
+    client->bootstrap->arrivals--;
 }
 
-static gyre_status seat(struct meeting *meeting, struct guest *guest, uint64_t time_left)
+static gyre_status assigned_rank(struct bootstrap_root *bootstrap, struct client *client,
+                                 uint64_t time_left)
 {
-    struct seating *seating = &meeting->seating;
-    if (seating_add(seating, &guest->applicant, &meeting->failure) != GYRE_OK)
-        return meeting->failure.status;
-    for (struct applicant *surplus; (surplus = seating_take_surplus(seating));)
+    struct rank_assignment *rank_assignment = &bootstrap->rank_assignment;
+    if (rank_assignment_add(rank_assignment, &client->join_request, &bootstrap->failure) != GYRE_OK)
+        return bootstrap->failure.status;
+    for (struct join_request *surplus; (surplus = rank_assignment_take_surplus(rank_assignment));)
         turn_away(guest_of(surplus), "finds no vacancy in the communicator that grows");
-    if (seating->count == seating->size)
-        return send_table(meeting);
-    if (!guest->wire)
+    if (rank_assignment->count == rank_assignment->size)
+        return send_table(bootstrap);
+    if (!client->wire)
         return GYRE_OK;
 
     /* The most impatient rank sets the deadline, so that it too hears who is missing. */
-    struct loop *loop = meeting->net->loop;
+    struct loop *loop = bootstrap->net->loop;
     uint64_t due = clock_after(loop_now(loop), time_left);
-    if (!loop_timer_is_running(&meeting->timer) || due < meeting->timer.due)
-        loop_timer_start(loop, &meeting->timer, due, on_deadline);
+    if (!loop_timer_is_running(&bootstrap->timer) || due < bootstrap->timer.due)
+        loop_timer_start(loop, &bootstrap->timer, due, on_deadline);
     return GYRE_OK;
 }
 
-static bool on_join(struct guest *guest, struct reader *head)
+static bool on_join(struct client *client, struct reader *head)
 {
-    struct meeting *meeting = guest->meeting;
+    struct bootstrap_root *bootstrap = client->bootstrap;
     uint64_t time_left = read_u64(head);
     bool would_host = read_u8(head) != 0;
-    applicant_read(head, &guest->applicant);
+    join_request_read(head, &client->join_request);
     if (head->broken)
         return false;
-    guest->joined = true;
-    meeting->arrivals++;
-    if (meeting->state == MEETING_SEATED) {
-        turn_away(guest, "is claimed twice or too many, and the communicator formed without it");
-    } else if (would_host && !meeting->door.job.grows) {
-        turn_away(guest, "is claimed twice");
-    } else if (meeting->state == MEETING_FAILED) {
-        send_away(guest, &meeting->failure);
-    } else if (seat(meeting, guest, time_left) != GYRE_OK) {
-        if (meeting->failure.status == GYRE_ERR_NO_MEMORY)
-            fail_for_lack_of(meeting, ENOMEM);
+    client->joined = true;
+    bootstrap->arrivals++;
+    if (bootstrap->state == BOOTSTRAP_ASSIGNED) {
+        turn_away(client, "is claimed twice or too many, and the communicator formed without it");
+    } else if (would_host && !bootstrap->endpoint.job.grows) {
+        turn_away(client, "is claimed twice");
+    } else if (bootstrap->state == BOOTSTRAP_FAILED) {
+        send_away(client, &bootstrap->failure);
+    } else if (assigned_rank(bootstrap, client, time_left) != GYRE_OK) {
+        if (bootstrap->failure.status == GYRE_ERR_NO_MEMORY)
+            fail_for_lack_of(bootstrap, ENOMEM);
         else
-            fail(meeting);
+            fail(bootstrap);
     }
     return true;
 }
 
 static void on_lost(void *owner, const char *reason)
 {
-    struct guest *guest = owner;
-    struct meeting *meeting = guest->meeting;
-    guest->wire = NULL;
-    if (!guest->joined || meeting->state == MEETING_FAILED)
+    struct client *client = owner;
+    struct bootstrap_root *bootstrap = client->bootstrap;
+    client->wire = NULL;
+    if (!client->joined || bootstrap->state == BOOTSTRAP_FAILED)
         return;
-    error_blame(&meeting->failure, GYRE_ERR_PEER_LOST, guest->applicant.claim,
-                "%s %s during creation", applicant_describe(&guest->applicant).text, reason);
-    fail(meeting);
+    error_blame(&bootstrap->failure, GYRE_ERR_PEER_LOST, client->join_request.claim,
+                "%s %s during creation", join_request_describe(&client->join_request).text, reason);
+    fail(bootstrap);
 }
 
 static bool on_frame(void *owner, enum frame_kind kind, struct reader *head, size_t body_bytes)
 {
-    struct guest *guest = owner;
-    struct meeting *meeting = guest->meeting;
+    struct client *client = owner;
+    struct bootstrap_root *bootstrap = client->bootstrap;
     if (body_bytes > 0)
         return false;
-    if (kind == FRAME_JOIN && !guest->joined)
-        return on_join(guest, head);
-    if (kind == FRAME_HEARTBEAT && guest->joined) {
-        wire_post(guest->wire, FRAME_HEARTBEAT, NULL);
+    if (kind == FRAME_JOIN && !client->joined)
+        return on_join(client, head);
+    if (kind == FRAME_HEARTBEAT && client->joined) {
+        wire_post(client->wire, FRAME_HEARTBEAT, NULL);
         return true;
     }
-    if (kind != FRAME_FAIL && (kind != FRAME_BYE || meeting->state != MEETING_SEATED))
+    if (kind != FRAME_FAIL && (kind != FRAME_BYE || bootstrap->state != BOOTSTRAP_ASSIGNED))
         return false;
 
-    wire_close(guest->wire);
-    guest->wire = NULL;
-    if (kind == FRAME_FAIL && meeting->state != MEETING_FAILED) {
-        read_error(head, &meeting->failure, false);
-        fail(meeting);
+    wire_close(client->wire);
+    client->wire = NULL;
+    if (kind == FRAME_FAIL && bootstrap->state != BOOTSTRAP_FAILED) {
+        read_error(head, &bootstrap->failure, false);
+        fail(bootstrap);
     }
     return true;
 }
 
 static void on_guest_trouble(void *owner, int code)
 {
-    struct guest *guest = owner;
-    if (!guest->wire)
+    struct client *client = owner;
+    if (!client->wire)
         return;
-    fail_for_lack_of(guest->meeting, code);
-    send_away(guest, &guest->meeting->failure);
+    fail_for_lack_of(client->bootstrap, code);
+    send_away(client, &client->bootstrap->failure);
 }
 
-static void on_admitted(struct door *door, struct wire *wire, int rank, const char *note)
+static void on_admitted(struct endpoint *endpoint, struct wire *wire, int rank, const char *note)
 {
     static const struct wire_handler handler = {.frame = on_frame, .lost = on_lost};
 
     (void)rank;
     (void)note;
-    struct meeting *meeting = door->owner;
-    struct guest *guest = malloc(sizeof *guest);
-    if (!guest) {
-        fail_for_lack_of(meeting, ENOMEM);
-        wire_part(wire, &meeting->failure);
+    struct bootstrap_root *bootstrap = endpoint->owner;
+    struct client *client = malloc(sizeof *client);
+    if (!client) {
+        fail_for_lack_of(bootstrap, ENOMEM);
+        wire_part(wire, &bootstrap->failure);
         return;
     }
-    *guest = (struct guest){.meeting = meeting, .wire = wire};
-    list_append(&meeting->guests, &guest->node);
-    wire_hand_over(wire, &handler, guest);
+    *client = (struct client){.bootstrap = bootstrap, .wire = wire};
+    list_append(&bootstrap->guests, &client->node);
+    wire_hand_over(wire, &handler, client);
     wire_on_trouble(wire, on_guest_trouble);
-    wire_on_closed(wire, on_guest_closed, guest);
+    wire_on_closed(wire, on_guest_closed, client);
 }
 
-static void on_trouble(struct door *door, const struct error *error)
+static void on_trouble(struct endpoint *endpoint, const struct error *error)
 {
-    struct meeting *meeting = door->owner;
-    if (meeting->state == MEETING_GATHERING)
-        fail_for_trouble(meeting, error);
+    struct bootstrap_root *bootstrap = endpoint->owner;
+    if (bootstrap->state == BOOTSTRAP_GATHERING)
+        fail_for_trouble(bootstrap, error);
 }
 
-void meeting_on_trouble(struct meeting *meeting, meeting_trouble trouble, void *owner)
+void bootstrap_on_trouble(struct bootstrap_root *bootstrap, bootstrap_trouble trouble, void *owner)
 {
-    meeting->trouble = trouble;
-    meeting->owner = owner;
+    bootstrap->trouble = trouble;
+    bootstrap->owner = owner;
 }
 
 /* ---- Opening ---- */
 
-gyre_status meeting_open(struct net *net, const struct pass *pass, const struct job_tag *job,
-                         const struct address *address, struct meeting **opened,
-                         struct error *error)
+gyre_status bootstrap_open(struct net *net, const struct credentials *credentials,
+                           const struct job_tag *job, const struct address *address,
+                           struct bootstrap_root **opened, struct error *error)
 {
-    struct meeting *meeting = calloc(1, sizeof *meeting);
-    if (!meeting)
+    struct bootstrap_root *bootstrap = calloc(1, sizeof *bootstrap);
+    if (!bootstrap)
         return error_no_memory(error);
-    meeting->net = net;
-    meeting->held = true;
-    seating_init(&meeting->seating);
-    meeting->door = (struct door){
-        .pass = *pass, .job = *job, .admit = on_admitted, .trouble = on_trouble, .owner = meeting};
-    list_init(&meeting->guests);
-    gyre_status status = door_open(&meeting->door, net, net->tcp, address, error);
+    bootstrap->net = net;
+    bootstrap->held = true;
+    rank_assignment_init(&bootstrap->rank_assignment);
+    bootstrap->endpoint = (struct endpoint){.credentials = *credentials,
+                                            .job = *job,
+                                            .admit = on_admitted,
+                                            .trouble = on_trouble,
+                                            .owner = bootstrap};
+    list_init(&bootstrap->guests);
+    gyre_status status = endpoint_open(&bootstrap->endpoint, net, net->tcp, address, error);
     if (status == GYRE_OK)
-        *opened = meeting;
+        *opened = bootstrap;
     else
-        free(meeting);
+        free(bootstrap);
     return status;
 }
 
-gyre_status meeting_open_unattended(struct net *net, const struct pass *pass, uint16_t *port,
-                                    struct error *error)
+gyre_status bootstrap_open_unattended(struct net *net, const struct credentials *credentials,
+                                      uint16_t *port, struct error *error)
 {
-    struct meeting *meeting = NULL;
+    struct bootstrap_root *bootstrap = NULL;
     struct address anywhere = address_wildcard(0);
-    gyre_status status = meeting_open(net, pass, &(struct job_tag){0}, &anywhere, &meeting, error);
-    if (meeting) {
-        list_append(&net->meetings, &meeting->node);
-        *port = address_port(&meeting->door.address);
+    gyre_status status =
+        bootstrap_open(net, credentials, &(struct job_tag){0}, &anywhere, &bootstrap, error);
+    if (bootstrap) {
+        list_append(&net->bootstraps, &bootstrap->node);
+        *port = address_port(&bootstrap->endpoint.address);
     }
     return status;
 }
 
-void meeting_close_unattended(struct net *net)
+void bootstrap_close_unattended(struct net *net)
 {
     struct error error;
     error_set(&error, GYRE_ERR_CLOSED, "the process that made the id called gyre_finalize");
-    list_for_each (meeting, &net->meetings, struct meeting, node)
-        meeting_close(meeting, meeting->state == MEETING_SEATED ? NULL : &error);
+    list_for_each (bootstrap, &net->bootstraps, struct bootstrap_root, node)
+        bootstrap_close(bootstrap, bootstrap->state == BOOTSTRAP_ASSIGNED ? NULL : &error);
 }

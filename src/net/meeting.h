@@ -8,23 +8,24 @@
 
 #include "net/handshake.h"
 
-struct meeting;
+struct bootstrap_root;
 
-/* The caller holds the meeting until meeting_close. Only one whose `job` grows admits a rank that
+/* The caller holds the meeting until bootstrap_close. Only one whose `job` grows admits a rank that
  * would have hosted it: a newcomer that claims rank 0. */
-gyre_status meeting_open(struct net *net, const struct pass *pass, const struct job_tag *job,
-                         const struct address *address, struct meeting **opened,
-                         struct error *error);
+gyre_status bootstrap_open(struct net *net, const struct credentials *credentials,
+                           const struct job_tag *job, const struct address *address,
+                           struct bootstrap_root **opened, struct error *error);
 
 /* Sends away whoever is still there, with `error` or, if that is NULL, with a goodbye. */
-void meeting_close(struct meeting *meeting, const struct error *error);
+void bootstrap_close(struct bootstrap_root *bootstrap, const struct error *error);
 
 /* Opens a meeting that looks after itself, for an id, and sets `*port`. */
-gyre_status meeting_open_unattended(struct net *net, const struct pass *pass, uint16_t *port,
-                                    struct error *error);
-void meeting_close_unattended(struct net *net);
+gyre_status bootstrap_open_unattended(struct net *net, const struct credentials *credentials,
+                                      uint16_t *port, struct error *error);
+void bootstrap_close_unattended(struct net *net);
 
 /* Tells the opener that its own process lacks descriptors or memory for the meeting, which then
  * fails with what the opener puts in `for_guests`. It must not close the meeting. */
-typedef void (*meeting_trouble)(void *owner, const struct error *trouble, struct error *for_guests);
-void meeting_on_trouble(struct meeting *meeting, meeting_trouble trouble, void *owner);
+typedef void (*bootstrap_trouble)(void *owner, const struct error *trouble,
+                                  struct error *for_guests);
+void bootstrap_on_trouble(struct bootstrap_root *bootstrap, bootstrap_trouble trouble, void *owner);

@@ -14,7 +14,7 @@ void member_write(struct writer *writer, const struct member *member)
         write_u64(writer, identity->cores[i]);
     write_u32(writer, identity->pid);
     write_text(writer, identity->hostname);
-    write_bytes(writer, member->door, sizeof member->door);
+    write_bytes(writer, member->endpoint, sizeof member->endpoint);
     address_write(writer, &member->address);
     write_u32(writer, (uint32_t)member->former);
     write_u32(writer, (uint32_t)member->first.rank);
@@ -42,7 +42,7 @@ void member_read(struct reader *reader, struct member *member)
         identity->cores[i] = read_u64(reader);
     identity->pid = read_u32(reader);
     read_text(reader, identity->hostname, sizeof identity->hostname);
-    read_bytes(reader, member->door, sizeof member->door);
+    read_bytes(reader, member->endpoint, sizeof member->endpoint);
     member->address = address_read(reader);
     member->former = (int)read_u32(reader);
     member->first.rank = (int)read_u32(reader);

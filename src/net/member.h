@@ -6,19 +6,19 @@
 enum {
     MEMBER_BYTES_LIMIT = 512, /* on the wire */
     GPU_UUID_BYTES = 16,
-    TEAM_NAME_BYTES = 64
+    COMM_NAME_BYTES = 64
 };
 
 /* A rank's place in the communicator that it created, through all splits, shrinks and growths. */
 struct first_place {
     int rank;
-    char name[TEAM_NAME_BYTES]; /* "" until that communicator has its table */
+    char name[COMM_NAME_BYTES]; /* "" until that communicator has its table */
     bool is_split;              /* a split came after it, so that messages give both numbers */
 };
 
 struct member {
     struct identity identity;
-    uint8_t door[DOOR_NAME_BYTES]; /* random; also names its socket in /dev/shm */
+    uint8_t endpoint[ENDPOINT_NAME_BYTES]; /* random; also names its socket in /dev/shm */
     struct address address;
     int former; /* its rank in the communicator that this one comes from, or NO_PEER */
     struct first_place first;

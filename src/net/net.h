@@ -12,6 +12,6 @@ struct net {
     bool wants_rdma; /* it is forced, or allowed and possible */
 
     /* The loop's. */
-    struct list gates;
-    struct list meetings; /* those that ids name */
+    struct list servers;
+    struct list bootstraps; /* those that ids name */
 };

@@ -8,21 +8,21 @@
 
 union rights {
     struct cmsghdr header;
-    char space[CMSG_SPACE(PARCEL_FDS * sizeof(int))];
+    char space[CMSG_SPACE(FD_MESSAGE_FDS * sizeof(int))];
 };
 
-int parcel_send(int socket, const struct parcel *parcel)
+int fd_message_send(int socket, const struct fd_message *fd_message)
 {
     size_t count = 0;
-    while (count < PARCEL_FDS && parcel->fds[count] >= 0)
+    while (count < FD_MESSAGE_FDS && fd_message->fds[count] >= 0)
         count++;
     union rights rights = {.space = {0}};
     rights.header.cmsg_level = SOL_SOCKET;
     rights.header.cmsg_type = SCM_RIGHTS;
     rights.header.cmsg_len = CMSG_LEN(count * sizeof(int));
-    memcpy(rights.space + CMSG_LEN(0), parcel->fds, count * sizeof(int));
+    memcpy(rights.space + CMSG_LEN(0), fd_message->fds, count * sizeof(int));
 
-    struct iovec words = {(void *)parcel->words, sizeof parcel->words};
+    struct iovec words = {(void *)fd_message->words, sizeof fd_message->words};
     struct msghdr message = {.msg_iov = &words,
                              .msg_iovlen = 1,
                              .msg_control = &rights,
@@ -30,9 +30,9 @@ int parcel_send(int socket, const struct parcel *parcel)
     return sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 ? errno : 0;
 }
 
-int parcel_receive(int socket, struct parcel *parcel)
+int fd_message_receive(int socket, struct fd_message *fd_message)
 {
-    struct parcel got = {.fds = {-1, -1, -1}};
+    struct fd_message got = {.fds = {-1, -1, -1}};
     union rights rights = {.space = {0}};
     struct iovec words = {got.words, sizeof got.words};
     struct msghdr message = {.msg_iov = &words,
@@ -46,19 +46,19 @@ int parcel_receive(int socket, struct parcel *parcel)
     int code = bytes < 0 ? errno : 0;
     if (bytes >= 0 && rights.header.cmsg_type == SCM_RIGHTS)
         memcpy(got.fds, rights.space + CMSG_LEN(0), rights.header.cmsg_len - CMSG_LEN(0));
-    for (size_t i = 0; i < PARCEL_FDS; i++) {
+    for (size_t i = 0; i < FD_MESSAGE_FDS; i++) {
         if (got.fds[i] >= 0 && (got.fds[i] = descriptor_adopt(got.fds[i])) < 0)
             code = ENOMEM;
     }
     descriptor_unlock(0);
 
     if (code == 0 && (message.msg_flags & MSG_CTRUNC))
-        code = got.fds[PARCEL_FDS - 1] < 0 ? EMFILE : EPROTO; /* no room here, or too many */
+        code = got.fds[FD_MESSAGE_FDS - 1] < 0 ? EMFILE : EPROTO; /* no room here, or too many */
     if (code == 0 && bytes != sizeof got.words)
         code = bytes == 0 ? ECONNRESET : EPROTO;
     if (code == 0)
-        *parcel = got;
-    for (size_t i = 0; code != 0 && i < PARCEL_FDS; i++)
+        *fd_message = got;
+    for (size_t i = 0; code != 0 && i < FD_MESSAGE_FDS; i++)
         descriptor_close(&got.fds[i]);
     return code;
 }

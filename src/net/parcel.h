@@ -4,14 +4,14 @@
 #include <stdint.h>
 
 enum {
-    PARCEL_FDS = 3
+    FD_MESSAGE_FDS = 3
 };
 
-struct parcel {
+struct fd_message {
     uint64_t words[3];
-    int fds[PARCEL_FDS]; /* the unused ones come last, and are -1 */
+    int fds[FD_MESSAGE_FDS]; /* the unused ones come last, and are -1 */
 };
 
 /* Both return 0 or an errno. The sender keeps its descriptors, and the receiver owns new ones. */
-int parcel_send(int socket, const struct parcel *parcel);
-int parcel_receive(int socket, struct parcel *parcel);
+int fd_message_send(int socket, const struct fd_message *fd_message);
+int fd_message_receive(int socket, struct fd_message *fd_message);

@@ -7,7 +7,7 @@
 #include "net/member.h"
 
 /* What a rank asks of the meeting. */
-struct applicant {
+struct join_request {
     struct list node;
     struct member member;
     int size;
@@ -15,31 +15,33 @@ struct applicant {
     int incumbents; /* how many there are, if it is one; else 0 */
 };
 
-void applicant_write(struct writer *writer, const struct applicant *applicant);
-void applicant_read(struct reader *reader, struct applicant *applicant);
+void join_request_write(struct writer *writer, const struct join_request *join_request);
+void join_request_read(struct reader *reader, struct join_request *join_request);
 
 /* "rank 2 (node-b, pid 4121)"; "a newcomer (node-c, pid 17)". */
-struct phrase applicant_describe(const struct applicant *applicant);
+struct phrase join_request_describe(const struct join_request *join_request);
 
-struct seating {
+struct rank_assignment {
     int size; /* 0 until the first applicant says */
     int incumbents;
     int count;
-    struct list applicants; /* in the order of their coming */
-    const struct applicant **seats;
+    struct list join_requests; /* in the order of their coming */
+    const struct join_request **slots;
 };
 
-void seating_init(struct seating *seating);
-void seating_free(struct seating *seating);
+void rank_assignment_init(struct rank_assignment *rank_assignment);
+void rank_assignment_free(struct rank_assignment *rank_assignment);
 
 /* Fails if the applicant contradicts another. It stays the seating's until it is removed. */
-gyre_status seating_add(struct seating *seating, struct applicant *applicant, struct error *error);
+gyre_status rank_assignment_add(struct rank_assignment *rank_assignment,
+                                struct join_request *join_request, struct error *error);
 
 /* Removes and returns the latest newcomer if the incumbents leave no room for it; else NULL. */
-struct applicant *seating_take_surplus(struct seating *seating);
+struct join_request *rank_assignment_take_surplus(struct rank_assignment *rank_assignment);
 
-/* Once `count` is `size`: fills all `seats`. */
-void seating_settle(struct seating *seating);
+/* Once `count` is `size`: fills all `slots`. */
+void rank_assignment_settle(struct rank_assignment *rank_assignment);
 
 /* Says who is missing. */
-void seating_explain_absence(const struct seating *seating, struct error *error);
+void rank_assignment_explain_absence(const struct rank_assignment *rank_assignment,
+                                     struct error *error);

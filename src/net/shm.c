@@ -21,7 +21,7 @@
 
 /* A lifeline wakes nobody, so a sleeping loop looks at it this often: soon enough to report a death
  * within 100 ms, and no sooner, since in a virtual machine each waking costs 50 to 200 us. */
-#define LIFELINE_INTERVAL (60 * MILLISECOND)
+#define DEATH_MUTEX_INTERVAL (60 * MILLISECOND)
 
 enum side {
     CALLER,
@@ -47,7 +47,7 @@ struct shm_link {
     struct loop_socket socket;
     struct loop_poller poller;
     enum side side;
-    struct region region, lifeline;
+    struct shared_mem region, death_mutex;
     struct segment *segment; /* NULL until the greetings are over */
     pid_t peer;              /* as the kernel names it to us; 0 if we cannot read its memory */
     bool armed;
@@ -136,7 +136,7 @@ static bool shm_poll(struct loop_poller *poller)
         shm->armed = false;
         atomic_store(&shm->segment->sides[shm->side].asleep, false);
     }
-    shm->gone |= shm->lifeline.base && lifeline_is_cut(&shm->lifeline);
+    shm->gone |= shm->death_mutex.base && death_mutex_owner_died(&shm->death_mutex);
     if (can_send(shm)) {
         long result = write_ring(shm);
         shm->parts = NULL;
@@ -161,7 +161,7 @@ static uint64_t shm_arm(struct loop_poller *poller)
     }
     if (can_send(shm) || can_receive(shm))
         return 0;
-    return shm->lifeline.base ? LIFELINE_INTERVAL : NEVER;
+    return shm->death_mutex.base ? DEATH_MUTEX_INTERVAL : NEVER;
 }
 
 static void shm_send(struct link *link, struct iovec *parts, size_t count)
@@ -188,31 +188,32 @@ static int greet(struct shm_link *shm)
 {
     const struct segment *segment = shm->region.base;
     const struct loop *loop = shm->socket.loop;
-    int code = parcel_send(
+    int code = fd_message_send(
         shm->socket.fd,
-        &(struct parcel){.words = {segment->nonce},
-                         .fds = {loop_doorbell(loop), shm->region.fd, loop_lifeline(loop)}});
+        &(struct fd_message){.words = {segment->nonce},
+                             .fds = {loop_doorbell(loop), shm->region.fd, loop_death_mutex(loop)}});
     descriptor_close(&shm->region.fd);
     return code;
 }
 
 static int take_greeting(struct shm_link *shm)
 {
-    struct parcel parcel;
-    int code = parcel_receive(shm->socket.fd, &parcel);
+    struct fd_message fd_message;
+    int code = fd_message_receive(shm->socket.fd, &fd_message);
     if (code != 0)
         return code;
-    shm->link.doorbell = parcel.fds[0];
-    shm->region.fd = parcel.fds[1];
+    shm->link.doorbell = fd_message.fds[0];
+    shm->region.fd = fd_message.fds[1];
     shm->region.bytes = sizeof(struct segment);
 
     struct error error;
-    if ((parcel.fds[2] >= 0 && lifeline_import(&shm->lifeline, parcel.fds[2], &error) != GYRE_OK) ||
+    if ((fd_message.fds[2] >= 0 &&
+         death_mutex_import(&shm->death_mutex, fd_message.fds[2], &error) != GYRE_OK) ||
         (shm->side == ANSWERER &&
-         region_map(&shm->region, sizeof(struct segment), &error) != GYRE_OK))
+         shared_mem_map(&shm->region, sizeof(struct segment), &error) != GYRE_OK))
         return error.status == GYRE_ERR_MISMATCH ? EPROTO : errno;
     const struct segment *segment = shm->region.base;
-    if (segment->nonce != parcel.words[0] || shm->link.doorbell < 0)
+    if (segment->nonce != fd_message.words[0] || shm->link.doorbell < 0)
         return EPROTO;
     if (shm->side == ANSWERER)
         return greet(shm);
@@ -246,8 +247,8 @@ static struct link *wrap(struct loop *loop, int fd)
     *shm = (struct shm_link){.link = {.transport = &shm_transport, .doorbell = -1},
                              .poller = {.poll = shm_poll, .arm = shm_arm},
                              .side = ANSWERER,
-                             .region = REGION_NONE,
-                             .lifeline = REGION_NONE};
+                             .region = SHARED_MEM_NONE,
+                             .death_mutex = SHARED_MEM_NONE};
     loop_socket_open(loop, &shm->socket, fd);
     loop_await(&shm->socket, POLLIN, on_greeting);
     loop_add_poller(loop, &shm->poller);
@@ -263,8 +264,8 @@ static gyre_status shm_listen(struct loop *loop, const struct address *address,
 static gyre_status shm_connect(struct loop *loop, const struct address *address, struct link **made,
                                struct error *error)
 {
-    struct region region;
-    if (region_create(&region, sizeof(struct segment), error) != GYRE_OK)
+    struct shared_mem region;
+    if (shared_mem_create(&region, sizeof(struct segment), error) != GYRE_OK)
         return error->status;
     randombytes_buf(&((struct segment *)region.base)->nonce, sizeof(uint64_t));
 
@@ -280,7 +281,7 @@ static gyre_status shm_connect(struct loop *loop, const struct address *address,
         error_no_memory(error);
     }
     if (!link) {
-        region_close(&region);
+        shared_mem_close(&region);
         return error->status;
     }
 
@@ -296,30 +297,31 @@ static gyre_status shm_connect(struct loop *loop, const struct address *address,
 
 /* ---- Regions and the end ---- */
 
-static gyre_status shm_export(struct link *link, const struct region *region, struct error *error)
+static gyre_status shm_export(struct link *link, const struct shared_mem *region,
+                              struct error *error)
 {
-    struct parcel parcel = {.words = {region->memory, region->bytes, region->serial},
-                            .fds = {region->fd, -1, -1}};
-    int code = parcel_send(shm_of(link)->socket.fd, &parcel);
+    struct fd_message fd_message = {.words = {region->memory, region->bytes, region->serial},
+                                    .fds = {region->fd, -1, -1}};
+    int code = fd_message_send(shm_of(link)->socket.fd, &fd_message);
     return code == 0 ? GYRE_OK : error_system(error, code, "cannot pass a region to a peer");
 }
 
-static gyre_status shm_import(struct link *link, uint64_t serial, struct region *region,
+static gyre_status shm_import(struct link *link, uint64_t serial, struct shared_mem *region,
                               struct error *error)
 {
     for (;;) {
-        struct parcel parcel;
-        int code = parcel_receive(shm_of(link)->socket.fd, &parcel);
+        struct fd_message fd_message;
+        int code = fd_message_receive(shm_of(link)->socket.fd, &fd_message);
         if (code != 0)
             return error_system(error, code, "cannot take a region from a peer");
-        descriptor_close(&parcel.fds[1]);
-        descriptor_close(&parcel.fds[2]);
-        if (parcel.words[2] == serial) {
-            *region = (struct region){(gyre_memory)parcel.words[0], parcel.fds[0], NULL,
-                                      parcel.words[1], serial};
+        descriptor_close(&fd_message.fds[1]);
+        descriptor_close(&fd_message.fds[2]);
+        if (fd_message.words[2] == serial) {
+            *region = (struct shared_mem){(gyre_memory)fd_message.words[0], fd_message.fds[0], NULL,
+                                          fd_message.words[1], serial};
             return GYRE_OK;
         }
-        descriptor_close(&parcel.fds[0]); /* of an attempt that failed elsewhere */
+        descriptor_close(&fd_message.fds[0]); /* of an attempt that failed elsewhere */
     }
 }
 
@@ -359,8 +361,8 @@ static void on_closed(struct loop_socket *socket)
     struct shm_link *shm = container_of(socket, struct shm_link, socket);
     shm->link.handler->closed(shm->link.owner);
     descriptor_close(&shm->link.doorbell);
-    region_close(&shm->region);
-    region_close(&shm->lifeline);
+    shared_mem_close(&shm->region);
+    shared_mem_close(&shm->death_mutex);
     free(shm);
 }
 
@@ -380,8 +382,8 @@ const struct transport shm_transport = {
     .connect = shm_connect,
     .send = shm_send,
     .receive = shm_receive,
-    .export_region = shm_export,
-    .import_region = shm_import,
+    .export_memory = shm_export,
+    .import_memory = shm_import,
     .get = shm_get,
     .send_notice = shm_send_notice,
     .find_notice = shm_find_notice,

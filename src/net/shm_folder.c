@@ -13,7 +13,7 @@
 #define PREFIX "gyre-"
 
 enum {
-    NAME_DIGITS = 2 * DOOR_NAME_BYTES
+    NAME_DIGITS = 2 * ENDPOINT_NAME_BYTES
 };
 
 static struct address address_of(const char *digits)
@@ -24,10 +24,10 @@ static struct address address_of(const char *digits)
     return address;
 }
 
-struct address shm_folder_address(const uint8_t door[DOOR_NAME_BYTES])
+struct address shm_folder_address(const uint8_t endpoint[ENDPOINT_NAME_BYTES])
 {
     char digits[NAME_DIGITS + 1];
-    return address_of(sodium_bin2hex(digits, sizeof digits, door, DOOR_NAME_BYTES));
+    return address_of(sodium_bin2hex(digits, sizeof digits, endpoint, ENDPOINT_NAME_BYTES));
 }
 
 /* NULL unless the name is one that we give. */
@@ -75,9 +75,9 @@ void shm_folder_sweep(void)
 
 gyre_status shm_folder_try(struct error *error)
 {
-    uint8_t door[DOOR_NAME_BYTES];
-    randombytes_buf(door, sizeof door);
-    struct address address = shm_folder_address(door);
+    uint8_t endpoint[ENDPOINT_NAME_BYTES];
+    randombytes_buf(endpoint, sizeof endpoint);
+    struct address address = shm_folder_address(endpoint);
     gyre_status status = GYRE_OK;
     int fd = descriptor_open(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
     if (fd < 0 || bind(fd, &address.any, address_length(&address)) < 0)

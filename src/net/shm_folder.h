@@ -6,7 +6,7 @@
 
 #define SHM_FOLDER "/dev/shm"
 
-struct address shm_folder_address(const uint8_t door[DOOR_NAME_BYTES]);
+struct address shm_folder_address(const uint8_t endpoint[ENDPOINT_NAME_BYTES]);
 
 /* Removes the sockets that this user's killed ranks have left. */
 void shm_folder_sweep(void);

@@ -172,13 +172,13 @@ static bool tcp_suspect(struct link *link, uint64_t period)
            (info.tcpi_retransmits > 0 && info.tcpi_last_ack_recv > info.tcpi_last_data_sent);
 }
 
-static bool tcp_probe(struct link *link, const struct address *door)
+static bool tcp_probe(struct link *link, const struct address *endpoint)
 {
     int *probe = &tcp_of(link)->probe;
     struct address far;
     bool connected = *probe >= 0 && getpeername(*probe, &far.any, &(socklen_t){sizeof far}) == 0;
     descriptor_close(probe);
-    if (!connected && !start_connecting(door, probe))
+    if (!connected && !start_connecting(endpoint, probe))
         descriptor_close(probe);
     return connected;
 }

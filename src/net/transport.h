@@ -50,9 +50,9 @@ struct transport {
 
     /* NULL where peers cannot map each other's memory. Regions arrive in order, unmapped, and
      * before any bytes that are sent after them. Importing drops those before `serial`. */
-    gyre_status (*export_region)(struct link *link, const struct region *region,
+    gyre_status (*export_memory)(struct link *link, const struct shared_mem *region,
                                  struct error *error);
-    gyre_status (*import_region)(struct link *link, uint64_t serial, struct region *region,
+    gyre_status (*import_memory)(struct link *link, uint64_t serial, struct shared_mem *region,
                                  struct error *error);
 
     /* Reads the peer's memory at once, or returns false. May be NULL. */
@@ -73,7 +73,7 @@ struct transport {
      * whether packets are being lost. `probe` tries a new connection, and says whether the last try
      * got through. `trust` undoes both. */
     bool (*suspect)(struct link *link, uint64_t period);
-    bool (*probe)(struct link *link, const struct address *door);
+    bool (*probe)(struct link *link, const struct address *endpoint);
     void (*trust)(struct link *link);
 
     /* Only `closed` runs after this. */

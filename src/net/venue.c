@@ -19,7 +19,7 @@ static void derive(uint8_t *out, size_t bytes, const char *purpose, const void *
     memcpy(out, hash, bytes);
 }
 
-gyre_status venue_needs_key(struct error *error, const char *because)
+gyre_status root_address_needs_key(struct error *error, const char *because)
 {
     return error_set(error, GYRE_ERR_DENIED,
                      "%s, and without a key Gyre stays on loopback; set GYRE_KEY to one secret on "
@@ -32,181 +32,187 @@ static bool is_secret(const char *key)
     return key[0] && strcasecmp(key, "none") != 0;
 }
 
-static void take_key(struct venue *venue, const char *key)
+static void take_key(struct root_address *root_address, const char *key)
 {
-    venue->keyed = key[0] != '\0';
-    venue->pass.same_user = !venue->keyed;
+    root_address->keyed = key[0] != '\0';
+    root_address->credentials.same_user = !root_address->keyed;
     if (!is_secret(key))
         key = "";
-    derive(venue->pass.key, KEY_BYTES, "gyre: the key of a job", key, strlen(key));
+    derive(root_address->credentials.key, KEY_BYTES, "gyre: the key of a job", key, strlen(key));
 }
 
 /* Once it has its key and its endpoint. */
-static void complete(struct venue *venue, const char *name)
+static void complete(struct root_address *root_address, const char *name)
 {
     struct address number;
-    derive(venue->pass.door, DOOR_NAME_BYTES, "gyre: the door of a name", name, strlen(name));
-    venue->is_named = !address_from_number(&number, &venue->endpoint);
-    venue->exposed = venue->keyed && (venue->is_named || !address_is_loopback(&number));
+    derive(root_address->credentials.endpoint, ENDPOINT_NAME_BYTES, "gyre: the door of a name",
+           name, strlen(name));
+    root_address->is_named = !address_from_number(&number, &root_address->host_port);
+    root_address->exposed =
+        root_address->keyed && (root_address->is_named || !address_is_loopback(&number));
 }
 
-static gyre_status take_address(struct venue *venue, const char *address,
+static gyre_status take_address(struct root_address *root_address, const char *address,
                                 const struct config *config, struct error *error)
 {
     /* The same text from the application is its own choice, where other launches may come too. */
-    venue->job.seed = address == config->address ? config->job.seed : 0;
-    memcpy(venue->ports, config->job.ports, sizeof venue->ports);
-    return endpoint_parse(&venue->endpoint, address, false, error);
+    root_address->job.seed = address == config->address ? config->job.seed : 0;
+    memcpy(root_address->ports, config->job.ports, sizeof root_address->ports);
+    return host_port_parse(&root_address->host_port, address, false, error);
 }
 
-gyre_status venue_from_address(struct venue *venue, const gyre_comm_spec *spec,
-                               const struct config *config, bool hosting, struct error *error)
+gyre_status root_address_from_address(struct root_address *root_address, const gyre_comm_spec *spec,
+                                      const struct config *config, bool hosting,
+                                      struct error *error)
 {
-    *venue = (struct venue){.hosting = hosting};
-    if (take_address(venue, spec->address, config, error) != GYRE_OK)
+    *root_address = (struct root_address){.hosting = hosting};
+    if (take_address(root_address, spec->address, config, error) != GYRE_OK)
         return error->status;
-    take_key(venue, spec->key);
-    complete(venue, spec->name);
+    take_key(root_address, spec->key);
+    complete(root_address, spec->name);
     /* A secret and an address that the user chose say better than a launcher who belongs. */
-    if (spec->size == 0 && (venue->job.seed || !is_secret(spec->key)))
-        venue->job.launch = config->job.launch;
+    if (spec->size == 0 && (root_address->job.seed || !is_secret(spec->key)))
+        root_address->job.launch = config->job.launch;
     return GYRE_OK;
 }
 
-gyre_status venue_from_former(struct venue *venue, const struct venue *former,
-                              const gyre_comm_spec *spec, const struct config *config,
-                              struct error *error)
+gyre_status root_address_from_former(struct root_address *root_address,
+                                     const struct root_address *former, const gyre_comm_spec *spec,
+                                     const struct config *config, struct error *error)
 {
-    bool had_address = former->endpoint.port != 0;
+    bool had_address = former->host_port.port != 0;
     bool moves = spec->address || !had_address;
     const char *address = spec->address ? spec->address : config->address;
-    *venue = (struct venue){.pass = former->pass,
-                            .job = {.seed = former->job.seed, .grows = true},
-                            .keyed = former->keyed,
-                            .endpoint = former->endpoint};
-    memcpy(venue->ports, former->ports, sizeof venue->ports);
+    *root_address = (struct root_address){.credentials = former->credentials,
+                                          .job = {.seed = former->job.seed, .grows = true},
+                                          .keyed = former->keyed,
+                                          .host_port = former->host_port};
+    memcpy(root_address->ports, former->ports, sizeof root_address->ports);
     if (moves && !address[0])
         return error_set(error, GYRE_ERR_INVALID,
                          "the newcomers have nowhere to meet; give spec.address or a new spec.id");
-    if (moves && take_address(venue, address, config, error) != GYRE_OK)
+    if (moves && take_address(root_address, address, config, error) != GYRE_OK)
         return error->status;
     if (spec->key || !had_address)
-        take_key(venue, spec->key ? spec->key : config->key);
-    complete(venue, spec->name);
+        take_key(root_address, spec->key ? spec->key : config->key);
+    complete(root_address, spec->name);
     return GYRE_OK;
 }
 
-bool venue_is_own(const struct venue *venue, const struct venue *former)
+bool root_address_is_own(const struct root_address *root_address, const struct root_address *former)
 {
-    bool own = former->hosting && strcmp(former->endpoint.host, venue->endpoint.host) == 0;
-    for (size_t i = 0; i < venue->ways.count; i++)
-        own |= address_is_own(&venue->ways.items[i]);
+    bool own = former->hosting && strcmp(former->host_port.host, root_address->host_port.host) == 0;
+    for (size_t i = 0; i < root_address->ways.count; i++)
+        own |= address_is_own(&root_address->ways.items[i]);
     return own;
 }
 
-static gyre_status stay_on_loopback(struct venue *venue, struct error *error)
+static gyre_status stay_on_loopback(struct root_address *root_address, struct error *error)
 {
     bool here = false;
-    for (size_t i = 0; i < venue->ways.count; i++)
-        here |= address_is_own(&venue->ways.items[i]);
+    for (size_t i = 0; i < root_address->ways.count; i++)
+        here |= address_is_own(&root_address->ways.items[i]);
     if (!here) {
-        error_set(error, GYRE_ERR_DENIED, "\"%s\" is another host", venue->endpoint.host);
-        return venue_needs_key(error, error->text);
+        error_set(error, GYRE_ERR_DENIED, "\"%s\" is another host", root_address->host_port.host);
+        return root_address_needs_key(error, error->text);
     }
-    venue->ways = (struct address_list){1, {address_loopback(venue->endpoint.port)}};
+    root_address->ways = (struct address_list){1, {address_loopback(root_address->host_port.port)}};
     return GYRE_OK;
 }
 
-static gyre_status find_host(struct venue *venue, struct error *error)
+static gyre_status find_host(struct root_address *root_address, struct error *error)
 {
-    struct address loopback = address_loopback(venue->endpoint.port);
-    if (venue->hosting && venue->is_named && venue->exposed) {
+    struct address loopback = address_loopback(root_address->host_port.port);
+    if (root_address->hosting && root_address->is_named && root_address->exposed) {
         /* Whatever the name comes to mean, here or on other hosts, we are listening there. */
-        venue->bind_to = address_wildcard(venue->endpoint.port);
-        venue->ways = (struct address_list){1, {loopback}};
+        root_address->bind_to = address_wildcard(root_address->host_port.port);
+        root_address->ways = (struct address_list){1, {loopback}};
         return GYRE_OK;
     }
-    if (address_lookup(&venue->ways, &venue->endpoint, error) != GYRE_OK)
+    if (address_lookup(&root_address->ways, &root_address->host_port, error) != GYRE_OK)
         return error->status = GYRE_PENDING;
 
-    struct address *first = &venue->ways.items[0];
-    if (!venue->keyed && (venue->is_named || !address_is_loopback(first)) &&
-        stay_on_loopback(venue, error) != GYRE_OK)
+    struct address *first = &root_address->ways.items[0];
+    if (!root_address->keyed && (root_address->is_named || !address_is_loopback(first)) &&
+        stay_on_loopback(root_address, error) != GYRE_OK)
         return error->status;
-    venue->bind_to = *first;
+    root_address->bind_to = *first;
     if (address_is_wildcard(first))
         *first = loopback;
     return GYRE_OK;
 }
 
-static void choose_port(struct venue *venue)
+static void choose_port(struct root_address *root_address)
 {
-    venue->bind_to =
-        address_with_port(&venue->bind_to, venue->ports[venue->ports_taken % DERIVED_PORTS]);
+    root_address->bind_to = address_with_port(
+        &root_address->bind_to, root_address->ports[root_address->ports_taken % DERIVED_PORTS]);
 }
 
-gyre_status venue_resolve(struct venue *venue, struct error *error)
+gyre_status root_address_resolve(struct root_address *root_address, struct error *error)
 {
-    gyre_status status = find_host(venue, error);
-    if (status != GYRE_OK || !venue->job.seed)
+    gyre_status status = find_host(root_address, error);
+    if (status != GYRE_OK || !root_address->job.seed)
         return status;
-    struct address_list hosts = venue->ways, *ways = &venue->ways;
+    struct address_list hosts = root_address->ways, *ways = &root_address->ways;
     ways->count = 0;
     for (size_t port = 0; port < DERIVED_PORTS; port++) {
         for (size_t host = 0; host < hosts.count && ways->count < COUNT_OF(ways->items); host++)
-            ways->items[ways->count++] = address_with_port(&hosts.items[host], venue->ports[port]);
+            ways->items[ways->count++] =
+                address_with_port(&hosts.items[host], root_address->ports[port]);
     }
-    choose_port(venue);
+    choose_port(root_address);
     return GYRE_OK;
 }
 
-bool venue_try_next_port(struct venue *venue)
+bool root_address_try_next_port(struct root_address *root_address)
 {
-    if (!venue->job.seed)
+    if (!root_address->job.seed)
         return false;
-    venue->ports_taken++;
-    choose_port(venue);
-    return venue->ports_taken < DERIVED_PORTS;
+    root_address->ports_taken++;
+    choose_port(root_address);
+    return root_address->ports_taken < DERIVED_PORTS;
 }
 
-static gyre_status listen_as_asked(struct venue *venue, const char *listen, struct error *error)
+static gyre_status listen_as_asked(struct root_address *root_address, const char *listen,
+                                   struct error *error)
 {
-    struct endpoint endpoint;
+    struct host_port host_port;
     struct address_list found;
-    if (endpoint_parse(&endpoint, listen, true, error) != GYRE_OK ||
-        address_lookup(&found, &endpoint, error) != GYRE_OK)
+    if (host_port_parse(&host_port, listen, true, error) != GYRE_OK ||
+        address_lookup(&found, &host_port, error) != GYRE_OK)
         return error_set(error, GYRE_ERR_INVALID, "spec.listen: %s", error->text);
-    venue->listening = LISTEN_AS_ASKED;
-    venue->listen = found.items[0];
+    root_address->listening = LISTEN_AS_ASKED;
+    root_address->listen = found.items[0];
     return GYRE_OK;
 }
 
-gyre_status venue_choose_listener(struct venue *venue, const char *listen,
-                                  const struct venue *former, const struct config *config,
-                                  struct error *error)
+gyre_status root_address_choose_listener(struct root_address *root_address, const char *listen,
+                                         const struct root_address *former,
+                                         const struct config *config, struct error *error)
 {
     if (listen) {
-        if (listen_as_asked(venue, listen, error) != GYRE_OK)
+        if (listen_as_asked(root_address, listen, error) != GYRE_OK)
             return error->status;
     } else if (former && former->listening == LISTEN_AS_ASKED) {
-        venue->listening = LISTEN_AS_ASKED;
-        venue->listen = former->listen;
-    } else if (venue->exposed && config->interface[0]) {
+        root_address->listening = LISTEN_AS_ASKED;
+        root_address->listen = former->listen;
+    } else if (root_address->exposed && config->interface[0]) {
         struct address_list chosen;
         if (interfaces_choose(config, &chosen, error) != GYRE_OK)
             return error->status;
-        venue->listening = LISTEN_ON_INTERFACE;
-        venue->listen = chosen.items[0];
+        root_address->listening = LISTEN_ON_INTERFACE;
+        root_address->listen = chosen.items[0];
     }
-    if (venue->listening != LISTEN_WHERE_MET && !venue->keyed &&
-        !address_is_loopback(&venue->listen))
-        return venue_needs_key(error, "spec.listen is not on loopback");
+    if (root_address->listening != LISTEN_WHERE_MET && !root_address->keyed &&
+        !address_is_loopback(&root_address->listen))
+        return root_address_needs_key(error, "spec.listen is not on loopback");
     return GYRE_OK;
 }
 
-static void name_door_after_key(struct pass *pass)
+static void name_endpoint_after_key(struct credentials *credentials)
 {
-    derive(pass->door, DOOR_NAME_BYTES, "gyre: the door of an id", pass->key, KEY_BYTES);
+    derive(credentials->endpoint, ENDPOINT_NAME_BYTES, "gyre: the door of an id", credentials->key,
+           KEY_BYTES);
 }
 
 static void checksum(uint8_t *out, const gyre_id *id)
@@ -215,20 +221,20 @@ static void checksum(uint8_t *out, const gyre_id *id)
            sizeof id->bytes - ID_CHECK_BYTES);
 }
 
-struct pass venue_random_pass(void)
+struct credentials credentials_random(void)
 {
-    struct pass pass = {0};
-    randombytes_buf(pass.key, KEY_BYTES);
-    name_door_after_key(&pass);
-    return pass;
+    struct credentials credentials = {0};
+    randombytes_buf(credentials.key, KEY_BYTES);
+    name_endpoint_after_key(&credentials);
+    return credentials;
 }
 
-void venue_make_id(gyre_id *id, const struct pass *pass, uint16_t port,
-                   const struct address_list *own, const struct identity *self)
+void root_address_make_id(gyre_id *id, const struct credentials *credentials, uint16_t port,
+                          const struct address_list *own, const struct identity *self)
 {
     *id = (gyre_id){0};
     struct writer writer = writer_on(id->bytes + ID_CHECK_BYTES, sizeof id->bytes - ID_CHECK_BYTES);
-    write_bytes(&writer, pass->key, KEY_BYTES);
+    write_bytes(&writer, credentials->key, KEY_BYTES);
     write_u64(&writer, self->network);
     write_u16(&writer, port);
 
@@ -240,8 +246,8 @@ void venue_make_id(gyre_id *id, const struct pass *pass, uint16_t port,
     checksum(id->bytes, id);
 }
 
-gyre_status venue_from_id(struct venue *venue, const gyre_id *id, const struct identity *self,
-                          struct error *error)
+gyre_status root_address_from_id(struct root_address *root_address, const gyre_id *id,
+                                 const struct identity *self, struct error *error)
 {
     uint8_t check[ID_CHECK_BYTES];
     checksum(check, id);
@@ -251,14 +257,14 @@ gyre_status venue_from_id(struct venue *venue, const gyre_id *id, const struct i
                          "gyre_id_create gave",
                          sizeof id->bytes);
 
-    *venue = (struct venue){.keyed = true, .exposed = true, .is_id = true};
+    *root_address = (struct root_address){.keyed = true, .exposed = true, .is_id = true};
     struct reader reader = reader_on(id->bytes + ID_CHECK_BYTES, sizeof id->bytes - ID_CHECK_BYTES);
-    read_bytes(&reader, venue->pass.key, KEY_BYTES);
-    name_door_after_key(&venue->pass);
+    read_bytes(&reader, root_address->credentials.key, KEY_BYTES);
+    name_endpoint_after_key(&root_address->credentials);
     bool same_network = read_u64(&reader) == self->network;
     uint16_t port = read_u16(&reader);
 
-    struct address_list *ways = &venue->ways;
+    struct address_list *ways = &root_address->ways;
     if (same_network)
         ways->items[ways->count++] = address_loopback(port);
     while (!same_network && ways->count < COUNT_OF(ways->items) && reader.at < reader.end &&

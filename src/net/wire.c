@@ -104,9 +104,9 @@ void wire_close(struct wire *wire)
 
 static void lose(struct wire *wire, const char *reason)
 {
-    bool tell = wire->state == WIRE_OPEN;
+    bool report = wire->state == WIRE_OPEN;
     wire_close(wire);
-    if (tell)
+    if (report)
         wire->handler->lost(wire->owner, reason);
 }
 

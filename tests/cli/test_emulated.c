@@ -55,7 +55,7 @@ Test(emulated, a_ping_pong_runs_in_a_graph)
     run_operation(1, "gyre bench", "pingpong", "-n 2 --mode graph");
 }
 
-Test(emulated, pretended_hosts_are_processes_that_use_the_relay)
+Test(emulated, pretended_hosts_are_processes_that_use_the_proxy)
 {
     struct outcome outcome =
         run_operation(1, "gyre bench", "allreduce", "-n 2 --hosts 2 --mode callback");

@@ -52,12 +52,12 @@ struct memory host_memory_open(const struct rank *self, size_t effort)
                             .guard_bytes = ALIGNMENT,
                             .longest = UNDER_SANITIZER ? 2 * MIB : 4 * MIB,
                             .effort = effort};
-    memory_add_edge(&memory, board_one_shot_bytes(self->size));
-    memory_add_edge(&memory, BOARD_SLOT_BYTES);
-    memory_add_edge(&memory, BOARD_CELL_BYTES);
-    memory_add_edge(&memory, BOARD_CELL_BYTES * BOARD_DEPTH);
-    memory_add_edge(&memory, SMALL_RAIL_BYTES);
-    memory_add_edge(&memory, RAIL_BYTES * 2);
+    memory_add_edge(&memory, shm_coll_one_shot_bytes(self->size));
+    memory_add_edge(&memory, SHM_COLL_SLOT_BYTES);
+    memory_add_edge(&memory, SHM_COLL_CELL_BYTES);
+    memory_add_edge(&memory, SHM_COLL_CELL_BYTES * SHM_COLL_DEPTH);
+    memory_add_edge(&memory, SMALL_SHARD_BYTES);
+    memory_add_edge(&memory, SHARD_BYTES * 2);
     memory_add_edge(&memory, EAGER_BYTES);
     memory_add_edge(&memory, PIECE_LIMIT);
     memory_add_edge(&memory, ROUND_BYTES);

@@ -81,11 +81,11 @@ static void check_transfers(const struct rank *self)
     spec.size = self->variant == LATE_DECODER ? 2 : self->size;
     site.comm = self->rank < spec.size ? rank_create_comm_from(self, spec) : NULL;
     if (self->variant == RESULTS)
-        transfers_check_results(&site);
+        rma_check_results(&site);
     else if (self->variant == DEREGISTRATION)
-        transfers_check_deregistration(&site);
+        rma_check_deregistration(&site);
     else
-        transfers_check_late_decoder(&site);
+        rma_check_late_decoder(&site);
     CHECK_OK(gyre_comm_destroy(site.comm));
 }
 

@@ -204,7 +204,7 @@ static void make_mistakes(struct pool *pool, const gyre_region_id *ids)
         CHECK_STATUS(run(pool, true, transfer, WAY_WAIT), GYRE_ERR_INVALID);
         CHECK_CONTAINS(gyre_last_error(), "block 1 has");
     }
-    id.bytes[13] = 1; /* its length, so that the keeper has to notice */
+    id.bytes[13] = 1; /* its length, so that the target has to notice */
     for (int putting = 0; putting < 2; putting++) {
         CHECK_STATUS(run(pool, putting, transfer, WAY_WAIT), GYRE_ERR_INVALID);
         CHECK_CONTAINS(gyre_last_error(), "not within its region");
@@ -218,7 +218,7 @@ static void make_mistakes(struct pool *pool, const gyre_region_id *ids)
     CHECK(memcmp(&id, &pool->id, sizeof id) == 0);
 }
 
-void transfers_check_results(const struct transfer_site *site)
+void rma_check_results(const struct transfer_site *site)
 {
     struct pool pool;
     gyre_region_id ids[JOB_MAX_RANKS];
@@ -265,7 +265,7 @@ static gyre_result put_until_refused(struct pool *pool, int peer, const gyre_reg
     }
 }
 
-void transfers_check_deregistration(const struct transfer_site *site)
+void rma_check_deregistration(const struct transfer_site *site)
 {
     struct pool pool;
     for (int round = 0; round < 3; round++) {
@@ -342,7 +342,7 @@ static void serve_decoder(struct pool *pool)
     CHECK_OK(gyre_comm_destroy(link));
 }
 
-void transfers_check_late_decoder(const struct transfer_site *site)
+void rma_check_late_decoder(const struct transfer_site *site)
 {
     struct pool pool;
     if (site->self->rank == DECODER)

@@ -14,11 +14,11 @@ struct transfer_site {
 
 /* Scattered blocks both ways between all neighbours at once, in each way of completion; and what is
  * refused. */
-void transfers_check_results(const struct transfer_site *site);
+void rma_check_results(const struct transfer_site *site);
 
 /* No put lands after a deregistration that races with it. Two ranks. */
-void transfers_check_deregistration(const struct transfer_site *site);
+void rma_check_deregistration(const struct transfer_site *site);
 
 /* Three ranks, of which the first two have `comm`. The last stands for a decoder of another job: it
  * joins rank 0 with another key, uses its region, and is killed in mid-transfer. */
-void transfers_check_late_decoder(const struct transfer_site *site);
+void rma_check_late_decoder(const struct transfer_site *site);

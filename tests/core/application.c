@@ -12,7 +12,7 @@
 #define LONGEST_THOUGHT (4 * MILLISECOND)
 
 enum {
-    MEETING_PORT = 7000
+    BOOTSTRAP_PORT = 7000
 };
 
 static struct dice *dice_of(const struct player *player)
@@ -166,8 +166,8 @@ static struct phrase name_after(const struct job *job, const struct generation *
 static void create(struct player *player)
 {
     const struct scenario *scenario = player->job->scenario;
-    struct address meeting = network_address(scenario->host_of[0], MEETING_PORT);
-    struct phrase address = address_describe(&meeting);
+    struct address bootstrap = network_address(scenario->host_of[0], BOOTSTRAP_PORT);
+    struct phrase address = address_describe(&bootstrap);
     struct phrase name = name_after(player->job, player->joins);
     const gyre_comm_spec *spec =
         GYRE_COMM_SPEC(.rank = player->claim, .size = scenario->size, .address = address.text,
@@ -299,9 +299,9 @@ static void follow_setup(struct player *player)
     struct setup *setup = &player->setup;
     bool decided = setup->decided, voted = setup->voted;
     if (setup->kind == SETUP_SHRINK && player->comm) {
-        enum council_state state = api_comm(__func__, player->comm)->council.state;
-        setup->decided |= state == COUNCIL_DECIDED || state == COUNCIL_READY;
-        setup->voted |= setup->decided && state == COUNCIL_IDLE;
+        enum consensus_state state = api_comm(__func__, player->comm)->consensus.state;
+        setup->decided |= state == CONSENSUS_DECIDED || state == CONSENSUS_READY;
+        setup->voted |= setup->decided && state == CONSENSUS_IDLE;
     } else if (setup->kind != SETUP_SHRINK && setup->comm) {
         setup->admitted |= api_comm(__func__, setup->comm)->join.wire != NULL;
         setup->voted |= api_comm(__func__, setup->comm)->phase == PHASE_AGREEING;

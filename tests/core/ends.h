@@ -6,7 +6,7 @@
 #include "loop/backend.h"
 #include "net/transport.h"
 
-#define PATIENCE (30 * SECOND)
+#define TIMEOUT (30 * SECOND)
 #define STREAM_BYTES (3 * MIB + 17) /* several times what a ring holds */
 
 struct side {
@@ -38,5 +38,5 @@ void hang_up(struct side *side);
 void turn(uint64_t deadline);
 
 #define TURN_UNTIL(condition)                                                                      \
-    for (uint64_t deadline = clock_now() + PATIENCE; !(condition);)                                \
+    for (uint64_t deadline = clock_now() + TIMEOUT; !(condition);)                                 \
     turn(deadline)

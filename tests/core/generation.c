@@ -27,8 +27,8 @@ int generation_rank_of(const struct generation *generation, int process)
 static struct generation describe(const struct player *player)
 {
     const gyre_comm *comm = player->setup.comm;
-    const struct team *team = &api_comm(__func__, comm)->team;
-    struct generation seen = {.token = team_token(team),
+    const struct comm_state *cstate = &api_comm(__func__, comm)->cstate;
+    struct generation seen = {.token = comm_state_token(cstate),
                               .parent = player->generation ? player->generation : player->joins,
                               .size = gyre_comm_size(comm),
                               .dismissed = NOBODY};
@@ -36,7 +36,7 @@ static struct generation describe(const struct player *player)
     if (gyre_comm_resume_point(comm, GYRE_HOST, &seen.resume_point) != GYRE_OK)
         judge_complain(player, "%s", gyre_last_error());
     for (int rank = 0; rank < seen.size; rank++) {
-        seen.members[rank] = (int)team->members[rank].identity.pid - FIRST_PID;
+        seen.members[rank] = (int)cstate->members[rank].identity.pid - FIRST_PID;
         seen.former[rank] = gyre_comm_former_rank(comm, rank);
         seen.everybody |= bit(seen.members[rank]);
     }
@@ -80,7 +80,7 @@ static void judge_resume_point(const struct player *player, const struct generat
 
 /* Every communicator runs the program's last operation at least, and one that has grown runs all.
  */
-static struct generation *record(struct player *player, const struct generation *seen)
+static struct generation *desc(struct player *player, const struct generation *seen)
 {
     struct job *job = player->job;
     assert(job->generation_count < MAX_GENERATIONS);
@@ -107,7 +107,7 @@ struct generation *generation_enter(struct player *player)
     for (int i = 0; i < job->generation_count; i++)
         known = job->generations[i].token == seen.token ? &job->generations[i] : known;
     if (!known)
-        known = record(player, &seen);
+        known = desc(player, &seen);
     world_note(&player->process, "has a communicator of the set", seen.everybody);
     if (seen.parent != known->parent || seen.resume_point != known->resume_point ||
         seen.size != known->size ||

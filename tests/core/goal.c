@@ -23,38 +23,38 @@ static const struct form {
 
 static const struct form *form_of(const struct exercise *exercise)
 {
-    return &forms[record_kind(&exercise->record)];
+    return &forms[op_desc_kind(&exercise->desc)];
 }
 
 bool goal_allows_in_place(const struct exercise *exercise)
 {
-    return record_kind(&exercise->record) < KIND_ALLTOALL;
+    return op_desc_kind(&exercise->desc) < KIND_ALLTOALL;
 }
 
 /* ---- Blocks ---- */
 
 static size_t bytes_of(const struct exercise *exercise, size_t count)
 {
-    return count * dtype_bytes(record_dtype(&exercise->record));
+    return count * dtype_bytes(op_desc_dtype(&exercise->desc));
 }
 
 static size_t bytes_between(const struct exercise *exercise, int from, int to)
 {
     const struct form *form = form_of(exercise);
-    if (!(exercise->record.call & CALL_VARIED))
-        return bytes_of(exercise, exercise->record.count);
+    if (!(exercise->desc.call & CALL_VARIED))
+        return bytes_of(exercise, exercise->desc.count);
     if (form->out_has_blocks && from == 1)
         return 0; /* a rank that sends nothing at all */
     struct dice dice = {(uint64_t)(form->out_has_blocks ? from : 0) * MAX_RANKS +
                         (uint64_t)(form->in_has_blocks ? to : 0)};
     /* Among very many ranks most blocks are empty, as those of experts are. */
     uint64_t thirds = dice_below(&dice, exercise->site->layout.size > 64 ? 64 : 4);
-    return thirds > 3 ? 0 : bytes_of(exercise, divide_up(exercise->record.count * thirds, 3));
+    return thirds > 3 ? 0 : bytes_of(exercise, divide_up(exercise->desc.count * thirds, 3));
 }
 
 static void lay_out(struct extent *blocks, const struct exercise *exercise, int rank, bool input)
 {
-    int size = exercise->site->layout.size, twist = exercise->record.call & CALL_VARIED ? rank : 0;
+    int size = exercise->site->layout.size, twist = exercise->desc.call & CALL_VARIED ? rank : 0;
     size_t end = 0, gap = bytes_of(exercise, (size_t)twist % 3);
     for (int i = 0; i < size; i++) {
         int peer = (twist + i) % size;
@@ -66,18 +66,18 @@ static void lay_out(struct extent *blocks, const struct exercise *exercise, int 
 
 void goal_pose(struct question *question, const struct exercise *exercise, int rank)
 {
-    const struct record *record = &exercise->record;
+    const struct op_desc *desc = &exercise->desc;
     question->problem = (struct problem){
         .layout = &exercise->site->layout,
         .rank = rank,
         .call = &question->call,
         .element_bytes = bytes_of(exercise, 1),
-        .partial_bytes = reduce_partial_bytes(record_dtype(record), record_op(record)),
+        .partial_bytes = reduce_partial_bytes(op_desc_dtype(desc), op_desc_op(desc)),
         .scratch_bytes = exercise->scratch_bytes};
-    question->call = (struct call){.record = *record};
-    if (!(record->call & CALL_VARIED))
+    question->call = (struct call){.desc = *desc};
+    if (!(desc->call & CALL_VARIED))
         return;
-    question->call.record.count = dice_roll(&(struct dice){record->count}); /* a hash */
+    question->call.desc.count = dice_roll(&(struct dice){desc->count}); /* a hash */
     if (form_of(exercise)->in_has_blocks) {
         lay_out(question->in_blocks, exercise, rank, true);
         question->call.in_blocks = question->in_blocks;
@@ -133,7 +133,7 @@ static void put(struct sheet *sheet, struct extent extent, term value, size_t po
 /* The position of what goes to `rank`. It is the same in all inputs, whatever their offsets. */
 static size_t position_for(const struct exercise *exercise, int rank)
 {
-    size_t stride = bytes_of(exercise, exercise->record.count);
+    size_t stride = bytes_of(exercise, exercise->desc.count);
     return form_of(exercise)->in_has_blocks ? (size_t)rank * stride : 0;
 }
 
@@ -170,7 +170,7 @@ static void want(struct goal *goal, const struct exercise *exercise, int rank, s
 struct goal *goals_make(const struct exercise *exercise, struct terms *terms)
 {
     const struct form *form = form_of(exercise);
-    int size = exercise->site->layout.size, root = record_root(&exercise->record);
+    int size = exercise->site->layout.size, root = op_desc_root(&exercise->desc);
     term single = form->from_root ? input_of(terms, root) : reduction_of(terms, exercise->site);
     struct goal *goals = symbols_allocate((size_t)size, sizeof *goals);
     for (int rank = 0; rank < size; rank++) {

@@ -12,7 +12,7 @@ struct exercise {
     const struct site *site;
     /* With CALL_VARIED blocks have from none to all of `count`, in a different order and with
      * different gaps on each rank. */
-    struct record record;
+    struct op_desc desc;
     size_t scratch_bytes; /* for one round */
 };
 

@@ -8,7 +8,7 @@
 
 #define TIME_TO_NOTICE (200 * MILLISECOND) /* beyond any liveness period or time-out */
 #define GOODBYE_TO_THE_SILENT (500 * MILLISECOND)
-#define GRACE_FOR_THE_MEETING SECOND
+#define GRACE_FOR_THE_BOOTSTRAP SECOND
 
 void judge_complain(const struct player *player, const char *format, ...)
 {
@@ -86,7 +86,7 @@ static bool is_fitting_for_shrink(const struct player *player, const gyre_result
 
 /* A growth comes after the first fault, so that cannot fail it unless it stays or comes back. Whom
  * to blame is certain only for the first creation, and if a death is all that has happened. */
-static bool is_fitting_for_meeting(const struct player *player, const gyre_result *result)
+static bool is_fitting_for_bootstrap(const struct player *player, const gyre_result *result)
 {
     const struct job *job = player->job;
     const struct fault *first = job->scenario->faults;
@@ -119,7 +119,7 @@ void judge_setup(struct player *player)
     bool is_shrink = setup->kind == SETUP_SHRINK;
     judge_delay(player, setup->began,
                 is_shrink ? time_to_shrink(job) + setup->timeout
-                          : player_setup_timeout(job->scenario) + GRACE_FOR_THE_MEETING,
+                          : player_setup_timeout(job->scenario) + GRACE_FOR_THE_BOOTSTRAP,
                 result);
     if (result->status == GYRE_OK)
         return;
@@ -127,7 +127,7 @@ void judge_setup(struct player *player)
         is_shrink && (result->status == GYRE_ERR_EXCLUDED || result->status == GYRE_ERR_NO_QUORUM);
     if (is_shrink && setup->comm)
         judge_complain(player, "its shrink failed, yet gave a communicator");
-    if (!(is_shrink ? is_fitting_for_shrink : is_fitting_for_meeting)(player, result))
+    if (!(is_shrink ? is_fitting_for_shrink : is_fitting_for_bootstrap)(player, result))
         complain_of(player, result);
 }
 
@@ -165,7 +165,7 @@ static bool is_fitting(const struct promise *promise, const gyre_result *result)
         return false;
     uint32_t blamed = result->peer >= 0 ? bit(generation->members[result->peer]) : 0;
     switch (result->status) {
-    case GYRE_ERR_PEER_LOST: /* one that failed to form has lost a rank in its council */
+    case GYRE_ERR_PEER_LOST: /* one that failed to form has lost a rank in its consensus */
         return job->harmed & blamed || is_end_of_cut_link(job, blamed) ||
                job->harmed & bit(player->process.number) || had_fault_and_brief_outage(job) ||
                generation->holders != generation->everybody;

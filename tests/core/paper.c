@@ -158,33 +158,33 @@ static bool copy(struct paper *paper, const struct line *line)
 }
 
 /* Folds from element `skip` on, as far as every operand is one run. `*count` says how far. */
-static bool fold_run(struct paper *paper, const struct line *line, size_t skip, size_t *count)
+static bool reduce_run(struct paper *paper, const struct line *line, size_t skip, size_t *count)
 {
     const struct step *step = &line->step;
     const struct operand *operands =
-        paper->schedule->script->roles[line->rank].operands + step->fold.first;
+        paper->schedule->script->roles[line->rank].operands + step->reduction.first;
     struct terms *terms = paper->terms;
-    size_t from = width_of(paper->problem, step->fold.from_partials), position = 0;
-    size_t to = width_of(paper->problem, step->fold.to_partials), all = step->fold.count;
+    size_t from = width_of(paper->problem, step->reduction.from_partials), position = 0;
+    size_t to = width_of(paper->problem, step->reduction.to_partials), all = step->reduction.count;
     term sum = 0;
     *count = all - skip;
-    for (uint32_t i = 0; i < step->fold.inputs; i++) {
+    for (uint32_t i = 0; i < step->reduction.inputs; i++) {
         struct run run;
         if (overlap_of(paper, line, operands[i].place, all * from, all * to) == PARTLY)
             return object(paper, line, "overlaps an operand");
         if (!read_at(paper, line, operands[i].place, skip * from, all * from, &run))
             return false;
-        if (term_is_partial(terms, run.value) != step->fold.from_partials)
+        if (term_is_partial(terms, run.value) != step->reduction.from_partials)
             return object(paper, line, "confuses elements and partials");
         if (run.bytes < from || run.position % from != 0 || (i > 0 && run.position != position))
             return object(paper, line, "folds elements that do not belong together");
         position = run.position;
         *count = least(*count, run.bytes / from);
-        if (!step->fold.from_partials)
+        if (!step->reduction.from_partials)
             run.value = term_of(terms, TERM_WIDEN, run.value, (uint32_t)operands[i].rank);
         sum = i == 0 ? run.value : term_of(terms, TERM_ADD, sum, run.value);
     }
-    term value = step->fold.to_partials ? sum : term_of(terms, TERM_FINISH, sum, 0);
+    term value = step->reduction.to_partials ? sum : term_of(terms, TERM_FINISH, sum, 0);
     struct run result = {.bytes = *count * to, .position = position / from * to, .value = value};
     return write_at(paper, line, skip * to, result);
 }
@@ -195,8 +195,8 @@ static bool perform(struct paper *paper, const struct line *line)
         return move(paper, line, line->step.place, line->match, line->step.message.bytes);
     if (line->step.kind == STEP_COPY)
         return copy(paper, line);
-    for (size_t done = 0, count = 0; done < line->step.fold.count; done += count) {
-        if (!fold_run(paper, line, done, &count))
+    for (size_t done = 0, count = 0; done < line->step.reduction.count; done += count) {
+        if (!reduce_run(paper, line, done, &count))
             return false;
     }
     return true;

@@ -136,7 +136,7 @@ static bool has_seen(const struct line *line, const struct line *earlier)
 {
     if (earlier->step.kind == STEP_SEND && earlier->match->rank == line->rank)
         earlier = earlier->match;
-    bool at_once = earlier->step.kind == STEP_COPY || earlier->step.kind == STEP_FOLD;
+    bool at_once = earlier->step.kind == STEP_COPY || earlier->step.kind == STEP_REDUCE;
     return earlier->rank == line->rank &&
            earlier->index < (at_once ? line->index : line->step.after);
 }

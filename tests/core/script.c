@@ -18,20 +18,20 @@ static bool fits(const struct plan *plan, struct place place, size_t bytes)
     return place.area != AREA_SCRATCH || place.offset + bytes <= plan->scratch_used;
 }
 
-static const char *fold_flaw(const struct problem *problem, const struct plan *plan,
-                             const struct step *step)
+static const char *reduce_flaw(const struct problem *problem, const struct plan *plan,
+                               const struct step *step)
 {
-    size_t from = width_of(problem, step->fold.from_partials);
-    size_t to = width_of(problem, step->fold.to_partials);
-    if (step->fold.inputs == 0 || step->fold.inputs > (uint32_t)problem->layout->size ||
-        step->fold.first + step->fold.inputs > plan->operand_count)
+    size_t from = width_of(problem, step->reduction.from_partials);
+    size_t to = width_of(problem, step->reduction.to_partials);
+    if (step->reduction.inputs == 0 || step->reduction.inputs > (uint32_t)problem->layout->size ||
+        step->reduction.first + step->reduction.inputs > plan->operand_count)
         return "has a bad number of operands";
     bool aligned = step->place.offset % least(to, 8) == 0;
-    bool inside = fits(plan, step->place, step->fold.count * to);
-    for (uint32_t i = 0; i < step->fold.inputs; i++) {
-        struct place operand = plan->operands[step->fold.first + i].place;
+    bool inside = fits(plan, step->place, step->reduction.count * to);
+    for (uint32_t i = 0; i < step->reduction.inputs; i++) {
+        struct place operand = plan->operands[step->reduction.first + i].place;
         aligned &= operand.offset % least(from, 8) == 0;
-        inside &= fits(plan, operand, step->fold.count * from);
+        inside &= fits(plan, operand, step->reduction.count * from);
     }
     if (!inside)
         return "overruns the scratch";
@@ -47,8 +47,8 @@ static const char *step_flaw(const struct problem *problem, const struct plan *p
         return "is in a plan beyond its capacity";
     if (step->kind != STEP_SEND && step->place.area == AREA_IN)
         return "writes to the input";
-    if (step->kind == STEP_FOLD)
-        return fold_flaw(problem, plan, step);
+    if (step->kind == STEP_REDUCE)
+        return reduce_flaw(problem, plan, step);
     if (step->kind == STEP_COPY) {
         size_t bytes = step->copy.bytes;
         bool inside = fits(plan, step->place, bytes) && fits(plan, step->copy.from, bytes);
@@ -87,14 +87,14 @@ static bool check_scales(const struct role *role, int rank, int size, struct err
     const struct line *settled = role->lines;
     for (const struct line *line = role->lines; line < role->lines + role->count; line++) {
         const struct step *step = &line->step;
-        if (step->kind != STEP_FOLD || step->fold.from_partials)
+        if (step->kind != STEP_REDUCE || step->reduction.from_partials)
             continue;
         for (; settled < line && settled->index < step->after; settled++) {
             if (settled->step.kind == STEP_RECEIVE)
                 known[settled->step.message.peer] = true;
         }
-        for (uint32_t i = 0; i < step->fold.inputs; i++) {
-            int owner = role->operands[step->fold.first + i].rank;
+        for (uint32_t i = 0; i < step->reduction.inputs; i++) {
+            int owner = role->operands[step->reduction.first + i].rank;
             if (owner < 0 || owner >= size || !known[owner])
                 return script_object(line, "needs a scale that has not come", flaw);
         }

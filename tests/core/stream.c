@@ -54,7 +54,7 @@ void bytes_wake_a_sleeping_loop(void)
     while (caller.sent < 2)
         loop_turn(&caller.loop);
     uint64_t start = clock_now();
-    answerer.loop.backend->wait(&answerer.loop, PATIENCE);
-    cr_assert_lt(clock_now() - start, PATIENCE, "it slept until its time-out");
+    answerer.loop.backend->wait(&answerer.loop, TIMEOUT);
+    cr_assert_lt(clock_now() - start, TIMEOUT, "it slept until its time-out");
     TURN_UNTIL(answerer.received == 2);
 }

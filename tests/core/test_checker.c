@@ -11,7 +11,7 @@
 enum {
     FIRST_SEND = 0,
     FIRST_RECEIVE = 2,
-    FOLD = 4
+    REDUCE_STEP = 4
 };
 
 static void change_a_tag(struct plan *plan, int rank)
@@ -41,18 +41,19 @@ static void send_after_receiving(struct plan *plan, int rank)
     }
 }
 
-static void fold_before_receiving(struct plan *plan, int rank)
+static void reduce_before_receiving(struct plan *plan, int rank)
 {
     if (rank == 1)
-        plan->steps[FOLD].after = FIRST_RECEIVE;
+        plan->steps[REDUCE_STEP].after = FIRST_RECEIVE;
 }
 
 /* Rank 0's message is there in the schedule that the checker follows, but need not be. */
 static void copy_before_receiving(struct plan *plan, int rank)
 {
     if (rank == 1)
-        plan->steps[FOLD] = (struct step){STEP_COPY, FIRST_RECEIVE, plan->steps[FOLD].place,
-                                          .copy = {plan->operands[0].place, 4}};
+        plan->steps[REDUCE_STEP] =
+            (struct step){STEP_COPY, FIRST_RECEIVE, plan->steps[REDUCE_STEP].place,
+                          .copy = {plan->operands[0].place, 4}};
 }
 
 static void receive_twice_in_one_place(struct plan *plan, int rank)
@@ -61,26 +62,26 @@ static void receive_twice_in_one_place(struct plan *plan, int rank)
         plan->steps[FIRST_RECEIVE + 1].place = plan->steps[FIRST_RECEIVE].place;
 }
 
-static void fold_the_blank_output(struct plan *plan, int rank)
+static void reduce_the_blank_output(struct plan *plan, int rank)
 {
     if (rank == 1)
         plan->operands[1].place.area = AREA_OUT;
 }
 
 /* Harmless out of place. */
-static void fold_while_sending(struct plan *plan, int rank)
+static void reduce_while_sending(struct plan *plan, int rank)
 {
     if (rank != 1)
         return;
     send_after_receiving(plan, rank);
-    plan->steps[FOLD].after = 2;
+    plan->steps[REDUCE_STEP].after = 2;
 }
 
 /* Harmless out of place. */
 static void receive_into_the_output(struct plan *plan, int rank)
 {
     if (rank == 1)
-        plan->operands[0].place = plan->steps[FIRST_RECEIVE].place = plan->steps[FOLD].place;
+        plan->operands[0].place = plan->steps[FIRST_RECEIVE].place = plan->steps[REDUCE_STEP].place;
 }
 
 static void add_in_another_order(struct plan *plan, int rank)
@@ -104,17 +105,17 @@ static void take_another_scale(struct plan *plan, int rank)
 
 static void shift_the_result(struct plan *plan, int rank)
 {
-    plan->steps[FOLD].place.offset += rank == 1 ? 4 : 0;
+    plan->steps[REDUCE_STEP].place.offset += rank == 1 ? 4 : 0;
 }
 
 static void skip_the_last_element(struct plan *plan, int rank)
 {
-    plan->steps[FOLD].fold.count -= rank == 1;
+    plan->steps[REDUCE_STEP].reduction.count -= rank == 1;
 }
 
 static void take_elements_for_partials(struct plan *plan, int rank)
 {
-    plan->steps[FOLD].fold.from_partials = rank == 1;
+    plan->steps[REDUCE_STEP].reduction.from_partials = rank == 1;
 }
 
 static void do_nothing(struct plan *plan, int rank)
@@ -170,7 +171,7 @@ Test(checker, finds_out_plans_that_were_tampered_with)
 {
     static const struct {
         paper_tamper tamper;
-        enum record_kind kind;
+        enum op_kind kind;
         int size;
         size_t count;
         const char *flaw;
@@ -179,11 +180,11 @@ Test(checker, finds_out_plans_that_were_tampered_with)
         {shorten_a_send, KIND_ALLREDUCE, 3, 100, "differs in length"},
         {overrun_the_scratch, KIND_ALLREDUCE, 3, 100, "overruns the scratch"},
         {send_after_receiving, KIND_ALLREDUCE, 3, 100, "is in a deadlock"},
-        {fold_before_receiving, KIND_ALLREDUCE, 3, 100, "needs a scale that has not come"},
+        {reduce_before_receiving, KIND_ALLREDUCE, 3, 100, "needs a scale that has not come"},
         {copy_before_receiving, KIND_ALLREDUCE, 3, 100, "may read what is not yet written"},
         {receive_twice_in_one_place, KIND_ALLREDUCE, 3, 100, "races with another write"},
-        {fold_the_blank_output, KIND_ALLREDUCE, 3, 100, "reads what is not written"},
-        {fold_while_sending, KIND_ALLREDUCE, 3, 100, "overwrites a place in use, in place"},
+        {reduce_the_blank_output, KIND_ALLREDUCE, 3, 100, "reads what is not written"},
+        {reduce_while_sending, KIND_ALLREDUCE, 3, 100, "overwrites a place in use, in place"},
         {receive_into_the_output, KIND_ALLREDUCE, 3, 100, "in place"},
         {add_in_another_order, KIND_ALLREDUCE, 3, 100, "rank 1 ends with a wrong result"},
         {count_an_input_twice, KIND_ALLREDUCE, 3, 100, "rank 1 ends with a wrong result"},
@@ -202,7 +203,7 @@ Test(checker, finds_out_plans_that_were_tampered_with)
         struct site site;
         struct error flaw = {.text = "no flaw"};
         site_init(&site, cases[i].size, ONE_HOST);
-        uint64_t call = record_call(cases[i].kind, GYRE_F32, GYRE_SUM, 0);
+        uint64_t call = op_desc_call(cases[i].kind, GYRE_F32, GYRE_SUM, 0);
         struct exercise exercise = {&site, {.count = cases[i].count, .call = call}, 4 * MIB};
         cr_assert(paper_check(&exercise, NULL, &flaw), "case %zu: %s", i, flaw.text);
         cr_expect_not(paper_check(&exercise, cases[i].tamper, &flaw), "case %zu", i);

@@ -1,4 +1,4 @@
-/* The arithmetic that lays out a GPU's scratch and its relay, and cuts a message to fit them. Each
+/* The arithmetic that lays out a GPU's scratch and its proxy, and cuts a message to fit them. Each
  * requirement is one that a kernel in src/gpu/kernels takes for granted. */
 #include "goal.h"
 
@@ -14,7 +14,7 @@
 #define REQUIRE(condition)                                                                         \
     if (!(condition))                                                                              \
     cr_assert_fail("%s: %d ranks, %u blocks, %u strands of %u bytes", #condition, geometry->size,  \
-                   geometry->blocks, geometry->strands, geometry->slot_bytes)
+                   geometry->blocks, geometry->channels, geometry->slot_bytes)
 
 static uint64_t bit_of(int rank)
 {
@@ -31,36 +31,38 @@ static uint64_t everybody(int size)
 static void check_staging(const struct gpu_geometry *geometry)
 {
     size_t ranks = (size_t)geometry->size, cell = (size_t)geometry->cell_vectors * VECTOR_BYTES;
-    size_t inbox = geometry->inbox_packets * sizeof(struct packet);
-    REQUIRE(inbox > 0 && cell > 0);
-    REQUIRE(geometry->inbox_packets % INBOX_ROW == 0 && cell % GPU_LINE == 0);
+    size_t ll_buffer = geometry->ll_buffer_packets * sizeof(struct ll_packet);
+    REQUIRE(ll_buffer > 0 && cell > 0);
+    REQUIRE(geometry->ll_buffer_packets % LL_BUFFER_ROW == 0 && cell % GPU_LINE == 0);
     REQUIRE(geometry->staging_offset % GPU_LINE == 0);
-    REQUIRE(sizeof(struct gpu_header) + 2 * ranks * inbox <= geometry->staging_offset);
+    REQUIRE(sizeof(struct gpu_header) + 2 * ranks * ll_buffer <= geometry->staging_offset);
     REQUIRE(geometry->staging_offset + CELL_SETS * ranks * geometry->blocks * cell <=
-            geometry->ports_offset);
+            geometry->fifo_ends_offset);
 }
 
-static void check_ports(const struct gpu_geometry *geometry, size_t scratch_bytes,
-                        size_t relay_bytes)
+static void check_fifo_ends(const struct gpu_geometry *geometry, size_t scratch_bytes,
+                            size_t proxy_bytes)
 {
-    size_t port = sizeof(struct port) + PORT_SLOTS * (size_t)geometry->slot_bytes;
-    size_t ports = (size_t)geometry->size * (GPU_LANES * port * geometry->strands +
-                                             PORT_HEADS * (size_t)geometry->eager_bytes);
+    size_t fifo_end = sizeof(struct fifo_end) + FIFO_END_SLOTS * (size_t)geometry->slot_bytes;
+    size_t fifo_ends =
+        (size_t)geometry->size * (GPU_TRAFFIC_CLASSES * fifo_end * geometry->channels +
+                                  FIFO_END_HEADS * (size_t)geometry->eager_bytes);
     REQUIRE(geometry->eager_bytes >= VECTOR_BYTES && geometry->eager_bytes <= CHUNK_GRAIN);
     REQUIRE(geometry->eager_bytes % VECTOR_BYTES == 0);
-    bool shortest = geometry->strands == 1 && geometry->slot_bytes == GPU_MAX_RANKS * VECTOR_BYTES;
-    REQUIRE(geometry->strands > 0 && geometry->strands <= least(geometry->blocks, GPU_MAX_STRANDS));
+    bool shortest = geometry->channels == 1 && geometry->slot_bytes == GPU_MAX_RANKS * VECTOR_BYTES;
+    REQUIRE(geometry->channels > 0 &&
+            geometry->channels <= least(geometry->blocks, GPU_MAX_CHANNELS));
     REQUIRE(geometry->slot_bytes >= GPU_MAX_RANKS * VECTOR_BYTES);
-    REQUIRE(geometry->slot_bytes % GPU_LINE == 0 && geometry->ports_offset % GPU_LINE == 0);
-    REQUIRE(geometry->ports_offset >= sizeof(struct gpu_header));
-    REQUIRE(geometry->ports_offset + ports <= geometry->region_bytes);
+    REQUIRE(geometry->slot_bytes % GPU_LINE == 0 && geometry->fifo_ends_offset % GPU_LINE == 0);
+    REQUIRE(geometry->fifo_ends_offset >= sizeof(struct gpu_header));
+    REQUIRE(geometry->fifo_ends_offset + fifo_ends <= geometry->region_bytes);
     REQUIRE(geometry->region_bytes <= scratch_bytes);
-    REQUIRE(gpu_relay_bytes(geometry) ==
-            (geometry->relayed ? sizeof(struct relay_header) + 2 * ports : 0));
-    REQUIRE(gpu_relay_bytes(geometry) <= relay_bytes || shortest);
+    REQUIRE(gpu_proxy_bytes(geometry) ==
+            (geometry->proxied ? sizeof(struct proxy_header) + 2 * fifo_ends : 0));
+    REQUIRE(gpu_proxy_bytes(geometry) <= proxy_bytes || shortest);
 }
 
-static void check_shape(const struct gpu_geometry *geometry, enum record_kind kind, size_t bytes)
+static void check_shape(const struct gpu_geometry *geometry, enum op_kind kind, size_t bytes)
 {
     struct gpu_shape shape = gpu_shape_for(geometry, kind, bytes);
     size_t slices = shape.method == SHAPE_ONE_SHOT ? 1 : (size_t)geometry->size;
@@ -70,7 +72,8 @@ static void check_shape(const struct gpu_geometry *geometry, enum record_kind ki
     REQUIRE(kind == KIND_ALLREDUCE ? slices * shape.slice_bytes >= bytes
                                    : slices * shape.slice_bytes == bytes);
     if (shape.method != SHAPE_LARGE) {
-        REQUIRE(hops * divide_up(shape.slice_bytes, PACKET_DATA_BYTES) <= geometry->inbox_packets);
+        REQUIRE(hops * divide_up(shape.slice_bytes, LL_PACKET_DATA_BYTES) <=
+                geometry->ll_buffer_packets);
         return;
     }
     REQUIRE(shape.piece_vectors > 0 && shape.piece_vectors <= geometry->cell_vectors);
@@ -80,9 +83,9 @@ static void check_shape(const struct gpu_geometry *geometry, enum record_kind ki
 static void check_dispatch(const struct gpu_geometry *geometry, size_t block_bytes)
 {
     struct gpu_shape shape = gpu_dispatch_shape_for(geometry, block_bytes);
-    bool fits = 1 + divide_up(block_bytes, PACKET_DATA_BYTES) <= geometry->inbox_packets;
-    REQUIRE(shape.method == (fits && !geometry->relayed ? SHAPE_SMALL : SHAPE_LARGE));
-    REQUIRE(shape.blocks > 0 && shape.blocks <= (fits ? geometry->blocks : geometry->strands));
+    bool fits = 1 + divide_up(block_bytes, LL_PACKET_DATA_BYTES) <= geometry->ll_buffer_packets;
+    REQUIRE(shape.method == (fits && !geometry->proxied ? SHAPE_SMALL : SHAPE_LARGE));
+    REQUIRE(shape.blocks > 0 && shape.blocks <= (fits ? geometry->blocks : geometry->channels));
     REQUIRE(shape.threads > 0 && shape.threads % 32 == 0 && shape.threads <= BLOCK_THREADS);
 }
 
@@ -96,43 +99,45 @@ static void check_divisor(const struct gpu_geometry *geometry, struct gpu_diviso
 }
 
 /* Returns how many threads a row needs. */
-static size_t check_strips(const struct gpu_geometry *geometry, struct gpu_strips strips,
-                           struct gpu_shape shape, struct gpu_rows rows)
+static size_t check_reg_tiles(const struct gpu_geometry *geometry, struct gpu_reg_tiles reg_tiles,
+                              struct gpu_shape shape, struct gpu_rows rows)
 {
-    const size_t span = strips.deal.span.value, ranks = (size_t)geometry->size;
-    const size_t spans = strips.way == GPU_BY_OWNERS ? ranks : gpu_way_depth(strips.way);
-    const size_t row_threads = divide_up(spans, STRIP_DEPTH) * span;
-    REQUIRE(strips.blocks > 0 && strips.blocks <= geometry->blocks);
-    REQUIRE(strips.threads > 0 && strips.threads % 32 == 0 && strips.threads <= BLOCK_THREADS);
-    REQUIRE(strips.deal.row_words == rows.words && spans * span >= rows.words);
-    REQUIRE(rows.count * row_threads <= (size_t)strips.blocks * strips.threads);
-    REQUIRE(strips.way != GPU_WITH_PEER || geometry->size == 2);
-    REQUIRE(shape.method == (strips.way == GPU_BY_OWNERS ? SHAPE_SMALL : SHAPE_ONE_SHOT));
-    check_divisor(geometry, strips.deal.span);
-    if (strips.way == GPU_BY_OWNERS) {
-        REQUIRE(span % 32 == 0 && rows.count * span * PACKET_DATA_BYTES == shape.slice_bytes);
-        REQUIRE(2 * rows.count * span <= geometry->inbox_packets);
+    const size_t span = reg_tiles.tiling.span.value, ranks = (size_t)geometry->size;
+    const size_t spans = reg_tiles.way == GPU_TWO_SHOT ? ranks : gpu_way_depth(reg_tiles.way);
+    const size_t row_threads = divide_up(spans, REG_TILE_DEPTH) * span;
+    REQUIRE(reg_tiles.blocks > 0 && reg_tiles.blocks <= geometry->blocks);
+    REQUIRE(reg_tiles.threads > 0 && reg_tiles.threads % 32 == 0 &&
+            reg_tiles.threads <= BLOCK_THREADS);
+    REQUIRE(reg_tiles.tiling.row_words == rows.words && spans * span >= rows.words);
+    REQUIRE(rows.count * row_threads <= (size_t)reg_tiles.blocks * reg_tiles.threads);
+    REQUIRE(reg_tiles.way != GPU_ONE_SHOT_PAIR || geometry->size == 2);
+    REQUIRE(shape.method == (reg_tiles.way == GPU_TWO_SHOT ? SHAPE_SMALL : SHAPE_ONE_SHOT));
+    check_divisor(geometry, reg_tiles.tiling.span);
+    if (reg_tiles.way == GPU_TWO_SHOT) {
+        REQUIRE(span % 32 == 0 && rows.count * span * LL_PACKET_DATA_BYTES == shape.slice_bytes);
+        REQUIRE(2 * rows.count * span <= geometry->ll_buffer_packets);
     }
     return row_threads;
 }
 
-static void check_columns(const struct gpu_geometry *geometry, struct gpu_strips strips,
+static void check_columns(const struct gpu_geometry *geometry, struct gpu_reg_tiles reg_tiles,
                           struct gpu_shape shape, struct gpu_rows rows)
 {
-    const size_t row_threads = check_strips(geometry, strips, shape, rows);
-    const size_t parts = gpu_way_depth(strips.way) * row_threads / 32;
-    REQUIRE(strips.deal.row_threads.value == row_threads && strips.deal.span.value % 32 == 0);
+    const size_t row_threads = check_reg_tiles(geometry, reg_tiles, shape, rows);
+    const size_t parts = gpu_way_depth(reg_tiles.way) * row_threads / 32;
+    REQUIRE(reg_tiles.tiling.row_threads.value == row_threads &&
+            reg_tiles.tiling.span.value % 32 == 0);
     REQUIRE(parts <= MOST_PARTS);
-    REQUIRE(strips.way != GPU_BY_OWNERS ||
-            (size_t)geometry->size * strips.deal.span.value <= 2 * rows.words);
-    check_divisor(geometry, strips.deal.row_threads);
-    if (row_threads <= strips.threads) {
-        REQUIRE(strips.threads % row_threads == 0);
+    REQUIRE(reg_tiles.way != GPU_TWO_SHOT ||
+            (size_t)geometry->size * reg_tiles.tiling.span.value <= 2 * rows.words);
+    check_divisor(geometry, reg_tiles.tiling.row_threads);
+    if (row_threads <= reg_tiles.threads) {
+        REQUIRE(reg_tiles.threads % row_threads == 0);
         return;
     }
-    REQUIRE(row_threads % strips.threads == 0 && row_threads / strips.threads <= MOST_PIECES);
-    REQUIRE(rows.count * row_threads == (size_t)strips.blocks * strips.threads);
-    REQUIRE(rows.count * parts <= geometry->inbox_packets);
+    REQUIRE(row_threads % reg_tiles.threads == 0 && row_threads / reg_tiles.threads <= MOST_PIECES);
+    REQUIRE(rows.count * row_threads == (size_t)reg_tiles.blocks * reg_tiles.threads);
+    REQUIRE(rows.count * parts <= geometry->ll_buffer_packets);
 }
 
 /* Returns the ways of the plain and the fused all-reduce, as bits. */
@@ -141,28 +146,28 @@ static unsigned check_rows(const struct gpu_geometry *geometry, size_t tokens, s
     const struct gpu_limits limits = {32, BLOCK_THREADS};
     const struct gpu_rows rows = {tokens, row_words};
     const size_t words = tokens * row_words;
-    struct gpu_shape shape = gpu_shape_for(geometry, KIND_ALLREDUCE, words * PACKET_DATA_BYTES);
+    struct gpu_shape shape = gpu_shape_for(geometry, KIND_ALLREDUCE, words * LL_PACKET_DATA_BYTES);
     if (shape.method == SHAPE_LARGE)
         return 0;
-    const struct gpu_strips plain = gpu_strips_for(geometry, shape, words, limits);
+    const struct gpu_reg_tiles plain = gpu_reg_tiles_for(geometry, shape, words, limits);
     if (plain.way)
-        check_strips(geometry, plain, shape, (struct gpu_rows){1, words});
-    const struct gpu_strips fused = gpu_columns_for(geometry, &shape, rows, limits);
+        check_reg_tiles(geometry, plain, shape, (struct gpu_rows){1, words});
+    const struct gpu_reg_tiles fused = gpu_columns_for(geometry, &shape, rows, limits);
     if (fused.way)
         check_columns(geometry, fused, shape, rows);
     return 1U << plain.way | 16U << fused.way;
 }
 
-static void check_one_island(int size, uint32_t blocks, size_t scratch_bytes)
+static void check_one_p2p_domain(int size, uint32_t blocks, size_t scratch_bytes)
 {
     const struct gpu_geometry own =
         gpu_geometry_for(size - 1, size, everybody(size), blocks, scratch_bytes, 0);
     const struct gpu_geometry *geometry = &own;
-    REQUIRE(!geometry->relayed);
+    REQUIRE(!geometry->proxied);
     check_staging(geometry);
-    check_ports(geometry, scratch_bytes, 0);
+    check_fifo_ends(geometry, scratch_bytes, 0);
     size_t all_cells = (size_t)geometry->cell_vectors * VECTOR_BYTES * blocks * (size_t)size;
-    const size_t edges[] = {1,         (size_t)geometry->inbox_packets * PACKET_DATA_BYTES,
+    const size_t edges[] = {1,         (size_t)geometry->ll_buffer_packets * LL_PACKET_DATA_BYTES,
                             all_cells, 2 * all_cells,
                             MIB << 12, MIB << 20};
     for (size_t i = 0; i < 3 * COUNT_OF(edges); i++) {
@@ -170,22 +175,23 @@ static void check_one_island(int size, uint32_t blocks, size_t scratch_bytes)
         check_shape(geometry, KIND_ALLREDUCE, (edges[i / 3] / 2 + i % 3) * (size_t)size);
         check_shape(geometry, KIND_ALLTOALL, (edges[i / 3] - 1 + i % 3) * (size_t)size);
     }
-    for (size_t spare = 0; spare <= PACKET_DATA_BYTES + 1; spare++)
+    for (size_t spare = 0; spare <= LL_PACKET_DATA_BYTES + 1; spare++)
         check_dispatch(geometry, edges[1] - spare);
     check_dispatch(geometry, 0);
 }
 
 /* Rank 0 is alone on its island, and must yet cut its pipes as the others do. */
-static void check_two_islands(int size, uint32_t blocks, size_t scratch_bytes, size_t relay_bytes)
+static void check_two_p2p_domains(int size, uint32_t blocks, size_t scratch_bytes,
+                                  size_t proxy_bytes)
 {
     const struct gpu_geometry alone =
-        gpu_geometry_for(0, size, 1, blocks, scratch_bytes, relay_bytes);
+        gpu_geometry_for(0, size, 1, blocks, scratch_bytes, proxy_bytes);
     const struct gpu_geometry other =
-        gpu_geometry_for(1, size, everybody(size) - 1, blocks, scratch_bytes, relay_bytes);
+        gpu_geometry_for(1, size, everybody(size) - 1, blocks, scratch_bytes, proxy_bytes);
     const struct gpu_geometry *geometry = &other;
-    REQUIRE(alone.relayed && other.relayed);
-    REQUIRE(alone.strands == other.strands && alone.slot_bytes == other.slot_bytes);
-    check_ports(geometry, scratch_bytes, relay_bytes);
+    REQUIRE(alone.proxied && other.proxied);
+    REQUIRE(alone.channels == other.channels && alone.slot_bytes == other.slot_bytes);
+    check_fifo_ends(geometry, scratch_bytes, proxy_bytes);
     check_dispatch(geometry, 0);
 }
 
@@ -194,14 +200,14 @@ Test(geometry, regions_fit_the_scratch_and_pieces_fit_their_cells)
     for (int size = 1; size <= GPU_MAX_RANKS; size++) {
         for (uint32_t blocks = 1; blocks <= GPU_MAX_BLOCKS; blocks++) {
             for (size_t scratch = 4 * MIB; scratch < 1024 * MIB; scratch += scratch / 3 + 1)
-                check_one_island(size, blocks, scratch);
-            check_one_island(size, blocks, 48 * MIB);
-            check_one_island(size, blocks, 1024 * MIB);
+                check_one_p2p_domain(size, blocks, scratch);
+            check_one_p2p_domain(size, blocks, 48 * MIB);
+            check_one_p2p_domain(size, blocks, 1024 * MIB);
         }
     }
 }
 
-Test(geometry, strips_cover_a_message_and_fit_the_blocks_and_the_inbox)
+Test(geometry, reg_tiles_cover_a_message_and_fit_the_blocks_and_the_inbox)
 {
     static const int sizes[] = {1, 2, 3, 4, 5, 8, GPU_MAX_RANKS};
     unsigned ways = 0;
@@ -221,7 +227,7 @@ Test(geometry, strips_cover_a_message_and_fit_the_blocks_and_the_inbox)
 
 Test(geometry, rows_of_16_kib_take_clusters_among_8_ranks_on_an_h100_but_not_among_16)
 {
-    const size_t threads = 16 * KIB / PACKET_DATA_BYTES;
+    const size_t threads = 16 * KIB / LL_PACKET_DATA_BYTES;
     cr_assert(gpu_cluster_fits(&(struct gpu_geometry){.blocks = gpu_blocks_for(132, 8)}, threads));
     cr_assert_not(
         gpu_cluster_fits(&(struct gpu_geometry){.blocks = gpu_blocks_for(132, 16)}, threads));
@@ -232,8 +238,8 @@ Test(geometry, relays_fit_their_share_unless_their_slots_are_the_shortest)
     for (int size = 2; size <= GPU_MAX_RANKS; size++) {
         for (uint32_t blocks = 1; blocks <= GPU_MAX_BLOCKS; blocks += 1 + blocks / 5) {
             for (size_t host = MIN_SCRATCH; host <= MAX_SCRATCH; host += host / 3 + 1) {
-                check_two_islands(size, blocks, 4 * MIB, gpu_relay_share(host));
-                check_two_islands(size, blocks, 1024 * MIB, gpu_relay_share(host));
+                check_two_p2p_domains(size, blocks, 4 * MIB, gpu_proxy_share(host));
+                check_two_p2p_domains(size, blocks, 1024 * MIB, gpu_proxy_share(host));
             }
         }
     }
@@ -244,24 +250,24 @@ Test(geometry, eight_ranks_take_at_most_64_mib_of_gpu_and_16_mib_of_host_memory_
     const struct config *config = NULL;
     struct error error = {0};
     cr_assert_eq(config_load((char *[]){NULL}, NULL, &config, &error), GYRE_OK, "%s", error.text);
-    size_t share = gpu_relay_share(config->scratch);
-    size_t signals =
-        sizeof(struct gpu_signals) + GPU_LENGTHS * sizeof(uint64_t) +
-        GPU_LANES * (sizeof(struct gpu_notebook) + USUAL_NOTES * sizeof(struct gpu_note));
-    size_t board = 2 * BOARD_SLOT_BYTES + 8 * BOARD_CELL_BYTES * BOARD_DEPTH;
+    size_t share = gpu_proxy_share(config->scratch);
+    size_t signals = sizeof(struct gpu_signals) + GPU_LENGTHS * sizeof(uint64_t) +
+                     GPU_TRAFFIC_CLASSES * (sizeof(struct gpu_device_ring) +
+                                            USUAL_TIMINGS * sizeof(struct gpu_timing));
+    size_t shm_coll = 2 * SHM_COLL_SLOT_BYTES + 8 * SHM_COLL_CELL_BYTES * SHM_COLL_DEPTH;
     size_t rings = 7 * sizeof(struct ring);
     for (uint32_t blocks = 1; blocks <= GPU_MAX_BLOCKS; blocks++) {
-        for (int island = 1; island <= 8; island++) {
+        for (int p2p_domain = 1; p2p_domain <= 8; p2p_domain++) {
             const struct gpu_geometry own =
-                gpu_geometry_for(0, 8, everybody(island), blocks, config->gpu_scratch, share);
+                gpu_geometry_for(0, 8, everybody(p2p_domain), blocks, config->gpu_scratch, share);
             const struct gpu_geometry *geometry = &own;
-            /* The host's collectives get what the relay leaves. */
-            size_t plans = greatest(config->scratch - (geometry->relayed ? share : 0),
+            /* The host's collectives get what the proxy leaves. */
+            size_t plans = greatest(config->scratch - (geometry->proxied ? share : 0),
                                     ROUNDS_IN_FLIGHT * plan_least_scratch(8));
-            size_t early = 7 * CREDIT_WINDOW * CHANNEL_COUNT;
+            size_t early = 7 * CREDIT_WINDOW * MSG_CLASS_COUNT;
             REQUIRE(geometry->region_bytes <= 64 * MIB);
-            REQUIRE(gpu_relay_bytes(geometry) <= share);
-            REQUIRE(plans + gpu_relay_bytes(geometry) + signals + board + rings + early <=
+            REQUIRE(gpu_proxy_bytes(geometry) <= share);
+            REQUIRE(plans + gpu_proxy_bytes(geometry) + signals + shm_coll + rings + early <=
                     16 * MIB);
         }
     }
@@ -286,7 +292,7 @@ Test(geometry, the_kernels_that_share_a_gpu_leave_half_of_it_free)
 struct piping {
     const struct exercise *exercise;
     struct gpu_geometry geometry;
-    struct gpu_piped_launch plans[GPU_MAX_RANKS];
+    struct gpu_hierarchical_launch plans[GPU_MAX_RANKS];
     uint32_t grids[GPU_MAX_RANKS];
 };
 
@@ -295,31 +301,32 @@ static void check_roles(const struct piping *piping, int rank)
 {
     const struct gpu_geometry *geometry = &piping->geometry;
     const struct site *site = piping->exercise->site;
-    const struct gpu_piped_launch *plan = &piping->plans[rank];
-    uint64_t mates = 0, wards = 0, stewards = 0, cells_used[GPU_MAX_RANKS] = {0};
+    const struct gpu_hierarchical_launch *plan = &piping->plans[rank];
+    uint64_t local_peers = 0, led_owners = 0, leaders = 0, cells_used[GPU_MAX_RANKS] = {0};
     for (int peer = 0; peer < geometry->size; peer++) {
-        int steward = plan->steward_here[peer];
-        REQUIRE(steward < geometry->size && site->host_ids[steward] == site->host_ids[rank]);
-        const struct gpu_piped_launch *theirs = &piping->plans[steward];
-        REQUIRE(piping->plans[peer].steward_by_host[site->layout.host_of[rank]] == steward);
+        int leader = plan->leader_here[peer];
+        REQUIRE(leader < geometry->size && site->host_ids[leader] == site->host_ids[rank]);
+        const struct gpu_hierarchical_launch *theirs = &piping->plans[leader];
+        REQUIRE(piping->plans[peer].leader_by_host[site->layout.host_of[rank]] == leader);
         REQUIRE(theirs->cell[peer] == plan->cell[peer]);
-        REQUIRE(theirs->cells[steward] == plan->cells[steward]);
-        REQUIRE(plan->cell[peer] < plan->cells[steward]);
-        REQUIRE(!(cells_used[steward] & bit_of(plan->cell[peer])));
-        cells_used[steward] |= bit_of(plan->cell[peer]);
-        mates |= site->host_ids[peer] == site->host_ids[rank] ? bit_of(peer) : 0;
-        wards |= steward == rank ? bit_of(peer) : 0;
-        stewards |= piping->plans[peer].steward_here[rank] == peer ? bit_of(peer) : 0;
+        REQUIRE(theirs->cells[leader] == plan->cells[leader]);
+        REQUIRE(plan->cell[peer] < plan->cells[leader]);
+        REQUIRE(!(cells_used[leader] & bit_of(plan->cell[peer])));
+        cells_used[leader] |= bit_of(plan->cell[peer]);
+        local_peers |= site->host_ids[peer] == site->host_ids[rank] ? bit_of(peer) : 0;
+        led_owners |= leader == rank ? bit_of(peer) : 0;
+        leaders |= piping->plans[peer].leader_here[rank] == peer ? bit_of(peer) : 0;
     }
-    REQUIRE(plan->mates == mates && plan->wards == wards && plan->stewards == stewards);
-    REQUIRE(plan->hosts == site->layout.hosts && plan->hosts == __builtin_popcountll(stewards));
-    REQUIRE(plan->steward_here[rank] == rank); /* with one host it folds for itself alone */
+    REQUIRE(plan->local_peers == local_peers && plan->led_owners == led_owners &&
+            plan->leaders == leaders);
+    REQUIRE(plan->hosts == site->layout.hosts && plan->hosts == __builtin_popcountll(leaders));
+    REQUIRE(plan->leader_here[rank] == rank); /* with one host it folds for itself alone */
 }
 
 static void check_pieces(const struct piping *piping, int rank)
 {
     const struct gpu_geometry *geometry = &piping->geometry;
-    const struct gpu_piped_launch *plan = &piping->plans[rank], *first = &piping->plans[0];
+    const struct gpu_hierarchical_launch *plan = &piping->plans[rank], *first = &piping->plans[0];
     size_t piece = (size_t)plan->launch.piece_vectors * VECTOR_BYTES, longest = 0;
     REQUIRE(piece > 0 && plan->launch.piece_vectors == first->launch.piece_vectors);
     REQUIRE(plan->cells[rank] * piece <= geometry->slot_bytes);
@@ -329,17 +336,18 @@ static void check_pieces(const struct piping *piping, int rank)
         longest = greatest(longest, plan->blocks[owner].bytes);
     }
     REQUIRE(plan->chunks == divide_up(longest, piece));
-    REQUIRE(piping->grids[rank] == piping->grids[0] && piping->grids[0] <= geometry->strands);
+    REQUIRE(piping->grids[rank] == piping->grids[0] && piping->grids[0] <= geometry->channels);
     REQUIRE(piping->grids[0] > 0 || longest == 0);
 }
 
 /* The blocks are the caller's, or else tile the input without splitting an element. */
-static void check_blocks(const struct gpu_geometry *geometry, const struct gpu_piped_launch *plan,
+static void check_blocks(const struct gpu_geometry *geometry,
+                         const struct gpu_hierarchical_launch *plan,
                          const struct question *question)
 {
     const struct call *call = &question->call;
-    enum record_kind kind = record_kind(&call->record);
-    size_t bytes = call->record.count * question->problem.element_bytes, end = 0;
+    enum op_kind kind = op_desc_kind(&call->desc);
+    size_t bytes = call->desc.count * question->problem.element_bytes, end = 0;
     for (int owner = 0; owner < geometry->size; owner++) {
         struct extent block = {plan->blocks[owner].offset, plan->blocks[owner].bytes};
         struct extent wanted = {end, kind == KIND_REDUCESCATTER ? bytes : block.bytes};
@@ -352,25 +360,25 @@ static void check_blocks(const struct gpu_geometry *geometry, const struct gpu_p
     if (kind == KIND_REDUCESCATTER) {
         REQUIRE(plan->root == TO_EACH_OWNER);
     } else {
-        REQUIRE(plan->root == (kind == KIND_REDUCE ? record_root(&call->record) : TO_EVERYBODY));
+        REQUIRE(plan->root == (kind == KIND_REDUCE ? op_desc_root(&call->desc) : TO_EVERYBODY));
         REQUIRE(end == bytes);
     }
 }
 
-static void check_piping(const struct exercise *exercise, size_t scratch_bytes, size_t relay_bytes)
+static void check_piping(const struct exercise *exercise, size_t scratch_bytes, size_t proxy_bytes)
 {
     static struct piping piping;
     const struct layout *layout = &exercise->site->layout;
-    uint64_t island = layout->hosts > 1 ? 1 : everybody(layout->size);
+    uint64_t p2p_domain = layout->hosts > 1 ? 1 : everybody(layout->size);
     struct question question;
     piping.exercise = exercise;
     memset(piping.plans, 0xff, (size_t)layout->size * sizeof *piping.plans);
     for (int rank = 0; rank < layout->size; rank++) {
-        piping.geometry = gpu_geometry_for(rank, layout->size, island, GPU_MAX_BLOCKS,
-                                           scratch_bytes, relay_bytes);
+        piping.geometry = gpu_geometry_for(rank, layout->size, p2p_domain, GPU_MAX_BLOCKS,
+                                           scratch_bytes, proxy_bytes);
         goal_pose(&question, exercise, rank);
         piping.grids[rank] =
-            piped_plan(&piping.plans[rank], &question.call, layout, &piping.geometry);
+            hierarchical_plan(&piping.plans[rank], &question.call, layout, &piping.geometry);
         check_blocks(&piping.geometry, &piping.plans[rank], &question);
     }
     for (int rank = 0; rank < layout->size; rank++) {
@@ -379,22 +387,22 @@ static void check_piping(const struct exercise *exercise, size_t scratch_bytes, 
     }
 }
 
-Test(geometry, piped_plans_agree_and_their_pieces_fit_the_slots)
+Test(geometry, hierarchical_plans_agree_and_their_pieces_fit_the_slots)
 {
     static const size_t counts[] = {0, 1, 63, 100003, 4294967311};
     for (int i = 0; i < GPU_MAX_RANKS * SPREADS; i++) {
         struct site site;
         site_init(&site, 1 + i / SPREADS, (enum spread)(i % SPREADS));
         const uint64_t calls[] = {
-            record_call(KIND_ALLREDUCE, GYRE_F8E4M3, GYRE_SUM, 0),
-            record_call(KIND_REDUCE, GYRE_F64, GYRE_SUM, site.layout.size / 2),
-            record_call(KIND_REDUCESCATTER, GYRE_BF16, GYRE_SUM, 0),
-            record_call(KIND_REDUCESCATTER, GYRE_F32, GYRE_SUM, 0) | CALL_VARIED};
+            op_desc_call(KIND_ALLREDUCE, GYRE_F8E4M3, GYRE_SUM, 0),
+            op_desc_call(KIND_REDUCE, GYRE_F64, GYRE_SUM, site.layout.size / 2),
+            op_desc_call(KIND_REDUCESCATTER, GYRE_BF16, GYRE_SUM, 0),
+            op_desc_call(KIND_REDUCESCATTER, GYRE_F32, GYRE_SUM, 0) | CALL_VARIED};
         for (size_t c = 0; c < COUNT_OF(counts); c++) {
             uint64_t call = calls[(c + (size_t)(i + i / SPREADS)) % COUNT_OF(calls)];
             struct exercise exercise = {&site, {.count = counts[c], .call = call}, 0};
-            check_piping(&exercise, 4 * MIB, gpu_relay_share(MIN_SCRATCH));
-            check_piping(&exercise, 48 * MIB, gpu_relay_share(9 * MIB));
+            check_piping(&exercise, 4 * MIB, gpu_proxy_share(MIN_SCRATCH));
+            check_piping(&exercise, 48 * MIB, gpu_proxy_share(9 * MIB));
         }
         layout_free(&site.layout);
     }

@@ -46,15 +46,15 @@ static struct exercise exercise_for(const struct site *site, uint64_t collective
         site,
         {.sequence = 1, .call = collective},
         greatest(scratches[variant % COUNT_OF(scratches)], plan_least_scratch(site->layout.size))};
-    enum record_kind kind = record_kind(&exercise.record);
+    enum op_kind kind = op_desc_kind(&exercise.desc);
     bool rooted = kind == KIND_REDUCE || kind == KIND_BROADCAST || kind == KIND_GATHER ||
                   kind == KIND_SCATTER;
-    bool reduces = record_reduces(&exercise.record);
+    bool reduces = op_desc_reduces(&exercise.desc);
     size_t i = variant % COUNT_OF(arithmetics);
     int root = (int)dice_below(&(struct dice){variant}, (uint64_t)site->layout.size);
-    exercise.record.call |= record_call(kind, arithmetics[i].dtype,
-                                        reduces ? arithmetics[i].op : GYRE_SUM, rooted ? root : 0) |
-                            (reduces ? arithmetics[i].flags : 0);
+    exercise.desc.call |= op_desc_call(kind, arithmetics[i].dtype,
+                                       reduces ? arithmetics[i].op : GYRE_SUM, rooted ? root : 0) |
+                          (reduces ? arithmetics[i].flags : 0);
     return exercise;
 }
 
@@ -75,7 +75,7 @@ struct outline {
 static struct outline outline_at(struct exercise exercise, size_t count, struct plan *plan)
 {
     struct question question;
-    exercise.record.count = count;
+    exercise.desc.count = count;
     goal_pose(&question, &exercise, 0);
     plan_make(plan, &question.problem, 0);
     return (struct outline){plan_choose(&question.problem),
@@ -104,7 +104,7 @@ static void list(struct counts *counts, size_t value)
 static struct counts list_counts(const struct exercise *exercise, struct plan *plan)
 {
     struct counts counts = {.count = 1};
-    if (record_kind(&exercise->record) == KIND_BARRIER)
+    if (op_desc_kind(&exercise->desc) == KIND_BARRIER)
         return counts;
     const size_t far = 4294967311;
     struct outline last = outline_at(*exercise, far, plan), now = outline_at(*exercise, 0, plan);
@@ -137,7 +137,7 @@ static void fail(const struct exercise *exercise, const char *flaw)
 {
     const struct layout *layout = &exercise->site->layout;
     cr_assert_fail("%s, count %zu, on %d ranks, %d hosts of %d to %d, %zu bytes of scratch: %s",
-                   record_describe(&exercise->record).text, (size_t)exercise->record.count,
+                   op_desc_describe(&exercise->desc).text, (size_t)exercise->desc.count,
                    layout->size, layout->hosts, layout->fewest, layout->most,
                    exercise->scratch_bytes, flaw);
 }
@@ -156,7 +156,7 @@ static void try_counts(struct sample sample, void (*trial)(const struct exercise
     struct counts counts = list_counts(&exercise, &plan);
     size_t first = dice_below(&(struct dice){turn}, least(sample.stride, counts.count));
     for (size_t i = first; i < counts.count; i += sample.stride) {
-        exercise.record.count = counts.values[i];
+        exercise.desc.count = counts.values[i];
         trial(&exercise, &plan);
     }
     plan_free(&plan);
@@ -196,11 +196,11 @@ Test(plans, are_sound_for_1024_ranks)
         size_t count;
         const struct algorithm *algorithm;
     } cases[] = {
-        {KIND_ALLREDUCE, INTERLEAVED, 100003, &allreduce_by_rails},
-        {KIND_ALLREDUCE, ALL_APART, 7, &allreduce_by_rails},
+        {KIND_ALLREDUCE, INTERLEAVED, 100003, &allreduce_by_shards},
+        {KIND_ALLREDUCE, ALL_APART, 7, &allreduce_by_shards},
         {KIND_REDUCE, AT_RANDOM, 7, &reduce_small},
         {KIND_REDUCESCATTER, EVEN, 3, &reduce_small},
-        {KIND_REDUCESCATTER | CALL_VARIED, AT_RANDOM, 101, &reduce_by_owners},
+        {KIND_REDUCESCATTER | CALL_VARIED, AT_RANDOM, 101, &reduce_two_shot},
         {KIND_BROADCAST, ONE_HOST, 7, &move_by_tree},
         {KIND_ALLGATHER | CALL_VARIED, ALL_APART, 7, &move_by_doubling},
         {KIND_ALLGATHER | CALL_VARIED, INTERLEAVED, 1009, &move_by_spreading},
@@ -216,7 +216,7 @@ Test(plans, are_sound_for_1024_ranks)
         struct question question;
         site_init(&site, 1024, cases[i].spread);
         struct exercise exercise = exercise_for(&site, cases[i].collective, SCALED_BF16);
-        exercise.record.count = cases[i].count;
+        exercise.desc.count = cases[i].count;
         goal_pose(&question, &exercise, 0);
         cr_assert_eq(plan_choose(&question.problem), cases[i].algorithm, "case %zu", i);
         assert_sound(&exercise, NULL);
@@ -230,7 +230,7 @@ Test(plans, are_sound_for_1024_ranks)
 static void assert_fits(const struct exercise *exercise, struct plan *plan)
 {
     const struct layout *layout = &exercise->site->layout;
-    const int ranks[] = {0, layout->size / 2, layout->size - 1, record_root(&exercise->record)};
+    const int ranks[] = {0, layout->size / 2, layout->size - 1, op_desc_root(&exercise->desc)};
     struct question question;
     for (size_t i = 0; i < COUNT_OF(ranks); i++) {
         goal_pose(&question, exercise, ranks[i]);

@@ -70,12 +70,12 @@ Test(simulation, nothing_leaks)
 {
     /* The first pass fills the library's pool of requests. */
     long blocks[2];
-    for (size_t pass = 0; pass < COUNT_OF(blocks); pass++) {
+    for (size_t credentials = 0; credentials < COUNT_OF(blocks); credentials++) {
         for (uint64_t seed = 1001; seed <= 1020; seed++) {
             struct scenario scenario = scenario_draw(seed);
             trial_run(&scenario);
         }
-        blocks[pass] = heap_blocks();
+        blocks[credentials] = heap_blocks();
     }
     cr_expect_gt(blocks[0], 0, "the library's allocations are not being counted");
     cr_expect_eq(blocks[1], blocks[0], "%ld blocks leaked", blocks[1] - blocks[0]);

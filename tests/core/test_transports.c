@@ -82,24 +82,24 @@ TEST_EACH_PATH(a_call_that_is_never_accepted_fails)
 
 static void a_region_is_shared_by_the_time_that_later_bytes_arrive(void)
 {
-    struct region ours, theirs;
+    struct shared_mem ours, theirs;
     struct error error;
     start_sending(&caller, 1);
     TURN_UNTIL(answerer.link && caller.sent == 1);
-    cr_assert_eq(region_create(&ours, 4 * KIB, &error), GYRE_OK);
+    cr_assert_eq(shared_mem_create(&ours, 4 * KIB, &error), GYRE_OK);
     for (ours.serial = 1; ours.serial <= 2; ours.serial++) /* the first is never asked for */
-        cr_assert_eq(transport->export_region(caller.link, &ours, &error), GYRE_OK);
+        cr_assert_eq(transport->export_memory(caller.link, &ours, &error), GYRE_OK);
     start_sending(&caller, 2);
     receive_more(&answerer);
     TURN_UNTIL(answerer.received == 2);
 
-    cr_assert_eq(transport->import_region(answerer.link, 2, &theirs, &error), GYRE_OK);
+    cr_assert_eq(transport->import_memory(answerer.link, 2, &theirs, &error), GYRE_OK);
     cr_assert_eq(theirs.serial, 2);
-    cr_assert_eq(region_map(&theirs, 4 * KIB, &error), GYRE_OK);
+    cr_assert_eq(shared_mem_map(&theirs, 4 * KIB, &error), GYRE_OK);
     memcpy(ours.base, pattern, 4 * KIB);
-    region_close(&ours);
+    shared_mem_close(&ours);
     cr_assert(memcmp(theirs.base, pattern, 4 * KIB) == 0);
-    region_close(&theirs);
+    shared_mem_close(&theirs);
 }
 
 TEST_ON(shm, uring, a_region_is_shared_by_the_time_that_later_bytes_arrive)

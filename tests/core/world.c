@@ -17,9 +17,9 @@ void event_schedule(struct event *event, struct process *process, uint64_t delay
 {
     if (list_linked(&event->node))
         return;
-    struct list *agenda = &process->world->agenda, *later = agenda->next;
+    struct list *stage_range = &process->world->stage_range, *later = stage_range->next;
     *event = (struct event){.due = process->world->now + delay, .process = process, .fire = fire};
-    while (later != agenda && container_of(later, struct event, node)->due <= event->due)
+    while (later != stage_range && container_of(later, struct event, node)->due <= event->due)
         later = later->next;
     list_append(later, &event->node);
 }
@@ -130,7 +130,7 @@ const char *process_leftover(const struct process *process)
     const struct runtime *runtime = &process->runtime;
     if (atomic_load(&runtime->handles) > 0 || atomic_load(&runtime->open) > 0)
         return "a communicator";
-    if (!list_empty(&runtime->net.gates))
+    if (!list_empty(&runtime->net.servers))
         return "a gate";
     if (loop_has_timers(&process->loop))
         return "a timer";
@@ -144,13 +144,13 @@ const char *process_leftover(const struct process *process)
 void world_init(struct world *world, uint64_t seed)
 {
     *world = (struct world){.dice = {seed}};
-    list_init(&world->agenda);
+    list_init(&world->stage_range);
     network_init(world);
 }
 
 struct process *world_step(struct world *world)
 {
-    struct event *event = list_take(&world->agenda, struct event, node);
+    struct event *event = list_take(&world->stage_range, struct event, node);
     if (!event)
         return NULL;
     struct process *process = current = event->process;

@@ -26,9 +26,9 @@ struct event {
 struct world {
     struct dice dice;
     uint64_t now, steps;
-    struct list agenda; /* soonest first */
-    uint64_t trace;     /* a hash of all notes */
-    bool verbose;       /* prints them too */
+    struct list stage_range; /* soonest first */
+    uint64_t trace;          /* a hash of all notes */
+    bool verbose;            /* prints them too */
 
     /* The network's. */
     uint64_t latency;     /* at most */

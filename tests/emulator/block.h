@@ -11,7 +11,7 @@ constexpr Dimension threadIdx{0}, blockDim{1};
 inline thread_local Dimension blockIdx, gridDim;
 inline thread_local bool has_trapped;
 
-struct Mailbox {
+struct ClusterSlot {
     uintptr_t shared_memory; /* of its block */
     unsigned awaited;
 };
@@ -20,7 +20,7 @@ struct Cluster {
     static constexpr unsigned MOST_BLOCKS = 8;
 
     unsigned blocks, opened;
-    Mailbox mailboxes[MOST_BLOCKS];
+    ClusterSlot cluster_slots[MOST_BLOCKS];
 };
 
 inline thread_local Cluster *cluster; /* null in a launch without */

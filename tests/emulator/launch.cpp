@@ -64,8 +64,8 @@ static void run_block(Grid &grid, unsigned block)
     grid.entry->run(grid.arguments);
     if (has_trapped)
         grid.context->fault = CUDA_ERROR_LAUNCH_FAILED;
-    if (cluster &&
-        __atomic_load_n(&cluster->mailboxes[block % cluster->blocks].awaited, __ATOMIC_RELAXED)) {
+    if (cluster && __atomic_load_n(&cluster->cluster_slots[block % cluster->blocks].awaited,
+                                   __ATOMIC_RELAXED)) {
         (void)fputs("a block ended while others could write to its shared memory\n", stderr);
         abort();
     }
@@ -237,8 +237,8 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *how, CUfunction function, void *
             arguments[route].window = alias_of(arguments[route].window);
     }
     if (SHARE_WINDOWS && entry->routes == 1) /* then it begins with a gpu_launch */
-        reinterpret_cast<gpu_launch *>(arguments.data())->inboxes =
-            gpu_inboxes_of(arguments.data());
+        reinterpret_cast<gpu_launch *>(arguments.data())->ll_buffers =
+            gpu_ll_buffers_of(arguments.data());
     const unsigned first = entry->routes ? arguments[0].first_block : 0;
     const unsigned end =
         entry->routes ? std::min(first + arguments[0].block_count, blocks) : blocks;

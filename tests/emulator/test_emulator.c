@@ -18,13 +18,13 @@ enum {
 
 static CUcontext context;
 static CUstream stream;
-static sem_t gate;
+static sem_t round_counter;
 
 static void start(void)
 {
     unsetenv("CUDA_VISIBLE_DEVICES");
     unsetenv("CUDA_LAUNCH_BLOCKING");
-    sem_init(&gate, 0, 0);
+    sem_init(&round_counter, 0, 0);
     OK(cuInit(0));
     OK(cuDevicePrimaryCtxRetain(&context, 0));
     OK(cuCtxSetCurrent(context));
@@ -34,7 +34,7 @@ static void start(void)
 static void wait_at_gate(void *unused)
 {
     (void)unused;
-    sem_wait(&gate);
+    sem_wait(&round_counter);
 }
 
 static void count(void *counter)
@@ -153,7 +153,7 @@ Test(emulator, a_stream_waits_for_an_event_of_another)
     OK(cuLaunchHostFunc(other, count, &calls));
     cr_assert_eq(cuEventQuery(event), CUDA_ERROR_NOT_READY);
     cr_assert_eq(cuStreamQuery(other), CUDA_ERROR_NOT_READY);
-    sem_post(&gate);
+    sem_post(&round_counter);
     OK(cuStreamSynchronize(other));
     OK(cuEventQuery(event));
     cr_assert_eq(calls, 1);
@@ -168,8 +168,8 @@ Test(emulator, the_null_stream_waits_for_blocking_streams_only)
     OK(cuStreamQuery(NULL));
     OK(cuLaunchHostFunc(blocking, wait_at_gate, NULL));
     cr_assert_eq(cuStreamQuery(NULL), CUDA_ERROR_NOT_READY);
-    sem_post(&gate);
-    sem_post(&gate);
+    sem_post(&round_counter);
+    sem_post(&round_counter);
     OK(cuCtxSynchronize());
 }
 
@@ -243,7 +243,7 @@ Test(emulator, a_user_object_outlives_its_graph_until_the_last_launch_ends)
     OK(cuGraphLaunch(executable, stream));
     OK(cuGraphExecDestroy(executable));
     cr_assert_eq(destroyed, 0);
-    sem_post(&gate);
+    sem_post(&round_counter);
     OK(cuStreamSynchronize(stream));
     cr_assert_eq(destroyed, 1);
 }

@@ -13,14 +13,14 @@ constexpr uint64_t ONE_RUNNING = 1 << RUNNING_SHIFT;
 
 struct Region {
     gpu_header header;
-    packet inboxes[2][RANKS][INBOX_ROW];
+    ll_packet ll_buffers[2][RANKS][LL_BUFFER_ROW];
 };
 
 struct Rank {
     gpu_launch launch;
     gpu_control control;
     gpu_signals signals;
-    gpu_note logbook[GPU_LANES];
+    gpu_timing host_ring[GPU_TRAFFIC_CLASSES];
     Cluster clusters[BLOCKS / PIECES];
     uint64_t row[PIECES], residual[PIECES], weight[PIECES];
 };
@@ -35,23 +35,23 @@ static void prepare(int index)
     gpu_launch &launch = rank.launch;
     launch.route = {0, BLOCKS, &rank.control, bytes(regions), nullptr, &rank.signals, {}};
     launch.route.geometry.region_bytes = sizeof(Region);
-    launch.route.geometry.island = (1 << RANKS) - 1;
-    launch.route.geometry.inbox_packets = INBOX_ROW;
+    launch.route.geometry.p2p_domain = (1 << RANKS) - 1;
+    launch.route.geometry.ll_buffer_packets = LL_BUFFER_ROW;
     launch.route.geometry.rank = index;
     launch.route.geometry.size = RANKS;
-    launch.inboxes = gpu_inboxes_of(&launch.route);
+    launch.ll_buffers = gpu_ll_buffers_of(&launch.route);
     launch.timeout = UINT64_MAX;
     launch.in = launch.out = bytes(rank.row);
     launch.bytes = launch.slice_bytes = sizeof rank.row;
     constexpr gpu_divisor WHOLE_ROW = {PIECES, (1U << GPU_INVERSE_SHIFT) / PIECES};
-    launch.deal = {PIECES, WHOLE_ROW, WHOLE_ROW};
+    launch.tiling = {PIECES, WHOLE_ROW, WHOLE_ROW};
     launch.norm = {
         bytes(rank.residual), bytes(rank.weight), bytes(rank.residual), 1, 2 * PIECES, 1};
-    rank.signals.logbook = rank.logbook;
-    rank.signals.logbook_notes = 1;
+    rank.signals.host_ring = rank.host_ring;
+    rank.signals.host_ring_entries = 1;
     for (Cluster &each : rank.clusters)
         each.blocks = PIECES;
-    rank.control.gate = uint64_t(SHARES) << ENTERED_SHIFT | ONE_RUNNING;
+    rank.control.round_counter = uint64_t(SHARES) << ENTERED_SHIFT | ONE_RUNNING;
 }
 
 static void run_block(int rank, unsigned block)
@@ -59,7 +59,7 @@ static void run_block(int rank, unsigned block)
     blockIdx.x = block;
     gridDim.x = BLOCKS;
     cluster = &ranks[rank].clusters[block / PIECES];
-    normalise_in_clusters<format::f32, WithAll<format::f32>>(ranks[rank].launch);
+    normalise_in_clusters<format::f32, OneShot<format::f32>>(ranks[rank].launch);
 }
 
 int main()
@@ -68,11 +68,11 @@ int main()
     for (int rank = 0; rank < RANKS; rank++)
         prepare(rank);
     for (int rank = 0; rank < RANKS; rank++) {
-        uint64_t *gate = &ranks[rank].control.gate;
+        uint64_t *round_counter = &ranks[rank].control.round_counter;
         blocks.emplace_back(run_block, rank, PIECES + rank);
-        while (load_relaxed(gate) >> ENTERED_SHIFT == SHARES)
-            breathe();
-        add(gate, -ONE_RUNNING);
+        while (load_relaxed(round_counter) >> ENTERED_SHIFT == SHARES)
+            spin_pause();
+        add(round_counter, -ONE_RUNNING);
         for (unsigned block = 0; block < BLOCKS; block++) {
             if (block != PIECES + rank)
                 blocks.emplace_back(run_block, rank, block);
@@ -81,8 +81,8 @@ int main()
     for (std::thread &block : blocks)
         block.join();
     for (const Rank &rank : ranks) {
-        if (rank.signals.verdict != VERDICT_OVERLAP)
-            return fprintf(stderr, "the verdict is %u\n", rank.signals.verdict) != 0;
+        if (rank.signals.abort_reason != ABORT_REASON_OVERLAP)
+            return fprintf(stderr, "the verdict is %u\n", rank.signals.abort_reason) != 0;
     }
     return 0;
 }

@@ -10,7 +10,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-int caller_meeting_port(const struct rank *self)
+int caller_bootstrap_port(const struct rank *self)
 {
     return (int)strtol(strrchr(self->address, ':') + 1, NULL, 10);
 }

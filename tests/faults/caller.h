@@ -6,7 +6,7 @@
 #include <stddef.h>
 
 /* The port of the job's address. */
-int caller_meeting_port(const struct rank *self);
+int caller_bootstrap_port(const struct rank *self);
 
 /* Waits for a listener at the port, connects, and sends the bytes. */
 int caller_open(int port, const void *data, size_t bytes);

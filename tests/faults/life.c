@@ -13,7 +13,7 @@
 enum {
     OUTSIDER = LIFE_RANKS - 1,
     BUFFER_BYTES = 200000,
-    ROUND_PATIENCE_S = 30,
+    ROUND_TIMEOUT_S = 30,
     KEPT_BY_A_DEVICE = 5, /* its record, and pinned memory for the next communicator */
     SANITIZERS_STRIDE = 7,
     NAP_US = 200
@@ -23,12 +23,12 @@ static struct life *current;
 
 static void note_table(void)
 {
-    current->round->seated[current->self->rank] = true;
+    current->round->assigned[current->self->rank] = true;
 }
 
 void life_note_exit(struct round *round, int rank)
 {
-    if (!round->seated[rank])
+    if (!round->assigned[rank])
         round->unheard = true;
 }
 
@@ -44,7 +44,7 @@ static bool called(struct life *life, gyre_status status)
 
 #define BLOCKING(life) GYRE_OPTS(.result = &(life)->result)
 
-static bool await_meeting(struct life *life, gyre_request *request)
+static bool await_bootstrap(struct life *life, gyre_request *request)
 {
     while (gyre_test(request) == GYRE_PENDING && !life->round->unheard)
         usleep(NAP_US);
@@ -63,7 +63,7 @@ static bool create(struct life *life, const gyre_id *id, gyre_comm **comm)
                                        GYRE_OPTS(.request = &request, .result = &life->result))))
         return false;
     life->latest = *comm;
-    return await_meeting(life, request);
+    return await_bootstrap(life, request);
 }
 
 static bool create_by_id(struct life *life)
@@ -144,7 +144,7 @@ static bool grow(struct life *life)
                                      GYRE_OPTS(.request = &request, .result = &life->result))))
         return false;
     life->latest = life->formed;
-    return await_meeting(life, request);
+    return await_bootstrap(life, request);
 }
 
 static bool init(struct life *life)
@@ -291,7 +291,7 @@ void life_run_rounds(const struct rank *self, int stride, void (*arm)(int step),
                             .arm = arm};
         check_context("step %d", life.step);
         current = &life;
-        alarm(ROUND_PATIENCE_S);
+        alarm(ROUND_TIMEOUT_S);
         live(&life);
         rank_barrier(self);
         check_context("step %d, %s", life.step, round->call);

@@ -26,9 +26,9 @@ enum scene {
 
 /* What the ranks of a round share. */
 struct round {
-    atomic_int staged;              /* how many are ready for the scene */
-    atomic_bool seated[LIFE_RANKS]; /* it has the table of what the scene forms */
-    atomic_bool unheard;            /* a rank has gone that the others need never have met */
+    atomic_int staged;                /* how many are ready for the scene */
+    atomic_bool assigned[LIFE_RANKS]; /* it has the table of what the scene forms */
+    atomic_bool unheard;              /* a rank has gone that the others need never have met */
     atomic_bool has_id;
     gyre_id id;
     char call[32]; /* at the victim's step; "" if the scene had fewer steps */

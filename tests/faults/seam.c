@@ -18,7 +18,7 @@
 enum {
     SPARE_REQUESTS = 64,
     MOST_SOCKET_FILES = 16,
-    PATIENCE_MS = 10000
+    TIMEOUT_MS = 10000
 };
 
 static atomic_long steps_left = -1;
@@ -72,7 +72,7 @@ bool seam_fails(const char *call)
 }
 
 /* A step that cannot fail. */
-static void pass(const char *call)
+static void credentials(const char *call)
 {
     if (action)
         fails(call, errno);
@@ -137,7 +137,7 @@ WRAP(void *, mmap64, (void *at, size_t bytes, int rights, int flags, int fd, off
 
 WRAP(int, munmap, (void *base, size_t bytes))
 {
-    pass("munmap");
+    credentials("munmap");
     mappings--;
     return real_munmap(base, bytes);
 }
@@ -232,7 +232,7 @@ WRAP(int, listen, (int fd, int backlog))
 
 WRAP(int, shutdown, (int fd, int how))
 {
-    pass("shutdown");
+    credentials("shutdown");
     return real_shutdown(fd, how);
 }
 
@@ -240,7 +240,7 @@ WRAP(int, shutdown, (int fd, int how))
 
 WRAP(void, wire_post, (struct wire * wire, enum frame_kind kind, const struct writer *head))
 {
-    pass("wire_post");
+    credentials("wire_post");
     real_wire_post(wire, kind, head);
 }
 
@@ -248,7 +248,7 @@ WRAP(void, wire_send,
      (struct wire * wire, struct frame *frame, enum frame_kind kind, const struct writer *head,
       const void *body, size_t body_bytes))
 {
-    pass("wire_send");
+    credentials("wire_send");
     real_wire_send(wire, frame, kind, head, body, body_bytes);
 }
 
@@ -315,7 +315,7 @@ void seam_check_holdings(struct holdings before)
         if (now.blocks <= before.blocks && now.mappings <= before.mappings &&
             now.descriptors <= before.descriptors)
             return;
-        CHECK_THAT(waited < PATIENCE_MS, "%ld blocks, %ld mappings and %ld descriptors have leaked",
+        CHECK_THAT(waited < TIMEOUT_MS, "%ld blocks, %ld mappings and %ld descriptors have leaked",
                    now.blocks - before.blocks, now.mappings - before.mappings,
                    now.descriptors - before.descriptors);
         process_sleep_ms(1);

@@ -130,7 +130,7 @@ TEST_ON(driver, a_shrink_with_no_room_for_scratch_keeps_host_buffers_and_says_wh
 
 static uint32_t blocks_of(const gyre_comm *comm)
 {
-    return api_comm(__func__, comm)->team.geometry.blocks;
+    return api_comm(__func__, comm)->cstate.geometry.blocks;
 }
 
 /* Ranks 0 and 1 split off and shrink, and rank 2 joins them. All four share one GPU throughout. */

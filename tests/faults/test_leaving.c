@@ -109,10 +109,10 @@ TEST_EACH_TRANSPORT(leaving, abort_needs_nothing_of_a_stopped_peer, destroy_besi
                     2, .variant = 1, .settings = "liveness=none")
 
 /* As a blocking call does that found the communicator working just before the abort. */
-static void rush_after_an_abort(const struct rank *self)
+static void run_inline_after_an_abort(const struct rank *self)
 {
     struct trial trial = TRIAL(100000, GYRE_I32, GYRE_SUM);
-    struct call barrier = {.record.call = record_call(KIND_BARRIER, GYRE_U8, GYRE_SUM, 0)};
+    struct call barrier = {.desc.call = op_desc_call(KIND_BARRIER, GYRE_U8, GYRE_SUM, 0)};
     gyre_request *request = NULL;
     gyre_comm *comm = paths_create_comm(self);
     rank_barrier(self);
@@ -122,18 +122,18 @@ static void rush_after_an_abort(const struct rank *self)
         CHECK_STATUS(gyre_test(request), GYRE_PENDING);
         CHECK_OK(gyre_comm_abort(comm));
         CHECK_STATUS(gyre_wait(request), GYRE_ERR_ABORTED);
-        struct lane *lane = &api_comm(__func__, comm)->lane;
-        while (lane->wheel != WHEEL_FREE || lane->occupied)
+        struct coll_queue *coll_queue = &api_comm(__func__, comm)->coll_queue;
+        while (coll_queue->progress_lock != PROGRESS_LOCK_FREE || coll_queue->occupied)
             process_sleep_ms(1);
-        CHECK_EQUAL(lane_rush(lane, &barrier), RUSH_REFUSED);
+        CHECK_EQUAL(coll_queue_try_inline(coll_queue, &barrier), INLINE_REFUSED);
         trial_discard(&trial);
     }
     rank_barrier(self);
     CHECK_OK(gyre_comm_destroy(comm));
 }
 
-TEST_ON(leaving, no_call_begins_on_the_board_after_an_abort, "transport=shm", rush_after_an_abort,
-        2)
+TEST_ON(leaving, no_call_begins_on_the_shm_coll_after_an_abort, "transport=shm",
+        run_inline_after_an_abort, 2)
 
 static void stand_still(void)
 {
@@ -160,7 +160,7 @@ TEST_ON(leaving, a_rank_that_nobody_calls_is_missed_within_the_liveness_period, 
         fall_silent_with_no_wire, 3, .variant = 2)
 
 /* The third rank never comes. */
-static void stop_the_meeting(const struct rank *self)
+static void stop_the_bootstrap(const struct rank *self)
 {
     gyre_comm_spec spec = rank_spec(self);
     gyre_result result = GYRE_RESULT_INIT;
@@ -182,8 +182,8 @@ static void stop_the_meeting(const struct rank *self)
     CHECK_OK(gyre_comm_destroy(comm));
 }
 
-TEST_ON(leaving, a_stopped_meeting_is_missed_within_the_liveness_period, "liveness=500ms",
-        stop_the_meeting, 2)
+TEST_ON(leaving, a_stopped_bootstrap_is_missed_within_the_liveness_period, "liveness=500ms",
+        stop_the_bootstrap, 2)
 
 enum exit_place {
     IN_A_CALLBACK,

@@ -281,7 +281,7 @@ TEST_ON(endurance, a_million_operations_on_each_rank_leave_nothing, "spin=0", op
 static void count_past_32_bits(const struct rank *self)
 {
     gyre_comm *comm = paths_create_comm(self);
-    atomic_store(&api_comm(__func__, comm)->lane.completed, (UINT64_C(1) << 32) - 4);
+    atomic_store(&api_comm(__func__, comm)->coll_queue.completed, (UINT64_C(1) << 32) - 4);
     rank_barrier(self);
     for (unsigned i = 0; i < 8; i++)
         trial_run(TRIAL(i % 2 ? 5 : 70001, GYRE_I32, GYRE_SUM, .seed = i), self, comm);

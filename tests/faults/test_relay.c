@@ -1,4 +1,4 @@
-/* GPU messages that have completed outlive their sender, though the relay still holds them. */
+/* GPU messages that have completed outlive their sender, though the proxy still holds them. */
 #include "base/util.h"
 #include "gpu/rig.h"
 #include "support/process.h"
@@ -63,7 +63,7 @@ static void outlive_the_sender(const struct rank *self)
     rig_close(&rig);
 }
 
-Test(relay, messages_outlive_their_sender_beside_a_stopped_receiver)
+Test(proxy, messages_outlive_their_sender_beside_a_stopped_receiver)
 {
     rig_run(JOB(outlive_the_sender, 3, .hosts = "abc", .settings = "rdma=off"));
 }

@@ -16,7 +16,7 @@
 
 enum {
     ANSWER_BYTES = 2048,
-    MOST_DESCRIPTORS_SENT = PARCEL_FDS + 2,
+    MOST_DESCRIPTORS_SENT = FD_MESSAGE_FDS + 2,
     FEW_DESCRIPTORS = 128,
     SPARE_DESCRIPTORS = 16,
     CROWD = 3 * FEW_DESCRIPTORS / 2
@@ -39,7 +39,8 @@ static int say_hello(int port, uint8_t version, uint32_t body_bytes)
     write_u32(&hello, HANDSHAKE_MAGIC);
     write_u8(&hello, version);
     write_u8(&hello, version);
-    write_bytes(&hello, (uint8_t[DOOR_NAME_BYTES + NONCE_BYTES]){0}, DOOR_NAME_BYTES + NONCE_BYTES);
+    write_bytes(&hello, (uint8_t[ENDPOINT_NAME_BYTES + NONCE_BYTES]){0},
+                ENDPOINT_NAME_BYTES + NONCE_BYTES);
     return open_with_frame(port, FRAME_HELLO, &hello, body_bytes);
 }
 
@@ -92,8 +93,8 @@ static gyre_comm *create_beside_strays(const struct rank *self)
     int lingering[3];
     if (self->rank != 1)
         return paths_create_comm(self);
-    pester(caller_meeting_port(self), lingering);
-    come_as_another_job(caller_meeting_port(self), "a wrong key", NULL, GYRE_ERR_DENIED);
+    pester(caller_bootstrap_port(self), lingering);
+    come_as_another_job(caller_bootstrap_port(self), "a wrong key", NULL, GYRE_ERR_DENIED);
     gyre_comm *comm = paths_create_comm(self);
     for (int i = 0; i < 3; i++) { /* they go with the meeting */
         char answer[ANSWER_BYTES];
@@ -121,7 +122,7 @@ static void be_pestered(const struct rank *self)
     CHECK_OK(gyre_comm_destroy(comm));
 }
 
-TEST_EACH_LOOP(strays, are_dropped_at_the_meeting_and_at_a_rank_and_delay_nobody, be_pestered, 3,
+TEST_EACH_LOOP(strays, are_dropped_at_the_bootstrap_and_at_a_rank_and_delay_nobody, be_pestered, 3,
                .settings = "transport=tcp")
 
 /* Sends `bytes` of zeros with `count` descriptors to this rank's own socket in /dev/shm. */
@@ -160,7 +161,7 @@ static void be_greeted_badly(const struct rank *self)
             process_sleep_ms(1);
         for (size_t count = 0; count <= MOST_DESCRIPTORS_SENT; count++) {
             send_a_bad_greeting(1, count);
-            send_a_bad_greeting(sizeof(((struct parcel *)NULL)->words), count);
+            send_a_bad_greeting(sizeof(((struct fd_message *)NULL)->words), count);
         }
         rank_barrier(self);
     }
@@ -175,9 +176,9 @@ TEST_ON(strays, bad_greetings_over_shared_memory_leave_no_descriptor, "transport
 
 static void send_a_crowd(const struct rank *self)
 {
-    int first = caller_open(caller_meeting_port(self), NULL, 0);
+    int first = caller_open(caller_bootstrap_port(self), NULL, 0);
     for (int i = 1; i < (self->variant ? SPARE_DESCRIPTORS + 4 : CROWD); i++)
-        caller_open(caller_meeting_port(self), NULL, 0);
+        caller_open(caller_bootstrap_port(self), NULL, 0);
     expect_silent_hangup(first);
 }
 
@@ -193,8 +194,8 @@ static void be_crowded(const struct rank *self)
     }
     CHECK_OK(gyre_comm_create(&spec, &comm, GYRE_OPTS(.request = &request)));
     if (self->rank == 0) {
-        while (seam_last_port() == 0 || seam_last_port() == caller_meeting_port(self))
-            process_sleep_ms(1); /* until it has its own door */
+        while (seam_last_port() == 0 || seam_last_port() == caller_bootstrap_port(self))
+            process_sleep_ms(1); /* until it has its own endpoint */
         CHECK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){FEW_DESCRIPTORS, FEW_DESCRIPTORS}) == 0);
         while (self->variant && process_count_descriptors() < FEW_DESCRIPTORS - SPARE_DESCRIPTORS)
             CHECK(dup(STDERR_FILENO) >= 0);
@@ -214,7 +215,7 @@ static void play_a_later_release(const struct rank *self)
 {
     uint8_t answer[ANSWER_BYTES];
     struct error refusal;
-    int fd = say_hello(caller_meeting_port(self), WIRE_VERSION + 1, 0);
+    int fd = say_hello(caller_bootstrap_port(self), WIRE_VERSION + 1, 0);
     size_t bytes = caller_await_hangup(fd, answer, sizeof answer);
     CHECK(bytes > FRAME_PREFIX_BYTES && answer[0] == FRAME_FAIL);
     struct reader head = reader_on(answer + FRAME_PREFIX_BYTES, bytes - FRAME_PREFIX_BYTES);

@@ -61,7 +61,7 @@ static void *buffer_for(struct rank *rank, size_t bytes)
     return rank->buffers[rank->next] = calloc(1, bytes);
 }
 
-static gyre_status pass(struct rank *rank, size_t bytes, const gyre_opts *opts)
+static gyre_status credentials(struct rank *rank, size_t bytes, const gyre_opts *opts)
 {
     if (rank->number == 0)
         return gyre_recv(rank->comm, buffer_for(rank, bytes), bytes, GYRE_U8, 1, 0, opts);
@@ -86,9 +86,9 @@ static gyre_status act(struct rank *rank)
         return gyre_allreduce(rank->comm, values, values, ELEMENTS, GYRE_F32, GYRE_SUM, opts);
     }
     case PASS_SHORT:
-        return pass(rank, SHORT_BYTES, opts);
+        return credentials(rank, SHORT_BYTES, opts);
     case PASS_LONG:
-        return pass(rank, LONG_BYTES, opts);
+        return credentials(rank, LONG_BYTES, opts);
     case BROADCAST:
         return gyre_broadcast(rank->comm, rank->buffers[REDUCE], rank->buffers[REDUCE], ELEMENTS,
                               GYRE_F32, 0, opts);
@@ -159,7 +159,7 @@ static void end(void)
             continue;
     } while (atomic_load(&job.runtime.handles) > 0);
     REQUIRE(atomic_load(&job.runtime.open) == 0 && line_is_clear());
-    REQUIRE(list_empty(&job.loop.pollers) && list_empty(&job.runtime.net.gates));
+    REQUIRE(list_empty(&job.loop.pollers) && list_empty(&job.runtime.net.servers));
     for (struct rank *rank = job.ranks; rank < job.ranks + job.size; rank++) {
         REQUIRE(!rank->request || gyre_test(rank->request) != GYRE_PENDING);
         gyre_request_release(rank->request);

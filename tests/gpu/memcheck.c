@@ -22,7 +22,7 @@ enum {
     EXIT_SKIPPED = 77
 };
 
-/* Each rank's host: peer memory alone, and then beside the relay. */
+/* Each rank's host: peer memory alone, and then beside the proxy. */
 static const int layouts[LAYOUTS][RANKS] = {{0, 0, 0}, {0, 1, 0}};
 
 static size_t spread_unevenly(const struct sample *sample, int from, int to, int size)

@@ -77,7 +77,7 @@ static void hear_by_request(struct rig *rig)
     verify_at_once(&trial);
 }
 
-struct relay {
+struct proxy {
     struct gpu_trial next;
     gyre_queue *queue;
     struct tally tally;
@@ -85,28 +85,28 @@ struct relay {
 
 static void submit_the_next(const gyre_result *result, void *user)
 {
-    struct relay *relay = user;
+    struct proxy *proxy = user;
     CHECK_OK(result->status);
     CHECK_OK(
-        gpu_trial_submit(&relay->next, GPU_OPTS(relay->next.rig, .callback = tally_note,
-                                                .user = &relay->tally, .queue = relay->queue)));
+        gpu_trial_submit(&proxy->next, GPU_OPTS(proxy->next.rig, .callback = tally_note,
+                                                .user = &proxy->tally, .queue = proxy->queue)));
 }
 
 static void hear_by_queue_and_submit_from_there(struct rig *rig)
 {
     struct gpu_trial first = gpu_trial_small(3);
-    struct relay relay = {.next = gpu_trial_large(rig, 4)};
+    struct proxy proxy = {.next = gpu_trial_large(rig, 4)};
     gpu_trial_prepare(&first, rig);
-    gpu_trial_prepare(&relay.next, rig);
-    CHECK_OK(gyre_queue_create(&relay.queue));
+    gpu_trial_prepare(&proxy.next, rig);
+    CHECK_OK(gyre_queue_create(&proxy.queue));
     CHECK_OK(gpu_trial_submit(
-        &first, GPU_OPTS(rig, .callback = submit_the_next, .user = &relay, .queue = relay.queue)));
-    drain_until_called(relay.queue, &relay.tally);
-    CHECK_OK(relay.tally.result.status);
-    CHECK(!relay.tally.on_gyre_thread);
-    verify_at_once(&relay.next);
+        &first, GPU_OPTS(rig, .callback = submit_the_next, .user = &proxy, .queue = proxy.queue)));
+    drain_until_called(proxy.queue, &proxy.tally);
+    CHECK_OK(proxy.tally.result.status);
+    CHECK(!proxy.tally.on_gyre_thread);
+    verify_at_once(&proxy.next);
     gpu_trial_verify(&first);
-    CHECK_OK(gyre_queue_destroy(relay.queue));
+    CHECK_OK(gyre_queue_destroy(proxy.queue));
 }
 
 static void hear_of_many_in_flight(struct rig *rig)

@@ -1,4 +1,4 @@
-/* The suite of tests/conformance on GPU buffers, over peer memory and the relay. */
+/* The suite of tests/conformance on GPU buffers, over peer memory and the proxy. */
 #include "gpu/rig_memory.h"
 
 #include "base/util.h"

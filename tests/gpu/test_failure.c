@@ -172,7 +172,7 @@ Test(failure, an_abort_on_another_host_releases_the_streams)
     rig_run(JOB(release_streams, 3, .hosts = "aba", .variant = THE_ABSENT_RANK_ABORTS));
 }
 
-Test(failure, a_waiting_ranks_abort_releases_relayed_streams)
+Test(failure, a_waiting_ranks_abort_releases_proxied_streams)
 {
     rig_run(JOB(release_streams, 3, .threads = 3, .settings = "gpu_peer=off",
                 .variant = A_STUCK_RANK_ABORTS));

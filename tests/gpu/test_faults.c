@@ -46,7 +46,7 @@ Test(faults, a_rank_killed_on_another_host_releases_an_eager_call)
     rig_run(JOB(lose_a_rank_that_is_awaited, 3, .hosts = "aab", .variant = STUCK_EAGER_TWO_SHOT));
 }
 
-Test(faults, a_killed_rank_releases_a_relayed_replay)
+Test(faults, a_killed_rank_releases_a_proxied_replay)
 {
     rig_run(JOB(lose_a_rank_that_is_awaited, 3, .settings = "gpu_peer=off",
                 .variant = STUCK_REPLAYED_ONE_SHOT));
@@ -77,7 +77,7 @@ Test(faults, a_rank_killed_with_kernels_running_leaves_the_others_context_whole)
     rig_run(JOB(lose_a_rank_in_mid_stream, 2));
 }
 
-Test(faults, a_rank_killed_while_the_relay_is_busy_leaves_the_others_context_whole)
+Test(faults, a_rank_killed_while_the_proxy_is_busy_leaves_the_others_context_whole)
 {
     rig_run(JOB(lose_a_rank_in_mid_stream, 2, .hosts = "ab"));
 }
@@ -129,7 +129,7 @@ Test(faults, a_slower_rank_succeeds_after_a_faster_one_has_destroyed)
     rig_run(JOB(destroy_as_soon_as_done, 3));
 }
 
-Test(faults, the_relay_delivers_what_a_rank_had_completed_when_it_destroyed)
+Test(faults, the_proxy_delivers_what_a_rank_had_completed_when_it_destroyed)
 {
     rig_run(JOB(destroy_as_soon_as_done, 3, .hosts = "aba"));
 }

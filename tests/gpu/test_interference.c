@@ -1,5 +1,5 @@
 /* Some of an application's CUDA calls wait for every kernel of the context, and meanwhile hold up
- * all its other threads' copies and launches. A relayed operation must end without any. */
+ * all its other threads' copies and launches. A proxied operation must end without any. */
 #include "gpu/rig_memory.h"
 
 #include "base/util.h"

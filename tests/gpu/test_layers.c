@@ -20,7 +20,7 @@ static void check_layers(const struct rank *self)
 }
 
 #define CONFORMS(name, ...)                                                                        \
-    Test(layers, name)                                                                             \
+    Test(fused, name)                                                                              \
     {                                                                                              \
         rig_run(JOB(check_layers, __VA_ARGS__));                                                   \
     }
@@ -41,7 +41,7 @@ static void check_rmsnorm(const struct rank *self)
 }
 
 /* A real GPU cannot be told to lack them, but six ranks on one take none for their longest rows. */
-Test(layers, rmsnorm_conforms_without_clusters)
+Test(fused, rmsnorm_conforms_without_clusters)
 {
     for (int size = (int)rig_scale(6, 2); size <= (int)rig_scale(6, 3); size++)
         rig_run(JOB(check_rmsnorm, size, .environment = rig_no_clusters));
@@ -80,7 +80,7 @@ static void normalise_side_by_side(const struct rank *self)
     rig_close(&gpu.rig);
 }
 
-Test(layers, the_clusters_of_two_communicators_fit_side_by_side)
+Test(fused, the_clusters_of_two_communicators_fit_side_by_side)
 {
     for (int size = 2; size <= 4; size += 2)
         rig_run(JOB(normalise_side_by_side, size, .environment = rig_more_blocks));
@@ -98,7 +98,7 @@ static void normalise_open_buffers(const struct rank *self)
     rig_close(&gpu.rig);
 }
 
-Test(layers, buffers_from_gyre_alloc_are_normalised)
+Test(fused, buffers_from_gyre_alloc_are_normalised)
 {
     rig_run(JOB(normalise_open_buffers, 3, .settings = SMALL_SCRATCH));
 }
@@ -154,7 +154,7 @@ static void normalise_without_a_peer(const struct rank *self)
     rig_close(&rig);
 }
 
-Test(layers, every_fused_kernel_ends_at_its_deadline_and_names_the_absent_rank)
+Test(fused, every_fused_kernel_ends_at_its_deadline_and_names_the_absent_rank)
 {
     rig_run(JOB(normalise_without_a_peer, 2, .environment = rig_more_blocks));
     rig_run(JOB(normalise_without_a_peer, 3, .variant = 1, .environment = rig_more_blocks));
@@ -171,7 +171,7 @@ static void normalise_without_the_sixth(const struct rank *self)
     rig_close(&rig);
 }
 
-Test(layers, an_owner_that_waits_for_the_absent_rank_is_not_blamed)
+Test(fused, an_owner_that_waits_for_the_absent_rank_is_not_blamed)
 {
     rig_run(JOB(normalise_without_the_sixth, 6, .environment = rig_more_blocks));
 }

@@ -1,4 +1,4 @@
-/* Sends and receives of GPU buffers, through peer memory and through the relay. A process takes a
+/* Sends and receives of GPU buffers, through peer memory and through the proxy. A process takes a
  * second to reach the GPU, so each job runs many cases. */
 #include "host/tally.h"
 #include "messages/gpu_payload.h"
@@ -20,7 +20,7 @@ enum {
     {                                                                                              \
         rig_run(JOB(function, 2, .settings = SMALL_SCRATCH, __VA_ARGS__));                         \
     }                                                                                              \
-    Test(messages, name##_through_the_relay)                                                       \
+    Test(messages, name##_through_the_proxy)                                                       \
     {                                                                                              \
         rig_run(JOB(function, 2, .settings = SMALL_SCRATCH, .hosts = "ab", __VA_ARGS__));          \
     }

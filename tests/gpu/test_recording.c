@@ -172,10 +172,10 @@ Test(recording, the_trace_has_eager_operations_and_every_replay)
     traced_run(JOB(trace, 2, .settings = SMALL_SCRATCH, .variant = TRACE_PATH_PEER), rig_run);
 }
 
-Test(recording, the_trace_has_them_through_the_relay_too)
+Test(recording, the_trace_has_them_through_the_proxy_too)
 {
     traced_run(
-        JOB(trace, 2, .settings = SMALL_SCRATCH " gpu_peer=off", .variant = TRACE_PATH_RELAY),
+        JOB(trace, 2, .settings = SMALL_SCRATCH " gpu_peer=off", .variant = TRACE_PATH_PROXY),
         rig_run);
 }
 

@@ -68,7 +68,7 @@ Test(recovery, the_survivors_of_a_kill_go_on_with_their_gpus)
     rig_run(JOB(fail_and_shrink, 3, .settings = SMALL_SCRATCH, .variant = KILLED));
 }
 
-Test(recovery, the_survivors_of_a_kill_go_on_over_the_relay)
+Test(recovery, the_survivors_of_a_kill_go_on_over_the_proxy)
 {
     rig_run(JOB(fail_and_shrink, 3, .hosts = "abc", .settings = SMALL_SCRATCH, .variant = KILLED));
 }

@@ -58,7 +58,7 @@ static void check_results(const struct rank *self)
     struct rig_memory gpu;
     rig_memory_open(&gpu, self, 0);
     bool brief = UNDER_SANITIZER || self->variant & NO_QUEUE;
-    run_part(self, &gpu, rig_scale(24 * MIB, brief ? MIB : 5 * MIB), transfers_check_results);
+    run_part(self, &gpu, rig_scale(24 * MIB, brief ? MIB : 5 * MIB), rma_check_results);
     rig_close(&gpu.rig);
 }
 
@@ -66,7 +66,7 @@ static void check_deregistration(const struct rank *self)
 {
     struct rig_memory gpu;
     rig_memory_open(&gpu, self, 0);
-    run_part(self, &gpu, rig_scale(24 * MIB, MIB), transfers_check_deregistration);
+    run_part(self, &gpu, rig_scale(24 * MIB, MIB), rma_check_deregistration);
     rig_close(&gpu.rig);
 }
 
@@ -87,7 +87,7 @@ static void transfer_during_a_collective(const struct rank *self)
     size_t before = free_memory();
     if (self->rank == 1)
         CHECK_OK(gyre_barrier(gpu.rig.comm, opts));
-    transfers_check_deregistration(
+    rma_check_deregistration(
         &(struct transfer_site){self, gpu.rig.comm, &gpu.memory, &gpu.memory, .bytes = MIB});
     if (self->rank == 0)
         CHECK_OK(gyre_barrier(gpu.rig.comm, opts));
@@ -136,12 +136,12 @@ static void check_late_decoder(const struct rank *self)
     spec.size = 2;
     spec.use_gpu = 1;
     gpu.rig.comm = self->rank < spec.size ? rank_create_comm_from(self, spec) : NULL;
-    run_part(self, &gpu, rig_scale(24 * MIB, MIB), transfers_check_late_decoder);
+    run_part(self, &gpu, rig_scale(24 * MIB, MIB), rma_check_late_decoder);
     rig_close(&gpu.rig);
 }
 
 /* Rank 0 has a graph of another communicator, and launches it up to the end of the link. */
-static void outlive_a_keeper(const struct rank *self)
+static void outlive_a_target(const struct rank *self)
 {
     const size_t bytes = rig_scale(1024 * MIB, MIB);
     struct rig rig = rig_open(self);
@@ -184,7 +184,7 @@ static void outlive_a_keeper(const struct rank *self)
 }
 
 #define RUNS(name, ...)                                                                            \
-    Test(transfers, name)                                                                          \
+    Test(rma, name)                                                                                \
     {                                                                                              \
         rig_run(JOB(__VA_ARGS__, .settings = SMALL_SCRATCH));                                      \
     }
@@ -201,7 +201,7 @@ RUNS(nothing_lands_by_peer_memory_after_deregistration, check_deregistration, 2,
 RUNS(nothing_lands_across_hosts_after_deregistration, check_deregistration, 2, .hosts = "ab")
 RUNS(a_late_decoder_with_peer_memory_is_killed, check_late_decoder, 3, .variant = NO_QUEUE)
 RUNS(a_late_decoder_on_another_host_is_killed, check_late_decoder, 3, .hosts = "aab")
-RUNS(a_dead_keepers_region_is_let_go_beside_graphs, outlive_a_keeper, 2)
+RUNS(a_dead_keepers_region_is_let_go_beside_graphs, outlive_a_target, 2)
 RUNS(blocks_pass_a_collective_by_peer_memory, transfer_during_a_collective, 2)
 RUNS(blocks_pass_a_collective_across_hosts, transfer_during_a_collective, 2, .hosts = "ab")
 RUNS(a_host_transfer_gets_past_one_of_the_gpu, put_metadata_behind_blocks, 1)

@@ -244,9 +244,9 @@ static void meet_from_two_launches(const struct rank *self)
     start_under(&slurm, self->rank, self->rank + 1, NULL);
     gyre_request *request = self->rank == 0 ? begin_creation(launchers, &comm) : NULL;
     rank_barrier(self);
-    for (uint64_t patience = 100; self->rank == 1 && !strstr(gyre_last_error(), "another job");
-         patience *= 2)
-        CHECK_STATUS(gyre_comm_create(launchers, &comm, GYRE_OPTS(.timeout_ms = patience)),
+    for (uint64_t timeout = 100; self->rank == 1 && !strstr(gyre_last_error(), "another job");
+         timeout *= 2)
+        CHECK_STATUS(gyre_comm_create(launchers, &comm, GYRE_OPTS(.timeout_ms = timeout)),
                      GYRE_ERR_TIMEOUT);
 
     /* A rank that the application numbers itself may come from anywhere, and so may a newcomer. */

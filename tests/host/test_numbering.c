@@ -66,10 +66,10 @@ TEST_ON(numbering, errors_in_nested_parts_give_the_first_rank, "", fail_nested_p
 static void fail_changed_parts(const struct rank *self)
 {
     gyre_comm *comms[5] = {paths_create_comm(self)}; /* the world, and what comes of it */
-    gyre_comm_spec meeting = rank_spec(self);
-    meeting.size = 3;
-    meeting.rank = GYRE_ANY_RANK;
-    meeting.name = "grown";
+    gyre_comm_spec bootstrap = rank_spec(self);
+    bootstrap.size = 3;
+    bootstrap.rank = GYRE_ANY_RANK;
+    bootstrap.name = "grown";
     if (self->rank > 0) {
         CHECK_OK(gyre_comm_shrink(comms[0],
                                   GYRE_SHRINK_SPEC(.exclude = (int[]){0}, .exclude_count = 1),
@@ -80,9 +80,9 @@ static void fail_changed_parts(const struct rank *self)
         CHECK_OK(gyre_comm_shrink(comms[2],
                                   GYRE_SHRINK_SPEC(.exclude = (int[]){0}, .exclude_count = 1),
                                   &comms[3], NULL));
-        CHECK_OK(gyre_comm_grow(comms[3], &meeting, &comms[4], NULL));
+        CHECK_OK(gyre_comm_grow(comms[3], &bootstrap, &comms[4], NULL));
     } else if (self->rank == 0) {
-        CHECK_OK(gyre_comm_create(&meeting, &comms[4], NULL));
+        CHECK_OK(gyre_comm_create(&bootstrap, &comms[4], NULL));
     }
     rank_barrier(self);
     if (comms[3]) {

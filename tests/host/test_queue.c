@@ -99,7 +99,7 @@ static void drain_last_of_all(const struct rank *self)
 TEST_ON(queue, callbacks_wait_to_be_drained_even_after_finalize, "", drain_last_of_all, 2,
         .manual_init = true)
 
-struct errand {
+struct app_work {
     const struct rank *self;
     gyre_comm *comm;
     gyre_queue *queue;
@@ -108,28 +108,28 @@ struct errand {
 
 static void do_anything(const gyre_result *result, void *user)
 {
-    struct errand *errand = user;
+    struct app_work *app_work = user;
     CHECK_OK(result->status);
-    trial_run_small(errand->self, errand->comm);
-    CHECK_OK(gyre_comm_destroy(errand->comm));
-    gyre_comm *another = paths_create_comm(errand->self);
-    trial_run_small(errand->self, another);
+    trial_run_small(app_work->self, app_work->comm);
+    CHECK_OK(gyre_comm_destroy(app_work->comm));
+    gyre_comm *another = paths_create_comm(app_work->self);
+    trial_run_small(app_work->self, another);
     CHECK_OK(gyre_comm_destroy(another));
-    CHECK_OK(gyre_queue_destroy(errand->queue));
-    errand->done = true;
+    CHECK_OK(gyre_queue_destroy(app_work->queue));
+    app_work->done = true;
 }
 
 static void block_in_a_queued_callback(const struct rank *self)
 {
-    struct errand errand = {.self = self};
-    CHECK_OK(gyre_queue_create(&errand.queue));
+    struct app_work app_work = {.self = self};
+    CHECK_OK(gyre_queue_create(&app_work.queue));
     gyre_comm_spec spec = rank_spec(self);
     CHECK_OK(gyre_comm_create(
-        &spec, &errand.comm,
-        GYRE_OPTS(.callback = do_anything, .user = &errand, .queue = errand.queue)));
-    while (!errand.done) {
-        CHECK(is_readable(errand.queue, -1));
-        CHECK_OK(gyre_queue_drain(errand.queue, NULL));
+        &spec, &app_work.comm,
+        GYRE_OPTS(.callback = do_anything, .user = &app_work, .queue = app_work.queue)));
+    while (!app_work.done) {
+        CHECK(is_readable(app_work.queue, -1));
+        CHECK_OK(gyre_queue_drain(app_work.queue, NULL));
     }
 }
 

@@ -14,7 +14,7 @@ enum {
 enum {
     TAG = 3,
     UNUSED_TAG,
-    PATIENCE_MS = 20
+    TIMEOUT_MS = 20
 };
 
 /* ---- A receive ends alone ---- */
@@ -34,9 +34,9 @@ static void let_a_receive_time_out(gyre_comm *comm, int source)
 {
     struct payload payload = payload_create_blank(SHORT_BYTES);
     uint64_t start = process_now_ms();
-    CHECK_STATUS(payload_receive(&payload, comm, source, TAG, GYRE_OPTS(.timeout_ms = PATIENCE_MS)),
+    CHECK_STATUS(payload_receive(&payload, comm, source, TAG, GYRE_OPTS(.timeout_ms = TIMEOUT_MS)),
                  GYRE_ERR_TIMEOUT);
-    CHECK_THAT(process_now_ms() - start >= PATIENCE_MS - 1, "the time-out came early");
+    CHECK_THAT(process_now_ms() - start >= TIMEOUT_MS - 1, "the time-out came early");
 
     struct tally tally = {0};
     CHECK_OK(payload_receive(&payload, comm, source, TAG, TALLY_OPTS(&tally, .timeout_ms = 1)));
@@ -134,7 +134,7 @@ static void give_up_on_a_send(const struct rank *self)
     if (self->rank == SENDER) {
         struct payload payload = payload_create(LONG_BYTES, 1);
         gyre_request *request = NULL;
-        uint64_t timeout_ms = expected == GYRE_ERR_TIMEOUT ? PATIENCE_MS : 0;
+        uint64_t timeout_ms = expected == GYRE_ERR_TIMEOUT ? TIMEOUT_MS : 0;
         CHECK_OK(payload_send(&payload, comm, RECEIVER, TAG,
                               GYRE_OPTS(.request = &request, .timeout_ms = timeout_ms)));
         if (expected == GYRE_ERR_CANCELLED)

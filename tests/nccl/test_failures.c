@@ -34,7 +34,7 @@ gyre_status gyre_comm_create(const gyre_comm_spec *spec, gyre_comm **comm, const
     return real(&changed, comm, opts);
 }
 
-static void check_patience(const struct rank *self)
+static void check_timeout(const struct rank *self)
 {
     struct user user = user_open(self);
     CHECK_EQUAL(last_spec.hold_ms, 30000);
@@ -44,8 +44,8 @@ static void check_patience(const struct rank *self)
 
 Test(deaths, the_liveness_is_a_minute_unless_it_is_set)
 {
-    user_run(check_patience, 1, 60000, NULL);
-    user_run(check_patience, 1, 0, (const char *[]){"GYRE_LIVENESS=10s", NULL});
+    user_run(check_timeout, 1, 60000, NULL);
+    user_run(check_timeout, 1, 0, (const char *[]){"GYRE_LIVENESS=10s", NULL});
 }
 
 /* Calls that come after the failure are refused, and release nothing. */

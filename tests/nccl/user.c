@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 enum {
-    PATIENCE_MS = 20000
+    TIMEOUT_MS = 20000
 };
 
 void user_check(const char *file, int line, const char *call, ncclResult_t actual,
@@ -23,7 +23,7 @@ void user_run(rank_function *function, int size, int variant, const char *const 
     for (size_t count = 5; variables && *variables; variables++)
         all[count++] = *variables;
     job_run(JOB(function, size, .variant = variant, .manual_init = true, .environment = all,
-                .timeout_ms = 2 * PATIENCE_MS));
+                .timeout_ms = 2 * TIMEOUT_MS));
 }
 
 struct user user_on_current_device(const struct rank *self)
@@ -109,7 +109,7 @@ ncclResult_t user_state(ncclComm_t comm)
 
 ncclResult_t user_await_change(ncclComm_t comm, ncclResult_t state)
 {
-    uint64_t deadline = process_now_ms() + PATIENCE_MS;
+    uint64_t deadline = process_now_ms() + TIMEOUT_MS;
     for (;; process_sleep_ms(1)) {
         ncclResult_t now = user_state(comm);
         if (now != state)

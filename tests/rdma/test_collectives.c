@@ -50,8 +50,8 @@ TEST_EACH_LOOP(rdma_collectives, four_ranks_conform, conform, 4, .settings = OVE
 static void put_and_get(const struct rank *self)
 {
     struct transfer_site site = {.self = self, .comm = paths_create_comm(self), .bytes = 400 * KIB};
-    transfers_check_results(&site);
-    transfers_check_deregistration(&site);
+    rma_check_results(&site);
+    rma_check_deregistration(&site);
     CHECK_OK(gyre_comm_destroy(site.comm));
 }
 

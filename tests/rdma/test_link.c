@@ -9,32 +9,32 @@
 
 /* By rank. */
 static struct side *const sides[2] = {&answerer, &caller};
-static struct fabric *fabrics[2];
-static struct fabric_ticket tickets[2];
+static struct rdma_nic *nics[2];
+static struct rdma_nic_ticket tickets[2];
 
-static void open_fabrics(const struct loop_backend *backend)
+static void open_rdma_nics(const struct loop_backend *backend)
 {
     struct error error;
     ends_open(backend);
     for (int rank = 0; rank < 2; rank++) {
-        struct fabric_spec spec = {rank, 2, "", "", CONFIG_UNSET, 10 * SECOND};
-        cr_assert_eq(fabric_open(&spec, &fabrics[rank], &error), GYRE_OK, "%s", error.text);
-        cr_assert_eq(fabric_attach(fabrics[rank], &sides[rank]->loop, &error), GYRE_OK);
-        tickets[!rank].address = fabric_address(fabrics[rank]);
+        struct rdma_nic_spec spec = {rank, 2, "", "", CONFIG_UNSET, 10 * SECOND};
+        cr_assert_eq(rdma_nic_open(&spec, &nics[rank], &error), GYRE_OK, "%s", error.text);
+        cr_assert_eq(rdma_nic_attach(nics[rank], &sides[rank]->loop, &error), GYRE_OK);
+        tickets[!rank].address = rdma_nic_address(nics[rank]);
         tickets[rank].our_token[7] = tickets[!rank].their_token[7] = (uint8_t)(rank + 1);
     }
 }
 
 static gyre_status outcome_at(int rank)
 {
-    fabric_advance(fabrics[rank]);
-    return fabric_outcome(fabrics[rank], !rank)->status;
+    rdma_nic_advance(nics[rank]);
+    return rdma_nic_outcome(nics[rank], !rank)->status;
 }
 
 static void call(void)
 {
     for (int rank = 0; rank < 2; rank++)
-        fabric_connect(fabrics[rank], !rank, &tickets[rank]);
+        rdma_nic_connect(nics[rank], !rank, &tickets[rank]);
     TURN_UNTIL((outcome_at(0), outcome_at(1) != GYRE_PENDING));
 }
 
@@ -43,35 +43,35 @@ static void connect_sides(void)
     call();
     TURN_UNTIL(outcome_at(0) != GYRE_PENDING);
     for (int rank = 0; rank < 2; rank++) {
-        cr_assert_eq(outcome_at(rank), GYRE_OK, "%s", fabric_outcome(fabrics[rank], !rank)->text);
-        fabric_seal(fabrics[rank]);
-        fabric_start(fabrics[rank]);
-        take(sides[rank], fabric_link(fabrics[rank], !rank));
+        cr_assert_eq(outcome_at(rank), GYRE_OK, "%s", rdma_nic_outcome(nics[rank], !rank)->text);
+        rdma_nic_seal(nics[rank]);
+        rdma_nic_start(nics[rank]);
+        take(sides[rank], rdma_nic_link(nics[rank], !rank));
     }
 }
 
 static void on_stopped(void *owner)
 {
-    struct fabric **fabric = owner;
-    fabric_retire(*fabric);
-    *fabric = NULL;
+    struct rdma_nic **nic = owner;
+    rdma_nic_retire(*nic);
+    *nic = NULL;
 }
 
 static void tear_down(void)
 {
     for (int rank = 0; rank < 2; rank++) {
         hang_up(sides[rank]);
-        fabric_stop(fabrics[rank], on_stopped, &fabrics[rank]);
+        rdma_nic_stop(nics[rank], on_stopped, &nics[rank]);
     }
-    TURN_UNTIL(!fabrics[0] && !fabrics[1]);
-    fabric_sweep();
+    TURN_UNTIL(!nics[0] && !nics[1]);
+    rdma_nic_sweep();
     ends_close();
 }
 
 static void register_buffer(int rank, void *base, size_t bytes)
 {
     struct error error;
-    cr_assert_eq(fabric_register(fabrics[rank], base, base, bytes, &error), GYRE_OK, "%s",
+    cr_assert_eq(rdma_nic_register(nics[rank], base, base, bytes, &error), GYRE_OK, "%s",
                  error.text);
 }
 
@@ -86,7 +86,7 @@ static void register_all(void)
 #define TEST_ON(loop, title, ...)                                                                  \
     Test(rdma_link, title##_on_##loop)                                                             \
     {                                                                                              \
-        open_fabrics(&loop##_backend);                                                             \
+        open_rdma_nics(&loop##_backend);                                                           \
         connect_sides();                                                                           \
         __VA_ARGS__;                                                                               \
         tear_down();                                                                               \
@@ -128,17 +128,17 @@ static struct rdma_link *begin_direct_transfer(void)
 {
     static const struct link_handler handler = {ignore_sent, note_received, note_closed};
     static struct iovec part = {pattern, WINDOW_BYTES};
-    if (!fabrics[0]->has_windows)
+    if (!nics[0]->has_windows)
         cr_skip_test("this device has no memory windows");
     register_all();
     caller.link->handler = answerer.link->handler = &handler;
     rdma_transport.receive(answerer.link, answerer.inbox + MARGIN, WINDOW_BYTES);
     rdma_transport.send(caller.link, &part, 1);
-    for (uint64_t deadline = clock_now() + PATIENCE; !fabrics[0]->links[1].in.granted;) {
+    for (uint64_t deadline = clock_now() + TIMEOUT; !nics[0]->links[1].in.granted;) {
         loop_turn(&answerer.loop);
         cr_assert_lt(clock_now(), deadline);
     }
-    return &fabrics[1]->links[0];
+    return &nics[1]->links[0];
 }
 
 static bool is_untouched(const uint8_t *bytes, size_t count)
@@ -152,8 +152,8 @@ static void registered_bytes_pass_through_no_pool(void)
     TURN_UNTIL(received != 0);
     cr_assert_eq(received, WINDOW_BYTES, "%ld", received);
     cr_assert(memcmp(answerer.inbox + MARGIN, pattern, WINDOW_BYTES) == 0);
-    cr_assert(is_untouched((uint8_t *)sender->staging, fabrics[1]->ring_bytes));
-    cr_assert(is_untouched((uint8_t *)fabrics[0]->links[1].ring, fabrics[0]->ring_bytes));
+    cr_assert(is_untouched((uint8_t *)sender->staging, nics[1]->ring_bytes));
+    cr_assert(is_untouched((uint8_t *)nics[0]->links[1].ring, nics[0]->ring_bytes));
 }
 
 /* The caller plays a peer with a bug, and writes one byte where the window was. */
@@ -162,12 +162,12 @@ static void expect_write_to_fail(struct rdma_link *sender, uint8_t *to)
     struct ibv_sge part = {(uintptr_t)sender->staging, 1, sender->own_region->lkey};
     sender->staging[0] = (char)~*to;
     uint8_t before = *to;
-    work_post_note(
-        sender, &(struct note){.kind = NOTE_CREDIT},
+    work_post_control(
+        sender, &(struct control){.kind = CONTROL_CREDIT},
         &(struct ibv_send_wr){.sg_list = &part,
                               .num_sge = 1,
                               .opcode = IBV_WR_RDMA_WRITE,
-                              .wr.rdma = {(uintptr_t)to, fabrics[0]->links[1].window->rkey}});
+                              .wr.rdma = {(uintptr_t)to, nics[0]->links[1].window->rkey}});
     TURN_UNTIL(sender->ended);
     cr_assert_eq(*to, before);
 }
@@ -200,7 +200,7 @@ TEST_ON(epoll, a_window_shuts_before_its_link_has_closed,
 
 Test(rdma_link, a_caller_with_the_wrong_token_is_refused)
 {
-    open_fabrics(&epoll_backend);
+    open_rdma_nics(&epoll_backend);
     tickets[1].our_token[31] ^= 1;
     call();
     cr_assert_neq(outcome_at(1), GYRE_OK);
@@ -210,9 +210,9 @@ Test(rdma_link, a_caller_with_the_wrong_token_is_refused)
 
 Test(rdma_link, an_answerer_with_the_wrong_token_is_refused)
 {
-    open_fabrics(&epoll_backend);
+    open_rdma_nics(&epoll_backend);
     tickets[0].our_token[31] ^= 1;
     call();
-    cr_assert_not_null(strstr(fabric_outcome(fabrics[1], 0)->text, error_describe(EACCES)));
+    cr_assert_not_null(strstr(rdma_nic_outcome(nics[1], 0)->text, error_describe(EACCES)));
     tear_down();
 }

@@ -75,7 +75,7 @@ Test(format, no_number_of_version_1_0_changes_its_meaning)
                                         "tcp",     "peer", "direct", "relay"};
     static const int path_constants[] = {TRACE_PATH_SELF, TRACE_PATH_SHM,  TRACE_PATH_RDMA,
                                          TRACE_PATH_TCP,  TRACE_PATH_PEER, TRACE_PATH_DIRECT,
-                                         TRACE_PATH_RELAY};
+                                         TRACE_PATH_PROXY};
     static const char *const dtypes[] = {"i8",  "u8",  "i32", "u32",  "i64",    "u64",
                                          "f16", "f32", "f64", "bf16", "f8e4m3", "f8e5m2"};
     static const char *const reductions[] = {"sum", "prod", "max", "min", "avg"};

@@ -4,7 +4,7 @@ test_recovery = executable(
   'test_grow.c', 'test_holdup.c', 'test_shrink.c',
   dependencies: [support_dep, reference_dep, libm])
 
-foreach suite : ['grow', 'holdup', 'shrink']
+foreach suite : ['grow', 'stall', 'shrink']
   test(suite, test_recovery, args: ['--jobs=1', '--filter=@0@/*'.format(suite)], suite: 'recovery',
        timeout: 300)
 endforeach

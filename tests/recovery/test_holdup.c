@@ -57,7 +57,7 @@ static void keep_waiting(const struct rank *self)
     CHECK_OK(gyre_comm_destroy(comm));
 }
 
-TEST_EACH_TRANSPORT(holdup, a_long_wait_logs_once_who_has_not_entered, keep_waiting, 4,
+TEST_EACH_TRANSPORT(stall, a_long_wait_logs_once_who_has_not_entered, keep_waiting, 4,
                     .settings = "warn_after=200ms log=warn")
 
 /* A thread that spins in gyre_wait holds the wheel whenever the progress thread looks. */
@@ -82,7 +82,7 @@ static void spin_in_a_long_wait(const struct rank *self)
     CHECK_OK(gyre_comm_destroy(comm));
 }
 
-TEST_ON(holdup, a_thread_that_spins_is_warned_of_too, "transport=shm warn_after=100ms log=warn",
+TEST_ON(stall, a_thread_that_spins_is_warned_of_too, "transport=shm warn_after=100ms log=warn",
         spin_in_a_long_wait, 2, .rank_settings = {"spin=60s"})
 
 /* A child that fork's handlers never saw keeps the victim's sockets open, as the teardown of a
@@ -92,7 +92,7 @@ static void die_with_open_sockets(const struct rank *self)
     gyre_comm *comm = paths_create_comm(self);
     gyre_result result = GYRE_RESULT_INIT;
     gyre_request *request = NULL;
-    pid_t *keeper = self->shared;
+    pid_t *target = self->shared;
     if (self->rank == 1) {
         pid_t child = (pid_t)syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
         if (child == 0) {
@@ -101,7 +101,7 @@ static void die_with_open_sockets(const struct rank *self)
             syscall(SYS_exit_group, 0);
         }
         CHECK(child > 0);
-        *keeper = child;
+        *target = child;
     } else {
         CHECK_OK(gyre_barrier(
             comm, GYRE_OPTS(.request = &request, .result = &result, .timeout_ms = 30000)));
@@ -112,10 +112,10 @@ static void die_with_open_sockets(const struct rank *self)
     gyre_wait(request);
     rank_barrier(self);
     if (self->rank == 0)
-        CHECK(kill(*keeper, SIGKILL) == 0);
+        CHECK(kill(*target, SIGKILL) == 0);
     tally_check_blame(&result, GYRE_ERR_PEER_LOST, 1);
     CHECK_OK(gyre_comm_destroy(comm));
 }
 
-TEST_EACH_LOOP(holdup, a_death_is_known_before_the_sockets_close, die_with_open_sockets, 3,
+TEST_EACH_LOOP(stall, a_death_is_known_before_the_sockets_close, die_with_open_sockets, 3,
                .settings = "liveness=none transport=shm")

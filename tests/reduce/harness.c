@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-struct fold nth_fold(int number, int ranks)
+struct reduction nth_reduce(int number, int ranks)
 {
-    return (struct fold){.dtype = number / OP_COUNT, .op = number % OP_COUNT, .ranks = ranks};
+    return (struct reduction){.dtype = number / OP_COUNT, .op = number % OP_COUNT, .ranks = ranks};
 }
 
 void *allocate(size_t bytes)
@@ -22,17 +22,17 @@ void put_element(void *buffer, size_t index, size_t bytes, uint64_t bits)
     memcpy((char *)buffer + index * bytes, &bits, bytes);
 }
 
-struct sample sample_make(const struct fold *fold, const int *host_of_rank, size_t count)
+struct sample sample_make(const struct reduction *reduction, const int *host_of_rank, size_t count)
 {
-    size_t bytes = count * reference_bytes(fold->dtype);
+    size_t bytes = count * reference_bytes(reduction->dtype);
     struct sample sample = {.expected = allocate(bytes)};
-    for (int rank = 0; rank < fold->ranks; rank++) {
+    for (int rank = 0; rank < reduction->ranks; rank++) {
         void *input = allocate(bytes);
-        reference_fill(input, count, fold->dtype, count * MAX_INPUTS + (size_t)rank);
+        reference_fill(input, count, reduction->dtype, count * MAX_INPUTS + (size_t)rank);
         sample.in[rank] = input;
     }
-    reference_allreduce(sample.expected, sample.in, fold->ranks, host_of_rank, count, fold->dtype,
-                        fold->op);
+    reference_allreduce(sample.expected, sample.in, reduction->ranks, host_of_rank, count,
+                        reduction->dtype, reduction->op);
     return sample;
 }
 
@@ -43,9 +43,10 @@ void sample_free(struct sample *sample)
     free(sample->expected);
 }
 
-void assert_elements(const struct fold *fold, const void *got, const void *expected, size_t count)
+void assert_elements(const struct reduction *reduction, const void *got, const void *expected,
+                     size_t count)
 {
-    size_t bytes = reference_bytes(fold->dtype);
+    size_t bytes = reference_bytes(reduction->dtype);
     if (memcmp(got, expected, count * bytes) == 0)
         return;
     for (size_t i = 0; i < count; i++) {
@@ -54,20 +55,21 @@ void assert_elements(const struct fold *fold, const void *got, const void *expec
         memcpy(&expected_bits, (const char *)expected + i * bytes, bytes);
         if (got_bits != expected_bits)
             cr_assert_fail("%s %s of %d ranks: element %zu of %zu is %#" PRIx64 ", not %#" PRIx64,
-                           dtype_name(fold->dtype), op_name(fold->op), fold->ranks, i, count,
-                           got_bits, expected_bits);
+                           dtype_name(reduction->dtype), op_name(reduction->op), reduction->ranks,
+                           i, count, got_bits, expected_bits);
     }
 }
 
-void assert_fold(enum reduce_level level, const struct fold *fold, const void *const *in,
-                 size_t count)
+void assert_reduce(enum reduce_level level, const struct reduction *reduction,
+                   const void *const *in, size_t count)
 {
-    size_t bytes = count * reference_bytes(fold->dtype);
+    size_t bytes = count * reference_bytes(reduction->dtype);
     void *got = allocate(bytes);
     void *expected = allocate(bytes);
-    reduce_fold_at(level, fold, got, in, (size_t)fold->ranks, count);
-    reference_allreduce(expected, in, fold->ranks, NULL, count, fold->dtype, fold->op);
-    assert_elements(fold, got, expected, count);
+    reduce_inputs_at(level, reduction, got, in, (size_t)reduction->ranks, count);
+    reference_allreduce(expected, in, reduction->ranks, NULL, count, reduction->dtype,
+                        reduction->op);
+    assert_elements(reduction, got, expected, count);
     free(expected);
     free(got);
 }

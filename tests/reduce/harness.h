@@ -29,9 +29,9 @@ enum {
     MAX_PARTIAL_BYTES = 16
 };
 
-/* Every pair of dtype and op, numbered from 0 to FOLD_COUNT - 1, from elements to elements. */
-#define FOLD_COUNT (DTYPE_COUNT * OP_COUNT)
-struct fold nth_fold(int number, int ranks);
+/* Every pair of dtype and op, numbered from 0 to REDUCE_COUNT - 1, from elements to elements. */
+#define REDUCE_COUNT (DTYPE_COUNT * OP_COUNT)
+struct reduction nth_reduce(int number, int ranks);
 
 /* Random inputs for each of a fold's ranks, and the reference's result for them. */
 struct sample {
@@ -39,7 +39,7 @@ struct sample {
     void *expected;
 };
 
-struct sample sample_make(const struct fold *fold, const int *host_of_rank, size_t count);
+struct sample sample_make(const struct reduction *reduction, const int *host_of_rank, size_t count);
 void sample_free(struct sample *sample);
 
 void *allocate(size_t bytes);
@@ -48,8 +48,9 @@ void *allocate(size_t bytes);
 void put_element(void *buffer, size_t index, size_t bytes, uint64_t bits);
 
 /* Fails the test at the first element that differs. */
-void assert_elements(const struct fold *fold, const void *got, const void *expected, size_t count);
+void assert_elements(const struct reduction *reduction, const void *got, const void *expected,
+                     size_t count);
 
 /* Folds one input for each rank, and compares with the reference. */
-void assert_fold(enum reduce_level level, const struct fold *fold, const void *const *in,
-                 size_t count);
+void assert_reduce(enum reduce_level level, const struct reduction *reduction,
+                   const void *const *in, size_t count);

@@ -81,8 +81,8 @@ enum {
 
 static void check_answer(enum reduce_level level, const struct answer *answer)
 {
-    struct fold fold = {.dtype = answer->dtype, .op = answer->op, .ranks = answer->ranks};
-    size_t bytes = reference_bytes(fold.dtype);
+    struct reduction reduction = {.dtype = answer->dtype, .op = answer->op, .ranks = answer->ranks};
+    size_t bytes = reference_bytes(reduction.dtype);
     uint64_t inputs[MAX_INPUTS][COPIES], expected[COPIES], out[COPIES];
     const void *in[MAX_INPUTS];
     for (size_t i = 0; i < COPIES; i++) {
@@ -93,9 +93,9 @@ static void check_answer(enum reduce_level level, const struct answer *answer)
         }
     }
     memset(out, 0xA5, sizeof out);
-    reduce_fold_at(level, &fold, out, in, (size_t)fold.ranks, COPIES);
-    assert_elements(&fold, out, expected, COPIES);
-    assert_fold(level, &fold, in, COPIES);
+    reduce_inputs_at(level, &reduction, out, in, (size_t)reduction.ranks, COPIES);
+    assert_elements(&reduction, out, expected, COPIES);
+    assert_reduce(level, &reduction, in, COPIES);
 }
 
 TEST_EACH_LEVEL(known_answers_come_out)

@@ -32,7 +32,7 @@ enum {
     COUNT = 2053
 };
 
-static void check_in_mode(enum reduce_level level, const struct fold *fold,
+static void check_in_mode(enum reduce_level level, const struct reduction *reduction,
                           const struct sample *sample, struct mode mode)
 {
     uint64_t out[COUNT];
@@ -44,13 +44,13 @@ static void check_in_mode(enum reduce_level level, const struct fold *fold,
         feenableexcept(FE_ALL_EXCEPT);
 
     unsigned before = read_control();
-    reduce_fold_at(level, fold, out, sample->in, (size_t)fold->ranks, COUNT);
+    reduce_inputs_at(level, reduction, out, sample->in, (size_t)reduction->ranks, COUNT);
     unsigned after = read_control();
 
     fesetenv(FE_DFL_ENV);
     if (after != before)
         cr_assert_fail("the mode went from %#x to %#x", before, after);
-    assert_elements(fold, out, sample->expected, COUNT);
+    assert_elements(reduction, out, sample->expected, COUNT);
 }
 
 TEST_EACH_LEVEL(the_callers_mode_is_ignored_and_kept)
@@ -65,11 +65,11 @@ TEST_EACH_LEVEL(the_callers_mode_is_ignored_and_kept)
         {.rounding = FE_UPWARD, .flushes = true, .traps = true},
     };
     for (int ranks = 1; ranks <= 3; ranks++) {
-        for (int number = 0; number < FOLD_COUNT; number++) {
-            struct fold fold = nth_fold(number, ranks);
-            struct sample sample = sample_make(&fold, NULL, COUNT);
+        for (int number = 0; number < REDUCE_COUNT; number++) {
+            struct reduction reduction = nth_reduce(number, ranks);
+            struct sample sample = sample_make(&reduction, NULL, COUNT);
             for (size_t i = 0; i < COUNT_OF(modes); i++)
-                check_in_mode(level, &fold, &sample, modes[i]);
+                check_in_mode(level, &reduction, &sample, modes[i]);
             sample_free(&sample);
         }
     }

@@ -19,13 +19,13 @@ TEST_EACH_LEVEL(every_16_bit_float_matches_the_reference)
     }
     const gyre_dtype dtypes[] = {GYRE_F16, GYRE_BF16};
     for (size_t i = 0; i < COUNT_OF(dtypes); i++) {
-        struct fold fold = {.dtype = dtypes[i], .op = GYRE_SUM, .ranks = 1};
-        assert_fold(level, &fold, (const void *[]){all}, PATTERNS);
-        fold.ranks = 2;
-        assert_fold(level, &fold, (const void *[]){all, next}, PATTERNS);
+        struct reduction reduction = {.dtype = dtypes[i], .op = GYRE_SUM, .ranks = 1};
+        assert_reduce(level, &reduction, (const void *[]){all}, PATTERNS);
+        reduction.ranks = 2;
+        assert_reduce(level, &reduction, (const void *[]){all, next}, PATTERNS);
         for (int op = 0; op < OP_COUNT; op++) {
-            fold.op = op;
-            assert_fold(level, &fold, (const void *[]){all, scattered}, PATTERNS);
+            reduction.op = op;
+            assert_reduce(level, &reduction, (const void *[]){all, scattered}, PATTERNS);
         }
     }
 }
@@ -37,10 +37,10 @@ TEST_EACH_LEVEL(every_pair_of_bytes_matches_the_reference)
         left[i] = (uint8_t)(i >> 8);
         right[i] = (uint8_t)i;
     }
-    for (int number = 0; number < FOLD_COUNT; number++) {
-        struct fold fold = nth_fold(number, 2);
-        if (reference_bytes(fold.dtype) == 1)
-            assert_fold(level, &fold, (const void *[]){left, right}, PATTERNS);
+    for (int number = 0; number < REDUCE_COUNT; number++) {
+        struct reduction reduction = nth_reduce(number, 2);
+        if (reference_bytes(reduction.dtype) == 1)
+            assert_reduce(level, &reduction, (const void *[]){left, right}, PATTERNS);
     }
 }
 
@@ -64,8 +64,9 @@ TEST_EACH_LEVEL(integer_averages_are_exact_for_the_most_ranks)
         for (int rank = 0; rank < MAX_RANKS; rank++)
             in[rank] = rank == 0 ? buffers : buffers + count * bytes;
         for (int ranks = MAX_RANKS - 2; ranks <= MAX_RANKS; ranks++)
-            assert_fold(level, &(struct fold){.dtype = dtypes[i], .op = GYRE_AVG, .ranks = ranks},
-                        in, count);
+            assert_reduce(level,
+                          &(struct reduction){.dtype = dtypes[i], .op = GYRE_AVG, .ranks = ranks},
+                          in, count);
         free(buffers);
     }
 }

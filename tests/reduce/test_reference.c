@@ -30,16 +30,16 @@ Test(reference, data_shows_the_order_of_addition)
 {
     const gyre_dtype dtypes[] = {GYRE_F16, GYRE_BF16, GYRE_F32, GYRE_F64, GYRE_F8E5M2};
     for (size_t i = 0; i < COUNT_OF(dtypes); i++) {
-        struct fold fold = {.dtype = dtypes[i], .op = GYRE_SUM, .ranks = 3};
-        struct sample sample = sample_make(&fold, NULL, 1000);
+        struct reduction reduction = {.dtype = dtypes[i], .op = GYRE_SUM, .ranks = 3};
+        struct sample sample = sample_make(&reduction, NULL, 1000);
         char reversed[1000 * sizeof(double)];
         reference_allreduce(reversed, (const void *[]){sample.in[2], sample.in[1], sample.in[0]}, 3,
-                            NULL, 1000, fold.dtype, fold.op);
-        size_t bytes = reference_bytes(fold.dtype);
+                            NULL, 1000, reduction.dtype, reduction.op);
+        size_t bytes = reference_bytes(reduction.dtype);
         int changed = 0;
         for (size_t at = 0; at < 1000 * bytes; at += bytes)
             changed += memcmp(reversed + at, (char *)sample.expected + at, bytes) != 0;
-        cr_assert_geq(changed, 10, "only %d %s sums changed", changed, dtype_name(fold.dtype));
+        cr_assert_geq(changed, 10, "only %d %s sums changed", changed, dtype_name(reduction.dtype));
         sample_free(&sample);
     }
 }

@@ -182,7 +182,7 @@ static void number_hosts(int *host, const int *label, int ranks)
     }
 }
 
-static union value fold_tree(const struct type *type, gyre_op op, union value *level, int width)
+static union value reduce_tree(const struct type *type, gyre_op op, union value *level, int width)
 {
     while (width > 1) {
         int next = 0;
@@ -214,7 +214,7 @@ static void reduce(void *out, const void *const *inputs, const double *scales, i
             else
                 of_host[host[rank]] = combine(type, op, of_host[host[rank]], value);
         }
-        union value result = fold_tree(type, op, of_host, hosts);
+        union value result = reduce_tree(type, op, of_host, hosts);
         if (op == GYRE_AVG)
             result = average(type, result, ranks);
         put_pattern(type, out, i, encode(type, result));

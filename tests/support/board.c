@@ -6,20 +6,20 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-struct board *board_map(int descriptor)
+struct job_memory *job_memory_map(int descriptor)
 {
-    void *board =
-        mmap(NULL, sizeof(struct board), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
-    return board == MAP_FAILED ? NULL : board;
+    void *job_memory =
+        mmap(NULL, sizeof(struct job_memory), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+    return job_memory == MAP_FAILED ? NULL : job_memory;
 }
 
-void board_sleep(struct board *board, unsigned changes_seen)
+void job_memory_sleep(struct job_memory *job_memory, unsigned changes_seen)
 {
-    syscall(SYS_futex, &board->changes, FUTEX_WAIT, changes_seen, NULL, NULL, 0);
+    syscall(SYS_futex, &job_memory->changes, FUTEX_WAIT, changes_seen, NULL, NULL, 0);
 }
 
-void board_announce(struct board *board)
+void job_memory_announce(struct job_memory *job_memory)
 {
-    board->changes++;
-    syscall(SYS_futex, &board->changes, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+    job_memory->changes++;
+    syscall(SYS_futex, &job_memory->changes, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
 }

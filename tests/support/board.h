@@ -14,7 +14,7 @@ enum {
     EXIT_NOT_FOUND = 127
 };
 
-struct board_rank {
+struct job_memory_rank {
     char settings[512];
     _Atomic pid_t pid;
     atomic_uint barriers; /* how many it has entered */
@@ -24,9 +24,9 @@ struct board_rank {
     atomic_bool exited;
 };
 
-struct board {
+struct job_memory {
     /* Written by the test before any process starts. */
-    uintptr_t function; /* relative to board_map, as each process loads at its own address */
+    uintptr_t function; /* relative to job_memory_map, as each process loads at its own address */
     int size;
     int threads;
     int variant;
@@ -39,17 +39,17 @@ struct board {
 
     atomic_uint changes; /* the futex behind every wait */
     atomic_uint events[JOB_EVENTS];
-    struct board_rank ranks[JOB_MAX_RANKS];
+    struct job_memory_rank ranks[JOB_MAX_RANKS];
     char broadcast[1024];
     _Alignas(max_align_t) char shared[JOB_SHARED_BYTES];
 };
 
 /* NULL on failure. */
-struct board *board_map(int descriptor);
+struct job_memory *job_memory_map(int descriptor);
 
 /* A waiter reads `changes`, tests its condition, and sleeps; a writer writes, and announces. */
-void board_sleep(struct board *board, unsigned changes_seen);
-void board_announce(struct board *board);
+void job_memory_sleep(struct job_memory *job_memory, unsigned changes_seen);
+void job_memory_announce(struct job_memory *job_memory);
 
 /* The life of one process of a job. Returns its exit status. */
-int rank_process_main(int board_descriptor, int first_rank);
+int rank_process_main(int job_memory_descriptor, int first_rank);

@@ -32,8 +32,8 @@ struct process {
 struct run {
     const struct job *job;
     struct job_report *report;
-    struct board *board;
-    int board_descriptor;
+    struct job_memory *job_memory;
+    int job_memory_descriptor;
     int port_holder;
     int count;
     struct process processes[JOB_MAX_RANKS];
@@ -53,63 +53,64 @@ static const char *or_empty(const char *text)
     return text ? text : "";
 }
 
-static void describe_ranks(const struct job *job, struct board *board)
+static void describe_ranks(const struct job *job, struct job_memory *job_memory)
 {
     int host_count = 0;
     for (int rank = 0; rank < job->size; rank++) {
         char hostid[16] = "";
         if (job->hosts) {
             int first = (int)(strchr(job->hosts, job->hosts[rank]) - job->hosts);
-            board->host_of_rank[rank] = first == rank ? host_count++ : board->host_of_rank[first];
+            job_memory->host_of_rank[rank] =
+                first == rank ? host_count++ : job_memory->host_of_rank[first];
             (void)snprintf(hostid, sizeof hostid, "hostid=%c", job->hosts[rank]);
         }
-        char *settings = board->ranks[rank].settings;
-        const size_t room = sizeof board->ranks[rank].settings;
+        char *settings = job_memory->ranks[rank].settings;
+        const size_t room = sizeof job_memory->ranks[rank].settings;
         int length = snprintf(settings, room, "%s %s %s", or_empty(job->settings), hostid,
                               or_empty(job->rank_settings[rank]));
         cr_assert_lt((size_t)length, room, "the settings are too long");
     }
 }
 
-static void open_board(struct run *run)
+static void open_job_memory(struct run *run)
 {
     const struct job *job = run->job;
-    run->board_descriptor = memfd_create("job board", MFD_CLOEXEC);
-    cr_assert_eq(ftruncate(run->board_descriptor, sizeof(struct board)), 0);
-    struct board *board = run->board = board_map(run->board_descriptor);
-    cr_assert_not_null(board);
+    run->job_memory_descriptor = memfd_create("job board", MFD_CLOEXEC);
+    cr_assert_eq(ftruncate(run->job_memory_descriptor, sizeof(struct job_memory)), 0);
+    struct job_memory *job_memory = run->job_memory = job_memory_map(run->job_memory_descriptor);
+    cr_assert_not_null(job_memory);
 
-    board->function = (uintptr_t)job->function - (uintptr_t)board_map;
-    board->size = job->size;
-    board->threads = job->threads ? job->threads : 1;
-    board->variant = job->variant;
-    board->manual_init = job->manual_init;
-    board->by_id = job->by_id;
-    cr_assert_eq(job->size % board->threads, 0, "the ranks do not fill whole processes");
-    cr_assert_leq(job->argument_bytes, sizeof board->argument);
+    job_memory->function = (uintptr_t)job->function - (uintptr_t)job_memory_map;
+    job_memory->size = job->size;
+    job_memory->threads = job->threads ? job->threads : 1;
+    job_memory->variant = job->variant;
+    job_memory->manual_init = job->manual_init;
+    job_memory->by_id = job->by_id;
+    cr_assert_eq(job->size % job_memory->threads, 0, "the ranks do not fill whole processes");
+    cr_assert_leq(job->argument_bytes, sizeof job_memory->argument);
     if (job->argument)
-        memcpy(board->argument, job->argument, job->argument_bytes);
-    describe_ranks(job, board);
+        memcpy(job_memory->argument, job->argument, job->argument_bytes);
+    describe_ranks(job, job_memory);
 }
 
 static void reserve_address(struct run *run)
 {
-    struct board *board = run->board;
+    struct job_memory *job_memory = run->job_memory;
     const char *host = run->job->host ? run->job->host : "127.0.0.1";
     const char *loopback = host[0] == '[' ? "::1" : "127.0.0.1";
     int port = 0;
     run->port_holder = port_reserve(loopback, &port);
     cr_assert_geq(run->port_holder, 0, "cannot reserve a port on %s", loopback);
-    (void)snprintf(board->address, sizeof board->address, "%s:%d", host, port);
-    (void)snprintf(board->loopback, sizeof board->loopback, "%s", loopback);
+    (void)snprintf(job_memory->address, sizeof job_memory->address, "%s:%d", host, port);
+    (void)snprintf(job_memory->loopback, sizeof job_memory->loopback, "%s", loopback);
 }
 
 static void start_processes(struct run *run)
 {
-    for (int rank = 0; rank < run->job->size; rank += run->board->threads) {
+    for (int rank = 0; rank < run->job->size; rank += run->job_memory->threads) {
         int output = memfd_create("rank output", MFD_CLOEXEC);
         cr_assert_eq(fcntl(output, F_SETFL, O_APPEND), 0);
-        pid_t pid = spawn_process(run->job, rank, run->board_descriptor, output);
+        pid_t pid = spawn_process(run->job, rank, run->job_memory_descriptor, output);
         cr_assert_gt(pid, 0, "cannot start rank %d", rank);
         run->processes[run->count++] = (struct process){pid, rank, output};
     }
@@ -129,16 +130,16 @@ static int reap(struct run *run, struct process *process)
     kill(-process->pid, SIGKILL);
     waitpid(process->pid, &status, 0);
     process->pid = 0;
-    for (int i = 0; i < run->board->threads; i++)
-        run->board->ranks[process->first_rank + i].exited = true;
-    board_announce(run->board);
+    for (int i = 0; i < run->job_memory->threads; i++)
+        run->job_memory->ranks[process->first_rank + i].exited = true;
+    job_memory_announce(run->job_memory);
     return status;
 }
 
 static enum job_outcome judge_exit(struct run *run, int rank, int status)
 {
     if (WIFSIGNALED(status)) {
-        if (WTERMSIG(status) == SIGKILL && run->board->ranks[rank].killed)
+        if (WTERMSIG(status) == SIGKILL && run->job_memory->ranks[rank].killed)
             return JOB_PASSED;
         note(run, "the process of rank %d died of signal %d\n", rank, WTERMSIG(status));
         return JOB_FAILED;
@@ -186,7 +187,7 @@ static void end_process(struct run *run, struct process *process)
         run->report->outcome = JOB_FAILED;
     if (running || output[0] != '\0')
         note(run, "--- rank %d%s [%s]\n%.8000s", process->first_rank,
-             running ? ", still running" : "", run->board->ranks[process->first_rank].settings,
+             running ? ", still running" : "", run->job_memory->ranks[process->first_rank].settings,
              output);
     free(output);
     close(process->output);
@@ -198,7 +199,7 @@ void job_try(const struct job *job, struct job_report *report)
     cr_assert(!job->hosts || (strlen(job->hosts) == (size_t)job->size && !job->by_id));
     struct run run = {.job = job, .report = report};
     report->text[0] = '\0';
-    open_board(&run);
+    open_job_memory(&run);
     reserve_address(&run);
     start_processes(&run);
 
@@ -209,8 +210,8 @@ void job_try(const struct job *job, struct job_report *report)
         end_process(&run, &run.processes[i]);
 
     close(run.port_holder);
-    munmap(run.board, sizeof *run.board);
-    close(run.board_descriptor);
+    munmap(run.job_memory, sizeof *run.job_memory);
+    close(run.job_memory_descriptor);
 }
 
 void job_run(const struct job *job)

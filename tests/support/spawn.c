@@ -58,7 +58,7 @@ static const char **make_environment(const struct job *job)
 
 /* Runs after a fork of a process with threads, so it makes only system calls. */
 static _Noreturn void become(const char **command, const char **environment, pid_t parent,
-                             int board_descriptor, int output)
+                             int job_memory_descriptor, int output)
 {
     sigset_t none;
     sigemptyset(&none);
@@ -68,13 +68,13 @@ static _Noreturn void become(const char **command, const char **environment, pid
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     dup2(output, STDOUT_FILENO);
     dup2(output, STDERR_FILENO);
-    fcntl(board_descriptor, F_SETFD, 0);
+    fcntl(job_memory_descriptor, F_SETFD, 0);
     if (getppid() == parent)
         execvpe(command[0], (char *const *)command, (char *const *)environment);
     _exit(EXIT_NOT_FOUND);
 }
 
-pid_t spawn_process(const struct job *job, int first_rank, int board_descriptor, int output)
+pid_t spawn_process(const struct job *job, int first_rank, int job_memory_descriptor, int output)
 {
     char program[PATH_MAX] = "";
     const char *command[64] = {0};
@@ -85,7 +85,7 @@ pid_t spawn_process(const struct job *job, int first_rank, int board_descriptor,
 
     char descriptor_text[16];
     char rank_text[16];
-    (void)snprintf(descriptor_text, sizeof descriptor_text, "%d", board_descriptor);
+    (void)snprintf(descriptor_text, sizeof descriptor_text, "%d", job_memory_descriptor);
     (void)snprintf(rank_text, sizeof rank_text, "%d", first_rank);
     for (size_t i = 0; i < words; i++)
         command[i] = job->wrapper[i];
@@ -100,7 +100,7 @@ pid_t spawn_process(const struct job *job, int first_rank, int board_descriptor,
     pid_t parent = getpid();
     pid_t pid = fork();
     if (pid == 0)
-        become(command, environment, parent, board_descriptor, output);
+        become(command, environment, parent, job_memory_descriptor, output);
     /* Both sides set the group, so that it exists whichever runs first. */
     if (pid > 0)
         setpgid(pid, pid);

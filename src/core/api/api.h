@@ -24,7 +24,7 @@ void *api_object(const char *function, const void *handle, enum handle_kind kind
                  void *(*look_up)(const void *handle, enum handle_kind kind));
 gyre_comm *api_comm(const char *function, const gyre_comm *handle);
 gyre_queue *api_queue(const char *function, const gyre_queue *handle);
-gyre_region *api_hold_region(const char *function, const gyre_region *handle); /* buffer_drop it */
+gyre_region *api_hold_region(const char *function, const gyre_region *handle); /* region_drop it */
 
 /* NULL before gyre_init. */
 struct runtime *api_runtime(const char *function);

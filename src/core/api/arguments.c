@@ -62,31 +62,31 @@ static uint64_t hash_lengths(const struct extent *blocks, int size)
     return hash;
 }
 
-static gyre_status take_blocks(const struct arguments *given, const struct team *team,
+static gyre_status take_blocks(const struct arguments *given, const struct comm_state *cstate,
                                struct call *call, void **owned)
 {
-    struct extent *in = *owned = calloc(2 * (size_t)team->size, sizeof *in);
+    struct extent *in = *owned = calloc(2 * (size_t)cstate->size, sizeof *in);
     if (!in)
         return error_no_memory(error_last());
-    struct extent *out = in + team->size;
+    struct extent *out = in + cstate->size;
     call->in_blocks = given->in_blocks.name ? in : NULL;
     call->out_blocks = given->out_blocks.name ? out : NULL;
-    if ((call->in_blocks && read_blocks(given, &given->in_blocks, team->size, in) != GYRE_OK) ||
-        (call->out_blocks && read_blocks(given, &given->out_blocks, team->size, out) != GYRE_OK))
+    if ((call->in_blocks && read_blocks(given, &given->in_blocks, cstate->size, in) != GYRE_OK) ||
+        (call->out_blocks && read_blocks(given, &given->out_blocks, cstate->size, out) != GYRE_OK))
         return error_last()->status;
 
-    if (!are_disjoint(out, team->size))
+    if (!are_disjoint(out, cstate->size))
         return api_fail(GYRE_ERR_INVALID, "%s: blocks of `out` overlap", given->function);
 
-    call->record.call |= CALL_VARIED;
+    call->desc.call |= CALL_VARIED;
     if (given->kind != KIND_ALLTOALL)
-        call->record.count = hash_lengths(call->in_blocks ? in : out, team->size);
-    else if (in[team->rank].bytes != out[team->rank].bytes)
+        call->desc.count = hash_lengths(call->in_blocks ? in : out, cstate->size);
+    else if (in[cstate->rank].bytes != out[cstate->rank].bytes)
         return api_fail(GYRE_ERR_INVALID,
                         "%s: in_counts[%d] and out_counts[%d] differ on that rank", given->function,
-                        team->rank, team->rank);
-    call->bytes = call->out_blocks ? 0 : in[team->rank].bytes;
-    for (int rank = 0; rank < team->size; rank++)
+                        cstate->rank, cstate->rank);
+    call->bytes = call->out_blocks ? 0 : in[cstate->rank].bytes;
+    for (int rank = 0; rank < cstate->size; rank++)
         call->bytes += out[rank].bytes;
     return GYRE_OK;
 }
@@ -101,16 +101,16 @@ static bool overlap(const struct call *call, struct extent in, struct extent out
 }
 
 /* For buffers whose hulls overlap. Varied blocks may lie in each other's gaps. */
-static bool may_overlap(const struct call *call, const struct team *team, struct extent input,
-                        struct extent output)
+static bool may_overlap(const struct call *call, const struct comm_state *cstate,
+                        struct extent input, struct extent output)
 {
-    int self = team->rank;
-    if (record_kind(&call->record) != KIND_ALLTOALL &&
+    int self = cstate->rank;
+    if (op_desc_kind(&call->desc) != KIND_ALLTOALL &&
         call->in + call_source(call, self, self).offset ==
             call->out + call_target(call, self, self).offset)
-        return !call->in_blocks || are_disjoint(call->in_blocks, team->size); /* in place */
-    for (int i = 0; i < (call->in_blocks ? team->size : 1); i++) {
-        for (int j = 0; j < (call->out_blocks ? team->size : 1); j++) {
+        return !call->in_blocks || are_disjoint(call->in_blocks, cstate->size); /* in place */
+    for (int i = 0; i < (call->in_blocks ? cstate->size : 1); i++) {
+        for (int j = 0; j < (call->out_blocks ? cstate->size : 1); j++) {
             if (overlap(call, call->in_blocks ? call->in_blocks[i] : input,
                         call->out_blocks ? call->out_blocks[j] : output))
                 return false;
@@ -119,19 +119,19 @@ static bool may_overlap(const struct call *call, const struct team *team, struct
     return true;
 }
 
-static gyre_status check_buffers(const struct arguments *given, const struct team *team,
+static gyre_status check_buffers(const struct arguments *given, const struct comm_state *cstate,
                                  struct call *call, size_t bytes)
 {
     bool is_whole = given->kind == KIND_ALLREDUCE; /* a short cut for the commonest */
     struct extent input =
-        is_whole ? (struct extent){0, bytes} : call_input(call, team->rank, team->size);
-    struct extent output = is_whole ? input : call_output(call, team->rank, team->size);
-    if (!(call->record.call & CALL_VARIED))
+        is_whole ? (struct extent){0, bytes} : call_input(call, cstate->rank, cstate->size);
+    struct extent output = is_whole ? input : call_output(call, cstate->rank, cstate->size);
+    if (!(call->desc.call & CALL_VARIED))
         call->bytes = output.bytes;
     if (api_check_buffer(given->function, "in", call->in, input.bytes, given->dtype) != GYRE_OK ||
         api_check_buffer(given->function, "out", call->out, output.bytes, given->dtype) != GYRE_OK)
         return error_last()->status;
-    if (!given->swaps && overlap(call, input, output) && !may_overlap(call, team, input, output))
+    if (!given->swaps && overlap(call, input, output) && !may_overlap(call, cstate, input, output))
         return api_fail(GYRE_ERR_INVALID,
                         "%s: `in` and `out` overlap, but not in a way that works in place",
                         given->function);
@@ -141,12 +141,12 @@ static gyre_status check_buffers(const struct arguments *given, const struct tea
 /* ---- The rest ---- */
 
 static gyre_status take_scale(const struct arguments *given, const gyre_opts *opts,
-                              struct record *record)
+                              struct op_desc *desc)
 {
-    if (!record_reduces(record) || given->op != GYRE_SUM)
+    if (!op_desc_reduces(desc) || given->op != GYRE_SUM)
         return api_fail(GYRE_ERR_INVALID, "%s: opts.scale is only for a reduction with GYRE_SUM",
                         given->function);
-    record->call |= CALL_SCALED;
+    desc->call |= CALL_SCALED;
     if (opts->gpu_scale)
         return api_check_buffer(given->function, "opts.gpu_scale", opts->gpu_scale, 1,
                                 given->dtype);
@@ -156,7 +156,7 @@ static gyre_status take_scale(const struct arguments *given, const gyre_opts *op
         return api_fail(GYRE_ERR_INVALID,
                         "%s: opts.scale is %g, but for %s it must be a whole number of 64 bits",
                         given->function, scale, dtype_name(given->dtype));
-    record->scale = reduce_scale_bits(given->dtype, scale);
+    desc->scale = reduce_scale_bits(given->dtype, scale);
     return GYRE_OK;
 }
 
@@ -171,7 +171,7 @@ static gyre_status copy_input(struct call *call, void **owned)
     return GYRE_OK;
 }
 
-static bool has_a_block_for_each_rank(enum record_kind kind)
+static bool has_a_block_for_each_rank(enum op_kind kind)
 {
     return kind != KIND_ALLREDUCE && kind != KIND_REDUCE && kind != KIND_BROADCAST;
 }
@@ -179,8 +179,8 @@ static bool has_a_block_for_each_rank(enum record_kind kind)
 gyre_status arguments_make_call(const struct arguments *given, const gyre_comm *comm,
                                 const gyre_opts *opts, struct call *call, void **owned)
 {
-    const struct team *team = &comm->team;
-    size_t copies = has_a_block_for_each_rank(given->kind) ? (size_t)team->size : 1, bytes = 0;
+    const struct comm_state *cstate = &comm->cstate;
+    size_t copies = has_a_block_for_each_rank(given->kind) ? (size_t)cstate->size : 1, bytes = 0;
     if (api_measure(given->function, given->count, copies, given->dtype, &bytes) != GYRE_OK ||
         api_check_rank(given->function, comm, "root", given->root) != GYRE_OK)
         return error_last()->status;
@@ -188,15 +188,15 @@ gyre_status arguments_make_call(const struct arguments *given, const gyre_comm *
         return api_fail(GYRE_ERR_INVALID, "%s: op %d is an unknown reduction", given->function,
                         (int)given->op);
     *call = (struct call){
-        .record = {.count = given->count,
-                   .call = record_call(given->kind, given->dtype, given->op, given->root)},
+        .desc = {.count = given->count,
+                 .call = op_desc_call(given->kind, given->dtype, given->op, given->root)},
         .in = given->in,
         .out = given->out};
     bool varied = given->in_blocks.name || given->out_blocks.name;
-    if (((opts->scale || opts->gpu_scale) && take_scale(given, opts, &call->record) != GYRE_OK) ||
-        (varied && take_blocks(given, team, call, owned) != GYRE_OK))
+    if (((opts->scale || opts->gpu_scale) && take_scale(given, opts, &call->desc) != GYRE_OK) ||
+        (varied && take_blocks(given, cstate, call, owned) != GYRE_OK))
         return error_last()->status;
-    if (check_buffers(given, team, call, bytes) != GYRE_OK)
+    if (check_buffers(given, cstate, call, bytes) != GYRE_OK)
         return error_last()->status;
     return given->swaps && opts->memory == GYRE_HOST ? copy_input(call, owned) : GYRE_OK;
 }

@@ -10,7 +10,7 @@ struct given_blocks {
 
 struct arguments {
     const char *function;
-    enum record_kind kind;
+    enum op_kind kind;
     const void *in;
     void *out;
     size_t count;

@@ -111,15 +111,15 @@ gyre_status api_read_opts(gyre_opts *ours, const gyre_opts *theirs)
 
 gyre_status api_check_working(const gyre_comm *comm)
 {
-    if (atomic_load(&comm->team.status) == GYRE_OK && !comm->team.gpu)
+    if (atomic_load(&comm->cstate.status) == GYRE_OK && !comm->cstate.gpu)
         return GYRE_OK;
-    gyre_status status = team_status(&comm->team, error_last());
+    gyre_status status = comm_state_status(&comm->cstate, error_last());
     return status == GYRE_PENDING ? api_fail(GYRE_ERR_USAGE, "%s", error_last()->text) : status;
 }
 
 gyre_status api_check_formed(const gyre_comm *comm)
 {
-    return atomic_load(&comm->team.opened) ? GYRE_OK : api_check_working(comm);
+    return atomic_load(&comm->cstate.opened) ? GYRE_OK : api_check_working(comm);
 }
 
 gyre_status api_check_listed(const gyre_comm *comm)
@@ -132,9 +132,9 @@ gyre_status api_check_gpu(const gyre_comm *comm)
     if (loop_is_current())
         return api_fail(GYRE_ERR_USAGE,
                         "a callback on the progress thread cannot submit GPU work; use a queue");
-    if (!comm->team.gpu)
+    if (!comm->cstate.gpu)
         return api_fail(GYRE_ERR_UNSUPPORTED, "\"%s\" has no GPU; create it with spec.use_gpu",
-                        comm->team.name);
+                        comm->cstate.name);
     return GYRE_OK;
 }
 
@@ -168,15 +168,15 @@ gyre_status api_begin_setup(const char *function, gyre_comm **comm, gyre_opts *o
 
 gyre_status api_check_name(const char *what, const char *name)
 {
-    if (name && strlen(name) >= TEAM_NAME_BYTES)
-        return api_fail(GYRE_ERR_INVALID, "%s is longer than %d bytes", what, TEAM_NAME_BYTES - 1);
+    if (name && strlen(name) >= COMM_NAME_BYTES)
+        return api_fail(GYRE_ERR_INVALID, "%s is longer than %d bytes", what, COMM_NAME_BYTES - 1);
     return GYRE_OK;
 }
 
 gyre_status api_check_rank(const char *function, const gyre_comm *comm, const char *what, int rank)
 {
-    if (rank < 0 || rank >= comm->team.size)
+    if (rank < 0 || rank >= comm->cstate.size)
         return api_fail(GYRE_ERR_INVALID, "%s: %s %d is out of range: \"%s\" has ranks 0 to %d",
-                        function, what, rank, comm->team.name, comm->team.size - 1);
+                        function, what, rank, comm->cstate.name, comm->cstate.size - 1);
     return GYRE_OK;
 }

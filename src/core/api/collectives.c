@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 /* Whether the call blocks, and so is sure to get a request later, and reports only its status. */
-static bool may_rush(const gyre_opts *opts)
+static bool may_run_inline(const gyre_opts *opts)
 {
     return !opts_are_async(opts) && !opts->result && !loop_is_current() && !group_current();
 }
@@ -13,16 +13,19 @@ static bool may_rush(const gyre_opts *opts)
 static gyre_status submit_host(gyre_comm *comm, struct call *call, void *owned,
                                const gyre_opts *opts)
 {
-    enum rush rush = !owned && may_rush(opts) ? lane_rush(&comm->lane, call) : RUSH_REFUSED;
-    if (rush == RUSH_DONE)
+    enum inline_result inline_result = !owned && may_run_inline(opts)
+                                           ? coll_queue_try_inline(&comm->coll_queue, call)
+                                           : INLINE_REFUSED;
+    if (inline_result == INLINE_DONE)
         return GYRE_OK;
-    gyre_request stack, *request = api_open_request(comm, &stack, &lane_kind, call, owned, opts);
+    gyre_request stack,
+        *request = api_open_request(comm, &stack, &coll_queue_kind, call, owned, opts);
     if (!request)
         return error_last()->status;
-    if (rush == RUSH_BEGUN)
-        lane_carry_on(&comm->lane, request);
+    if (inline_result == INLINE_BEGUN)
+        coll_queue_carry_on(&comm->coll_queue, request);
     else
-        lane_submit(&comm->lane, request);
+        coll_queue_submit(&comm->coll_queue, request);
     return request_conclude(request, &stack, error_last());
 }
 
@@ -142,19 +145,19 @@ gyre_status gyre_broadcast_bytes(gyre_comm *comm, void **data, size_t *bytes, in
         return error_last()->status;
     if (options.memory != GYRE_HOST)
         return api_fail(GYRE_ERR_INVALID, "%s is for host memory only", __func__);
-    if (root == comm->team.rank &&
+    if (root == comm->cstate.rank &&
         (api_measure(__func__, *bytes, 1, GYRE_U8, &length) != GYRE_OK ||
          api_check_buffer(__func__, "*data", *data, length, GYRE_U8) != GYRE_OK))
         return error_last()->status;
-    if (length > UNSIZED_LIMIT)
+    if (length > BROADCAST_BYTES_LIMIT)
         return api_fail(GYRE_ERR_INVALID, "%s takes at most 4 GiB; use gyre_broadcast", __func__);
 
     gyre_request stack;
     gyre_request *request =
-        api_open_request(comm, &stack, &unsized_kind, &(struct call){0}, NULL, &options);
+        api_open_request(comm, &stack, &broadcast_bytes_kind, &(struct call){0}, NULL, &options);
     if (!request)
         return error_last()->status;
-    unsized_prepare(request, data, bytes, root);
-    lane_submit(&comm->lane, request);
+    broadcast_bytes_prepare(request, data, bytes, root);
+    coll_queue_submit(&comm->coll_queue, request);
     return request_conclude(request, &stack, error_last());
 }

@@ -15,7 +15,7 @@ static gyre_status check_launchers_place(const gyre_comm_spec *spec, const struc
                         "GYRE_SIZE");
     if (!spec->id && !spec->key[0] && config->local_size != CONFIG_UNSET &&
         config->local_size < config->size)
-        return venue_needs_key(error_last(), "the job spans hosts");
+        return root_address_needs_key(error_last(), "the job spans hosts");
     return GYRE_OK;
 }
 
@@ -96,7 +96,7 @@ gyre_status gyre_comm_split(gyre_comm *comm, int color, int key, const char *nam
                             const gyre_opts *opts)
 {
     gyre_opts options;
-    char made_up[TEAM_NAME_BYTES];
+    char made_up[COMM_NAME_BYTES];
     if (api_begin_setup(__func__, &comm, &options, opts) != GYRE_OK ||
         api_check_pointer(__func__, (void *)part, "part") != GYRE_OK)
         return error_last()->status;
@@ -105,33 +105,33 @@ gyre_status gyre_comm_split(gyre_comm *comm, int color, int key, const char *nam
                         __func__, color);
     if (api_check_name("gyre_comm_split: the name", name) != GYRE_OK)
         return error_last()->status;
-    (void)snprintf(made_up, sizeof made_up, "%.50s/%d", comm->team.name, color);
+    (void)snprintf(made_up, sizeof made_up, "%.50s/%d", comm->cstate.name, color);
     return comm_split(comm, color, key, name && name[0] ? name : made_up, part, &options,
                       error_last());
 }
 
-static const struct team *numbered_team(const char *function, const gyre_comm *handle)
+static const struct comm_state *numbered_comm_state(const char *function, const gyre_comm *handle)
 {
     const gyre_comm *comm = api_comm(function, handle);
-    return comm && (!comm->renumbered || api_check_listed(comm) == GYRE_OK) ? &comm->team : NULL;
+    return comm && (!comm->renumbered || api_check_listed(comm) == GYRE_OK) ? &comm->cstate : NULL;
 }
 
 int gyre_comm_rank(const gyre_comm *comm)
 {
-    const struct team *team = numbered_team(__func__, comm);
-    return team ? team->rank : -1;
+    const struct comm_state *cstate = numbered_comm_state(__func__, comm);
+    return cstate ? cstate->rank : -1;
 }
 
 int gyre_comm_size(const gyre_comm *comm)
 {
-    const struct team *team = numbered_team(__func__, comm);
-    return team ? team->size : -1;
+    const struct comm_state *cstate = numbered_comm_state(__func__, comm);
+    return cstate ? cstate->size : -1;
 }
 
 gyre_status gyre_comm_status(const gyre_comm *comm)
 {
     comm = api_comm(__func__, comm);
-    return comm ? team_status(&comm->team, error_last()) : error_last()->status;
+    return comm ? comm_state_status(&comm->cstate, error_last()) : error_last()->status;
 }
 
 gyre_status gyre_comm_path(const gyre_comm *comm, int peer, gyre_memory memory, const char **path)
@@ -144,12 +144,12 @@ gyre_status gyre_comm_path(const gyre_comm *comm, int peer, gyre_memory memory, 
         return api_fail(GYRE_ERR_INVALID, "`memory` is not GYRE_HOST or GYRE_GPU");
     if (memory == GYRE_GPU && comm->gpu_refusal.status != GYRE_OK)
         return api_fail(comm->gpu_refusal.status, "%s", comm->gpu_refusal.text);
-    if (peer == comm->team.rank)
+    if (peer == comm->cstate.rank)
         *path = "self";
-    else if (memory == GYRE_GPU && comm->vigil.relay.direct >> peer & 1)
+    else if (memory == GYRE_GPU && comm->gpu_completion.proxy.direct >> peer & 1)
         *path = "direct";
     else if (memory == GYRE_GPU)
-        *path = comm->team.geometry.island >> peer & 1 ? "peer" : "relay";
+        *path = comm->cstate.geometry.p2p_domain >> peer & 1 ? "peer" : "relay";
     else
         *path = comm->peers[peer].transport->name;
     return GYRE_OK;
@@ -170,7 +170,7 @@ static gyre_status abort_comm(const char *function, const gyre_comm *handle, con
     gyre_comm *comm = api_object(function, handle, HANDLE_COMM, handle_pin);
     if (!comm)
         return error_last()->status;
-    team_abort(&comm->team, cause);
+    comm_state_abort(&comm->cstate, cause);
     handle_unpin(handle);
     return GYRE_OK;
 }

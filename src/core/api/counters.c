@@ -17,8 +17,8 @@ gyre_status gyre_comm_counters(const gyre_comm *comm, gyre_memory memory, gyre_c
                         "a gyre_counters has struct_size %zu, which ends inside `latency`",
                         ours.struct_size);
     if (memory == GYRE_GPU && !loop_is_current())
-        vigil_fetch_notes((struct vigil *)&comm->vigil);
-    recorder_count(comm->team.recorder, memory, &ours);
+        gpu_completion_fetch_timings((struct gpu_completion *)&comm->gpu_completion);
+    recorder_count(comm->cstate.recorder, memory, &ours);
     memcpy(counters, &ours, least(counters->struct_size, sizeof ours));
     return GYRE_OK;
 }

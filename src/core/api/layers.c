@@ -78,7 +78,7 @@ static gyre_status check_shape(const char *function, size_t hidden, gyre_dtype d
 static gyre_status check_norm(const char *function, const gyre_comm *comm, const struct call *call,
                               const struct norm *norm, const gyre_opts *opts)
 {
-    gyre_dtype dtype = record_dtype(&call->record);
+    gyre_dtype dtype = op_desc_dtype(&call->desc);
     size_t bytes = call->bytes, row_bytes = least(bytes, norm->hidden * dtype_bytes(dtype));
     struct operand in = {"in", call->in, bytes, dtype}, out = {"out", call->out, bytes, dtype};
     struct operand residual = {"residual", norm->residual, bytes, dtype};
@@ -115,17 +115,17 @@ gyre_status gyre_allreduce_rmsnorm(gyre_comm *comm, const void *in, const void *
         make_call(&sum, comm, &options, &call) != GYRE_OK ||
         check_norm(__func__, comm, &call, &norm, &options) != GYRE_OK)
         return error_last()->status;
-    call.record.call |= CALL_NORMED | (uint64_t)hidden << RECORD_HIDDEN_SHIFT;
+    call.desc.call |= CALL_RMSNORM | (uint64_t)hidden << OP_DESC_HIDDEN_SHIFT;
     if (options.memory == GYRE_GPU)
         return api_submit_gpu(comm, &(struct gpu_op){.call = call, .norm = norm}, &options);
 
     gyre_request stack,
-        *request = api_open_request(comm, &stack, &normed_kind, &call, NULL, &options);
+        *request = api_open_request(comm, &stack, &rmsnorm_kind, &call, NULL, &options);
     if (!request)
         return error_last()->status;
-    request->normed.norm = norm;
-    request->normed.done = 0;
-    lane_submit(&comm->lane, request);
+    request->rmsnorm.norm = norm;
+    request->rmsnorm.done = 0;
+    coll_queue_submit(&comm->coll_queue, request);
     return request_conclude(request, &stack, error_last());
 }
 
@@ -135,7 +135,7 @@ static gyre_status check_routing(const char *function, const gyre_comm *comm,
                                  const struct call *call, const struct gpu_routing *routing,
                                  const gyre_opts *opts)
 {
-    size_t bytes = (size_t)comm->team.size * sizeof(int32_t);
+    size_t bytes = (size_t)comm->cstate.size * sizeof(int32_t);
     struct operand in = {"in", call->in, call->bytes, GYRE_U8};
     struct operand out = {"out", call->out, call->bytes, GYRE_U8};
     struct operand sent = {"in_counts", routing->in_counts, bytes, GYRE_I32};
@@ -147,7 +147,7 @@ static gyre_status check_routing(const char *function, const gyre_comm *comm,
         check_apart(function, received, out, false) != GYRE_OK ||
         check_apart(function, sent, out, false) != GYRE_OK)
         return error_last()->status;
-    for (int rank = 0; opts->memory == GYRE_HOST && rank < comm->team.size; rank++) {
+    for (int rank = 0; opts->memory == GYRE_HOST && rank < comm->cstate.size; rank++) {
         if ((uint32_t)routing->in_counts[rank] > routing->capacity)
             return api_fail(GYRE_ERR_INVALID, "%s: in_counts[%d] is %d, but the capacity is %u",
                             function, rank, routing->in_counts[rank], routing->capacity);
@@ -158,14 +158,15 @@ static gyre_status check_routing(const char *function, const gyre_comm *comm,
 static gyre_status dispatch_on_host(gyre_comm *comm, const struct call *call,
                                     const struct gpu_routing *routing, const gyre_opts *opts)
 {
-    void *counts = routed_copy_counts(routing->in_counts, comm->team.size);
+    void *counts = dispatch_copy_counts(routing->in_counts, comm->cstate.size);
     if (!counts)
         return error_no_memory(error_last());
-    gyre_request stack, *request = api_open_request(comm, &stack, &routed_kind, call, counts, opts);
+    gyre_request stack,
+        *request = api_open_request(comm, &stack, &dispatch_kind, call, counts, opts);
     if (!request)
         return error_last()->status;
-    routed_prepare(request, routing->out_counts);
-    lane_submit(&comm->lane, request);
+    dispatch_prepare(request, routing->out_counts);
+    coll_queue_submit(&comm->coll_queue, request);
     return request_conclude(request, &stack, error_last());
 }
 
@@ -192,8 +193,8 @@ gyre_status gyre_dispatch(gyre_comm *comm, const void *in, const int32_t *in_cou
     if (make_call(&padded, comm, &options, &call) != GYRE_OK ||
         check_routing(__func__, comm, &call, &routing, &options) != GYRE_OK)
         return error_last()->status;
-    call.record.count = (uint64_t)width << 32 | capacity;
-    call.record.call |= CALL_VARIED | CALL_ROUTED;
+    call.desc.count = (uint64_t)width << 32 | capacity;
+    call.desc.call |= CALL_VARIED | CALL_DISPATCH;
     if (options.memory == GYRE_GPU)
         return api_submit_gpu(comm, &(struct gpu_op){.call = call, .routing = routing}, &options);
     return dispatch_on_host(comm, &call, &routing, &options);

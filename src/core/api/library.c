@@ -9,7 +9,7 @@
 #include <sodium.h>
 #include <unistd.h>
 
-#define FINALIZE_PATIENCE (5 * SECOND)
+#define FINALIZE_TIMEOUT (5 * SECOND)
 
 #define QUOTE(x) #x
 #define VERSION_TEXT(major, minor, patch) QUOTE(major) "." QUOTE(minor) "." QUOTE(patch)
@@ -53,8 +53,8 @@ static gyre_status start(const char *settings, struct error *error)
     identity_read(&runtime.net.identity, config);
     runtime.net.wants_rdma =
         config->transport == TRANSPORT_RDMA ||
-        (config->transport == TRANSPORT_AUTO && config->rdma && fabric_is_possible());
-    loop_visit(loop, status_socket_open, &runtime);
+        (config->transport == TRANSPORT_AUTO && config->rdma && rdma_nic_is_possible());
+    loop_call(loop, status_socket_open, &runtime);
     ticks_instant();
     return GYRE_OK;
 }
@@ -73,9 +73,9 @@ gyre_status gyre_init(const char *settings)
     return status;
 }
 
-static void close_meetings(void *net)
+static void close_bootstraps(void *net)
 {
-    meeting_close_unattended(net);
+    bootstrap_close_unattended(net);
 }
 
 static gyre_status stop(void)
@@ -85,7 +85,7 @@ static gyre_status stop(void)
         return api_fail(GYRE_ERR_BUSY, "%zu communicators still exist; destroy them first",
                         handles);
     comm_await_goodbyes();
-    uint64_t deadline = clock_now() + FINALIZE_PATIENCE;
+    uint64_t deadline = clock_now() + FINALIZE_TIMEOUT;
     for (uint32_t open; (open = atomic_load(&runtime.open)) > 0;) {
         if (clock_now() >= deadline)
             return api_fail(GYRE_ERR_BUSY,
@@ -93,12 +93,12 @@ static gyre_status stop(void)
                             "callback that has not returned; synchronise, and finalize again");
         word_sleep(&runtime.open, open, deadline);
     }
-    loop_visit(runtime.net.loop, close_meetings, &runtime.net);
-    loop_visit(runtime.net.loop, status_socket_close, &runtime);
+    loop_call(runtime.net.loop, close_bootstraps, &runtime.net);
+    loop_call(runtime.net.loop, status_socket_close, &runtime);
     tracing_finish(&runtime);
     loop_stop(runtime.net.loop);
     tracing_free(&runtime);
-    fabric_sweep();
+    rdma_nic_sweep();
     gpu_sweep();
     config_free(runtime.config);
     return GYRE_OK;
@@ -143,17 +143,17 @@ struct runtime *api_runtime(const char *function)
 }
 
 struct opening {
-    struct pass pass;
+    struct credentials credentials;
     uint16_t port;
     gyre_status status;
     struct error *error;
 };
 
-static void open_meeting(void *argument)
+static void open_bootstrap(void *argument)
 {
     struct opening *opening = argument;
-    opening->status =
-        meeting_open_unattended(&runtime.net, &opening->pass, &opening->port, opening->error);
+    opening->status = bootstrap_open_unattended(&runtime.net, &opening->credentials, &opening->port,
+                                                opening->error);
 }
 
 gyre_status gyre_id_create(gyre_id *id)
@@ -162,10 +162,10 @@ gyre_status gyre_id_create(gyre_id *id)
     if (api_check_thread(__func__) != GYRE_OK || api_check_pointer(__func__, id, "id") != GYRE_OK ||
         !api_runtime(__func__) || interfaces_choose(runtime.config, &own, error_last()) != GYRE_OK)
         return error_last()->status;
-    struct opening opening = {.pass = venue_random_pass(), .error = error_last()};
-    loop_visit(runtime.net.loop, open_meeting, &opening);
+    struct opening opening = {.credentials = credentials_random(), .error = error_last()};
+    loop_call(runtime.net.loop, open_bootstrap, &opening);
     if (opening.status == GYRE_OK)
-        venue_make_id(id, &opening.pass, opening.port, &own, &runtime.net.identity);
+        root_address_make_id(id, &opening.credentials, opening.port, &own, &runtime.net.identity);
     return opening.status;
 }
 

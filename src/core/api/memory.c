@@ -26,12 +26,12 @@ gyre_status gyre_free(void *buffer)
     gyre_status status = api_check_thread(__func__);
     if (status != GYRE_OK || !buffer)
         return status;
-    gyre_region *allocation = buffer_withdraw_allocation(buffer);
+    gyre_region *allocation = region_withdraw_allocation(buffer);
     if (!allocation)
         return api_fail(GYRE_ERR_INVALID, "%s: %p is not from gyre_alloc, or was freed before",
                         __func__, buffer);
-    buffer_drop(allocation);
-    fabric_sweep();
+    region_drop(allocation);
+    rdma_nic_sweep();
     gpu_sweep();
     return GYRE_OK;
 }
@@ -49,27 +49,28 @@ gyre_status gyre_register(gyre_comm *comm, void *buffer, size_t bytes, gyre_regi
         (options.memory == GYRE_GPU && api_check_gpu_buffer(comm, &options, "buffer", buffer,
                                                             (struct extent){0, bytes}) != GYRE_OK))
         return error_last()->status;
-    gyre_region *made = buffer_create(0);
+    gyre_region *made = region_create(0);
     gyre_region *handle = made ? handle_open(HANDLE_REGION, made) : NULL;
     if (!handle) {
-        buffer_drop(made);
+        region_drop(made);
         return error_no_memory(error_last());
     }
-    gyre_request stack, *request = request_open(&stack, &kind, &comm->team, &options, error_last());
+    gyre_request stack,
+        *request = request_open(&stack, &kind, &comm->cstate, &options, error_last());
     if (!request) {
         handle_close(handle);
-        buffer_drop(made);
+        region_drop(made);
         return error_last()->status;
     }
-    made->team = comm->team.serial;
+    made->cstate = comm->cstate.serial;
     made->serial = REGISTERED;
     made->memory = options.memory;
     made->base = buffer;
     made->bytes = bytes;
-    made->device = options.memory == GYRE_GPU ? gpu_device_of(comm->team.gpu) : NULL;
+    made->device = options.memory == GYRE_GPU ? gpu_device_of(comm->cstate.gpu) : NULL;
     if (options.memory == GYRE_HOST)
         rdma_paths_register_private(comm, made, buffer, bytes);
-    buffer_publish(made);
+    region_publish(made);
     *region = handle;
     request_accept(request, &options);
     request_finish(request, NULL);
@@ -80,12 +81,12 @@ gyre_status gyre_register(gyre_comm *comm, void *buffer, size_t bytes, gyre_regi
 static void end_registration(gyre_region *region, gyre_request *request)
 {
     if (request && region->exported) {
-        dock_revoke(region, request);
+        rma_revoke(region, request);
         return;
     }
     if (region->exported && region->exposure.queue)
         queue_forget(region->exposure.queue);
-    buffer_drop(region);
+    region_drop(region);
     if (request)
         request_finish(request, NULL);
 }
@@ -103,7 +104,7 @@ static gyre_status deregister(const gyre_region *handle, gyre_region *region, co
         request = request_open_alone(&stack, &kind, runtime->net.loop, opts, error_last());
     if (!request && (runtime || reports))
         return error_last()->status;
-    if (!buffer_withdraw_registration(region)) {
+    if (!region_withdraw_registration(region)) {
         if (request)
             request_drop(request);
         return api_fail(GYRE_ERR_INVALID, "gyre_deregister: another thread has just done that");
@@ -132,9 +133,9 @@ gyre_status gyre_deregister(gyre_region *region, const gyre_opts *opts)
     if (!held)
         return error_last()->status;
     gyre_status status = deregister(region, held, &options);
-    buffer_drop(held);
+    region_drop(held);
     if (!loop_is_current())
-        fabric_sweep();
+        rdma_nic_sweep();
     return status;
 }
 

@@ -3,7 +3,7 @@
 
 struct message {
     const char *function;
-    enum record_kind kind;
+    enum op_kind kind;
     void *buffer;
     size_t count;
     gyre_dtype dtype;
@@ -38,7 +38,7 @@ static gyre_status submit_gpu(gyre_comm *comm, const struct message *message,
 static gyre_status submit(gyre_comm *comm, const struct message *message, const gyre_opts *opts)
 {
     const char *function = message->function;
-    struct call call = {.record = {.call = record_call(message->kind, message->dtype, GYRE_SUM, 0)},
+    struct call call = {.desc = {.call = op_desc_call(message->kind, message->dtype, GYRE_SUM, 0)},
                         .out = message->buffer};
     gyre_opts options;
     if (!(comm = api_comm(function, comm)) || api_read_opts(&options, opts) != GYRE_OK ||
@@ -54,12 +54,12 @@ static gyre_status submit(gyre_comm *comm, const struct message *message, const 
     gyre_request *request = api_open_request(comm, &stack, &message_kind, &call, NULL, &options);
     if (!request)
         return error_last()->status;
-    request->transfer = (struct transfer){.channel = CHANNEL_MESSAGES,
-                                          .peer = message->peer,
-                                          .tag = (uint64_t)message->tag,
-                                          .buffer = call.out,
-                                          .bytes = call.bytes};
-    post_submit(&comm->post, request);
+    request->msg = (struct msg){.msg_class = MSG_CLASS_MESSAGES,
+                                .peer = message->peer,
+                                .tag = (uint64_t)message->tag,
+                                .buffer = call.out,
+                                .bytes = call.bytes};
+    msg_requests_submit(&comm->msg_requests, request);
     return request_conclude(request, &stack, error_last());
 }
 

@@ -36,14 +36,14 @@ gyre_status api_check_gpu_buffer(const gyre_comm *comm, const gyre_opts *opts, c
 {
     if (used.bytes == 0)
         return GYRE_OK;
-    return gpu_check_pointer(comm->team.gpu, opts->stream, buffer + used.offset, name,
+    return gpu_check_pointer(comm->cstate.gpu, opts->stream, buffer + used.offset, name,
                              error_last());
 }
 
 gyre_status api_check_gpu_call(const gyre_comm *comm, const struct call *call,
                                const gyre_opts *opts)
 {
-    int rank = comm->team.rank, size = comm->team.size;
+    int rank = comm->cstate.rank, size = comm->cstate.size;
     struct extent scale = {0, opts->gpu_scale != NULL};
     if (api_check_gpu_paths(comm) != GYRE_OK ||
         api_check_gpu_buffer(comm, opts, "opts.gpu_scale", opts->gpu_scale, scale) != GYRE_OK ||
@@ -56,8 +56,8 @@ gyre_request *api_open_request(gyre_comm *comm, gyre_request *stack,
                                const struct request_kind *kind, const struct call *call,
                                void *owned, const gyre_opts *opts)
 {
-    struct team *team = &comm->team;
-    gyre_request *request = request_open(stack, kind, team, opts, error_last());
+    struct comm_state *cstate = &comm->cstate;
+    gyre_request *request = request_open(stack, kind, cstate, opts, error_last());
     if (!request) {
         free(owned);
         return NULL;
@@ -65,7 +65,7 @@ gyre_request *api_open_request(gyre_comm *comm, gyre_request *stack,
     request->call = *call;
     request->owned = owned;
     request->memory = opts->memory;
-    request->deadline = deadline_after(team->loop, opts_timeout(opts, team->config->deadline));
+    request->deadline = deadline_after(cstate->loop, opts_timeout(opts, cstate->config->deadline));
     request_accept(request, opts);
     return request;
 }
@@ -86,12 +86,13 @@ gyre_status api_submit_gpu(gyre_comm *comm, struct gpu_op *op, const gyre_opts *
 {
     struct group *group = group_current();
     gyre_status status = GYRE_OK;
-    op->team = &comm->team;
-    op->vigil = &comm->vigil;
+    op->cstate = &comm->cstate;
+    op->gpu_completion = &comm->gpu_completion;
     op->stream = opts->stream;
-    op->timeout = opts_timeout(opts, comm->team.config->deadline);
+    op->timeout = opts_timeout(opts, comm->cstate.config->deadline);
     if (atomic_load(&comm->setup.suspended))
-        status = api_fail(GYRE_ERR_USAGE, "\"%s\" is suspended; resume it first", comm->team.name);
+        status =
+            api_fail(GYRE_ERR_USAGE, "\"%s\" is suspended; resume it first", comm->cstate.name);
     else if (opts_are_async(opts))
         status = gpu_work_open(op, opts, error_last());
     else if (opts->result)

@@ -18,10 +18,10 @@ static bool find_notified(gyre_comm *const *handles, size_t count, gyre_comm **c
         if (!(comms[i] = api_comm("gyre_stream_notify", handles[i])) ||
             api_check_gpu(comms[i]) != GYRE_OK || api_check_formed(comms[i]) != GYRE_OK)
             return false;
-        if (!gpu_same_device(comms[i]->team.gpu, comms[0]->team.gpu)) {
+        if (!gpu_same_device(comms[i]->cstate.gpu, comms[0]->cstate.gpu)) {
             api_fail(GYRE_ERR_INVALID,
                      "gyre_stream_notify: \"%s\" and \"%s\" are on different devices",
-                     comms[0]->team.name, comms[i]->team.name);
+                     comms[0]->cstate.name, comms[i]->cstate.name);
             return false;
         }
     }
@@ -42,20 +42,21 @@ gyre_status gyre_stream_notify(void *stream, gyre_comm *const *comms, size_t cou
         return api_fail(GYRE_ERR_USAGE,
                         "%s cannot follow a group's operations before the group has ended",
                         __func__);
-    struct team *team = &found[0]->team;
-    if (!(request = request_open(&stack, &notify_kind, team, &options, error_last())))
+    struct comm_state *cstate = &found[0]->cstate;
+    if (!(request = request_open(&stack, &notify_kind, cstate, &options, error_last())))
         return error_last()->status;
-    if (count > 1 &&
-        !(request->others = (struct team **)malloc((count - 1) * sizeof(struct team *)))) {
+    if (count > 1 && !(request->others = (struct comm_state **)malloc(
+                           (count - 1) * sizeof(struct comm_state *)))) {
         request_drop(request);
         return error_no_memory(error_last());
     }
     for (size_t i = 1; i < count; i++) {
-        team_hold(&found[i]->team);
-        request->others[request->other_count++] = &found[i]->team;
+        comm_state_hold(&found[i]->cstate);
+        request->others[request->other_count++] = &found[i]->cstate;
     }
-    request->deadline = deadline_after(team->loop, opts_timeout(&options, NEVER));
-    if (gpu_work_mark(&found[0]->vigil, stream, request, &options, error_last()) != GYRE_OK)
+    request->deadline = deadline_after(cstate->loop, opts_timeout(&options, NEVER));
+    if (gpu_work_mark(&found[0]->gpu_completion, stream, request, &options, error_last()) !=
+        GYRE_OK)
         return error_last()->status;
     gyre_status status = request_conclude(request, &stack, error_last());
     gpu_sweep_if_due();
@@ -66,5 +67,5 @@ gyre_status gyre_comm_idle(const gyre_comm *comm)
 {
     if (!(comm = api_comm(__func__, comm)) || api_check_thread(__func__) != GYRE_OK)
         return error_last()->status;
-    return !comm->team.gpu || gpu_is_idle(comm->team.gpu) ? GYRE_OK : GYRE_PENDING;
+    return !comm->cstate.gpu || gpu_is_idle(comm->cstate.gpu) ? GYRE_OK : GYRE_PENDING;
 }

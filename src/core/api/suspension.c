@@ -28,7 +28,7 @@ gyre_status gyre_comm_gpu_memory(const gyre_comm *comm, gyre_gpu_memory *memory)
         api_check_struct_size(sizeof *memory, memory, "gyre_gpu_memory") != GYRE_OK ||
         api_check_formed(comm) != GYRE_OK)
         return error_last()->status;
-    const struct gpu *gpu = comm->team.gpu;
+    const struct gpu *gpu = comm->cstate.gpu;
     const gyre_gpu_memory ours = {memory->struct_size, gpu ? gpu_scratch_bytes(gpu) : 0,
                                   gpu ? gpu_persistent_bytes(gpu) : 0,
                                   atomic_load(&comm->setup.suspended)};

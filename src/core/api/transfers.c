@@ -17,10 +17,10 @@ static void export(gyre_region *region, gyre_queue *queue)
     randombytes_buf(exposure.token, TOKEN_BYTES);
     randombytes_buf(&random, sizeof random);
     if (region->memory == GYRE_GPU)
-        gpu_pass_make(region->device, region->base, region->bytes, random | 1, &exposure.pass);
+        gpu_ipc_export(region->device, region->base, region->bytes, random | 1, &exposure.ipc);
     if (exposure.queue)
         queue_expect(exposure.queue);
-    if (!buffer_export(region, &exposure) && exposure.queue)
+    if (!region_export(region, &exposure) && exposure.queue)
         queue_forget(exposure.queue);
 }
 
@@ -39,7 +39,7 @@ gyre_status gyre_region_export(gyre_region *region, gyre_queue *queue, gyre_regi
         write_u64(&writer, region->bytes);
         write_bytes(&writer, region->exposure.token, TOKEN_BYTES);
     }
-    buffer_drop(region);
+    region_drop(region);
     return same_queue
                ? GYRE_OK
                : api_fail(GYRE_ERR_USAGE,
@@ -50,7 +50,7 @@ gyre_status gyre_region_export(gyre_region *region, gyre_queue *queue, gyre_regi
 
 struct order {
     const char *function;
-    enum record_kind kind;
+    enum op_kind kind;
     char *buffer;
     size_t bytes;
 
@@ -116,7 +116,7 @@ static gyre_status check_gpu(const struct order *order, const gyre_comm *comm)
     bool capturing = false;
     if (api_check_gpu_paths(comm) != GYRE_OK ||
         api_check_setup_opts(order->function, &order->opts) != GYRE_OK ||
-        gpu_is_capturing(comm->team.gpu, order->opts.stream, &capturing, error_last()) != GYRE_OK)
+        gpu_is_capturing(comm->cstate.gpu, order->opts.stream, &capturing, error_last()) != GYRE_OK)
         return error_last()->status;
     if (capturing)
         return api_fail(GYRE_ERR_USAGE,
@@ -125,20 +125,20 @@ static gyre_status check_gpu(const struct order *order, const gyre_comm *comm)
     return api_check_gpu_buffer(comm, &order->opts, "buffer", order->buffer, used);
 }
 
-static struct consignment *consign(const struct order *order)
+static struct rma_op *consign(const struct order *order)
 {
     const gyre_transfer *transfer = &order->transfer;
-    struct consignment *consignment = malloc(
-        sizeof *consignment + 2 * order->count * sizeof(struct extent) + transfer->notice_bytes);
-    if (!consignment)
+    struct rma_op *rma_op =
+        malloc(sizeof *rma_op + 2 * order->count * sizeof(struct extent) + transfer->notice_bytes);
+    if (!rma_op)
         return NULL;
-    *consignment = (struct consignment){.peer = transfer->peer,
-                                        .on_gpu = order->opts.memory == GYRE_GPU,
-                                        .notice_bytes = transfer->notice_bytes,
-                                        .notice_tag = transfer->notice_tag,
-                                        .count = order->count};
-    memcpy(consignment->token, order->token, TOKEN_BYTES);
-    struct extent *near = consignment->blocks, *far = near + order->count;
+    *rma_op = (struct rma_op){.peer = transfer->peer,
+                              .on_gpu = order->opts.memory == GYRE_GPU,
+                              .notice_bytes = transfer->notice_bytes,
+                              .notice_tag = transfer->notice_tag,
+                              .count = order->count};
+    memcpy(rma_op->token, order->token, TOKEN_BYTES);
+    struct extent *near = rma_op->blocks, *far = near + order->count;
     for (size_t i = 0; i < transfer->block_count; i++) {
         gyre_block block = transfer->blocks[i];
         if (block.bytes > 0) {
@@ -147,13 +147,13 @@ static struct consignment *consign(const struct order *order)
         }
     }
     if (transfer->notice)
-        consignment->notice = memcpy(far, transfer->notice, transfer->notice_bytes);
-    return consignment;
+        rma_op->notice = memcpy(far, transfer->notice, transfer->notice_bytes);
+    return rma_op;
 }
 
 static gyre_status mark_stream(const gyre_comm *comm, void *stream, struct gpu_event **event)
 {
-    struct gpu_job job = {.stream = stream, .kernel = KERNEL_NONE, .gpus = {comm->team.gpu}};
+    struct gpu_job job = {.stream = stream, .kernel = KERNEL_NONE, .gpus = {comm->cstate.gpu}};
     gyre_status status = gpu_submit(&job, 1, &(bool){false}, error_last());
     if (status == GYRE_OK)
         *event = job.events[0];
@@ -179,23 +179,23 @@ static gyre_status submit(gyre_comm *comm, struct order *order, const gyre_trans
         return error_last()->status;
 
     struct call call = {
-        .record = {.call = record_call(order->kind, GYRE_U8, GYRE_SUM, order->transfer.peer)},
+        .desc = {.call = op_desc_call(order->kind, GYRE_U8, GYRE_SUM, order->transfer.peer)},
         .out = order->buffer,
         .bytes = order->total};
-    struct consignment *consignment = consign(order);
+    struct rma_op *rma_op = consign(order);
     gyre_request stack, *request = NULL;
-    if (consignment)
-        request = api_open_request(comm, &stack,
-                                   comm->team.gpu ? &attended_transfer_kind : &plain_transfer_kind,
-                                   &call, consignment, &order->opts);
+    if (rma_op)
+        request =
+            api_open_request(comm, &stack, comm->cstate.gpu ? &app_work_rma_kind : &plain_rma_kind,
+                             &call, rma_op, &order->opts);
     else
         error_no_memory(error_last());
     if (!request) {
         gpu_event_drop(ready);
         return error_last()->status;
     }
-    consignment->ready = ready;
-    dock_submit(&comm->dock, request);
+    rma_op->ready = ready;
+    rma_submit(&comm->rma, request);
     return request_conclude(request, &stack, error_last());
 }
 

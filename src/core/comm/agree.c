@@ -6,7 +6,7 @@
 
 static const struct stage *const stages[STAGES] = {
     [STAGE_LINKS] = &links_stage,
-    [STAGE_BOARD] = &board_stage,
+    [STAGE_SHM_COLL] = &shm_coll_stage,
     [STAGE_GPU_ALLOCATE] = &gpu_allocate_stage,
     [STAGE_GPU_ATTACH] = &gpu_attach_stage,
     [STAGE_GPU_CHECK] = &gpu_check_stage,
@@ -30,10 +30,10 @@ static const struct stage *const stages[STAGES] = {
 static void count_vote(struct peer *voter, uint64_t subject, const struct error *vote)
 {
     size_t parity = ++voter->votes % 2;
-    struct error *ballot = &voter->comm->agreement.ballots[parity];
+    struct error *cast_vote = &voter->comm->agreement.cast_votes[parity];
     voter->subjects[parity] = subject;
-    if (vote->status != GYRE_OK && (ballot->status == GYRE_OK || voter->rank < ballot->peer))
-        error_blame(ballot, vote->status, voter->rank, "%s", vote->text);
+    if (vote->status != GYRE_OK && (cast_vote->status == GYRE_OK || voter->rank < cast_vote->peer))
+        error_blame(cast_vote, vote->status, voter->rank, "%s", vote->text);
 }
 
 static void try_part(gyre_comm *comm, gyre_status (*part)(gyre_comm *, struct error *))
@@ -45,33 +45,34 @@ static void try_part(gyre_comm *comm, gyre_status (*part)(gyre_comm *, struct er
 static void vote(gyre_comm *comm)
 {
     struct agreement *agreement = &comm->agreement;
-    const struct team *team = &comm->team;
+    const struct comm_state *cstate = &comm->cstate;
     try_part(comm, stages[agreement->stage]->after);
     HEAD_WRITER(head);
     write_u64(&head, agreement->subject);
     write_error(&head, &comm->outcome);
-    for (int rank = 0; rank < team->size; rank++) {
-        if (rank != team->rank && team->wires[rank])
-            wire_post(team->wires[rank], FRAME_VOTE, &head);
+    for (int rank = 0; rank < cstate->size; rank++) {
+        if (rank != cstate->rank && cstate->wires[rank])
+            wire_post(cstate->wires[rank], FRAME_VOTE, &head);
     }
     agreement->voted = true;
     agreement->vote_count++;
-    count_vote(&comm->peers[team->rank], agreement->subject, &comm->outcome);
+    count_vote(&comm->peers[cstate->rank], agreement->subject, &comm->outcome);
 }
 
 static void blame_for_subject(const struct peer *peer, uint64_t subject)
 {
     gyre_comm *comm = peer->comm;
-    struct team *team = &comm->team;
+    struct comm_state *cstate = &comm->cstate;
     if (comm->phase == PHASE_WORKING)
-        team_blame(team, GYRE_ERR_MISMATCH, peer->rank,
-                   "%s and %s gave gyre_alloc different sizes or kinds of memory",
-                   team_number(team, team->rank).text, team_who(team, peer->rank).text);
+        comm_state_blame(cstate, GYRE_ERR_MISMATCH, peer->rank,
+                         "%s and %s gave gyre_alloc different sizes or kinds of memory",
+                         comm_state_number(cstate, cstate->rank).text,
+                         comm_state_who(cstate, peer->rank).text);
     else
-        team_blame(team, GYRE_ERR_MISMATCH, peer->rank,
-                   "%s has the fingerprint %#" PRIx64 ", but %s has %#" PRIx64,
-                   team_who(team, peer->rank).text, subject, team_who(team, team->rank).text,
-                   comm->fingerprint);
+        comm_state_blame(cstate, GYRE_ERR_MISMATCH, peer->rank,
+                         "%s has the fingerprint %#" PRIx64 ", but %s has %#" PRIx64,
+                         comm_state_who(cstate, peer->rank).text, subject,
+                         comm_state_who(cstate, cstate->rank).text, comm->fingerprint);
 }
 
 /* Whether the stage is over. A rank that has left objects to all that it did not vote on. */
@@ -79,7 +80,7 @@ static bool tally(gyre_comm *comm)
 {
     struct agreement *agreement = &comm->agreement;
     size_t parity = agreement->vote_count % 2;
-    for (struct peer *peer = comm->peers; peer < comm->peers + comm->team.size; peer++) {
+    for (struct peer *peer = comm->peers; peer < comm->peers + comm->cstate.size; peer++) {
         struct error absence;
         if (peer->votes < agreement->vote_count && !peer->departed)
             return false;
@@ -92,8 +93,8 @@ static bool tally(gyre_comm *comm)
             return false;
         }
     }
-    agreement->objections[agreement->stage] = agreement->ballots[parity];
-    agreement->ballots[parity].status = GYRE_OK;
+    agreement->vote_errors[agreement->stage] = agreement->cast_votes[parity];
+    agreement->cast_votes[parity].status = GYRE_OK;
     return true;
 }
 
@@ -111,15 +112,15 @@ bool agree_on_vote(struct peer *peer, struct reader *head)
 
 /* ---- Stages ---- */
 
-static void run_errand(struct errand *errand)
+static void run_app_work(struct app_work *app_work)
 {
-    gyre_comm *comm = container_of(errand, gyre_comm, errand);
-    try_part(comm, stages[comm->agreement.stage]->errand);
+    gyre_comm *comm = container_of(app_work, gyre_comm, app_work);
+    try_part(comm, stages[comm->agreement.stage]->app_work);
 }
 
-static void on_errand_done(struct loop_task *task)
+static void on_app_work_done(struct loop_task *task)
 {
-    gyre_comm *comm = comm_errand_returned(task);
+    gyre_comm *comm = comm_app_work_returned(task);
     if (!comm)
         return;
     vote(comm);
@@ -128,15 +129,15 @@ static void on_errand_done(struct loop_task *task)
 
 static void finish_stage(gyre_comm *comm)
 {
-    if (stages[comm->agreement.stage]->errand && comm->outcome.status == GYRE_OK)
-        comm_send_errand(comm, run_errand, on_errand_done);
+    if (stages[comm->agreement.stage]->app_work && comm->outcome.status == GYRE_OK)
+        comm_send_app_work(comm, run_app_work, on_app_work_done);
     else
         vote(comm);
 }
 
 void agree_end_wait(gyre_comm *comm)
 {
-    if (team_has_failed(&comm->team))
+    if (comm_state_has_failed(&comm->cstate))
         return;
     finish_stage(comm);
     agree_proceed(comm);
@@ -147,11 +148,11 @@ static void hold_stage(gyre_comm *comm, enum stage_id first)
 {
     struct agreement *agreement = &comm->agreement;
     agreement->voted = false;
-    for (agreement->stage = first; agreement->stage <= agreement->agenda->last;
+    for (agreement->stage = first; agreement->stage <= agreement->stage_range->last;
          agreement->stage++) {
         const struct stage *stage = stages[agreement->stage];
         if (stage->applies && !stage->applies(comm)) {
-            agreement->objections[agreement->stage].status = GYRE_PENDING; /* not passed either */
+            agreement->vote_errors[agreement->stage].status = GYRE_PENDING; /* not passed either */
             continue;
         }
         comm->outcome = (struct error){.status = GYRE_OK};
@@ -160,27 +161,27 @@ static void hold_stage(gyre_comm *comm, enum stage_id first)
             finish_stage(comm);
         return;
     }
-    agreement->agenda->conclude(comm);
+    agreement->stage_range->conclude(comm);
 }
 
 void agree_proceed(gyre_comm *comm)
 {
-    while (comm->agreement.voted && !team_has_failed(&comm->team) && tally(comm))
+    while (comm->agreement.voted && !comm_state_has_failed(&comm->cstate) && tally(comm))
         hold_stage(comm, comm->agreement.stage + 1);
 }
 
-void agree_start(gyre_comm *comm, const struct agenda *agenda, uint64_t subject)
+void agree_start(gyre_comm *comm, const struct stage_range *stage_range, uint64_t subject)
 {
-    comm->agreement.agenda = agenda;
+    comm->agreement.stage_range = stage_range;
     comm->agreement.subject = subject;
-    hold_stage(comm, agenda->first);
+    hold_stage(comm, stage_range->first);
     agree_proceed(comm);
 }
 
 static void conclude_forming(gyre_comm *comm)
 {
     struct error error;
-    stage_close_regions(comm);
+    stage_close_memory(comm);
     gpu_direct_conclude(comm);
     if (gpu_paths_conclude(comm, &error) == GYRE_OK && host_paths_conclude(comm, &error) == GYRE_OK)
         comm_on_formed(comm);
@@ -188,16 +189,16 @@ static void conclude_forming(gyre_comm *comm)
         comm_fail_setup(comm, &error);
 }
 
-static const struct agenda forming = {STAGE_LINKS, STAGE_RDMA_PROBE, conclude_forming};
+static const struct stage_range forming = {STAGE_LINKS, STAGE_RDMA_PROBE, conclude_forming};
 
-static void open_trace(struct errand *errand)
+static void open_trace(struct app_work *app_work)
 {
-    tracing_open_file(container_of(errand, gyre_comm, errand));
+    tracing_open_file(container_of(app_work, gyre_comm, app_work));
 }
 
 static void on_trace_opened(struct loop_task *task)
 {
-    gyre_comm *comm = comm_errand_returned(task);
+    gyre_comm *comm = comm_app_work_returned(task);
     if (comm)
         agree_start(comm, &forming, comm->fingerprint);
 }
@@ -206,9 +207,9 @@ void agree_start_forming(gyre_comm *comm)
 {
     comm->phase = PHASE_AGREEING;
     split_leave_parent(comm);
-    shrink_adjourn(comm, NULL);
+    shrink_end(comm, NULL);
     if (tracing_enrol(comm))
-        comm_send_errand(comm, open_trace, on_trace_opened);
+        comm_send_app_work(comm, open_trace, on_trace_opened);
     else
         agree_start(comm, &forming, comm->fingerprint);
 }

@@ -15,27 +15,27 @@ static gyre_region *buffer_of(const gyre_comm *comm)
 
 static gyre_status create(gyre_comm *comm, struct error *error)
 {
-    const struct team *team = &comm->team;
+    const struct comm_state *cstate = &comm->cstate;
     gyre_region *buffer = buffer_of(comm);
-    struct region *region = &comm->agreement.region;
+    struct shared_mem *region = &comm->agreement.region;
     size_t bytes = greatest(buffer->bytes, 1);
     /* Pages come only when touched, so the kernel itself would agree to almost any size. */
     if (buffer->memory == GYRE_HOST &&
         bytes / (size_t)sysconf(_SC_PAGESIZE) > (size_t)sysconf(_SC_PHYS_PAGES))
         return error_set(error, GYRE_ERR_NO_MEMORY, "that is more memory than its host has");
     if (buffer->memory == GYRE_HOST)
-        return region_create(region, bytes, error);
-    if (gpu_window_create(&buffer->window, team->gpu, team->rank, team->size, bytes, region,
+        return shared_mem_create(region, bytes, error);
+    if (gpu_window_create(&buffer->window, cstate->gpu, cstate->rank, cstate->size, bytes, region,
                           error) != GYRE_OK)
         return error->status;
     comm->agreement.window = buffer->window;
     return GYRE_OK;
 }
 
-/* Kernels that have a relay never reach into a peer's buffer. */
+/* Kernels that have a proxy never reach into a peer's buffer. */
 static bool needs_all_mappings(const gyre_comm *comm)
 {
-    return buffer_of(comm)->memory == GYRE_GPU && !comm->team.geometry.relayed;
+    return buffer_of(comm)->memory == GYRE_GPU && !comm->cstate.geometry.proxied;
 }
 
 /* Host memory that cannot be passed or mapped goes by the wires, like any other buffer. */
@@ -47,7 +47,7 @@ static gyre_status hand_round(gyre_comm *comm, struct error *error)
     return needs_all_mappings(comm) ? stage_hand_round(comm, error) : GYRE_OK;
 }
 
-const struct stage alloc_create_stage = {.errand = create, .after = hand_round};
+const struct stage alloc_create_stage = {.app_work = create, .after = hand_round};
 
 static bool all_created(gyre_comm *comm)
 {
@@ -59,7 +59,7 @@ static gyre_status import(gyre_comm *comm, struct error *error)
 {
     gyre_region *buffer = buffer_of(comm);
     struct error ignored;
-    for (int rank = 0; buffer->memory == GYRE_HOST && rank < comm->team.size; rank++) {
+    for (int rank = 0; buffer->memory == GYRE_HOST && rank < comm->cstate.size; rank++) {
         if (stage_shares_memory(comm, rank))
             stage_import(comm, rank, &buffer->mappings[rank], &ignored);
     }
@@ -72,10 +72,10 @@ static gyre_status attach(gyre_comm *comm, struct error *error)
     struct error ignored;
     if (!all_created(comm))
         return GYRE_OK;
-    for (struct region *theirs = buffer->mappings; theirs < buffer->mappings + buffer->size;
+    for (struct shared_mem *theirs = buffer->mappings; theirs < buffer->mappings + buffer->size;
          theirs++) {
         if (theirs->fd >= 0)
-            region_map(theirs, comm->agreement.region.bytes, &ignored);
+            shared_mem_map(theirs, comm->agreement.region.bytes, &ignored);
         descriptor_close(&theirs->fd);
     }
     if (buffer->memory == GYRE_HOST)
@@ -83,19 +83,19 @@ static gyre_status attach(gyre_comm *comm, struct error *error)
     return needs_all_mappings(comm) ? stage_attach_all(comm, error) : GYRE_OK;
 }
 
-const struct stage alloc_attach_stage = {.before = import, .errand = attach};
+const struct stage alloc_attach_stage = {.before = import, .app_work = attach};
 
 /* ---- The loop's thread ---- */
 
 static void publish(gyre_comm *comm)
 {
     gyre_region *buffer = buffer_of(comm);
-    int rank = comm->team.rank;
+    int rank = comm->cstate.rank;
     if (buffer->memory == GYRE_HOST) {
         descriptor_close(&comm->agreement.region.fd);
         buffer->mappings[rank] = comm->agreement.region;
         buffer->base = comm->agreement.region.base;
-        comm->agreement.region = REGION_NONE;
+        comm->agreement.region = SHARED_MEM_NONE;
     } else {
         struct gpu_open_buffer span = gpu_window_span(buffer->window);
         buffer->base = span.window + (size_t)rank * span.stride;
@@ -103,18 +103,18 @@ static void publish(gyre_comm *comm)
     buffer->serial = comm->agreement.vote_count;
     *comm->setup.result = buffer->base;
     comm->setup.buffer = NULL;
-    buffer_publish(buffer);
+    region_publish(buffer);
 }
 
 static void conclude(gyre_comm *comm)
 {
-    const struct error *objection =
-        &comm->agreement.objections[all_created(comm) ? STAGE_ALLOC_ATTACH : STAGE_ALLOC_CREATE];
+    const struct error *vote_error =
+        &comm->agreement.vote_errors[all_created(comm) ? STAGE_ALLOC_ATTACH : STAGE_ALLOC_CREATE];
     struct phrase what;
     (void)snprintf(what.text, sizeof what.text, "allocate %zu bytes on", buffer_of(comm)->bytes);
-    if (objection->status == GYRE_OK)
+    if (vote_error->status == GYRE_OK)
         publish(comm);
-    setup_call_finish(comm, objection, what.text);
+    setup_call_finish(comm, vote_error, what.text);
 }
 
 /* ---- In the call ---- */
@@ -122,16 +122,16 @@ static void conclude(gyre_comm *comm)
 gyre_status comm_alloc(gyre_comm *comm, size_t bytes, void **result, const gyre_opts *opts,
                        struct error *error)
 {
-    static const struct agenda allocating = {STAGE_ALLOC_CREATE, STAGE_ALLOC_ATTACH, conclude};
+    static const struct stage_range allocating = {STAGE_ALLOC_CREATE, STAGE_ALLOC_ATTACH, conclude};
 
     if (setup_call_claim(comm, error) != GYRE_OK)
         return error->status;
-    gyre_region *buffer = comm->setup.buffer = buffer_create(comm->team.size);
+    gyre_region *buffer = comm->setup.buffer = region_create(comm->cstate.size);
     if (!buffer) {
         setup_call_abandon(comm);
         return error_no_memory(error);
     }
-    buffer->team = comm->team.serial;
+    buffer->cstate = comm->cstate.serial;
     buffer->memory = opts->memory;
     buffer->bytes = bytes;
     comm->setup.result = result;

@@ -4,7 +4,7 @@
  *   join.c      finding the meeting, to get the member table
  *   grow.c      the same, for the ranks of a communicator that takes in newcomers
  *   split.c     or getting the table from a parent
- *   shrink.c    or from the council of a parent's survivors
+ *   shrink.c    or from the consensus of a parent's survivors
  *   mesh.c      connecting to every member, by the best path
  *   agree.c     proving the paths that the ranks share, and voting on them
  *   peers.c     a working communicator: frames, heartbeats, departures
@@ -46,7 +46,7 @@ enum phase {
 enum stage_id {
     /* Forming. */
     STAGE_LINKS,
-    STAGE_BOARD,
+    STAGE_SHM_COLL,
     STAGE_GPU_ALLOCATE,
     STAGE_GPU_ATTACH,
     STAGE_GPU_CHECK,
@@ -74,7 +74,7 @@ struct rdma_pair {
     bool chosen;            /* to be connected; fixed from then on, like the address */
     bool proved_here, proved_there;
     char refusal[200];
-    struct fabric_target our_depot; /* the peer's share of it */
+    struct rdma_nic_target our_gpudirect_buffer; /* the peer's share of it */
 };
 
 struct peer {
@@ -85,8 +85,8 @@ struct peer {
     struct rdma_pair rdma;
     struct dial dial;
     uint64_t votes;
-    uint64_t subjects[2]; /* of its last votes, by parity */
-    struct region region; /* between the loop's import and the errand's mapping */
+    uint64_t subjects[2];     /* of its last votes, by parity */
+    struct shared_mem region; /* between the loop's import and the errand's mapping */
     struct liveness liveness;
     struct wire *closing_wire; /* that is delivering this rank's goodbye */
     bool departed;
@@ -99,9 +99,9 @@ struct attempt {
 };
 
 struct join {
-    struct venue venue;
-    int incumbents;          /* how many ranks its parent has, if that grows */
-    struct meeting *meeting; /* if this rank hosts it */
+    struct root_address root_address;
+    int incumbents;                   /* how many ranks its parent has, if that grows */
+    struct bootstrap_root *bootstrap; /* if this rank hosts it */
     struct error cannot_host;
     struct attempt attempts[ADDRESS_LIST_LIMIT]; /* one for each way */
     struct address reached;                      /* the way that won */
@@ -114,7 +114,7 @@ struct join {
     struct error obstacle; /* the last reason for not being at the meeting */
     uint8_t *table;
     size_t table_bytes;
-    int seat; /* this rank's place in it */
+    int assigned_rank; /* this rank's place in it */
 };
 
 /* What a part, or a communicator that grows, needs until it has its own wires. */
@@ -126,31 +126,31 @@ struct split {
 };
 
 /* A run of stages. */
-struct agenda {
+struct stage_range {
     enum stage_id first, last;
     void (*conclude)(gyre_comm *comm);
 };
 
 struct agreement {
-    const struct agenda *agenda;
+    const struct stage_range *stage_range;
     uint64_t subject; /* ranks that vote on different ones are a mismatch */
     enum stage_id stage;
     uint64_t vote_count;       /* of this rank, in the communicator's whole life */
     bool voted;                /* in this stage */
-    struct region region;      /* that this rank hands round */
+    struct shared_mem region;  /* that this rank hands round */
     struct gpu_window *window; /* in which it maps the others' */
     /* Each is the objection of the lowest rank that has one; its status is GYRE_OK if none has. */
-    struct error ballots[2]; /* by the vote's parity, as a peer can be one vote ahead */
-    struct error objections[STAGES];
+    struct error cast_votes[2]; /* by the vote's parity, as a peer can be one vote ahead */
+    struct error vote_errors[STAGES];
 };
 
 /* The one gyre_alloc, suspension or resumption that may be under way. */
 struct setup_call {
     atomic_bool busy;
     atomic_bool suspended; /* from the call of a suspension to the end of a resumption */
-    struct errand errand;
+    struct app_work app_work;
     uint64_t deadline;
-    const struct agenda *agenda;
+    const struct stage_range *stage_range;
     uint64_t subject;
     gyre_region *buffer; /* these two are an allocation's */
     void **result;
@@ -159,22 +159,23 @@ struct setup_call {
 
 struct rdma {
     char gpu_address[GPU_PCI_ADDRESS_BYTES];
-    struct fabric *fabric; /* NULL unless a pair uses it; fixed once the team is open */
-    struct error trouble;  /* with opening it */
+    struct rdma_nic *nic; /* NULL unless a pair uses it; fixed once the team is open */
+    struct error trouble; /* with opening it */
     bool warned;
     bool attached;                       /* to the loop */
     void (*look_again)(gyre_comm *comm); /* while a stage waits, and no errand is out */
-    struct loop_timer patience;
-    uint64_t depot_peers, depots_heard; /* to whom we open GPU memory, and who does so to us */
-    struct error depot_trouble;         /* why we open none, though we tried */
+    struct loop_timer timeout;
+    uint64_t gpudirect_peers,
+        gpudirect_heard;            /* to whom we open GPU memory, and who does so to us */
+    struct error gpudirect_trouble; /* why we open none, though we tried */
 };
 
 struct gyre_comm {
-    struct team team;
-    struct lane lane;
-    struct post post;
-    struct dock dock;
-    struct vigil vigil;
+    struct comm_state cstate;
+    struct coll_queue coll_queue;
+    struct msg_requests msg_requests;
+    struct rma rma;
+    struct gpu_completion gpu_completion;
     struct watches watches;
     struct setup_call setup;
     atomic_bool shrinking; /* gyre_comm_shrink was called on it, and has yet to complete */
@@ -184,7 +185,7 @@ struct gyre_comm {
     bool renumbered;       /* its rank is not known before the table */
     bool formed_elsewhere; /* it failed before it formed here, but a shrink has handed it out */
     int full_size;         /* of its latest ancestor that was not shrunk */
-    char full_name[TEAM_NAME_BYTES]; /* likewise */
+    char full_name[COMM_NAME_BYTES]; /* likewise */
     uint64_t fingerprint;
     uint64_t resume_point[GYRE_GPU + 1];
     struct peer *peers;
@@ -196,19 +197,19 @@ struct gyre_comm {
     struct list listed; /* in the runtime */
     enum phase phase;
     struct member self;
-    struct mailbox mailbox;
+    struct matcher matcher;
     struct join join;
     struct split split;
     struct list parts;     /* that are forming */
     struct shrink *shrink; /* that is forming this one */
-    struct council council;
-    struct lookout lookout;
+    struct consensus consensus;
+    struct stall_watchdog stall_watchdog;
     struct agreement agreement;
     struct rdma rdma;
-    struct errand errand;
-    bool errand_out;
+    struct app_work app_work;
+    bool app_work_out;
     struct error outcome; /* of a lookup, a dial or a stage; the errand's while that is out */
-    struct door tcp_door, shm_door;
+    struct endpoint tcp_endpoint, shm_endpoint;
     int next_to_dial, dialling, connected;
     int open_wires; /* that have yet to let go of their buffers */
     uint64_t deadline;
@@ -238,8 +239,9 @@ gyre_status comm_set_suspended(gyre_comm *comm, bool suspends, const gyre_opts *
 
 /* The first and the last step of those two; in between they fill in `setup`. */
 gyre_status setup_call_claim(gyre_comm *comm, struct error *error);
-gyre_status setup_call_run(gyre_comm *comm, enum setup_name name, const struct agenda *agenda,
-                           const gyre_opts *opts, struct error *error);
+gyre_status setup_call_run(gyre_comm *comm, enum setup_name name,
+                           const struct stage_range *stage_range, const gyre_opts *opts,
+                           struct error *error);
 
 /* The others' steps: make a communicator, on `parent`'s GPU if there is a parent; give it its
  * request; and, once it has started, wait if that is `stack`. */
@@ -248,12 +250,12 @@ gyre_comm *comm_allocate(struct runtime *runtime, const gyre_comm_spec *spec,
 gyre_request *comm_accept(gyre_comm *comm, gyre_request *stack, gyre_comm **created,
                           const gyre_opts *opts, struct error *error);
 /* The last two steps, for one that starts at a meeting. Takes over `comm`. */
-gyre_status comm_go_to_meeting(gyre_comm *comm, const gyre_comm_spec *spec, gyre_comm **created,
-                               const gyre_opts *opts, struct error *error);
+gyre_status comm_begin_bootstrap(gyre_comm *comm, const gyre_comm_spec *spec, gyre_comm **created,
+                                 const gyre_opts *opts, struct error *error);
 gyre_status comm_await(gyre_comm *comm, gyre_request *stack, gyre_comm **created,
                        struct error *error);
 
-/* Lets host memory go by RDMA without a copy, if it can, until fabric_deregister of `name`. */
+/* Lets host memory go by RDMA without a copy, if it can, until rdma_nic_deregister of `name`. */
 void rdma_paths_register(gyre_comm *comm, const void *name, void *base, size_t bytes);
 /* The same for the caller's own memory, which a fork may make copy-on-write. */
 void rdma_paths_register_private(gyre_comm *comm, const void *name, void *base, size_t bytes);
@@ -290,17 +292,18 @@ void split_fail_parts(gyre_comm *parent);
 
 /* For the communicator that a shrink is forming: it has formed, or with `error` it has failed. */
 void shrink_on_settled(struct shrink *shrink, const struct error *error);
-void shrink_adjourn(gyre_comm *comm, const struct error *error); /* at its last wire, or failure */
+void shrink_end(gyre_comm *comm, const struct error *error); /* at its last wire, or failure */
 
-/* Opens this rank's doors, and completes `self`. `bind_to` may have port 0. */
-gyre_status mesh_open_doors(gyre_comm *comm, const struct address *bind_to, struct error *error);
+/* Opens this rank's endpoints, and completes `self`. `bind_to` may have port 0. */
+gyre_status mesh_open_endpoints(gyre_comm *comm, const struct address *bind_to,
+                                struct error *error);
 void mesh_start(gyre_comm *comm); /* once team.members is set */
 void mesh_stop(gyre_comm *comm);
 /* Whether a peer that has no wire would get one at once if it lived, however large the job is. */
 bool mesh_expects(const struct peer *peer);
 
 void agree_start_forming(gyre_comm *comm);
-void agree_start(gyre_comm *comm, const struct agenda *agenda, uint64_t subject);
+void agree_start(gyre_comm *comm, const struct stage_range *stage_range, uint64_t subject);
 bool agree_on_vote(struct peer *peer, struct reader *head);
 void agree_proceed(gyre_comm *comm); /* as far as the votes and departures allow */
 
@@ -316,22 +319,22 @@ bool gpu_direct_on_frame(struct peer *peer, struct reader *head);
 void gpu_direct_conclude(gyre_comm *comm);
 
 /* With the last objection, if any; `what` is such as "suspend". The second only frees its place. */
-void setup_call_finish(gyre_comm *comm, const struct error *objection, const char *what);
+void setup_call_finish(gyre_comm *comm, const struct error *vote_error, const char *what);
 void setup_call_abandon(gyre_comm *comm);
 
 void peers_adopt(struct peer *peer, struct wire *wire);
 void peers_move(struct peer *peer, struct link *link); /* the peer does the same */
 void peers_on_spare_closed(void *context); /* what counted among `open_wires`, but for no peer */
-bool peers_connect_self(struct post *post);
+bool peers_connect_self(struct msg_requests *msg_requests);
 void peers_start_ticking(gyre_comm *comm);
 struct phrase peers_describe_silence(uint64_t liveness);
 void peers_part(gyre_comm *comm);
-uint64_t peers_patience(const gyre_comm *comm); /* with a silent peer; any thread, once open */
+uint64_t peers_timeout(const gyre_comm *comm); /* with a silent peer; any thread, once open */
 
-/* Sends an errand. `then` must begin with comm_errand_returned, and stop if that gives NULL. */
-void comm_send_errand(gyre_comm *comm, void (*run)(struct errand *),
-                      void (*then)(struct loop_task *));
-gyre_comm *comm_errand_returned(struct loop_task *task);
+/* Sends an errand. `then` must begin with comm_app_work_returned, and stop if that gives NULL. */
+void comm_send_app_work(gyre_comm *comm, void (*run)(struct app_work *),
+                        void (*then)(struct loop_task *));
+gyre_comm *comm_app_work_returned(struct loop_task *task);
 
 void comm_on_formed(gyre_comm *comm);
 
@@ -343,5 +346,5 @@ void comm_fail_setup(gyre_comm *comm, const struct error *error);
 
 void end_on_failure(struct loop_task *task);
 void end_if_quiet(gyre_comm *comm);
-void end_extend_goodbyes(uint64_t patience); /* threads wait for them that much longer from now */
-void end_free(struct team *team);
+void end_extend_goodbyes(uint64_t timeout); /* threads wait for them that much longer from now */
+void end_free(struct comm_state *cstate);

@@ -1,5 +1,5 @@
-/* The council, where a communicator's survivors agree on who they are. It has wires of its own, as
- * the communicator's close when it fails. The loop's thread.
+/* The consensus, where a communicator's survivors agree on who they are. It has wires of its own,
+ * as the communicator's close when it fails. The loop's thread.
  *
  * A rank that sits calls every rank that it does not count out, and says on that wire:
  *
@@ -55,7 +55,7 @@ struct reach_map {
     uint8_t bits[MAX_RANKS / 4];
 };
 
-struct motion {
+struct proposal {
     struct rank_set out;
     bool held; /* the rank's application has the communicator, and is the one to shrink it */
     /* In a decision: the sum of the ranks' nonces, and the least of their counts. */
@@ -63,10 +63,10 @@ struct motion {
     uint64_t successes[GYRE_GPU + 1];
 };
 
-struct council_handler {
+struct consensus_handler {
     /* Fails if the ranks that are not `out` are too few. */
     gyre_status (*check_quorum)(void *owner, const struct rank_set *out, struct error *error);
-    void (*decided)(void *owner, const struct motion *decision);
+    void (*decided)(void *owner, const struct proposal *decision);
     /* All the ranks that are left have had their `decided`. */
     void (*ready)(void *owner);
 
@@ -76,40 +76,40 @@ struct council_handler {
     void (*spoilt)(void *owner, const struct error *error);
     /* The others will go on without this rank, if at all. */
     void (*failed)(void *owner, const struct error *error);
-    /* Another's motion is `held` and ours is not. The others wait for this rank to sit again. */
-    void (*summoned)(void *owner);
+    /* Another's proposal is `held` and ours is not. The others wait for this rank to sit again. */
+    void (*peer_began)(void *owner);
 };
 
-enum council_state {
-    COUNCIL_IDLE,
-    COUNCIL_DELIBERATING,
-    COUNCIL_DECIDED,
-    COUNCIL_READY,
-    COUNCIL_OVER /* but yet to adjourn */
+enum consensus_state {
+    CONSENSUS_IDLE,
+    CONSENSUS_RUNNING,
+    CONSENSUS_DECIDED,
+    CONSENSUS_READY,
+    CONSENSUS_OVER /* but yet to adjourn */
 };
 
-struct council {
+struct consensus {
     /* Set these, and zero the rest. */
-    struct team *team;
+    struct comm_state *cstate;
     struct net *net;
 
-    struct door door;
-    struct councillor *seats; /* by rank; NULL until somebody sits */
+    struct endpoint endpoint;
+    struct consensus_peer *peers; /* by rank; NULL until somebody sits */
     /* Whom a decision has left out. They stay out, or a rank that gave up on one quorum could make
      * a second with them. The owner may add to them and clear them. */
-    struct rank_set shunned;
-    bool superseded; /* see council_supersede; the owner clears it */
-    uint64_t sittings;
+    struct rank_set shut_out;
+    bool superseded; /* see consensus_supersede; the owner clears it */
+    uint64_t sessions;
     char note[24];  /* that number, for its calls */
     uint64_t nonce; /* until a decision has used it; then 0 */
 
     /* While this rank sits. */
-    enum council_state state;
-    const struct council_handler *handler;
+    enum consensus_state state;
+    const struct consensus_handler *handler;
     void *owner;
     uint64_t liveness;
     struct rank_set unwanted; /* from the start */
-    struct motion motion;
+    struct proposal proposal;
     bool moved;             /* and the others have yet to hear */
     struct error loss;      /* the first since the decision */
     struct error trouble;   /* this rank's own, on a wire */
@@ -120,18 +120,19 @@ struct council {
     unsigned steady_ticks; /* since the cut links, or the ranks that count, last changed */
 };
 
-/* Opens its door beside the communicator's own. */
-gyre_status council_open(struct council *council, const struct door *beside, struct error *error);
-void council_close(struct council *council);
+/* Opens its endpoint beside the communicator's own. */
+gyre_status consensus_open(struct consensus *consensus, const struct endpoint *beside,
+                           struct error *error);
+void consensus_close(struct consensus *consensus);
 
-/* Set the handler, the owner and the liveness period first. The council chooses the nonce. */
-void council_sit(struct council *council, const struct motion *motion);
+/* Set the handler, the owner and the liveness period first. The consensus chooses the nonce. */
+void consensus_begin(struct consensus *consensus, const struct proposal *proposal);
 
 /* Tells the others `error`, or with NULL that all is well. Does nothing unless this rank sits. */
-void council_adjourn(struct council *council, const struct error *error);
+void consensus_end(struct consensus *consensus, const struct error *error);
 
 /* After a sitting: this rank has gone on, and whoever still sits must not wait for it. */
-void council_supersede(struct council *council);
+void consensus_supersede(struct consensus *consensus);
 
 /* The ranks that this one waits for. */
-struct phrase council_describe_awaited(const struct council *council, int *first);
+struct phrase consensus_describe_awaited(const struct consensus *consensus, int *first);

@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-#define DESTROY_PATIENCE SECOND
+#define DESTROY_TIMEOUT SECOND
 #define CLOSING_RETRY MILLISECOND
 
 /* ---- Goodbyes, which a process must not outrun ---- */
@@ -15,9 +15,9 @@ static _Atomic uint32_t leaving; /* how many communicators are */
 /* The loop keeps it ahead, so a thread waits that long only if a callback holds the loop. */
 static _Atomic uint64_t goodbye_deadline;
 
-void end_extend_goodbyes(uint64_t patience)
+void end_extend_goodbyes(uint64_t timeout)
 {
-    uint64_t wanted = clock_after(clock_now(), patience), seen = atomic_load(&goodbye_deadline);
+    uint64_t wanted = clock_after(clock_now(), timeout), seen = atomic_load(&goodbye_deadline);
     while (seen < wanted && !atomic_compare_exchange_weak(&goodbye_deadline, &seen, wanted))
         continue;
 }
@@ -35,9 +35,9 @@ void comm_await_goodbyes(void)
 
 static void begin_leaving(gyre_comm *comm)
 {
-    if (!atomic_load(&comm->team.opened))
+    if (!atomic_load(&comm->cstate.opened))
         return;
-    end_extend_goodbyes(peers_patience(comm));
+    end_extend_goodbyes(peers_timeout(comm));
     atomic_fetch_add(&leaving, 1);
     atomic_store(&comm->leaving, 1);
 }
@@ -53,7 +53,7 @@ static void finish_leaving(gyre_comm *comm)
 
 /* ---- On the loop ---- */
 
-/* A task of its own, so that it comes after the last callbacks, and after its doors and its
+/* A task of its own, so that it comes after the last callbacks, and after its endpoints and its
  * meeting have closed. */
 static void announce_closed(struct loop_task *task)
 {
@@ -61,7 +61,7 @@ static void announce_closed(struct loop_task *task)
     struct runtime *runtime = comm->runtime;
     atomic_store(&comm->closed, 1);
     word_wake(&comm->closed);
-    team_drop(&comm->team); /* may leave the GPU's memory for the next sweep */
+    comm_state_drop(&comm->cstate); /* may leave the GPU's memory for the next sweep */
     atomic_fetch_sub(&runtime->open, 1);
     word_wake(&runtime->open);
 }
@@ -69,21 +69,21 @@ static void announce_closed(struct loop_task *task)
 static void try_to_close(struct loop_timer *timer)
 {
     gyre_comm *comm = container_of(timer, gyre_comm, closing_timer);
-    struct loop *loop = comm->team.loop;
+    struct loop *loop = comm->cstate.loop;
     if (atomic_load(&comm->shrinking) || !watches_are_quiet(&comm->watches) ||
-        !post_is_quiet(&comm->post) || !dock_is_quiet(&comm->dock) || !vigil_close(&comm->vigil) ||
-        !lane_close(&comm->lane)) {
+        !msg_requests_is_quiet(&comm->msg_requests) || !rma_is_quiet(&comm->rma) ||
+        !gpu_completion_close(&comm->gpu_completion) || !coll_queue_close(&comm->coll_queue)) {
         loop_timer_start(loop, timer, loop_now(loop) + CLOSING_RETRY, try_to_close);
         return;
     }
     comm->phase = PHASE_CLOSED;
     list_remove(&comm->listed);
-    post_close(&comm->post);
-    dock_close(&comm->dock);
-    door_close(&comm->tcp_door);
-    council_close(&comm->council);
+    msg_requests_close(&comm->msg_requests);
+    rma_close(&comm->rma);
+    endpoint_close(&comm->tcp_endpoint);
+    consensus_close(&comm->consensus);
     rdma_paths_free(comm);
-    mailbox_free(&comm->mailbox);
+    matcher_free(&comm->matcher);
     loop_post_after_closes(loop, &comm->closing, announce_closed);
 }
 
@@ -93,17 +93,17 @@ void end_if_quiet(gyre_comm *comm)
         return;
     loop_timer_stop(&comm->tick);
     finish_leaving(comm);
-    if (comm->errand_out || !rdma_paths_close(comm))
+    if (comm->app_work_out || !rdma_paths_close(comm))
         return;
     comm->phase = PHASE_FAILED;
-    stage_close_regions(comm);
-    if (comm->errand.request && atomic_load(&comm->team.opened))
+    stage_close_memory(comm);
+    if (comm->app_work.request && atomic_load(&comm->cstate.opened))
         setup_call_abandon(comm);
-    if (comm->errand.request)
-        comm_settle(comm, &comm->team.cause);
-    lane_release(&comm->lane);
-    post_release(&comm->post);
-    dock_release(&comm->dock);
+    if (comm->app_work.request)
+        comm_settle(comm, &comm->cstate.cause);
+    coll_queue_release(&comm->coll_queue);
+    msg_requests_release(&comm->msg_requests);
+    rma_release(&comm->rma);
     if (comm->destroyed)
         try_to_close(&comm->closing_timer);
 }
@@ -117,52 +117,52 @@ static bool is_same_process(const struct identity *a, const struct identity *b)
 /* Whether the cause is the loss of a process that no other communicator has reported. */
 static bool claim_loss(gyre_comm *comm)
 {
-    const struct error *cause = &comm->team.cause;
+    const struct error *cause = &comm->cstate.cause;
     if (cause->status != GYRE_ERR_PEER_LOST || comm->phase != PHASE_WORKING)
         return false;
-    if (cause->peer < 0 || cause->peer >= comm->team.size)
+    if (cause->peer < 0 || cause->peer >= comm->cstate.size)
         return true;
     if (comm->peers[cause->peer].loss_logged)
         return false;
-    const struct identity *lost = &comm->team.members[cause->peer].identity;
+    const struct identity *lost = &comm->cstate.members[cause->peer].identity;
     list_for_each (other, &comm->runtime->comms, gyre_comm, listed) {
-        for (int rank = 0; other->team.members && rank < other->team.size; rank++)
+        for (int rank = 0; other->cstate.members && rank < other->cstate.size; rank++)
             other->peers[rank].loss_logged |=
-                is_same_process(lost, &other->team.members[rank].identity);
+                is_same_process(lost, &other->cstate.members[rank].identity);
     }
     return true;
 }
 
-static void tell_of_failure(gyre_comm *comm)
+static void report_failure(gyre_comm *comm)
 {
     log_write(claim_loss(comm) ? LOG_WARN : LOG_INFO, "%s: %s",
-              team_number(&comm->team, comm->team.rank).text, comm->team.cause.text);
+              comm_state_number(&comm->cstate, comm->cstate.rank).text, comm->cstate.cause.text);
     if (comm->phase == PHASE_WORKING)
         status_log_last_operations(comm);
     if (tracing_file_of(comm))
-        trace_file_add_failure(tracing_file_of(comm), comm->lineage.number, &comm->team.cause);
+        trace_file_add_failure(tracing_file_of(comm), comm->lineage.number, &comm->cstate.cause);
 }
 
 void end_on_failure(struct loop_task *task)
 {
-    gyre_comm *comm = container_of(task, gyre_comm, team.failure);
-    const struct error *cause = &comm->team.cause;
-    if (!comm->team.left_cleanly)
-        tell_of_failure(comm);
+    gyre_comm *comm = container_of(task, gyre_comm, cstate.failure);
+    const struct error *cause = &comm->cstate.cause;
+    if (!comm->cstate.left_cleanly)
+        report_failure(comm);
     comm->phase = PHASE_FAILING;
     loop_timer_stop(&comm->deadline_timer);
-    lookout_stop(&comm->lookout);
+    stall_watchdog_stop(&comm->stall_watchdog);
     watches_on_failure(&comm->watches);
     join_stop(comm, cause);
-    shrink_adjourn(comm, cause);
+    shrink_end(comm, cause);
     split_leave_parent(comm);
     split_fail_parts(comm);
     mesh_stop(comm);
     peers_part(comm);
-    if (comm->errand_out && errand_recall(&comm->errand))
-        comm->errand_out = false;
+    if (comm->app_work_out && app_work_recall(&comm->app_work))
+        comm->app_work_out = false;
     end_if_quiet(comm);
-    team_drop(&comm->team);
+    comm_state_drop(&comm->cstate);
 }
 
 static void on_destroyed(struct loop_task *task)
@@ -182,50 +182,50 @@ void comm_destroy(gyre_comm *comm)
     struct runtime *runtime = comm->runtime;
     bool completes_trace = runtime->tracer && !loop_is_current();
     begin_leaving(comm);
-    team_leave(&comm->team);
+    comm_state_leave(&comm->cstate);
     if (completes_trace) /* gyre_finalize must wait for that */
         atomic_fetch_add(&runtime->open, 1);
     atomic_fetch_sub(&runtime->handles, 1);
-    team_hold(&comm->team); /* the handle's own hold passes to the loop */
-    loop_post(comm->team.loop, &comm->destroying, on_destroyed);
+    comm_state_hold(&comm->cstate); /* the handle's own hold passes to the loop */
+    loop_post(comm->cstate.loop, &comm->destroying, on_destroyed);
 
     if (!loop_is_current())
         await_goodbyes(&comm->leaving);
-    uint64_t deadline = clock_now() + DESTROY_PATIENCE;
+    uint64_t deadline = clock_now() + DESTROY_TIMEOUT;
     while (!loop_is_current() && !atomic_load(&comm->closed) && clock_now() < deadline)
         word_sleep(&comm->closed, 0, deadline);
     if (completes_trace) {
-        vigil_fetch_notes(&comm->vigil);
+        gpu_completion_fetch_timings(&comm->gpu_completion);
         tracing_flush(runtime, deadline);
         atomic_fetch_sub(&runtime->open, 1);
         word_wake(&runtime->open);
     }
-    team_close_handle(&comm->team);
+    comm_state_close_handle(&comm->cstate);
     if (!loop_is_current()) {
-        fabric_sweep();
-        if (comm->team.gpu && atomic_load(&comm->closed))
-            gpu_close(comm->team.gpu, deadline);
+        rdma_nic_sweep();
+        if (comm->cstate.gpu && atomic_load(&comm->closed))
+            gpu_close(comm->cstate.gpu, deadline);
     }
-    team_drop(&comm->team);
+    comm_state_drop(&comm->cstate);
     if (!loop_is_current())
         gpu_sweep();
 }
 
-void end_free(struct team *team)
+void end_free(struct comm_state *cstate)
 {
-    gyre_comm *comm = container_of(team, gyre_comm, team);
-    team_close_handle(team);
-    vigil_free(&comm->vigil);
-    if (team->gpu)
-        gpu_retire(team->gpu);
-    mailbox_free(&comm->mailbox);
-    recorder_drop(team->recorder);
+    gyre_comm *comm = container_of(cstate, gyre_comm, cstate);
+    comm_state_close_handle(cstate);
+    gpu_completion_free(&comm->gpu_completion);
+    if (cstate->gpu)
+        gpu_retire(cstate->gpu);
+    matcher_free(&comm->matcher);
+    recorder_drop(cstate->recorder);
     free(comm->lineage.parent_ranks);
-    layout_free(&team->layout);
-    pthread_mutex_destroy(&team->lock);
-    free(team->members);
-    free((void *)team->wires);
-    free((void *)team->leavers);
+    layout_free(&cstate->layout);
+    pthread_mutex_destroy(&cstate->lock);
+    free(cstate->members);
+    free((void *)cstate->wires);
+    free((void *)cstate->leavers);
     free(comm->peers);
     free(comm);
 }

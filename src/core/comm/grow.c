@@ -2,20 +2,21 @@
  * was created, so a replacement needs nothing but what the process that it replaces was given. */
 #include "core/comm/comm.h"
 
-static gyre_status find_venue(gyre_comm *comm, const gyre_comm *parent, const gyre_comm_spec *spec,
-                              struct error *error)
+static gyre_status find_root_address(gyre_comm *comm, const gyre_comm *parent,
+                                     const gyre_comm_spec *spec, struct error *error)
 {
-    struct venue *venue = &comm->join.venue;
-    const struct venue *former = &parent->join.venue;
+    struct root_address *root_address = &comm->join.root_address;
+    const struct root_address *former = &parent->join.root_address;
     struct error *obstacle = &comm->join.obstacle;
     if (spec->id)
-        return venue_from_id(venue, spec->id, &comm->self.identity, error);
-    if (venue_from_former(venue, former, spec, comm->team.config, error) != GYRE_OK)
+        return root_address_from_id(root_address, spec->id, &comm->self.identity, error);
+    if (root_address_from_former(root_address, former, spec, comm->cstate.config, error) != GYRE_OK)
         return error->status;
-    gyre_status status = venue_resolve(venue, obstacle);
-    if (status <= GYRE_PENDING && parent->team.rank == 0 && venue_is_own(venue, former)) {
-        venue->hosting = true;
-        status = venue_resolve(venue, obstacle);
+    gyre_status status = root_address_resolve(root_address, obstacle);
+    if (status <= GYRE_PENDING && parent->cstate.rank == 0 &&
+        root_address_is_own(root_address, former)) {
+        root_address->hosting = true;
+        status = root_address_resolve(root_address, obstacle);
     }
     if (status <= GYRE_PENDING)
         return GYRE_OK;
@@ -29,11 +30,11 @@ gyre_status comm_grow(gyre_comm *parent, const gyre_comm_spec *spec, gyre_comm *
     gyre_comm *comm = comm_allocate(parent->runtime, spec, parent, error);
     if (!comm)
         return error->status;
-    comm->join.incumbents = parent->team.size;
+    comm->join.incumbents = parent->cstate.size;
     comm->split.parent = parent;
     tracing_descend(comm, parent, TRACE_GROWN);
-    if (find_venue(comm, parent, spec, error) == GYRE_OK)
-        return comm_go_to_meeting(comm, spec, created, opts, error);
-    team_drop(&comm->team);
+    if (find_root_address(comm, parent, spec, error) == GYRE_OK)
+        return comm_begin_bootstrap(comm, spec, created, opts, error);
+    comm_state_drop(&comm->cstate);
     return error->status;
 }

@@ -11,8 +11,8 @@
 #define LONGEST_PAUSE (200 * MILLISECOND)
 /* A way may lead nowhere in silence, so after this the next is tried beside it. */
 #define HEAD_START (250 * MILLISECOND)
-#define PATIENCE_FOR_A_WAY (5 * SECOND)
-#define PATIENCE_FOR_A_RIVAL SECOND
+#define ROUTE_TIMEOUT (5 * SECOND)
+#define RIVAL_TIMEOUT SECOND
 #define LOOKUP_INTERVAL SECOND
 
 static void set_out(gyre_comm *comm);
@@ -21,12 +21,12 @@ static void try_way(gyre_comm *comm);
 /* The meeting is rank 0's, unless it is an id's. */
 static int host_rank(const gyre_comm *comm)
 {
-    return comm->join.venue.is_id ? NO_PEER : 0;
+    return comm->join.root_address.is_id ? NO_PEER : 0;
 }
 
 static const char *host_name(const gyre_comm *comm)
 {
-    return comm->join.venue.is_id ? "the process that made the id" : "rank 0";
+    return comm->join.root_address.is_id ? "the process that made the id" : "rank 0";
 }
 
 /* Whether this rank was to open the meeting, and found its address taken. A communicator that grows
@@ -38,25 +38,25 @@ static bool is_usurped(const gyre_comm *comm)
 
 /* ---- At the meeting ---- */
 
-static void note_first_place(struct member *member, int rank, const struct team *team)
+static void note_first_place(struct member *member, int rank, const struct comm_state *cstate)
 {
     if (member->first.name[0])
         return;
     member->first.rank = rank;
-    memcpy(member->first.name, team->name, sizeof member->first.name);
+    memcpy(member->first.name, cstate->name, sizeof member->first.name);
 }
 
 static gyre_status read_table(gyre_comm *comm, struct error *error)
 {
     struct join *join = &comm->join;
-    struct member *members = calloc((size_t)comm->team.size, sizeof *members);
+    struct member *members = calloc((size_t)comm->cstate.size, sizeof *members);
     if (!members)
         return error_no_memory(error);
     struct reader table = reader_on(join->table, join->table_bytes);
-    for (int rank = 0; rank < comm->team.size; rank++) {
+    for (int rank = 0; rank < comm->cstate.size; rank++) {
         struct member *member = &members[rank];
         member_read(&table, member);
-        note_first_place(member, rank, &comm->team);
+        note_first_place(member, rank, &comm->cstate);
         /* A rank that reached the meeting over loopback is wherever the meeting is. */
         if (address_is_loopback(&member->address) &&
             member->identity.network != comm->self.identity.network)
@@ -68,8 +68,8 @@ static gyre_status read_table(gyre_comm *comm, struct error *error)
                            "%s sent an unreadable table", host_name(comm));
     }
     if (comm->renumbered)
-        team_renumber(&comm->team, join->seat, comm->team.size);
-    comm->team.members = members;
+        comm_state_renumber(&comm->cstate, join->assigned_rank, comm->cstate.size);
+    comm->cstate.members = members;
     return GYRE_OK;
 }
 
@@ -92,21 +92,22 @@ static bool on_frame(void *owner, enum frame_kind kind, struct reader *head, siz
     if (kind == FRAME_HEARTBEAT)
         return true;
     if (kind == FRAME_TABLE) {
-        join->seat = (int)read_u32(head);
-        if (head->broken || join->seat < 0 || join->seat >= comm->team.size || join->table ||
-            body_bytes == 0 || body_bytes > (size_t)comm->team.size * MEMBER_BYTES_LIMIT)
+        join->assigned_rank = (int)read_u32(head);
+        if (head->broken || join->assigned_rank < 0 || join->assigned_rank >= comm->cstate.size ||
+            join->table || body_bytes == 0 ||
+            body_bytes > (size_t)comm->cstate.size * MEMBER_BYTES_LIMIT)
             return false;
         join->table = malloc(body_bytes);
         join->table_bytes = body_bytes;
         if (join->table)
             wire_expect_body(join->wire, join->table, body_bytes);
         else
-            team_blame_self(&comm->team, GYRE_ERR_NO_MEMORY, "ran out of memory");
+            comm_state_blame_self(&comm->cstate, GYRE_ERR_NO_MEMORY, "ran out of memory");
         return true;
     }
     if (kind == FRAME_FAIL) {
         read_error(head, &error, false);
-        team_fail(&comm->team, &error);
+        comm_state_fail(&comm->cstate, &error);
     } else if (kind != FRAME_BYE || comm->phase == PHASE_JOINING) {
         return false;
     }
@@ -121,8 +122,8 @@ static void on_lost(void *owner, const char *reason)
     comm->join.wire = NULL;
     /* With the mesh complete, the peers' own wires tell of any death, and tell it better. */
     if (comm->phase < PHASE_AGREEING)
-        team_blame(&comm->team, GYRE_ERR_PEER_LOST, host_rank(comm), "%s %s during creation",
-                   host_name(comm), reason);
+        comm_state_blame(&comm->cstate, GYRE_ERR_PEER_LOST, host_rank(comm),
+                         "%s %s during creation", host_name(comm), reason);
 }
 
 static void on_own_trouble(void *owner, int code)
@@ -144,15 +145,15 @@ static void on_wire_closed(void *context)
 
 /* Unless we were told otherwise, peers will reach us by the interface through which we reached the
  * meeting. */
-static gyre_status open_doors(gyre_comm *comm, const struct address *local, struct error *error)
+static gyre_status open_endpoints(gyre_comm *comm, const struct address *local, struct error *error)
 {
     const struct join *join = &comm->join;
     struct address bind_to = address_with_port(local, 0);
-    if (join->venue.listening != LISTEN_WHERE_MET)
-        bind_to = join->venue.listen;
-    else if (address_is_loopback(local) && join->venue.exposed)
+    if (join->root_address.listening != LISTEN_WHERE_MET)
+        bind_to = join->root_address.listen;
+    else if (address_is_loopback(local) && join->root_address.exposed)
         bind_to = address_wildcard(0);
-    if (mesh_open_doors(comm, &bind_to, error) != GYRE_OK)
+    if (mesh_open_endpoints(comm, &bind_to, error) != GYRE_OK)
         return error->status;
     if (address_is_wildcard(&bind_to))
         comm->self.address = address_with_port(local, address_port(&comm->self.address));
@@ -163,7 +164,7 @@ static void on_tick(struct loop_timer *timer);
 
 static void tick_later(gyre_comm *comm)
 {
-    struct loop *loop = comm->team.loop;
+    struct loop *loop = comm->cstate.loop;
     if (comm->self.liveness != NEVER)
         loop_timer_start(loop, &comm->join.retry,
                          loop_now(loop) + liveness_interval(comm->self.liveness), on_tick);
@@ -178,8 +179,9 @@ static void on_tick(struct loop_timer *timer)
         return;
     if (!liveness_tick(&join->liveness, wire_link(join->wire), wire_heard(join->wire),
                        comm->self.liveness, &join->reached)) {
-        team_blame(&comm->team, GYRE_ERR_PEER_LOST, host_rank(comm), "%s %s during creation",
-                   host_name(comm), peers_describe_silence(comm->self.liveness).text);
+        comm_state_blame(&comm->cstate, GYRE_ERR_PEER_LOST, host_rank(comm),
+                         "%s %s during creation", host_name(comm),
+                         peers_describe_silence(comm->self.liveness).text);
         return;
     }
     wire_post(join->wire, FRAME_HEARTBEAT, NULL);
@@ -197,37 +199,37 @@ static void enter(gyre_comm *comm, struct wire *wire)
     wire_on_closed(wire, on_wire_closed, comm);
 
     struct error error;
-    if (open_doors(comm, &wire_link(wire)->local, &error) != GYRE_OK) {
+    if (open_endpoints(comm, &wire_link(wire)->local, &error) != GYRE_OK) {
         comm_fail_setup(comm, &error);
         return;
     }
     HEAD_WRITER(head);
-    write_u64(&head, clock_until(loop_now(comm->team.loop), comm->deadline));
+    write_u64(&head, clock_until(loop_now(comm->cstate.loop), comm->deadline));
     write_u8(&head, is_usurped(comm));
-    applicant_write(&head,
-                    &(struct applicant){.member = comm->self,
-                                        .size = comm->team.size,
-                                        .claim = comm->renumbered ? NO_PEER : comm->team.rank,
-                                        .incumbents = comm->join.incumbents});
+    join_request_write(
+        &head, &(struct join_request){.member = comm->self,
+                                      .size = comm->cstate.size,
+                                      .claim = comm->renumbered ? NO_PEER : comm->cstate.rank,
+                                      .incumbents = comm->join.incumbents});
     wire_post(wire, FRAME_JOIN, &head);
     tick_later(comm);
 }
 
 /* ---- On the way ---- */
 
-static void look_up(struct errand *errand)
+static void look_up(struct app_work *app_work)
 {
-    gyre_comm *comm = container_of(errand, gyre_comm, errand);
-    comm->outcome.status = venue_resolve(&comm->join.venue, &comm->outcome);
+    gyre_comm *comm = container_of(app_work, gyre_comm, app_work);
+    comm->outcome.status = root_address_resolve(&comm->join.root_address, &comm->outcome);
 }
 
 static void on_looked_up(struct loop_task *task)
 {
-    gyre_comm *comm = comm_errand_returned(task);
+    gyre_comm *comm = comm_app_work_returned(task);
     if (!comm)
         return;
     const struct error *outcome = &comm->outcome;
-    comm->join.looked_up = loop_now(comm->team.loop);
+    comm->join.looked_up = loop_now(comm->cstate.loop);
     if (outcome->status > GYRE_PENDING) {
         comm_fail_setup(comm, outcome);
         return;
@@ -240,8 +242,8 @@ static void on_looked_up(struct loop_task *task)
 static void on_retry(struct loop_timer *timer)
 {
     gyre_comm *comm = container_of(timer, gyre_comm, join.retry);
-    if (comm->join.venue.is_named && timer->due >= comm->join.looked_up + LOOKUP_INTERVAL)
-        comm_send_errand(comm, look_up, on_looked_up);
+    if (comm->join.root_address.is_named && timer->due >= comm->join.looked_up + LOOKUP_INTERVAL)
+        comm_send_app_work(comm, look_up, on_looked_up);
     else
         set_out(comm);
 }
@@ -258,20 +260,21 @@ static bool cannot_call(const struct join *join)
 static void retry_later(gyre_comm *comm)
 {
     struct join *join = &comm->join;
-    if (cannot_call(join) && (join->pause == LONGEST_PAUSE || join->venue.is_id)) {
+    if (cannot_call(join) && (join->pause == LONGEST_PAUSE || join->root_address.is_id)) {
         comm_fail_setup(comm, &join->obstacle);
         return;
     }
     /* The kernel closes a killed rank 0's ring, and so its listener, a little after its death. */
-    bool is_port_lost = join->venue.hosting && !join->meeting && join->venue.ways.count > 0 &&
+    bool is_port_lost = join->root_address.hosting && !join->bootstrap &&
+                        join->root_address.ways.count > 0 &&
                         (join->pause == LONGEST_PAUSE || join->any_silent);
-    if (is_port_lost && venue_try_next_port(&join->venue)) {
+    if (is_port_lost && root_address_try_next_port(&join->root_address)) {
         join->pause = 0;
-    } else if (is_usurped(comm) && (is_port_lost || join->venue.ways.count == 0)) {
+    } else if (is_usurped(comm) && (is_port_lost || join->root_address.ways.count == 0)) {
         comm_fail_setup(comm, &join->cannot_host);
         return;
     }
-    if (join->venue.is_id && !join->any_silent) {
+    if (join->root_address.is_id && !join->any_silent) {
         struct error error;
         error_set(&error, GYRE_ERR_PEER_LOST,
                   "%s; an id serves one communicator, and only while the process that made it "
@@ -281,7 +284,7 @@ static void retry_later(gyre_comm *comm)
         return;
     }
     join->pause = least(greatest(join->pause * 3 / 2, FIRST_PAUSE), LONGEST_PAUSE);
-    loop_timer_start(comm->team.loop, &join->retry, loop_now(comm->team.loop) + join->pause,
+    loop_timer_start(comm->cstate.loop, &join->retry, loop_now(comm->cstate.loop) + join->pause,
                      on_retry);
 }
 
@@ -303,7 +306,7 @@ static bool any_attempt_is_out(const struct join *join)
 /* That nobody is at a port which the meeting takes only at need explains nothing. */
 static void note_obstacle(struct join *join, const struct address *way, const struct error *error)
 {
-    if (!join->venue.job.seed || address_port(way) == join->venue.endpoint.port)
+    if (!join->root_address.job.seed || address_port(way) == join->root_address.host_port.port)
         join->obstacle = *error;
 }
 
@@ -336,22 +339,21 @@ static void try_way(gyre_comm *comm)
     struct join *join = &comm->join;
     const struct net *net = &comm->runtime->net;
     loop_timer_stop(&join->retry);
-    while (join->way < join->venue.ways.count) {
+    while (join->way < join->root_address.ways.count) {
         struct attempt *attempt = &join->attempts[join->way];
-        const struct address *way = &join->venue.ways.items[join->way++];
+        const struct address *way = &join->root_address.ways.items[join->way++];
         struct error error;
         *attempt = (struct attempt){comm,
-                                    {.pass = join->venue.pass,
-                                     .job = join->venue.job,
-                                     .rank = comm->team.rank,
+                                    {.credentials = join->root_address.credentials,
+                                     .job = join->root_address.job,
+                                     .rank = comm->cstate.rank,
                                      .done = on_dialled}};
         if (dial_start(&attempt->dial, net->loop, net->tcp, way,
-                       is_usurped(comm) ? PATIENCE_FOR_A_RIVAL : PATIENCE_FOR_A_WAY,
-                       &error) != GYRE_OK) {
+                       is_usurped(comm) ? RIVAL_TIMEOUT : ROUTE_TIMEOUT, &error) != GYRE_OK) {
             note_obstacle(join, way, &error);
             continue;
         }
-        if (join->way < join->venue.ways.count)
+        if (join->way < join->root_address.ways.count)
             loop_timer_start(net->loop, &join->retry, loop_now(net->loop) + HEAD_START,
                              on_head_start_over);
         return;
@@ -360,38 +362,39 @@ static void try_way(gyre_comm *comm)
         retry_later(comm);
 }
 
-static void on_meeting_trouble(void *owner, const struct error *trouble, struct error *for_guests)
+static void on_bootstrap_trouble(void *owner, const struct error *trouble, struct error *for_guests)
 {
     gyre_comm *comm = owner;
     comm_fail_setup(comm, trouble);
-    *for_guests = comm->team.cause;
+    *for_guests = comm->cstate.cause;
 }
 
 /* An incumbent that cannot is a guest like the others: a newcomer may be rank 0. */
-static void open_meeting(gyre_comm *comm)
+static void open_bootstrap(gyre_comm *comm)
 {
     struct join *join = &comm->join;
     struct error error;
     join->cannot_host.status = GYRE_OK;
-    if (meeting_open(&comm->runtime->net, &join->venue.pass, &join->venue.job, &join->venue.bind_to,
-                     &join->meeting, &error) == GYRE_OK)
-        meeting_on_trouble(join->meeting, on_meeting_trouble, comm);
-    if (join->meeting || join->incumbents > 0)
+    if (bootstrap_open(&comm->runtime->net, &join->root_address.credentials,
+                       &join->root_address.job, &join->root_address.bind_to, &join->bootstrap,
+                       &error) == GYRE_OK)
+        bootstrap_on_trouble(join->bootstrap, on_bootstrap_trouble, comm);
+    if (join->bootstrap || join->incumbents > 0)
         return;
     error_set(
         &join->cannot_host, error.status,
         "%s; the address must be rank 0's own (or 0.0.0.0), with a free port, and rank 0 must "
         "not be claimed twice",
         error.text);
-    if (!address_is_own(&join->venue.bind_to))
-        join->venue.ways.count = 0;
+    if (!address_is_own(&join->root_address.bind_to))
+        join->root_address.ways.count = 0;
 }
 
 static void set_out(gyre_comm *comm)
 {
     struct join *join = &comm->join;
-    if (join->venue.hosting && !join->meeting && join->venue.ways.count > 0)
-        open_meeting(comm);
+    if (join->root_address.hosting && !join->bootstrap && join->root_address.ways.count > 0)
+        open_bootstrap(comm);
     join->way = 0;
     join->any_silent = false;
     try_way(comm);
@@ -399,19 +402,20 @@ static void set_out(gyre_comm *comm)
 
 void join_start(gyre_comm *comm)
 {
-    if (comm->team.size > 1 || comm->join.venue.is_id) { /* an id's meeting waits to be used */
-        comm->join.looked_up = loop_now(comm->team.loop);
+    if (comm->cstate.size > 1 ||
+        comm->join.root_address.is_id) { /* an id's meeting waits to be used */
+        comm->join.looked_up = loop_now(comm->cstate.loop);
         set_out(comm);
         return;
     }
     /* A rank alone needs no meeting, and no socket. */
-    comm->team.members = malloc(sizeof(struct member));
-    if (comm->team.members) {
-        comm->team.members[0] = comm->self;
-        note_first_place(comm->team.members, 0, &comm->team);
+    comm->cstate.members = malloc(sizeof(struct member));
+    if (comm->cstate.members) {
+        comm->cstate.members[0] = comm->self;
+        note_first_place(comm->cstate.members, 0, &comm->cstate);
         mesh_start(comm);
     } else {
-        team_blame_self(&comm->team, GYRE_ERR_NO_MEMORY, "ran out of memory");
+        comm_state_blame_self(&comm->cstate, GYRE_ERR_NO_MEMORY, "ran out of memory");
     }
 }
 
@@ -438,8 +442,8 @@ void join_stop(gyre_comm *comm, const struct error *error)
     stop_attempts(join, error);
     if (join->wire)
         wire_part(join->wire, error);
-    if (join->meeting)
-        meeting_close(join->meeting, error);
+    if (join->bootstrap)
+        bootstrap_close(join->bootstrap, error);
     join->wire = NULL;
-    join->meeting = NULL;
+    join->bootstrap = NULL;
 }

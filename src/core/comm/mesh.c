@@ -26,8 +26,8 @@ static void note(char *to, size_t capacity, const char *text)
 
 static void go_on_if_complete(gyre_comm *comm)
 {
-    if (comm->phase == PHASE_CONNECTING && comm->connected == comm->team.size - 1 &&
-        !team_has_failed(&comm->team))
+    if (comm->phase == PHASE_CONNECTING && comm->connected == comm->cstate.size - 1 &&
+        !comm_state_has_failed(&comm->cstate))
         agree_start_forming(comm);
 }
 
@@ -35,8 +35,8 @@ static void connect_peer(struct peer *peer, struct wire *wire)
 {
     gyre_comm *comm = peer->comm;
     peer->transport = wire_link(wire)->transport;
-    log_write(LOG_INFO, "\"%s\": rank %d reaches rank %d by %s%s%s", comm->team.name,
-              comm->team.rank, peer->rank, peer->transport->name, peer->refusal[0] ? ": " : "",
+    log_write(LOG_INFO, "\"%s\": rank %d reaches rank %d by %s%s%s", comm->cstate.name,
+              comm->cstate.rank, peer->rank, peer->transport->name, peer->refusal[0] ? ": " : "",
               peer->refusal);
     peers_adopt(peer, wire);
     comm->connected++;
@@ -45,13 +45,13 @@ static void connect_peer(struct peer *peer, struct wire *wire)
 
 /* ---- Answering. A higher rank can have the table, and call, before we have it. ---- */
 
-static void on_admitted(struct door *door, struct wire *wire, int rank, const char *refusal)
+static void on_admitted(struct endpoint *endpoint, struct wire *wire, int rank, const char *refusal)
 {
-    gyre_comm *comm = door->owner;
-    bool numbered = !comm->renumbered || comm->team.members;
+    gyre_comm *comm = endpoint->owner;
+    bool numbered = !comm->renumbered || comm->cstate.members;
     if (comm->phase >= PHASE_FAILING) {
-        wire_part(wire, &comm->team.cause);
-    } else if (rank <= (numbered ? comm->team.rank : 0) || rank >= comm->team.size ||
+        wire_part(wire, &comm->cstate.cause);
+    } else if (rank <= (numbered ? comm->cstate.rank : 0) || rank >= comm->cstate.size ||
                comm->peers[rank].transport) {
         wire_close(wire);
     } else {
@@ -60,48 +60,49 @@ static void on_admitted(struct door *door, struct wire *wire, int rank, const ch
     }
 }
 
-static void on_trouble(struct door *door, const struct error *error)
+static void on_trouble(struct endpoint *endpoint, const struct error *error)
 {
-    gyre_comm *comm = door->owner;
+    gyre_comm *comm = endpoint->owner;
     if (comm->phase <= PHASE_CONNECTING)
         comm_fail_setup(comm, error);
 }
 
-static struct pass pass_to(const gyre_comm *comm, const struct member *member)
+static struct credentials pass_to(const gyre_comm *comm, const struct member *member)
 {
-    struct pass pass = comm->join.venue.pass;
-    memcpy(pass.door, member->door, DOOR_NAME_BYTES);
-    return pass;
+    struct credentials credentials = comm->join.root_address.credentials;
+    memcpy(credentials.endpoint, member->endpoint, ENDPOINT_NAME_BYTES);
+    return credentials;
 }
 
-static gyre_status open_shm_door(gyre_comm *comm, struct error *error)
+static gyre_status open_shm_endpoint(gyre_comm *comm, struct error *error)
 {
-    const struct config *config = comm->team.config;
-    struct address address = shm_folder_address(comm->self.door);
+    const struct config *config = comm->cstate.config;
+    struct address address = shm_folder_address(comm->self.endpoint);
     if (config->transport == TRANSPORT_TCP)
         return error_set(error, GYRE_ERR_UNSUPPORTED, "has GYRE_TRANSPORT=tcp");
     if (config->transport == TRANSPORT_RDMA)
         return error_set(error, GYRE_ERR_UNSUPPORTED, "has GYRE_TRANSPORT=rdma");
     if (!config->shm)
         return error_set(error, GYRE_ERR_UNSUPPORTED, "has GYRE_SHM off");
-    return door_open(&comm->shm_door, &comm->runtime->net, &shm_transport, &address, error);
+    return endpoint_open(&comm->shm_endpoint, &comm->runtime->net, &shm_transport, &address, error);
 }
 
-gyre_status mesh_open_doors(gyre_comm *comm, const struct address *bind_to, struct error *error)
+gyre_status mesh_open_endpoints(gyre_comm *comm, const struct address *bind_to, struct error *error)
 {
     struct net *net = &comm->runtime->net;
-    comm->tcp_door = comm->shm_door = (struct door){.pass = pass_to(comm, &comm->self),
-                                                    .admit = on_admitted,
-                                                    .trouble = on_trouble,
-                                                    .owner = comm};
-    if (door_open(&comm->tcp_door, net, net->tcp, bind_to, error) != GYRE_OK)
+    comm->tcp_endpoint = comm->shm_endpoint =
+        (struct endpoint){.credentials = pass_to(comm, &comm->self),
+                          .admit = on_admitted,
+                          .trouble = on_trouble,
+                          .owner = comm};
+    if (endpoint_open(&comm->tcp_endpoint, net, net->tcp, bind_to, error) != GYRE_OK)
         return error->status;
-    comm->self.address = comm->tcp_door.address;
-    if (council_open(&comm->council, &comm->tcp_door, error) != GYRE_OK)
+    comm->self.address = comm->tcp_endpoint.address;
+    if (consensus_open(&comm->consensus, &comm->tcp_endpoint, error) != GYRE_OK)
         return error->status;
     struct error refusal;
-    comm->shm_door.has_fallback = !comm->self.shm_forced;
-    if (open_shm_door(comm, &refusal) == GYRE_OK)
+    comm->shm_endpoint.has_fallback = !comm->self.shm_forced;
+    if (open_shm_endpoint(comm, &refusal) == GYRE_OK)
         return GYRE_OK;
     if (comm->self.shm_forced && error_is_shortage(&refusal))
         return error_set(error, refusal.status, "%s, and GYRE_TRANSPORT is shm", refusal.text);
@@ -113,8 +114,9 @@ gyre_status mesh_open_doors(gyre_comm *comm, const struct address *bind_to, stru
 
 static gyre_status may_share_memory(const struct peer *peer, struct error *why_not)
 {
-    const struct team *team = &peer->comm->team;
-    const struct member *ours = &team->members[team->rank], *theirs = &team->members[peer->rank];
+    const struct comm_state *cstate = &peer->comm->cstate;
+    const struct member *ours = &cstate->members[cstate->rank],
+                        *theirs = &cstate->members[peer->rank];
     if (ours->identity.host != theirs->identity.host)
         return error_set(why_not, GYRE_ERR_UNSUPPORTED,
                          ours->identity.kernel == theirs->identity.kernel
@@ -122,7 +124,7 @@ static gyre_status may_share_memory(const struct peer *peer, struct error *why_n
                              : "they are on different hosts");
     if (theirs->shm_refusal[0] || ours->shm_refusal[0])
         return error_set(why_not, GYRE_ERR_UNSUPPORTED, "rank %d %s",
-                         theirs->shm_refusal[0] ? peer->rank : team->rank,
+                         theirs->shm_refusal[0] ? peer->rank : cstate->rank,
                          theirs->shm_refusal[0] ? theirs->shm_refusal : ours->shm_refusal);
     if (ours->identity.shm_device != theirs->identity.shm_device)
         return error_set(why_not, GYRE_ERR_UNSUPPORTED, "each has a /dev/shm of its own");
@@ -139,14 +141,14 @@ static gyre_status call(struct peer *peer, const struct transport *transport,
                         void (*done)(struct dial *, struct wire *, const struct error *),
                         struct error *error)
 {
-    const struct team *team = &peer->comm->team;
+    const struct comm_state *cstate = &peer->comm->cstate;
     peer->dial =
-        (struct dial){.pass = pass_to(peer->comm, &team->members[peer->rank]),
-                      .rank = team->rank,
+        (struct dial){.credentials = pass_to(peer->comm, &cstate->members[peer->rank]),
+                      .rank = cstate->rank,
                       .note = peer->refusal,
                       .liveness = transport == &shm_transport ? 0 : peer->comm->terms.liveness,
                       .done = done};
-    return dial_start(&peer->dial, team->loop, transport, address, NEVER, error);
+    return dial_start(&peer->dial, cstate->loop, transport, address, NEVER, error);
 }
 
 static void on_no_better_news(struct loop_timer *timer)
@@ -157,7 +159,7 @@ static void on_no_better_news(struct loop_timer *timer)
 
 static void fail_soon(gyre_comm *comm, const struct error *error)
 {
-    struct loop *loop = comm->team.loop;
+    struct loop *loop = comm->cstate.loop;
     if (loop_timer_is_running(&comm->blame_timer))
         return;
     comm->outcome = *error;
@@ -173,8 +175,8 @@ static void give_up_on(struct peer *peer, const struct error *why)
         return;
     }
     error_blame(&error, why->status == GYRE_ERR_CLOSED ? GYRE_ERR_PEER_LOST : why->status,
-                peer->rank, "no connection to %s: %s", team_who(&peer->comm->team, peer->rank).text,
-                why->text);
+                peer->rank, "no connection to %s: %s",
+                comm_state_who(&peer->comm->cstate, peer->rank).text, why->text);
     fail_soon(peer->comm, &error);
 }
 
@@ -193,7 +195,7 @@ static void on_answer(struct dial *dial, struct wire *wire, const struct error *
 static void fall_back(struct peer *peer, const struct error *why)
 {
     gyre_comm *comm = peer->comm;
-    const struct member *theirs = &comm->team.members[peer->rank];
+    const struct member *theirs = &comm->cstate.members[peer->rank];
     struct error error;
     note(peer->refusal, sizeof peer->refusal, why->text);
     bool is_forced = comm->self.shm_forced || theirs->shm_forced;
@@ -202,7 +204,7 @@ static void fall_back(struct peer *peer, const struct error *why)
     } else if (is_forced) {
         error_blame(&error, GYRE_ERR_UNSUPPORTED, peer->rank,
                     "GYRE_TRANSPORT is shm, but it shares no memory with %s: %s",
-                    team_who(&comm->team, peer->rank).text, why->text);
+                    comm_state_who(&comm->cstate, peer->rank).text, why->text);
         fail_soon(comm, &error);
     } else if (call(peer, comm->runtime->net.tcp, &theirs->address, on_answer, &error) != GYRE_OK) {
         give_up_on(peer, &error);
@@ -220,9 +222,9 @@ static void on_shm_answer(struct dial *dial, struct wire *wire, const struct err
 static void dial_more(gyre_comm *comm)
 {
     while (comm->next_to_dial >= 0 && comm->dialling < DIALS_AT_ONCE &&
-           !team_has_failed(&comm->team)) {
+           !comm_state_has_failed(&comm->cstate)) {
         struct peer *peer = &comm->peers[comm->next_to_dial--];
-        struct address address = shm_folder_address(comm->team.members[peer->rank].door);
+        struct address address = shm_folder_address(comm->cstate.members[peer->rank].endpoint);
         struct error why_not;
         comm->dialling++;
         if (may_share_memory(peer, &why_not) != GYRE_OK ||
@@ -238,18 +240,18 @@ bool mesh_expects(const struct peer *peer)
     const gyre_comm *comm = peer->comm;
     if (comm->phase != PHASE_CONNECTING || peer->transport)
         return false;
-    return dial_is_out(&peer->dial) || (peer->rank == comm->team.rank + 1 && comm->dialling == 0);
+    return dial_is_out(&peer->dial) || (peer->rank == comm->cstate.rank + 1 && comm->dialling == 0);
 }
 
 /* ---- Starting from the table ---- */
 
-static void count_cores(struct team *team)
+static void count_cores(struct comm_state *cstate)
 {
-    const struct identity *ours = &team->members[team->rank].identity;
+    const struct identity *ours = &cstate->members[cstate->rank].identity;
     uint64_t cores[COUNT_OF(ours->cores)] = {0};
     int ranks = 0, count = 0;
-    for (int rank = 0; rank < team->size; rank++) {
-        const struct identity *theirs = &team->members[rank].identity;
+    for (int rank = 0; rank < cstate->size; rank++) {
+        const struct identity *theirs = &cstate->members[rank].identity;
         if (theirs->kernel != ours->kernel)
             continue;
         ranks++;
@@ -258,29 +260,29 @@ static void count_cores(struct team *team)
     }
     for (size_t i = 0; i < COUNT_OF(cores); i++)
         count += __builtin_popcountll(cores[i]);
-    team->crowded = ranks > count;
-    team->spare_core = 2 * ranks <= count;
-    if (team->crowded)
-        loop_set_crowded(team->loop);
+    cstate->crowded = ranks > count;
+    cstate->spare_core = 2 * ranks <= count;
+    if (cstate->crowded)
+        loop_set_crowded(cstate->loop);
 }
 
 static gyre_status study_members(gyre_comm *comm, struct error *error)
 {
-    struct team *team = &comm->team;
-    uint64_t *hosts = calloc((size_t)team->size, sizeof *hosts);
+    struct comm_state *cstate = &comm->cstate;
+    uint64_t *hosts = calloc((size_t)cstate->size, sizeof *hosts);
     if (!hosts)
         return error_no_memory(error);
     struct member *terms = &comm->terms;
     *terms = comm->self;
-    for (int rank = 0; rank < team->size; rank++) {
-        const struct member *member = &team->members[rank];
+    for (int rank = 0; rank < cstate->size; rank++) {
+        const struct member *member = &cstate->members[rank];
         hosts[rank] = member->identity.host;
         terms->liveness = least(terms->liveness, member->liveness);
         terms->scratch = least(terms->scratch, member->scratch);
         terms->gpu_scratch = least(terms->gpu_scratch, member->gpu_scratch);
     }
-    count_cores(team);
-    gyre_status status = layout_init(&team->layout, hosts, team->size, error);
+    count_cores(cstate);
+    gyre_status status = layout_init(&cstate->layout, hosts, cstate->size, error);
     free(hosts);
     return status;
 }
@@ -295,15 +297,15 @@ void mesh_start(gyre_comm *comm)
     comm->phase = PHASE_CONNECTING;
     peers_start_ticking(comm);
     /* Downward, so that the ranks do not all start with rank 0. */
-    comm->next_to_dial = comm->team.rank - 1;
+    comm->next_to_dial = comm->cstate.rank - 1;
     dial_more(comm);
     go_on_if_complete(comm);
 }
 
 void mesh_stop(gyre_comm *comm)
 {
-    door_close(&comm->shm_door);
+    endpoint_close(&comm->shm_endpoint);
     loop_timer_stop(&comm->blame_timer);
-    for (int rank = 0; rank < comm->team.rank; rank++)
-        dial_cancel(&comm->peers[rank].dial, &comm->team.cause);
+    for (int rank = 0; rank < comm->cstate.rank; rank++)
+        dial_cancel(&comm->peers[rank].dial, &comm->cstate.cause);
 }

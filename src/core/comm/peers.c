@@ -5,26 +5,26 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#define PATIENCE_WITHOUT_LIVENESS (10 * SECOND) /* for a goodbye */
+#define TIMEOUT_WITHOUT_LIVENESS (10 * SECOND) /* for a goodbye */
 
 static void blame(struct peer *peer, const char *reason)
 {
     gyre_comm *comm = peer->comm;
-    struct record record;
-    struct phrase who = team_who(&comm->team, peer->rank);
+    struct op_desc desc;
+    struct phrase who = comm_state_who(&comm->cstate, peer->rank);
     if (comm->phase < PHASE_WORKING)
-        team_blame(&comm->team, GYRE_ERR_PEER_LOST, split_rank_to_blame(comm, peer->rank),
-                   "%s %s during creation", who.text, reason);
-    else if (lane_current(&comm->lane, &record))
-        team_blame(&comm->team, GYRE_ERR_PEER_LOST, peer->rank, "%s %s during %s", who.text, reason,
-                   record_name(&record).text);
+        comm_state_blame(&comm->cstate, GYRE_ERR_PEER_LOST, split_rank_to_blame(comm, peer->rank),
+                         "%s %s during creation", who.text, reason);
+    else if (coll_queue_current(&comm->coll_queue, &desc))
+        comm_state_blame(&comm->cstate, GYRE_ERR_PEER_LOST, peer->rank, "%s %s during %s", who.text,
+                         reason, op_desc_name(&desc).text);
     else
-        team_blame(&comm->team, GYRE_ERR_PEER_LOST, peer->rank, "%s %s", who.text, reason);
+        comm_state_blame(&comm->cstate, GYRE_ERR_PEER_LOST, peer->rank, "%s %s", who.text, reason);
 }
 
 static void hang_up(struct peer *peer)
 {
-    struct wire **wire = &peer->comm->team.wires[peer->rank];
+    struct wire **wire = &peer->comm->cstate.wires[peer->rank];
     wire_close(*wire);
     *wire = NULL;
 }
@@ -50,9 +50,9 @@ static void on_troubled(void *owner, int code)
         status = GYRE_ERR_PEER_LOST;
         what = "lost its network device";
     }
-    struct team *team = &peer->comm->team;
-    team_blame(team, status, split_rank_to_blame(peer->comm, team->rank), "%s %s (%s)",
-               team_who(team, team->rank).text, what, error_describe(code));
+    struct comm_state *cstate = &peer->comm->cstate;
+    comm_state_blame(cstate, status, split_rank_to_blame(peer->comm, cstate->rank), "%s %s (%s)",
+                     comm_state_who(cstate, cstate->rank).text, what, error_describe(code));
 }
 
 static bool on_goodbye(struct peer *peer, struct reader *head)
@@ -61,14 +61,14 @@ static bool on_goodbye(struct peer *peer, struct reader *head)
     uint64_t completed = read_u64(head);
     uint32_t leaver = read_u32(head);
     /* It formed, so it has our last vote, and we need its wire no more. */
-    if (head->broken || leaver >= (uint32_t)comm->team.size ||
+    if (head->broken || leaver >= (uint32_t)comm->cstate.size ||
         (comm->phase < PHASE_WORKING && !comm->agreement.voted))
         return false;
     hang_up(peer);
     peer->departed = true;
-    atomic_store(&comm->team.leavers[peer->rank], (int)leaver);
-    lane_on_departure(&comm->lane, peer->rank, completed);
-    vigil_on_departure(&comm->vigil, peer->rank);
+    atomic_store(&comm->cstate.leavers[peer->rank], (int)leaver);
+    coll_queue_on_departure(&comm->coll_queue, peer->rank, completed);
+    gpu_completion_on_departure(&comm->gpu_completion, peer->rank);
     watches_on_departure(&comm->watches, peer->rank);
     agree_proceed(comm);
     return true;
@@ -82,7 +82,7 @@ static bool on_frame(void *owner, enum frame_kind kind, struct reader *head, siz
     switch (kind) {
     case FRAME_HEARTBEAT:
         if (comm->phase == PHASE_JOINING) /* without the table we do not know when to tick */
-            wire_post(comm->team.wires[peer->rank], FRAME_HEARTBEAT, NULL);
+            wire_post(comm->cstate.wires[peer->rank], FRAME_HEARTBEAT, NULL);
         return true;
     case FRAME_VOTE:
         return agree_on_vote(peer, head);
@@ -90,42 +90,42 @@ static bool on_frame(void *owner, enum frame_kind kind, struct reader *head, siz
     case FRAME_RDMA_REFUSAL:
     case FRAME_RDMA_PROVED:
         return rdma_paths_on_frame(peer, kind, head);
-    case FRAME_RDMA_DEPOT:
+    case FRAME_RDMA_GPUDIRECT:
         return gpu_direct_on_frame(peer, head);
     case FRAME_BYE:
         return on_goodbye(peer, head);
     case FRAME_FAIL:
         read_error(head, &cause, false);
         hang_up(peer);
-        team_fail(&comm->team, &cause);
+        comm_state_fail(&comm->cstate, &cause);
         return true;
-    case FRAME_GPU_RECORD:
+    case FRAME_GPU_OP_DESC:
     case FRAME_GPU_SLOT:
     case FRAME_GPU_FREED:
         return (comm->phase >= PHASE_WORKING || comm->agreement.voted) &&
-               relay_on_frame(&comm->vigil.relay, peer->rank, kind, head, body_bytes);
-    case FRAME_ASK ... FRAME_FORGET:
+               proxy_on_frame(&comm->gpu_completion.proxy, peer->rank, kind, head, body_bytes);
+    case FRAME_RMA_REQUEST ... FRAME_RMA_FORGET:
         return (comm->phase >= PHASE_WORKING || comm->agreement.voted) &&
-               dock_on_frame(&comm->dock, peer->rank, kind, head, body_bytes);
+               rma_on_frame(&comm->rma, peer->rank, kind, head, body_bytes);
     default:
-        return mailbox_on_frame(&comm->mailbox, peer->rank, kind, head, body_bytes);
+        return matcher_on_frame(&comm->matcher, peer->rank, kind, head, body_bytes);
     }
 }
 
 static void on_body(void *owner)
 {
     struct peer *peer = owner;
-    if (!relay_on_body(&peer->comm->vigil.relay, peer->rank) &&
-        !dock_on_body(&peer->comm->dock, peer->rank))
-        mailbox_on_body(&peer->comm->mailbox, peer->rank);
+    if (!proxy_on_body(&peer->comm->gpu_completion.proxy, peer->rank) &&
+        !rma_on_body(&peer->comm->rma, peer->rank))
+        matcher_on_body(&peer->comm->matcher, peer->rank);
 }
 
 static void on_closed(void *context)
 {
     struct peer *peer = context;
     peer->closing_wire = NULL;
-    mailbox_on_closed(&peer->comm->mailbox, peer->rank);
-    dock_on_closed(&peer->comm->dock, peer->rank);
+    matcher_on_closed(&peer->comm->matcher, peer->rank);
+    rma_on_closed(&peer->comm->rma, peer->rank);
     peer->comm->open_wires--;
     end_if_quiet(peer->comm);
 }
@@ -134,13 +134,13 @@ static const struct wire_handler handler = {on_frame, on_body, on_lost};
 
 void peers_adopt(struct peer *peer, struct wire *wire)
 {
-    peer->comm->team.wires[peer->rank] = wire;
+    peer->comm->cstate.wires[peer->rank] = wire;
     peer->comm->open_wires++;
     peer->liveness = (struct liveness){0};
     wire_hand_over(wire, &handler, peer);
     wire_on_trouble(wire, on_troubled);
     wire_on_closed(wire, on_closed, peer);
-    if (peer->comm->team.size > 2)
+    if (peer->comm->cstate.size > 2)
         wire_defer_truncation(wire);
 }
 
@@ -154,11 +154,11 @@ void peers_on_spare_closed(void *context)
 void peers_move(struct peer *peer, struct link *link)
 {
     gyre_comm *comm = peer->comm;
-    struct wire *old = comm->team.wires[peer->rank];
+    struct wire *old = comm->cstate.wires[peer->rank];
     peer->transport = link->transport;
-    struct wire *wire = wire_open(comm->team.loop, link, &handler, peer);
+    struct wire *wire = wire_open(comm->cstate.loop, link, &handler, peer);
     if (!wire) {
-        team_blame_self(&comm->team, GYRE_ERR_NO_MEMORY, "ran out of memory");
+        comm_state_blame_self(&comm->cstate, GYRE_ERR_NO_MEMORY, "ran out of memory");
         return;
     }
     wire_on_closed(old, peers_on_spare_closed, comm);
@@ -166,19 +166,19 @@ void peers_move(struct peer *peer, struct link *link)
     peers_adopt(peer, wire);
 }
 
-bool peers_connect_self(struct post *post)
+bool peers_connect_self(struct msg_requests *msg_requests)
 {
-    gyre_comm *comm = container_of(post, gyre_comm, post);
-    struct peer *self = &comm->peers[comm->team.rank];
+    gyre_comm *comm = container_of(msg_requests, gyre_comm, msg_requests);
+    struct peer *self = &comm->peers[comm->cstate.rank];
     struct link *link = NULL;
     struct wire *wire = NULL;
     struct error error;
-    if (self_transport.connect(comm->team.loop, NULL, &link, &error) == GYRE_OK)
-        wire = wire_open(comm->team.loop, link, &handler, self);
+    if (self_transport.connect(comm->cstate.loop, NULL, &link, &error) == GYRE_OK)
+        wire = wire_open(comm->cstate.loop, link, &handler, self);
     if (wire)
         peers_adopt(self, wire);
     else
-        team_blame_self(&comm->team, GYRE_ERR_NO_MEMORY, "ran out of memory");
+        comm_state_blame_self(&comm->cstate, GYRE_ERR_NO_MEMORY, "ran out of memory");
     return wire != NULL;
 }
 
@@ -197,40 +197,41 @@ static void on_silence(struct peer *peer)
     if (peer->transport)
         blame(peer, silence.text);
     else
-        team_blame(&comm->team, GYRE_ERR_PEER_LOST, split_rank_to_blame(comm, peer->rank),
-                   "%s %s before it was connected; if it runs, check firewalls, GYRE_INTERFACE and "
-                   "spec.listen",
-                   team_who(&comm->team, peer->rank).text, silence.text);
+        comm_state_blame(
+            &comm->cstate, GYRE_ERR_PEER_LOST, split_rank_to_blame(comm, peer->rank),
+            "%s %s before it was connected; if it runs, check firewalls, GYRE_INTERFACE and "
+            "spec.listen",
+            comm_state_who(&comm->cstate, peer->rank).text, silence.text);
 }
 
-uint64_t peers_patience(const gyre_comm *comm)
+uint64_t peers_timeout(const gyre_comm *comm)
 {
-    return comm->terms.liveness == NEVER ? PATIENCE_WITHOUT_LIVENESS : comm->terms.liveness;
+    return comm->terms.liveness == NEVER ? TIMEOUT_WITHOUT_LIVENESS : comm->terms.liveness;
 }
 
 static bool is_alive(struct peer *peer, struct wire *wire)
 {
     const gyre_comm *comm = peer->comm;
     return liveness_tick(&peer->liveness, wire ? wire_link(wire) : NULL, wire && wire_heard(wire),
-                         peers_patience(comm), &comm->team.members[peer->rank].address);
+                         peers_timeout(comm), &comm->cstate.members[peer->rank].address);
 }
 
 /* On a common grid, so that one waking serves all communicators. A late tick is not followed by
  * another at once, which would count the same silence twice. */
 static void await_tick(gyre_comm *comm, bool is_first, void (*fire)(struct loop_timer *))
 {
-    uint64_t interval = liveness_interval(peers_patience(comm)), now = loop_now(comm->team.loop);
-    loop_timer_start(comm->team.loop, &comm->tick,
+    uint64_t interval = liveness_interval(peers_timeout(comm)), now = loop_now(comm->cstate.loop);
+    loop_timer_start(comm->cstate.loop, &comm->tick,
                      round_up(now + (is_first ? 1 : interval / 2), interval), fire);
 }
 
 static void on_tick(struct loop_timer *timer)
 {
     gyre_comm *comm = container_of(timer, gyre_comm, tick);
-    for (int rank = 0; rank < comm->team.size; rank++) {
+    for (int rank = 0; rank < comm->cstate.size; rank++) {
         struct peer *peer = &comm->peers[rank];
-        struct wire *wire = comm->team.wires[rank];
-        if (rank == comm->team.rank || (!wire && !mesh_expects(peer)))
+        struct wire *wire = comm->cstate.wires[rank];
+        if (rank == comm->cstate.rank || (!wire && !mesh_expects(peer)))
             continue;
         if (!is_alive(peer, wire))
             on_silence(peer);
@@ -242,7 +243,7 @@ static void on_tick(struct loop_timer *timer)
 
 void peers_start_ticking(gyre_comm *comm)
 {
-    if (comm->terms.liveness != NEVER && comm->team.size > 1)
+    if (comm->terms.liveness != NEVER && comm->cstate.size > 1)
         await_tick(comm, true, on_tick);
 }
 
@@ -250,11 +251,11 @@ void peers_start_ticking(gyre_comm *comm)
 static void on_goodbye_tick(struct loop_timer *timer)
 {
     gyre_comm *comm = container_of(timer, gyre_comm, tick);
-    for (struct peer *peer = comm->peers; peer < comm->peers + comm->team.size; peer++) {
+    for (struct peer *peer = comm->peers; peer < comm->peers + comm->cstate.size; peer++) {
         if (peer->closing_wire && !is_alive(peer, peer->closing_wire))
             wire_close(peer->closing_wire);
     }
-    end_extend_goodbyes(peers_patience(comm));
+    end_extend_goodbyes(peers_timeout(comm));
     await_tick(comm, false, on_goodbye_tick);
 }
 
@@ -262,26 +263,26 @@ static void on_goodbye_tick(struct loop_timer *timer)
  * ranks can then still finish the collectives that both had completed. */
 void peers_part(gyre_comm *comm)
 {
-    struct team *team = &comm->team;
-    bool follows = team->cause.status == GYRE_ERR_CLOSED && atomic_load(&team->opened);
+    struct comm_state *cstate = &comm->cstate;
+    bool follows = cstate->cause.status == GYRE_ERR_CLOSED && atomic_load(&cstate->opened);
     loop_timer_stop(&comm->tick);
-    if (team->left_cleanly || follows) {
-        relay_pump(&comm->vigil.relay);
+    if (cstate->left_cleanly || follows) {
+        proxy_pump(&comm->gpu_completion.proxy);
         await_tick(comm, false, on_goodbye_tick);
     }
     HEAD_WRITER(goodbye);
-    write_u64(&goodbye, atomic_load(&comm->lane.completed));
-    write_u32(&goodbye, (uint32_t)team->cause.peer);
-    for (int rank = 0; rank < team->size; rank++) {
-        struct wire *wire = team->wires[rank];
-        team->wires[rank] = NULL;
+    write_u64(&goodbye, atomic_load(&comm->coll_queue.completed));
+    write_u32(&goodbye, (uint32_t)cstate->cause.peer);
+    for (int rank = 0; rank < cstate->size; rank++) {
+        struct wire *wire = cstate->wires[rank];
+        cstate->wires[rank] = NULL;
         if (wire && wire_link(wire)->transport == &self_transport) {
             wire_close(wire);
-        } else if (wire && (team->left_cleanly || follows)) {
+        } else if (wire && (cstate->left_cleanly || follows)) {
             comm->peers[rank].closing_wire = wire;
             wire_finish(wire, &goodbye);
         } else if (wire) {
-            wire_part(wire, &team->cause);
+            wire_part(wire, &cstate->cause);
         }
     }
 }

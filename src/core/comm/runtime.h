@@ -19,6 +19,6 @@ static inline void runtime_init(struct runtime *runtime, const struct config *co
 {
     *runtime = (struct runtime){.config = config, .net = {.loop = loop, .tcp = tcp}};
     list_init(&runtime->comms);
-    list_init(&runtime->net.gates);
-    list_init(&runtime->net.meetings);
+    list_init(&runtime->net.servers);
+    list_init(&runtime->net.bootstraps);
 }

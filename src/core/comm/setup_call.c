@@ -8,41 +8,43 @@
 
 void setup_call_abandon(gyre_comm *comm)
 {
-    buffer_drop(comm->setup.buffer);
+    region_drop(comm->setup.buffer);
     comm->setup.buffer = NULL;
     atomic_store(&comm->setup.busy, false);
 }
 
-void setup_call_finish(gyre_comm *comm, const struct error *objection, const char *what)
+void setup_call_finish(gyre_comm *comm, const struct error *vote_error, const char *what)
 {
-    const struct team *team = &comm->team;
+    const struct comm_state *cstate = &comm->cstate;
     struct error error;
-    bool failed = objection->status > GYRE_PENDING;
+    bool failed = vote_error->status > GYRE_PENDING;
     if (failed)
-        error_blame(&error, objection->status, objection->peer, "%s cannot %s \"%s\": %s",
-                    team_who(team, objection->peer).text, what, team->name, objection->text);
-    stage_close_regions(comm);
+        error_blame(&error, vote_error->status, vote_error->peer, "%s cannot %s \"%s\": %s",
+                    comm_state_who(cstate, vote_error->peer).text, what, cstate->name,
+                    vote_error->text);
+    stage_close_memory(comm);
     loop_timer_stop(&comm->deadline_timer);
     setup_call_abandon(comm);
-    errand_finish_request(&comm->errand, failed ? &error : NULL);
+    app_work_finish_request(&comm->app_work, failed ? &error : NULL);
 }
 
 static void on_entered(const gyre_result *result, void *user)
 {
     gyre_comm *comm = user;
-    struct errand errand = comm->setup.errand;
-    if (result->status != GYRE_OK || team_has_failed(&comm->team)) {
+    struct app_work app_work = comm->setup.app_work;
+    if (result->status != GYRE_OK || comm_state_has_failed(&comm->cstate)) {
         struct error cause;
         if (result->status != GYRE_OK)
             error_blame(&cause, result->status, result->peer, "%s", result->message);
         setup_call_abandon(comm);
-        errand_finish_request(&errand, result->status != GYRE_OK ? &cause : &comm->team.cause);
+        app_work_finish_request(&app_work,
+                                result->status != GYRE_OK ? &cause : &comm->cstate.cause);
         return;
     }
-    comm->errand = errand;
+    comm->app_work = app_work;
     comm->deadline = comm->setup.deadline;
     comm_start_deadline(comm);
-    agree_start(comm, comm->setup.agenda, comm->setup.subject);
+    agree_start(comm, comm->setup.stage_range, comm->setup.subject);
 }
 
 /* ---- In the call ---- */
@@ -54,35 +56,36 @@ gyre_status setup_call_claim(gyre_comm *comm, struct error *error)
     return error_set(error, GYRE_ERR_BUSY,
                      "another gyre_alloc, suspension or resumption on \"%s\" has yet to complete; "
                      "wait for it",
-                     comm->team.name);
+                     comm->cstate.name);
 }
 
-gyre_status setup_call_run(gyre_comm *comm, enum setup_name name, const struct agenda *agenda,
-                           const gyre_opts *opts, struct error *error)
+gyre_status setup_call_run(gyre_comm *comm, enum setup_name name,
+                           const struct stage_range *stage_range, const gyre_opts *opts,
+                           struct error *error)
 {
     static const struct request_kind place_kind = {.binding = true};
 
     struct setup_call *call = &comm->setup;
-    struct team *team = &comm->team;
+    struct comm_state *cstate = &comm->cstate;
     const gyre_opts to_stages = {.callback = on_entered, .user = comm};
-    gyre_request *entry = request_open(NULL, &place_kind, team, &to_stages, error);
+    gyre_request *entry = request_open(NULL, &place_kind, cstate, &to_stages, error);
     gyre_request stack,
-        *request = entry ? request_open(&stack, &setup_kind, team, opts, error) : NULL;
+        *request = entry ? request_open(&stack, &setup_kind, cstate, opts, error) : NULL;
     if (!request) {
         if (entry)
             request_drop(entry);
         setup_call_abandon(comm);
         return error->status;
     }
-    call->agenda = agenda;
-    call->errand = (struct errand){.request = request, .caller = pthread_self()};
+    call->stage_range = stage_range;
+    call->app_work = (struct app_work){.request = request, .caller = pthread_self()};
     call->deadline = entry->deadline =
-        deadline_after(team->loop, opts_timeout(opts, team->config->create_timeout));
-    entry->call.record.call = record_call(KIND_BARRIER, GYRE_U8, (gyre_op)name, 0) | CALL_SETUP;
+        deadline_after(cstate->loop, opts_timeout(opts, cstate->config->create_timeout));
+    entry->call.desc.call = op_desc_call(KIND_BARRIER, GYRE_U8, (gyre_op)name, 0) | CALL_SETUP;
     if (name == SETUP_SUSPEND)
         atomic_store(&call->suspended, true);
     gpu_sweep();
     request_accept(request, opts);
-    lane_submit(&comm->lane, entry);
+    coll_queue_submit(&comm->coll_queue, entry);
     return request_conclude(request, &stack, error);
 }

@@ -1,7 +1,7 @@
-/* Shrinking: the parent's council decides who is left, and they form a communicator from their old
- * entries. If a rank dies meanwhile that one fails, and is shrunk in its turn. But if it had formed
- * just in time for some rank, all the others are given it too, failed as it is. So the survivors'
- * applications all hold the same communicators, one after another. */
+/* Shrinking: the parent's consensus decides who is left, and they form a communicator from their
+ * old entries. If a rank dies meanwhile that one fails, and is shrunk in its turn. But if it had
+ * formed just in time for some rank, all the others are given it too, failed as it is. So the
+ * survivors' applications all hold the same communicators, one after another. */
 #include "core/comm/comm.h"
 
 #include <sodium.h>
@@ -18,25 +18,25 @@ struct shrink {
     gyre_comm **result;
     int quorum;
     uint64_t deadline;
-    char name[TEAM_NAME_BYTES];
+    char name[COMM_NAME_BYTES];
 
     /* The loop's, and the errand's while that is out. */
-    struct errand errand;
+    struct app_work app_work;
     struct loop_poller poller;
     gyre_comm *parent; /* the origin, or a communicator of ours that did not form */
     gyre_comm *next;   /* NULL while it is being made */
-    bool errand_out;
-    struct motion motion; /* its counts are the origin's in every round */
-    struct error outcome; /* of the errand */
-    struct error stop;    /* why this rank gives up, in the origin's ranks */
-    bool summoned;        /* the parent is to be the result */
+    bool app_work_out;
+    struct proposal proposal; /* its counts are the origin's in every round */
+    struct error outcome;     /* of the errand */
+    struct error stop;        /* why this rank gives up, in the origin's ranks */
+    bool peer_began;          /* the parent is to be the result */
     int fruitless_rounds;
 };
 
 /* What a rank of the parent is in the origin. */
 static int original_rank(const struct shrink *shrink, int rank)
 {
-    return shrink->parent == shrink->origin ? rank : shrink->parent->team.members[rank].former;
+    return shrink->parent == shrink->origin ? rank : shrink->parent->cstate.members[rank].former;
 }
 
 static void replace_parent(struct shrink *shrink, gyre_comm *parent)
@@ -50,31 +50,32 @@ static void finish(struct shrink *shrink, const struct error *error)
 {
     gyre_comm *origin = shrink->origin;
     replace_parent(shrink, origin);
-    origin->council.superseded = false;
-    if (!error && !team_has_failed(&origin->team)) /* it lives on, with all its ranks */
-        origin->council.shunned = (struct rank_set){0};
-    loop_remove_poller(origin->team.loop, &shrink->poller);
+    origin->consensus.superseded = false;
+    if (!error && !comm_state_has_failed(&origin->cstate)) /* it lives on, with all its ranks */
+        origin->consensus.shut_out = (struct rank_set){0};
+    loop_remove_poller(origin->cstate.loop, &shrink->poller);
     atomic_store(&origin->shrinking, false);
-    errand_finish_request(&shrink->errand, error);
+    app_work_finish_request(&shrink->app_work, error);
     free(shrink);
 }
 
 /* To the others this is one more lost rank, whatever its reason. */
 static void give_up(struct shrink *shrink)
 {
-    struct team *team = &shrink->next->team;
+    struct comm_state *cstate = &shrink->next->cstate;
     struct error notice;
-    error_blame(&notice, GYRE_ERR_PEER_LOST, team->rank, "%s gave up: %s",
-                team_who(&shrink->origin->team, shrink->origin->team.rank).text, shrink->stop.text);
-    council_adjourn(&shrink->parent->council, &notice);
-    team_fail(team, &notice);
+    error_blame(&notice, GYRE_ERR_PEER_LOST, cstate->rank, "%s gave up: %s",
+                comm_state_who(&shrink->origin->cstate, shrink->origin->cstate.rank).text,
+                shrink->stop.text);
+    consensus_end(&shrink->parent->consensus, &notice);
+    comm_state_fail(cstate, &notice);
 }
 
 static void stop_for_own_trouble(struct shrink *shrink, const struct error *trouble)
 {
-    const struct team *origin = &shrink->origin->team;
+    const struct comm_state *origin = &shrink->origin->cstate;
     error_blame(&shrink->stop, trouble->status, origin->rank, "%s cannot shrink \"%s\": %s",
-                team_who(origin, origin->rank).text, origin->name, trouble->text);
+                comm_state_who(origin, origin->rank).text, origin->name, trouble->text);
 }
 
 /* ---- The quorum ---- */
@@ -89,15 +90,15 @@ static bool is_majority(int left, bool has_lowest, int size)
 static gyre_status check_incumbents(const struct shrink *shrink, const struct rank_set *out,
                                     struct error *error)
 {
-    const struct team *origin = &shrink->origin->team;
-    bool is_proved = shrink->motion.successes[GYRE_HOST] || shrink->motion.successes[GYRE_GPU];
+    const struct comm_state *origin = &shrink->origin->cstate;
+    bool is_proved = shrink->proposal.successes[GYRE_HOST] || shrink->proposal.successes[GYRE_GPU];
     int incumbents = 0, left = 0;
     bool has_lowest = false;
     for (int rank = 0; rank < origin->size; rank++)
         incumbents += origin->members[rank].former != NO_PEER;
     if (is_proved || incumbents == 0 || incumbents == origin->size)
         return GYRE_OK;
-    for (int rank = 0; rank < shrink->parent->team.size; rank++) {
+    for (int rank = 0; rank < shrink->parent->cstate.size; rank++) {
         int former = origin->members[original_rank(shrink, rank)].former;
         left += !rank_set_has(out, rank) && former != NO_PEER;
         has_lowest |= !rank_set_has(out, rank) && former == 0;
@@ -114,10 +115,10 @@ static gyre_status check_incumbents(const struct shrink *shrink, const struct ra
 static gyre_status check_quorum(void *owner, const struct rank_set *out, struct error *error)
 {
     const struct shrink *shrink = owner;
-    const struct team *origin = &shrink->origin->team;
+    const struct comm_state *origin = &shrink->origin->cstate;
     int left = 0;
     bool has_lowest = false;
-    for (int rank = 0; rank < shrink->parent->team.size; rank++) {
+    for (int rank = 0; rank < shrink->parent->cstate.size; rank++) {
         left += !rank_set_has(out, rank);
         has_lowest |= !rank_set_has(out, rank) && original_rank(shrink, rank) == 0;
     }
@@ -131,29 +132,30 @@ static gyre_status check_quorum(void *owner, const struct rank_set *out, struct 
         shrink->quorum ? "less than the quorum" : "no majority, nor half with rank 0");
 }
 
-/* ---- The council's news ---- */
+/* ---- The consensus's news ---- */
 
 /* All ranks can work out the new names, and no other decision gives the same. */
-static void rename_door(struct member *member, const struct motion *decision, int size)
+static void rename_endpoint(struct member *member, const struct proposal *decision, int size)
 {
     HEAD_WRITER(seed);
-    write_bytes(&seed, member->door, DOOR_NAME_BYTES);
+    write_bytes(&seed, member->endpoint, ENDPOINT_NAME_BYTES);
     write_bytes(&seed, decision->out.bits, divide_up((size_t)size, 8));
     write_u64(&seed, decision->nonce);
     write_u64(&seed, decision->successes[GYRE_HOST]);
     write_u64(&seed, decision->successes[GYRE_GPU]);
-    crypto_generichash(member->door, DOOR_NAME_BYTES, seed.start, writer_size(&seed), NULL, 0);
+    crypto_generichash(member->endpoint, ENDPOINT_NAME_BYTES, seed.start, writer_size(&seed), NULL,
+                       0);
 }
 
-static gyre_status make_table(struct shrink *shrink, const struct motion *decision,
+static gyre_status make_table(struct shrink *shrink, const struct proposal *decision,
                               struct error *error)
 {
-    const struct team *parent = &shrink->parent->team;
+    const struct comm_state *parent = &shrink->parent->cstate;
     gyre_comm *comm = shrink->next;
     struct member *members = calloc((size_t)parent->size, sizeof *members), *member = members;
     int own = rank_without(&decision->out, parent->rank);
     int size = rank_without(&decision->out, parent->size);
-    team_renumber(&comm->team, own, size); /* first, as a failure names this rank by it */
+    comm_state_renumber(&comm->cstate, own, size); /* first, as a failure names this rank by it */
     if (!members)
         return error_no_memory(error);
     for (int rank = 0; rank < parent->size; rank++) {
@@ -161,20 +163,21 @@ static gyre_status make_table(struct shrink *shrink, const struct motion *decisi
             continue;
         *member = parent->members[rank];
         member->former = original_rank(shrink, rank);
-        rename_door(member++, decision, parent->size);
+        rename_endpoint(member++, decision, parent->size);
     }
-    comm->team.members = members;
+    comm->cstate.members = members;
     comm->self = members[own];
-    return size > 1 ? mesh_open_doors(comm, &shrink->parent->tcp_door.address, error) : GYRE_OK;
+    return size > 1 ? mesh_open_endpoints(comm, &shrink->parent->tcp_endpoint.address, error)
+                    : GYRE_OK;
 }
 
-static void on_decided(void *owner, const struct motion *decision)
+static void on_decided(void *owner, const struct proposal *decision)
 {
     struct shrink *shrink = owner;
     struct error error;
-    for (int rank = 0; rank < shrink->parent->team.size; rank++) {
+    for (int rank = 0; rank < shrink->parent->cstate.size; rank++) {
         if (rank_set_has(&decision->out, rank))
-            rank_set_add(&shrink->origin->council.shunned, original_rank(shrink, rank));
+            rank_set_add(&shrink->origin->consensus.shut_out, original_rank(shrink, rank));
     }
     memcpy(shrink->next->resume_point, decision->successes, sizeof decision->successes);
     if (make_table(shrink, decision, &error) != GYRE_OK) {
@@ -187,13 +190,13 @@ static void on_ready(void *owner)
 {
     gyre_comm *comm = ((struct shrink *)owner)->next;
     comm_start_deadline(comm);
-    if (!team_has_failed(&comm->team))
+    if (!comm_state_has_failed(&comm->cstate))
         mesh_start(comm);
 }
 
 static void on_spoilt(void *owner, const struct error *error)
 {
-    team_fail(&((struct shrink *)owner)->next->team, error);
+    comm_state_fail(&((struct shrink *)owner)->next->cstate, error);
 }
 
 static void on_failed(void *owner, const struct error *error)
@@ -204,43 +207,43 @@ static void on_failed(void *owner, const struct error *error)
     else
         shrink->stop = *error;
     if (error->status == GYRE_ERR_EXCLUDED)
-        shrink->stop.peer = shrink->origin->team.rank;
+        shrink->stop.peer = shrink->origin->cstate.rank;
     give_up(shrink);
 }
 
 static void on_summoned(void *owner)
 {
     struct shrink *shrink = owner;
-    shrink->summoned = true;
-    team_leave(&shrink->next->team);
+    shrink->peer_began = true;
+    comm_state_leave(&shrink->next->cstate);
 }
 
-void shrink_adjourn(gyre_comm *comm, const struct error *error)
+void shrink_end(gyre_comm *comm, const struct error *error)
 {
     if (comm->shrink)
-        council_adjourn(&comm->shrink->parent->council, error);
+        consensus_end(&comm->shrink->parent->consensus, error);
 }
 
 /* ---- A round ---- */
 
 static gyre_status count_successes(gyre_comm *comm, uint64_t *successes, struct error *error)
 {
-    bool has_gpu_lane = atomic_load(&comm->team.opened) && comm->gpu_refusal.status == GYRE_OK;
-    successes[GYRE_HOST] = atomic_load(&comm->lane.successes);
-    return has_gpu_lane ? gpu_count_successes(comm->team.gpu, &successes[GYRE_GPU], error)
-                        : GYRE_OK;
+    bool has_gpu_queue = atomic_load(&comm->cstate.opened) && comm->gpu_refusal.status == GYRE_OK;
+    successes[GYRE_HOST] = atomic_load(&comm->coll_queue.successes);
+    return has_gpu_queue ? gpu_count_successes(comm->cstate.gpu, &successes[GYRE_GPU], error)
+                         : GYRE_OK;
 }
 
-static void make_next(struct errand *errand)
+static void make_next(struct app_work *app_work)
 {
-    struct shrink *shrink = container_of(errand, struct shrink, errand);
+    struct shrink *shrink = container_of(app_work, struct shrink, app_work);
     gyre_comm *parent = shrink->parent;
     struct error *error = &shrink->outcome;
     if (parent == shrink->origin &&
-        count_successes(parent, shrink->motion.successes, error) != GYRE_OK)
+        count_successes(parent, shrink->proposal.successes, error) != GYRE_OK)
         return;
     gyre_comm_spec spec = {
-        .rank = parent->team.rank, .size = parent->team.size, .name = shrink->name};
+        .rank = parent->cstate.rank, .size = parent->cstate.size, .name = shrink->name};
     shrink->next = comm_allocate(parent->runtime, &spec, parent, error);
     if (shrink->next)
         tracing_descend(shrink->next, shrink->origin, TRACE_SHRUNK);
@@ -248,64 +251,64 @@ static void make_next(struct errand *errand)
 
 static void on_made(struct loop_task *task)
 {
-    static const struct council_handler handler = {.check_quorum = check_quorum,
-                                                   .decided = on_decided,
-                                                   .ready = on_ready,
-                                                   .spoilt = on_spoilt,
-                                                   .failed = on_failed,
-                                                   .summoned = on_summoned};
+    static const struct consensus_handler handler = {.check_quorum = check_quorum,
+                                                     .decided = on_decided,
+                                                     .ready = on_ready,
+                                                     .spoilt = on_spoilt,
+                                                     .failed = on_failed,
+                                                     .peer_began = on_summoned};
 
-    struct shrink *shrink = container_of(task, struct shrink, errand.task);
+    struct shrink *shrink = container_of(task, struct shrink, app_work.task);
     gyre_comm *comm = shrink->next, *parent = shrink->parent;
-    shrink->errand_out = false;
+    shrink->app_work_out = false;
     if (!comm) {
         stop_for_own_trouble(shrink, &shrink->outcome);
         finish(shrink, &shrink->stop);
         return;
     }
     comm->shrink = shrink;
-    comm->errand =
-        (struct errand){.request = shrink->errand.request, .caller = shrink->errand.caller};
+    comm->app_work =
+        (struct app_work){.request = shrink->app_work.request, .caller = shrink->app_work.caller};
     comm->deadline = shrink->deadline;
     comm->full_size = parent->full_size;
     memcpy(comm->full_name, parent->full_name, sizeof comm->full_name);
     comm->terms = parent->terms;
-    comm->join.venue = parent->join.venue;
+    comm->join.root_address = parent->join.root_address;
     comm_count_in(comm);
     comm_start_polling(comm);
     if (shrink->stop.status != GYRE_OK) {
         give_up(shrink);
         return;
     }
-    parent->council.handler = &handler;
-    parent->council.owner = shrink;
-    parent->council.liveness = parent->terms.liveness;
-    council_sit(&parent->council, &shrink->motion);
+    parent->consensus.handler = &handler;
+    parent->consensus.owner = shrink;
+    parent->consensus.liveness = parent->terms.liveness;
+    consensus_begin(&parent->consensus, &shrink->proposal);
 }
 
 static void begin_round(struct shrink *shrink)
 {
     shrink->next = NULL;
-    shrink->errand_out = true;
-    errand_send(&shrink->errand, make_next, on_made);
+    shrink->app_work_out = true;
+    app_work_send(&shrink->app_work, make_next, on_made);
 }
 
 /* A rank whose own trouble failed a round stays out of the next. */
 static bool may_try_again(struct shrink *shrink, const struct error *error)
 {
-    const struct team *failed = &shrink->next->team;
+    const struct comm_state *failed = &shrink->next->cstate;
     bool is_own = error->peer == failed->rank && error->status != GYRE_ERR_PEER_LOST &&
                   error->status != GYRE_ERR_TIMEOUT;
     if (shrink->stop.status != GYRE_OK || !failed->members || is_own ||
         loop_now(failed->loop) >= shrink->deadline)
         return false;
-    shrink->fruitless_rounds += failed->size == shrink->parent->team.size;
+    shrink->fruitless_rounds += failed->size == shrink->parent->cstate.size;
     return shrink->fruitless_rounds <= FRUITLESS_ROUNDS;
 }
 
 static void succeed(struct shrink *shrink, gyre_comm *comm)
 {
-    *shrink->result = comm->team.handle;
+    *shrink->result = comm->cstate.handle;
     finish(shrink, NULL);
 }
 
@@ -320,7 +323,7 @@ static void hand_out_parent(struct shrink *shrink)
 
 static void fail(struct shrink *shrink, const struct error *error)
 {
-    const struct team *failed = &shrink->next->team;
+    const struct comm_state *failed = &shrink->next->cstate;
     struct error cause = *error;
     if (shrink->stop.status != GYRE_OK)
         cause = shrink->stop;
@@ -329,7 +332,7 @@ static void fail(struct shrink *shrink, const struct error *error)
     if (shrink->stop.status == GYRE_OK && cause.status != GYRE_ERR_TIMEOUT &&
         loop_now(failed->loop) >= shrink->deadline)
         error_blame(&cause, GYRE_ERR_TIMEOUT, cause.peer, "shrinking \"%s\" timed out after %s",
-                    shrink->origin->team.name, cause.text);
+                    shrink->origin->cstate.name, cause.text);
     comm_destroy(shrink->next);
     finish(shrink, &cause);
 }
@@ -338,15 +341,16 @@ void shrink_on_settled(struct shrink *shrink, const struct error *error)
 {
     if (!error) {
         succeed(shrink, shrink->next);
-    } else if (shrink->summoned) {
+    } else if (shrink->peer_began) {
         hand_out_parent(shrink);
     } else if (may_try_again(shrink, error)) {
-        council_supersede(&shrink->origin->council);
+        consensus_supersede(&shrink->origin->consensus);
         replace_parent(shrink, shrink->next);
-        shrink->motion.out = (struct rank_set){0};
-        if (error_is_shortage(error) && error->peer >= 0 && error->peer < shrink->parent->team.size)
-            rank_set_add(&shrink->motion.out, error->peer);
-        shrink->motion.held = false;
+        shrink->proposal.out = (struct rank_set){0};
+        if (error_is_shortage(error) && error->peer >= 0 &&
+            error->peer < shrink->parent->cstate.size)
+            rank_set_add(&shrink->proposal.out, error->peer);
+        shrink->proposal.held = false;
         begin_round(shrink);
     } else {
         fail(shrink, error);
@@ -358,28 +362,28 @@ void shrink_on_settled(struct shrink *shrink, const struct error *error)
 /* Once the mesh has started, the new communicator keeps the deadline, and explains it better. */
 static uint64_t time_left(const struct shrink *shrink)
 {
-    bool is_ours = shrink->errand_out || shrink->next->phase == PHASE_JOINING;
+    bool is_ours = shrink->app_work_out || shrink->next->phase == PHASE_JOINING;
     if (!is_ours || shrink->stop.status != GYRE_OK)
         return NEVER;
-    return clock_until(loop_now(shrink->origin->team.loop), shrink->deadline);
+    return clock_until(loop_now(shrink->origin->cstate.loop), shrink->deadline);
 }
 
 static gyre_status find_reason_to_stop(const struct shrink *shrink, struct error *error)
 {
-    const struct team *origin = &shrink->origin->team;
-    if (shrink->origin->destroyed || atomic_load(&shrink->errand.request->cancelled))
+    const struct comm_state *origin = &shrink->origin->cstate;
+    if (shrink->origin->destroyed || atomic_load(&shrink->app_work.request->cancelled))
         return error_set(error, GYRE_ERR_CANCELLED, "rank %d cancelled the shrinking of \"%s\"",
                          origin->rank, origin->name);
     if (time_left(shrink) > 0)
         return GYRE_OK;
-    const struct council *council = &shrink->parent->council;
-    if (shrink->errand_out || council->state == COUNCIL_IDLE)
+    const struct consensus *consensus = &shrink->parent->consensus;
+    if (shrink->app_work_out || consensus->state == CONSENSUS_IDLE)
         return error_set(error, GYRE_ERR_TIMEOUT,
                          "shrinking \"%s\" timed out at rank %d; it needs its request waited on or "
                          "its queue drained",
                          origin->name, origin->rank);
     int first = NO_PEER;
-    struct phrase awaited = council_describe_awaited(council, &first);
+    struct phrase awaited = consensus_describe_awaited(consensus, &first);
     return error_blame(error, GYRE_ERR_TIMEOUT,
                        first == NO_PEER ? first : original_rank(shrink, first),
                        "shrinking \"%s\" timed out waiting for %s; a rank that lives must call "
@@ -392,9 +396,9 @@ static bool shrink_poll(struct loop_poller *poller)
     struct shrink *shrink = container_of(poller, struct shrink, poller);
     if (shrink->stop.status != GYRE_OK || find_reason_to_stop(shrink, &shrink->stop) == GYRE_OK)
         return false;
-    if (!shrink->errand_out)
+    if (!shrink->app_work_out)
         give_up(shrink);
-    else if (errand_recall(&shrink->errand))
+    else if (app_work_recall(&shrink->app_work))
         finish(shrink, &shrink->stop);
     return true;
 }
@@ -406,8 +410,8 @@ static uint64_t shrink_arm(struct loop_poller *poller)
 
 static void start(struct loop_task *task)
 {
-    struct shrink *shrink = container_of(task, struct shrink, errand.task);
-    loop_add_poller(shrink->origin->team.loop, &shrink->poller);
+    struct shrink *shrink = container_of(task, struct shrink, app_work.task);
+    loop_add_poller(shrink->origin->cstate.loop, &shrink->poller);
     begin_round(shrink);
 }
 
@@ -416,15 +420,15 @@ static void start(struct loop_task *task)
 gyre_status comm_shrink(gyre_comm *parent, const gyre_shrink_spec *spec, gyre_comm **created,
                         const gyre_opts *opts, struct error *error)
 {
-    static const struct request_kind kind = {.help = errands_attend};
+    static const struct request_kind kind = {.help = app_work_run};
 
-    struct team *team = &parent->team;
+    struct comm_state *cstate = &parent->cstate;
     if (atomic_exchange(&parent->shrinking, true))
         return error_set(error, GYRE_ERR_BUSY,
                          "another gyre_comm_shrink of \"%s\" has yet to complete; wait for it",
-                         team->name);
+                         cstate->name);
     struct shrink *shrink = malloc(sizeof *shrink);
-    gyre_request stack, *request = shrink ? request_open(&stack, &kind, team, opts, error) : NULL;
+    gyre_request stack, *request = shrink ? request_open(&stack, &kind, cstate, opts, error) : NULL;
     if (!request) {
         atomic_store(&parent->shrinking, false);
         if (!shrink)
@@ -432,19 +436,19 @@ gyre_status comm_shrink(gyre_comm *parent, const gyre_shrink_spec *spec, gyre_co
         free(shrink);
         return error->status;
     }
-    *shrink = (struct shrink){
-        .origin = parent,
-        .result = created,
-        .quorum = spec->quorum,
-        .deadline = deadline_after(team->loop, opts_timeout(opts, team->config->create_timeout)),
-        .errand = {.request = request, .caller = pthread_self()},
-        .poller = {.poll = shrink_poll, .arm = shrink_arm},
-        .parent = parent,
-        .motion.held = true};
+    *shrink = (struct shrink){.origin = parent,
+                              .result = created,
+                              .quorum = spec->quorum,
+                              .deadline = deadline_after(
+                                  cstate->loop, opts_timeout(opts, cstate->config->create_timeout)),
+                              .app_work = {.request = request, .caller = pthread_self()},
+                              .poller = {.poll = shrink_poll, .arm = shrink_arm},
+                              .parent = parent,
+                              .proposal.held = true};
     (void)snprintf(shrink->name, sizeof shrink->name, "%s", spec->name);
     for (size_t i = 0; i < spec->exclude_count; i++)
-        rank_set_add(&shrink->motion.out, spec->exclude[i]);
+        rank_set_add(&shrink->proposal.out, spec->exclude[i]);
     request_accept(request, opts);
-    loop_post(team->loop, &shrink->errand.task, start);
+    loop_post(cstate->loop, &shrink->app_work.task, start);
     return request_conclude(request, &stack, error);
 }

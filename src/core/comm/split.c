@@ -1,5 +1,5 @@
 /* Getting the member table from a parent: an all-gather there of each rank's colour, key and entry.
- * A part's door is at its parent's address. */
+ * A part's endpoint is at its parent's address. */
 #include "core/comm/split.h"
 
 #include <stdlib.h>
@@ -16,16 +16,17 @@ struct candidate {
 static struct call gathering(const gyre_comm *parent, uint8_t *entries)
 {
     return (struct call){
-        .record = {.count = ENTRY_BYTES,
-                   .call = record_call(KIND_ALLGATHER, GYRE_U8, GYRE_SUM, 0) | CALL_SETUP},
-        .in = (char *)entries + (size_t)parent->team.rank * ENTRY_BYTES,
+        .desc = {.count = ENTRY_BYTES,
+                 .call = op_desc_call(KIND_ALLGATHER, GYRE_U8, GYRE_SUM, 0) | CALL_SETUP},
+        .in = (char *)entries + (size_t)parent->cstate.rank * ENTRY_BYTES,
         .out = (char *)entries,
-        .bytes = (size_t)parent->team.size * ENTRY_BYTES};
+        .bytes = (size_t)parent->cstate.size * ENTRY_BYTES};
 }
 
 static struct writer begin_entry(const gyre_comm *parent, uint8_t *entries, int color, int key)
 {
-    struct writer entry = writer_on(entries + (size_t)parent->team.rank * ENTRY_BYTES, ENTRY_BYTES);
+    struct writer entry =
+        writer_on(entries + (size_t)parent->cstate.rank * ENTRY_BYTES, ENTRY_BYTES);
     write_u32(&entry, (uint32_t)color);
     write_u32(&entry, (uint32_t)key);
     return entry;
@@ -39,7 +40,7 @@ void split_follow_parent(gyre_comm *comm)
     if (!parent)
         return;
     list_append(&parent->parts, &comm->split.node);
-    if (team_has_failed(&parent->team))
+    if (comm_state_has_failed(&parent->cstate))
         split_fail_parts(parent);
 }
 
@@ -49,26 +50,26 @@ void split_leave_parent(gyre_comm *comm)
     if (!parent)
         return;
     /* A part has no meeting, so only thus can those who wait for its call hear of its failure. */
-    if (team_has_failed(&comm->team) && !comm->join.incumbents)
-        team_fail(&parent->team, &comm->team.cause);
+    if (comm_state_has_failed(&comm->cstate) && !comm->join.incumbents)
+        comm_state_fail(&parent->cstate, &comm->cstate.cause);
     list_remove(&comm->split.node);
     comm->split.parent = NULL;
-    team_drop(&parent->team);
+    comm_state_drop(&parent->cstate);
 }
 
 int split_rank_to_blame(const gyre_comm *comm, int rank)
 {
-    bool is_part = comm->split.parent && !comm->join.incumbents && comm->team.members;
-    return is_part ? comm->team.members[rank].former : rank;
+    bool is_part = comm->split.parent && !comm->join.incumbents && comm->cstate.members;
+    return is_part ? comm->cstate.members[rank].former : rank;
 }
 
 void split_fail_parts(gyre_comm *parent)
 {
-    const struct team *team = &parent->team;
-    if (team->left_cleanly || team->cause.status == GYRE_ERR_CLOSED)
+    const struct comm_state *cstate = &parent->cstate;
+    if (cstate->left_cleanly || cstate->cause.status == GYRE_ERR_CLOSED)
         return; /* nobody has died; a part that has no table yet will hear from its all-gather */
     list_for_each (part, &parent->parts, gyre_comm, split.node)
-        team_fail(&part->team, &team->cause);
+        comm_state_fail(&part->cstate, &cstate->cause);
 }
 
 static int compare(const void *left, const void *right)
@@ -85,7 +86,7 @@ static struct reader entry_of(const struct split *split, int rank)
 static int choose_ranks(const struct split *split, struct candidate *chosen)
 {
     int count = 0;
-    for (int rank = 0; rank < split->parent->team.size; rank++) {
+    for (int rank = 0; rank < split->parent->cstate.size; rank++) {
         struct reader entry = entry_of(split, rank);
         if ((int)read_u32(&entry) == split->color)
             chosen[count++] = (struct candidate){(int)read_u32(&entry), rank};
@@ -96,7 +97,7 @@ static int choose_ranks(const struct split *split, struct candidate *chosen)
 
 static gyre_status read_table(gyre_comm *comm, struct candidate *chosen, struct error *error)
 {
-    const struct team *parent = &comm->split.parent->team;
+    const struct comm_state *parent = &comm->split.parent->cstate;
     int size = choose_ranks(&comm->split, chosen), own = 0;
     struct member *members = calloc(greatest((size_t)size, 1), sizeof *members);
     if (!members)
@@ -109,21 +110,21 @@ static gyre_status read_table(gyre_comm *comm, struct candidate *chosen, struct 
             free(members);
             return error_blame(error, GYRE_ERR_PEER_LOST, chosen[rank].rank,
                                "%s sent an unreadable entry",
-                               team_who(parent, chosen[rank].rank).text);
+                               comm_state_who(parent, chosen[rank].rank).text);
         }
         members[rank].address = parent->members[chosen[rank].rank].address;
         own = chosen[rank].rank == parent->rank ? rank : own;
     }
-    team_renumber(&comm->team, own, size);
+    comm_state_renumber(&comm->cstate, own, size);
     comm->full_size = size;
-    comm->team.members = members;
+    comm->cstate.members = members;
     return GYRE_OK;
 }
 
 static void take_table(gyre_comm *comm)
 {
     struct error error;
-    struct candidate *chosen = calloc((size_t)comm->team.size, sizeof *chosen);
+    struct candidate *chosen = calloc((size_t)comm->cstate.size, sizeof *chosen);
     if ((chosen ? read_table(comm, chosen, &error) : error_no_memory(&error)) == GYRE_OK) {
         comm_start_deadline(comm);
         mesh_start(comm);
@@ -139,13 +140,13 @@ static void on_gathered(const gyre_result *result, void *user)
     struct error cause;
     if (result->status != GYRE_OK) {
         error_blame(&cause, result->status, result->peer, "%s", result->message);
-        team_fail(&comm->team, &cause);
-    } else if (!team_has_failed(&comm->team)) {
+        comm_state_fail(&comm->cstate, &cause);
+    } else if (!comm_state_has_failed(&comm->cstate)) {
         take_table(comm);
     }
     free(comm->split.entries);
     comm->split.entries = NULL;
-    team_drop(&comm->team);
+    comm_state_drop(&comm->cstate);
 }
 
 struct start {
@@ -160,9 +161,9 @@ static void start(void *argument)
     struct error error;
     comm_start_polling(comm);
     split_follow_parent(comm);
-    comm->join.venue = parent->join.venue;
-    if (parent->team.size > 1 &&
-        mesh_open_doors(comm, &parent->tcp_door.address, &error) != GYRE_OK)
+    comm->join.root_address = parent->join.root_address;
+    if (parent->cstate.size > 1 &&
+        mesh_open_endpoints(comm, &parent->tcp_endpoint.address, &error) != GYRE_OK)
         comm_fail_setup(comm, &error);
     comm->self.address = address_loopback(0); /* the others have it from the parent's table */
     member_write(&start->entry, &comm->self);
@@ -177,13 +178,13 @@ static void report_no_bytes(gyre_request *request, bool succeeded)
 }
 
 static const struct request_kind gathering_kind = {
-    .help = lane_help, .on_finish = report_no_bytes, .binding = true};
+    .help = coll_queue_help, .on_finish = report_no_bytes, .binding = true};
 
 static gyre_status stay_out(gyre_comm *parent, uint8_t *entries, uint64_t deadline,
                             gyre_comm **created, const gyre_opts *opts, struct error *error)
 {
     gyre_request stack,
-        *request = request_open(&stack, &gathering_kind, &parent->team, opts, error);
+        *request = request_open(&stack, &gathering_kind, &parent->cstate, opts, error);
     if (!request) {
         free(entries);
         return error->status;
@@ -195,7 +196,7 @@ static gyre_status stay_out(gyre_comm *parent, uint8_t *entries, uint64_t deadli
     request_accept(request, opts);
     if (request != &stack)
         *created = NULL;
-    lane_submit(&parent->lane, request);
+    coll_queue_submit(&parent->coll_queue, request);
     if (request != &stack)
         return GYRE_OK;
     gyre_status status = request_await(request, error);
@@ -207,38 +208,39 @@ static gyre_status stay_out(gyre_comm *parent, uint8_t *entries, uint64_t deadli
 gyre_status comm_split(gyre_comm *parent, int color, int key, const char *name, gyre_comm **created,
                        const gyre_opts *opts, struct error *error)
 {
-    struct team *team = &parent->team;
+    struct comm_state *cstate = &parent->cstate;
     uint64_t deadline =
-        deadline_after(team->loop, opts_timeout(opts, team->config->create_timeout));
-    uint8_t *entries = calloc((size_t)team->size, ENTRY_BYTES);
+        deadline_after(cstate->loop, opts_timeout(opts, cstate->config->create_timeout));
+    uint8_t *entries = calloc((size_t)cstate->size, ENTRY_BYTES);
     if (!entries)
         return error_no_memory(error);
     if (color == GYRE_NO_COLOR)
         return stay_out(parent, entries, deadline, created, opts, error);
 
-    gyre_comm_spec spec = {.rank = team->rank, .size = team->size, .name = name};
+    gyre_comm_spec spec = {.rank = cstate->rank, .size = cstate->size, .name = name};
     gyre_comm *comm = comm_allocate(parent->runtime, &spec, parent, error);
     gyre_opts to_part = {.callback = on_gathered, .user = comm};
-    gyre_request *gather = comm ? request_open(NULL, &gathering_kind, team, &to_part, error) : NULL;
+    gyre_request *gather =
+        comm ? request_open(NULL, &gathering_kind, cstate, &to_part, error) : NULL;
     gyre_request stack, *request = gather ? comm_accept(comm, &stack, created, opts, error) : NULL;
     if (!request) {
         if (gather)
             request_drop(gather);
         if (comm)
-            team_drop(&comm->team);
+            comm_state_drop(&comm->cstate);
         free(entries);
         return error->status;
     }
 
-    team_hold(team);
-    team_hold(&comm->team); /* for on_gathered */
+    comm_state_hold(cstate);
+    comm_state_hold(&comm->cstate); /* for on_gathered */
     comm->split = (struct split){.parent = parent, .color = color, .entries = entries};
     comm->self.first.is_split = true;
-    comm->self.gpu_blocks = team->geometry.blocks;
+    comm->self.gpu_blocks = cstate->geometry.blocks;
     comm->deadline = gather->deadline = deadline;
     gather->call = gathering(parent, entries);
     tracing_descend(comm, parent, TRACE_SPLIT);
-    loop_visit(team->loop, start, &(struct start){comm, begin_entry(parent, entries, color, key)});
-    lane_submit(&parent->lane, gather);
+    loop_call(cstate->loop, start, &(struct start){comm, begin_entry(parent, entries, color, key)});
+    coll_queue_submit(&parent->coll_queue, gather);
     return request == &stack ? comm_await(comm, &stack, created, error) : GYRE_OK;
 }

@@ -12,6 +12,6 @@ void status_gather(gyre_comm *comm, struct status_communicator *status);
 /* A working communicator has just failed. */
 void status_log_last_operations(gyre_comm *comm);
 
-/* The process's one socket; each takes the runtime, so that loop_visit can run it. */
+/* The process's one socket; each takes the runtime, so that loop_call can run it. */
 void status_socket_open(void *runtime);
 void status_socket_close(void *runtime);

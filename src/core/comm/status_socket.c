@@ -9,77 +9,77 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define PATIENCE_FOR_A_CALLER (2 * SECOND)
+#define CALLER_TIMEOUT (2 * SECOND)
 #define PAUSE_AFTER_TROUBLE (100 * MILLISECOND)
 
 enum {
     BACKLOG = 16
 };
 
-static struct desk {
+static struct status_server {
     struct runtime *runtime; /* NULL unless it is listening */
     struct loop_socket listener, caller;
     struct loop_timer timer;
     bool serving;
     char *answer;
     struct iovec rest;
-} desk;
+} status_server;
 
 static void on_called(struct loop_socket *listener, long result);
 
 static void await_caller(struct loop_timer *timer)
 {
     (void)timer;
-    if (desk.runtime)
-        loop_await(&desk.listener, POLLIN, on_called);
+    if (status_server.runtime)
+        loop_await(&status_server.listener, POLLIN, on_called);
 }
 
 static void start_timer(uint64_t duration, void (*fire)(struct loop_timer *))
 {
-    struct loop *loop = desk.listener.loop;
-    loop_timer_start(loop, &desk.timer, loop_now(loop) + duration, fire);
+    struct loop *loop = status_server.listener.loop;
+    loop_timer_start(loop, &status_server.timer, loop_now(loop) + duration, fire);
 }
 
 static void on_caller_gone(struct loop_socket *caller)
 {
     (void)caller;
-    free(desk.answer);
-    desk.answer = NULL;
+    free(status_server.answer);
+    status_server.answer = NULL;
     await_caller(NULL);
 }
 
 static void hang_up(struct loop_timer *timer)
 {
     loop_timer_stop(timer);
-    if (desk.serving)
-        loop_socket_close(&desk.caller, on_caller_gone);
-    desk.serving = false;
+    if (status_server.serving)
+        loop_socket_close(&status_server.caller, on_caller_gone);
+    status_server.serving = false;
 }
 
 static void on_sent(struct loop_socket *caller, long result)
 {
-    if (result <= 0 || (size_t)result == desk.rest.iov_len) {
-        hang_up(&desk.timer);
+    if (result <= 0 || (size_t)result == status_server.rest.iov_len) {
+        hang_up(&status_server.timer);
         return;
     }
-    desk.rest.iov_base = (char *)desk.rest.iov_base + result;
-    desk.rest.iov_len -= (size_t)result;
-    loop_send(caller, &desk.rest, 1, on_sent);
+    status_server.rest.iov_base = (char *)status_server.rest.iov_base + result;
+    status_server.rest.iov_len -= (size_t)result;
+    loop_send(caller, &status_server.rest, 1, on_sent);
 }
 
 static void answer(struct loop_timer *timer)
 {
-    const struct runtime *runtime = desk.runtime;
+    const struct runtime *runtime = status_server.runtime;
     uint32_t count = 0;
     list_for_each (comm, &runtime->comms, gyre_comm, listed)
         count++;
     size_t bytes = sizeof(struct status_process) + count * sizeof(struct status_communicator);
-    desk.answer = calloc(1, bytes);
-    if (!desk.answer) {
+    status_server.answer = calloc(1, bytes);
+    if (!status_server.answer) {
         hang_up(timer);
         return;
     }
-    struct status_process *process = (struct status_process *)desk.answer;
+    struct status_process *process = (struct status_process *)status_server.answer;
     struct status_communicator *next = (struct status_communicator *)(process + 1);
     list_for_each (comm, &runtime->comms, gyre_comm, listed)
         status_gather(comm, next++);
@@ -92,9 +92,9 @@ static void answer(struct loop_timer *timer)
     (void)snprintf(process->loop, sizeof process->loop, "%s", loop_name(runtime->net.loop));
     (void)snprintf(process->hostname, sizeof process->hostname, "%s",
                    runtime->net.identity.hostname);
-    desk.rest = (struct iovec){desk.answer, bytes};
-    start_timer(PATIENCE_FOR_A_CALLER, hang_up);
-    loop_send(&desk.caller, &desk.rest, 1, on_sent);
+    status_server.rest = (struct iovec){status_server.answer, bytes};
+    start_timer(CALLER_TIMEOUT, hang_up);
+    loop_send(&status_server.caller, &status_server.rest, 1, on_sent);
 }
 
 static bool is_our_user(int fd)
@@ -116,12 +116,12 @@ static void on_called(struct loop_socket *listener, long result)
         await_caller(NULL);
         return;
     }
-    loop_socket_open(listener->loop, &desk.caller, fd);
-    desk.serving = true;
+    loop_socket_open(listener->loop, &status_server.caller, fd);
+    status_server.serving = true;
     bool asked = false;
-    list_for_each (comm, &desk.runtime->comms, gyre_comm, listed)
+    list_for_each (comm, &status_server.runtime->comms, gyre_comm, listed)
         asked |= status_ask(comm);
-    start_timer(asked ? HOLDUP_PATIENCE : 0, answer);
+    start_timer(asked ? STALL_TIMEOUT : 0, answer);
 }
 
 void status_socket_open(void *runtime)
@@ -134,8 +134,8 @@ void status_socket_open(void *runtime)
         descriptor_close(&fd);
         return;
     }
-    desk = (struct desk){.runtime = runtime};
-    loop_socket_open(desk.runtime->net.loop, &desk.listener, fd);
+    status_server = (struct status_server){.runtime = runtime};
+    loop_socket_open(status_server.runtime->net.loop, &status_server.listener, fd);
     await_caller(NULL);
 }
 
@@ -146,9 +146,9 @@ static void on_listener_closed(struct loop_socket *listener)
 
 void status_socket_close(void *runtime)
 {
-    if (desk.runtime != runtime)
+    if (status_server.runtime != runtime)
         return;
-    desk.runtime = NULL;
-    hang_up(&desk.timer);
-    loop_socket_close(&desk.listener, on_listener_closed);
+    status_server.runtime = NULL;
+    hang_up(&status_server.timer);
+    loop_socket_close(&status_server.listener, on_listener_closed);
 }

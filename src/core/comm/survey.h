@@ -5,14 +5,15 @@
 #include "core/comm/runtime.h"
 
 struct survey {
-    gyre_fact_callback tell;
+    gyre_fact_callback report;
     void *user;
 };
 
-static inline void survey_tell(const struct survey *survey, const char *topic, const char *name,
-                               const char *value, const char *reason, const char *remedy)
+static inline void survey_report(const struct survey *survey, const char *topic, const char *name,
+                                 const char *value, const char *reason, const char *remedy)
 {
-    survey->tell(&(gyre_fact){sizeof(gyre_fact), topic, name, value, reason, remedy}, survey->user);
+    survey->report(&(gyre_fact){sizeof(gyre_fact), topic, name, value, reason, remedy},
+                   survey->user);
 }
 
 void survey_machine(const struct runtime *runtime, struct survey *survey);

@@ -31,58 +31,58 @@ static PRINTF_LIKE(1, 2) struct phrase phrase_of(const char *format, ...)
     return phrase;
 }
 
-static void tell_host(const struct runtime *runtime, const struct survey *survey)
+static void report_host(const struct runtime *runtime, const struct survey *survey)
 {
     const struct identity *identity = &runtime->net.identity;
     const char *origin = runtime->config->origins[SETTING_HOSTID];
     int cores = 0;
     for (size_t i = 0; i < COUNT_OF(identity->cores); i++)
         cores += __builtin_popcountll(identity->cores[i]);
-    survey_tell(survey, "host", "name", identity->hostname, "", "");
-    survey_tell(survey, "host", "identity", phrase_of("%016" PRIx64, identity->host).text,
-                phrase_of("from %s", origin ? origin : "the kernel's boot id").text, "");
-    survey_tell(survey, "host", "processors", phrase_of("%d", cores).text, "", "");
+    survey_report(survey, "host", "name", identity->hostname, "", "");
+    survey_report(survey, "host", "identity", phrase_of("%016" PRIx64, identity->host).text,
+                  phrase_of("from %s", origin ? origin : "the kernel's boot id").text, "");
+    survey_report(survey, "host", "processors", phrase_of("%d", cores).text, "", "");
 }
 
-static void tell_loop(const struct runtime *runtime, const struct survey *survey)
+static void report_loop(const struct runtime *runtime, const struct survey *survey)
 {
     const char *name = loop_name(runtime->net.loop);
     bool fell_back = runtime->config->loop == LOOP_AUTO && strcmp(name, "epoll") == 0;
-    survey_tell(survey, "loop", "backend", name, fell_back ? "io_uring does not work here" : "",
-                fell_back ? "allow io_uring in the seccomp profile and the io_uring_disabled "
-                            "sysctl; or set GYRE_LOOP=epoll"
-                          : "");
+    survey_report(survey, "loop", "backend", name, fell_back ? "io_uring does not work here" : "",
+                  fell_back ? "allow io_uring in the seccomp profile and the io_uring_disabled "
+                              "sysctl; or set GYRE_LOOP=epoll"
+                            : "");
 }
 
-static void tell_limits(const struct runtime *runtime, const struct survey *survey)
+static void report_limits(const struct runtime *runtime, const struct survey *survey)
 {
     struct rlimit files = {0}, locked = {0};
     getrlimit(RLIMIT_NOFILE, &files);
     getrlimit(RLIMIT_MEMLOCK, &locked);
     bool few = files.rlim_cur < AMPLE_OPEN_FILES;
-    survey_tell(survey, "limit", "open files", phrase_of("%ju", (uintmax_t)files.rlim_cur).text,
-                few ? "each communicator holds descriptors for every peer" : "",
-                few ? "raise `ulimit -n` for a job of hundreds of ranks" : "");
+    survey_report(survey, "limit", "open files", phrase_of("%ju", (uintmax_t)files.rlim_cur).text,
+                  few ? "each communicator holds descriptors for every peer" : "",
+                  few ? "raise `ulimit -n` for a job of hundreds of ranks" : "");
     bool little = runtime->net.wants_rdma && locked.rlim_cur < AMPLE_LOCKED_MEMORY;
-    survey_tell(
+    survey_report(
         survey, "limit", "locked memory",
         locked.rlim_cur == RLIM_INFINITY ? "unlimited" : parse_show_size(locked.rlim_cur).text,
         little ? "RDMA pins its buffers" : "", little ? remedy_for("rdma", "ulimit -l") : "");
 }
 
-static void tell_shm(const struct runtime *runtime, const struct survey *survey)
+static void report_shm(const struct runtime *runtime, const struct survey *survey)
 {
     struct error error;
     dev_t device = runtime->net.identity.shm_device - 1;
     if (shm_folder_try(&error) == GYRE_OK)
-        survey_tell(survey, "shm", SHM_FOLDER, "usable",
-                    phrase_of("on device %u:%u", major(device), minor(device)).text, "");
+        survey_report(survey, "shm", SHM_FOLDER, "usable",
+                      phrase_of("on device %u:%u", major(device), minor(device)).text, "");
     else
-        survey_tell(survey, "shm", SHM_FOLDER, "unusable", error.text,
-                    remedy_for("shm", error.text));
+        survey_report(survey, "shm", SHM_FOLDER, "unusable", error.text,
+                      remedy_for("shm", error.text));
 }
 
-static void tell_interface(const struct interface *interface, void *survey)
+static void report_interface(const struct interface *interface, void *survey)
 {
     static const char *const doubts[] = {[PROMISE_V4] = "",
                                          [PROMISE_V6] = "",
@@ -92,12 +92,12 @@ static void tell_interface(const struct interface *interface, void *survey)
                                          [PROMISE_LOOPBACK] = "within this host only",
                                          [PROMISE_LINK_LOCAL_V6] = "not used: link-local"};
     bool ruled_out = !interface->allowed && interface->promise < PROMISE_LOOPBACK;
-    survey_tell(survey, "interface", interface->name,
-                address_describe_host(&interface->address).text,
-                ruled_out ? "not used: the interface setting" : doubts[interface->promise], "");
+    survey_report(survey, "interface", interface->name,
+                  address_describe_host(&interface->address).text,
+                  ruled_out ? "not used: the interface setting" : doubts[interface->promise], "");
 }
 
-static void tell_gpu(const struct gpu_entry *gpu, void *survey)
+static void report_gpu(const struct gpu_entry *gpu, void *survey)
 {
     char uuid[2 * sizeof gpu->uuid + 1];
     sodium_bin2hex(uuid, sizeof uuid, gpu->uuid, sizeof gpu->uuid);
@@ -117,10 +117,10 @@ static void tell_gpu(const struct gpu_entry *gpu, void *survey)
     char value[256];
     (void)snprintf(value, sizeof value, "%s, sm_%d%d, GPU-%.8s-%.4s-%.4s-%.4s-%.12s", gpu->name,
                    gpu->major, gpu->minor, uuid, uuid + 8, uuid + 12, uuid + 16, uuid + 20);
-    survey_tell(survey, "gpu", ordinal.text, value, reason.text, remedy);
+    survey_report(survey, "gpu", ordinal.text, value, reason.text, remedy);
 }
 
-static void tell_rdma(const struct survey *survey)
+static void report_rdma(const struct survey *survey)
 {
     struct error error;
     struct port_list ports = {0};
@@ -129,39 +129,40 @@ static void tell_rdma(const struct survey *survey)
     if (status == GYRE_OK && ports.count == 0)
         status = port_choose(&ports, "", &(struct pci_place){0}, &any, &error);
     if (status != GYRE_OK)
-        survey_tell(survey, "rdma", "ports", "none", error.text, remedy_for("rdma", error.text));
+        survey_report(survey, "rdma", "ports", "none", error.text, remedy_for("rdma", error.text));
     for (const struct port *port = ports.items; port < ports.items + ports.count; port++) {
         const char *reason = port->active ? "" : "it is not active";
-        survey_tell(
+        survey_report(
             survey, "rdma", phrase_of("%s:%d", port->device, port->number).text,
             phrase_of("%s, %u Gb/s", address_describe_host(&port->address).text, port->speed).text,
             reason, port->active ? "" : remedy_for("rdma", reason));
     }
 }
 
-static void tell_settings(const struct config *config, const struct survey *survey)
+static void report_settings(const struct config *config, const struct survey *survey)
 {
     for (enum setting_id id = 0; id < SETTING_COUNT; id++)
-        survey_tell(survey, "setting", setting_table[id].name, setting_show(config, id).text,
-                    phrase_of("from %s", setting_origin(config, id)).text, "");
+        survey_report(survey, "setting", setting_table[id].name, setting_show(config, id).text,
+                      phrase_of("from %s", setting_origin(config, id)).text, "");
 }
 
 void survey_machine(const struct runtime *runtime, struct survey *survey)
 {
     struct error error;
     struct address_list chosen;
-    tell_host(runtime, survey);
-    tell_loop(runtime, survey);
-    tell_limits(runtime, survey);
-    tell_shm(runtime, survey);
-    if (interfaces_visit(runtime->config, tell_interface, survey, &error) != GYRE_OK ||
+    report_host(runtime, survey);
+    report_loop(runtime, survey);
+    report_limits(runtime, survey);
+    report_shm(runtime, survey);
+    if (interfaces_for_each(runtime->config, report_interface, survey, &error) != GYRE_OK ||
         interfaces_choose(runtime->config, &chosen, &error) != GYRE_OK)
-        survey_tell(survey, "interface", "choice", "none", error.text,
-                    "name an interface that is up in GYRE_INTERFACE, or meet by an address");
-    if (gpu_inventory(tell_gpu, survey, &error) != GYRE_OK)
-        survey_tell(survey, "gpu", "devices", "none", error.text,
-                    "if the host has a GPU, check `nvidia-smi`, CUDA_VISIBLE_DEVICES and that the "
-                    "container is given it");
-    tell_rdma(survey);
-    tell_settings(runtime->config, survey);
+        survey_report(survey, "interface", "choice", "none", error.text,
+                      "name an interface that is up in GYRE_INTERFACE, or meet by an address");
+    if (gpu_inventory(report_gpu, survey, &error) != GYRE_OK)
+        survey_report(
+            survey, "gpu", "devices", "none", error.text,
+            "if the host has a GPU, check `nvidia-smi`, CUDA_VISIBLE_DEVICES and that the "
+            "container is given it");
+    report_rdma(survey);
+    report_settings(runtime->config, survey);
 }

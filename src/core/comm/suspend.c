@@ -7,10 +7,10 @@
 
 /* ---- Suspending ---- */
 
-static void look_at_kernels(struct errand *errand)
+static void look_at_kernels(struct app_work *app_work)
 {
-    gyre_comm *comm = container_of(errand, gyre_comm, errand);
-    comm->setup.drained = gpu_is_idle(comm->team.gpu);
+    gyre_comm *comm = container_of(app_work, gyre_comm, app_work);
+    comm->setup.drained = gpu_is_idle(comm->cstate.gpu);
     if (!comm->setup.drained)
         nanosleep(&(struct timespec){.tv_nsec = DRAIN_PAUSE}, NULL);
 }
@@ -18,16 +18,16 @@ static void look_at_kernels(struct errand *errand)
 /* A look at a time, as the same thread may have other ranks to attend to. */
 static void on_looked(struct loop_task *task)
 {
-    gyre_comm *comm = comm_errand_returned(task);
+    gyre_comm *comm = comm_app_work_returned(task);
     if (comm && comm->setup.drained)
         agree_end_wait(comm);
     else if (comm)
-        comm_send_errand(comm, look_at_kernels, on_looked);
+        comm_send_app_work(comm, look_at_kernels, on_looked);
 }
 
 static bool drain(gyre_comm *comm)
 {
-    comm_send_errand(comm, look_at_kernels, on_looked);
+    comm_send_app_work(comm, look_at_kernels, on_looked);
     return true;
 }
 
@@ -40,18 +40,18 @@ static bool all_drained(gyre_comm *comm)
 
 static gyre_status save(gyre_comm *comm, struct error *error)
 {
-    vigil_fetch_notes(&comm->vigil);
-    return gpu_save(comm->team.gpu, error);
+    gpu_completion_fetch_timings(&comm->gpu_completion);
+    return gpu_save(comm->cstate.gpu, error);
 }
 
-const struct stage suspend_save_stage = {.applies = all_drained, .errand = save};
+const struct stage suspend_save_stage = {.applies = all_drained, .app_work = save};
 
 /* The last stage of either call: its outcome, or the way back. */
 static gyre_status settle(gyre_comm *comm, bool suspended, struct error *error)
 {
     if (suspended)
-        gpu_unmap(comm->team.gpu);
-    return suspended ? GYRE_OK : gpu_reopen(comm->team.gpu, error);
+        gpu_unmap(comm->cstate.gpu);
+    return suspended ? GYRE_OK : gpu_reopen(comm->cstate.gpu, error);
 }
 
 static gyre_status unmap(gyre_comm *comm, struct error *error)
@@ -59,18 +59,18 @@ static gyre_status unmap(gyre_comm *comm, struct error *error)
     return settle(comm, stage_passed(comm, STAGE_SUSPEND_SAVE), error);
 }
 
-const struct stage suspend_unmap_stage = {.errand = unmap};
+const struct stage suspend_unmap_stage = {.app_work = unmap};
 
 /* ---- Resuming ---- */
 
 static bool has_peer_memory(const gyre_comm *comm)
 {
-    return comm->team.geometry.island != UINT64_C(1) << comm->team.rank;
+    return comm->cstate.geometry.p2p_domain != UINT64_C(1) << comm->cstate.rank;
 }
 
 static gyre_status restore(gyre_comm *comm, struct error *error)
 {
-    return gpu_restore(comm->team.gpu, &comm->agreement.window, &comm->agreement.region, error);
+    return gpu_restore(comm->cstate.gpu, &comm->agreement.window, &comm->agreement.region, error);
 }
 
 static gyre_status hand_round(gyre_comm *comm, struct error *error)
@@ -78,7 +78,7 @@ static gyre_status hand_round(gyre_comm *comm, struct error *error)
     return has_peer_memory(comm) ? stage_hand_round(comm, error) : GYRE_OK;
 }
 
-const struct stage resume_restore_stage = {.errand = restore, .after = hand_round};
+const struct stage resume_restore_stage = {.app_work = restore, .after = hand_round};
 
 /* Even if some rank has no region, so that the others' do not stay behind in their sockets. */
 static gyre_status import(gyre_comm *comm, struct error *error)
@@ -92,7 +92,7 @@ static gyre_status attach(gyre_comm *comm, struct error *error)
     return attaches ? stage_attach_all(comm, error) : GYRE_OK;
 }
 
-const struct stage resume_attach_stage = {.before = import, .errand = attach};
+const struct stage resume_attach_stage = {.before = import, .app_work = attach};
 
 static gyre_status reopen(gyre_comm *comm, struct error *error)
 {
@@ -101,39 +101,41 @@ static gyre_status reopen(gyre_comm *comm, struct error *error)
         error);
 }
 
-const struct stage resume_reopen_stage = {.errand = reopen};
+const struct stage resume_reopen_stage = {.app_work = reopen};
 
 /* ---- Both ---- */
 
 static void conclude(gyre_comm *comm)
 {
-    const struct agenda *agenda = comm->setup.agenda;
-    const struct error *objection = &comm->agreement.objections[agenda->first];
-    const struct error *last = &comm->agreement.objections[agenda->last];
-    const bool suspends = agenda->first == STAGE_SUSPEND_DRAIN;
-    while (objection < last && objection->status == GYRE_OK)
-        objection++;
+    const struct stage_range *stage_range = comm->setup.stage_range;
+    const struct error *vote_error = &comm->agreement.vote_errors[stage_range->first];
+    const struct error *last = &comm->agreement.vote_errors[stage_range->last];
+    const bool suspends = stage_range->first == STAGE_SUSPEND_DRAIN;
+    while (vote_error < last && vote_error->status == GYRE_OK)
+        vote_error++;
     /* After that the ranks would differ. One that has left since differs from nobody. */
     if (last->status != GYRE_OK && last->status != GYRE_ERR_CLOSED) {
         comm_fail_setup(comm, last);
         return;
     }
-    atomic_store(&comm->setup.suspended, suspends == (objection == last));
-    setup_call_finish(comm, objection == last ? &(struct error){.status = GYRE_OK} : objection,
+    atomic_store(&comm->setup.suspended, suspends == (vote_error == last));
+    setup_call_finish(comm, vote_error == last ? &(struct error){.status = GYRE_OK} : vote_error,
                       suspends ? "suspend" : "resume");
 }
 
 gyre_status comm_set_suspended(gyre_comm *comm, bool suspends, const gyre_opts *opts,
                                struct error *error)
 {
-    static const struct agenda suspending = {STAGE_SUSPEND_DRAIN, STAGE_SUSPEND_UNMAP, conclude};
-    static const struct agenda resuming = {STAGE_RESUME_RESTORE, STAGE_RESUME_REOPEN, conclude};
+    static const struct stage_range suspending = {STAGE_SUSPEND_DRAIN, STAGE_SUSPEND_UNMAP,
+                                                  conclude};
+    static const struct stage_range resuming = {STAGE_RESUME_RESTORE, STAGE_RESUME_REOPEN,
+                                                conclude};
 
     if (setup_call_claim(comm, error) != GYRE_OK)
         return error->status;
     if (atomic_load(&comm->setup.suspended) == suspends) {
         setup_call_abandon(comm);
-        return error_set(error, GYRE_ERR_USAGE, "\"%s\" is %s", comm->team.name,
+        return error_set(error, GYRE_ERR_USAGE, "\"%s\" is %s", comm->cstate.name,
                          suspends ? "suspended already" : "not suspended");
     }
     comm->setup.subject = 0;

@@ -8,7 +8,7 @@
  * one of them it does so from all at once, and they lose the time only once. */
 #define TRACE_PERIOD (20 * MILLISECOND)
 #define DISK_POLL MILLISECOND
-#define FINISH_PATIENCE (2 * SECOND)
+#define FINISH_TIMEOUT (2 * SECOND)
 
 /* A process is one rank, unless it has several of one communicator. */
 struct traced_rank {
@@ -117,7 +117,7 @@ void tracing_finish(struct runtime *runtime)
     if (!runtime->tracer)
         return;
     atomic_store(&runtime->tracer->ending, true);
-    tracing_flush(runtime, clock_now() + FINISH_PATIENCE);
+    tracing_flush(runtime, clock_now() + FINISH_TIMEOUT);
 }
 
 void tracing_free(struct runtime *runtime)
@@ -143,10 +143,10 @@ static int32_t world_rank(const gyre_comm *comm, int rank)
 {
     const struct lineage *lineage = &comm->lineage;
     const struct traced_rank *own = lineage->rank;
-    const struct member *member = &comm->team.members[rank];
-    if (rank == comm->team.rank)
+    const struct member *member = &comm->cstate.members[rank];
+    if (rank == comm->cstate.rank)
         return own->rank;
-    if (team_token(&comm->team) == own->world)
+    if (comm_state_token(&comm->cstate) == own->world)
         return rank;
     if (lineage->parent_ranks && member->former >= 0 && member->former < lineage->parent_size)
         return lineage->parent_ranks[member->former];
@@ -165,7 +165,7 @@ void tracing_descend(gyre_comm *comm, const gyre_comm *parent, enum trace_origin
     const struct lineage *theirs = &parent->lineage;
     if (!theirs->rank)
         return;
-    int size = parent->team.size;
+    int size = parent->cstate.size;
     int32_t *ranks = calloc((size_t)size, sizeof *ranks);
     for (int rank = 0; ranks && rank < size; rank++)
         ranks[rank] = world_rank(parent, rank);
@@ -182,9 +182,9 @@ static struct traced_rank *find_rank(const struct tracer *tracer, const gyre_com
     struct traced_rank *best = NULL;
     int best_score = -1;
     list_for_each (rank, &tracer->ranks, struct traced_rank, node) {
-        int score = 2 * (pthread_equal(rank->creator, comm->errand.caller) != 0) +
-                    (rank->rank == comm->team.rank);
-        if (score > best_score && !trace_file_has(rank->file, team_token(&comm->team))) {
+        int score = 2 * (pthread_equal(rank->creator, comm->app_work.caller) != 0) +
+                    (rank->rank == comm->cstate.rank);
+        if (score > best_score && !trace_file_has(rank->file, comm_state_token(&comm->cstate))) {
             best = rank;
             best_score = score;
         }
@@ -194,24 +194,25 @@ static struct traced_rank *find_rank(const struct tracer *tracer, const gyre_com
 
 static struct traced_rank *add_rank(struct tracer *tracer, const gyre_comm *comm)
 {
-    const struct team *team = &comm->team;
+    const struct comm_state *cstate = &comm->cstate;
     const struct identity *identity = &comm->self.identity;
-    struct trace_rank head = {team_token(team), identity->host, identity->kernel,
-                              team->rank,       team->size,     .pid = identity->pid};
+    struct trace_rank head = {
+        comm_state_token(cstate), identity->host, identity->kernel, cstate->rank, cstate->size,
+        .pid = identity->pid};
     (void)snprintf(head.hostname, sizeof head.hostname, "%s", identity->hostname);
     (void)snprintf(head.version, sizeof head.version, "%d.%d.%d", GYRE_VERSION_MAJOR,
                    GYRE_VERSION_MINOR, GYRE_VERSION_PATCH);
-    struct traced_rank *added = calloc(1, sizeof *added + (size_t)team->size * sizeof(uint64_t));
+    struct traced_rank *added = calloc(1, sizeof *added + (size_t)cstate->size * sizeof(uint64_t));
     if (!added || !(added->file = trace_file_create(&head))) {
         free(added);
         return NULL;
     }
-    added->creator = comm->errand.caller;
+    added->creator = comm->app_work.caller;
     added->world = head.job;
-    added->rank = team->rank;
-    added->size = team->size;
-    for (int rank = 0; rank < team->size; rank++)
-        added->processes[rank] = process_of(&team->members[rank]);
+    added->rank = cstate->rank;
+    added->size = cstate->size;
+    for (int rank = 0; rank < cstate->size; rank++)
+        added->processes[rank] = process_of(&cstate->members[rank]);
     list_append(&tracer->ranks, &added->node);
     atomic_store(&tracer->due, true);
     return added;
@@ -219,21 +220,21 @@ static struct traced_rank *add_rank(struct tracer *tracer, const gyre_comm *comm
 
 static uint32_t add_communicator(const gyre_comm *comm)
 {
-    const struct team *team = &comm->team;
-    void *members = calloc((size_t)team->size, sizeof(int32_t));
+    const struct comm_state *cstate = &comm->cstate;
+    void *members = calloc((size_t)cstate->size, sizeof(int32_t));
     if (!members)
         return 0;
-    for (int rank = 0; rank < team->size; rank++)
+    for (int rank = 0; rank < cstate->size; rank++)
         trace_set_member(members, rank, world_rank(comm, rank));
     struct trace_communicator communicator = {.parent = comm->lineage.parent,
-                                              .token = team_token(team),
+                                              .token = comm_state_token(cstate),
                                               .formed = clock_now(),
-                                              .rank = team->rank,
-                                              .size = team->size,
+                                              .rank = cstate->rank,
+                                              .size = cstate->size,
                                               .origin = (uint8_t)comm->lineage.origin,
                                               .members = members};
-    memcpy(communicator.name, team->name, sizeof team->name);
-    return trace_file_add(comm->lineage.rank->file, team->recorder, &communicator);
+    memcpy(communicator.name, cstate->name, sizeof cstate->name);
+    return trace_file_add(comm->lineage.rank->file, cstate->recorder, &communicator);
 }
 
 bool tracing_enrol(gyre_comm *comm)
@@ -245,14 +246,14 @@ bool tracing_enrol(gyre_comm *comm)
     if (!lineage->rank && !(lineage->rank = find_rank(tracer, comm)))
         lineage->rank = add_rank(tracer, comm);
     if (!lineage->rank || !(lineage->number = add_communicator(comm)))
-        log_write(LOG_WARN, "there is no memory to trace \"%s\"", comm->team.name);
+        log_write(LOG_WARN, "there is no memory to trace \"%s\"", comm->cstate.name);
     return lineage->rank && trace_file_needs_opening(lineage->rank->file);
 }
 
 void tracing_open_file(gyre_comm *comm)
 {
-    trace_file_open(comm->lineage.rank->file, comm->team.config->trace,
-                    strcmp(loop_name(comm->team.loop), "uring") == 0);
+    trace_file_open(comm->lineage.rank->file, comm->cstate.config->trace,
+                    strcmp(loop_name(comm->cstate.loop), "uring") == 0);
 }
 
 struct trace_file *tracing_file_of(const gyre_comm *comm)

@@ -1,13 +1,13 @@
 /* What a dock keeps for one peer. Each way, one transfer runs at a time:
  *
- *   asker                                        keeper
+ *   origin                                        target
  *   ASK     the region's token, flags; its blocks as the body
  *                                                GRANT   flags, and for a direct haul how to reach
  * it the hauls' frames                    STOP    at any time, in place of the grant too FINISH its
- * own haul is over DONE    so is the keeper's; the status
+ * own haul is over DONE    so is the target's; the status
  *
- * Only DONE says that the keeper stood by the region to the end. FORGET, with a token, tells an
- * asker to close what it has mapped of a region. */
+ * Only DONE says that the target stood by the region to the end. FORGET, with a token, tells an
+ * origin to close what it has mapped of a region. */
 #pragma once
 
 #include "core/exec/dock.h"
@@ -19,18 +19,18 @@ enum {
     FLAG_DIRECT = 4 /* asked for, or granted */
 };
 
-struct asker {
+struct rma_origin {
     struct list requests;
     enum {
-        ASKER_IDLE,
-        ASKER_ASKED,
-        ASKER_MOVING,
-        ASKER_FINISHED,
-        ASKER_ANSWERED
+        ORIGIN_IDLE,
+        ORIGIN_ASKED,
+        ORIGIN_MOVING,
+        ORIGIN_FINISHED,
+        ORIGIN_ANSWERED
     } state; /* of the first */
     struct frame ask;
     bool ask_on_wire;
-    struct haul haul;
+    struct rma_stream data_stream;
     struct error answer;
     struct tree maps;        /* of the peer's regions, kept for the next transfer */
     struct map *map;         /* the one in use */
@@ -38,61 +38,62 @@ struct asker {
     gyre_region *neighbour;  /* held and used, if it is in this process, and so has no mapping */
 };
 
-struct keeper {
+struct rma_target {
     enum {
-        KEEPER_IDLE,
-        KEEPER_READING,
-        KEEPER_ASKED,
-        KEEPER_SERVING
+        TARGET_IDLE,
+        TARGET_READING,
+        TARGET_ASKED,
+        TARGET_SERVING
     } state;
     uint8_t token[TOKEN_BYTES], flags;
     struct extent *blocks;
     size_t count;
     gyre_region *region; /* held and used, while the transfer may touch it */
-    bool lent;           /* to the asker's kernels */
+    bool lent;           /* to the origin's kernels */
     bool ever_lent;
     bool finished;
-    struct haul haul;
+    struct rma_stream data_stream;
     struct error answer;
 };
 
-struct berth {
+struct rma_peer {
     struct list node;
-    struct dock *dock;
-    struct team *team;
+    struct rma *rma;
+    struct comm_state *cstate;
     int peer;
     bool closed; /* its wire has let go of all buffers */
-    struct asker asker;
-    struct keeper keeper;
+    struct rma_origin origin;
+    struct rma_target target;
 };
 
-static inline struct consignment *consignment_of(const gyre_request *request)
+static inline struct rma_op *rma_op_of(const gyre_request *request)
 {
     return request->owned;
 }
 
-static inline bool berth_has_peer_memory(const struct berth *berth)
+static inline bool rma_peer_has_peer_memory(const struct rma_peer *rma_peer)
 {
-    return berth->team->gpu && berth->peer < GPU_MAX_RANKS &&
-           berth->team->geometry.island >> berth->peer & 1;
+    return rma_peer->cstate->gpu && rma_peer->peer < GPU_MAX_RANKS &&
+           rma_peer->cstate->geometry.p2p_domain >> rma_peer->peer & 1;
 }
 
-void berth_post(const struct berth *berth, enum frame_kind kind, const struct writer *head);
+void rma_peer_post(const struct rma_peer *rma_peer, enum frame_kind kind,
+                   const struct writer *head);
 
 /* The two that advance say whether they did anything. */
-bool asker_advance(struct berth *berth);
-bool asker_on_frame(struct berth *berth, enum frame_kind kind, struct reader *head);
-void asker_free(struct asker *asker);
-void asker_finish(gyre_request *request, const struct error *error);
+bool origin_advance(struct rma_peer *rma_peer);
+bool origin_on_frame(struct rma_peer *rma_peer, enum frame_kind kind, struct reader *head);
+void origin_free(struct rma_origin *origin);
+void origin_finish(gyre_request *request, const struct error *error);
 
-bool keeper_advance(struct berth *berth);
-bool keeper_on_frame(struct berth *berth, enum frame_kind kind, struct reader *head,
+bool target_advance(struct rma_peer *rma_peer);
+bool target_on_frame(struct rma_peer *rma_peer, enum frame_kind kind, struct reader *head,
                      size_t body_bytes);
-bool keeper_on_body(struct keeper *keeper);
-void keeper_revoke(struct berth *berth, const gyre_region *region);
+bool target_on_body(struct rma_target *target);
+void target_revoke(struct rma_peer *rma_peer, const gyre_region *region);
 
 /* Finishes the region's deregistration, if there is one and nothing uses the region. */
-void keeper_settle(gyre_region *region);
+void target_settle(gyre_region *region);
 
 /* Ends a use, and drops a hold. */
-void keeper_release(gyre_region *region);
+void target_release(gyre_region *region);

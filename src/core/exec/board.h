@@ -8,35 +8,35 @@
 #include "core/exec/team.h"
 #include "core/plan/call.h"
 
-struct board;
+struct shm_coll;
 
 /* Rank 0 makes the region, and hands it round. */
-gyre_status board_make_region(const struct team *team, size_t scratch_bytes, struct region *region,
-                              struct error *error);
+gyre_status shm_coll_make_memory(const struct comm_state *cstate, size_t scratch_bytes,
+                                 struct shared_mem *region, struct error *error);
 
 /* Takes over the region. The loop's thread. */
-gyre_status board_open(struct board **opened, struct team *team, size_t scratch_bytes,
-                       struct region *region, struct error *error);
-void board_close(struct board *board);
+gyre_status shm_coll_open(struct shm_coll **opened, struct comm_state *cstate, size_t scratch_bytes,
+                          struct shared_mem *region, struct error *error);
+void shm_coll_close(struct shm_coll *shm_coll);
 
 /* `call` must live until it is done. */
-void board_begin(struct board *board, const struct call *call);
+void shm_coll_begin(struct shm_coll *shm_coll, const struct call *call);
 
 /* The call that has begun is now at this address. */
-void board_move_call(struct board *board, const struct call *call);
+void shm_coll_move_call(struct shm_coll *shm_coll, const struct call *call);
 
 /* Does a bounded amount of work. It runs all-reduces, and other calls that are small. */
-enum progress board_advance(struct board *board);
+enum progress shm_coll_advance(struct shm_coll *shm_coll);
 
 /* Asks the peers to wake our loop at their next move. Advance once more before sleeping. */
-void board_arm(struct board *board);
-void board_disarm(struct board *board);
+void shm_coll_arm(struct shm_coll *shm_coll);
+void shm_coll_disarm(struct shm_coll *shm_coll);
 
 /* A rank that the call is waiting for, or NO_PEER. */
-int board_awaited(const struct board *board);
+int shm_coll_awaited(const struct shm_coll *shm_coll);
 
 /* Any thread. Whether `rank` has entered the collective of this number, in which we are. */
-bool board_has_entered(const struct board *board, int rank, uint64_t sequence);
+bool shm_coll_has_entered(const struct shm_coll *shm_coll, int rank, uint64_t sequence);
 
 /* Any thread. This rank's record of that collective, less the scale, if it has entered it. */
-bool board_recall(const struct board *board, uint64_t sequence, struct record *record);
+bool shm_coll_recall(const struct shm_coll *shm_coll, uint64_t sequence, struct op_desc *desc);

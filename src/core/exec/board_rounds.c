@@ -13,107 +13,111 @@
 
 #include <string.h>
 
-static size_t round_bytes(const struct board *board)
+static size_t round_bytes(const struct shm_coll *shm_coll)
 {
-    return board->cell_bytes * (size_t)board->team->size;
+    return shm_coll->cell_bytes * (size_t)shm_coll->cstate->size;
 }
 
-void board_plan_rounds(struct board *board)
+void shm_coll_plan_rounds(struct shm_coll *shm_coll)
 {
-    board->end_round += divide_up(board->call->bytes, round_bytes(board));
+    shm_coll->end_round += divide_up(shm_coll->call->bytes, round_bytes(shm_coll));
 }
 
-static struct extent piece_of(const struct board *board, uint64_t round, int owner)
+static struct extent piece_of(const struct shm_coll *shm_coll, uint64_t round, int owner)
 {
-    size_t start = (round - board->first_round) * round_bytes(board);
-    size_t total = least(board->call->bytes - start, round_bytes(board));
-    size_t each = round_up(divide_up(total, (size_t)board->team->size), CACHE_LINE);
+    size_t start = (round - shm_coll->first_round) * round_bytes(shm_coll);
+    size_t total = least(shm_coll->call->bytes - start, round_bytes(shm_coll));
+    size_t each = round_up(divide_up(total, (size_t)shm_coll->cstate->size), CACHE_LINE);
     size_t offset = least((size_t)owner * each, total);
     return (struct extent){start + offset, least(each, total - offset)};
 }
 
-static char *cell_of(const struct board *board, int holder, uint64_t round, int owner)
+static char *cell_of(const struct shm_coll *shm_coll, int holder, uint64_t round, int owner)
 {
-    return board_seat(board, holder)->cells + round % BOARD_DEPTH * round_bytes(board) +
-           (size_t)owner * board->cell_bytes;
+    return shm_coll_rank_area(shm_coll, holder)->cells +
+           round % SHM_COLL_DEPTH * round_bytes(shm_coll) + (size_t)owner * shm_coll->cell_bytes;
 }
 
-static bool all_reached(struct board *board, enum stage stage, uint64_t round)
+static bool all_reached(struct shm_coll *shm_coll, enum stage stage, uint64_t round)
 {
-    for (int rank = 0; rank < board->team->size; rank++) {
-        if (atomic_load(&board_seat(board, rank)->reached[stage].rounds) <= round) {
-            board->awaited = rank;
+    for (int rank = 0; rank < shm_coll->cstate->size; rank++) {
+        if (atomic_load(&shm_coll_rank_area(shm_coll, rank)->reached[stage].rounds) <= round) {
+            shm_coll->awaited = rank;
             return false;
         }
     }
     return true;
 }
 
-static void publish(const struct board *board, enum stage stage, uint64_t rounds)
+static void publish(const struct shm_coll *shm_coll, enum stage stage, uint64_t rounds)
 {
-    atomic_store(&board_seat(board, board->team->rank)->reached[stage].rounds, rounds);
-    board_wake_peers(board);
+    atomic_store(&shm_coll_rank_area(shm_coll, shm_coll->cstate->rank)->reached[stage].rounds,
+                 rounds);
+    shm_coll_wake_peers(shm_coll);
 }
 
-static void stage(struct board *board)
+static void stage(struct shm_coll *shm_coll)
 {
-    int self = board->team->rank;
-    for (int owner = 0; owner < board->team->size; owner++) {
-        struct extent piece = piece_of(board, board->staged, owner);
+    int self = shm_coll->cstate->rank;
+    for (int owner = 0; owner < shm_coll->cstate->size; owner++) {
+        struct extent piece = piece_of(shm_coll, shm_coll->staged, owner);
         if (owner != self)
-            memcpy(cell_of(board, self, board->staged, owner), board->call->in + piece.offset,
-                   piece.bytes);
+            memcpy(cell_of(shm_coll, self, shm_coll->staged, owner),
+                   shm_coll->call->in + piece.offset, piece.bytes);
     }
-    publish(board, STAGED, ++board->staged);
+    publish(shm_coll, STAGED, ++shm_coll->staged);
 }
 
-static const char *staged_for_us(const struct board *board, int rank)
+static const char *staged_for_us(const struct shm_coll *shm_coll, int rank)
 {
-    int self = board->team->rank;
-    return rank == self ? board->call->in + piece_of(board, board->folded, self).offset
-                        : cell_of(board, rank, board->folded, self);
+    int self = shm_coll->cstate->rank;
+    return rank == self ? shm_coll->call->in + piece_of(shm_coll, shm_coll->reduced, self).offset
+                        : cell_of(shm_coll, rank, shm_coll->reduced, self);
 }
 
-static void deliver(const struct board *board, struct extent piece, const char *cell)
+static void deliver(const struct shm_coll *shm_coll, struct extent piece, const char *cell)
 {
-    if (board->call->bytes >= UNCACHED_BYTES / (size_t)board->team->size)
-        copy_past_caches(board->call->out + piece.offset, cell, piece.bytes);
+    if (shm_coll->call->bytes >= UNCACHED_BYTES / (size_t)shm_coll->cstate->size)
+        copy_past_caches(shm_coll->call->out + piece.offset, cell, piece.bytes);
     else
-        memcpy(board->call->out + piece.offset, cell, piece.bytes);
+        memcpy(shm_coll->call->out + piece.offset, cell, piece.bytes);
 }
 
-static void fold(struct board *board)
+static void reduction(struct shm_coll *shm_coll)
 {
-    int self = board->team->rank;
-    struct extent piece = piece_of(board, board->folded, self);
-    char *result = cell_of(board, self, board->folded, self);
-    board_fold(board, result, piece.bytes, staged_for_us);
-    publish(board, FOLDED, ++board->folded);
-    deliver(board, piece, result);
+    int self = shm_coll->cstate->rank;
+    struct extent piece = piece_of(shm_coll, shm_coll->reduced, self);
+    char *result = cell_of(shm_coll, self, shm_coll->reduced, self);
+    shm_coll_reduce(shm_coll, result, piece.bytes, staged_for_us);
+    publish(shm_coll, REDUCED, ++shm_coll->reduced);
+    deliver(shm_coll, piece, result);
 }
 
-static void gather(struct board *board)
+static void gather(struct shm_coll *shm_coll)
 {
-    for (int owner = 0; owner < board->team->size; owner++) {
-        struct extent piece = piece_of(board, board->gathered, owner);
-        if (owner != board->team->rank)
-            deliver(board, piece, cell_of(board, owner, board->gathered, owner));
+    for (int owner = 0; owner < shm_coll->cstate->size; owner++) {
+        struct extent piece = piece_of(shm_coll, shm_coll->gathered, owner);
+        if (owner != shm_coll->cstate->rank)
+            deliver(shm_coll, piece, cell_of(shm_coll, owner, shm_coll->gathered, owner));
     }
-    board->gathered++;
+    shm_coll->gathered++;
 }
 
-enum progress board_advance_rounds(struct board *board)
+enum progress shm_coll_advance_rounds(struct shm_coll *shm_coll)
 {
-    bool has_room = board->staged < least(board->end_round, board->gathered + BOARD_DEPTH);
-    if (!has_room && !board_records_match(board))
+    bool has_room =
+        shm_coll->staged < least(shm_coll->end_round, shm_coll->gathered + SHM_COLL_DEPTH);
+    if (!has_room && !shm_coll_descs_match(shm_coll))
         return PROGRESS_WAITING;
     if (has_room)
-        stage(board);
-    else if (board->folded < board->staged && all_reached(board, STAGED, board->folded))
-        fold(board);
-    else if (board->gathered < board->folded && all_reached(board, FOLDED, board->gathered))
-        gather(board);
+        stage(shm_coll);
+    else if (shm_coll->reduced < shm_coll->staged &&
+             all_reached(shm_coll, STAGED, shm_coll->reduced))
+        reduction(shm_coll);
+    else if (shm_coll->gathered < shm_coll->reduced &&
+             all_reached(shm_coll, REDUCED, shm_coll->gathered))
+        gather(shm_coll);
     else
         return PROGRESS_WAITING;
-    return board->gathered == board->end_round ? PROGRESS_DONE : PROGRESS_MADE;
+    return shm_coll->gathered == shm_coll->end_round ? PROGRESS_DONE : PROGRESS_MADE;
 }

@@ -12,41 +12,41 @@ static struct index {
 } allocations, registrations;
 static atomic_size_t count; /* so that a program with none takes no lock */
 
-gyre_region *buffer_create(int size)
+gyre_region *region_create(int size)
 {
-    gyre_region *buffer = calloc(1, sizeof *buffer + (size_t)size * sizeof(struct region));
+    gyre_region *buffer = calloc(1, sizeof *buffer + (size_t)size * sizeof(struct shared_mem));
     if (!buffer)
         return NULL;
     buffer->holds = 1;
     buffer->size = size;
     for (int rank = 0; rank < size; rank++)
-        buffer->mappings[rank] = REGION_NONE;
+        buffer->mappings[rank] = SHARED_MEM_NONE;
     return buffer;
 }
 
-void buffer_drop(gyre_region *buffer)
+void region_drop(gyre_region *buffer)
 {
     if (!buffer || atomic_fetch_sub(&buffer->holds, 1) > 1)
         return;
-    fabric_deregister(buffer);
+    rdma_nic_deregister(buffer);
     if (buffer->window)
         gpu_window_retire(buffer->window);
     for (int rank = 0; rank < buffer->size; rank++)
-        region_close(&buffer->mappings[rank]);
+        shared_mem_close(&buffer->mappings[rank]);
     free(buffer);
 }
 
-static uint64_t space_of(uint64_t team, gyre_memory memory)
+static uint64_t space_of(uint64_t cstate, gyre_memory memory)
 {
-    return team * 2 + (memory == GYRE_GPU);
+    return cstate * 2 + (memory == GYRE_GPU);
 }
 
-void buffer_publish(gyre_region *buffer)
+void region_publish(gyre_region *buffer)
 {
     bool is_allocation = buffer->serial != REGISTERED;
     struct index *index = is_allocation ? &allocations : &registrations;
     const void *handle = is_allocation ? (void *)buffer->base : buffer;
-    uint64_t space = space_of(buffer->team, buffer->memory);
+    uint64_t space = space_of(buffer->cstate, buffer->memory);
     pthread_mutex_lock(&lock);
     tree_insert(&index->handles, &buffer->by_handle, 0, (uintptr_t)handle);
     tree_insert_range(&index->addresses, &buffer->by_address, space, buffer->base, buffer->bytes);
@@ -72,12 +72,12 @@ static gyre_region *withdraw(const struct index *index, const void *handle)
     return found;
 }
 
-bool buffer_withdraw_registration(gyre_region *buffer)
+bool region_withdraw_registration(gyre_region *buffer)
 {
     return withdraw(&registrations, buffer) != NULL;
 }
 
-gyre_region *buffer_withdraw_allocation(const void *base)
+gyre_region *region_withdraw_allocation(const void *base)
 {
     return withdraw(&allocations, base);
 }
@@ -91,11 +91,11 @@ static gyre_region *hold_and_unlock(gyre_region *found)
 }
 
 /* An allocation wins over a registration of the same memory. */
-gyre_region *buffer_find(uint64_t team, gyre_memory memory, const void *start, size_t bytes)
+gyre_region *region_find(uint64_t cstate, gyre_memory memory, const void *start, size_t bytes)
 {
     if (count == 0)
         return NULL;
-    uint64_t space = space_of(team, memory);
+    uint64_t space = space_of(cstate, memory);
     pthread_mutex_lock(&lock);
     struct tree_node *node = tree_find_cover(&allocations.addresses, space, start, bytes);
     if (!node)
@@ -110,17 +110,17 @@ static gyre_region *find_name(const struct index *index, struct tree_key name)
         tree_item(tree_find(&index->names, name.major, name.minor), gyre_region, by_name));
 }
 
-gyre_region *buffer_find_serial(uint64_t team, gyre_memory memory, uint64_t serial)
+gyre_region *region_find_serial(uint64_t cstate, gyre_memory memory, uint64_t serial)
 {
-    return find_name(&allocations, (struct tree_key){space_of(team, memory), serial});
+    return find_name(&allocations, (struct tree_key){space_of(cstate, memory), serial});
 }
 
-gyre_region *buffer_find_token(const uint8_t token[TOKEN_BYTES])
+gyre_region *region_find_token(const uint8_t token[TOKEN_BYTES])
 {
     return find_name(&registrations, token_key(token));
 }
 
-bool buffer_export(gyre_region *buffer, const struct exposure *exposure)
+bool region_export(gyre_region *buffer, const struct exposure *exposure)
 {
     struct tree_key name = token_key(exposure->token);
     pthread_mutex_lock(&lock);

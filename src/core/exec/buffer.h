@@ -25,8 +25,8 @@ static inline struct tree_key token_key(const uint8_t token[TOKEN_BYTES])
 /* What opens a registration to puts and gets. */
 struct exposure {
     uint8_t token[TOKEN_BYTES];
-    gyre_queue *queue;    /* expected; or NULL */
-    struct gpu_pass pass; /* of a GPU region */
+    gyre_queue *queue;         /* expected; or NULL */
+    struct gpu_ipc_handle ipc; /* of a GPU region */
 };
 
 struct gyre_region {
@@ -38,7 +38,7 @@ struct gyre_region {
     struct tree_range by_address;
 
     /* Fixed while it is in the register. */
-    uint64_t team; /* its communicator's serial */
+    uint64_t cstate; /* its communicator's serial */
     uint64_t serial;
     gyre_memory memory;
     char *base;
@@ -56,23 +56,23 @@ struct gyre_region {
     struct error taint;    /* why a write may still land; else GYRE_OK */
 
     int size;
-    struct region mappings[]; /* a host allocation, by rank; unmapped for a rank out of reach */
+    struct shared_mem mappings[]; /* a host allocation, by rank; unmapped for a rank out of reach */
 };
 
 /* With one hold, and room for `size` mappings. NULL if memory is short. */
-gyre_region *buffer_create(int size);
+gyre_region *region_create(int size);
 
 /* The register takes over the caller's hold, and gives it back. */
-void buffer_publish(gyre_region *buffer);
-bool buffer_withdraw_registration(gyre_region *buffer);
-gyre_region *buffer_withdraw_allocation(const void *base);
+void region_publish(gyre_region *buffer);
+bool region_withdraw_registration(gyre_region *buffer);
+gyre_region *region_withdraw_allocation(const void *base);
 
 /* These add a hold, or give NULL. */
-gyre_region *buffer_find(uint64_t team, gyre_memory memory, const void *start, size_t bytes);
-gyre_region *buffer_find_serial(uint64_t team, gyre_memory memory, uint64_t serial);
-gyre_region *buffer_find_token(const uint8_t token[TOKEN_BYTES]);
+gyre_region *region_find(uint64_t cstate, gyre_memory memory, const void *start, size_t bytes);
+gyre_region *region_find_serial(uint64_t cstate, gyre_memory memory, uint64_t serial);
+gyre_region *region_find_token(const uint8_t token[TOKEN_BYTES]);
 
 /* Returns false, and does nothing, if it was exported before. */
-bool buffer_export(gyre_region *buffer, const struct exposure *exposure);
+bool region_export(gyre_region *buffer, const struct exposure *exposure);
 
-void buffer_drop(gyre_region *buffer);
+void region_drop(gyre_region *buffer);

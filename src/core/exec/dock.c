@@ -6,154 +6,160 @@
 #define EVENT_POLL (20 * MICROSECOND)
 #define STREAM_POLL (200 * MICROSECOND) /* the caller's stream may take long */
 
-const struct request_kind plain_transfer_kind = {.binding = true};
-const struct request_kind attended_transfer_kind = {.help = errands_attend, .binding = true};
+const struct request_kind plain_rma_kind = {.binding = true};
+const struct request_kind app_work_rma_kind = {.help = app_work_run, .binding = true};
 
-static struct list docks = {&docks, &docks};
+static struct list rma_engines = {&rma_engines, &rma_engines};
 
 /* ---- Berths ---- */
 
-static struct berth *find_berth(const struct dock *dock, int peer)
+static struct rma_peer *find_rma_peer(const struct rma *rma, int peer)
 {
-    return dock->by_peer ? dock->by_peer[peer] : NULL;
+    return rma->by_peer ? rma->by_peer[peer] : NULL;
 }
 
 /* Fails the team if memory is short. */
-static struct berth *open_berth(struct dock *dock, int peer)
+static struct rma_peer *open_rma_peer(struct rma *rma, int peer)
 {
-    struct team *team = dock->team;
-    if (!dock->by_peer)
-        dock->by_peer = (struct berth **)calloc((size_t)team->size, sizeof(struct berth *));
-    struct berth *berth = find_berth(dock, peer);
-    if (berth)
-        return berth;
-    if (!dock->by_peer || !(berth = calloc(1, sizeof *berth))) {
-        team_blame_self(team, GYRE_ERR_NO_MEMORY, "ran out of memory");
+    struct comm_state *cstate = rma->cstate;
+    if (!rma->by_peer)
+        rma->by_peer = (struct rma_peer **)calloc((size_t)cstate->size, sizeof(struct rma_peer *));
+    struct rma_peer *rma_peer = find_rma_peer(rma, peer);
+    if (rma_peer)
+        return rma_peer;
+    if (!rma->by_peer || !(rma_peer = calloc(1, sizeof *rma_peer))) {
+        comm_state_blame_self(cstate, GYRE_ERR_NO_MEMORY, "ran out of memory");
         return NULL;
     }
-    berth->dock = dock;
-    berth->team = team;
-    berth->peer = peer;
-    berth->closed = !team->wires[peer];
-    list_init(&berth->asker.requests);
-    if (list_empty(&dock->berths))
-        list_append(&docks, &dock->node);
-    list_append(&dock->berths, &berth->node);
-    return dock->by_peer[peer] = berth;
+    rma_peer->rma = rma;
+    rma_peer->cstate = cstate;
+    rma_peer->peer = peer;
+    rma_peer->closed = !cstate->wires[peer];
+    list_init(&rma_peer->origin.requests);
+    if (list_empty(&rma->rma_peers))
+        list_append(&rma_engines, &rma->node);
+    list_append(&rma->rma_peers, &rma_peer->node);
+    return rma->by_peer[peer] = rma_peer;
 }
 
-void berth_post(const struct berth *berth, enum frame_kind kind, const struct writer *head)
+void rma_peer_post(const struct rma_peer *rma_peer, enum frame_kind kind, const struct writer *head)
 {
-    if (berth->team->wires[berth->peer])
-        wire_post(berth->team->wires[berth->peer], kind, head);
+    if (rma_peer->cstate->wires[rma_peer->peer])
+        wire_post(rma_peer->cstate->wires[rma_peer->peer], kind, head);
 }
 
-bool dock_on_frame(struct dock *dock, int peer, enum frame_kind kind, struct reader *head,
-                   size_t body_bytes)
+bool rma_on_frame(struct rma *rma, int peer, enum frame_kind kind, struct reader *head,
+                  size_t body_bytes)
 {
-    struct berth *berth = kind == FRAME_ASK ? open_berth(dock, peer) : find_berth(dock, peer);
-    loop_stay_awake(dock->team->loop);
-    if (!berth)
+    struct rma_peer *rma_peer =
+        kind == FRAME_RMA_REQUEST ? open_rma_peer(rma, peer) : find_rma_peer(rma, peer);
+    loop_stay_awake(rma->cstate->loop);
+    if (!rma_peer)
         return false;
-    if (kind == FRAME_ASK || kind == FRAME_FINISH)
-        return keeper_on_frame(berth, kind, head, body_bytes);
-    if (kind != FRAME_ROOM && kind != FRAME_CARGO)
-        return asker_on_frame(berth, kind, head);
+    if (kind == FRAME_RMA_REQUEST || kind == FRAME_RMA_FINISH)
+        return target_on_frame(rma_peer, kind, head, body_bytes);
+    if (kind != FRAME_RMA_CREDIT && kind != FRAME_RMA_DATA)
+        return origin_on_frame(rma_peer, kind, head);
 
-    bool for_keeper = read_u8(head);
-    struct haul *haul = for_keeper ? &berth->keeper.haul : &berth->asker.haul;
-    if (for_keeper ? berth->keeper.state != KEEPER_SERVING : berth->asker.state < ASKER_MOVING)
+    bool for_target = read_u8(head);
+    struct rma_stream *data_stream =
+        for_target ? &rma_peer->target.data_stream : &rma_peer->origin.data_stream;
+    if (for_target ? rma_peer->target.state != TARGET_SERVING
+                   : rma_peer->origin.state < ORIGIN_MOVING)
         return false;
-    return kind == FRAME_ROOM ? haul_on_room(haul, head) : haul_on_cargo(haul, body_bytes);
+    return kind == FRAME_RMA_CREDIT ? rma_stream_on_credit(data_stream, head)
+                                    : rma_stream_on_data(data_stream, body_bytes);
 }
 
-bool dock_on_body(struct dock *dock, int peer)
+bool rma_on_body(struct rma *rma, int peer)
 {
-    struct berth *berth = find_berth(dock, peer);
-    return berth && (keeper_on_body(&berth->keeper) || haul_on_body(&berth->keeper.haul) ||
-                     haul_on_body(&berth->asker.haul));
+    struct rma_peer *rma_peer = find_rma_peer(rma, peer);
+    return rma_peer && (target_on_body(&rma_peer->target) ||
+                        rma_stream_on_body(&rma_peer->target.data_stream) ||
+                        rma_stream_on_body(&rma_peer->origin.data_stream));
 }
 
-void dock_on_closed(struct dock *dock, int peer)
+void rma_on_closed(struct rma *rma, int peer)
 {
-    struct berth *berth = find_berth(dock, peer);
-    if (!berth)
+    struct rma_peer *rma_peer = find_rma_peer(rma, peer);
+    if (!rma_peer)
         return;
-    berth->closed = true;
-    berth->asker.ask_on_wire = false;
-    haul_on_closed(&berth->asker.haul);
-    haul_on_closed(&berth->keeper.haul);
+    rma_peer->closed = true;
+    rma_peer->origin.ask_on_wire = false;
+    rma_stream_on_closed(&rma_peer->origin.data_stream);
+    rma_stream_on_closed(&rma_peer->target.data_stream);
 }
 
 /* ---- Requests ---- */
 
-void dock_submit(struct dock *dock, gyre_request *request)
+void rma_submit(struct rma *rma, gyre_request *request)
 {
     struct loop *loop = request->loop; /* the dock may be gone once the request is in */
     request->submitted = ticks_now();
-    inbox_push(&dock->submitted, &request->task.node);
+    inbox_push(&rma->submitted, &request->task.node);
     loop_wake(loop);
 }
 
-static void take_in(struct dock *dock, gyre_request *request)
+static void take_in(struct rma *rma, gyre_request *request)
 {
-    struct team *team = dock->team;
-    int peer = consignment_of(request)->peer;
-    if (peer == team->rank && !team->wires[peer] && !team_has_failed(team))
-        dock->post->connect_self(dock->post);
-    struct berth *berth = team_has_failed(team) ? NULL : open_berth(dock, peer);
-    if (!berth) {
-        asker_finish(request, &team->cause);
+    struct comm_state *cstate = rma->cstate;
+    int peer = rma_op_of(request)->peer;
+    if (peer == cstate->rank && !cstate->wires[peer] && !comm_state_has_failed(cstate))
+        rma->msg_requests->connect_self(rma->msg_requests);
+    struct rma_peer *rma_peer = comm_state_has_failed(cstate) ? NULL : open_rma_peer(rma, peer);
+    if (!rma_peer) {
+        origin_finish(request, &cstate->cause);
         return;
     }
-    list_append(&berth->asker.requests, &request->task.node);
-    expiry_add(&dock->expiry, request);
+    list_append(&rma_peer->origin.requests, &request->task.node);
+    expiry_add(&rma->expiry, request);
 }
 
 static void time_out(gyre_request *request, bool cancelled)
 {
     struct error cause;
     (void)cancelled; /* that fails the team by itself */
-    team_explain_timeout(request->team, &request->call.record, consignment_of(request)->peer,
-                         &cause);
-    team_fail(request->team, &cause);
+    comm_state_explain_timeout(request->cstate, &request->call.desc, rma_op_of(request)->peer,
+                               &cause);
+    comm_state_fail(request->cstate, &cause);
 }
 
-static bool dock_poll(struct loop_poller *poller)
+static bool rma_poll(struct loop_poller *poller)
 {
-    struct dock *dock = container_of(poller, struct dock, poller);
-    inbox_collect(&dock->submitted, &dock->fresh);
-    bool busy = !list_empty(&dock->fresh);
-    for (int i = 0; i < LOOP_BATCH && !list_empty(&dock->fresh); i++)
-        take_in(dock, list_take(&dock->fresh, gyre_request, task.node));
-    list_for_each (berth, &dock->berths, struct berth, node) {
-        busy |= keeper_advance(berth);
-        busy |= asker_advance(berth);
+    struct rma *rma = container_of(poller, struct rma, poller);
+    inbox_collect(&rma->submitted, &rma->fresh);
+    bool busy = !list_empty(&rma->fresh);
+    for (int i = 0; i < LOOP_BATCH && !list_empty(&rma->fresh); i++)
+        take_in(rma, list_take(&rma->fresh, gyre_request, task.node));
+    list_for_each (rma_peer, &rma->rma_peers, struct rma_peer, node) {
+        busy |= target_advance(rma_peer);
+        busy |= origin_advance(rma_peer);
     }
     for (gyre_request *request;
-         dock->released && (request = list_take(&dock->notifying, gyre_request, task.node));)
-        asker_finish(request, &dock->team->cause);
+         rma->released && (request = list_take(&rma->notifying, gyre_request, task.node));)
+        origin_finish(request, &rma->cstate->cause);
     if (busy)
-        loop_stay_awake(dock->team->loop);
+        loop_stay_awake(rma->cstate->loop);
     return busy;
 }
 
-static bool awaits_kernel(const struct haul *haul)
+static bool awaits_kernel(const struct rma_stream *data_stream)
 {
-    return !haul->errand_out && haul->event;
+    return !data_stream->app_work_out && data_stream->event;
 }
 
-static uint64_t dock_arm(struct loop_poller *poller)
+static uint64_t rma_arm(struct loop_poller *poller)
 {
-    struct dock *dock = container_of(poller, struct dock, poller);
-    if (dock_poll(poller))
+    struct rma *rma = container_of(poller, struct rma, poller);
+    if (rma_poll(poller))
         return 0;
     uint64_t timeout = NEVER;
-    list_for_each (berth, &dock->berths, struct berth, node) {
-        const gyre_request *first = list_first(&berth->asker.requests, gyre_request, task.node);
-        if (awaits_kernel(&berth->asker.haul) || awaits_kernel(&berth->keeper.haul))
+    list_for_each (rma_peer, &rma->rma_peers, struct rma_peer, node) {
+        const gyre_request *first = list_first(&rma_peer->origin.requests, gyre_request, task.node);
+        if (awaits_kernel(&rma_peer->origin.data_stream) ||
+            awaits_kernel(&rma_peer->target.data_stream))
             timeout = least(timeout, EVENT_POLL);
-        if (first && consignment_of(first)->ready)
+        if (first && rma_op_of(first)->ready)
             timeout = least(timeout, STREAM_POLL);
     }
     return timeout;
@@ -165,16 +171,16 @@ static void revoke_everywhere(struct loop_task *task)
 {
     gyre_request *request = container_of(task, gyre_request, task);
     gyre_region *region = request->runner;
-    list_for_each (dock, &docks, struct dock, node) {
-        list_for_each (berth, &dock->berths, struct berth, node)
-            keeper_revoke(berth, region);
+    list_for_each (rma, &rma_engines, struct rma, node) {
+        list_for_each (rma_peer, &rma->rma_peers, struct rma_peer, node)
+            target_revoke(rma_peer, region);
     }
     region->closing = request;
     loop_stay_awake(request->loop);
-    keeper_settle(region);
+    target_settle(region);
 }
 
-void dock_revoke(gyre_region *region, gyre_request *request)
+void rma_revoke(gyre_region *region, gyre_request *request)
 {
     request->runner = region;
     loop_post(request->loop, &request->task, revoke_everywhere);
@@ -182,48 +188,48 @@ void dock_revoke(gyre_region *region, gyre_request *request)
 
 /* ---- Life ---- */
 
-void dock_init(struct dock *dock, struct post *post)
+void rma_init(struct rma *rma, struct msg_requests *msg_requests)
 {
-    *dock = (struct dock){.team = post->mailbox->team,
-                          .post = post,
-                          .poller = {.poll = dock_poll, .arm = dock_arm},
-                          .expiry.expire = time_out};
-    list_init(&dock->fresh);
-    list_init(&dock->berths);
-    list_init(&dock->notifying);
+    *rma = (struct rma){.cstate = msg_requests->matcher->cstate,
+                        .msg_requests = msg_requests,
+                        .poller = {.poll = rma_poll, .arm = rma_arm},
+                        .expiry.expire = time_out};
+    list_init(&rma->fresh);
+    list_init(&rma->rma_peers);
+    list_init(&rma->notifying);
 }
 
-void dock_start(struct dock *dock)
+void rma_start(struct rma *rma)
 {
-    loop_add_poller(dock->team->loop, &dock->poller);
+    loop_add_poller(rma->cstate->loop, &rma->poller);
 }
 
-void dock_release(struct dock *dock)
+void rma_release(struct rma *rma)
 {
-    dock->released = true;
-    dock_poll(&dock->poller);
+    rma->released = true;
+    rma_poll(&rma->poller);
 }
 
-bool dock_is_quiet(struct dock *dock)
+bool rma_is_quiet(struct rma *rma)
 {
-    for (int i = 1; dock_poll(&dock->poller); i++) {
+    for (int i = 1; rma_poll(&rma->poller); i++) {
         if (i == LOOP_BATCH)
             return false;
     }
-    list_for_each (berth, &dock->berths, struct berth, node) {
-        if (!list_empty(&berth->asker.requests) || berth->keeper.state != KEEPER_IDLE)
+    list_for_each (rma_peer, &rma->rma_peers, struct rma_peer, node) {
+        if (!list_empty(&rma_peer->origin.requests) || rma_peer->target.state != TARGET_IDLE)
             return false;
     }
     return true;
 }
 
-void dock_close(struct dock *dock)
+void rma_close(struct rma *rma)
 {
-    list_for_each (berth, &dock->berths, struct berth, node) {
-        asker_free(&berth->asker);
-        free(berth);
+    list_for_each (rma_peer, &rma->rma_peers, struct rma_peer, node) {
+        origin_free(&rma_peer->origin);
+        free(rma_peer);
     }
-    free((void *)dock->by_peer);
-    list_remove(&dock->node);
-    loop_remove_poller(dock->team->loop, &dock->poller);
+    free((void *)rma->by_peer);
+    list_remove(&rma->node);
+    loop_remove_poller(rma->cstate->loop, &rma->poller);
 }

@@ -6,7 +6,7 @@
 #include "core/exec/post.h"
 
 /* What a request for a put or a get owns. Its call has the buffer as `out`. */
-struct consignment {
+struct rma_op {
     int peer;
     bool on_gpu;
     bool indirect; /* its region has proved to be out of reach */
@@ -19,10 +19,10 @@ struct consignment {
     struct extent blocks[]; /* ours, then as many of the peer's, then the notice; none is empty */
 };
 
-struct dock {
+struct rma {
     /* Fixed. */
-    struct team *team;
-    struct post *post;
+    struct comm_state *cstate;
+    struct msg_requests *msg_requests;
 
     /* Shared. */
     struct inbox submitted;
@@ -30,36 +30,36 @@ struct dock {
     /* The loop's. */
     struct list node; /* among the docks that have a berth */
     struct loop_poller poller;
-    struct list fresh;      /* requests that have yet to be taken in */
-    struct berth **by_peer; /* NULL until there is any */
-    struct list berths;
+    struct list fresh;         /* requests that have yet to be taken in */
+    struct rma_peer **by_peer; /* NULL until there is any */
+    struct list rma_peers;
     struct list notifying; /* requests whose notices are on their way */
     struct expiry expiry;
     bool released;
 };
 
 /* With a GPU, even a transfer of host memory may wait behind another's errands. */
-extern const struct request_kind plain_transfer_kind, attended_transfer_kind;
+extern const struct request_kind plain_rma_kind, app_work_rma_kind;
 
-void dock_init(struct dock *dock, struct post *post);
+void rma_init(struct rma *rma, struct msg_requests *msg_requests);
 
 /* Any thread. The request is of one of those kinds, and accepted. */
-void dock_submit(struct dock *dock, gyre_request *request);
+void rma_submit(struct rma *rma, gyre_request *request);
 
 /* Any thread. Finishes `request` when no transfer uses the region any more, which has left the
  * register. Takes over a hold. */
-void dock_revoke(gyre_region *region, gyre_request *request);
+void rma_revoke(gyre_region *region, gyre_request *request);
 
 /* As for a lane. */
-void dock_start(struct dock *dock);
-void dock_release(struct dock *dock);
+void rma_start(struct rma *rma);
+void rma_release(struct rma *rma);
 
 /* After the release; and once that is true. */
-bool dock_is_quiet(struct dock *dock);
-void dock_close(struct dock *dock);
+bool rma_is_quiet(struct rma *rma);
+void rma_close(struct rma *rma);
 
-/* As for the relay. */
-bool dock_on_frame(struct dock *dock, int peer, enum frame_kind kind, struct reader *head,
-                   size_t body_bytes);
-bool dock_on_body(struct dock *dock, int peer);
-void dock_on_closed(struct dock *dock, int peer);
+/* As for the proxy. */
+bool rma_on_frame(struct rma *rma, int peer, enum frame_kind kind, struct reader *head,
+                  size_t body_bytes);
+bool rma_on_body(struct rma *rma, int peer);
+void rma_on_closed(struct rma *rma, int peer);

@@ -4,7 +4,7 @@
 
 #include "core/exec/request.h"
 
-struct errand {
+struct app_work {
     /* Fixed by the set-up call. */
     gyre_request *request;
     pthread_t caller;
@@ -14,25 +14,25 @@ struct errand {
     gyre_queue *queue; /* or NULL */
 
     struct loop_task task;
-    void (*run)(struct errand *errand);
+    void (*run)(struct app_work *app_work);
     void (*then)(struct loop_task *task);
 };
 
 /* The kind of a set-up call's request: waiting for it runs errands. */
 extern const struct request_kind setup_kind;
-void errands_attend(gyre_request *request, bool patient); /* its `help` */
+void app_work_run(gyre_request *request, bool patient); /* its `help` */
 
 /* The loop's thread. `run` runs on an application's thread, and `then` back on the loop. */
-void errand_send(struct errand *errand, void (*run)(struct errand *),
-                 void (*then)(struct loop_task *));
+void app_work_send(struct app_work *app_work, void (*run)(struct app_work *),
+                   void (*then)(struct loop_task *));
 
 /* Takes back an errand that was sent, unless it has started: then `then` is still to come. */
-bool errand_recall(struct errand *errand);
+bool app_work_recall(struct app_work *app_work);
 
 /* request_finish for a set-up call. No errand may be out. */
-void errand_finish_request(struct errand *errand, const struct error *error);
+void app_work_finish_request(struct app_work *app_work, const struct error *error);
 
 /* Wakes the attendants, after a request of theirs has finished otherwise. */
-void errands_announce(void);
+void app_work_announce(void);
 
-void errands_run_for_queue(const gyre_queue *queue);
+void app_work_run_for_queue(const gyre_queue *queue);

@@ -14,7 +14,7 @@
 struct round {
     uint64_t number;
     struct plan plan;
-    struct transfer *transfers; /* by step */
+    struct msg *msgs; /* by step */
     char *scratch;
     uint32_t started; /* steps, not counting receives, which all start at once */
     uint32_t settled; /* the leading steps that have finished */
@@ -22,8 +22,8 @@ struct round {
 };
 
 struct executor {
-    struct mailbox *mailbox;
-    struct folder *folder;
+    struct matcher *matcher;
+    struct reducer *reducer;
     uint64_t *scales; /* by rank, as far as this call's messages have told */
 
     const struct call *call;
@@ -39,36 +39,36 @@ void executor_free(struct executor *executor)
         return;
     for (size_t i = 0; i < ROUNDS_IN_FLIGHT; i++) {
         plan_free(&executor->rounds[i].plan);
-        free(executor->rounds[i].transfers);
+        free(executor->rounds[i].msgs);
         free(executor->rounds[i].scratch);
     }
-    free(executor->folder);
+    free(executor->reducer);
     free(executor->scales);
     free(executor);
 }
 
-gyre_status executor_create(struct executor **created, struct mailbox *mailbox,
+gyre_status executor_create(struct executor **created, struct matcher *matcher,
                             size_t scratch_bytes, struct error *error)
 {
-    const struct team *team = mailbox->team;
+    const struct comm_state *cstate = matcher->cstate;
     struct executor *executor = calloc(1, sizeof *executor);
     if (!executor)
         return error_no_memory(error);
-    executor->mailbox = mailbox;
+    executor->matcher = matcher;
     size_t each = round_up(
-        greatest(scratch_bytes / ROUNDS_IN_FLIGHT, plan_least_scratch(team->size)), CACHE_LINE);
+        greatest(scratch_bytes / ROUNDS_IN_FLIGHT, plan_least_scratch(cstate->size)), CACHE_LINE);
     executor->problem =
-        (struct problem){.layout = &team->layout, .rank = team->rank, .scratch_bytes = each};
+        (struct problem){.layout = &cstate->layout, .rank = cstate->rank, .scratch_bytes = each};
 
-    executor->folder = folder_create(team->size);
-    executor->scales = calloc((size_t)team->size, sizeof(uint64_t));
-    bool ok = executor->folder && executor->scales;
+    executor->reducer = reducer_create(cstate->size);
+    executor->scales = calloc((size_t)cstate->size, sizeof(uint64_t));
+    bool ok = executor->reducer && executor->scales;
     for (size_t i = 0; ok && i < ROUNDS_IN_FLIGHT; i++) {
         struct round *round = &executor->rounds[i];
-        if (plan_init(&round->plan, team->size, error) == GYRE_OK)
-            round->transfers = calloc(round->plan.capacity, sizeof(struct transfer));
+        if (plan_init(&round->plan, cstate->size, error) == GYRE_OK)
+            round->msgs = calloc(round->plan.capacity, sizeof(struct msg));
         round->scratch = aligned_alloc(CACHE_LINE, each);
-        ok = round->transfers && round->scratch;
+        ok = round->msgs && round->scratch;
     }
     if (!ok) {
         executor_free(executor);
@@ -86,31 +86,30 @@ static char *locate(const struct executor *executor, const struct round *round, 
     return base ? base + place.offset : NULL; /* an empty call needs no buffers */
 }
 
-static struct transfer *prepare(const struct executor *executor, struct round *round,
-                                uint32_t index)
+static struct msg *prepare(const struct executor *executor, struct round *round, uint32_t index)
 {
     const struct step *step = &round->plan.steps[index];
     /* Few rounds are ever in flight, so the numbers may wrap. */
     uint64_t tag =
-        executor->call->record.sequence << 32 | (uint32_t)(round->number << 8) | step->message.tag;
-    round->transfers[index] = (struct transfer){.channel = CHANNEL_COLLECTIVES,
-                                                .peer = step->message.peer,
-                                                .tag = tag,
-                                                .buffer = locate(executor, round, step->place),
-                                                .bytes = step->message.bytes};
-    return &round->transfers[index];
+        executor->call->desc.sequence << 32 | (uint32_t)(round->number << 8) | step->message.tag;
+    round->msgs[index] = (struct msg){.msg_class = MSG_CLASS_COLLECTIVES,
+                                      .peer = step->message.peer,
+                                      .tag = tag,
+                                      .buffer = locate(executor, round, step->place),
+                                      .bytes = step->message.bytes};
+    return &round->msgs[index];
 }
 
-static void fold(const struct executor *executor, const struct round *round,
-                 const struct step *step)
+static void reduction(const struct executor *executor, const struct round *round,
+                      const struct step *step)
 {
-    for (uint32_t i = 0; i < step->fold.inputs; i++) {
-        const struct operand *operand = &round->plan.operands[step->fold.first + i];
-        folder_add(executor->folder, locate(executor, round, operand->place),
-                   step->fold.from_partials ? 0 : executor->scales[operand->rank]);
+    for (uint32_t i = 0; i < step->reduction.inputs; i++) {
+        const struct operand *operand = &round->plan.operands[step->reduction.first + i];
+        reducer_add(executor->reducer, locate(executor, round, operand->place),
+                    step->reduction.from_partials ? 0 : executor->scales[operand->rank]);
     }
-    folder_run(executor->folder, &executor->call->record, locate(executor, round, step->place),
-               step->fold.count, step->fold.from_partials, step->fold.to_partials);
+    reducer_run(executor->reducer, &executor->call->desc, locate(executor, round, step->place),
+                step->reduction.count, step->reduction.from_partials, step->reduction.to_partials);
 }
 
 /* Copies a bounded part, and says whether that was the last. */
@@ -134,38 +133,38 @@ static void start_round(struct executor *executor)
     plan_make(&round->plan, &executor->problem, round->number);
     for (uint32_t i = 0; i < round->plan.step_count; i++) {
         if (round->plan.steps[i].kind == STEP_RECEIVE)
-            mailbox_receive(executor->mailbox, prepare(executor, round, i));
+            matcher_receive(executor->matcher, prepare(executor, round, i));
     }
 }
 
 /* Ranks that disagree may follow plans that never meet. So each one shows its record to its right-
  * hand neighbour whatever the plan, and somewhere round that ring two different records meet. */
-static void show_record(const struct executor *executor, const struct plan *first)
+static void show_desc(const struct executor *executor, const struct plan *first)
 {
-    const struct team *team = executor->mailbox->team;
-    int neighbour = (team->rank + 1) % team->size;
+    const struct comm_state *cstate = executor->matcher->cstate;
+    int neighbour = (cstate->rank + 1) % cstate->size;
     for (uint32_t i = 0; i < first->step_count && first->steps[i].after == 0; i++) {
         if (first->steps[i].kind == STEP_SEND && first->steps[i].message.peer == neighbour)
             return; /* it rides with that message */
     }
-    if (neighbour != team->rank)
-        mailbox_show_record(executor->mailbox, neighbour);
+    if (neighbour != cstate->rank)
+        matcher_send_desc(executor->matcher, neighbour);
 }
 
 void executor_begin(struct executor *executor, const struct call *call)
 {
-    const struct record *record = &call->record;
+    const struct op_desc *desc = &call->desc;
     executor->call = call;
     executor->problem.call = call;
-    executor->scales[executor->problem.rank] = record->scale;
-    executor->problem.element_bytes = dtype_bytes(record_dtype(record));
-    executor->problem.partial_bytes = reduce_partial_bytes(record_dtype(record), record_op(record));
+    executor->scales[executor->problem.rank] = desc->scale;
+    executor->problem.element_bytes = dtype_bytes(op_desc_dtype(desc));
+    executor->problem.partial_bytes = reduce_partial_bytes(op_desc_dtype(desc), op_desc_op(desc));
     executor->round_count = plan_rounds(&executor->problem);
     executor->oldest = executor->next = 0;
-    if (!mailbox_enter(executor->mailbox, record))
+    if (!matcher_enter(executor->matcher, desc))
         return;
     start_round(executor);
-    show_record(executor, &executor->rounds[0].plan);
+    show_desc(executor, &executor->rounds[0].plan);
 }
 
 /* Records say nothing of a varied all-to-all's blocks, so those are compared as they come. */
@@ -173,17 +172,17 @@ static void settle(const struct executor *executor, struct round *round)
 {
     for (; round->settled < round->started; round->settled++) {
         const struct step *step = &round->plan.steps[round->settled];
-        const struct transfer *transfer = &round->transfers[round->settled];
-        if (!transfer->done)
+        const struct msg *msg = &round->msgs[round->settled];
+        if (!msg->done)
             return;
         if (step->kind != STEP_RECEIVE)
             continue;
-        executor->scales[transfer->peer] = transfer->scale;
-        if (transfer->length != step->message.bytes) {
+        executor->scales[msg->peer] = msg->scale;
+        if (msg->length != step->message.bytes) {
             struct error cause;
-            team_explain_length(executor->mailbox->team, &executor->call->record, transfer->peer,
-                                transfer->length, step->message.bytes, &cause);
-            team_fail(executor->mailbox->team, &cause);
+            comm_state_explain_length(executor->matcher->cstate, &executor->call->desc, msg->peer,
+                                      msg->length, step->message.bytes, &cause);
+            comm_state_fail(executor->matcher->cstate, &cause);
             return;
         }
     }
@@ -200,10 +199,10 @@ static bool advance_round(const struct executor *executor, struct round *round, 
         if (step->after > round->settled || (step->kind >= STEP_COPY && *budget == 0))
             break;
         if (step->kind == STEP_SEND) {
-            mailbox_send(executor->mailbox, prepare(executor, round, index));
-        } else if (step->kind == STEP_FOLD) {
-            fold(executor, round, step);
-            *budget -= least(*budget, step->fold.count * step->fold.inputs *
+            matcher_send(executor->matcher, prepare(executor, round, index));
+        } else if (step->kind == STEP_REDUCE) {
+            reduction(executor, round, step);
+            *budget -= least(*budget, step->reduction.count * step->reduction.inputs *
                                           executor->problem.partial_bytes);
         } else if (step->kind == STEP_COPY) {
             *budget -= least(*budget, step->copy.bytes);
@@ -211,7 +210,7 @@ static bool advance_round(const struct executor *executor, struct round *round, 
                 return true;
         }
         if (step->kind >= STEP_COPY)
-            round->transfers[index].done = true;
+            round->msgs[index].done = true;
         round->started++;
     }
     return round->started != before;
@@ -219,7 +218,7 @@ static bool advance_round(const struct executor *executor, struct round *round, 
 
 enum progress executor_advance(struct executor *executor)
 {
-    if (team_has_failed(executor->mailbox->team))
+    if (comm_state_has_failed(executor->matcher->cstate))
         return PROGRESS_WAITING;
     bool moved = false;
     size_t budget = WORK_BYTES;

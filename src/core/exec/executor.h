@@ -1,4 +1,4 @@
-/* Runs plans, a few rounds at a time, over the mailbox. The loop's thread. */
+/* Runs plans, a few rounds at a time, over the matcher. The loop's thread. */
 #pragma once
 
 #include "core/exec/mailbox.h"
@@ -7,7 +7,7 @@
 
 struct executor;
 
-gyre_status executor_create(struct executor **created, struct mailbox *mailbox,
+gyre_status executor_create(struct executor **created, struct matcher *matcher,
                             size_t scratch_bytes, struct error *error);
 void executor_free(struct executor *executor);
 

@@ -4,25 +4,25 @@
 
 #include <stdlib.h>
 
-struct folder *folder_create(int ranks)
+struct reducer *reducer_create(int ranks)
 {
-    struct folder *folder =
-        calloc(1, sizeof *folder + (size_t)ranks * (sizeof(void *) + sizeof(uint64_t)));
-    if (folder) {
-        folder->ranks = ranks;
-        folder->scales = (uint64_t *)(void *)&folder->inputs[ranks];
+    struct reducer *reducer =
+        calloc(1, sizeof *reducer + (size_t)ranks * (sizeof(void *) + sizeof(uint64_t)));
+    if (reducer) {
+        reducer->ranks = ranks;
+        reducer->scales = (uint64_t *)(void *)&reducer->inputs[ranks];
     }
-    return folder;
+    return reducer;
 }
 
-void folder_run(struct folder *folder, const struct record *record, void *out, size_t count,
-                bool from_partials, bool to_partials)
+void reducer_run(struct reducer *reducer, const struct op_desc *desc, void *out, size_t count,
+                 bool from_partials, bool to_partials)
 {
-    struct fold how = {record_dtype(record), record_op(record), from_partials, to_partials,
-                       folder->ranks};
-    if (count > 0 && record->call & CALL_SCALED && !from_partials)
-        reduce_fold_scaled(&how, out, folder->inputs, folder->scales, folder->count, count);
+    struct reduction how = {op_desc_dtype(desc), op_desc_op(desc), from_partials, to_partials,
+                            reducer->ranks};
+    if (count > 0 && desc->call & CALL_SCALED && !from_partials)
+        reduce_inputs_scaled(&how, out, reducer->inputs, reducer->scales, reducer->count, count);
     else if (count > 0)
-        reduce_fold(&how, out, folder->inputs, folder->count, count);
-    folder->count = 0;
+        reduce_inputs(&how, out, reducer->inputs, reducer->count, count);
+    reducer->count = 0;
 }

@@ -3,7 +3,7 @@
 
 #include "base/record.h"
 
-struct folder {
+struct reducer {
     int ranks;
     size_t count;
     uint64_t *scales;
@@ -11,14 +11,14 @@ struct folder {
 };
 
 /* With room for an input from each of `ranks`; the caller frees it. NULL if memory is short. */
-struct folder *folder_create(int ranks);
+struct reducer *reducer_create(int ranks);
 
 /* `scale` counts only for the elements of a scaled sum. */
-static inline void folder_add(struct folder *folder, const void *input, uint64_t scale)
+static inline void reducer_add(struct reducer *reducer, const void *input, uint64_t scale)
 {
-    folder->scales[folder->count] = scale;
-    folder->inputs[folder->count++] = input;
+    reducer->scales[reducer->count] = scale;
+    reducer->inputs[reducer->count++] = input;
 }
 
-void folder_run(struct folder *folder, const struct record *record, void *out, size_t count,
-                bool from_partials, bool to_partials);
+void reducer_run(struct reducer *reducer, const struct op_desc *desc, void *out, size_t count,
+                 bool from_partials, bool to_partials);

@@ -8,35 +8,36 @@
 
 /* ---- Collectives ---- */
 
-static struct gpu_open_buffer find_open(const struct team *team, const char *start, size_t bytes)
+static struct gpu_open_buffer find_open(const struct comm_state *cstate, const char *start,
+                                        size_t bytes)
 {
     struct gpu_open_buffer open = {0};
-    gyre_region *buffer = buffer_find(team->serial, GYRE_GPU, start, bytes);
+    gyre_region *buffer = region_find(cstate->serial, GYRE_GPU, start, bytes);
     if (buffer && buffer->window && buffer->serial >> (64 - OPEN_SERIAL_SHIFT) == 0) {
         open = gpu_window_span(buffer->window);
         open.place = buffer->serial << OPEN_SERIAL_SHIFT | (uint64_t)(start - buffer->base);
     }
-    buffer_drop(buffer);
+    region_drop(buffer);
     return open;
 }
 
-static void offer_buffers(struct gpu_launch *launch, const struct team *team)
+static void offer_buffers(struct gpu_launch *launch, const struct comm_state *cstate)
 {
-    struct gpu_open_buffer in = find_open(team, launch->in, launch->bytes);
-    struct gpu_open_buffer out = find_open(team, launch->out, launch->bytes);
+    struct gpu_open_buffer in = find_open(cstate, launch->in, launch->bytes);
+    struct gpu_open_buffer out = find_open(cstate, launch->out, launch->bytes);
     if (in.place && out.place) {
         launch->open_in = in;
         launch->open_out = out;
     }
 }
 
-static struct gpu_limits limits_of(const struct team *team)
+static struct gpu_limits limits_of(const struct comm_state *cstate)
 {
-    const struct gpu_facts *facts = gpu_facts_of(team->gpu);
+    const struct gpu_facts *facts = gpu_facts_of(cstate->gpu);
     return (struct gpu_limits){facts->lanes, (uint32_t)least(BLOCK_THREADS, facts->block_threads)};
 }
 
-static void take_shape(struct gpu_job *job, struct gpu_shape shape, enum record_kind kind)
+static void take_shape(struct gpu_job *job, struct gpu_shape shape, enum op_kind kind)
 {
     struct gpu_launch *launch = &job->launch;
     job->threads = shape.threads;
@@ -52,29 +53,30 @@ static bool has_whole_words(const struct gpu_launch *launch)
     uintptr_t edges = (uintptr_t)launch->in | (uintptr_t)launch->out | (uintptr_t)norm->residual |
                       (uintptr_t)norm->new_residual | (uintptr_t)norm->weight |
                       launch->bytes / greatest(norm->tokens, 1);
-    return edges % PACKET_DATA_BYTES == 0;
+    return edges % LL_PACKET_DATA_BYTES == 0;
 }
 
 /* These return how many blocks there are beside the one that minds the records. */
 
 /* `first` is the kernel for the first way. */
-static uint32_t shape_strips(struct gpu_job *job, struct gpu_strips strips, enum gpu_kernel first)
+static uint32_t shape_reg_tiles(struct gpu_job *job, struct gpu_reg_tiles reg_tiles,
+                                enum gpu_kernel first)
 {
-    job->kernel = first + (strips.way - GPU_WITH_ALL);
-    job->threads = strips.threads;
-    job->launch.deal = strips.deal;
-    return strips.blocks;
+    job->kernel = first + (reg_tiles.way - GPU_ONE_SHOT);
+    job->threads = reg_tiles.threads;
+    job->launch.tiling = reg_tiles.tiling;
+    return reg_tiles.blocks;
 }
 
 /* The RMSNorm as a kernel of its own. */
-static void add_norm(struct gpu_job *job, const struct team *team)
+static void add_norm(struct gpu_job *job, const struct comm_state *cstate)
 {
     enum {
         NORM_BLOCKS_A_PROCESSOR = 8
     };
-    const struct gpu_facts *facts = gpu_facts_of(team->gpu);
+    const struct gpu_facts *facts = gpu_facts_of(cstate->gpu);
     const struct gpu_launch *launch = &job->launch;
-    const size_t words = divide_up(launch->bytes / launch->norm.tokens, PACKET_DATA_BYTES);
+    const size_t words = divide_up(launch->bytes / launch->norm.tokens, LL_PACKET_DATA_BYTES);
     job->norm.kernel = has_whole_words(launch) ? KERNEL_NORM_ROWS : KERNEL_NORM_RAGGED;
     job->norm.blocks =
         (uint32_t)least(launch->norm.tokens, (size_t)NORM_BLOCKS_A_PROCESSOR * facts->processors);
@@ -82,106 +84,110 @@ static void add_norm(struct gpu_job *job, const struct team *team)
         (uint32_t)least(round_up(divide_up(words, ROW_BATCH), facts->lanes), BLOCK_THREADS);
 }
 
-static uint32_t shape_columns(struct gpu_job *job, const struct team *team,
-                              struct gpu_strips strips)
+static uint32_t shape_columns(struct gpu_job *job, const struct comm_state *cstate,
+                              struct gpu_reg_tiles reg_tiles)
 {
-    const struct gpu_facts *facts = gpu_facts_of(team->gpu);
-    const uint32_t pieces = strips.deal.row_threads.value / strips.threads;
-    const uint32_t warps = strips.blocks * strips.threads / facts->lanes;
+    const struct gpu_facts *facts = gpu_facts_of(cstate->gpu);
+    const uint32_t pieces = reg_tiles.tiling.row_threads.value / reg_tiles.threads;
+    const uint32_t warps = reg_tiles.blocks * reg_tiles.threads / facts->lanes;
     job->row_blocks = pieces;
     if (!has_whole_words(&job->launch))
-        return shape_strips(job, strips, KERNEL_UNALIGNED_WITH_ALL);
+        return shape_reg_tiles(job, reg_tiles, KERNEL_UNALIGNED_ONE_SHOT);
     job->norm.kernel = KERNEL_NONE;
     if (pieces <= 1)
-        return shape_strips(job, strips, KERNEL_BLOCK_WITH_ALL);
+        return shape_reg_tiles(job, reg_tiles, KERNEL_RMSNORM_BLOCK_ONE_SHOT);
     if (pieces <= facts->cluster_blocks &&
-        gpu_cluster_fits(&team->geometry, (size_t)pieces * strips.threads)) {
+        gpu_cluster_fits(&cstate->geometry, (size_t)pieces * reg_tiles.threads)) {
         /* The first cluster minds the records, and its other blocks end at once. */
         job->clustered = true;
-        return shape_strips(job, strips, KERNEL_CLUSTER_WITH_ALL) + pieces - 1;
+        return shape_reg_tiles(job, reg_tiles, KERNEL_RMSNORM_CLUSTER_ONE_SHOT) + pieces - 1;
     }
-    job->launch.kept_packets = warps * gpu_way_depth(strips.way);
-    return shape_strips(job, strips, KERNEL_INBOX_WITH_ALL);
+    job->launch.kept_ll_packets = warps * gpu_way_depth(reg_tiles.way);
+    return shape_reg_tiles(job, reg_tiles, KERNEL_RMSNORM_LL_ONE_SHOT);
 }
 
 /* For an all-reduce by packets; it may change the `shape`. */
-static struct gpu_strips find_columns(const struct gpu_launch *launch, const struct team *team,
-                                      struct gpu_shape *shape)
+static struct gpu_reg_tiles find_columns(const struct gpu_launch *launch,
+                                         const struct comm_state *cstate, struct gpu_shape *shape)
 {
     const size_t tokens = launch->norm.tokens;
-    if (tokens == 0 || shape->method == SHAPE_LARGE || launch->bytes / tokens % PACKET_DATA_BYTES)
-        return (struct gpu_strips){0};
-    return gpu_columns_for(&team->geometry, shape,
-                           (struct gpu_rows){tokens, launch->bytes / tokens / PACKET_DATA_BYTES},
-                           limits_of(team));
+    if (tokens == 0 || shape->method == SHAPE_LARGE ||
+        launch->bytes / tokens % LL_PACKET_DATA_BYTES)
+        return (struct gpu_reg_tiles){0};
+    return gpu_columns_for(&cstate->geometry, shape,
+                           (struct gpu_rows){tokens, launch->bytes / tokens / LL_PACKET_DATA_BYTES},
+                           limits_of(cstate));
 }
 
-static uint32_t shape_sliced(struct gpu_job *job, const struct team *team, const struct call *call)
+static uint32_t shape_sliced(struct gpu_job *job, const struct comm_state *cstate,
+                             const struct call *call)
 {
     static const enum gpu_kernel reducers[] = {KERNEL_ONE_SHOT, KERNEL_SMALL, KERNEL_LARGE};
 
     struct gpu_launch *launch = &job->launch;
-    enum record_kind kind = record_kind(&call->record);
+    enum op_kind kind = op_desc_kind(&call->desc);
     if (kind == KIND_REDUCESCATTER)
-        launch->bytes *= (size_t)team->size;
-    struct gpu_shape shape = gpu_shape_for(&team->geometry, kind, launch->bytes);
-    struct gpu_strips strips = find_columns(launch, team, &shape);
-    if (record_reduces(&call->record))
+        launch->bytes *= (size_t)cstate->size;
+    struct gpu_shape shape = gpu_shape_for(&cstate->geometry, kind, launch->bytes);
+    struct gpu_reg_tiles reg_tiles = find_columns(launch, cstate, &shape);
+    if (op_desc_reduces(&call->desc))
         job->kernel = reducers[shape.method];
     else
         job->kernel = shape.method == SHAPE_SMALL ? KERNEL_SMALL_MOVE : KERNEL_LARGE_MOVE;
     take_shape(job, shape, kind);
-    job->norm.follows_packets = shape.method != SHAPE_LARGE;
-    if (strips.way)
-        return shape_columns(job, team, strips);
+    job->norm.follows_ll_packets = shape.method != SHAPE_LARGE;
+    if (reg_tiles.way)
+        return shape_columns(job, cstate, reg_tiles);
     if (kind != KIND_ALLREDUCE)
         return shape.blocks;
 
     if (shape.method == SHAPE_LARGE)
-        offer_buffers(launch, team);
+        offer_buffers(launch, cstate);
     else if (launch->op == GYRE_SUM && norm_takes(job->dtype) &&
-             launch->bytes % PACKET_DATA_BYTES == 0)
-        strips = gpu_strips_for(&team->geometry, shape, launch->bytes / PACKET_DATA_BYTES,
-                                limits_of(team));
-    if (!strips.way)
+             launch->bytes % LL_PACKET_DATA_BYTES == 0)
+        reg_tiles = gpu_reg_tiles_for(&cstate->geometry, shape,
+                                      launch->bytes / LL_PACKET_DATA_BYTES, limits_of(cstate));
+    if (!reg_tiles.way)
         return shape.blocks;
-    bool aligned = ((uintptr_t)launch->in | (uintptr_t)launch->out) % PACKET_DATA_BYTES == 0;
-    return shape_strips(job, strips, aligned ? KERNEL_SUM_WITH_ALL : KERNEL_UNALIGNED_WITH_ALL);
+    bool aligned = ((uintptr_t)launch->in | (uintptr_t)launch->out) % LL_PACKET_DATA_BYTES == 0;
+    return shape_reg_tiles(job, reg_tiles,
+                           aligned ? KERNEL_SUM_ONE_SHOT : KERNEL_UNALIGNED_ONE_SHOT);
 }
 
-static uint32_t shape_dispatch(struct gpu_job *job, const struct team *team)
+static uint32_t shape_dispatch(struct gpu_job *job, const struct comm_state *cstate)
 {
     struct gpu_launch *launch = &job->launch;
     size_t block = launch->routing.capacity * launch->routing.row_bytes;
-    struct gpu_shape shape = gpu_dispatch_shape_for(&team->geometry, block);
+    struct gpu_shape shape = gpu_dispatch_shape_for(&cstate->geometry, block);
     launch->slice_bytes = launch->in_stride = launch->out_stride = block;
     job->kernel = shape.method == SHAPE_SMALL ? KERNEL_SMALL_DISPATCH : KERNEL_LARGE_DISPATCH;
     job->threads = shape.threads;
     return shape.blocks;
 }
 
-static uint32_t shape_piped(struct gpu_job *job, const struct team *team, const struct call *call)
+static uint32_t shape_hierarchical(struct gpu_job *job, const struct comm_state *cstate,
+                                   const struct call *call)
 {
-    job->kernel = KERNEL_PIPED;
-    return piped_plan(&job->piped, call, &team->layout, &team->geometry);
+    job->kernel = KERNEL_HIERARCHICAL;
+    return hierarchical_plan(&job->hierarchical, call, &cstate->layout, &cstate->geometry);
 }
 
-static uint32_t shape_move(struct gpu_job *job, const struct team *team, const struct call *call)
+static uint32_t shape_move(struct gpu_job *job, const struct comm_state *cstate,
+                           const struct call *call)
 {
     struct gpu_move_launch *move = &job->move;
     /* Only there can two ranks with equal records differ on whether a block is empty. */
-    bool even_empty =
-        record_kind(&call->record) == KIND_ALLTOALL && call->record.call & CALL_VARIED;
+    bool even_empty = op_desc_kind(&call->desc) == KIND_ALLTOALL && call->desc.call & CALL_VARIED;
     size_t longest = even_empty;
     job->kernel = KERNEL_BLOCKS;
     move->task_count = 0;
-    for (int peer = 0; peer < team->size; peer++) {
-        struct extent sent = call_source(call, team->rank, peer);
-        struct extent received = call_target(call, peer, team->rank);
+    for (int peer = 0; peer < cstate->size; peer++) {
+        struct extent sent = call_source(call, cstate->rank, peer);
+        struct extent received = call_target(call, peer, cstate->rank);
         char *from = sent.bytes > 0 ? (char *)call->in + sent.offset : NULL;
         char *to = received.bytes > 0 ? call->out + received.offset : NULL;
         longest = greatest(longest, greatest(sent.bytes, received.bytes));
-        if (peer == team->rank) {
+        if (peer == cstate->rank) {
             move->launch.in = from;
             move->launch.out = to;
             move->launch.bytes = received.bytes;
@@ -194,7 +200,7 @@ static uint32_t shape_move(struct gpu_job *job, const struct team *team, const s
             move->tasks[move->task_count++] = (struct gpu_task){
                 .buffer = from, .bytes = sent.bytes, .peer = (uint8_t)peer, .sending = 1};
     }
-    return (uint32_t)least(divide_up(longest, CHUNK_GRAIN), team->geometry.strands);
+    return (uint32_t)least(divide_up(longest, CHUNK_GRAIN), cstate->geometry.channels);
 }
 
 static void begin_job(struct gpu_job *job, void *stream)
@@ -204,7 +210,7 @@ static void begin_job(struct gpu_job *job, void *stream)
     job->blocks = job->row_blocks = 0;
     job->clustered = false;
     job->norm.kernel = KERNEL_NONE;
-    job->norm.follows_packets = false;
+    job->norm.follows_ll_packets = false;
     job->threads = BLOCK_THREADS;
     for (size_t route = 0; route < GPU_MAX_ROUTES; route++) {
         job->gpus[route] = NULL;
@@ -214,35 +220,35 @@ static void begin_job(struct gpu_job *job, void *stream)
 
 static void make_collective(struct gpu_job *job, struct gpu_op *op)
 {
-    const struct team *team = op->team;
-    const struct record *record = &op->call.record;
+    const struct comm_state *cstate = op->cstate;
+    const struct op_desc *desc = &op->call.desc;
     begin_job(job, op->stream);
-    job->gpus[0] = team->gpu;
-    job->launch = (struct gpu_launch){.count = record->count,
-                                      .call = record->call,
-                                      .scale = record->scale,
-                                      .timeout = op->timeout,
-                                      .op = record->call & CALL_SCALED ? OP_SCALED_SUM
-                                                                       : (int)record_op(record),
-                                      .in = op->call.in,
-                                      .out = op->call.out,
-                                      .bytes = op->call.bytes,
-                                      .scale_at = op->scale_at,
-                                      .norm = op->norm,
-                                      .routing = op->routing};
-    if (record_reduces(record))
-        job->dtype = record_dtype(record);
+    job->gpus[0] = cstate->gpu;
+    job->launch =
+        (struct gpu_launch){.count = desc->count,
+                            .call = desc->call,
+                            .scale = desc->scale,
+                            .timeout = op->timeout,
+                            .op = desc->call & CALL_SCALED ? OP_SCALED_SUM : (int)op_desc_op(desc),
+                            .in = op->call.in,
+                            .out = op->call.out,
+                            .bytes = op->call.bytes,
+                            .scale_at = op->scale_at,
+                            .norm = op->norm,
+                            .routing = op->routing};
+    if (op_desc_reduces(desc))
+        job->dtype = op_desc_dtype(desc);
     if (op->norm.tokens > 0)
-        add_norm(job, team);
+        add_norm(job, cstate);
 
-    if (record->call & CALL_ROUTED)
-        job->blocks = shape_dispatch(job, team);
-    else if (gpu_has_shape(&team->geometry, record))
-        job->blocks = shape_sliced(job, team, &op->call);
-    else if (record_reduces(record))
-        job->blocks = shape_piped(job, team, &op->call);
+    if (desc->call & CALL_DISPATCH)
+        job->blocks = shape_dispatch(job, cstate);
+    else if (gpu_has_shape(&cstate->geometry, desc))
+        job->blocks = shape_sliced(job, cstate, &op->call);
+    else if (op_desc_reduces(desc))
+        job->blocks = shape_hierarchical(job, cstate, &op->call);
     else
-        job->blocks = shape_move(job, team, &op->call);
+        job->blocks = shape_move(job, cstate, &op->call);
     job->blocks++; /* for the records */
     op->job = job;
     op->route = 0;
@@ -252,12 +258,12 @@ static void make_collective(struct gpu_job *job, struct gpu_op *op)
 
 static bool is_send(const struct gpu_op *op)
 {
-    return record_kind(&op->call.record) == KIND_SEND;
+    return op_desc_kind(&op->call.desc) == KIND_SEND;
 }
 
 static bool same_route(const struct gpu_op *a, const struct gpu_op *b)
 {
-    return a->home == b->home && a->team == b->team;
+    return a->home == b->home && a->cstate == b->cstate;
 }
 
 static bool same_queue(const struct gpu_op *a, const struct gpu_op *b)
@@ -279,11 +285,11 @@ static int compare(const void *left, const void *right)
         if (gpu_op_is_message(op)) {
             key[0] = 1;
             key[1] = (uintptr_t)op->home;
-            key[2] = op->team->serial;
+            key[2] = op->cstate->serial;
             key[3] = (uint64_t)op->peer;
             key[4] = is_send(op);
         } else {
-            key[1] = team_token(op->team);
+            key[1] = comm_state_token(op->cstate);
         }
         key[KEYS - 1] = (uintptr_t)op;
     }
@@ -337,27 +343,27 @@ static void add_message(struct gpu_job *job, struct gpu_op *op)
 {
     struct gpu_message_launch *launch = &job->messages;
     op->job = job;
-    for (op->route = 0; job->gpus[op->route] && job->gpus[op->route] != op->team->gpu;)
+    for (op->route = 0; job->gpus[op->route] && job->gpus[op->route] != op->cstate->gpu;)
         op->route++;
-    job->gpus[op->route] = op->team->gpu;
-    job->blocks = (uint32_t)greatest(job->blocks, op->team->geometry.strands);
+    job->gpus[op->route] = op->cstate->gpu;
+    job->blocks = (uint32_t)greatest(job->blocks, op->cstate->geometry.channels);
     uint8_t timeout = add_timeout(launch, op->timeout);
     launch->tasks[launch->task_count++] =
         (struct gpu_task){.buffer = op->call.out,
                           .bytes = op->call.bytes,
-                          .dtype = record_dtype(&op->call.record),
+                          .dtype = op_desc_dtype(&op->call.desc),
                           .tag = (uint32_t)op->tag,
                           .length_word = op->length_word,
                           .peer = (uint8_t)op->peer,
                           .route = op->route % GPU_MAX_ROUTES,
                           .timeout = timeout % GPU_MAX_TIMEOUTS,
                           .sending = is_send(op),
-                          .exact = op->team->signals->hold_time && !op->length_word};
+                          .exact = op->cstate->signals->hold_time && !op->length_word};
 }
 
 static bool has_room(const struct gpu_job *job, const struct gpu_op *op, size_t tasks)
 {
-    return job && job->stream == op->home && gpu_same_device(job->gpus[0], op->team->gpu) &&
+    return job && job->stream == op->home && gpu_same_device(job->gpus[0], op->cstate->gpu) &&
            !job->gpus[GPU_MAX_ROUTES - 1] && job->messages.task_count + tasks <= GPU_MAX_TASKS;
 }
 

@@ -4,8 +4,8 @@
 #include "core/exec/vigil.h"
 
 struct gpu_op {
-    struct team *team;
-    struct vigil *vigil;
+    struct comm_state *cstate;
+    struct gpu_completion *gpu_completion;
     void *stream;
     uint64_t timeout;
     struct call call; /* of a message: its kind, and its buffer as `out` and `bytes` */
@@ -27,7 +27,7 @@ struct gpu_op {
 
 static inline bool gpu_op_is_message(const struct gpu_op *op)
 {
-    return record_kind(&op->call.record) >= KIND_SEND;
+    return op_desc_kind(&op->call.desc) >= KIND_SEND;
 }
 
 /* Makes a job of each collective, and as few as it can of each stream's messages; never more than

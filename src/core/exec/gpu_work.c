@@ -20,36 +20,36 @@ static gyre_status give_request(struct gpu_op *op, const gyre_opts *opts, struct
 {
     const struct request_kind *kind =
         gpu_op_is_message(op) ? &gpu_message_kind : &gpu_collective_kind;
-    op->request = request_open(NULL, kind, op->team, opts, error);
+    op->request = request_open(NULL, kind, op->cstate, opts, error);
     if (!op->request)
         return error->status;
-    op->request->call = (struct call){.record = op->call.record, .bytes = op->call.bytes};
+    op->request->call = (struct call){.desc = op->call.desc, .bytes = op->call.bytes};
     return GYRE_OK;
 }
 
 gyre_status gpu_work_open(struct gpu_op *op, const gyre_opts *opts, struct error *error)
 {
-    if (refuse_capture(op->team->gpu, op->stream, error) != GYRE_OK ||
+    if (refuse_capture(op->cstate->gpu, op->stream, error) != GYRE_OK ||
         give_request(op, opts, error) != GYRE_OK)
         return error->status;
-    if (record_kind(&op->call.record) != KIND_RECEIVE)
+    if (op_desc_kind(&op->call.desc) != KIND_RECEIVE)
         return GYRE_OK;
     op->request->sender = op->peer;
-    op->length_word = gpu_length_take(op->team->gpu);
+    op->length_word = gpu_length_take(op->cstate->gpu);
     if (op->length_word)
         return GYRE_OK;
     gpu_work_discard(op);
     return error_set(
         error, GYRE_ERR_BUSY,
         "\"%s\" has %d GPU receives with a callback or a request pending; wait for some",
-        op->team->name, GPU_LENGTHS);
+        op->cstate->name, GPU_LENGTHS);
 }
 
 static gyre_request *take_request(struct gpu_op *op)
 {
     gyre_request *request = op->request;
     if (op->length_word)
-        gpu_length_return(op->team->gpu, op->length_word);
+        gpu_length_return(op->cstate->gpu, op->length_word);
     op->length_word = 0;
     op->request = NULL;
     return request;
@@ -62,30 +62,30 @@ void gpu_work_discard(struct gpu_op *op)
 }
 
 /* The ranks are out of step, if this one's peers count on the operation. */
-static void fail_team(struct team *team, const struct error *error)
+static void fail_comm_state(struct comm_state *cstate, const struct error *error)
 {
-    team_blame(team, error->status, team->rank, "%s could not launch a kernel (%s)",
-               team_who(team, team->rank).text, error->text);
+    comm_state_blame(cstate, error->status, cstate->rank, "%s could not launch a kernel (%s)",
+                     comm_state_who(cstate, cstate->rank).text, error->text);
 }
 
 static void follow(struct gpu_op *op)
 {
     struct gpu_event *event = op->job->events[op->route];
     struct error error;
-    /* The relay works only while the vigil has a reason to look. */
-    if (event && !op->request && op->team->geometry.relayed &&
+    /* The proxy works only while the vigil has a reason to look. */
+    if (event && !op->request && op->cstate->geometry.proxied &&
         give_request(op, &(gyre_opts){0}, &error) != GYRE_OK)
-        fail_team(op->team, &error);
+        fail_comm_state(op->cstate, &error);
     if (event)
         gpu_event_hold(event);
     if (!op->request) {
-        vigil_notice(op->vigil, event);
+        gpu_completion_notice(op->gpu_completion, event);
         return;
     }
     op->request->gpu.event = event;
     op->request->gpu.ticket = gpu_op_is_message(op) ? UINT64_MAX : op->job->launch.ticket;
     op->request->gpu.length_word = op->length_word;
-    vigil_submit(op->vigil, op->request);
+    gpu_completion_submit(op->gpu_completion, op->request);
 }
 
 /* Tells the job's kernel what only the recorder needs. */
@@ -95,7 +95,7 @@ static void label(const struct gpu_op *op, struct gpu_label label)
         op->job->messages.label = label;
         return;
     }
-    struct entry entry = entry_for(&op->call, op->team->rank, op->team->size);
+    struct entry entry = entry_for(&op->call, op->cstate->rank, op->cstate->size);
     op->job->launch.label = label;
     op->job->launch.bytes_in = entry.bytes_in;
     op->job->launch.bytes_out = entry.bytes_out;
@@ -112,11 +112,11 @@ static void drop_events(struct gpu_job *jobs, size_t count)
 
 gyre_status gpu_work_launch(struct gpu_op *op, const gyre_opts *opts, struct error *error)
 {
-    struct team *team = op->team;
+    struct comm_state *cstate = op->cstate;
     struct gpu_job job;
     bool launched = false;
-    team_hold(team);
-    vigil_begin_launch(op->vigil, op->request != NULL);
+    comm_state_hold(cstate);
+    gpu_completion_begin_launch(op->gpu_completion, op->request != NULL);
     gpu_jobs_make(&job, &op, 1);
     label(op, (struct gpu_label){.submitted = ticks_now()});
     gyre_status status = gpu_submit(&job, 1, &launched, error);
@@ -126,12 +126,12 @@ gyre_status gpu_work_launch(struct gpu_op *op, const gyre_opts *opts, struct err
         follow(op);
     } else {
         if (launched)
-            fail_team(team, error);
+            fail_comm_state(cstate, error);
         gpu_work_discard(op);
     }
     drop_events(&job, 1);
-    vigil_end_launch(op->vigil);
-    team_drop(team);
+    gpu_completion_end_launch(op->gpu_completion);
+    comm_state_drop(cstate);
     return status;
 }
 
@@ -143,7 +143,7 @@ static void abandon(struct gpu_op *op, const struct error *error)
 
 static gyre_status enrol(struct gpu_op *op, struct group *group, struct error *error)
 {
-    if (!op->request && (refuse_capture(op->team->gpu, op->stream, error) != GYRE_OK ||
+    if (!op->request && (refuse_capture(op->cstate->gpu, op->stream, error) != GYRE_OK ||
                          give_request(op, &(gyre_opts){0}, error) != GYRE_OK))
         return error->status;
     op->request->group = group;
@@ -156,10 +156,10 @@ static gyre_status enrol(struct gpu_op *op, struct group *group, struct error *e
 static bool prepare(struct gpu_op *op, struct group *group, bool is_open, struct error *obstacle)
 {
     struct error later;
-    if (team_status(op->team, obstacle) == GYRE_OK)
+    if (comm_state_status(op->cstate, obstacle) == GYRE_OK)
         return !group || enrol(op, group, obstacle) == GYRE_OK;
     return is_open && (!group || enrol(op, group, &later) == GYRE_OK) &&
-           gpu_doom(op->team->gpu, op->stream, &later) == GYRE_OK;
+           gpu_doom(op->cstate->gpu, op->stream, &later) == GYRE_OK;
 }
 
 /* For messages that run on another stream than their own: before them, or after. */
@@ -169,7 +169,7 @@ static gyre_status tie_to_homes(struct gpu_op *const *ops, size_t count, bool be
     for (size_t i = 0; i < count; i++) {
         const struct gpu_op *op = ops[i];
         if (op->home != op->stream &&
-            gpu_link_streams(op->team->gpu, before ? op->stream : op->home,
+            gpu_link_streams(op->cstate->gpu, before ? op->stream : op->home,
                              before ? op->home : op->stream, error) != GYRE_OK)
             return error->status;
     }
@@ -192,7 +192,7 @@ static gyre_status launch_ready(struct gpu_op **ops, size_t count, uint32_t grou
         status = tie_to_homes(ops, count, false, error);
     for (size_t i = 0; i < count; i++) {
         if (status != GYRE_OK)
-            fail_team(ops[i]->team, error);
+            fail_comm_state(ops[i]->cstate, error);
         /* A kernel that was launched must end before its request completes. */
         if (status == GYRE_OK || (jobs && ops[i]->job->events[ops[i]->route]))
             follow(ops[i]);
@@ -214,12 +214,12 @@ gyre_status gpu_work_launch_all(struct gpu_op *ops, size_t count, uint32_t numbe
     gyre_status status = GYRE_OK;
     for (struct gpu_op *op = ops; op < ops + count; op++) {
         struct error obstacle = {.status = GYRE_OK};
-        bool is_open = vigil_begin_launch(op->vigil, group || op->request);
+        bool is_open = gpu_completion_begin_launch(op->gpu_completion, group || op->request);
         if (!ready)
             error_no_memory(&obstacle);
         bool launches = ready && prepare(op, group, is_open, &obstacle);
         if (obstacle.status != GYRE_OK)
-            fail_team(op->team, &obstacle);
+            fail_comm_state(op->cstate, &obstacle);
         if (launches)
             ready[ready_count++] = op;
         else
@@ -234,15 +234,16 @@ gyre_status gpu_work_launch_all(struct gpu_op *ops, size_t count, uint32_t numbe
         launch_ready(ready, ready_count, number, status == GYRE_OK ? error : &later) != GYRE_OK)
         status = error->status;
     for (struct gpu_op *op = ops; op < ops + count; op++)
-        vigil_end_launch(op->vigil);
+        gpu_completion_end_launch(op->gpu_completion);
     free((void *)ready);
     return status;
 }
 
-gyre_status gpu_work_mark(struct vigil *vigil, void *stream, gyre_request *request,
-                          const gyre_opts *opts, struct error *error)
+gyre_status gpu_work_mark(struct gpu_completion *gpu_completion, void *stream,
+                          gyre_request *request, const gyre_opts *opts, struct error *error)
 {
-    struct gpu_job job = {.stream = stream, .kernel = KERNEL_NONE, .gpus = {vigil->team->gpu}};
+    struct gpu_job job = {
+        .stream = stream, .kernel = KERNEL_NONE, .gpus = {gpu_completion->cstate->gpu}};
     bool launched = false;
     loop_wake(request->loop);
     if (refuse_capture(job.gpus[0], stream, error) != GYRE_OK ||
@@ -255,6 +256,6 @@ gyre_status gpu_work_mark(struct vigil *vigil, void *stream, gyre_request *reque
     request->gpu.ticket = UINT64_MAX;
     request->gpu.length_word = 0;
     request_accept(request, opts);
-    vigil_submit(vigil, request);
+    gpu_completion_submit(gpu_completion, request);
     return GYRE_OK;
 }

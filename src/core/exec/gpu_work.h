@@ -21,5 +21,5 @@ gyre_status gpu_work_launch_all(struct gpu_op *ops, size_t count, uint32_t numbe
                                 struct group *group, struct error *error);
 
 /* Accepts a request of notify_kind, which finishes after all that `stream` holds; or drops it. */
-gyre_status gpu_work_mark(struct vigil *vigil, void *stream, gyre_request *request,
-                          const gyre_opts *opts, struct error *error);
+gyre_status gpu_work_mark(struct gpu_completion *gpu_completion, void *stream,
+                          gyre_request *request, const gyre_opts *opts, struct error *error);

@@ -54,7 +54,7 @@ gyre_status group_defer(struct group *group, const struct gpu_op *op, struct err
         group->deferred = more;
         group->deferred_room = room;
     }
-    team_hold(op->team);
+    comm_state_hold(op->cstate);
     group->deferred[group->deferred_count++] = *op;
     return GYRE_OK;
 }
@@ -113,7 +113,7 @@ void group_end(struct group *group, gyre_request *end)
         note_failure(group, error.status, error.peer, error.text);
     for (size_t i = 0; i < group->deferred_count; i++) {
         free(group->deferred[i].owned);
-        team_drop(group->deferred[i].team);
+        comm_state_drop(group->deferred[i].cstate);
     }
     free(group->deferred);
     count_down(group);

@@ -4,8 +4,8 @@
  * goes through a pinned ring, by kernels that errands launch. Or the haul is direct, and its
  * kernels copy between the two ranks' GPU memories; then the other rank has no haul.
  *
- *   ROOM   whether it is for the keeper, how much of the stream the receiver can take
- *   CARGO  whether it is for the keeper; the next bytes as the body
+ *   ROOM   whether it is for the target, how much of the stream the receiver can take
+ *   CARGO  whether it is for the target; the next bytes as the body
  *
  * A body lies in one piece at both ends. */
 #pragma once
@@ -14,7 +14,7 @@
 #include "gpu/ferry.h"
 
 enum {
-    HAUL_FRAMES = 32
+    RMA_STREAM_FRAMES = 32
 };
 
 /* A place in the stream. */
@@ -23,30 +23,30 @@ struct cursor {
     size_t block, into;
 };
 
-struct cargo {
+struct data {
     struct frame frame;
-    struct haul *haul;
+    struct rma_stream *data_stream;
     size_t bytes;
 };
 
 /* A peer's region, as our kernels see it. */
-struct reach {
-    struct gpu_pass pass;
+struct peer_mapping {
+    struct gpu_ipc_handle ipc;
     char *base; /* NULL until an errand has opened the pass */
     struct gpu_mapping *mapping;
 };
 
-struct haul {
+struct rma_stream {
     /* The owner sets these, and zeroes the rest. */
-    struct team *team;
+    struct comm_state *cstate;
     int peer;
-    bool at_keeper, outgoing;
+    bool at_target, outgoing;
     bool on_gpu, peer_on_gpu;
     char *base;
     const struct extent *blocks; /* none is empty */
     uint64_t total;
-    gyre_queue *queue;   /* for its errands; or NULL */
-    struct reach *reach; /* for a direct haul; it is the haul's until that is quiet */
+    gyre_queue *queue;                 /* for its errands; or NULL */
+    struct peer_mapping *peer_mapping; /* for a direct haul; it is the haul's until that is quiet */
     const struct extent *far_blocks;
 
     bool stopped;
@@ -59,31 +59,31 @@ struct haul {
     size_t coming; /* the body that is being read */
 
     uint64_t copied; /* by kernels that have ended */
-    bool errand_out;
+    bool app_work_out;
     /* The errand's, while it is out. */
-    struct errand errand;
+    struct app_work app_work;
     struct cursor launched;
     uint64_t goal;
-    struct gpu_ferry *ferry;
+    struct gpu_copier *copier;
     struct gpu_event *event;
     struct error trouble;
 
-    struct cargo frames[HAUL_FRAMES];
+    struct data frames[RMA_STREAM_FRAMES];
 };
 
 /* Does what can be done now, and says whether there was anything. Trouble fails the team. */
-bool haul_advance(struct haul *haul);
+bool rma_stream_advance(struct rma_stream *data_stream);
 
 /* Nothing more will move, but what is under way. */
-void haul_stop(struct haul *haul);
+void rma_stream_stop(struct rma_stream *data_stream);
 
-/* It has moved all or has stopped, and touches no memory any more. Then haul_end is due. */
-bool haul_is_over(const struct haul *haul);
-void haul_end(struct haul *haul);
+/* It has moved all or has stopped, and touches no memory any more. Then rma_stream_end is due. */
+bool rma_stream_is_over(const struct rma_stream *data_stream);
+void rma_stream_end(struct rma_stream *data_stream);
 
 /* These return false if the frame breaks the protocol, or the body was not the haul's. */
-bool haul_on_room(struct haul *haul, struct reader *head);
-bool haul_on_cargo(struct haul *haul, size_t bytes);
-bool haul_on_body(struct haul *haul);
+bool rma_stream_on_credit(struct rma_stream *data_stream, struct reader *head);
+bool rma_stream_on_data(struct rma_stream *data_stream, size_t bytes);
+bool rma_stream_on_body(struct rma_stream *data_stream);
 
-void haul_on_closed(struct haul *haul);
+void rma_stream_on_closed(struct rma_stream *data_stream);

@@ -4,27 +4,28 @@
 
 #include "core/exec/lane.h"
 
-/* How long peers get to answer holdup_ask. */
-#define HOLDUP_PATIENCE (100 * MILLISECOND)
+/* How long peers get to answer stall_ask. */
+#define STALL_TIMEOUT (100 * MILLISECOND)
 
-struct holdup {
-    struct record record;
+struct stall {
+    struct op_desc desc;
     struct phrase absent; /* the ranks that have not entered it */
     int first;            /* of them, or NO_PEER */
 };
 
 /* Asks the peers where they are, if only they can tell. */
-void holdup_ask(struct lane *lane);
+void stall_ask(struct coll_queue *coll_queue);
 
 /* Returns false if no collective in `memory` is waiting. */
-bool holdup_find(struct lane *lane, gyre_memory memory, struct holdup *holdup);
+bool stall_find(struct coll_queue *coll_queue, gyre_memory memory, struct stall *stall);
 
 /* Two of its parts. */
-bool holdup_find_on_gpu(const struct team *team, struct record *record);
-bool holdup_is_absent(const struct lane *lane, gyre_memory memory, uint64_t sequence, int rank);
+bool stall_find_on_gpu(const struct comm_state *cstate, struct op_desc *desc);
+bool stall_is_absent(const struct coll_queue *coll_queue, gyre_memory memory, uint64_t sequence,
+                     int rank);
 
-struct lookout {
-    struct lane *lane;
+struct stall_watchdog {
+    struct coll_queue *coll_queue;
     struct loop_timer timer, answers;
     unsigned waits; /* for the answers */
     struct {
@@ -33,5 +34,5 @@ struct lookout {
     } seen[GYRE_GPU + 1];
 };
 
-void lookout_start(struct lookout *lookout, struct lane *lane);
-void lookout_stop(struct lookout *lookout);
+void stall_watchdog_start(struct stall_watchdog *stall_watchdog, struct coll_queue *coll_queue);
+void stall_watchdog_stop(struct stall_watchdog *stall_watchdog);

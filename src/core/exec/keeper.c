@@ -8,7 +8,7 @@
 
 /* ---- The region ---- */
 
-void keeper_settle(gyre_region *region)
+void target_settle(gyre_region *region)
 {
     if (region->users > 0 || !region->closing)
         return;
@@ -16,62 +16,64 @@ void keeper_settle(gyre_region *region)
     struct error taint = region->taint;
     if (region->exposure.queue)
         queue_forget(region->exposure.queue);
-    buffer_drop(region);
+    region_drop(region);
     request_finish(request, taint.status == GYRE_OK ? NULL : &taint);
 }
 
-void keeper_release(gyre_region *region)
+void target_release(gyre_region *region)
 {
     region->users--;
-    keeper_settle(region);
-    buffer_drop(region);
+    target_settle(region);
+    region_drop(region);
 }
 
-static void let_go(struct keeper *keeper)
+static void let_go(struct rma_target *target)
 {
-    haul_end(&keeper->haul);
-    keeper_release(keeper->region);
-    keeper->region = NULL;
-    keeper->lent = false;
+    rma_stream_end(&target->data_stream);
+    target_release(target->region);
+    target->region = NULL;
+    target->lent = false;
 }
 
-PRINTF_LIKE(3, 4) static void stop(struct berth *berth, gyre_status status, const char *format, ...)
+PRINTF_LIKE(3, 4)
+static void stop(struct rma_peer *rma_peer, gyre_status status, const char *format, ...)
 {
-    const struct team *team = berth->team;
+    const struct comm_state *cstate = rma_peer->cstate;
     char text[ERROR_TEXT_BYTES];
     va_list arguments;
     va_start(arguments, format);
     (void)vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    error_blame(&berth->keeper.answer, status, team->rank, "%s refused a %s on \"%s\": %s",
-                team_who(team, team->rank).text, berth->keeper.flags & FLAG_PUT ? "put" : "get",
-                team->name, text);
-    haul_stop(&berth->keeper.haul);
-    berth_post(berth, FRAME_STOP, NULL);
+    error_blame(&rma_peer->target.answer, status, cstate->rank, "%s refused a %s on \"%s\": %s",
+                comm_state_who(cstate, cstate->rank).text,
+                rma_peer->target.flags & FLAG_PUT ? "put" : "get", cstate->name, text);
+    rma_stream_stop(&rma_peer->target.data_stream);
+    rma_peer_post(rma_peer, FRAME_RMA_STOP, NULL);
 }
 
-void keeper_revoke(struct berth *berth, const gyre_region *region)
+void target_revoke(struct rma_peer *rma_peer, const gyre_region *region)
 {
-    if (berth->keeper.region == region)
-        stop(berth, GYRE_ERR_DENIED, "it has deregistered the region meanwhile");
-    if (!berth->keeper.ever_lent || region->memory != GYRE_GPU)
+    if (rma_peer->target.region == region)
+        stop(rma_peer, GYRE_ERR_DENIED, "it has deregistered the region meanwhile");
+    if (!rma_peer->target.ever_lent || region->memory != GYRE_GPU)
         return;
     HEAD_WRITER(head);
     write_bytes(&head, region->exposure.token, TOKEN_BYTES);
-    berth_post(berth, FRAME_FORGET, &head);
+    rma_peer_post(rma_peer, FRAME_RMA_FORGET, &head);
 }
 
 /* ---- The answer to an ASK ---- */
 
-static bool blocks_fit(struct berth *berth, const gyre_region *region)
+static bool blocks_fit(struct rma_peer *rma_peer, const gyre_region *region)
 {
-    struct keeper *keeper = &berth->keeper;
-    for (const struct extent *block = keeper->blocks; block < keeper->blocks + keeper->count;
+    struct rma_target *target = &rma_peer->target;
+    for (const struct extent *block = target->blocks; block < target->blocks + target->count;
          block++) {
         if (block->bytes == 0 || block->bytes > region->bytes ||
             block->offset > region->bytes - block->bytes ||
-            __builtin_add_overflow(keeper->haul.total, block->bytes, &keeper->haul.total)) {
-            stop(berth, GYRE_ERR_INVALID, "%zu bytes at %zu are not within its region of %zu",
+            __builtin_add_overflow(target->data_stream.total, block->bytes,
+                                   &target->data_stream.total)) {
+            stop(rma_peer, GYRE_ERR_INVALID, "%zu bytes at %zu are not within its region of %zu",
                  block->bytes, block->offset, region->bytes);
             return false;
         }
@@ -79,146 +81,149 @@ static bool blocks_fit(struct berth *berth, const gyre_region *region)
     return true;
 }
 
-static void write_reach(struct writer *head, const struct team *team, const gyre_region *region)
+static void write_peer_mapping(struct writer *head, const struct comm_state *cstate,
+                               const gyre_region *region)
 {
-    const struct gpu_pass *pass = &region->exposure.pass;
-    write_u64(head, pass->token);
-    write_u64(head, pass->address);
-    write_u8(head, pass->has_handle);
-    write_u64(head, pass->offset);
-    write_bytes(head, pass->handle, sizeof pass->handle);
-    gyre_region *around = buffer_find(team->serial, GYRE_GPU, region->base, region->bytes);
-    bool mapped = around && around->window && !team->geometry.relayed;
+    const struct gpu_ipc_handle *ipc = &region->exposure.ipc;
+    write_u64(head, ipc->token);
+    write_u64(head, ipc->address);
+    write_u8(head, ipc->has_handle);
+    write_u64(head, ipc->offset);
+    write_bytes(head, ipc->handle, sizeof ipc->handle);
+    gyre_region *around = region_find(cstate->serial, GYRE_GPU, region->base, region->bytes);
+    bool mapped = around && around->window && !cstate->geometry.proxied;
     write_u64(head, mapped ? around->serial : 0);
     write_u64(head, mapped ? (uint64_t)(region->base - around->base) : 0);
-    buffer_drop(around);
+    region_drop(around);
 }
 
-static bool can_serve(struct berth *berth, const gyre_region *region)
+static bool can_serve(struct rma_peer *rma_peer, const gyre_region *region)
 {
-    const struct team *team = berth->team;
+    const struct comm_state *cstate = rma_peer->cstate;
     if (region->memory == GYRE_HOST)
         return true;
-    if (!team->gpu || gpu_device_of(team->gpu) != region->device)
-        stop(berth, GYRE_ERR_UNSUPPORTED,
+    if (!cstate->gpu || gpu_device_of(cstate->gpu) != region->device)
+        stop(rma_peer, GYRE_ERR_UNSUPPORTED,
              "it has not created the communicator with the region's GPU");
-    else if (!(berth->keeper.flags & FLAG_DIRECT) && !region->exposure.queue)
-        stop(berth, GYRE_ERR_UNSUPPORTED,
+    else if (!(rma_peer->target.flags & FLAG_DIRECT) && !region->exposure.queue)
+        stop(rma_peer, GYRE_ERR_UNSUPPORTED,
              "%s cannot map its GPU region, which therefore needs a queue in "
              "gyre_region_export",
-             team_number(team, berth->peer).text);
-    return berth->keeper.answer.status == GYRE_OK;
+             comm_state_number(cstate, rma_peer->peer).text);
+    return rma_peer->target.answer.status == GYRE_OK;
 }
 
 /* Takes over the hold. */
-static void grant(struct berth *berth, gyre_region *region)
+static void grant(struct rma_peer *rma_peer, gyre_region *region)
 {
-    struct keeper *keeper = &berth->keeper;
-    struct haul *haul = &keeper->haul;
-    keeper->region = region;
+    struct rma_target *target = &rma_peer->target;
+    struct rma_stream *data_stream = &target->data_stream;
+    target->region = region;
     region->users++;
-    haul->on_gpu = region->memory == GYRE_GPU;
-    haul->base = region->base;
-    haul->queue = region->exposure.queue;
-    haul->stopped = keeper->lent = haul->on_gpu && keeper->flags & FLAG_DIRECT;
-    keeper->ever_lent |= keeper->lent;
+    data_stream->on_gpu = region->memory == GYRE_GPU;
+    data_stream->base = region->base;
+    data_stream->queue = region->exposure.queue;
+    data_stream->stopped = target->lent = data_stream->on_gpu && target->flags & FLAG_DIRECT;
+    target->ever_lent |= target->lent;
     HEAD_WRITER(head);
-    write_u8(&head, (haul->on_gpu ? FLAG_GPU : 0) | (keeper->lent ? FLAG_DIRECT : 0));
-    if (keeper->lent)
-        write_reach(&head, berth->team, region);
-    berth_post(berth, FRAME_GRANT, &head);
+    write_u8(&head, (data_stream->on_gpu ? FLAG_GPU : 0) | (target->lent ? FLAG_DIRECT : 0));
+    if (target->lent)
+        write_peer_mapping(&head, rma_peer->cstate, region);
+    rma_peer_post(rma_peer, FRAME_RMA_GRANT, &head);
 }
 
-static void answer(struct berth *berth)
+static void answer(struct rma_peer *rma_peer)
 {
-    struct keeper *keeper = &berth->keeper;
-    gyre_region *region = buffer_find_token(keeper->token);
-    keeper->state = KEEPER_SERVING;
-    keeper->answer.status = GYRE_OK;
-    keeper->haul = (struct haul){.team = berth->team,
-                                 .peer = berth->peer,
-                                 .at_keeper = true,
-                                 .outgoing = !(keeper->flags & FLAG_PUT),
-                                 .peer_on_gpu = keeper->flags & FLAG_GPU,
-                                 .blocks = keeper->blocks};
+    struct rma_target *target = &rma_peer->target;
+    gyre_region *region = region_find_token(target->token);
+    target->state = TARGET_SERVING;
+    target->answer.status = GYRE_OK;
+    target->data_stream = (struct rma_stream){.cstate = rma_peer->cstate,
+                                              .peer = rma_peer->peer,
+                                              .at_target = true,
+                                              .outgoing = !(target->flags & FLAG_PUT),
+                                              .peer_on_gpu = target->flags & FLAG_GPU,
+                                              .blocks = target->blocks};
     if (!region)
-        stop(berth, GYRE_ERR_DENIED, "it has no such region, or has deregistered it");
-    else if (!keeper->blocks)
-        stop(berth, GYRE_ERR_NO_MEMORY, "it has no memory for the list of blocks");
-    else if (blocks_fit(berth, region) && can_serve(berth, region))
-        grant(berth, region);
-    if (!keeper->region)
-        buffer_drop(region);
+        stop(rma_peer, GYRE_ERR_DENIED, "it has no such region, or has deregistered it");
+    else if (!target->blocks)
+        stop(rma_peer, GYRE_ERR_NO_MEMORY, "it has no memory for the list of blocks");
+    else if (blocks_fit(rma_peer, region) && can_serve(rma_peer, region))
+        grant(rma_peer, region);
+    if (!target->region)
+        region_drop(region);
 }
 
 /* ---- A transfer's steps ---- */
 
-static void end(struct berth *berth)
+static void end(struct rma_peer *rma_peer)
 {
-    struct keeper *keeper = &berth->keeper;
+    struct rma_target *target = &rma_peer->target;
     HEAD_WRITER(head);
-    write_error(&head, &keeper->answer);
-    if (!team_has_failed(berth->team))
-        berth_post(berth, FRAME_DONE, &head);
-    free(keeper->blocks);
-    keeper->blocks = NULL;
-    keeper->state = KEEPER_IDLE;
+    write_error(&head, &target->answer);
+    if (!comm_state_has_failed(rma_peer->cstate))
+        rma_peer_post(rma_peer, FRAME_RMA_DONE, &head);
+    free(target->blocks);
+    target->blocks = NULL;
+    target->state = TARGET_IDLE;
 }
 
-bool keeper_advance(struct berth *berth)
+bool target_advance(struct rma_peer *rma_peer)
 {
-    struct keeper *keeper = &berth->keeper;
-    const struct team *team = berth->team;
-    if (keeper->state == KEEPER_IDLE)
+    struct rma_target *target = &rma_peer->target;
+    const struct comm_state *cstate = rma_peer->cstate;
+    if (target->state == TARGET_IDLE)
         return false;
-    if (keeper->state == KEEPER_ASKED && !berth->closed && atomic_load(&team->status) == GYRE_OK) {
-        answer(berth);
+    if (target->state == TARGET_ASKED && !rma_peer->closed &&
+        atomic_load(&cstate->status) == GYRE_OK) {
+        answer(rma_peer);
         return true;
     }
-    bool busy = keeper->region && haul_advance(&keeper->haul);
-    bool asker_is_done = keeper->finished || berth->closed;
-    if (keeper->region && keeper->lent && keeper->flags & FLAG_PUT && berth->closed &&
-        !keeper->finished)
-        error_blame(&keeper->region->taint, GYRE_ERR_PEER_LOST, berth->peer,
+    bool busy = target->region && rma_stream_advance(&target->data_stream);
+    bool origin_is_done = target->finished || rma_peer->closed;
+    if (target->region && target->lent && target->flags & FLAG_PUT && rma_peer->closed &&
+        !target->finished)
+        error_blame(&target->region->taint, GYRE_ERR_PEER_LOST, rma_peer->peer,
                     "\"%s\" ended during a put by the GPU of %s, which may yet land; free the "
                     "region's memory, and do not reuse it",
-                    team->name, team_who(team, berth->peer).text);
-    if (keeper->region && (keeper->lent ? asker_is_done : haul_is_over(&keeper->haul)))
-        let_go(keeper);
-    if (keeper->region || !asker_is_done)
+                    cstate->name, comm_state_who(cstate, rma_peer->peer).text);
+    if (target->region &&
+        (target->lent ? origin_is_done : rma_stream_is_over(&target->data_stream)))
+        let_go(target);
+    if (target->region || !origin_is_done)
         return busy;
-    end(berth);
+    end(rma_peer);
     return true;
 }
 
-bool keeper_on_frame(struct berth *berth, enum frame_kind kind, struct reader *head,
+bool target_on_frame(struct rma_peer *rma_peer, enum frame_kind kind, struct reader *head,
                      size_t body_bytes)
 {
-    struct keeper *keeper = &berth->keeper;
-    if (kind == FRAME_FINISH) {
-        keeper->finished = keeper->state == KEEPER_SERVING;
-        return keeper->finished;
+    struct rma_target *target = &rma_peer->target;
+    if (kind == FRAME_RMA_FINISH) {
+        target->finished = target->state == TARGET_SERVING;
+        return target->finished;
     }
-    if (keeper->state != KEEPER_IDLE || body_bytes % sizeof(struct extent) != 0 ||
+    if (target->state != TARGET_IDLE || body_bytes % sizeof(struct extent) != 0 ||
         body_bytes > GYRE_MAX_BLOCKS * sizeof(struct extent))
         return false;
-    read_bytes(head, keeper->token, TOKEN_BYTES);
-    keeper->flags = read_u8(head);
+    read_bytes(head, target->token, TOKEN_BYTES);
+    target->flags = read_u8(head);
     if (head->broken)
         return false;
-    keeper->finished = false;
-    keeper->count = body_bytes / sizeof(struct extent);
-    keeper->blocks = malloc(greatest(body_bytes, 1));
-    keeper->state = KEEPER_READING;
-    wire_expect_body(berth->team->wires[berth->peer], keeper->blocks,
-                     keeper->blocks ? body_bytes : 0);
+    target->finished = false;
+    target->count = body_bytes / sizeof(struct extent);
+    target->blocks = malloc(greatest(body_bytes, 1));
+    target->state = TARGET_READING;
+    wire_expect_body(rma_peer->cstate->wires[rma_peer->peer], target->blocks,
+                     target->blocks ? body_bytes : 0);
     return true;
 }
 
-bool keeper_on_body(struct keeper *keeper)
+bool target_on_body(struct rma_target *target)
 {
-    if (keeper->state != KEEPER_READING)
+    if (target->state != TARGET_READING)
         return false;
-    keeper->state = KEEPER_ASKED;
+    target->state = TARGET_ASKED;
     return true;
 }

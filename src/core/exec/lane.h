@@ -10,22 +10,22 @@
 #include "core/exec/executor.h"
 #include "core/exec/request.h"
 
-enum wheel {
-    WHEEL_FREE,
-    WHEEL_TAKEN,
-    WHEEL_WANTED /* taken, and the loop sleeps until it is free */
+enum progress_lock {
+    PROGRESS_LOCK_FREE,
+    PROGRESS_LOCK_TAKEN,
+    PROGRESS_LOCK_WANTED /* taken, and the loop sleeps until it is free */
 };
 
-struct lane {
+struct coll_queue {
     /* Fixed before the team opens. */
-    struct team *team;
-    struct mailbox *mailbox;
-    struct board *board; /* or NULL */
+    struct comm_state *cstate;
+    struct matcher *matcher;
+    struct shm_coll *shm_coll; /* or NULL */
     struct executor *executor;
 
     /* Shared. */
     struct inbox submitted;
-    _Atomic(enum wheel) wheel;
+    _Atomic(enum progress_lock) progress_lock;
     atomic_bool occupied;       /* `requests` is not empty */
     _Atomic uint64_t completed; /* the last sequence that succeeded */
     _Atomic uint64_t successes; /* of the application's calls, which may take more sequences */
@@ -36,60 +36,61 @@ struct lane {
     struct list requests;
     enum {
         NOT_BEGUN,
-        ON_BOARD,
+        IN_SHM_COLL,
         DECLINED,
         AS_PLANS,
         WINDING_UP
-    } state;                /* of the first of them */
-    uint64_t deadline;      /* none of theirs is sooner */
-    uint64_t rushed;        /* when the last rush began, in ticks */
-    uint64_t roll_call_end; /* 0 unless the first is overdue */
+    } state;                  /* of the first of them */
+    uint64_t deadline;        /* none of theirs is sooner */
+    uint64_t inline_began;    /* when the last rush began, in ticks */
+    uint64_t stall_query_end; /* 0 unless the first is overdue */
 
     /* The loop's. */
     struct loop_poller poller;
     bool released;
 };
 
-extern const struct request_kind lane_kind;
+extern const struct request_kind coll_queue_kind;
 
 /* Its `help`, for kinds that build on it. */
-void lane_help(gyre_request *request, bool patient);
+void coll_queue_help(gyre_request *request, bool patient);
 
-void lane_init(struct lane *lane, struct mailbox *mailbox);
+void coll_queue_init(struct coll_queue *coll_queue, struct matcher *matcher);
 
 /* Any thread. The request is accepted. */
-void lane_submit(struct lane *lane, gyre_request *request);
+void coll_queue_submit(struct coll_queue *coll_queue, gyre_request *request);
 
 /* For a blocking call, whose time is mostly that of making a request: tries to do without one.
- * After RUSH_BEGUN the caller holds the wheel, and must pass a request for `call` to lane_carry_on.
+ * After INLINE_BEGUN the caller holds the wheel, and must pass a request for `call` to
+ * coll_queue_carry_on.
  */
-enum rush {
-    RUSH_REFUSED,
-    RUSH_BEGUN,
-    RUSH_DONE
+enum inline_result {
+    INLINE_REFUSED,
+    INLINE_BEGUN,
+    INLINE_DONE
 };
 
-enum rush lane_rush(struct lane *lane, struct call *call);
-void lane_carry_on(struct lane *lane, gyre_request *request);
+enum inline_result coll_queue_try_inline(struct coll_queue *coll_queue, struct call *call);
+void coll_queue_carry_on(struct coll_queue *coll_queue, gyre_request *request);
 
 /* The rest is for the loop's thread. */
-void lane_start(struct lane *lane);
+void coll_queue_start(struct coll_queue *coll_queue);
 
 /* `rank` has left, after completing `completed` collectives. Later ones fail. */
-void lane_on_departure(struct lane *lane, int rank, uint64_t completed);
+void coll_queue_on_departure(struct coll_queue *coll_queue, int rank, uint64_t completed);
 
 /* The collective in progress, if the loop can tell. */
-bool lane_current(struct lane *lane, struct record *record);
+bool coll_queue_current(struct coll_queue *coll_queue, struct op_desc *desc);
 
 /* The same for the recorder, and whoever holds the wheel. */
-bool lane_peek(const struct lane *lane, struct entry *entry);
+bool coll_queue_peek(const struct coll_queue *coll_queue, struct entry *entry);
 
 /* A rank whose data that collective needs, or NO_PEER if the loop cannot tell. */
-int lane_awaited(struct lane *lane);
+int coll_queue_awaited(struct coll_queue *coll_queue);
 
 /* The team has failed and its wires have let go of all buffers: requests may now complete. */
-void lane_release(struct lane *lane);
+void coll_queue_release(struct coll_queue *coll_queue);
 
 /* After the release: frees the engines and returns true, unless a thread is still driving
  * or requests remain. */
-bool lane_close(struct lane *lane);
+bool coll_queue_close(struct coll_queue *coll_queue);

@@ -1,97 +1,98 @@
-/* The mailbox's life, its comparison of records, and the sorting of frames. */
+/* The matcher's life, its comparison of records, and the sorting of frames. */
 #include "core/exec/correspondent.h"
 
 #include <stdlib.h>
 
-gyre_status mailbox_init(struct mailbox *mailbox, struct team *team, struct error *error)
+gyre_status matcher_init(struct matcher *matcher, struct comm_state *cstate, struct error *error)
 {
-    *mailbox = (struct mailbox){.team = team};
-    list_init(&mailbox->orphans);
-    list_init(&mailbox->pulling);
-    mailbox->peers = calloc((size_t)team->size, sizeof *mailbox->peers);
-    if (!mailbox->peers)
+    *matcher = (struct matcher){.cstate = cstate};
+    list_init(&matcher->orphans);
+    list_init(&matcher->rndv_gets);
+    matcher->peers = calloc((size_t)cstate->size, sizeof *matcher->peers);
+    if (!matcher->peers)
         return error_no_memory(error);
-    for (int rank = 0; rank < team->size; rank++) {
-        struct correspondent *peer = &mailbox->peers[rank];
+    for (int rank = 0; rank < cstate->size; rank++) {
+        struct msg_peer *peer = &matcher->peers[rank];
         list_init(&peer->leaving);
-        for (int channel = 0; channel < CHANNEL_COUNT; channel++) {
-            peer->out[channel].credit = peer->in[channel].credit = CREDIT_WINDOW;
-            list_init(&peer->out[channel].waiting);
+        for (int msg_class = 0; msg_class < MSG_CLASS_COUNT; msg_class++) {
+            peer->out[msg_class].credit = peer->in[msg_class].credit = CREDIT_WINDOW;
+            list_init(&peer->out[msg_class].waiting);
         }
     }
     return GYRE_OK;
 }
 
-void mailbox_free(struct mailbox *mailbox)
+void matcher_free(struct matcher *matcher)
 {
-    for (int rank = 0; mailbox->peers && rank < mailbox->team->size; rank++)
-        free(mailbox->peers[rank].keeping);
-    for (struct letter *letter; (letter = tree_take(&mailbox->early, struct letter, index));)
-        free(letter);
-    free(mailbox->peers);
-    mailbox->peers = NULL;
+    for (int rank = 0; matcher->peers && rank < matcher->cstate->size; rank++)
+        free(matcher->peers[rank].keeping);
+    for (struct envelope *envelope;
+         (envelope = tree_take(&matcher->early, struct envelope, index));)
+        free(envelope);
+    free(matcher->peers);
+    matcher->peers = NULL;
 }
 
-static bool agrees(struct mailbox *mailbox, int peer)
+static bool agrees(struct matcher *matcher, int peer)
 {
-    const struct record *ours = &mailbox->current, *theirs = &mailbox->peers[peer].at;
-    if (theirs->sequence != ours->sequence || record_matches(ours, theirs))
+    const struct op_desc *ours = &matcher->current, *theirs = &matcher->peers[peer].at;
+    if (theirs->sequence != ours->sequence || op_desc_matches(ours, theirs))
         return true;
-    team_fail_mismatch(mailbox->team, ours, peer, theirs);
+    comm_state_fail_mismatch(matcher->cstate, ours, peer, theirs);
     return false;
 }
 
-bool mailbox_enter(struct mailbox *mailbox, const struct record *record)
+bool matcher_enter(struct matcher *matcher, const struct op_desc *desc)
 {
-    mailbox->current = *record;
-    for (int peer = 0; peer < mailbox->team->size; peer++) {
-        if (!agrees(mailbox, peer))
+    matcher->current = *desc;
+    for (int peer = 0; peer < matcher->cstate->size; peer++) {
+        if (!agrees(matcher, peer))
             return false;
     }
     return true;
 }
 
-void mailbox_show_record(struct mailbox *mailbox, int peer)
+void matcher_send_desc(struct matcher *matcher, int peer)
 {
     HEAD_WRITER(head);
-    write_u8(&head, CHANNEL_COLLECTIVES);
-    write_record(&head, &mailbox->current);
-    if (mailbox->team->wires[peer])
-        wire_post(mailbox->team->wires[peer], FRAME_RECORD, &head);
+    write_u8(&head, MSG_CLASS_COLLECTIVES);
+    write_desc(&head, &matcher->current);
+    if (matcher->cstate->wires[peer])
+        wire_post(matcher->cstate->wires[peer], FRAME_OP_DESC, &head);
 }
 
-void mailbox_call_roll(struct mailbox *mailbox)
+void matcher_start_stall_query(struct matcher *matcher)
 {
-    const struct team *team = mailbox->team;
-    for (int peer = 0; peer < team->size; peer++) {
-        mailbox->peers[peer].answered = false;
-        if (peer != team->rank && team->wires[peer])
-            wire_post(team->wires[peer], FRAME_ROLL_CALL, NULL);
+    const struct comm_state *cstate = matcher->cstate;
+    for (int peer = 0; peer < cstate->size; peer++) {
+        matcher->peers[peer].answered = false;
+        if (peer != cstate->rank && cstate->wires[peer])
+            wire_post(cstate->wires[peer], FRAME_STALL_QUERY, NULL);
     }
 }
 
-bool mailbox_roll_is_complete(const struct mailbox *mailbox)
+bool matcher_stall_query_is_complete(const struct matcher *matcher)
 {
-    const struct team *team = mailbox->team;
-    for (int peer = 0; peer < team->size; peer++) {
-        if (peer != team->rank && team->wires[peer] && !mailbox->peers[peer].answered)
+    const struct comm_state *cstate = matcher->cstate;
+    for (int peer = 0; peer < cstate->size; peer++) {
+        if (peer != cstate->rank && cstate->wires[peer] && !matcher->peers[peer].answered)
             return false;
     }
     return true;
 }
 
-bool mailbox_has_entered(const struct mailbox *mailbox, int peer, uint64_t sequence)
+bool matcher_has_entered(const struct matcher *matcher, int peer, uint64_t sequence)
 {
-    return mailbox->peers[peer].at.sequence >= sequence;
+    return matcher->peers[peer].at.sequence >= sequence;
 }
 
-int mailbox_absentee(const struct mailbox *mailbox, bool *certain)
+int matcher_missing_rank(const struct matcher *matcher, bool *certain)
 {
     int silent = NO_PEER;
-    for (int peer = 0; peer < mailbox->team->size; peer++) {
-        const struct correspondent *them = &mailbox->peers[peer];
-        if (peer == mailbox->team->rank || them->departed ||
-            mailbox_has_entered(mailbox, peer, mailbox->current.sequence))
+    for (int peer = 0; peer < matcher->cstate->size; peer++) {
+        const struct msg_peer *them = &matcher->peers[peer];
+        if (peer == matcher->cstate->rank || them->departed ||
+            matcher_has_entered(matcher, peer, matcher->current.sequence))
             continue;
         if (them->answered) {
             *certain = true;
@@ -103,92 +104,92 @@ int mailbox_absentee(const struct mailbox *mailbox, bool *certain)
     return silent;
 }
 
-static bool on_recorded_frame(struct mailbox *mailbox, int peer, enum frame_kind kind,
-                              struct reader *head, size_t body_bytes)
+static bool on_frame_with_desc(struct matcher *matcher, int peer, enum frame_kind kind,
+                               struct reader *head, size_t body_bytes)
 {
-    enum channel channel = read_u8(head);
-    if (channel == CHANNEL_COLLECTIVES)
-        mailbox->peers[peer].at = read_record(head);
-    if (head->broken || channel >= CHANNEL_COUNT)
+    enum msg_class msg_class = read_u8(head);
+    if (msg_class == MSG_CLASS_COLLECTIVES)
+        matcher->peers[peer].at = read_desc(head);
+    if (head->broken || msg_class >= MSG_CLASS_COUNT)
         return false;
-    mailbox->peers[peer].answered |= kind == FRAME_RECORD;
-    if (!agrees(mailbox, peer) || kind == FRAME_RECORD)
+    matcher->peers[peer].answered |= kind == FRAME_OP_DESC;
+    if (!agrees(matcher, peer) || kind == FRAME_OP_DESC)
         return true;
-    return receiving_on_letter(mailbox, peer, channel, kind == FRAME_OFFER, head, body_bytes);
+    return recv_on_envelope(matcher, peer, msg_class, kind == FRAME_RTS, head, body_bytes);
 }
 
-bool mailbox_on_frame(struct mailbox *mailbox, int peer, enum frame_kind kind, struct reader *head,
+bool matcher_on_frame(struct matcher *matcher, int peer, enum frame_kind kind, struct reader *head,
                       size_t body_bytes)
 {
-    loop_stay_awake(mailbox->team->loop);
+    loop_stay_awake(matcher->cstate->loop);
     switch (kind) {
-    case FRAME_RECORD:
+    case FRAME_OP_DESC:
     case FRAME_MESSAGE:
-    case FRAME_OFFER:
-        return on_recorded_frame(mailbox, peer, kind, head, body_bytes);
-    case FRAME_ROLL_CALL:
-        mailbox_show_record(mailbox, peer);
+    case FRAME_RTS:
+        return on_frame_with_desc(matcher, peer, kind, head, body_bytes);
+    case FRAME_STALL_QUERY:
+        matcher_send_desc(matcher, peer);
         return true;
     case FRAME_PIECE:
-        return receiving_on_piece(mailbox, peer, head, body_bytes);
-    case FRAME_ACCEPT:
-        return sending_on_accept(mailbox, peer, head);
+        return recv_on_piece(matcher, peer, head, body_bytes);
+    case FRAME_CTS:
+        return send_on_cts(matcher, peer, head);
     case FRAME_CREDIT:
-        return sending_on_credit(mailbox, peer, head);
+        return send_on_credit(matcher, peer, head);
     default:
         return false;
     }
 }
 
 /* A collective with a rank that has left is its lane's business. */
-static void orphan_if_message(struct transfer *transfer)
+static void orphan_if_message(struct msg *msg)
 {
-    if (transfer->channel != CHANNEL_MESSAGES)
+    if (msg->msg_class != MSG_CLASS_MESSAGES)
         return;
-    transfer_unlink(transfer);
-    list_append(&transfer->mailbox->orphans, &transfer->node);
+    msg_unlink(msg);
+    list_append(&msg->matcher->orphans, &msg->node);
 }
 
-static void orphan_listed(struct list *transfers)
+static void orphan_listed(struct list *msgs)
 {
-    list_for_each (transfer, transfers, struct transfer, node)
-        orphan_if_message(transfer);
+    list_for_each (msg, msgs, struct msg, node)
+        orphan_if_message(msg);
 }
 
-static void orphan_indexed(struct tree *transfers)
+static void orphan_indexed(struct tree *msgs)
 {
-    for (struct tree_node *node = tree_first(transfers), *next; node; node = next) {
+    for (struct tree_node *node = tree_first(msgs), *next; node; node = next) {
         next = tree_next(node);
-        orphan_if_message(container_of(node, struct transfer, index));
+        orphan_if_message(container_of(node, struct msg, index));
     }
 }
 
-bool mailbox_poll(struct mailbox *mailbox)
+bool matcher_poll(struct matcher *matcher)
 {
-    if (list_empty(&mailbox->orphans) || team_has_failed(mailbox->team))
-        return pulling_poll(mailbox);
-    for (int i = 0; i < LOOP_BATCH && !list_empty(&mailbox->orphans); i++)
-        transfer_orphan(list_take(&mailbox->orphans, struct transfer, node));
+    if (list_empty(&matcher->orphans) || comm_state_has_failed(matcher->cstate))
+        return rndv_get_poll(matcher);
+    for (int i = 0; i < LOOP_BATCH && !list_empty(&matcher->orphans); i++)
+        msg_orphan(list_take(&matcher->orphans, struct msg, node));
     return true;
 }
 
-void mailbox_on_closed(struct mailbox *mailbox, int peer)
+void matcher_on_closed(struct matcher *matcher, int peer)
 {
-    struct correspondent *them = &mailbox->peers[peer];
-    if (team_has_failed(mailbox->team))
+    struct msg_peer *them = &matcher->peers[peer];
+    if (comm_state_has_failed(matcher->cstate))
         return;
     them->departed = true;
     /* A peer can read a message, finish and leave before we hear that the message has gone. */
-    list_for_each (transfer, &them->leaving, struct transfer, node) {
-        if (transfer->moved == transfer->bytes)
-            transfer_finish(transfer);
+    list_for_each (msg, &them->leaving, struct msg, node) {
+        if (msg->moved == msg->bytes)
+            msg_finish(msg);
     }
     orphan_listed(&them->leaving);
-    orphan_indexed(&them->offered);
-    orphan_listed(&them->out[CHANNEL_MESSAGES].waiting);
-    orphan_indexed(&them->accepted);
-    orphan_indexed(&them->in[CHANNEL_MESSAGES].posted);
+    orphan_indexed(&them->awaiting_cts);
+    orphan_listed(&them->out[MSG_CLASS_MESSAGES].waiting);
+    orphan_indexed(&them->awaiting_data);
+    orphan_indexed(&them->in[MSG_CLASS_MESSAGES].posted);
     /* Its offers stay, each to end one receive, so that no later message takes their place. */
-    if (++mailbox->departed == mailbox->team->size - 1)
-        orphan_indexed(&mailbox->from_anybody);
+    if (++matcher->departed == matcher->cstate->size - 1)
+        orphan_indexed(&matcher->from_anybody);
 }

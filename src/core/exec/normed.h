@@ -5,4 +5,4 @@
 #include "core/exec/lane.h"
 
 /* The submitter fills in the request's `normed`. */
-extern const struct request_kind normed_kind;
+extern const struct request_kind rmsnorm_kind;

@@ -1,12 +1,12 @@
-/* Host sends and receives, between the threads that submit them and the mailbox. */
+/* Host sends and receives, between the threads that submit them and the matcher. */
 #pragma once
 
 #include "core/exec/request.h"
 
-struct post {
+struct msg_requests {
     /* Fixed. */
-    struct mailbox *mailbox;
-    bool (*connect_self)(struct post *post); /* gives this rank a wire to itself */
+    struct matcher *matcher;
+    bool (*connect_self)(struct msg_requests *msg_requests); /* gives this rank a wire to itself */
 
     /* Shared. */
     struct inbox submitted;
@@ -21,14 +21,16 @@ struct post {
 
 extern const struct request_kind message_kind;
 
-void post_init(struct post *post, struct mailbox *mailbox, bool (*connect_self)(struct post *));
+void msg_requests_init(struct msg_requests *msg_requests, struct matcher *matcher,
+                       bool (*connect_self)(struct msg_requests *));
 
 /* Any thread. The request is of message_kind, and accepted. Its call's record says which way, and
  * its transfer is filled in. */
-void post_submit(struct post *post, gyre_request *request);
+void msg_requests_submit(struct msg_requests *msg_requests, gyre_request *request);
 
 /* The rest is for the loop's thread, and as for a lane. */
-void post_start(struct post *post);
-void post_release(struct post *post);
-bool post_is_quiet(struct post *post); /* after the release; post_close needs that */
-void post_close(struct post *post);
+void msg_requests_start(struct msg_requests *msg_requests);
+void msg_requests_release(struct msg_requests *msg_requests);
+bool msg_requests_is_quiet(
+    struct msg_requests *msg_requests); /* after the release; msg_requests_close needs that */
+void msg_requests_close(struct msg_requests *msg_requests);

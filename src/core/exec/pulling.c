@@ -7,51 +7,51 @@
 
 #include <string.h>
 
-struct whereabouts pulling_locate(const struct transfer *transfer)
+struct remote_buffer rndv_get_locate(const struct msg *msg)
 {
-    const struct team *team = transfer->mailbox->team;
-    struct whereabouts whereabouts = {0};
-    if (transfer->bytes < PULL_BYTES || !wire_link(team->wires[transfer->peer])->transport->get)
-        return whereabouts;
-    gyre_region *buffer = buffer_find(team->serial, GYRE_HOST, transfer->buffer, transfer->bytes);
+    const struct comm_state *cstate = msg->matcher->cstate;
+    struct remote_buffer remote_buffer = {0};
+    if (msg->bytes < PULL_BYTES || !wire_link(cstate->wires[msg->peer])->transport->get)
+        return remote_buffer;
+    gyre_region *buffer = region_find(cstate->serial, GYRE_HOST, msg->buffer, msg->bytes);
     if (buffer) {
-        whereabouts.serial = buffer->serial;
-        whereabouts.place = (uintptr_t)transfer->buffer -
-                            (buffer->serial == REGISTERED ? 0 : (uintptr_t)buffer->base);
+        remote_buffer.serial = buffer->serial;
+        remote_buffer.place =
+            (uintptr_t)msg->buffer - (buffer->serial == REGISTERED ? 0 : (uintptr_t)buffer->base);
     }
-    buffer_drop(buffer);
-    return whereabouts;
+    region_drop(buffer);
+    return remote_buffer;
 }
 
-static bool read_piece(const struct transfer *transfer, struct link *link, size_t bytes)
+static bool read_piece(const struct msg *msg, struct link *link, size_t bytes)
 {
-    char *to = transfer->buffer + transfer->moved;
-    uint64_t serial = transfer->source.serial, place = transfer->source.place + transfer->moved;
+    char *to = msg->buffer + msg->moved;
+    uint64_t serial = msg->source.serial, place = msg->source.place + msg->moved;
     if (serial == REGISTERED)
         return link->transport->get && link->transport->get(link, to, place, bytes);
 
-    gyre_region *buffer = buffer_find_serial(transfer->mailbox->team->serial, GYRE_HOST, serial);
-    const struct region *theirs = buffer ? &buffer->mappings[transfer->peer] : NULL;
+    gyre_region *buffer = region_find_serial(msg->matcher->cstate->serial, GYRE_HOST, serial);
+    const struct shared_mem *theirs = buffer ? &buffer->mappings[msg->peer] : NULL;
     bool mapped =
         theirs && theirs->base && place <= theirs->bytes && bytes <= theirs->bytes - place;
     if (mapped)
         memcpy(to, (const char *)theirs->base + place, bytes);
-    buffer_drop(buffer);
+    region_drop(buffer);
     return mapped;
 }
 
-bool pulling_poll(struct mailbox *mailbox)
+bool rndv_get_poll(struct matcher *matcher)
 {
-    if (list_empty(&mailbox->pulling) || team_has_failed(mailbox->team))
+    if (list_empty(&matcher->rndv_gets) || comm_state_has_failed(matcher->cstate))
         return false;
-    struct transfer *transfer = list_take(&mailbox->pulling, struct transfer, node);
-    struct wire *wire = mailbox->team->wires[transfer->peer];
-    size_t bytes = least(transfer->bytes - transfer->moved, PIECE_LIMIT);
-    bool read = wire && read_piece(transfer, wire_link(wire), bytes);
-    transfer->moved = read ? transfer->moved + bytes : 0; /* else all of it comes by the wire */
-    if (read && transfer->moved < transfer->bytes)
-        list_append(&mailbox->pulling, &transfer->node);
+    struct msg *msg = list_take(&matcher->rndv_gets, struct msg, node);
+    struct wire *wire = matcher->cstate->wires[msg->peer];
+    size_t bytes = least(msg->bytes - msg->moved, PIECE_LIMIT);
+    bool read = wire && read_piece(msg, wire_link(wire), bytes);
+    msg->moved = read ? msg->moved + bytes : 0; /* else all of it comes by the wire */
+    if (read && msg->moved < msg->bytes)
+        list_append(&matcher->rndv_gets, &msg->node);
     else
-        receiving_accept(transfer);
+        recv_send_cts(msg);
     return true;
 }

@@ -124,7 +124,7 @@ size_t queue_drain(gyre_queue *queue)
     queue->readable = false;
     pthread_mutex_unlock(&queue->lock);
 
-    errands_run_for_queue(queue);
+    app_work_run_for_queue(queue);
 
     pthread_mutex_lock(&queue->lock);
     for (; ran < limit && queue->ready > 0; ran++) {

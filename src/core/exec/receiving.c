@@ -1,24 +1,24 @@
-/* The mailbox's receiving half. */
+/* The matcher's receiving half. */
 #include "core/exec/correspondent.h"
 #include "core/plan/tuning.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-static size_t cost_of(const struct letter *letter)
+static size_t cost_of(const struct envelope *envelope)
 {
-    return LETTER_COST + (letter->is_offer ? 0 : letter->length);
+    return ENVELOPE_COST + (envelope->is_rts ? 0 : envelope->length);
 }
 
 /* Letters that nobody receives can leave less than a batch in circulation. */
-static void return_credit(struct mailbox *mailbox, int peer, enum channel channel)
+static void return_credit(struct matcher *matcher, int peer, enum msg_class msg_class)
 {
-    struct wire *wire = mailbox->team->wires[peer];
-    __auto_type in = &mailbox->peers[peer].in[channel];
-    if (in->owed < (in->credit < LETTER_COST ? 1 : CREDIT_BATCH) || !wire)
+    struct wire *wire = matcher->cstate->wires[peer];
+    __auto_type in = &matcher->peers[peer].in[msg_class];
+    if (in->owed < (in->credit < ENVELOPE_COST ? 1 : CREDIT_BATCH) || !wire)
         return;
     HEAD_WRITER(head);
-    write_u8(&head, (uint8_t)channel);
+    write_u8(&head, (uint8_t)msg_class);
     write_u32(&head, (uint32_t)in->owed);
     wire_post(wire, FRAME_CREDIT, &head);
     in->credit += in->owed;
@@ -26,198 +26,200 @@ static void return_credit(struct mailbox *mailbox, int peer, enum channel channe
 }
 
 /* Asks for whatever has not been pulled. */
-void receiving_accept(struct transfer *transfer)
+void recv_send_cts(struct msg *msg)
 {
-    struct correspondent *peer = &transfer->mailbox->peers[transfer->peer];
-    struct wire *wire = transfer->mailbox->team->wires[transfer->peer];
-    transfer_index(&peer->accepted, transfer, transfer->id);
+    struct msg_peer *peer = &msg->matcher->peers[msg->peer];
+    struct wire *wire = msg->matcher->cstate->wires[msg->peer];
+    msg_index(&peer->awaiting_data, msg, msg->id);
     HEAD_WRITER(head);
-    write_u64(&head, transfer->id);
-    write_u64(&head, transfer->bytes - transfer->moved);
+    write_u64(&head, msg->id);
+    write_u64(&head, msg->bytes - msg->moved);
     if (wire)
-        wire_post(wire, FRAME_ACCEPT, &head);
-    else if (peer->departed && transfer->channel == CHANNEL_MESSAGES)
-        transfer_orphan(transfer);
+        wire_post(wire, FRAME_CTS, &head);
+    else if (peer->departed && msg->msg_class == MSG_CLASS_MESSAGES)
+        msg_orphan(msg);
 }
 
 /* Binds a receive to a letter, and leaves in `bytes` how much is to come. */
-static void match(struct transfer *transfer, const struct letter *letter)
+static void match(struct msg *msg, const struct envelope *envelope)
 {
-    struct mailbox *mailbox = transfer->mailbox;
-    int peer = letter->peer;
-    transfer_unlink(transfer);
-    transfer->matched = true;
-    transfer->peer = peer;
-    transfer->length = letter->length;
-    transfer->scale = letter->scale;
-    transfer->bytes = least(transfer->bytes, letter->length);
-    transfer->id = letter->id;
-    transfer->source = letter->source;
-    mailbox->peers[peer].in[letter->channel].owed += cost_of(letter);
-    return_credit(mailbox, peer, letter->channel);
-    if (!letter->is_offer)
-        transfer_index(&mailbox->peers[peer].accepted, transfer, transfer->id);
-    else if (letter->source.serial && transfer->bytes > 0)
-        list_append(&mailbox->pulling, &transfer->node);
+    struct matcher *matcher = msg->matcher;
+    int peer = envelope->peer;
+    msg_unlink(msg);
+    msg->matched = true;
+    msg->peer = peer;
+    msg->length = envelope->length;
+    msg->scale = envelope->scale;
+    msg->bytes = least(msg->bytes, envelope->length);
+    msg->id = envelope->id;
+    msg->source = envelope->source;
+    matcher->peers[peer].in[envelope->msg_class].owed += cost_of(envelope);
+    return_credit(matcher, peer, envelope->msg_class);
+    if (!envelope->is_rts)
+        msg_index(&matcher->peers[peer].awaiting_data, msg, msg->id);
+    else if (envelope->source.serial && msg->bytes > 0)
+        list_append(&matcher->rndv_gets, &msg->node);
     else
-        receiving_accept(transfer);
+        recv_send_cts(msg);
 }
 
-static void deliver_kept(struct transfer *transfer, struct letter *letter)
+static void deliver_kept(struct msg *msg, struct envelope *envelope)
 {
-    tree_remove(&letter->index);
-    match(transfer, letter);
-    if (!letter->is_offer) {
-        if (transfer->bytes > 0)
-            memcpy(transfer->buffer, letter->body, transfer->bytes);
-        transfer_finish(transfer);
+    tree_remove(&envelope->index);
+    match(msg, envelope);
+    if (!envelope->is_rts) {
+        if (msg->bytes > 0)
+            memcpy(msg->buffer, envelope->body, msg->bytes);
+        msg_finish(msg);
     }
-    free(letter);
+    free(envelope);
 }
 
 /* The second half of an early letter's key. */
-static uint64_t origin(enum channel channel, int peer)
+static uint64_t origin(enum msg_class msg_class, int peer)
 {
-    return (uint64_t)channel << 32 | (uint32_t)peer;
+    return (uint64_t)msg_class << 32 | (uint32_t)peer;
 }
 
 /* The oldest letter for the receive from the first rank, from `peer` on, that has sent any. */
-static struct letter *find_early_from(const struct transfer *transfer, int peer)
+static struct envelope *find_early_from(const struct msg *msg, int peer)
 {
-    struct letter *letter = tree_item(
-        tree_lower_bound(&transfer->mailbox->early, transfer->tag, origin(transfer->channel, peer)),
-        struct letter, index);
-    return letter && letter->tag == transfer->tag && letter->channel == transfer->channel ? letter
+    struct envelope *envelope =
+        tree_item(tree_lower_bound(&msg->matcher->early, msg->tag, origin(msg->msg_class, peer)),
+                  struct envelope, index);
+    return envelope && envelope->tag == msg->tag && envelope->msg_class == msg->msg_class ? envelope
                                                                                           : NULL;
 }
 
-static struct letter *find_early(const struct transfer *transfer)
+static struct envelope *find_early(const struct msg *msg)
 {
-    bool anybody = transfer->peer == NO_PEER;
-    struct letter *oldest = find_early_from(transfer, anybody ? 0 : transfer->peer);
+    bool anybody = msg->peer == NO_PEER;
+    struct envelope *oldest = find_early_from(msg, anybody ? 0 : msg->peer);
     if (!anybody)
-        return oldest && oldest->peer == transfer->peer ? oldest : NULL;
-    for (struct letter *other = oldest; other; other = find_early_from(transfer, other->peer + 1))
+        return oldest && oldest->peer == msg->peer ? oldest : NULL;
+    for (struct envelope *other = oldest; other; other = find_early_from(msg, other->peer + 1))
         oldest = other->turn < oldest->turn ? other : oldest;
     return oldest;
 }
 
-void mailbox_receive(struct mailbox *mailbox, struct transfer *transfer)
+void matcher_receive(struct matcher *matcher, struct msg *msg)
 {
-    int size = mailbox->team->size;
-    bool anybody = transfer->peer == NO_PEER;
-    transfer->mailbox = mailbox;
-    struct letter *letter = find_early(transfer);
-    if (letter) {
-        deliver_kept(transfer, letter);
+    int size = matcher->cstate->size;
+    bool anybody = msg->peer == NO_PEER;
+    msg->matcher = matcher;
+    struct envelope *envelope = find_early(msg);
+    if (envelope) {
+        deliver_kept(msg, envelope);
         return;
     }
-    transfer->id = ++mailbox->turns;
-    transfer_index(anybody ? &mailbox->from_anybody
-                           : &mailbox->peers[transfer->peer].in[transfer->channel].posted,
-                   transfer, transfer->tag);
-    bool hopeless = anybody ? size > 1 && mailbox->departed == size - 1
-                            : mailbox->peers[transfer->peer].departed;
-    if (hopeless && transfer->channel == CHANNEL_MESSAGES)
-        transfer_orphan(transfer);
+    msg->id = ++matcher->turns;
+    msg_index(anybody ? &matcher->from_anybody
+                      : &matcher->peers[msg->peer].in[msg->msg_class].posted,
+              msg, msg->tag);
+    bool hopeless =
+        anybody ? size > 1 && matcher->departed == size - 1 : matcher->peers[msg->peer].departed;
+    if (hopeless && msg->msg_class == MSG_CLASS_MESSAGES)
+        msg_orphan(msg);
 }
 
-bool mailbox_withdraw(struct transfer *transfer)
+bool matcher_withdraw(struct msg *msg)
 {
-    if (!transfer->matched)
-        transfer_unlink(transfer);
-    return !transfer->matched;
+    if (!msg->matched)
+        msg_unlink(msg);
+    return !msg->matched;
 }
 
 /* The receive that was posted first, of those that would take the letter. */
-static struct transfer *find_posted(const struct mailbox *mailbox, const struct letter *letter)
+static struct msg *find_posted(const struct matcher *matcher, const struct envelope *envelope)
 {
-    struct transfer *named =
-        transfer_find(&mailbox->peers[letter->peer].in[letter->channel].posted, letter->tag);
-    struct transfer *open = letter->channel == CHANNEL_MESSAGES
-                                ? transfer_find(&mailbox->from_anybody, letter->tag)
-                                : NULL;
+    struct msg *named =
+        msg_find(&matcher->peers[envelope->peer].in[envelope->msg_class].posted, envelope->tag);
+    struct msg *open = envelope->msg_class == MSG_CLASS_MESSAGES
+                           ? msg_find(&matcher->from_anybody, envelope->tag)
+                           : NULL;
     return open && (!named || open->id < named->id) ? open : named;
 }
 
-static void fill(struct mailbox *mailbox, struct transfer *transfer, size_t bytes)
+static void fill(struct matcher *matcher, struct msg *msg, size_t bytes)
 {
-    struct correspondent *peer = &mailbox->peers[transfer->peer];
-    peer->filling = transfer;
+    struct msg_peer *peer = &matcher->peers[msg->peer];
+    peer->filling = msg;
     peer->coming = bytes;
-    wire_expect_body(mailbox->team->wires[transfer->peer],
-                     bytes > 0 ? transfer->buffer + transfer->moved : NULL, bytes);
+    wire_expect_body(matcher->cstate->wires[msg->peer], bytes > 0 ? msg->buffer + msg->moved : NULL,
+                     bytes);
 }
 
-static void keep(struct mailbox *mailbox, int peer, const struct letter *letter, size_t body_bytes)
+static void keep(struct matcher *matcher, int peer, const struct envelope *envelope,
+                 size_t body_bytes)
 {
-    struct letter *kept = malloc(sizeof *kept + body_bytes);
+    struct envelope *kept = malloc(sizeof *kept + body_bytes);
     if (!kept) {
-        team_blame_self(mailbox->team, GYRE_ERR_NO_MEMORY, "ran out of memory");
+        comm_state_blame_self(matcher->cstate, GYRE_ERR_NO_MEMORY, "ran out of memory");
         return;
     }
-    *kept = *letter;
-    mailbox->peers[peer].keeping = kept;
-    wire_expect_body(mailbox->team->wires[peer], kept->body, body_bytes);
+    *kept = *envelope;
+    matcher->peers[peer].keeping = kept;
+    wire_expect_body(matcher->cstate->wires[peer], kept->body, body_bytes);
 }
 
-bool receiving_on_letter(struct mailbox *mailbox, int peer, enum channel channel, bool is_offer,
-                         struct reader *head, size_t body_bytes)
+bool recv_on_envelope(struct matcher *matcher, int peer, enum msg_class msg_class, bool is_rts,
+                      struct reader *head, size_t body_bytes)
 {
-    struct correspondent *them = &mailbox->peers[peer];
-    struct letter letter = {.peer = (uint16_t)peer,
-                            .channel = (uint16_t)channel,
-                            .is_offer = is_offer,
-                            .tag = read_u64(head)};
-    letter.length = is_offer ? read_u64(head) : body_bytes;
-    letter.turn = ++mailbox->turns;
-    letter.scale = them->at.scale;
-    if (is_offer) {
-        letter.id = read_u64(head);
-        letter.source.serial = read_u64(head);
-        letter.source.place = read_u64(head);
+    struct msg_peer *them = &matcher->peers[peer];
+    struct envelope envelope = {.peer = (uint16_t)peer,
+                                .msg_class = (uint16_t)msg_class,
+                                .is_rts = is_rts,
+                                .tag = read_u64(head)};
+    envelope.length = is_rts ? read_u64(head) : body_bytes;
+    envelope.turn = ++matcher->turns;
+    envelope.scale = them->at.scale;
+    if (is_rts) {
+        envelope.id = read_u64(head);
+        envelope.source.serial = read_u64(head);
+        envelope.source.place = read_u64(head);
     }
-    if (head->broken || body_bytes > (is_offer ? 0 : EAGER_BYTES) ||
-        cost_of(&letter) > them->in[channel].credit)
+    if (head->broken || body_bytes > (is_rts ? 0 : EAGER_BYTES) ||
+        cost_of(&envelope) > them->in[msg_class].credit)
         return false;
-    them->in[channel].credit -= cost_of(&letter);
+    them->in[msg_class].credit -= cost_of(&envelope);
 
-    struct transfer *transfer = find_posted(mailbox, &letter);
-    if (!transfer) {
-        return_credit(mailbox, peer, channel);
-        keep(mailbox, peer, &letter, body_bytes);
+    struct msg *msg = find_posted(matcher, &envelope);
+    if (!msg) {
+        return_credit(matcher, peer, msg_class);
+        keep(matcher, peer, &envelope, body_bytes);
         return true;
     }
-    match(transfer, &letter);
-    if (!is_offer)
-        fill(mailbox, transfer, transfer->bytes);
+    match(msg, &envelope);
+    if (!is_rts)
+        fill(matcher, msg, msg->bytes);
     return true;
 }
 
-bool receiving_on_piece(struct mailbox *mailbox, int peer, struct reader *head, size_t body_bytes)
+bool recv_on_piece(struct matcher *matcher, int peer, struct reader *head, size_t body_bytes)
 {
-    struct transfer *transfer = transfer_find(&mailbox->peers[peer].accepted, read_u64(head));
-    if (head->broken || !transfer || body_bytes > transfer->bytes - transfer->moved)
+    struct msg *msg = msg_find(&matcher->peers[peer].awaiting_data, read_u64(head));
+    if (head->broken || !msg || body_bytes > msg->bytes - msg->moved)
         return false;
-    fill(mailbox, transfer, body_bytes);
+    fill(matcher, msg, body_bytes);
     return true;
 }
 
-void mailbox_on_body(struct mailbox *mailbox, int peer)
+void matcher_on_body(struct matcher *matcher, int peer)
 {
-    struct correspondent *them = &mailbox->peers[peer];
-    struct letter *letter = them->keeping;
-    struct transfer *transfer = letter ? find_posted(mailbox, letter) : them->filling;
+    struct msg_peer *them = &matcher->peers[peer];
+    struct envelope *envelope = them->keeping;
+    struct msg *msg = envelope ? find_posted(matcher, envelope) : them->filling;
     them->keeping = NULL;
     them->filling = NULL;
 
-    if (letter && transfer) { /* posted while the body was coming */
-        deliver_kept(transfer, letter);
-    } else if (letter) {
-        tree_insert(&mailbox->early, &letter->index, letter->tag, origin(letter->channel, peer));
+    if (envelope && msg) { /* posted while the body was coming */
+        deliver_kept(msg, envelope);
+    } else if (envelope) {
+        tree_insert(&matcher->early, &envelope->index, envelope->tag,
+                    origin(envelope->msg_class, peer));
     } else {
-        transfer->moved += them->coming;
-        if (transfer->moved == transfer->bytes)
-            transfer_finish(transfer);
+        msg->moved += them->coming;
+        if (msg->moved == msg->bytes)
+            msg_finish(msg);
     }
 }

@@ -7,34 +7,36 @@
 #include <stdlib.h>
 
 /* What the peer has been told of one stand-in. */
-struct mirror {
+struct proxy_state {
     uint64_t filled, freed;
-    struct frame frames[PORT_SLOTS];
+    struct frame frames[FIFO_END_SLOTS];
 };
 
-struct pipe_name {
+struct fifo_name {
     int peer;
-    uint8_t lane, strand;
+    uint8_t traffic, channel;
 };
 
-static bool is_far(const struct team *team, int peer)
+static bool is_far(const struct comm_state *cstate, int peer)
 {
-    return team->geometry.relayed && !(team->geometry.island >> peer & 1);
+    return cstate->geometry.proxied && !(cstate->geometry.p2p_domain >> peer & 1);
 }
 
-static struct relay_header *header_of(const struct team *team)
+static struct proxy_header *header_of(const struct comm_state *cstate)
 {
-    return (struct relay_header *)gpu_relay_of(team->gpu);
+    return (struct proxy_header *)gpu_proxy_of(cstate->gpu);
 }
 
-static char *ports_of(const struct team *team, bool stand_ins)
+static char *fifo_ends_of(const struct comm_state *cstate, bool proxy_fifos)
 {
-    return relay_ports(&team->geometry, gpu_relay_of(team->gpu), stand_ins);
+    return proxy_fifo_ends(&cstate->geometry, gpu_proxy_of(cstate->gpu), proxy_fifos);
 }
 
-static struct port *port_of(const struct team *team, struct pipe_name pipe, bool stand_in)
+static struct fifo_end *fifo_end_of(const struct comm_state *cstate, struct fifo_name fifo,
+                                    bool is_proxy_fifo)
 {
-    return port_at(&team->geometry, ports_of(team, stand_in), pipe.lane, pipe.peer, pipe.strand);
+    return fifo_end_at(&cstate->geometry, fifo_ends_of(cstate, is_proxy_fifo), fifo.traffic,
+                       fifo.peer, fifo.channel);
 }
 
 static uint64_t acquire(const uint64_t *word)
@@ -47,137 +49,143 @@ static void release(uint64_t *word, uint64_t value) /* NOLINT(readability-non-co
     __atomic_store_n(word, value, __ATOMIC_RELEASE);
 }
 
-gyre_status relay_start(struct relay *relay, struct error *error)
+gyre_status proxy_start(struct proxy *proxy, struct error *error)
 {
-    const struct team *team = relay->team;
-    relay->mirrors =
-        calloc((size_t)team->size * GPU_LANES * team->geometry.strands, sizeof *relay->mirrors);
-    return relay->mirrors ? GYRE_OK : error_no_memory(error);
+    const struct comm_state *cstate = proxy->cstate;
+    proxy->proxy_states =
+        calloc((size_t)cstate->size * GPU_TRAFFIC_CLASSES * cstate->geometry.channels,
+               sizeof *proxy->proxy_states);
+    return proxy->proxy_states ? GYRE_OK : error_no_memory(error);
 }
 
-void relay_free(struct relay *relay)
+void proxy_free(struct proxy *proxy)
 {
-    free(relay->mirrors);
-    relay->mirrors = NULL;
+    free(proxy->proxy_states);
+    proxy->proxy_states = NULL;
 }
 
 /* ---- Outward ---- */
 
 /* A kernel cannot reuse the box first: to get that far it needs the peers to have had this one. */
-static bool send_record(struct relay *relay)
+static bool send_desc(struct proxy *proxy)
 {
-    const struct team *team = relay->team;
-    uint32_t round = (uint32_t)(relay->records + 1);
-    const struct record_box *box = &header_of(team)->outgoing[round % 2];
+    const struct comm_state *cstate = proxy->cstate;
+    uint32_t round = (uint32_t)(proxy->descs + 1);
+    const struct op_desc_box *box = &header_of(cstate)->outgoing[round % 2];
     HEAD_WRITER(head);
     write_u8(&head, round % 2);
-    for (size_t i = 0; i < RECORD_WORDS; i++) {
+    for (size_t i = 0; i < OP_DESC_WORDS; i++) {
         uint64_t low = acquire(&box->words[i].low), high = acquire(&box->words[i].high);
         if (low >> 32 != round || high >> 32 != round)
             return false;
         write_u64(&head, low);
         write_u64(&head, high);
     }
-    for (int peer = 0; peer < team->size; peer++) {
-        if (is_far(team, peer) && team->wires[peer])
-            wire_post(team->wires[peer], FRAME_GPU_RECORD, &head);
+    for (int peer = 0; peer < cstate->size; peer++) {
+        if (is_far(cstate, peer) && cstate->wires[peer])
+            wire_post(cstate->wires[peer], FRAME_GPU_OP_DESC, &head);
     }
-    relay->records++;
+    proxy->descs++;
     return true;
 }
 
-static void write_pipe(struct writer *head, struct pipe_name pipe)
+static void write_fifo(struct writer *head, struct fifo_name fifo)
 {
-    write_u8(head, pipe.lane);
-    write_u8(head, pipe.strand);
+    write_u8(head, fifo.traffic);
+    write_u8(head, fifo.channel);
 }
 
-static bool put_slot(const struct relay *relay, struct pipe_name pipe, uint64_t number,
+static bool put_slot(const struct proxy *proxy, struct fifo_name fifo, uint64_t number,
                      size_t bytes)
 {
-    const struct gpu_geometry *geometry = &relay->team->geometry;
-    struct fabric_target to = relay->depots[pipe.peer];
-    to.address += depot_offset(geometry, false, pipe.lane, pipe.strand, number);
-    return fabric_put(relay->fabric, pipe.peer,
-                      depot_offset(geometry, true, pipe.lane, pipe.strand, number), to, bytes);
+    const struct gpu_geometry *geometry = &proxy->cstate->geometry;
+    struct rdma_nic_target to = proxy->gpudirect_buffers[fifo.peer];
+    to.address += gpudirect_offset(geometry, false, fifo.traffic, fifo.channel, number);
+    return rdma_nic_put(proxy->nic, fifo.peer,
+                        gpudirect_offset(geometry, true, fifo.traffic, fifo.channel, number), to,
+                        bytes);
 }
 
-static void write_slot(struct writer *head, struct pipe_name pipe, const struct slot_head *slot,
+static void write_slot(struct writer *head, struct fifo_name fifo, const struct slot_head *slot,
                        size_t outside_body)
 {
-    write_pipe(head, pipe);
+    write_fifo(head, fifo);
     write_u64(head, slot->length);
     write_u32(head, slot->tag);
     write_u32(head, (uint32_t)outside_body);
 }
 
 /* As a copy, since many may be on their way. */
-static void send_eager(const struct team *team, struct pipe_name pipe, const struct slot_head *slot,
-                       uint64_t number)
+static void send_eager(const struct comm_state *cstate, struct fifo_name fifo,
+                       const struct slot_head *slot, uint64_t number)
 {
     HEAD_WRITER(head);
-    write_slot(&head, pipe, slot, slot->bytes);
-    write_bytes(&head, ports_of(team, true) + eager_slot_offset(&team->geometry, pipe.peer, number),
-                slot->bytes);
-    wire_post(team->wires[pipe.peer], FRAME_GPU_SLOT, &head);
+    write_slot(&head, fifo, slot, slot->bytes);
+    write_bytes(
+        &head, fifo_ends_of(cstate, true) + eager_slot_offset(&cstate->geometry, fifo.peer, number),
+        slot->bytes);
+    wire_post(cstate->wires[fifo.peer], FRAME_GPU_SLOT, &head);
 }
 
-static bool send_slots(const struct relay *relay, struct pipe_name pipe, struct mirror *mirror)
+static bool send_slots(const struct proxy *proxy, struct fifo_name fifo,
+                       struct proxy_state *proxy_state)
 {
-    const struct team *team = relay->team;
-    struct port *port = port_of(team, pipe, true);
-    uint64_t before = mirror->filled;
-    for (uint64_t filled = acquire(&port->filled.value); mirror->filled < filled;
-         mirror->filled++) {
-        const struct slot_head *slot = port_head(port, mirror->filled);
-        if (is_eager(&team->geometry, pipe.lane, slot->length)) {
-            send_eager(team, pipe, slot, mirror->filled);
+    const struct comm_state *cstate = proxy->cstate;
+    struct fifo_end *fifo_end = fifo_end_of(cstate, fifo, true);
+    uint64_t before = proxy_state->filled;
+    for (uint64_t filled = acquire(&fifo_end->filled.value); proxy_state->filled < filled;
+         proxy_state->filled++) {
+        const struct slot_head *slot = fifo_end_head(fifo_end, proxy_state->filled);
+        if (is_eager(&cstate->geometry, fifo.traffic, slot->length)) {
+            send_eager(cstate, fifo, slot, proxy_state->filled);
             continue;
         }
-        struct frame *frame = &mirror->frames[mirror->filled % PORT_SLOTS];
+        struct frame *frame = &proxy_state->frames[proxy_state->filled % FIFO_END_SLOTS];
         if (list_linked(&frame->node))
             break; /* the peer has freed that slot before we have heard that it left */
-        size_t put = relay->direct >> pipe.peer & 1 ? slot->bytes : 0;
-        if (put > 0 && !put_slot(relay, pipe, mirror->filled, put))
+        size_t put = proxy->direct >> fifo.peer & 1 ? slot->bytes : 0;
+        if (put > 0 && !put_slot(proxy, fifo, proxy_state->filled, put))
             break;
         struct writer head = frame_head(frame);
-        write_slot(&head, pipe, slot, put);
+        write_slot(&head, fifo, slot, put);
         frame->owed = true; /* the kernel may have finished */
-        wire_send(team->wires[pipe.peer], frame, FRAME_GPU_SLOT, &head,
-                  port_slot(&team->geometry, port, mirror->filled), slot->bytes - put);
+        wire_send(cstate->wires[fifo.peer], frame, FRAME_GPU_SLOT, &head,
+                  fifo_end_slot(&cstate->geometry, fifo_end, proxy_state->filled),
+                  slot->bytes - put);
     }
-    return mirror->filled != before;
+    return proxy_state->filled != before;
 }
 
-static bool send_freed(const struct team *team, struct pipe_name pipe, struct mirror *mirror)
+static bool send_freed(const struct comm_state *cstate, struct fifo_name fifo,
+                       struct proxy_state *proxy_state)
 {
-    uint64_t freed = acquire(&port_of(team, pipe, true)->freed.value);
-    if (freed == mirror->freed)
+    uint64_t freed = acquire(&fifo_end_of(cstate, fifo, true)->freed.value);
+    if (freed == proxy_state->freed)
         return false;
     HEAD_WRITER(head);
-    write_pipe(&head, pipe);
+    write_fifo(&head, fifo);
     write_u64(&head, freed);
-    wire_post(team->wires[pipe.peer], FRAME_GPU_FREED, &head);
-    mirror->freed = freed;
+    wire_post(cstate->wires[fifo.peer], FRAME_GPU_FREED, &head);
+    proxy_state->freed = freed;
     return true;
 }
 
-bool relay_pump(struct relay *relay)
+bool proxy_pump(struct proxy *proxy)
 {
-    const struct team *team = relay->team;
-    if (!relay->mirrors)
+    const struct comm_state *cstate = proxy->cstate;
+    if (!proxy->proxy_states)
         return false;
-    bool busy = relay->heard;
-    relay->heard = false;
-    while (send_record(relay))
+    bool busy = proxy->heard;
+    proxy->heard = false;
+    while (send_desc(proxy))
         busy = true;
-    size_t strands = team->geometry.strands, pipes = GPU_LANES * strands;
-    for (int peer = 0; peer < team->size; peer++) {
-        for (size_t i = 0; is_far(team, peer) && team->wires[peer] && i < pipes; i++) {
-            struct pipe_name pipe = {peer, (uint8_t)(i / strands), (uint8_t)(i % strands)};
-            struct mirror *mirror = &relay->mirrors[(size_t)peer * pipes + i];
-            busy |= send_slots(relay, pipe, mirror);
-            busy |= send_freed(team, pipe, mirror);
+    size_t channels = cstate->geometry.channels, fifos = GPU_TRAFFIC_CLASSES * channels;
+    for (int peer = 0; peer < cstate->size; peer++) {
+        for (size_t i = 0; is_far(cstate, peer) && cstate->wires[peer] && i < fifos; i++) {
+            struct fifo_name fifo = {peer, (uint8_t)(i / channels), (uint8_t)(i % channels)};
+            struct proxy_state *proxy_state = &proxy->proxy_states[(size_t)peer * fifos + i];
+            busy |= send_slots(proxy, fifo, proxy_state);
+            busy |= send_freed(cstate, fifo, proxy_state);
         }
     }
     return busy;
@@ -185,68 +193,69 @@ bool relay_pump(struct relay *relay)
 
 /* ---- Inward ---- */
 
-static bool on_record(const struct team *team, int peer, struct reader *head)
+static bool on_desc(const struct comm_state *cstate, int peer, struct reader *head)
 {
-    struct record_box *box = &header_of(team)->incoming[read_u8(head) % 2][peer];
-    for (size_t i = 0; i < RECORD_WORDS; i++) {
+    struct op_desc_box *box = &header_of(cstate)->incoming[read_u8(head) % 2][peer];
+    for (size_t i = 0; i < OP_DESC_WORDS; i++) {
         release(&box->words[i].low, read_u64(head));
         release(&box->words[i].high, read_u64(head));
     }
     return !head->broken;
 }
 
-static bool on_slot(struct relay *relay, struct pipe_name pipe, struct reader *head, size_t body)
+static bool on_slot(struct proxy *proxy, struct fifo_name fifo, struct reader *head, size_t body)
 {
-    const struct team *team = relay->team;
-    const struct gpu_geometry *geometry = &team->geometry;
-    struct port *port = port_of(team, pipe, false);
-    const uint64_t number = port->filled.value, length = read_u64(head);
+    const struct comm_state *cstate = proxy->cstate;
+    const struct gpu_geometry *geometry = &cstate->geometry;
+    struct fifo_end *fifo_end = fifo_end_of(cstate, fifo, false);
+    const uint64_t number = fifo_end->filled.value, length = read_u64(head);
     const uint32_t tag = read_u32(head);
     const size_t bytes = body + read_u32(head);
-    const bool eager = is_eager(geometry, pipe.lane, length);
+    const bool eager = is_eager(geometry, fifo.traffic, length);
     if (head->broken || bytes > (eager ? length : geometry->slot_bytes) || (eager && body > 0) ||
-        number - acquire(&port_of(team, pipe, true)->freed.value) >=
-            pipe_depth(geometry, pipe.lane, length))
+        number - acquire(&fifo_end_of(cstate, fifo, true)->freed.value) >=
+            fifo_depth(geometry, fifo.traffic, length))
         return false;
-    *port_head(port, number) = (struct slot_head){length, (uint32_t)bytes, tag};
+    *fifo_end_head(fifo_end, number) = (struct slot_head){length, (uint32_t)bytes, tag};
     if (eager && bytes > 0)
-        read_bytes(head, ports_of(team, false) + eager_slot_offset(geometry, pipe.peer, number),
+        read_bytes(head,
+                   fifo_ends_of(cstate, false) + eager_slot_offset(geometry, fifo.peer, number),
                    bytes);
-    relay->filling[pipe.peer] = port;
-    wire_expect_body(team->wires[pipe.peer], port_slot(geometry, port, number), body);
+    proxy->filling[fifo.peer] = fifo_end;
+    wire_expect_body(cstate->wires[fifo.peer], fifo_end_slot(geometry, fifo_end, number), body);
     return !head->broken;
 }
 
-bool relay_on_frame(struct relay *relay, int peer, enum frame_kind kind, struct reader *head,
+bool proxy_on_frame(struct proxy *proxy, int peer, enum frame_kind kind, struct reader *head,
                     size_t body_bytes)
 {
-    const struct team *team = relay->team;
-    if (!is_far(team, peer) || !gpu_relay_of(team->gpu))
+    const struct comm_state *cstate = proxy->cstate;
+    if (!is_far(cstate, peer) || !gpu_proxy_of(cstate->gpu))
         return false;
-    relay->heard = true;
-    if (kind == FRAME_GPU_RECORD)
-        return on_record(team, peer, head);
+    proxy->heard = true;
+    if (kind == FRAME_GPU_OP_DESC)
+        return on_desc(cstate, peer, head);
 
-    struct pipe_name pipe = {.peer = peer};
-    pipe.lane = read_u8(head);
-    pipe.strand = read_u8(head);
-    if (pipe.lane >= GPU_LANES || pipe.strand >= team->geometry.strands)
+    struct fifo_name fifo = {.peer = peer};
+    fifo.traffic = read_u8(head);
+    fifo.channel = read_u8(head);
+    if (fifo.traffic >= GPU_TRAFFIC_CLASSES || fifo.channel >= cstate->geometry.channels)
         return false;
     if (kind == FRAME_GPU_SLOT)
-        return on_slot(relay, pipe, head, body_bytes);
+        return on_slot(proxy, fifo, head, body_bytes);
     uint64_t freed = read_u64(head);
     if (!head->broken)
-        release(&port_of(team, pipe, false)->freed.value, freed);
+        release(&fifo_end_of(cstate, fifo, false)->freed.value, freed);
     return !head->broken;
 }
 
-bool relay_on_body(struct relay *relay, int peer)
+bool proxy_on_body(struct proxy *proxy, int peer)
 {
-    struct port *port = peer < GPU_MAX_RANKS ? relay->filling[peer] : NULL;
-    if (!port)
+    struct fifo_end *fifo_end = peer < GPU_MAX_RANKS ? proxy->filling[peer] : NULL;
+    if (!fifo_end)
         return false;
-    relay->filling[peer] = NULL;
-    relay->heard = true;
-    release(&port->filled.value, port->filled.value + 1);
+    proxy->filling[peer] = NULL;
+    proxy->heard = true;
+    release(&fifo_end->filled.value, fifo_end->filled.value + 1);
     return true;
 }

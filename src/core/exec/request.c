@@ -61,15 +61,15 @@ void request_drop(gyre_request *request)
         return;
     if (request->others) {
         for (size_t i = 0; i < request->other_count; i++)
-            team_drop(request->others[i]);
+            comm_state_drop(request->others[i]);
         free((void *)request->others);
     }
     if (request->result.status != GYRE_OK)
         error_release(request->result.message);
     if (request->owned)
         free(request->owned);
-    if (request->team)
-        team_drop(request->team);
+    if (request->cstate)
+        comm_state_drop(request->cstate);
     if (!request->on_stack)
         return_memory(request);
 }
@@ -112,21 +112,22 @@ gyre_request *request_open_alone(gyre_request *stack, const struct request_kind 
     return request;
 }
 
-gyre_request *request_open(gyre_request *stack, const struct request_kind *kind, struct team *team,
-                           const gyre_opts *opts, struct error *error)
+gyre_request *request_open(gyre_request *stack, const struct request_kind *kind,
+                           struct comm_state *cstate, const gyre_opts *opts, struct error *error)
 {
     struct group *group = kind->in_groups ? group_current() : NULL;
     bool blocks = stack && !group && !opts_are_async(opts);
-    if (!blocks && atomic_load(&team->holds) > MAX_REQUESTS) {
+    if (!blocks && atomic_load(&cstate->holds) > MAX_REQUESTS) {
         error_set(error, GYRE_ERR_BUSY,
-                  "\"%s\" has %d operations pending or unreleased; wait for some", team->name,
+                  "\"%s\" has %d operations pending or unreleased; wait for some", cstate->name,
                   MAX_REQUESTS);
         return NULL;
     }
-    gyre_request *request = request_open_alone(group ? NULL : stack, kind, team->loop, opts, error);
+    gyre_request *request =
+        request_open_alone(group ? NULL : stack, kind, cstate->loop, opts, error);
     if (request) {
-        team_hold(team);
-        request->team = team;
+        comm_state_hold(cstate);
+        request->cstate = cstate;
         request->group = group;
     }
     return request;
@@ -170,7 +171,7 @@ static gyre_result result_for_group(const gyre_request *request)
     return result;
 }
 
-static void tell_group(struct group *group, const gyre_result *result)
+static void notify_group(struct group *group, const gyre_result *result)
 {
     if (!group)
         return;
@@ -186,7 +187,7 @@ static void call_back_from_loop(struct loop_task *task)
     gyre_result result = result_for_group(request);
     request->callback(&request->result, request->user);
     mark_done(request);
-    tell_group(group, &result);
+    notify_group(group, &result);
 }
 
 static void call_back_from_queue(struct loop_task *task)
@@ -198,15 +199,15 @@ static void call_back_from_queue(struct loop_task *task)
 
 struct entry request_entry(const gyre_request *request)
 {
-    struct entry entry = entry_for(&request->call, request->team->rank, request->team->size);
+    struct entry entry = entry_for(&request->call, request->cstate->rank, request->cstate->size);
     entry.submitted = request->submitted;
     entry.started = entry.ended = greatest(request->started, request->submitted);
     entry.group = group_number(request->group);
     entry.memory = (uint8_t)request->memory;
     if (entry_kind(&entry) == KIND_SEND || entry_kind(&entry) == KIND_RECEIVE) {
-        entry.call |= (uint64_t)(uint16_t)request->transfer.peer << 32;
-        entry.sequence = request->transfer.tag;
-        entry.bytes_out = least(entry.bytes_out, request->transfer.bytes);
+        entry.call |= (uint64_t)(uint16_t)request->msg.peer << 32;
+        entry.sequence = request->msg.tag;
+        entry.bytes_out = least(entry.bytes_out, request->msg.bytes);
     }
     return entry;
 }
@@ -214,13 +215,13 @@ struct entry request_entry(const gyre_request *request)
 static void record_end(const gyre_request *request, const struct error *error)
 {
     if (request->started && !error && !request->kind->go_on) { /* its draft still holds */
-        recorder_succeed(request->team->recorder, request->submitted, ticks_now());
+        recorder_succeed(request->cstate->recorder, request->submitted, ticks_now());
         return;
     }
     struct entry entry = request_entry(request);
     entry.status = (uint8_t)(error ? error->status : GYRE_OK);
     entry.ended = ticks_now();
-    recorder_add(request->team->recorder, &entry);
+    recorder_add(request->cstate->recorder, &entry);
 }
 
 /* An older caller's struct is shorter. */
@@ -258,7 +259,7 @@ void request_finish(gyre_request *request, const struct error *error)
         queue_post(request->queue, &request->task, call_back_from_queue, wake_waiter);
     else
         mark_done(request);
-    tell_group(group, &result);
+    notify_group(group, &result);
 }
 
 /* ---- The caller's side ---- */
@@ -278,11 +279,11 @@ static gyre_status outcome(const gyre_request *request, struct error *error)
 
 gyre_status request_await(gyre_request *request, struct error *error)
 {
-    const struct team *team = request->team;
+    const struct comm_state *cstate = request->cstate;
     if (request->kind->help && !request_is_done(request))
         request->kind->help(request, true);
-    if (!request_is_done(request) && team && team->spare_core) {
-        struct spin spin = {.budget = team->config->spin};
+    if (!request_is_done(request) && cstate && cstate->spare_core) {
+        struct spin spin = {.budget = cstate->config->spin};
         while (!request_is_done(request) && spin_again(&spin))
             continue;
     }
@@ -310,7 +311,7 @@ void request_cancel(gyre_request *request)
     if (request->kind->on_cancel)
         request->kind->on_cancel(request);
     if (request->kind->binding)
-        team_blame_self(request->team, GYRE_ERR_CANCELLED, "cancelled an operation");
+        comm_state_blame_self(request->cstate, GYRE_ERR_CANCELLED, "cancelled an operation");
     else
         loop_wake(request->loop);
 }

@@ -28,7 +28,7 @@ struct gyre_request {
     /* Fixed by submission. */
     const struct request_kind *kind;
     struct loop *loop;
-    struct team *team; /* held until the request is freed; NULL for a group's own */
+    struct comm_state *cstate; /* held until the request is freed; NULL for a group's own */
     struct group *group;
     void *runner; /* for the kind's functions */
     gyre_callback callback;
@@ -37,7 +37,7 @@ struct gyre_request {
     gyre_result *copy_to;
     bool on_stack; /* of a blocking call */
     uint64_t deadline;
-    struct team **others; /* held and allocated: more teams whose failure it reports */
+    struct comm_state **others; /* held and allocated: more teams whose failure it reports */
     size_t other_count;
     gyre_memory memory;
 
@@ -60,7 +60,7 @@ struct gyre_request {
 
     /* Not initialised by request_open. */
     union {
-        struct transfer transfer;
+        struct msg msg;
         struct {
             struct gpu_event *event; /* held; NULL for a watch */
             uint64_t ticket;
@@ -71,16 +71,16 @@ struct gyre_request {
             size_t *bytes;
             void *source; /* the root's */
             uint64_t length;
-        } unsized;
+        } broadcast_bytes;
         struct {
             struct norm norm;
             size_t done; /* of its tokens */
-        } normed;
+        } rmsnorm;
         struct {
             const char *in;
             char *out;
             int32_t *out_counts;
-        } routed;
+        } dispatch;
     };
 };
 
@@ -91,8 +91,8 @@ static inline bool opts_are_async(const gyre_opts *opts)
 
 /* Makes a request: in `stack` for a blocking call, which the progress thread may not make. Without
  * a `stack`, or in a group, no call blocks. */
-gyre_request *request_open(gyre_request *stack, const struct request_kind *kind, struct team *team,
-                           const gyre_opts *opts, struct error *error);
+gyre_request *request_open(gyre_request *stack, const struct request_kind *kind,
+                           struct comm_state *cstate, const gyre_opts *opts, struct error *error);
 
 /* The same for a request that belongs to no team. */
 gyre_request *request_open_alone(gyre_request *stack, const struct request_kind *kind,

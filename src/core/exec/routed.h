@@ -3,11 +3,11 @@
 
 #include "core/exec/lane.h"
 
-extern const struct request_kind routed_kind;
+extern const struct request_kind dispatch_kind;
 
 /* Copies the counts, which fit the capacity, into what the request is to own. NULL if memory is
  * short. */
-void *routed_copy_counts(const int32_t *in_counts, int size);
+void *dispatch_copy_counts(const int32_t *in_counts, int size);
 
 /* Replaces the request's call, which has the caller's buffers, by its first. */
-void routed_prepare(gyre_request *request, int32_t *out_counts);
+void dispatch_prepare(gyre_request *request, int32_t *out_counts);

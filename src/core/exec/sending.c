@@ -1,116 +1,114 @@
-/* The mailbox's sending half. */
+/* The matcher's sending half. */
 #include "core/exec/correspondent.h"
 #include "core/plan/tuning.h"
 
-static struct wire *wire_of(const struct transfer *transfer)
+static struct wire *wire_of(const struct msg *msg)
 {
-    return transfer->mailbox->team->wires[transfer->peer];
+    return msg->matcher->cstate->wires[msg->peer];
 }
 
 static void on_sent(struct frame *frame)
 {
-    struct transfer *transfer = container_of(frame, struct transfer, frame);
-    loop_stay_awake(transfer->mailbox->team->loop);
-    transfer_finish(transfer);
+    struct msg *msg = container_of(frame, struct msg, frame);
+    loop_stay_awake(msg->matcher->cstate->loop);
+    msg_finish(msg);
 }
 
 static void send_piece(struct frame *frame)
 {
-    struct transfer *transfer = container_of(frame, struct transfer, frame);
-    size_t bytes = least(transfer->bytes - transfer->moved, PIECE_LIMIT);
-    const char *from = bytes > 0 ? transfer->buffer + transfer->moved : NULL;
-    transfer->moved += bytes;
-    frame->sent = transfer->moved < transfer->bytes ? send_piece : on_sent;
+    struct msg *msg = container_of(frame, struct msg, frame);
+    size_t bytes = least(msg->bytes - msg->moved, PIECE_LIMIT);
+    const char *from = bytes > 0 ? msg->buffer + msg->moved : NULL;
+    msg->moved += bytes;
+    frame->sent = msg->moved < msg->bytes ? send_piece : on_sent;
 
     struct writer head = frame_head(frame);
-    write_u64(&head, transfer->id);
-    wire_send(wire_of(transfer), frame, FRAME_PIECE, &head, from, bytes);
+    write_u64(&head, msg->id);
+    wire_send(wire_of(msg), frame, FRAME_PIECE, &head, from, bytes);
 }
 
-static void write_letter(struct writer *head, const struct transfer *transfer)
+static void write_envelope(struct writer *head, const struct msg *msg)
 {
-    write_u8(head, (uint8_t)transfer->channel);
-    if (transfer->channel == CHANNEL_COLLECTIVES)
-        write_record(head, &transfer->mailbox->current);
-    write_u64(head, transfer->tag);
+    write_u8(head, (uint8_t)msg->msg_class);
+    if (msg->msg_class == MSG_CLASS_COLLECTIVES)
+        write_desc(head, &msg->matcher->current);
+    write_u64(head, msg->tag);
 }
 
-static void send_whole(struct correspondent *peer, struct transfer *transfer)
+static void send_whole(struct msg_peer *peer, struct msg *msg)
 {
-    struct writer head = frame_head(&transfer->frame);
-    write_letter(&head, transfer);
-    transfer->frame.sent = on_sent;
-    transfer->moved = transfer->bytes;
-    list_append(&peer->leaving, &transfer->node);
-    wire_send(wire_of(transfer), &transfer->frame, FRAME_MESSAGE, &head, transfer->buffer,
-              transfer->bytes);
+    struct writer head = frame_head(&msg->frame);
+    write_envelope(&head, msg);
+    msg->frame.sent = on_sent;
+    msg->moved = msg->bytes;
+    list_append(&peer->leaving, &msg->node);
+    wire_send(wire_of(msg), &msg->frame, FRAME_MESSAGE, &head, msg->buffer, msg->bytes);
 }
 
-static void offer(struct correspondent *peer, struct transfer *transfer, struct whereabouts source)
+static void send_rts(struct msg_peer *peer, struct msg *msg, struct remote_buffer source)
 {
-    transfer->id = ++peer->last_id;
-    transfer_index(&peer->offered, transfer, transfer->id);
+    msg->id = ++peer->last_id;
+    msg_index(&peer->awaiting_cts, msg, msg->id);
     HEAD_WRITER(head);
-    write_letter(&head, transfer);
-    write_u64(&head, transfer->bytes);
-    write_u64(&head, transfer->id);
+    write_envelope(&head, msg);
+    write_u64(&head, msg->bytes);
+    write_u64(&head, msg->id);
     write_u64(&head, source.serial);
     write_u64(&head, source.place);
-    wire_post(wire_of(transfer), FRAME_OFFER, &head);
+    wire_post(wire_of(msg), FRAME_RTS, &head);
 }
 
-static void spend_credit(struct correspondent *peer, enum channel channel)
+static void spend_credit(struct msg_peer *peer, enum msg_class msg_class)
 {
-    size_t *credit = &peer->out[channel].credit;
-    struct transfer *transfer;
-    while (*credit >= LETTER_COST &&
-           (transfer = list_take(&peer->out[channel].waiting, struct transfer, node))) {
-        *credit -= LETTER_COST;
-        struct whereabouts source = pulling_locate(transfer);
-        if (!source.serial && transfer->bytes <= EAGER_BYTES &&
-            transfer->bytes + CREDIT_RESERVE <= *credit) {
-            *credit -= transfer->bytes;
-            send_whole(peer, transfer);
+    size_t *credit = &peer->out[msg_class].credit;
+    struct msg *msg;
+    while (*credit >= ENVELOPE_COST &&
+           (msg = list_take(&peer->out[msg_class].waiting, struct msg, node))) {
+        *credit -= ENVELOPE_COST;
+        struct remote_buffer source = rndv_get_locate(msg);
+        if (!source.serial && msg->bytes <= EAGER_BYTES && msg->bytes + CREDIT_RESERVE <= *credit) {
+            *credit -= msg->bytes;
+            send_whole(peer, msg);
         } else {
-            offer(peer, transfer, source);
+            send_rts(peer, msg, source);
         }
     }
 }
 
-void mailbox_send(struct mailbox *mailbox, struct transfer *transfer)
+void matcher_send(struct matcher *matcher, struct msg *msg)
 {
-    struct correspondent *peer = &mailbox->peers[transfer->peer];
-    transfer->mailbox = mailbox;
-    list_append(&peer->out[transfer->channel].waiting, &transfer->node);
-    if (wire_of(transfer))
-        spend_credit(peer, transfer->channel);
-    else if (peer->departed && transfer->channel == CHANNEL_MESSAGES)
-        transfer_orphan(transfer);
+    struct msg_peer *peer = &matcher->peers[msg->peer];
+    msg->matcher = matcher;
+    list_append(&peer->out[msg->msg_class].waiting, &msg->node);
+    if (wire_of(msg))
+        spend_credit(peer, msg->msg_class);
+    else if (peer->departed && msg->msg_class == MSG_CLASS_MESSAGES)
+        msg_orphan(msg);
 }
 
-bool sending_on_credit(struct mailbox *mailbox, int peer, struct reader *head)
+bool send_on_credit(struct matcher *matcher, int peer, struct reader *head)
 {
-    struct correspondent *them = &mailbox->peers[peer];
-    enum channel channel = read_u8(head);
+    struct msg_peer *them = &matcher->peers[peer];
+    enum msg_class msg_class = read_u8(head);
     size_t bytes = read_u32(head);
-    if (head->broken || channel >= CHANNEL_COUNT ||
-        them->out[channel].credit + bytes > CREDIT_WINDOW)
+    if (head->broken || msg_class >= MSG_CLASS_COUNT ||
+        them->out[msg_class].credit + bytes > CREDIT_WINDOW)
         return false;
-    them->out[channel].credit += bytes;
-    spend_credit(them, channel);
+    them->out[msg_class].credit += bytes;
+    spend_credit(them, msg_class);
     return true;
 }
 
-bool sending_on_accept(struct mailbox *mailbox, int peer, struct reader *head)
+bool send_on_cts(struct matcher *matcher, int peer, struct reader *head)
 {
-    struct correspondent *them = &mailbox->peers[peer];
-    struct transfer *transfer = transfer_find(&them->offered, read_u64(head));
+    struct msg_peer *them = &matcher->peers[peer];
+    struct msg *msg = msg_find(&them->awaiting_cts, read_u64(head));
     uint64_t wanted = read_u64(head);
-    if (head->broken || !transfer || wanted > transfer->bytes)
+    if (head->broken || !msg || wanted > msg->bytes)
         return false;
-    transfer->bytes = wanted;
-    transfer_unlink(transfer);
-    list_append(&them->leaving, &transfer->node);
-    send_piece(&transfer->frame);
+    msg->bytes = wanted;
+    msg_unlink(msg);
+    list_append(&them->leaving, &msg->node);
+    send_piece(&msg->frame);
     return true;
 }

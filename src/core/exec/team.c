@@ -10,223 +10,228 @@ enum {
     ABORT_REASON_BYTES = 200 /* gyre.h promises this many */
 };
 
-static const struct member *member_of(const struct team *team, int rank)
+static const struct member *member_of(const struct comm_state *cstate, int rank)
 {
-    return team->members && rank >= 0 && rank < team->size ? &team->members[rank] : NULL;
+    return cstate->members && rank >= 0 && rank < cstate->size ? &cstate->members[rank] : NULL;
 }
 
-struct phrase team_who(const struct team *team, int rank)
+struct phrase comm_state_who(const struct comm_state *cstate, int rank)
 {
-    return member_describe(member_of(team, rank), rank);
+    return member_describe(member_of(cstate, rank), rank);
 }
 
-struct phrase team_number(const struct team *team, int rank)
+struct phrase comm_state_number(const struct comm_state *cstate, int rank)
 {
-    return member_number(member_of(team, rank), rank);
+    return member_number(member_of(cstate, rank), rank);
 }
 
-gyre_status team_explain_timeout(const struct team *team, const struct record *record, int peer,
-                                 struct error *error)
+gyre_status comm_state_explain_timeout(const struct comm_state *cstate, const struct op_desc *desc,
+                                       int peer, struct error *error)
 {
     if (peer == NO_PEER)
-        return error_blame(error, GYRE_ERR_TIMEOUT, team->rank,
+        return error_blame(error, GYRE_ERR_TIMEOUT, cstate->rank,
                            "%s on \"%s\" passed its deadline while %s was working on it",
-                           record_name(record).text, team->name, team_who(team, team->rank).text);
-    return error_blame(error, GYRE_ERR_TIMEOUT, peer,
-                       "%s on \"%s\" passed its deadline at %s, waiting for %s",
-                       record_name(record).text, team->name, team_number(team, team->rank).text,
-                       team_who(team, peer).text);
+                           op_desc_name(desc).text, cstate->name,
+                           comm_state_who(cstate, cstate->rank).text);
+    return error_blame(
+        error, GYRE_ERR_TIMEOUT, peer, "%s on \"%s\" passed its deadline at %s, waiting for %s",
+        op_desc_name(desc).text, cstate->name, comm_state_number(cstate, cstate->rank).text,
+        comm_state_who(cstate, peer).text);
 }
 
-gyre_status team_explain_departure(const struct team *team, const struct record *record, int peer,
-                                   struct error *error)
+gyre_status comm_state_explain_departure(const struct comm_state *cstate,
+                                         const struct op_desc *desc, int peer, struct error *error)
 {
-    int leaver = atomic_load(&team->leavers[peer]);
+    int leaver = atomic_load(&cstate->leavers[peer]);
     return error_blame(error, GYRE_ERR_CLOSED, leaver, "%s destroyed \"%s\" before finishing %s",
-                       team_who(team, leaver).text, team->name, record_name(record).text);
+                       comm_state_who(cstate, leaver).text, cstate->name, op_desc_name(desc).text);
 }
 
-gyre_status team_explain_length(const struct team *team, const struct record *record, int peer,
-                                size_t sent, size_t expected, struct error *error)
+gyre_status comm_state_explain_length(const struct comm_state *cstate, const struct op_desc *desc,
+                                      int peer, size_t sent, size_t expected, struct error *error)
 {
     return error_blame(error, GYRE_ERR_MISMATCH, peer,
                        "ranks disagree on \"%s\": in %s, %s sends %zu bytes to %s, which "
                        "expects %zu",
-                       team->name, record_name(record).text, team_who(team, peer).text, sent,
-                       team_number(team, team->rank).text, expected);
+                       cstate->name, op_desc_name(desc).text, comm_state_who(cstate, peer).text,
+                       sent, comm_state_number(cstate, cstate->rank).text, expected);
 }
 
-gyre_status team_explain_truncation(const struct team *team, int peer, size_t length, size_t room,
-                                    struct error *error)
+gyre_status comm_state_explain_truncation(const struct comm_state *cstate, int peer, size_t length,
+                                          size_t room, struct error *error)
 {
     return error_blame(error, GYRE_ERR_TRUNCATED, peer,
                        "%s sent %zu bytes on \"%s\", but the receive at %s has room for %zu",
-                       team_who(team, peer).text, length, team->name,
-                       team_number(team, team->rank).text, room);
+                       comm_state_who(cstate, peer).text, length, cstate->name,
+                       comm_state_number(cstate, cstate->rank).text, room);
 }
 
-static void explain_mismatch(const struct team *team, const struct record *ours, int peer,
-                             const struct record *theirs, struct error *error)
+static void explain_mismatch(const struct comm_state *cstate, const struct op_desc *ours, int peer,
+                             const struct op_desc *theirs, struct error *error)
 {
     error_blame(error, GYRE_ERR_MISMATCH, peer,
-                "ranks disagree on \"%s\": %s called %s, but %s called %s", team->name,
-                team_number(team, team->rank).text, record_describe(ours).text,
-                team_who(team, peer).text, record_describe(theirs).text);
+                "ranks disagree on \"%s\": %s called %s, but %s called %s", cstate->name,
+                comm_state_number(cstate, cstate->rank).text, op_desc_describe(ours).text,
+                comm_state_who(cstate, peer).text, op_desc_describe(theirs).text);
 }
 
-bool team_gpu_gave_up(const struct team *team, struct error *error)
+bool comm_state_gpu_gave_up(const struct comm_state *cstate, struct error *error)
 {
-    const struct gpu_signals *signals = team->signals;
+    const struct gpu_signals *signals = cstate->signals;
     /* Pairs with the release in the kernels' give_up. */
-    switch (signals ? __atomic_load_n(&signals->verdict, __ATOMIC_ACQUIRE) : VERDICT_NONE) {
-    case VERDICT_NONE:
+    switch (signals ? __atomic_load_n(&signals->abort_reason, __ATOMIC_ACQUIRE)
+                    : ABORT_REASON_NONE) {
+    case ABORT_REASON_NONE:
         return false;
-    case VERDICT_MISMATCH:
-        explain_mismatch(team, &signals->ours, signals->peer, &signals->theirs, error);
+    case ABORT_REASON_MISMATCH:
+        explain_mismatch(cstate, &signals->ours, signals->peer, &signals->theirs, error);
         return true;
-    case VERDICT_TIMEOUT:
-        team_explain_timeout(team, &signals->ours, signals->peer, error);
+    case ABORT_REASON_TIMEOUT:
+        comm_state_explain_timeout(cstate, &signals->ours, signals->peer, error);
         return true;
-    case VERDICT_DEPARTED:
-        team_explain_departure(team, &signals->ours, signals->peer, error);
+    case ABORT_REASON_DEPARTED:
+        comm_state_explain_departure(cstate, &signals->ours, signals->peer, error);
         return true;
-    case VERDICT_LENGTH:
-        team_explain_length(team, &signals->ours, signals->peer, signals->theirs.count,
-                            signals->theirs.call, error);
+    case ABORT_REASON_LENGTH:
+        comm_state_explain_length(cstate, &signals->ours, signals->peer, signals->theirs.count,
+                                  signals->theirs.call, error);
         return true;
-    case VERDICT_TRUNCATED:
-        team_explain_truncation(team, signals->peer, signals->theirs.count, signals->theirs.call,
-                                error);
+    case ABORT_REASON_TRUNCATED:
+        comm_state_explain_truncation(cstate, signals->peer, signals->theirs.count,
+                                      signals->theirs.call, error);
         return true;
-    case VERDICT_TAG:
+    case ABORT_REASON_TAG:
         error_blame(error, GYRE_ERR_MISMATCH, signals->peer,
                     "the next GPU message from %s on \"%s\" has tag %d, but %s receives tag %d; "
                     "receive in the order of sending, or in one group",
-                    team_who(team, signals->peer).text, team->name, (int)signals->theirs.count,
-                    team_number(team, team->rank).text, (int)signals->theirs.call);
+                    comm_state_who(cstate, signals->peer).text, cstate->name,
+                    (int)signals->theirs.count, comm_state_number(cstate, cstate->rank).text,
+                    (int)signals->theirs.call);
         return true;
-    case VERDICT_CAPACITY:
-        error_blame(error, GYRE_ERR_INVALID, team->rank,
+    case ABORT_REASON_CAPACITY:
+        error_blame(error, GYRE_ERR_INVALID, cstate->rank,
                     "in %s on \"%s\", %s has in_counts[%d] = %d, but the capacity is %d",
-                    record_name(&signals->ours).text, team->name, team_who(team, team->rank).text,
-                    signals->peer, (int)signals->theirs.count, (int)signals->theirs.call);
+                    op_desc_name(&signals->ours).text, cstate->name,
+                    comm_state_who(cstate, cstate->rank).text, signals->peer,
+                    (int)signals->theirs.count, (int)signals->theirs.call);
         return true;
-    case VERDICT_OVERLAP:
-        error_blame(error, GYRE_ERR_USAGE, team->rank,
+    case ABORT_REASON_OVERLAP:
+        error_blame(error, GYRE_ERR_USAGE, cstate->rank,
                     "two GPU collectives on \"%s\" ran at once at %s; two threads must not "
                     "issue its work at the same time",
-                    team->name, team_who(team, team->rank).text);
+                    cstate->name, comm_state_who(cstate, cstate->rank).text);
         return true;
-    case VERDICT_DETACHED:
-        error_blame(error, GYRE_ERR_USAGE, team->rank,
+    case ABORT_REASON_DETACHED:
+        error_blame(error, GYRE_ERR_USAGE, cstate->rank,
                     "%s launched a graph while \"%s\" was suspended",
-                    team_who(team, team->rank).text, team->name);
-        if (team_has_failed(team))
-            *error = team->cause;
+                    comm_state_who(cstate, cstate->rank).text, cstate->name);
+        if (comm_state_has_failed(cstate))
+            *error = cstate->cause;
         return true;
     default: /* it saw the abort word, which is set after the status */
-        error_set(error, GYRE_ERR_ABORTED, "\"%s\" was aborted", team->name);
-        if (team_has_failed(team))
-            *error = team->cause;
+        error_set(error, GYRE_ERR_ABORTED, "\"%s\" was aborted", cstate->name);
+        if (comm_state_has_failed(cstate))
+            *error = cstate->cause;
         return true;
     }
 }
 
-gyre_status team_status(const struct team *team, struct error *error)
+gyre_status comm_state_status(const struct comm_state *cstate, struct error *error)
 {
-    gyre_status status = atomic_load(&team->status);
+    gyre_status status = atomic_load(&cstate->status);
     if (status == GYRE_PENDING)
-        return error_set(error, GYRE_PENDING, "\"%s\" is still being created", team->name);
+        return error_set(error, GYRE_PENDING, "\"%s\" is still being created", cstate->name);
     if (status != GYRE_OK) {
-        *error = team->cause;
+        *error = cstate->cause;
         return status;
     }
-    if (!team_gpu_gave_up(team, error))
+    if (!comm_state_gpu_gave_up(cstate, error))
         return GYRE_OK;
-    loop_wake(team->loop);
+    loop_wake(cstate->loop);
     return error->status;
 }
 
-void team_close_handle(struct team *team)
+void comm_state_close_handle(struct comm_state *cstate)
 {
-    handle_close(team->handle);
-    team->handle = NULL;
+    handle_close(cstate->handle);
+    cstate->handle = NULL;
 }
 
-void team_renumber(struct team *team, int rank, int size)
+void comm_state_renumber(struct comm_state *cstate, int rank, int size)
 {
-    pthread_mutex_lock(&team->lock);
-    team->rank = rank;
-    team->size = size;
-    pthread_mutex_unlock(&team->lock);
+    pthread_mutex_lock(&cstate->lock);
+    cstate->rank = rank;
+    cstate->size = size;
+    pthread_mutex_unlock(&cstate->lock);
 }
 
-/* For a thread that may race with team_renumber. The member is NULL where it may not look. */
-static const struct member *own_member(struct team *team, int *rank)
+/* For a thread that may race with comm_state_renumber. The member is NULL where it may not look. */
+static const struct member *own_member(struct comm_state *cstate, int *rank)
 {
-    bool may_look = loop_is_current() || atomic_load(&team->opened);
-    pthread_mutex_lock(&team->lock);
-    *rank = team->rank;
-    pthread_mutex_unlock(&team->lock);
-    return may_look ? member_of(team, *rank) : NULL;
+    bool may_look = loop_is_current() || atomic_load(&cstate->opened);
+    pthread_mutex_lock(&cstate->lock);
+    *rank = cstate->rank;
+    pthread_mutex_unlock(&cstate->lock);
+    return may_look ? member_of(cstate, *rank) : NULL;
 }
 
-bool team_open(struct team *team)
+bool comm_state_open(struct comm_state *cstate)
 {
-    pthread_mutex_lock(&team->lock);
-    bool works = !team_has_failed(team);
+    pthread_mutex_lock(&cstate->lock);
+    bool works = !comm_state_has_failed(cstate);
     if (works) {
-        atomic_store(&team->opened, true);
-        atomic_store(&team->status, GYRE_OK);
+        atomic_store(&cstate->opened, true);
+        atomic_store(&cstate->status, GYRE_OK);
     }
-    pthread_mutex_unlock(&team->lock);
+    pthread_mutex_unlock(&cstate->lock);
     return works;
 }
 
-static void end(struct team *team, const struct error *cause, bool leaving)
+static void end(struct comm_state *cstate, const struct error *cause, bool leaving)
 {
-    pthread_mutex_lock(&team->lock);
-    bool first = !team_has_failed(team);
+    pthread_mutex_lock(&cstate->lock);
+    bool first = !comm_state_has_failed(cstate);
     if (first) {
-        if (!team_gpu_gave_up(team, &team->cause)) {
-            team->cause = *cause;
-            team->left_cleanly = leaving && atomic_load(&team->opened);
+        if (!comm_state_gpu_gave_up(cstate, &cstate->cause)) {
+            cstate->cause = *cause;
+            cstate->left_cleanly = leaving && atomic_load(&cstate->opened);
         }
-        atomic_store(&team->status, team->cause.status);
+        atomic_store(&cstate->status, cstate->cause.status);
     }
-    pthread_mutex_unlock(&team->lock);
+    pthread_mutex_unlock(&cstate->lock);
     if (!first)
         return;
-    if (team->signals)
-        __atomic_store_n(&team->signals->abort, 1, __ATOMIC_SEQ_CST);
-    team_hold(team);
-    loop_post(team->loop, &team->failure, team->on_failure);
+    if (cstate->signals)
+        __atomic_store_n(&cstate->signals->abort, 1, __ATOMIC_SEQ_CST);
+    comm_state_hold(cstate);
+    loop_post(cstate->loop, &cstate->failure, cstate->on_failure);
 }
 
-void team_fail(struct team *team, const struct error *cause)
+void comm_state_fail(struct comm_state *cstate, const struct error *cause)
 {
-    end(team, cause, false);
+    end(cstate, cause, false);
 }
 
 /* After the failure, so that whoever finds a stream released finds the status too. */
-static void release_streams(struct team *team)
+static void release_streams(struct comm_state *cstate)
 {
-    if (team->signals)
-        __atomic_store_n(&team->signals->hold, HOLD_OFF, __ATOMIC_SEQ_CST);
+    if (cstate->signals)
+        __atomic_store_n(&cstate->signals->hold, HOLD_OFF, __ATOMIC_SEQ_CST);
 }
 
-void team_leave(struct team *team)
+void comm_state_leave(struct comm_state *cstate)
 {
     struct error cause;
     int rank;
-    const struct member *self = own_member(team, &rank);
+    const struct member *self = own_member(cstate, &rank);
     error_blame(&cause, GYRE_ERR_CANCELLED, rank, "%s destroyed \"%s\"",
-                member_number(self, rank).text, team->name);
-    end(team, &cause, true);
-    release_streams(team);
+                member_number(self, rank).text, cstate->name);
+    end(cstate, &cause, true);
+    release_streams(cstate);
 }
 
-void team_blame(struct team *team, gyre_status status, int peer, const char *format, ...)
+void comm_state_blame(struct comm_state *cstate, gyre_status status, int peer, const char *format,
+                      ...)
 {
     char text[ERROR_TEXT_BYTES];
     va_list arguments;
@@ -234,41 +239,41 @@ void team_blame(struct team *team, gyre_status status, int peer, const char *for
     (void)vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     struct error cause;
-    error_blame(&cause, status, peer, "%s on \"%s\"", text, team->name);
-    team_fail(team, &cause);
+    error_blame(&cause, status, peer, "%s on \"%s\"", text, cstate->name);
+    comm_state_fail(cstate, &cause);
 }
 
-static void explain_own_act(struct team *team, gyre_status status, const char *what,
+static void explain_own_act(struct comm_state *cstate, gyre_status status, const char *what,
                             struct error *error)
 {
     int rank;
-    const struct member *self = own_member(team, &rank);
+    const struct member *self = own_member(cstate, &rank);
     error_blame(error, status, rank, "%s %s on \"%s\"", member_describe(self, rank).text, what,
-                team->name);
+                cstate->name);
 }
 
-void team_blame_self(struct team *team, gyre_status status, const char *what)
+void comm_state_blame_self(struct comm_state *cstate, gyre_status status, const char *what)
 {
     struct error cause;
-    explain_own_act(team, status, what, &cause);
-    team_fail(team, &cause);
+    explain_own_act(cstate, status, what, &cause);
+    comm_state_fail(cstate, &cause);
 }
 
-void team_abort(struct team *team, const char *reason)
+void comm_state_abort(struct comm_state *cstate, const char *reason)
 {
     struct error cause;
     char line[ABORT_REASON_BYTES + 1];
-    explain_own_act(team, GYRE_ERR_ABORTED, "called gyre_comm_abort", &cause);
+    explain_own_act(cstate, GYRE_ERR_ABORTED, "called gyre_comm_abort", &cause);
     if (utf8_make_line(line, sizeof line, reason) > 0)
         error_blame(&cause, cause.status, cause.peer, "%s: %s", cause.text, line);
-    team_fail(team, &cause);
-    release_streams(team);
+    comm_state_fail(cstate, &cause);
+    release_streams(cstate);
 }
 
-void team_fail_mismatch(struct team *team, const struct record *ours, int peer,
-                        const struct record *theirs)
+void comm_state_fail_mismatch(struct comm_state *cstate, const struct op_desc *ours, int peer,
+                              const struct op_desc *theirs)
 {
     struct error cause;
-    explain_mismatch(team, ours, peer, theirs, &cause);
-    team_fail(team, &cause);
+    explain_mismatch(cstate, ours, peer, theirs, &cause);
+    comm_state_fail(cstate, &cause);
 }

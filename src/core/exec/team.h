@@ -9,19 +9,19 @@
 #include <pthread.h>
 #include <string.h>
 
-struct team {
+struct comm_state {
     /* Fixed at the start. */
     struct loop *loop;
     const struct config *config;
-    gyre_comm *handle; /* the application's, until team_close_handle */
+    gyre_comm *handle; /* the application's, until comm_state_close_handle */
     uint64_t serial;   /* unique in the process */
-    int rank, size;    /* of a part: its parent's, until team_renumber */
-    char name[TEAM_NAME_BYTES];
+    int rank, size;    /* of a part: its parent's, until comm_state_renumber */
+    char name[COMM_NAME_BYTES];
     struct recorder *recorder;
     struct gpu *gpu;                            /* or NULL */
     struct gpu_signals *signals;                /* its own */
     void (*on_failure)(struct loop_task *task); /* runs once, as `failure`, and owns a hold */
-    void (*free)(struct team *team);            /* on any thread */
+    void (*free)(struct comm_state *cstate);    /* on any thread */
 
     /* Fixed before the status becomes GYRE_OK. */
     struct member *members;
@@ -36,7 +36,7 @@ struct team {
     atomic_bool opened;         /* the status has been GYRE_OK */
     pthread_mutex_t lock;       /* for changing the status */
     struct error cause;         /* fixed once the status is a failure */
-    bool left_cleanly;          /* likewise: the cause is this rank's own team_leave */
+    bool left_cleanly;          /* likewise: the cause is this rank's own comm_state_leave */
     struct loop_task failure;
     atomic_int *leavers; /* by rank: whose destroy made it leave; usually its own */
 
@@ -46,69 +46,70 @@ struct team {
 
 /* Everything here is for any thread. */
 
-static inline void team_hold(struct team *team)
+static inline void comm_state_hold(struct comm_state *cstate)
 {
-    atomic_fetch_add(&team->holds, 1);
+    atomic_fetch_add(&cstate->holds, 1);
 }
 
-static inline void team_drop(struct team *team)
+static inline void comm_state_drop(struct comm_state *cstate)
 {
-    if (atomic_fetch_sub(&team->holds, 1) == 1)
-        team->free(team);
+    if (atomic_fetch_sub(&cstate->holds, 1) == 1)
+        cstate->free(cstate);
 }
 
-static inline bool team_has_failed(const struct team *team)
+static inline bool comm_state_has_failed(const struct comm_state *cstate)
 {
-    return atomic_load(&team->status) > GYRE_PENDING;
+    return atomic_load(&cstate->status) > GYRE_PENDING;
 }
 
 /* Random, and the same on all ranks. For a team that has opened. */
-static inline uint64_t team_token(const struct team *team)
+static inline uint64_t comm_state_token(const struct comm_state *cstate)
 {
     uint64_t token;
-    memcpy(&token, team->members[0].door, sizeof token);
+    memcpy(&token, cstate->members[0].endpoint, sizeof token);
     return token;
 }
 
 /* The status, counting a kernel's verdict that the loop has yet to see. Fills `error` unless it is
  * GYRE_OK. Lock-free. */
-gyre_status team_status(const struct team *team, struct error *error);
+gyre_status comm_state_status(const struct comm_state *cstate, struct error *error);
 
 /* Fills `error` and returns true if a kernel has given up. */
-bool team_gpu_gave_up(const struct team *team, struct error *error);
+bool comm_state_gpu_gave_up(const struct comm_state *cstate, struct error *error);
 
 /* At the end of its destruction, and again before it is freed. */
-void team_close_handle(struct team *team);
+void comm_state_close_handle(struct comm_state *cstate);
 
 /* The loop's thread, before the team is open. */
-void team_renumber(struct team *team, int rank, int size);
+void comm_state_renumber(struct comm_state *cstate, int rank, int size);
 
 /* From GYRE_PENDING to GYRE_OK, unless it has failed. */
-bool team_open(struct team *team);
+bool comm_state_open(struct comm_state *cstate);
 
 /* The first cause wins: it releases the kernels, and the loop then tells the peers. */
-void team_fail(struct team *team, const struct error *cause);
+void comm_state_fail(struct comm_state *cstate, const struct error *cause);
 /* These add the communicator's name to the text. */
-void team_blame(struct team *team, gyre_status status, int peer, const char *format, ...)
-    PRINTF_LIKE(4, 5);
-void team_blame_self(struct team *team, gyre_status status, const char *what);
-void team_abort(struct team *team, const char *reason); /* the application's words, or "" */
-void team_fail_mismatch(struct team *team, const struct record *ours, int peer,
-                        const struct record *theirs);
+void comm_state_blame(struct comm_state *cstate, gyre_status status, int peer, const char *format,
+                      ...) PRINTF_LIKE(4, 5);
+void comm_state_blame_self(struct comm_state *cstate, gyre_status status, const char *what);
+void comm_state_abort(struct comm_state *cstate,
+                      const char *reason); /* the application's words, or "" */
+void comm_state_fail_mismatch(struct comm_state *cstate, const struct op_desc *ours, int peer,
+                              const struct op_desc *theirs);
 
-/* Like team_fail, but the peers of a working team see a clean end. */
-void team_leave(struct team *team);
+/* Like comm_state_fail, but the peers of a working team see a clean end. */
+void comm_state_leave(struct comm_state *cstate);
 
 /* Explanations that host and GPU operations share. */
-gyre_status team_explain_timeout(const struct team *team, const struct record *record, int peer,
-                                 struct error *error);
-gyre_status team_explain_departure(const struct team *team, const struct record *record, int peer,
-                                   struct error *error);
-gyre_status team_explain_length(const struct team *team, const struct record *record, int peer,
-                                size_t sent, size_t expected, struct error *error);
-gyre_status team_explain_truncation(const struct team *team, int peer, size_t length, size_t room,
-                                    struct error *error);
+gyre_status comm_state_explain_timeout(const struct comm_state *cstate, const struct op_desc *desc,
+                                       int peer, struct error *error);
+gyre_status comm_state_explain_departure(const struct comm_state *cstate,
+                                         const struct op_desc *desc, int peer, struct error *error);
+gyre_status comm_state_explain_length(const struct comm_state *cstate, const struct op_desc *desc,
+                                      int peer, size_t sent, size_t expected, struct error *error);
+gyre_status comm_state_explain_truncation(const struct comm_state *cstate, int peer, size_t length,
+                                          size_t room, struct error *error);
 
 /* As member_describe and member_number. Before the team is open, for the loop's thread only. */
-struct phrase team_who(const struct team *team, int rank);
-struct phrase team_number(const struct team *team, int rank);
+struct phrase comm_state_who(const struct comm_state *cstate, int rank);
+struct phrase comm_state_number(const struct comm_state *cstate, int rank);

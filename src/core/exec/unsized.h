@@ -3,9 +3,9 @@
 
 #include "core/exec/lane.h"
 
-#define UNSIZED_LIMIT (UINT64_C(4) << 30)
+#define BROADCAST_BYTES_LIMIT (UINT64_C(4) << 30)
 
-extern const struct request_kind unsized_kind;
+extern const struct request_kind broadcast_bytes_kind;
 
 /* Gives a request of that kind its first call. */
-void unsized_prepare(gyre_request *request, void **data, size_t *bytes, int root);
+void broadcast_bytes_prepare(gyre_request *request, void **data, size_t *bytes, int root);

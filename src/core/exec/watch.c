@@ -10,14 +10,14 @@ static void finish(gyre_request *request, const struct error *error)
 /* Fills `error` and returns true if the communicator has ended for some rank. */
 static bool has_ended(const struct watches *watches, struct error *error)
 {
-    const struct team *team = watches->team;
-    bool failed = team_has_failed(team);
-    int rank = failed && watches->departed == NO_PEER ? team->rank : watches->departed;
-    if (failed && !team->left_cleanly)
-        *error = team->cause;
+    const struct comm_state *cstate = watches->cstate;
+    bool failed = comm_state_has_failed(cstate);
+    int rank = failed && watches->departed == NO_PEER ? cstate->rank : watches->departed;
+    if (failed && !cstate->left_cleanly)
+        *error = cstate->cause;
     else if (rank != NO_PEER)
-        error_blame(error, GYRE_ERR_CLOSED, rank, "%s destroyed \"%s\"", team_who(team, rank).text,
-                    team->name);
+        error_blame(error, GYRE_ERR_CLOSED, rank, "%s destroyed \"%s\"",
+                    comm_state_who(cstate, rank).text, cstate->name);
     return rank != NO_PEER;
 }
 
@@ -30,7 +30,7 @@ static void finish_batch(struct loop_task *task)
         finish(list_take(&watches->requests, gyre_request, task.node), &error);
     watches->is_finishing = !list_empty(&watches->requests);
     if (watches->is_finishing)
-        loop_post(watches->team->loop, task, finish_batch);
+        loop_post(watches->cstate->loop, task, finish_batch);
 }
 
 static void finish_all(struct watches *watches)
@@ -47,7 +47,7 @@ void watches_on_failure(struct watches *watches)
 void watches_on_departure(struct watches *watches, int rank)
 {
     if (watches->departed == NO_PEER)
-        watches->departed = atomic_load(&watches->team->leavers[rank]);
+        watches->departed = atomic_load(&watches->cstate->leavers[rank]);
     finish_all(watches);
 }
 
@@ -61,7 +61,7 @@ static void expire(gyre_request *request, bool cancelled)
     struct error error;
     if (!has_ended(request->runner, &error))
         error_set(&error, cancelled ? GYRE_ERR_CANCELLED : GYRE_ERR_TIMEOUT, "a wait on \"%s\" %s",
-                  request->team->name, cancelled ? "was cancelled" : "timed out");
+                  request->cstate->name, cancelled ? "was cancelled" : "timed out");
     finish(request, &error);
 }
 
@@ -83,8 +83,8 @@ gyre_status watches_submit(struct watches *watches, const gyre_opts *opts, struc
 {
     static const struct request_kind kind = {.on_cancel = expiry_on_cancel};
 
-    struct loop *loop = watches->team->loop;
-    gyre_request stack, *request = request_open(&stack, &kind, watches->team, opts, error);
+    struct loop *loop = watches->cstate->loop;
+    gyre_request stack, *request = request_open(&stack, &kind, watches->cstate, opts, error);
     if (!request)
         return error->status;
     request->runner = watches;
@@ -94,8 +94,8 @@ gyre_status watches_submit(struct watches *watches, const gyre_opts *opts, struc
     return request_conclude(request, &stack, error);
 }
 
-void watches_init(struct watches *watches, struct team *team)
+void watches_init(struct watches *watches, struct comm_state *cstate)
 {
-    *watches = (struct watches){.team = team, .expiry.expire = expire, .departed = NO_PEER};
+    *watches = (struct watches){.cstate = cstate, .expiry.expire = expire, .departed = NO_PEER};
     list_init(&watches->requests);
 }

@@ -5,7 +5,7 @@
 #include "core/exec/request.h"
 
 struct watches {
-    struct team *team;
+    struct comm_state *cstate;
     struct list requests;
     struct expiry expiry;
     int departed; /* the first rank to leave, or NO_PEER */
@@ -13,7 +13,7 @@ struct watches {
     bool is_finishing;
 };
 
-void watches_init(struct watches *watches, struct team *team);
+void watches_init(struct watches *watches, struct comm_state *cstate);
 
 /* Any thread: all of gyre_comm_watch, once its arguments are checked. */
 gyre_status watches_submit(struct watches *watches, const gyre_opts *opts, struct error *error);

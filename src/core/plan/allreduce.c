@@ -1,173 +1,177 @@
-/* The all-reduce's plans. A round is cut into rails, and on each host one rank stewards each rail:
+/* The all-reduce's plans. A round is cut into rails, and on each host one rank leaders each rail:
  *
- *   1. The host's ranks send their parts to the stewards, who fold them in rank order.
- *   2. A rail's stewards, one a host, all-reduce their partials as a pairwise tree.
- *   3. The stewards hand the result to their host's ranks. */
+ *   1. The host's ranks send their parts to the leaders, who fold them in rank order.
+ *   2. A rail's leaders, one a host, all-reduce their partials as a pairwise tree.
+ *   3. The leaders hand the result to their host's ranks. */
 #include "core/plan/build.h"
 #include "core/plan/tuning.h"
 
-/* A steward's view of its rail. */
-struct rail {
+/* A leader's view of its rail. */
+struct shard {
     struct plan *plan;
     const struct problem *problem;
-    int host, seat;
+    int host, local_rank;
     size_t count;
     struct place value; /* what this rank has folded so far */
     bool is_partial;    /* else `value` is still its own elements */
     struct place out;
 };
 
-static int steward(const struct rail *rail, int host)
+static int leader(const struct shard *shard, int host)
 {
-    return layout_rank(rail->problem->layout, host, rail->seat);
+    return layout_rank(shard->problem->layout, host, shard->local_rank);
 }
 
-static size_t value_width(const struct rail *rail)
+static size_t value_width(const struct shard *shard)
 {
-    return rail->is_partial ? rail->problem->partial_bytes : rail->problem->element_bytes;
+    return shard->is_partial ? shard->problem->partial_bytes : shard->problem->element_bytes;
 }
 
-static size_t result_bytes(const struct rail *rail)
+static size_t result_bytes(const struct shard *shard)
 {
-    return rail->count * rail->problem->element_bytes;
+    return shard->count * shard->problem->element_bytes;
 }
 
-static uint32_t own_operand(const struct rail *rail)
+static uint32_t own_operand(const struct shard *shard)
 {
-    return plan_operand(rail->plan, rail->value, rail->problem->rank);
+    return plan_operand(shard->plan, shard->value, shard->problem->rank);
 }
 
 /* Folds the operands from `first` on into the rail's value, or, at the `last`, into its result. */
-static void fold_value(struct rail *rail, uint32_t first, bool last)
+static void reduce_value(struct shard *shard, uint32_t first, bool last)
 {
-    struct plan *plan = rail->plan;
-    rail->value = last ? rail->out : plan_scratch(plan, rail->count * rail->problem->partial_bytes);
-    plan_fold(plan, rail->value, first, plan->operand_count - first, rail->count, rail->is_partial,
-              !last);
-    rail->is_partial = true;
+    struct plan *plan = shard->plan;
+    shard->value =
+        last ? shard->out : plan_scratch(plan, shard->count * shard->problem->partial_bytes);
+    plan_reduce_step(plan, shard->value, first, plan->operand_count - first, shard->count,
+                     shard->is_partial, !last);
+    shard->is_partial = true;
 }
 
 /* ---- Within a host ---- */
 
-static void fold_host(struct rail *rail)
+static void reduce_host(struct shard *shard)
 {
-    const struct layout *layout = rail->problem->layout;
+    const struct layout *layout = shard->problem->layout;
     if (layout->most == 1 && layout->hosts > 1)
         return; /* no host has anything to add, so the narrow elements themselves can travel */
-    uint32_t first = rail->plan->operand_count;
-    for (int seat = 0; seat < layout_seats(layout, rail->host); seat++) {
-        if (seat == rail->seat)
-            own_operand(rail);
+    uint32_t first = shard->plan->operand_count;
+    for (int local_rank = 0; local_rank < layout_local_size(layout, shard->host); local_rank++) {
+        if (local_rank == shard->local_rank)
+            own_operand(shard);
         else
-            plan_receive_operand(rail->plan, layout_rank(layout, rail->host, seat), TAG_TO_STEWARD,
-                                 result_bytes(rail));
+            plan_receive_operand(shard->plan, layout_rank(layout, shard->host, local_rank),
+                                 TAG_TO_LEADER, result_bytes(shard));
     }
-    fold_value(rail, first, layout->hosts == 1);
+    reduce_value(shard, first, layout->hosts == 1);
 }
 
-static void send_to_host(const struct rail *rail, enum tag tag, struct place from)
+static void send_to_host(const struct shard *shard, enum tag tag, struct place from)
 {
-    const struct layout *layout = rail->problem->layout;
-    int seats = layout_seats(layout, rail->host);
-    for (int hop = 1; hop < seats; hop++)
-        plan_send(rail->plan, layout_rank(layout, rail->host, (rail->seat + hop) % seats), tag,
-                  from, result_bytes(rail));
+    const struct layout *layout = shard->problem->layout;
+    int local_size = layout_local_size(layout, shard->host);
+    for (int hop = 1; hop < local_size; hop++)
+        plan_send(shard->plan,
+                  layout_rank(layout, shard->host, (shard->local_rank + hop) % local_size), tag,
+                  from, result_bytes(shard));
 }
 
 /* ---- Across hosts ---- */
 
 /* Takes one value from every host, and folds them into `out` level by level. */
-static void fold_tree(const struct rail *rail, struct place own, size_t count, struct place out)
+static void reduce_tree(const struct shard *shard, struct place own, size_t count, struct place out)
 {
-    struct plan *plan = rail->plan;
+    struct plan *plan = shard->plan;
     uint32_t first = plan->operand_count;
-    for (int host = 0; host < rail->problem->layout->hosts; host++) {
-        if (host == rail->host)
-            plan_operand(plan, own, rail->problem->rank);
+    for (int host = 0; host < shard->problem->layout->hosts; host++) {
+        if (host == shard->host)
+            plan_operand(plan, own, shard->problem->rank);
         else
-            plan_receive_operand(plan, steward(rail, host), TAG_PARTIAL, count * value_width(rail));
+            plan_receive_operand(plan, leader(shard, host), TAG_PARTIAL,
+                                 count * value_width(shard));
     }
-    plan_fold_tree(plan, rail->problem, out, first, count, rail->is_partial);
+    plan_reduce_tree(plan, shard->problem, out, first, count, shard->is_partial);
 }
 
-/* One step: every steward gets every value. */
-static void exchange(const struct rail *rail)
+/* One step: every leader gets every value. */
+static void exchange(const struct shard *shard)
 {
-    int hosts = rail->problem->layout->hosts;
+    int hosts = shard->problem->layout->hosts;
     for (int hop = 1; hop < hosts; hop++)
-        plan_send(rail->plan, steward(rail, (rail->host + hop) % hosts), TAG_PARTIAL, rail->value,
-                  rail->count * value_width(rail));
-    fold_tree(rail, rail->value, rail->count, rail->out);
+        plan_send(shard->plan, leader(shard, (shard->host + hop) % hosts), TAG_PARTIAL,
+                  shard->value, shard->count * value_width(shard));
+    reduce_tree(shard, shard->value, shard->count, shard->out);
 }
 
-static void fold_with(struct rail *rail, int host, bool last)
+static void reduce_with(struct shard *shard, int host, bool last)
 {
-    uint32_t first = rail->plan->operand_count;
-    if (host > rail->host)
-        own_operand(rail);
-    plan_receive_operand(rail->plan, steward(rail, host), TAG_PARTIAL,
-                         rail->count * value_width(rail));
-    if (host < rail->host)
-        own_operand(rail);
-    fold_value(rail, first, last);
+    uint32_t first = shard->plan->operand_count;
+    if (host > shard->host)
+        own_operand(shard);
+    plan_receive_operand(shard->plan, leader(shard, host), TAG_PARTIAL,
+                         shard->count * value_width(shard));
+    if (host < shard->host)
+        own_operand(shard);
+    reduce_value(shard, first, last);
 }
 
 /* log2(hosts) steps, where that is whole: each level of the tree is one swap. */
-static void double_up(struct rail *rail)
+static void double_up(struct shard *shard)
 {
-    int hosts = rail->problem->layout->hosts;
+    int hosts = shard->problem->layout->hosts;
     for (int distance = 1; distance < hosts; distance *= 2) {
-        plan_send(rail->plan, steward(rail, rail->host ^ distance), TAG_PARTIAL, rail->value,
-                  rail->count * value_width(rail));
-        fold_with(rail, rail->host ^ distance, 2 * distance == hosts);
+        plan_send(shard->plan, leader(shard, shard->host ^ distance), TAG_PARTIAL, shard->value,
+                  shard->count * value_width(shard));
+        reduce_with(shard, shard->host ^ distance, 2 * distance == hosts);
     }
 }
 
 /* Twice as many steps, for any number of hosts: up the tree to host 0, and down again. */
-static void climb_and_descend(struct rail *rail)
+static void climb_and_descend(struct shard *shard)
 {
-    int hosts = rail->problem->layout->hosts, distance = 1;
-    if (!rail->is_partial) /* the odd host out will meet partials */
-        fold_value(rail, own_operand(rail), false);
-    for (; distance < hosts && !(rail->host & distance); distance *= 2) {
-        if (rail->host + distance < hosts)
-            fold_with(rail, rail->host + distance, 2 * distance >= hosts);
+    int hosts = shard->problem->layout->hosts, distance = 1;
+    if (!shard->is_partial) /* the odd host out will meet partials */
+        reduce_value(shard, own_operand(shard), false);
+    for (; distance < hosts && !(shard->host & distance); distance *= 2) {
+        if (shard->host + distance < hosts)
+            reduce_with(shard, shard->host + distance, 2 * distance >= hosts);
     }
-    if (rail->host != 0) {
-        int parent = steward(rail, rail->host - distance);
-        plan_send(rail->plan, parent, TAG_PARTIAL, rail->value, rail->count * value_width(rail));
-        plan_receive(rail->plan, parent, TAG_RESULT, rail->out, result_bytes(rail));
-        plan_barrier(rail->plan);
+    if (shard->host != 0) {
+        int parent = leader(shard, shard->host - distance);
+        plan_send(shard->plan, parent, TAG_PARTIAL, shard->value,
+                  shard->count * value_width(shard));
+        plan_receive(shard->plan, parent, TAG_RESULT, shard->out, result_bytes(shard));
+        plan_barrier(shard->plan);
     }
     while ((distance /= 2) > 0) {
-        if (rail->host + distance < hosts)
-            plan_send(rail->plan, steward(rail, rail->host + distance), TAG_RESULT, rail->out,
-                      result_bytes(rail));
+        if (shard->host + distance < hosts)
+            plan_send(shard->plan, leader(shard, shard->host + distance), TAG_RESULT, shard->out,
+                      result_bytes(shard));
     }
 }
 
-/* The fewest bytes: each steward finishes one slice, and shares it. */
-static void scatter_and_gather(const struct rail *rail)
+/* The fewest bytes: each leader finishes one slice, and shares it. */
+static void scatter_and_gather(const struct shard *shard)
 {
-    int hosts = rail->problem->layout->hosts;
-    size_t width = value_width(rail), element = rail->problem->element_bytes;
+    int hosts = shard->problem->layout->hosts;
+    size_t width = value_width(shard), element = shard->problem->element_bytes;
     for (int hop = 1; hop < hosts; hop++) {
-        int host = (rail->host + hop) % hosts;
-        struct part slice = part_of(rail->count, hosts, host);
-        plan_send(rail->plan, steward(rail, host), TAG_PARTIAL,
-                  place_plus(rail->value, slice.start * width), slice.count * width);
+        int host = (shard->host + hop) % hosts;
+        struct part slice = part_of(shard->count, hosts, host);
+        plan_send(shard->plan, leader(shard, host), TAG_PARTIAL,
+                  place_plus(shard->value, slice.start * width), slice.count * width);
     }
-    struct part own = part_of(rail->count, hosts, rail->host);
-    struct place finished = place_plus(rail->out, own.start * element);
-    fold_tree(rail, place_plus(rail->value, own.start * width), own.count, finished);
+    struct part own = part_of(shard->count, hosts, shard->host);
+    struct place finished = place_plus(shard->out, own.start * element);
+    reduce_tree(shard, place_plus(shard->value, own.start * width), own.count, finished);
     for (int hop = 1; hop < hosts; hop++) {
-        int host = (rail->host + hop) % hosts;
-        struct part slice = part_of(rail->count, hosts, host);
-        plan_send(rail->plan, steward(rail, host), TAG_RESULT, finished, own.count * element);
-        plan_receive(rail->plan, steward(rail, host), TAG_RESULT,
-                     place_plus(rail->out, slice.start * element), slice.count * element);
+        int host = (shard->host + hop) % hosts;
+        struct part slice = part_of(shard->count, hosts, host);
+        plan_send(shard->plan, leader(shard, host), TAG_RESULT, finished, own.count * element);
+        plan_receive(shard->plan, leader(shard, host), TAG_RESULT,
+                     place_plus(shard->out, slice.start * element), slice.count * element);
     }
-    plan_barrier(rail->plan);
+    plan_barrier(shard->plan);
 }
 
 static int tree_levels(int hosts)
@@ -178,24 +182,24 @@ static int tree_levels(int hosts)
     return levels;
 }
 
-static void fold_hosts(struct rail *rail)
+static void reduce_hosts(struct shard *shard)
 {
-    const struct problem *problem = rail->problem;
+    const struct problem *problem = shard->problem;
     int hosts = problem->layout->hosts;
     /* The small algorithms keep two whole values for each level, where the large keeps slices. */
-    size_t levels = (size_t)tree_levels(hosts), bytes = rail->count * problem->partial_bytes;
+    size_t levels = (size_t)tree_levels(hosts), bytes = shard->count * problem->partial_bytes;
     bool small =
-        bytes <= SMALL_RAIL_BYTES &&
+        bytes <= SMALL_SHARD_BYTES &&
         2 * (levels + 2) * round_up(bytes, SCRATCH_ALIGNMENT) <= problem->scratch_bytes / 2;
-    bool slices_save_nothing = hosts == 2 && value_width(rail) == problem->element_bytes;
+    bool slices_save_nothing = hosts == 2 && value_width(shard) == problem->element_bytes;
     if (!small && !slices_save_nothing)
-        scatter_and_gather(rail);
+        scatter_and_gather(shard);
     else if (hosts <= EXCHANGE_PEERS)
-        exchange(rail);
+        exchange(shard);
     else if (hosts == 1 << levels)
-        double_up(rail);
+        double_up(shard);
     else
-        climb_and_descend(rail);
+        climb_and_descend(shard);
 }
 
 /* ---- A round ---- */
@@ -208,40 +212,40 @@ size_t allreduce_round_count(const struct problem *problem)
     size_t for_each = (size_t)layout->most * problem->element_bytes;
     if (layout->hosts > 1)
         for_each = greatest(for_each, 3 * problem->partial_bytes);
-    size_t rail = room / for_each;
+    size_t shard = room / for_each;
     /* A round has a rail for each seat only if they can all be long enough. */
-    size_t rails = rail * problem->element_bytes >= 2 * RAIL_BYTES ? (size_t)layout->fewest : 1;
-    return least(rail * rails, ROUND_BYTES / problem->element_bytes);
+    size_t shards = shard * problem->element_bytes >= 2 * SHARD_BYTES ? (size_t)layout->fewest : 1;
+    return least(shard * shards, ROUND_BYTES / problem->element_bytes);
 }
 
-static void plan_rails(struct rail *rail)
+static void plan_shards(struct shard *shard)
 {
-    const struct layout *layout = rail->problem->layout;
-    size_t element = rail->problem->element_bytes, count = rail->count;
-    int rails = (int)least(greatest(count * element / RAIL_BYTES, 1), (size_t)layout->fewest);
-    struct place in = rail->value, out = rail->out;
+    const struct layout *layout = shard->problem->layout;
+    size_t element = shard->problem->element_bytes, count = shard->count;
+    int shards = (int)least(greatest(count * element / SHARD_BYTES, 1), (size_t)layout->fewest);
+    struct place in = shard->value, out = shard->out;
 
-    for (int hop = 1; hop <= rails; hop++) {
-        int seat = (rail->seat + hop) % rails;
-        struct part part = part_of(count, rails, seat);
-        if (seat != rail->seat)
-            plan_send(rail->plan, layout_rank(layout, rail->host, seat), TAG_TO_STEWARD,
+    for (int hop = 1; hop <= shards; hop++) {
+        int local_rank = (shard->local_rank + hop) % shards;
+        struct part part = part_of(count, shards, local_rank);
+        if (local_rank != shard->local_rank)
+            plan_send(shard->plan, layout_rank(layout, shard->host, local_rank), TAG_TO_LEADER,
                       place_plus(in, part.start * element), part.count * element);
     }
-    if (rail->seat < rails) {
-        struct part own = part_of(count, rails, rail->seat);
-        rail->count = own.count;
-        rail->value = place_plus(in, own.start * element);
-        rail->out = place_plus(out, own.start * element);
-        fold_host(rail);
+    if (shard->local_rank < shards) {
+        struct part own = part_of(count, shards, shard->local_rank);
+        shard->count = own.count;
+        shard->value = place_plus(in, own.start * element);
+        shard->out = place_plus(out, own.start * element);
+        reduce_host(shard);
         if (layout->hosts > 1)
-            fold_hosts(rail);
-        send_to_host(rail, TAG_FROM_STEWARD, rail->out);
+            reduce_hosts(shard);
+        send_to_host(shard, TAG_FROM_LEADER, shard->out);
     }
-    for (int seat = 0; seat < rails; seat++) {
-        struct part part = part_of(count, rails, seat);
-        if (seat != rail->seat)
-            plan_receive(rail->plan, layout_rank(layout, rail->host, seat), TAG_FROM_STEWARD,
+    for (int local_rank = 0; local_rank < shards; local_rank++) {
+        struct part part = part_of(count, shards, local_rank);
+        if (local_rank != shard->local_rank)
+            plan_receive(shard->plan, layout_rank(layout, shard->host, local_rank), TAG_FROM_LEADER,
                          place_plus(out, part.start * element), part.count * element);
     }
 }
@@ -250,26 +254,26 @@ void allreduce_round(struct plan *plan, const struct problem *problem, struct pl
                      struct place out, size_t count)
 {
     const struct layout *layout = problem->layout;
-    struct rail rail = {.plan = plan,
-                        .problem = problem,
-                        .host = layout->host_of[problem->rank],
-                        .seat = layout->seat_of[problem->rank],
-                        .count = count,
-                        .value = in,
-                        .out = out};
-    bool small = result_bytes(&rail) <= (layout->size <= 2 ? PAIR_BYTES : SMALL_RAIL_BYTES);
+    struct shard shard = {.plan = plan,
+                          .problem = problem,
+                          .host = layout->host_of[problem->rank],
+                          .local_rank = layout->local_rank_of[problem->rank],
+                          .count = count,
+                          .value = in,
+                          .out = out};
+    bool small = result_bytes(&shard) <= (layout->size <= 2 ? PAIR_BYTES : SMALL_SHARD_BYTES);
     if (layout->hosts == 1 && layout->size <= EXCHANGE_PEERS && small) {
         /* A few ranks on one host each fold everything, in one step. */
-        send_to_host(&rail, TAG_TO_STEWARD, rail.value);
-        fold_host(&rail);
+        send_to_host(&shard, TAG_TO_LEADER, shard.value);
+        reduce_host(&shard);
     } else {
-        plan_rails(&rail);
+        plan_shards(&shard);
     }
 }
 
 static uint64_t count_rounds(const struct problem *problem)
 {
-    return greatest(divide_up(problem->call->record.count, allreduce_round_count(problem)), 1);
+    return greatest(divide_up(problem->call->desc.count, allreduce_round_count(problem)), 1);
 }
 
 static void make(struct plan *plan, const struct problem *problem, uint64_t round)
@@ -281,4 +285,4 @@ static void make(struct plan *plan, const struct problem *problem, uint64_t roun
                     (struct place){AREA_OUT, window.offset}, window.bytes / element);
 }
 
-const struct algorithm allreduce_by_rails = {count_rounds, make};
+const struct algorithm allreduce_by_shards = {count_rounds, make};

@@ -76,17 +76,17 @@ void plan_receive_operand(struct plan *plan, int peer, int tag, size_t bytes)
     plan_operand(plan, place, peer);
 }
 
-void plan_fold(struct plan *plan, struct place to, uint32_t first, uint32_t inputs, size_t count,
-               bool from_partials, bool to_partials)
+void plan_reduce_step(struct plan *plan, struct place to, uint32_t first, uint32_t inputs,
+                      size_t count, bool from_partials, bool to_partials)
 {
     plan_barrier(plan);
-    add(plan, (struct step){STEP_FOLD, .place = to,
-                            .fold = {first, inputs, from_partials, to_partials, count}});
+    add(plan, (struct step){STEP_REDUCE, .place = to,
+                            .reduction = {first, inputs, from_partials, to_partials, count}});
     plan_barrier(plan);
 }
 
-void plan_fold_tree(struct plan *plan, const struct problem *problem, struct place to,
-                    uint32_t first, size_t count, bool from_partials)
+void plan_reduce_tree(struct plan *plan, const struct problem *problem, struct place to,
+                      uint32_t first, size_t count, bool from_partials)
 {
     for (uint32_t end; (end = plan->operand_count) - first > 2; first = end, from_partials = true) {
         for (uint32_t left = first; left < end; left += 2) {
@@ -94,11 +94,12 @@ void plan_fold_tree(struct plan *plan, const struct problem *problem, struct pla
             if (!from_partials)
                 sum = plan_scratch(plan, count * problem->partial_bytes);
             if (!from_partials || left + 1 < end)
-                plan_fold(plan, sum, left, left + 1 < end ? 2 : 1, count, from_partials, true);
+                plan_reduce_step(plan, sum, left, left + 1 < end ? 2 : 1, count, from_partials,
+                                 true);
             plan_operand(plan, sum, NO_PEER);
         }
     }
-    plan_fold(plan, to, first, 2, count, from_partials, false);
+    plan_reduce_step(plan, to, first, 2, count, from_partials, false);
 }
 
 void plan_hear_from_all(struct plan *plan, const struct problem *problem)

@@ -39,12 +39,12 @@ void plan_copy(struct plan *plan, struct place to, struct place from, size_t byt
 /* Name the inputs, then fold `inputs` of them from `first` on. */
 uint32_t plan_operand(struct plan *plan, struct place place, int rank);
 void plan_receive_operand(struct plan *plan, int peer, int tag, size_t bytes);
-void plan_fold(struct plan *plan, struct place to, uint32_t first, uint32_t inputs, size_t count,
-               bool from_partials, bool to_partials);
+void plan_reduce_step(struct plan *plan, struct place to, uint32_t first, uint32_t inputs,
+                      size_t count, bool from_partials, bool to_partials);
 
 /* Folds the operands from `first` on, one for each host, as the pairwise tree. */
-void plan_fold_tree(struct plan *plan, const struct problem *problem, struct place to,
-                    uint32_t first, size_t count, bool from_partials);
+void plan_reduce_tree(struct plan *plan, const struct problem *problem, struct place to,
+                      uint32_t first, size_t count, bool from_partials);
 
 /* Empty messages, in log2(size) steps, after which this rank has heard of every other. */
 void plan_hear_from_all(struct plan *plan, const struct problem *problem);
@@ -55,10 +55,10 @@ size_t plan_slack(int size);
 /* ---- The algorithms ---- */
 
 enum tag {
-    TAG_TO_STEWARD,
+    TAG_TO_LEADER,
     TAG_PARTIAL,
     TAG_RESULT,
-    TAG_FROM_STEWARD,
+    TAG_FROM_LEADER,
     TAG_BLOCK,
     TAG_EMPTY
 };
@@ -68,7 +68,7 @@ struct algorithm {
     void (*make)(struct plan *plan, const struct problem *problem, uint64_t round);
 };
 
-extern const struct algorithm allreduce_by_rails, reduce_small, reduce_by_owners;
+extern const struct algorithm allreduce_by_shards, reduce_small, reduce_two_shot;
 extern const struct algorithm move_directly, move_by_tree, move_by_doubling, move_by_spreading;
 
 const struct algorithm *plan_choose(const struct problem *problem);

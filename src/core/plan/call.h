@@ -8,7 +8,7 @@ struct extent {
 };
 
 struct call {
-    struct record record;
+    struct op_desc desc;
     const char *in;
     char *out;
     size_t bytes; /* of the output */

@@ -14,33 +14,33 @@ static size_t all_blocks(const struct problem *problem)
 {
     size_t total = 0;
     for (int rank = 0; rank < problem->layout->size; rank++)
-        total += call_source(problem->call, rank, record_root(&problem->call->record)).bytes;
+        total += call_source(problem->call, rank, op_desc_root(&problem->call->desc)).bytes;
     return total;
 }
 
 static const struct algorithm *choose_reduction(const struct problem *problem)
 {
-    const struct record *record = &problem->call->record;
-    if (record_kind(record) == KIND_ALLREDUCE)
-        return &allreduce_by_rails;
-    if (problem->layout->size <= EXCHANGE_PEERS || record->call & CALL_VARIED)
-        return &reduce_by_owners;
+    const struct op_desc *desc = &problem->call->desc;
+    if (op_desc_kind(desc) == KIND_ALLREDUCE)
+        return &allreduce_by_shards;
+    if (problem->layout->size <= EXCHANGE_PEERS || desc->call & CALL_VARIED)
+        return &reduce_two_shot;
     struct problem rest = *problem;
     rest.scratch_bytes -= SMALL_BYTES;
     size_t bytes = call_input(problem->call, problem->rank, problem->layout->size).bytes;
     bool small = bytes <= least(SMALL_BYTES, allreduce_round_count(&rest) * problem->element_bytes);
-    return small ? &reduce_small : &reduce_by_owners;
+    return small ? &reduce_small : &reduce_two_shot;
 }
 
 const struct algorithm *plan_choose(const struct problem *problem)
 {
-    const struct record *record = &problem->call->record;
+    const struct op_desc *desc = &problem->call->desc;
     const struct layout *layout = problem->layout;
-    size_t size = (size_t)layout->size, block = record->count * problem->element_bytes;
+    size_t size = (size_t)layout->size, block = desc->count * problem->element_bytes;
     bool few = size <= EXCHANGE_PEERS;
-    switch (record_kind(record)) {
+    switch (op_desc_kind(desc)) {
     case KIND_BROADCAST:
-        if (block > SMALL_RAIL_BYTES && size > 2)
+        if (block > SMALL_SHARD_BYTES && size > 2)
             return &move_by_spreading;
         return few ? &move_directly : &move_by_tree;
     case KIND_SCATTER:
@@ -52,7 +52,7 @@ const struct algorithm *plan_choose(const struct problem *problem)
     case KIND_GATHER:
         return !few && block <= SMALL_BYTES / size ? &move_by_doubling : &move_directly;
     case KIND_ALLTOALL: /* of a varied one no rank knows the whole size */
-        return !few && !(record->call & CALL_VARIED) && block <= SMALL_BYTES / size / size
+        return !few && !(desc->call & CALL_VARIED) && block <= SMALL_BYTES / size / size
                    ? &move_by_doubling
                    : &move_directly;
     case KIND_BARRIER:

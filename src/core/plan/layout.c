@@ -12,25 +12,25 @@ gyre_status layout_init(struct layout *layout, const uint64_t *host_ids, int siz
     *layout = (struct layout){.size = size,
                               .fewest = size,
                               .host_of = numbers,
-                              .seat_of = numbers + n,
+                              .local_rank_of = numbers + n,
                               .ranks = numbers + 2 * n,
                               .first = numbers + 3 * n};
 
     for (int rank = 0; rank < size; rank++) {
-        int mate = rank - 1;
-        while (mate >= 0 && host_ids[mate] != host_ids[rank])
-            mate--;
-        layout->host_of[rank] = mate < 0 ? layout->hosts++ : layout->host_of[mate];
-        layout->seat_of[rank] = layout->first[layout->host_of[rank] + 1]++;
+        int local_peer = rank - 1;
+        while (local_peer >= 0 && host_ids[local_peer] != host_ids[rank])
+            local_peer--;
+        layout->host_of[rank] = local_peer < 0 ? layout->hosts++ : layout->host_of[local_peer];
+        layout->local_rank_of[rank] = layout->first[layout->host_of[rank] + 1]++;
     }
     for (int host = 0; host < layout->hosts; host++) {
-        int seats = layout->first[host + 1];
-        layout->fewest = seats < layout->fewest ? seats : layout->fewest;
-        layout->most = seats > layout->most ? seats : layout->most;
+        int local_size = layout->first[host + 1];
+        layout->fewest = local_size < layout->fewest ? local_size : layout->fewest;
+        layout->most = local_size > layout->most ? local_size : layout->most;
         layout->first[host + 1] += layout->first[host];
     }
     for (int rank = 0; rank < size; rank++)
-        layout->ranks[layout->first[layout->host_of[rank]] + layout->seat_of[rank]] = rank;
+        layout->ranks[layout->first[layout->host_of[rank]] + layout->local_rank_of[rank]] = rank;
     return GYRE_OK;
 }
 

@@ -6,10 +6,10 @@
 
 struct layout {
     int size, hosts;
-    int fewest, most; /* ranks on a host */
-    int *host_of;     /* by rank */
-    int *seat_of;     /* by rank: its place among its host's ranks */
-    int *first;       /* by host, and one more: where its ranks start in `ranks` */
+    int fewest, most;   /* ranks on a host */
+    int *host_of;       /* by rank */
+    int *local_rank_of; /* by rank: its place among its host's ranks */
+    int *first;         /* by host, and one more: where its ranks start in `ranks` */
     int *ranks;
 };
 
@@ -18,21 +18,21 @@ gyre_status layout_init(struct layout *layout, const uint64_t *host_ids, int siz
                         struct error *error);
 void layout_free(struct layout *layout);
 
-static inline int layout_seats(const struct layout *layout, int host)
+static inline int layout_local_size(const struct layout *layout, int host)
 {
     return layout->first[host + 1] - layout->first[host];
 }
 
-static inline int layout_rank(const struct layout *layout, int host, int seat)
+static inline int layout_rank(const struct layout *layout, int host, int local_rank)
 {
-    return layout->ranks[layout->first[host] + seat];
+    return layout->ranks[layout->first[host] + local_rank];
 }
 
 /* The rank on `host` that deals with `owner` for its host: the owner itself if it is there. */
-static inline int layout_steward(const struct layout *layout, int host, int owner)
+static inline int layout_leader(const struct layout *layout, int host, int owner)
 {
-    int position = layout->first[layout->host_of[owner]] + layout->seat_of[owner];
+    int position = layout->first[layout->host_of[owner]] + layout->local_rank_of[owner];
     return host == layout->host_of[owner]
                ? owner
-               : layout_rank(layout, host, position % layout_seats(layout, host));
+               : layout_rank(layout, host, position % layout_local_size(layout, host));
 }

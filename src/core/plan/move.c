@@ -18,7 +18,7 @@ static void make_direct(struct plan *plan, const struct problem *problem, uint64
 {
     (void)round;
     const struct call *call = problem->call;
-    enum record_kind kind = record_kind(&call->record);
+    enum op_kind kind = op_desc_kind(&call->desc);
     int self = problem->rank, size = problem->layout->size;
     /* An empty block is sent too where that is the cheapest way to hear from everybody. */
     bool every_pair = size <= EXCHANGE_PEERS || kind == KIND_ALLGATHER || kind == KIND_ALLTOALL;
@@ -44,7 +44,7 @@ static void make_tree(struct plan *plan, const struct problem *problem, uint64_t
 {
     (void)round;
     const struct call *call = problem->call;
-    int self = problem->rank, size = problem->layout->size, root = record_root(&call->record);
+    int self = problem->rank, size = problem->layout->size, root = op_desc_root(&call->desc);
     int place = (self + size - root) % size, distance = 1;
     size_t bytes = call_input(call, root, size).bytes;
     struct place whole = self == root ? (struct place){AREA_IN, 0} : plan_scratch(plan, bytes);
@@ -109,19 +109,19 @@ static void make_doubling(struct plan *plan, const struct problem *problem, uint
 const struct algorithm move_by_doubling = {plan_one_round, make_doubling};
 
 /* ---- A large all-gather across hosts, or a large broadcast, whose root first deals out a block to
- * each rank. A block enters each host once, and its steward there passes it on. ---- */
+ * each rank. A block enters each host once, and its leader there passes it on. ---- */
 
 static int dealer_of(const struct problem *problem)
 {
-    const struct record *record = &problem->call->record;
-    return record_kind(record) == KIND_BROADCAST ? record_root(record) : NO_PEER;
+    const struct op_desc *desc = &problem->call->desc;
+    return op_desc_kind(desc) == KIND_BROADCAST ? op_desc_root(desc) : NO_PEER;
 }
 
 static struct extent block_of(const struct problem *problem, int owner)
 {
     if (dealer_of(problem) == NO_PEER)
         return call_target(problem->call, owner, problem->rank);
-    size_t bytes = problem->call->record.count * problem->element_bytes;
+    size_t bytes = problem->call->desc.count * problem->element_bytes;
     struct part part = part_of(bytes, problem->layout->size, owner);
     return (struct extent){part.start, part.count};
 }
@@ -162,26 +162,27 @@ static void make_spread(struct plan *plan, const struct problem *problem, uint64
 
     struct extent own = window_of(block_of(problem, self), SPREAD_BYTES, round);
     for (int hop = 1; hop < layout->hosts; hop++) {
-        int steward = layout_steward(layout, (host + hop) % layout->hosts, self);
-        if (steward != dealer)
-            plan_send(plan, steward, TAG_TO_STEWARD, out_at(own), own.bytes);
+        int leader = layout_leader(layout, (host + hop) % layout->hosts, self);
+        if (leader != dealer)
+            plan_send(plan, leader, TAG_TO_LEADER, out_at(own), own.bytes);
     }
     for (int owner = 0; owner < layout->size && self != dealer; owner++) {
         struct extent window = window_of(block_of(problem, owner), SPREAD_BYTES, round);
-        if (owner != self && layout_steward(layout, host, owner) == self)
-            plan_receive(plan, owner, TAG_TO_STEWARD, out_at(window), window.bytes);
+        if (owner != self && layout_leader(layout, host, owner) == self)
+            plan_receive(plan, owner, TAG_TO_LEADER, out_at(window), window.bytes);
     }
     plan_barrier(plan);
 
     for (int owner = 0; owner < layout->size; owner++) {
         struct extent window = window_of(block_of(problem, owner), SPREAD_BYTES, round);
-        int steward = layout_steward(layout, host, owner);
-        if (steward != self && self != dealer)
-            plan_receive(plan, steward, TAG_FROM_STEWARD, out_at(window), window.bytes);
-        for (int seat = 0; steward == self && seat < layout_seats(layout, host); seat++) {
-            int mate = layout_rank(layout, host, seat);
-            if (mate != self && mate != dealer)
-                plan_send(plan, mate, TAG_FROM_STEWARD, out_at(window), window.bytes);
+        int leader = layout_leader(layout, host, owner);
+        if (leader != self && self != dealer)
+            plan_receive(plan, leader, TAG_FROM_LEADER, out_at(window), window.bytes);
+        for (int local_rank = 0; leader == self && local_rank < layout_local_size(layout, host);
+             local_rank++) {
+            int local_peer = layout_rank(layout, host, local_rank);
+            if (local_peer != self && local_peer != dealer)
+                plan_send(plan, local_peer, TAG_FROM_LEADER, out_at(window), window.bytes);
         }
     }
 }

@@ -7,5 +7,5 @@
 
 /* Fills in all of `plan` but the common part of its launch, and returns how many blocks move data:
  * the same on every rank. */
-uint32_t piped_plan(struct gpu_piped_launch *plan, const struct call *call,
-                    const struct layout *layout, const struct gpu_geometry *geometry);
+uint32_t hierarchical_plan(struct gpu_hierarchical_launch *plan, const struct call *call,
+                           const struct layout *layout, const struct gpu_geometry *geometry);

@@ -25,7 +25,7 @@ enum step_kind {
     STEP_SEND,
     STEP_RECEIVE,
     STEP_COPY,
-    STEP_FOLD
+    STEP_REDUCE
 };
 
 struct step {
@@ -46,7 +46,7 @@ struct step {
             uint32_t first, inputs; /* among the plan's operands */
             bool from_partials, to_partials;
             size_t count;
-        } fold;
+        } reduction;
     };
 };
 

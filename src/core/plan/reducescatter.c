@@ -1,8 +1,8 @@
 /* The plans of reduce and reduce-scatter. In the large ones each rank owns a block, and a round
  * covers one window of every block:
  *
- *   1. On each host the ranks send a window to its steward there, who folds them in rank order.
- *   2. The stewards send their partials to the owner, who folds them as the tree.
+ *   1. On each host the ranks send a window to its leader there, who folds them in rank order.
+ *   2. The leaders send their partials to the owner, who folds them as the tree.
  *   3. In a reduce the owners send their results to the root. */
 #include "core/plan/build.h"
 #include "core/plan/tuning.h"
@@ -26,21 +26,21 @@ const struct algorithm reduce_small = {plan_one_round, make_small};
 
 static bool is_rooted(const struct problem *problem)
 {
-    return record_kind(&problem->call->record) == KIND_REDUCE;
+    return op_desc_kind(&problem->call->desc) == KIND_REDUCE;
 }
 
 static struct extent block_of(const struct problem *problem, int owner)
 {
     if (!is_rooted(problem))
         return call_source(problem->call, problem->rank, owner);
-    struct part part = part_of(problem->call->record.count, problem->layout->size, owner);
+    struct part part = part_of(problem->call->desc.count, problem->layout->size, owner);
     return (struct extent){part.start * problem->element_bytes,
                            part.count * problem->element_bytes};
 }
 
 static size_t window_bytes(const struct problem *problem)
 {
-    /* For each rank's worth of window a steward may hold three of elements and three of partials.
+    /* For each rank's worth of window a leader may hold three of elements and three of partials.
      */
     size_t size = (size_t)problem->layout->size, element = problem->element_bytes;
     size_t room = problem->scratch_bytes - 2 * plan_slack((int)size);
@@ -57,26 +57,26 @@ static uint64_t count_rounds(const struct problem *problem)
 }
 
 /* Folds this host's inputs for one window. */
-static void fold_host(struct plan *plan, const struct problem *problem, struct extent window,
-                      struct place to)
+static void reduce_host(struct plan *plan, const struct problem *problem, struct extent window,
+                        struct place to)
 {
     const struct layout *layout = problem->layout;
     int host = layout->host_of[problem->rank];
     uint32_t first = plan->operand_count;
-    for (int seat = 0; seat < layout_seats(layout, host); seat++) {
-        int mate = layout_rank(layout, host, seat);
-        if (mate == problem->rank)
-            plan_operand(plan, (struct place){AREA_IN, window.offset}, mate);
+    for (int local_rank = 0; local_rank < layout_local_size(layout, host); local_rank++) {
+        int local_peer = layout_rank(layout, host, local_rank);
+        if (local_peer == problem->rank)
+            plan_operand(plan, (struct place){AREA_IN, window.offset}, local_peer);
         else
-            plan_receive_operand(plan, mate, TAG_TO_STEWARD, window.bytes);
+            plan_receive_operand(plan, local_peer, TAG_TO_LEADER, window.bytes);
     }
-    plan_fold(plan, to, first, plan->operand_count - first, window.bytes / problem->element_bytes,
-              false, layout->hosts > 1);
+    plan_reduce_step(plan, to, first, plan->operand_count - first,
+                     window.bytes / problem->element_bytes, false, layout->hosts > 1);
 }
 
 /* Step 1, and the sending of step 2. Returns where this host's value for our own window is. */
-static struct place act_as_steward(struct plan *plan, const struct problem *problem, uint64_t round,
-                                   struct place result)
+static struct place act_as_leader(struct plan *plan, const struct problem *problem, uint64_t round,
+                                  struct place result)
 {
     const struct layout *layout = problem->layout;
     int self = problem->rank, host = layout->host_of[self];
@@ -85,13 +85,13 @@ static struct place act_as_steward(struct plan *plan, const struct problem *prob
     struct place own = result;
     for (int owner = 0; owner < layout->size; owner++) {
         struct extent window = window_of(block_of(problem, owner), each, round);
-        int steward = layout_steward(layout, host, owner);
-        if (steward != self)
-            plan_send(plan, steward, TAG_TO_STEWARD, (struct place){AREA_IN, window.offset},
+        int leader = layout_leader(layout, host, owner);
+        if (leader != self)
+            plan_send(plan, leader, TAG_TO_LEADER, (struct place){AREA_IN, window.offset},
                       window.bytes);
     }
     for (int owner = 0; owner < layout->size; owner++) {
-        if (layout_steward(layout, host, owner) != self)
+        if (layout_leader(layout, host, owner) != self)
             continue;
         struct extent window = window_of(block_of(problem, owner), each, round);
         struct place value = {AREA_IN, window.offset};
@@ -99,7 +99,7 @@ static struct place act_as_steward(struct plan *plan, const struct problem *prob
         if (!alone) {
             bytes = bytes / problem->element_bytes * problem->partial_bytes;
             value = layout->hosts == 1 ? result : plan_scratch(plan, bytes);
-            fold_host(plan, problem, window, value);
+            reduce_host(plan, problem, window, value);
         }
         if (owner == self)
             own = value;
@@ -116,27 +116,27 @@ static void act_as_owner(struct plan *plan, const struct problem *problem, size_
     bool partials = layout->most > 1;
     uint32_t first = plan->operand_count;
     for (int host = 0; host < layout->hosts; host++) {
-        int steward = layout_steward(layout, host, problem->rank);
-        if (steward == problem->rank)
-            plan_operand(plan, own, steward);
+        int leader = layout_leader(layout, host, problem->rank);
+        if (leader == problem->rank)
+            plan_operand(plan, own, leader);
         else
-            plan_receive_operand(plan, steward, TAG_PARTIAL,
+            plan_receive_operand(plan, leader, TAG_PARTIAL,
                                  count *
                                      (partials ? problem->partial_bytes : problem->element_bytes));
     }
-    plan_fold_tree(plan, problem, result, first, count, partials);
+    plan_reduce_tree(plan, problem, result, first, count, partials);
 }
 
 static void make_large(struct plan *plan, const struct problem *problem, uint64_t round)
 {
-    int self = problem->rank, root = record_root(&problem->call->record);
+    int self = problem->rank, root = op_desc_root(&problem->call->desc);
     size_t each = window_bytes(problem);
     struct extent block = block_of(problem, self), window = window_of(block, each, round);
     struct place result = {AREA_OUT, window.offset - (is_rooted(problem) ? 0 : block.offset)};
     if (is_rooted(problem) && self != root)
         result = plan_scratch(plan, window.bytes);
 
-    struct place own = act_as_steward(plan, problem, round, result);
+    struct place own = act_as_leader(plan, problem, round, result);
     if (problem->layout->hosts > 1)
         act_as_owner(plan, problem, window.bytes / problem->element_bytes, own, result);
     if (is_rooted(problem) && self != root)
@@ -150,4 +150,4 @@ static void make_large(struct plan *plan, const struct problem *problem, uint64_
     }
 }
 
-const struct algorithm reduce_by_owners = {count_rounds, make_large};
+const struct algorithm reduce_two_shot = {count_rounds, make_large};

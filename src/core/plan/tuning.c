@@ -2,14 +2,15 @@
 
 /* Packets double the bytes, so they carry only so much of a rank's data in one hop. A second hop is
  * worth it sooner, if it saves traffic: that is, for more than two ranks. */
-#define PACKET_TRAFFIC (768 * KIB)
+#define LL_PACKET_TRAFFIC (768 * KIB)
 #define ONE_SHOT_TRAFFIC (256 * KIB)
 
 /* Two ranks send the same either way, so they take one hop for all that strips can hold. */
-#define PAIR_TRAFFIC ((size_t)GPU_MAX_BLOCKS * BLOCK_THREADS * STRIP_DEPTH * PACKET_DATA_BYTES)
+#define PAIR_TRAFFIC                                                                               \
+    ((size_t)GPU_MAX_BLOCKS * BLOCK_THREADS * REG_TILE_DEPTH * LL_PACKET_DATA_BYTES)
 
 /* A word for each lane of a warp, so that no warp has two slices. */
-#define SLICE_GRAIN ((size_t)INBOX_ROW * PACKET_DATA_BYTES)
+#define SLICE_GRAIN ((size_t)LL_BUFFER_ROW * LL_PACKET_DATA_BYTES)
 
 /* What a block scatters in one step: a segment for each warp that copies. That hides a flag's trip,
  * yet is read again while it is in a cache. A shorter piece would leave most of a fold's warps
@@ -21,14 +22,14 @@
 #define LONGEST_SLOT (256 * KIB)
 #define USEFUL_SLOT (8 * KIB)
 #define SHORTEST_SLOT                                                                              \
-    ((size_t)GPU_MAX_RANKS * VECTOR_BYTES) /* a vector for each of a steward's wards */
+    ((size_t)GPU_MAX_RANKS * VECTOR_BYTES) /* a vector for each of a leader's wards */
 
 enum {
     FEWEST_THREADS = 128,
-    STRIP_THREADS = 256, /* unless that takes too many blocks */
+    REG_TILE_THREADS = 256, /* unless that takes too many blocks */
     FEW_PIECES = 4,
-    EAGER_SHARE = 8,    /* the eager slots take at most so small a part of the pipes' room */
-    RELAYED_STRANDS = 4 /* enough to fold while others are on the network */
+    EAGER_SHARE = 8,     /* the eager slots take at most so small a part of the pipes' room */
+    PROXIED_CHANNELS = 4 /* enough to fold while others are on the network */
 };
 
 uint32_t gpu_blocks_for(uint32_t processors, uint32_t sharers)
@@ -42,27 +43,27 @@ uint32_t gpu_blocks_for(uint32_t processors, uint32_t sharers)
 /* The longest slots with which `copies` of all the ports fit in `bytes`. */
 static size_t slot_bytes_for(const struct gpu_geometry *geometry, size_t copies, size_t bytes)
 {
-    size_t ports = copies * GPU_LANES * (size_t)geometry->size * geometry->strands;
-    size_t eager = copies * (size_t)geometry->size * PORT_HEADS * geometry->eager_bytes;
-    size_t each =
-        greatest((bytes - least(eager, bytes)) / ports, sizeof(struct port)) - sizeof(struct port);
-    return least(round_down(each / PORT_SLOTS, GPU_LINE), LONGEST_SLOT);
+    size_t fifo_ends = copies * GPU_TRAFFIC_CLASSES * (size_t)geometry->size * geometry->channels;
+    size_t eager = copies * (size_t)geometry->size * FIFO_END_HEADS * geometry->eager_bytes;
+    size_t each = greatest((bytes - least(eager, bytes)) / fifo_ends, sizeof(struct fifo_end)) -
+                  sizeof(struct fifo_end);
+    return least(round_down(each / FIFO_END_SLOTS, GPU_LINE), LONGEST_SLOT);
 }
 
-/* As many strands as can have slots of a useful length. */
-static void lay_out_pipes(struct gpu_geometry *geometry, uint32_t strands, size_t room,
-                          size_t relay_room)
+/* As many channels as can have slots of a useful length. */
+static void lay_out_fifos(struct gpu_geometry *geometry, uint32_t channels, size_t room,
+                          size_t proxy_room)
 {
-    size_t slot = 0, eager_room = (geometry->relayed ? least(room, relay_room / 2) : room);
-    eager_room /= (size_t)EAGER_SHARE * PORT_HEADS * (size_t)geometry->size;
+    size_t slot = 0, eager_room = (geometry->proxied ? least(room, proxy_room / 2) : room);
+    eager_room /= (size_t)EAGER_SHARE * FIFO_END_HEADS * (size_t)geometry->size;
     geometry->eager_bytes =
         (uint32_t)least(greatest(round_down(eager_room, VECTOR_BYTES), VECTOR_BYTES),
-                        geometry->relayed ? GPU_RELAYED_EAGER_BYTES : CHUNK_GRAIN);
-    for (geometry->strands = strands;; geometry->strands /= 2) {
+                        geometry->proxied ? GPU_PROXIED_EAGER_BYTES : CHUNK_GRAIN);
+    for (geometry->channels = channels;; geometry->channels /= 2) {
         slot = slot_bytes_for(geometry, 1, room);
-        if (geometry->relayed)
-            slot = least(slot, slot_bytes_for(geometry, 2, relay_room));
-        if (slot >= USEFUL_SLOT || geometry->strands == 1)
+        if (geometry->proxied)
+            slot = least(slot, slot_bytes_for(geometry, 2, proxy_room));
+        if (slot >= USEFUL_SLOT || geometry->channels == 1)
             break;
     }
     geometry->slot_bytes = (uint32_t)greatest(slot, SHORTEST_SLOT);
@@ -75,56 +76,57 @@ static size_t peers_of(const struct gpu_geometry *geometry)
 
 static void lay_out_staging(struct gpu_geometry *geometry, size_t room)
 {
-    size_t ranks = (size_t)geometry->size, inboxes = 2 * ranks;
+    size_t ranks = (size_t)geometry->size, ll_buffers = 2 * ranks;
     size_t cells = CELL_SETS * ranks * geometry->blocks;
-    size_t packets = least(2 * PACKET_TRAFFIC / peers_of(geometry) / PACKET_DATA_BYTES,
-                           room / 3 / inboxes / sizeof(struct packet));
-    geometry->inbox_packets = (uint32_t)round_down(packets, INBOX_ROW);
-    size_t inbox_bytes = inboxes * geometry->inbox_packets * sizeof(struct packet);
+    size_t ll_packets = least(2 * LL_PACKET_TRAFFIC / peers_of(geometry) / LL_PACKET_DATA_BYTES,
+                              room / 3 / ll_buffers / sizeof(struct ll_packet));
+    geometry->ll_buffer_packets = (uint32_t)round_down(ll_packets, LL_BUFFER_ROW);
+    size_t ll_buffer_bytes = ll_buffers * geometry->ll_buffer_packets * sizeof(struct ll_packet);
     size_t cell_bytes =
-        least(greatest(round_down((room - inbox_bytes) / cells, GPU_LINE), GPU_LINE),
+        least(greatest(round_down((room - ll_buffer_bytes) / cells, GPU_LINE), GPU_LINE),
               greatest(round_down(STEP_BYTES / peers_of(geometry), SEGMENT), USEFUL_PIECE));
     geometry->cell_vectors = (uint32_t)(cell_bytes / VECTOR_BYTES);
-    geometry->staging_offset += inbox_bytes;
-    geometry->ports_offset += inbox_bytes + cells * cell_bytes;
+    geometry->staging_offset += ll_buffer_bytes;
+    geometry->fifo_ends_offset += ll_buffer_bytes + cells * cell_bytes;
 }
 
-struct gpu_geometry gpu_geometry_for(int rank, int size, uint64_t island, uint32_t blocks,
-                                     size_t scratch_bytes, size_t relay_bytes)
+struct gpu_geometry gpu_geometry_for(int rank, int size, uint64_t p2p_domain, uint32_t blocks,
+                                     size_t scratch_bytes, size_t proxy_bytes)
 {
     struct gpu_geometry geometry = {.staging_offset = sizeof(struct gpu_header),
-                                    .ports_offset = sizeof(struct gpu_header),
-                                    .island = island,
+                                    .fifo_ends_offset = sizeof(struct gpu_header),
+                                    .p2p_domain = p2p_domain,
                                     .blocks = blocks,
                                     .rank = rank,
                                     .size = size,
-                                    .relayed = __builtin_popcountll(island) < size};
+                                    .proxied = __builtin_popcountll(p2p_domain) < size};
     size_t room = scratch_bytes - sizeof(struct gpu_header);
-    if (geometry.relayed) {
-        lay_out_pipes(&geometry, (uint32_t)least(blocks, RELAYED_STRANDS), room,
-                      relay_bytes - sizeof(struct relay_header));
+    if (geometry.proxied) {
+        lay_out_fifos(&geometry, (uint32_t)least(blocks, PROXIED_CHANNELS), room,
+                      proxy_bytes - sizeof(struct proxy_header));
     } else {
         /* Half of the blocks, so that messages and a collective together take no more room. */
-        lay_out_pipes(&geometry, (uint32_t)least(greatest(blocks / 2, 1), GPU_MAX_STRANDS),
+        lay_out_fifos(&geometry, (uint32_t)least(greatest(blocks / 2, 1), GPU_MAX_CHANNELS),
                       room / 3, 0);
         lay_out_staging(&geometry, room - room / 3);
     }
-    geometry.region_bytes = geometry.ports_offset + all_ports_bytes(&geometry);
+    geometry.region_bytes = geometry.fifo_ends_offset + all_fifo_ends_bytes(&geometry);
     return geometry;
 }
 
-size_t gpu_relay_bytes(const struct gpu_geometry *geometry)
+size_t gpu_proxy_bytes(const struct gpu_geometry *geometry)
 {
-    return geometry->relayed ? sizeof(struct relay_header) + 2 * all_ports_bytes(geometry) : 0;
+    return geometry->proxied ? sizeof(struct proxy_header) + 2 * all_fifo_ends_bytes(geometry) : 0;
 }
 
 /* A thread for each packet, spread over many multiprocessors before any gets many. */
-static struct gpu_shape spread_packets(const struct gpu_geometry *geometry, struct gpu_shape shape)
+static struct gpu_shape spread_ll_packets(const struct gpu_geometry *geometry,
+                                          struct gpu_shape shape)
 {
-    size_t packets = divide_up(shape.slice_bytes, PACKET_DATA_BYTES);
-    size_t each = greatest(divide_up(packets, geometry->blocks), 1);
+    size_t ll_packets = divide_up(shape.slice_bytes, LL_PACKET_DATA_BYTES);
+    size_t each = greatest(divide_up(ll_packets, geometry->blocks), 1);
     shape.threads = (uint32_t)least(round_up(each, FEWEST_THREADS), BLOCK_THREADS);
-    shape.blocks = (uint32_t)least(divide_up(packets, shape.threads), geometry->blocks);
+    shape.blocks = (uint32_t)least(divide_up(ll_packets, shape.threads), geometry->blocks);
     return shape;
 }
 
@@ -140,17 +142,17 @@ static struct gpu_shape spread_chunks(const struct gpu_geometry *geometry, struc
     return shape;
 }
 
-struct gpu_shape gpu_shape_for(const struct gpu_geometry *geometry, enum record_kind kind,
-                               size_t bytes)
+struct gpu_shape gpu_shape_for(const struct gpu_geometry *geometry, enum op_kind kind, size_t bytes)
 {
     size_t ranks = (size_t)geometry->size, peers = peers_of(geometry);
-    size_t inbox = (size_t)geometry->inbox_packets * PACKET_DATA_BYTES;
+    size_t ll_buffer = (size_t)geometry->ll_buffer_packets * LL_PACKET_DATA_BYTES;
     bool gathers = kind == KIND_ALLREDUCE;
-    if (gathers && bytes <= least(inbox, peers > 1 ? ONE_SHOT_TRAFFIC / peers : PAIR_TRAFFIC))
-        return spread_packets(geometry, (struct gpu_shape){SHAPE_ONE_SHOT, .slice_bytes = bytes});
+    if (gathers && bytes <= least(ll_buffer, peers > 1 ? ONE_SHOT_TRAFFIC / peers : PAIR_TRAFFIC))
+        return spread_ll_packets(geometry,
+                                 (struct gpu_shape){SHAPE_ONE_SHOT, .slice_bytes = bytes});
     size_t slice = gathers ? round_up(divide_up(bytes, ranks), SLICE_GRAIN) : bytes / ranks;
-    if (slice <= least(gathers ? inbox / 2 : inbox, PACKET_TRAFFIC / peers))
-        return spread_packets(geometry, (struct gpu_shape){SHAPE_SMALL, .slice_bytes = slice});
+    if (slice <= least(gathers ? ll_buffer / 2 : ll_buffer, LL_PACKET_TRAFFIC / peers))
+        return spread_ll_packets(geometry, (struct gpu_shape){SHAPE_SMALL, .slice_bytes = slice});
     return spread_chunks(geometry, (struct gpu_shape){SHAPE_LARGE, .slice_bytes = slice});
 }
 
@@ -163,42 +165,43 @@ static struct gpu_divisor divisor_of(size_t value)
 /* How many threads of a row have the same offset in their spans. */
 static size_t batches_of(const struct gpu_geometry *geometry, enum gpu_way way)
 {
-    return way == GPU_BY_OWNERS ? divide_up((size_t)geometry->size, STRIP_DEPTH) : 1;
+    return way == GPU_TWO_SHOT ? divide_up((size_t)geometry->size, REG_TILE_DEPTH) : 1;
 }
 
 static enum gpu_way way_for(const struct gpu_geometry *geometry, struct gpu_shape shape)
 {
     if (shape.method == SHAPE_SMALL)
-        return GPU_BY_OWNERS;
-    return geometry->size == 2 ? GPU_WITH_PEER : GPU_WITH_ALL;
+        return GPU_TWO_SHOT;
+    return geometry->size == 2 ? GPU_ONE_SHOT_PAIR : GPU_ONE_SHOT;
 }
 
-struct gpu_strips gpu_strips_for(const struct gpu_geometry *geometry, struct gpu_shape shape,
-                                 size_t words, struct gpu_limits limits)
+struct gpu_reg_tiles gpu_reg_tiles_for(const struct gpu_geometry *geometry, struct gpu_shape shape,
+                                       size_t words, struct gpu_limits limits)
 {
     if (words == 0)
-        return (struct gpu_strips){0};
-    struct gpu_strips strips = {
+        return (struct gpu_reg_tiles){0};
+    struct gpu_reg_tiles reg_tiles = {
         way_for(geometry, shape),
-        .deal = {.row_words = (uint32_t)words,
-                 .span = divisor_of(divide_up(shape.slice_bytes, PACKET_DATA_BYTES))}};
-    if (strips.way == GPU_WITH_PEER)
-        strips.deal.span = divisor_of(round_up(divide_up(words, STRIP_DEPTH), limits.lanes));
-    const size_t threads = batches_of(geometry, strips.way) * strips.deal.span.value;
+        .tiling = {.row_words = (uint32_t)words,
+                   .span = divisor_of(divide_up(shape.slice_bytes, LL_PACKET_DATA_BYTES))}};
+    if (reg_tiles.way == GPU_ONE_SHOT_PAIR)
+        reg_tiles.tiling.span =
+            divisor_of(round_up(divide_up(words, REG_TILE_DEPTH), limits.lanes));
+    const size_t threads = batches_of(geometry, reg_tiles.way) * reg_tiles.tiling.span.value;
     if (threads > (size_t)geometry->blocks * limits.threads)
-        return (struct gpu_strips){0};
-    size_t each = round_up(divide_up(threads, geometry->blocks), STRIP_THREADS);
-    strips.threads = (uint32_t)least(each, limits.threads);
-    strips.blocks = (uint32_t)divide_up(threads, strips.threads);
-    strips.deal.row_threads = divisor_of((size_t)strips.blocks * strips.threads);
-    return strips;
+        return (struct gpu_reg_tiles){0};
+    size_t each = round_up(divide_up(threads, geometry->blocks), REG_TILE_THREADS);
+    reg_tiles.threads = (uint32_t)least(each, limits.threads);
+    reg_tiles.blocks = (uint32_t)divide_up(threads, reg_tiles.threads);
+    reg_tiles.tiling.row_threads = divisor_of((size_t)reg_tiles.blocks * reg_tiles.threads);
+    return reg_tiles;
 }
 
 /* Gives each row `pieces` blocks, or with 1 a share of one, if that can be done. */
-static struct gpu_strips deal_rows(const struct gpu_geometry *geometry, enum gpu_way way,
-                                   struct gpu_rows rows, size_t pieces, struct gpu_limits limits)
+static struct gpu_reg_tiles tile_rows(const struct gpu_geometry *geometry, enum gpu_way way,
+                                      struct gpu_rows rows, size_t pieces, struct gpu_limits limits)
 {
-    const size_t spans = way == GPU_BY_OWNERS ? (size_t)geometry->size : gpu_way_depth(way);
+    const size_t spans = way == GPU_TWO_SHOT ? (size_t)geometry->size : gpu_way_depth(way);
     const size_t batches = batches_of(geometry, way);
     size_t span = round_up(divide_up(rows.words, spans), limits.lanes);
     while (batches * span % (pieces * limits.lanes) != 0) /* so that pieces are whole warps */
@@ -210,50 +213,51 @@ static struct gpu_strips deal_rows(const struct gpu_geometry *geometry, enum gpu
     const size_t blocks = divide_up(rows.count * row_threads, threads);
     if (threads > limits.threads || blocks > geometry->blocks ||
         gpu_way_depth(way) * row_threads > MOST_PARTS * (size_t)limits.lanes)
-        return (struct gpu_strips){0};
+        return (struct gpu_reg_tiles){0};
     /* Owners are sent their spans whole, padding and all. */
-    if (way == GPU_BY_OWNERS &&
-        (spans * span > 2 * rows.words || 2 * rows.count * span > geometry->inbox_packets))
-        return (struct gpu_strips){0};
-    return (struct gpu_strips){way,
-                               (uint32_t)blocks,
-                               (uint32_t)threads,
-                               {(uint32_t)rows.words, divisor_of(span), divisor_of(row_threads)}};
+    if (way == GPU_TWO_SHOT &&
+        (spans * span > 2 * rows.words || 2 * rows.count * span > geometry->ll_buffer_packets))
+        return (struct gpu_reg_tiles){0};
+    return (struct gpu_reg_tiles){
+        way,
+        (uint32_t)blocks,
+        (uint32_t)threads,
+        {(uint32_t)rows.words, divisor_of(span), divisor_of(row_threads)}};
 }
 
 /* Short blocks are quicker, unless that makes them many. */
-static bool is_short_enough(const struct gpu_geometry *geometry, struct gpu_strips strips)
+static bool is_short_enough(const struct gpu_geometry *geometry, struct gpu_reg_tiles reg_tiles)
 {
-    bool are_few = strips.blocks <= geometry->blocks / 4;
-    return strips.threads <= (are_few ? FEWEST_THREADS : STRIP_THREADS);
+    bool are_few = reg_tiles.blocks <= geometry->blocks / 4;
+    return reg_tiles.threads <= (are_few ? FEWEST_THREADS : REG_TILE_THREADS);
 }
 
-static struct gpu_strips cut_rows(const struct gpu_geometry *geometry, enum gpu_way way,
-                                  struct gpu_rows rows, struct gpu_limits limits)
+static struct gpu_reg_tiles cut_rows(const struct gpu_geometry *geometry, enum gpu_way way,
+                                     struct gpu_rows rows, struct gpu_limits limits)
 {
-    struct gpu_strips best = {0};
+    struct gpu_reg_tiles best = {0};
     for (size_t pieces = 1; pieces <= (best.way ? FEW_PIECES : MOST_PIECES); pieces *= 2) {
-        struct gpu_strips strips = deal_rows(geometry, way, rows, pieces, limits);
-        best = strips.way ? strips : best;
+        struct gpu_reg_tiles reg_tiles = tile_rows(geometry, way, rows, pieces, limits);
+        best = reg_tiles.way ? reg_tiles : best;
         if (best.way && is_short_enough(geometry, best))
             break;
     }
     return best;
 }
 
-struct gpu_strips gpu_columns_for(const struct gpu_geometry *geometry, struct gpu_shape *shape,
-                                  struct gpu_rows rows, struct gpu_limits limits)
+struct gpu_reg_tiles gpu_columns_for(const struct gpu_geometry *geometry, struct gpu_shape *shape,
+                                     struct gpu_rows rows, struct gpu_limits limits)
 {
-    struct gpu_strips strips = {0};
+    struct gpu_reg_tiles reg_tiles = {0};
     if (shape->method == SHAPE_ONE_SHOT)
-        strips = cut_rows(geometry, way_for(geometry, *shape), rows, limits);
-    if (strips.way)
-        return strips;
-    strips = cut_rows(geometry, GPU_BY_OWNERS, rows, limits);
-    size_t slice = rows.count * strips.deal.span.value * PACKET_DATA_BYTES;
-    if (strips.way)
-        *shape = spread_packets(geometry, (struct gpu_shape){SHAPE_SMALL, .slice_bytes = slice});
-    return strips;
+        reg_tiles = cut_rows(geometry, way_for(geometry, *shape), rows, limits);
+    if (reg_tiles.way)
+        return reg_tiles;
+    reg_tiles = cut_rows(geometry, GPU_TWO_SHOT, rows, limits);
+    size_t slice = rows.count * reg_tiles.tiling.span.value * LL_PACKET_DATA_BYTES;
+    if (reg_tiles.way)
+        *shape = spread_ll_packets(geometry, (struct gpu_shape){SHAPE_SMALL, .slice_bytes = slice});
+    return reg_tiles;
 }
 
 /* A cluster must find its room within one of a GPU's eight or so parts. While two communicators
@@ -267,12 +271,12 @@ bool gpu_cluster_fits(const struct gpu_geometry *geometry, size_t threads)
 /* The capacity is only a bound, which few blocks come near. So packets serve while they fit. */
 struct gpu_shape gpu_dispatch_shape_for(const struct gpu_geometry *geometry, size_t block_bytes)
 {
-    struct gpu_shape shape = {SHAPE_SMALL, .slice_bytes = PACKET_DATA_BYTES + block_bytes};
-    if (shape.slice_bytes > (size_t)geometry->inbox_packets * PACKET_DATA_BYTES) {
-        uint32_t blocks = (uint32_t)least(block_bytes / CHUNK_GRAIN + 1, geometry->strands);
+    struct gpu_shape shape = {SHAPE_SMALL, .slice_bytes = LL_PACKET_DATA_BYTES + block_bytes};
+    if (shape.slice_bytes > (size_t)geometry->ll_buffer_packets * LL_PACKET_DATA_BYTES) {
+        uint32_t blocks = (uint32_t)least(block_bytes / CHUNK_GRAIN + 1, geometry->channels);
         return (struct gpu_shape){SHAPE_LARGE, blocks, BLOCK_THREADS, .slice_bytes = block_bytes};
     }
-    shape = spread_packets(geometry, shape);
+    shape = spread_ll_packets(geometry, shape);
     shape.blocks = (uint32_t)least(shape.blocks + 1, geometry->blocks); /* see minds_counts */
     return shape;
 }

@@ -6,12 +6,13 @@
 
 /* ---- Plans ---- */
 
-#define ROUND_BYTES (1 * MIB)       /* of elements, at most: bounds the time of one fold */
-#define RAIL_BYTES (32 * KIB)       /* a host's ranks share the work in parts of at least this */
-#define SMALL_RAIL_BYTES (32 * KIB) /* up to here the fewest steps win, beyond the fewest bytes */
-#define PAIR_BYTES (128 * KIB)      /* two ranks send the same either way, but fold twice as much */
-#define SMALL_BYTES (16 * KIB)      /* likewise for all the blocks of another collective together */
-#define SPREAD_BYTES (256 * KIB)    /* of each rank's block in one round of spreading */
+#define ROUND_BYTES (1 * MIB)        /* of elements, at most: bounds the time of one fold */
+#define SHARD_BYTES (32 * KIB)       /* a host's ranks share the work in parts of at least this */
+#define SMALL_SHARD_BYTES (32 * KIB) /* up to here the fewest steps win, beyond the fewest bytes   \
+                                      */
+#define PAIR_BYTES (128 * KIB)   /* two ranks send the same either way, but fold twice as much */
+#define SMALL_BYTES (16 * KIB)   /* likewise for all the blocks of another collective together */
+#define SPREAD_BYTES (256 * KIB) /* of each rank's block in one round of spreading */
 
 #define NORM_ROUND_ELEMENTS (128 * KIB) /* bounds the time of one turn's RMSNorm */
 
@@ -28,63 +29,63 @@ enum {
 
 /* ---- The shared-memory board ---- */
 
-#define BOARD_SLOT_BYTES (32 * KIB)
-#define BOARD_CELL_BYTES (64 * KIB)
-#define BOARD_PREPARED_BYTES (2 * KIB) /* of a slot, fetched while the call before it ends */
-#define UNCACHED_BYTES (32 * MIB)      /* of all the ranks' outputs together */
+#define SHM_COLL_SLOT_BYTES (32 * KIB)
+#define SHM_COLL_CELL_BYTES (64 * KIB)
+#define SHM_COLL_PREPARED_BYTES (2 * KIB) /* of a slot, fetched while the call before it ends */
+#define UNCACHED_BYTES (32 * MIB)         /* of all the ranks' outputs together */
 
 enum {
-    BOARD_DEPTH = 2
+    SHM_COLL_DEPTH = 2
 };
 
 /* Up to here each rank folds the whole message itself, which saves a hand-over. */
-static inline size_t board_one_shot_bytes(int size)
+static inline size_t shm_coll_one_shot_bytes(int size)
 {
-    return size <= 2 ? BOARD_SLOT_BYTES : BOARD_SLOT_BYTES / 2 / (size_t)size;
+    return size <= 2 ? SHM_COLL_SLOT_BYTES : SHM_COLL_SLOT_BYTES / 2 / (size_t)size;
 }
 
 /* ---- The GPU ---- */
 
-#define GPU_RELAYED_EAGER_BYTES 512 /* such a message goes in a frame's head */
+#define GPU_PROXIED_EAGER_BYTES 512 /* such a message goes in a frame's head */
 
 /* `sharers` ranks have their kernels on a GPU of `processors` multiprocessors at once. */
 uint32_t gpu_blocks_for(uint32_t processors, uint32_t sharers);
 
-/* With several islands there is a relay, whose slots are as long as `relay_bytes` allows. A slot is
+/* With several islands there is a proxy, whose slots are as long as `proxy_bytes` allows. A slot is
  * never shorter than a kernel needs, so very little scratch for very many ranks is exceeded. */
-struct gpu_geometry gpu_geometry_for(int rank, int size, uint64_t island, uint32_t blocks,
-                                     size_t scratch_bytes, size_t relay_bytes);
+struct gpu_geometry gpu_geometry_for(int rank, int size, uint64_t p2p_domain, uint32_t blocks,
+                                     size_t scratch_bytes, size_t proxy_bytes);
 
-/* The pinned memory that a geometry needs; 0 without a relay. */
-size_t gpu_relay_bytes(const struct gpu_geometry *geometry);
+/* The pinned memory that a geometry needs; 0 without a proxy. */
+size_t gpu_proxy_bytes(const struct gpu_geometry *geometry);
 
 /* Whether a collective does without pipes: it has a slice for each rank, and all ranks reach each
  * other's memory. */
-static inline bool gpu_has_shape(const struct gpu_geometry *geometry, const struct record *record)
+static inline bool gpu_has_shape(const struct gpu_geometry *geometry, const struct op_desc *desc)
 {
-    enum record_kind kind = record_kind(record);
-    return !geometry->relayed && !(record->call & CALL_VARIED) &&
+    enum op_kind kind = op_desc_kind(desc);
+    return !geometry->proxied && !(desc->call & CALL_VARIED) &&
            (kind == KIND_ALLREDUCE || kind == KIND_REDUCESCATTER || kind == KIND_ALLGATHER ||
             kind == KIND_ALLTOALL);
 }
 
 /* For such a collective, whose larger buffer has `bytes`. */
-struct gpu_shape gpu_shape_for(const struct gpu_geometry *geometry, enum record_kind kind,
+struct gpu_shape gpu_shape_for(const struct gpu_geometry *geometry, enum op_kind kind,
                                size_t bytes);
 
 /* For a dispatch whose capacity comes to `block_bytes` for each rank. */
 struct gpu_shape gpu_dispatch_shape_for(const struct gpu_geometry *geometry, size_t block_bytes);
 
 /* How an all-reduce by packets goes if its words can stay in registers; see kernels/strip.cuh. */
-struct gpu_strips {
+struct gpu_reg_tiles {
     enum gpu_way {
         GPU_NO_WAY, /* the threads are too few */
-        GPU_WITH_ALL,
-        GPU_WITH_PEER,
-        GPU_BY_OWNERS
+        GPU_ONE_SHOT,
+        GPU_ONE_SHOT_PAIR,
+        GPU_TWO_SHOT
     } way;
     uint32_t blocks, threads;
-    struct gpu_deal deal;
+    struct gpu_tiling tiling;
 };
 
 struct gpu_limits {
@@ -97,23 +98,23 @@ struct gpu_rows {
 
 static inline uint32_t gpu_way_depth(enum gpu_way way)
 {
-    return way == GPU_WITH_ALL ? 1 : STRIP_DEPTH;
+    return way == GPU_ONE_SHOT ? 1 : REG_TILE_DEPTH;
 }
 
 /* For a plain sum of `words` in that `shape`. */
-struct gpu_strips gpu_strips_for(const struct gpu_geometry *geometry, struct gpu_shape shape,
-                                 size_t words, struct gpu_limits limits);
+struct gpu_reg_tiles gpu_reg_tiles_for(const struct gpu_geometry *geometry, struct gpu_shape shape,
+                                       size_t words, struct gpu_limits limits);
 
 /* For a fused RMSNorm. By owners it needs two hops and slices with a span of each row, so then it
  * changes the `shape`. That and the deal hold for a rank whose buffers are not aligned too. */
-struct gpu_strips gpu_columns_for(const struct gpu_geometry *geometry, struct gpu_shape *shape,
-                                  struct gpu_rows rows, struct gpu_limits limits);
+struct gpu_reg_tiles gpu_columns_for(const struct gpu_geometry *geometry, struct gpu_shape *shape,
+                                     struct gpu_rows rows, struct gpu_limits limits);
 
 /* Whether a cluster of so many threads is sure of its room on a GPU that ranks share. */
 bool gpu_cluster_fits(const struct gpu_geometry *geometry, size_t threads);
 
-/* The part of a communicator's host scratch that its relay takes, if it has one. */
-static inline size_t gpu_relay_share(size_t scratch_bytes)
+/* The part of a communicator's host scratch that its proxy takes, if it has one. */
+static inline size_t gpu_proxy_share(size_t scratch_bytes)
 {
     return scratch_bytes / 3 * 2;
 }

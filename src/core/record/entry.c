@@ -16,13 +16,13 @@ static uint64_t sum_of(const struct extent *blocks, int size)
 
 struct volume entry_measure(const struct call *call, int rank, int size)
 {
-    unsigned kind = record_kind(&call->record);
+    unsigned kind = op_desc_kind(&call->desc);
     if (kind == TRACE_SEND || kind == TRACE_PUT)
         return (struct volume){.in = call->bytes};
     if (kind == TRACE_RECEIVE || kind == TRACE_GET)
         return (struct volume){.out = call->bytes};
     if (kind >= TRACE_BARRIER ||
-        (call->record.call & CALL_VARIED && !call->in_blocks && !call->out_blocks))
+        (call->desc.call & CALL_VARIED && !call->in_blocks && !call->out_blocks))
         return (struct volume){call->bytes, call->bytes};
     return (struct volume){
         call->in_blocks ? sum_of(call->in_blocks, size) : call_input(call, rank, size).bytes,
@@ -31,21 +31,21 @@ struct volume entry_measure(const struct call *call, int rank, int size)
 
 void entry_spell_out(const struct entry *entry, struct instant near, struct trace_operation *op)
 {
-    const struct record record = {.call = entry->call};
+    const struct op_desc desc = {.call = entry->call};
     unsigned kind = entry_kind(entry);
     bool is_collective = trace_is_collective(kind);
     *op = (struct trace_operation){
         .kind = (uint8_t)kind,
         .lane = entry->memory,
-        .dtype = (uint8_t)record_dtype(&record),
-        .reduction = trace_reduces(kind) ? (uint8_t)record_op(&record) : 0,
+        .dtype = (uint8_t)op_desc_dtype(&desc),
+        .reduction = trace_reduces(kind) ? (uint8_t)op_desc_op(&desc) : 0,
         .status = entry->status,
         .flags = (entry->replayed ? TRACE_REPLAYED : 0) |
                  (entry->call & CALL_VARIED && kind != TRACE_DISPATCH ? TRACE_VARIED : 0) |
                  (entry->call & CALL_SCALED ? TRACE_SCALED : 0) |
                  (entry->call & CALL_SETUP ? TRACE_INTERNAL : 0),
         .peer =
-            !is_collective || trace_has_root(kind) ? (int16_t)record_root(&record) : TRACE_NO_RANK,
+            !is_collective || trace_has_root(kind) ? (int16_t)op_desc_root(&desc) : TRACE_NO_RANK,
         .tag = is_collective ? 0 : (uint32_t)entry->sequence,
         .group = entry->group,
         .sequence = is_collective ? entry->sequence : 0,

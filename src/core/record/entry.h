@@ -26,8 +26,8 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ && GYRE_HOST == 0, "see
 
 static inline unsigned entry_kind(const struct entry *entry)
 {
-    if (entry->call & (CALL_NORMED | CALL_ROUTED))
-        return entry->call & CALL_NORMED ? TRACE_RMSNORM : TRACE_DISPATCH;
+    if (entry->call & (CALL_RMSNORM | CALL_DISPATCH))
+        return entry->call & CALL_RMSNORM ? TRACE_RMSNORM : TRACE_DISPATCH;
     return entry->call & 0xff;
 }
 
@@ -40,7 +40,7 @@ struct volume entry_measure(const struct call *call, int rank, int size);
 
 static inline struct volume entry_volume(const struct call *call, int rank, int size)
 {
-    if (record_kind(&call->record) == KIND_ALLREDUCE)
+    if (op_desc_kind(&call->desc) == KIND_ALLREDUCE)
         return (struct volume){call->bytes, call->bytes};
     return entry_measure(call, rank, size);
 }
@@ -49,8 +49,8 @@ static inline struct volume entry_volume(const struct call *call, int rank, int 
 static inline struct entry entry_for(const struct call *call, int rank, int size)
 {
     struct volume bytes = entry_volume(call, rank, size);
-    return (struct entry){.call = call->record.call,
-                          .sequence = call->record.sequence,
+    return (struct entry){.call = call->desc.call,
+                          .sequence = call->desc.sequence,
                           .bytes_in = bytes.in,
                           .bytes_out = bytes.out};
 }

@@ -13,7 +13,7 @@ struct totals {
     _Atomic uint64_t latency[GYRE_LATENCY_BUCKETS]; /* every entry counts in one */
 };
 
-struct journal {
+struct op_ring {
     struct entry *slots; /* whose words are accessed atomically */
     uint64_t size;       /* a power of two; one slot is always the writer's */
     _Atomic uint64_t count;
@@ -21,94 +21,94 @@ struct journal {
     struct totals totals[GYRE_GPU + 1];
 };
 
-static inline struct entry *journal_slot(const struct journal *journal, uint64_t number)
+static inline struct entry *op_ring_slot(const struct op_ring *op_ring, uint64_t number)
 {
-    return &journal->slots[number & (journal->size - 1)];
+    return &op_ring->slots[number & (op_ring->size - 1)];
 }
 
 /* ---- Writing ---- */
 
-/* Pairs with journal_load: a reader that sees any new word also sees the count that says that the
+/* Pairs with op_ring_load: a reader that sees any new word also sees the count that says that the
  * slot is the writer's. */
-static inline void journal_store(uint64_t *word, /* NOLINT(readability-non-const-parameter) */
+static inline void op_ring_store(uint64_t *word, /* NOLINT(readability-non-const-parameter) */
                                  uint64_t value)
 {
     __atomic_store_n(word, value, __ATOMIC_RELEASE);
 }
 
 /* Relaxed, as there is one writer, and an operation's completion publishes what came before it. */
-static inline void journal_tally(_Atomic uint64_t *total, uint64_t amount)
+static inline void op_ring_tally(_Atomic uint64_t *total, uint64_t amount)
 {
     atomic_store_explicit(total, atomic_load_explicit(total, memory_order_relaxed) + amount,
                           memory_order_relaxed);
 }
 
 /* All but the end. It takes the place of any earlier draft. */
-static inline void journal_draft(struct journal *journal, const struct entry *entry)
+static inline void op_ring_draft(struct op_ring *op_ring, const struct entry *entry)
 {
-    uint64_t count = atomic_load_explicit(&journal->count, memory_order_relaxed);
-    struct entry *slot = journal_slot(journal, count);
-    journal_store(&slot->call, entry->call);
-    journal_store(&slot->bytes_in, entry->bytes_in);
-    journal_store(&slot->bytes_out, entry->bytes_out);
-    journal_store(&slot->submitted, entry->submitted);
-    journal_store(&slot->started, entry->started);
-    journal_store(&slot->marks, entry->marks);
-    journal_store(&slot->sequence, entry->sequence); /* last, for journal_peek */
-    __builtin_prefetch(journal_slot(journal, count + 2), 1);
+    uint64_t count = atomic_load_explicit(&op_ring->count, memory_order_relaxed);
+    struct entry *slot = op_ring_slot(op_ring, count);
+    op_ring_store(&slot->call, entry->call);
+    op_ring_store(&slot->bytes_in, entry->bytes_in);
+    op_ring_store(&slot->bytes_out, entry->bytes_out);
+    op_ring_store(&slot->submitted, entry->submitted);
+    op_ring_store(&slot->started, entry->started);
+    op_ring_store(&slot->marks, entry->marks);
+    op_ring_store(&slot->sequence, entry->sequence); /* last, for op_ring_peek */
+    __builtin_prefetch(op_ring_slot(op_ring, count + 2), 1);
 }
 
 /* Makes the draft an entry, and returns the new count. `latency` is in nanoseconds. */
-static inline uint64_t journal_end(struct journal *journal, gyre_memory memory, bool succeeded,
+static inline uint64_t op_ring_end(struct op_ring *op_ring, gyre_memory memory, bool succeeded,
                                    uint64_t ended, uint64_t latency)
 {
-    uint64_t count = atomic_load_explicit(&journal->count, memory_order_relaxed);
-    struct entry *slot = journal_slot(journal, count);
-    struct totals *totals = &journal->totals[memory];
+    uint64_t count = atomic_load_explicit(&op_ring->count, memory_order_relaxed);
+    struct entry *slot = op_ring_slot(op_ring, count);
+    struct totals *totals = &op_ring->totals[memory];
     size_t bucket = 0;
     if (latency >= MICROSECOND)
         bucket = least(64 - __builtin_clzll(latency / MICROSECOND), GYRE_LATENCY_BUCKETS - 1);
-    journal_tally(&totals->nanoseconds, latency);
-    journal_tally(&totals->latency[bucket], 1);
+    op_ring_tally(&totals->nanoseconds, latency);
+    op_ring_tally(&totals->latency[bucket], 1);
     if (succeeded) {
-        journal_tally(&totals->bytes_in, slot->bytes_in);
-        journal_tally(&totals->bytes_out, slot->bytes_out);
+        op_ring_tally(&totals->bytes_in, slot->bytes_in);
+        op_ring_tally(&totals->bytes_out, slot->bytes_out);
     } else {
-        journal_tally(&totals->errors, 1);
+        op_ring_tally(&totals->errors, 1);
     }
-    journal_store(&slot->ended, ended);
-    atomic_store_explicit(&journal->count, count + 1, memory_order_release);
+    op_ring_store(&slot->ended, ended);
+    atomic_store_explicit(&op_ring->count, count + 1, memory_order_release);
     return count + 1;
 }
 
 /* ---- Reading, on any thread ---- */
 
-static inline uint64_t journal_load(const uint64_t *word)
+static inline uint64_t op_ring_load(const uint64_t *word)
 {
     return __atomic_load_n(word, __ATOMIC_ACQUIRE);
 }
 
 /* `number` counts from 0, and is below a count that the caller has read. Returns false if the entry
  * has been overwritten. */
-static inline bool journal_read(const struct journal *journal, uint64_t number, struct entry *entry)
+static inline bool op_ring_read(const struct op_ring *op_ring, uint64_t number, struct entry *entry)
 {
-    const struct entry *slot = journal_slot(journal, number);
-    entry->sequence = journal_load(&slot->sequence); /* first, for journal_peek */
-    entry->call = journal_load(&slot->call);
-    entry->bytes_in = journal_load(&slot->bytes_in);
-    entry->bytes_out = journal_load(&slot->bytes_out);
-    entry->submitted = journal_load(&slot->submitted);
-    entry->started = journal_load(&slot->started);
-    entry->ended = journal_load(&slot->ended);
-    entry->marks = journal_load(&slot->marks);
-    return atomic_load(&journal->count) - number < journal->size;
+    const struct entry *slot = op_ring_slot(op_ring, number);
+    entry->sequence = op_ring_load(&slot->sequence); /* first, for op_ring_peek */
+    entry->call = op_ring_load(&slot->call);
+    entry->bytes_in = op_ring_load(&slot->bytes_in);
+    entry->bytes_out = op_ring_load(&slot->bytes_out);
+    entry->submitted = op_ring_load(&slot->submitted);
+    entry->started = op_ring_load(&slot->started);
+    entry->ended = op_ring_load(&slot->ended);
+    entry->marks = op_ring_load(&slot->marks);
+    return atomic_load(&op_ring->count) - number < op_ring->size;
 }
 
 /* Reads the draft. That is whole only if its sequence is later than any that the caller afterwards
  * finds to be over. */
-static inline bool journal_peek(const struct journal *journal, struct entry *entry)
+static inline bool op_ring_peek(const struct op_ring *op_ring, struct entry *entry)
 {
-    bool is_kept = journal_read(journal, atomic_load(&journal->count), entry);
+    bool is_kept = op_ring_read(op_ring, atomic_load(&op_ring->count), entry);
     entry->ended = entry->started;
     return is_kept;
 }

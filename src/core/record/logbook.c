@@ -1,20 +1,20 @@
 #include "core/record/logbook.h"
 
 enum {
-    NOTES_A_TURN = 512
+    TIMINGS_A_TURN = 512
 };
 
-void logbook_open(struct logbook *logbook, struct recorder *recorder, struct gpu_clock *clock,
-                  const struct gpu_signals *signals, const struct gpu_note *notes,
-                  gyre_status (*failure)(const void *context), const void *context)
+void host_ring_open(struct host_ring *host_ring, struct recorder *recorder, struct gpu_clock *clock,
+                    const struct gpu_signals *signals, const struct gpu_timing *timings,
+                    gyre_status (*failure)(const void *context), const void *context)
 {
-    *logbook = (struct logbook){.recorder = recorder,
-                                .clock = clock,
-                                .signals = signals,
-                                .notes = notes,
-                                .failure = failure,
-                                .context = context,
-                                .lock = PTHREAD_MUTEX_INITIALIZER};
+    *host_ring = (struct host_ring){.recorder = recorder,
+                                    .clock = clock,
+                                    .signals = signals,
+                                    .timings = timings,
+                                    .failure = failure,
+                                    .context = context,
+                                    .lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
 /* Every word that a kernel leaves here stands for itself, so none needs an order. */
@@ -23,12 +23,12 @@ static uint64_t peek(const uint64_t *word)
     return __atomic_load_n(word, __ATOMIC_RELAXED);
 }
 
-bool logbook_has_news(const struct logbook *logbook)
+bool host_ring_has_news(const struct host_ring *host_ring)
 {
-    for (size_t lane = 0; logbook->signals && lane < GPU_LANES; lane++) {
-        const struct packet *spill = &logbook->signals->spills[lane];
-        if (peek(&spill->low) > logbook->taken[lane] ||
-            peek(&spill->high) != logbook->seen_at[lane])
+    for (size_t traffic = 0; host_ring->signals && traffic < GPU_TRAFFIC_CLASSES; traffic++) {
+        const struct ll_packet *spill = &host_ring->signals->spills[traffic];
+        if (peek(&spill->low) > host_ring->taken[traffic] ||
+            peek(&spill->high) != host_ring->seen_at[traffic])
             return true;
     }
     return false;
@@ -36,35 +36,35 @@ bool logbook_has_news(const struct logbook *logbook)
 
 /* ---- The GPU's clock ---- */
 
-static void sample_clock(struct logbook *logbook, size_t lane)
+static void sample_clock(struct host_ring *host_ring, size_t traffic)
 {
-    uint64_t theirs = peek(&logbook->signals->spills[lane].high);
-    if (theirs != atomic_exchange(&logbook->seen_at[lane], theirs))
-        gpu_clock_sample(logbook->clock, theirs);
+    uint64_t theirs = peek(&host_ring->signals->spills[traffic].high);
+    if (theirs != atomic_exchange(&host_ring->seen_at[traffic], theirs))
+        gpu_clock_sample(host_ring->clock, theirs);
 }
 
-static void set_times(struct logbook *logbook, struct entry *entry, const uint64_t *words,
+static void set_times(struct host_ring *host_ring, struct entry *entry, const uint64_t *words,
                       struct instant now)
 {
-    uint64_t submitted = entry->replayed ? 0 : ticks_time(now, words[NOTE_SUBMITTED]);
-    entry->started = words[NOTE_STARTED];
-    entry->ended = words[NOTE_ENDED];
+    uint64_t submitted = entry->replayed ? 0 : ticks_time(now, words[TIMING_SUBMITTED]);
+    entry->started = words[TIMING_STARTED];
+    entry->ended = words[TIMING_ENDED];
     bool is_collective = trace_is_collective(entry_kind(entry));
-    gpu_clock_convert(logbook->clock, submitted, &entry->started, &entry->ended);
+    gpu_clock_convert(host_ring->clock, submitted, &entry->started, &entry->ended);
     if (is_collective) {
-        entry->started = greatest(entry->started, logbook->last_end);
-        entry->ended = logbook->last_end = greatest(entry->ended, entry->started);
+        entry->started = greatest(entry->started, host_ring->last_end);
+        entry->ended = host_ring->last_end = greatest(entry->ended, entry->started);
     }
     entry->submitted = entry->replayed ? entry->started : submitted;
 }
 
 /* ---- Notes ---- */
 
-static bool unwrap_note(const struct gpu_note *note, uint64_t number, uint64_t *words)
+static bool unwrap_timing(const struct gpu_timing *timing, uint64_t number, uint64_t *words)
 {
     bool whole = true;
-    for (size_t i = 0; i < NOTE_WORDS; i++) {
-        uint64_t low = peek(&note->words[i].low), high = peek(&note->words[i].high);
+    for (size_t i = 0; i < TIMING_WORDS; i++) {
+        uint64_t low = peek(&timing->words[i].low), high = peek(&timing->words[i].high);
         whole &= low >> 32 == (uint32_t)number && high >> 32 == (uint32_t)number;
         words[i] = high << 32 | (uint32_t)low;
     }
@@ -72,97 +72,100 @@ static bool unwrap_note(const struct gpu_note *note, uint64_t number, uint64_t *
 }
 
 /* The notes of one kernel have one start, which tells its replays apart. */
-static uint32_t renumber_group(struct logbook *logbook, const uint64_t *words)
+static uint32_t renumber_group(struct host_ring *host_ring, const uint64_t *words)
 {
     for (size_t i = 0; i < REPLAYED_GROUPS; i++) {
-        if (logbook->groups[i].captured == words[NOTE_GROUP] &&
-            logbook->groups[i].started == words[NOTE_STARTED])
-            return logbook->groups[i].number;
+        if (host_ring->groups[i].captured == words[TIMING_GROUP] &&
+            host_ring->groups[i].started == words[TIMING_STARTED])
+            return host_ring->groups[i].number;
     }
-    __auto_type group = &logbook->groups[logbook->groups_made++ % REPLAYED_GROUPS];
-    group->captured = words[NOTE_GROUP];
-    group->started = words[NOTE_STARTED];
+    __auto_type group = &host_ring->groups[host_ring->groups_made++ % REPLAYED_GROUPS];
+    group->captured = words[TIMING_GROUP];
+    group->started = words[TIMING_STARTED];
     return group->number = recorder_number_group();
 }
 
 /* The acquire pairs with the release in the kernels' give_up. */
 static bool was_given_up(const struct gpu_signals *signals, uint64_t sequence)
 {
-    return __atomic_load_n(&signals->verdict, __ATOMIC_ACQUIRE) != VERDICT_NONE &&
-           sequence > gate_rounds_over(signals->gate);
+    return __atomic_load_n(&signals->abort_reason, __ATOMIC_ACQUIRE) != ABORT_REASON_NONE &&
+           sequence > round_counter_completed(signals->round_counter);
 }
 
-static void take_note(struct logbook *logbook, size_t lane, uint64_t number, const uint64_t *words,
-                      struct instant now)
+static void take_timing(struct host_ring *host_ring, size_t traffic, uint64_t number,
+                        const uint64_t *words, struct instant now)
 {
-    enum note_outcome outcome = (enum note_outcome)(words[NOTE_TAG] >> 32);
-    if (lane == LANE_COLLECTIVES && was_given_up(logbook->signals, number))
+    enum timing_outcome outcome = (enum timing_outcome)(words[TIMING_TAG] >> 32);
+    if (traffic == TRAFFIC_COLLECTIVES && was_given_up(host_ring->signals, number))
         outcome = OUTCOME_GIVEN_UP;
     gyre_status status = outcome == OUTCOME_TRUNCATED ? GYRE_ERR_TRUNCATED : GYRE_OK;
     if (outcome == OUTCOME_GIVEN_UP)
-        status = logbook->failure(logbook->context);
-    struct entry entry = {.call = words[NOTE_CALL],
-                          .sequence = lane == LANE_COLLECTIVES ? number : (uint32_t)words[NOTE_TAG],
-                          .bytes_in = words[NOTE_IN],
-                          .bytes_out = words[NOTE_OUT],
-                          .group = (uint32_t)words[NOTE_GROUP],
+        status = host_ring->failure(host_ring->context);
+    struct entry entry = {.call = words[TIMING_CALL],
+                          .sequence =
+                              traffic == TRAFFIC_COLLECTIVES ? number : (uint32_t)words[TIMING_TAG],
+                          .bytes_in = words[TIMING_IN],
+                          .bytes_out = words[TIMING_OUT],
+                          .group = (uint32_t)words[TIMING_GROUP],
                           .status = (uint8_t)status,
                           .memory = GYRE_GPU,
-                          .replayed = words[NOTE_SUBMITTED] == 0,
+                          .replayed = words[TIMING_SUBMITTED] == 0,
                           .timed = true};
     if (entry.replayed && entry.group)
-        entry.group = renumber_group(logbook, words);
-    set_times(logbook, &entry, words, now);
-    recorder_add(logbook->recorder, &entry);
+        entry.group = renumber_group(host_ring, words);
+    set_times(host_ring, &entry, words, now);
+    recorder_add(host_ring->recorder, &entry);
 }
 
 /* Takes the lane's notes in order, up to one that has yet to arrive, or `most`. */
-static size_t read_lane(struct logbook *logbook, size_t lane, const struct fetched_notes *fetched,
-                        size_t most)
+static size_t read_traffic_class(struct host_ring *host_ring, size_t traffic,
+                                 const struct fetched_timings *fetched, size_t most)
 {
-    uint64_t size = logbook->signals->logbook_notes, words[NOTE_WORDS];
-    uint64_t spilled = peek(&logbook->signals->spills[lane].low), last = spilled;
-    uint64_t before = logbook->taken[lane], number = greatest(before, clock_until(size, spilled));
+    uint64_t size = host_ring->signals->host_ring_entries, words[TIMING_WORDS];
+    uint64_t spilled = peek(&host_ring->signals->spills[traffic].low), last = spilled;
+    uint64_t before = host_ring->taken[traffic],
+             number = greatest(before, clock_until(size, spilled));
     uint64_t lost = number - before;
     size_t taken = 0;
-    sample_clock(logbook, lane);
+    sample_clock(host_ring, traffic);
     if (fetched)
-        last = greatest(last, lane == LANE_COLLECTIVES ? fetched->collectives
-                                                       : fetched->books[lane].written);
+        last = greatest(last, traffic == TRAFFIC_COLLECTIVES ? fetched->collectives
+                                                             : fetched->rings[traffic].written);
     struct instant now = ticks_instant();
     for (; number < last && taken < most; number++) {
         uint64_t next = number + 1;
-        if (unwrap_note(&logbook->notes[lane * size + next % size], next, words) ||
-            (fetched && unwrap_note(&fetched->books[lane].notes[next % GPU_NOTES], next, words))) {
-            take_note(logbook, lane, next, words, now);
+        if (unwrap_timing(&host_ring->timings[traffic * size + next % size], next, words) ||
+            (fetched &&
+             unwrap_timing(&fetched->rings[traffic].timings[next % GPU_TIMINGS], next, words))) {
+            take_timing(host_ring, traffic, next, words, now);
             taken++;
-        } else if (peek(&logbook->signals->spills[lane].low) >= next + GPU_NOTES) {
+        } else if (peek(&host_ring->signals->spills[traffic].low) >= next + GPU_TIMINGS) {
             lost++; /* the GPU has forgotten it too */
         } else {
             break;
         }
     }
-    logbook->taken[lane] = number;
+    host_ring->taken[traffic] = number;
     if (lost > 0)
-        recorder_add_lost(logbook->recorder, lost);
+        recorder_add_lost(host_ring->recorder, lost);
     return taken;
 }
 
-size_t logbook_read(struct logbook *logbook)
+size_t host_ring_read(struct host_ring *host_ring)
 {
     size_t taken = 0;
-    if (pthread_mutex_trylock(&logbook->lock) != 0)
+    if (pthread_mutex_trylock(&host_ring->lock) != 0)
         return 0;
-    for (size_t lane = 0; lane < GPU_LANES; lane++)
-        taken += read_lane(logbook, lane, NULL, NOTES_A_TURN);
-    pthread_mutex_unlock(&logbook->lock);
+    for (size_t traffic = 0; traffic < GPU_TRAFFIC_CLASSES; traffic++)
+        taken += read_traffic_class(host_ring, traffic, NULL, TIMINGS_A_TURN);
+    pthread_mutex_unlock(&host_ring->lock);
     return taken;
 }
 
-void logbook_read_all(struct logbook *logbook, const struct fetched_notes *fetched)
+void host_ring_read_all(struct host_ring *host_ring, const struct fetched_timings *fetched)
 {
-    pthread_mutex_lock(&logbook->lock);
-    for (size_t lane = 0; lane < GPU_LANES; lane++)
-        read_lane(logbook, lane, fetched, SIZE_MAX);
-    pthread_mutex_unlock(&logbook->lock);
+    pthread_mutex_lock(&host_ring->lock);
+    for (size_t traffic = 0; traffic < GPU_TRAFFIC_CLASSES; traffic++)
+        read_traffic_class(host_ring, traffic, fetched, SIZE_MAX);
+    pthread_mutex_unlock(&host_ring->lock);
 }

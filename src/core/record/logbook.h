@@ -10,20 +10,20 @@ enum {
     REPLAYED_GROUPS = 8 /* whose notes may mingle */
 };
 
-struct logbook {
-    /* Fixed by logbook_open; all NULL before. */
+struct host_ring {
+    /* Fixed by host_ring_open; all NULL before. */
     struct recorder *recorder;
     struct gpu_clock *clock;
     const struct gpu_signals *signals;
-    const struct gpu_note *notes;                /* signals->logbook, as the host reaches it */
+    const struct gpu_timing *timings;            /* signals->logbook, as the host reaches it */
     gyre_status (*failure)(const void *context); /* of the operations that a kernel gave up */
     const void *context;
 
     /* Under the lock. */
     pthread_mutex_t lock;
-    _Atomic uint64_t taken[GPU_LANES];
-    _Atomic uint64_t seen_at[GPU_LANES]; /* the time of the last spill that was seen */
-    uint64_t last_end;                   /* of a collective */
+    _Atomic uint64_t taken[GPU_TRAFFIC_CLASSES];
+    _Atomic uint64_t seen_at[GPU_TRAFFIC_CLASSES]; /* the time of the last spill that was seen */
+    uint64_t last_end;                             /* of a collective */
     struct {
         uint64_t captured, started;
         uint32_t number;
@@ -32,19 +32,19 @@ struct logbook {
 };
 
 /* A copy of the GPU's own notebooks, and how many collectives had ended before it was made. */
-struct fetched_notes {
-    const struct gpu_notebook *books;
+struct fetched_timings {
+    const struct gpu_device_ring *rings;
     uint64_t collectives;
 };
 
-void logbook_open(struct logbook *logbook, struct recorder *recorder, struct gpu_clock *clock,
-                  const struct gpu_signals *signals, const struct gpu_note *notes,
-                  gyre_status (*failure)(const void *context), const void *context);
+void host_ring_open(struct host_ring *host_ring, struct recorder *recorder, struct gpu_clock *clock,
+                    const struct gpu_signals *signals, const struct gpu_timing *timings,
+                    gyre_status (*failure)(const void *context), const void *context);
 
 /* Whether the kernels have spilled since the last reading. Lock-free. */
-bool logbook_has_news(const struct logbook *logbook);
+bool host_ring_has_news(const struct host_ring *host_ring);
 
 /* The first does a bounded amount of work, waits for no other reader, and returns how many notes it
  * took; the second takes all. */
-size_t logbook_read(struct logbook *logbook);
-void logbook_read_all(struct logbook *logbook, const struct fetched_notes *fetched);
+size_t host_ring_read(struct host_ring *host_ring);
+void host_ring_read_all(struct host_ring *host_ring, const struct fetched_timings *fetched);

@@ -10,14 +10,14 @@ enum {
     ENTRIES_BETWEEN_LOOKS = 4096 /* at how far the trace is behind */
 };
 
-enum journal_id {
-    JOURNAL_LANE, /* of host collectives; written by whoever drives the lane */
-    JOURNAL_REST, /* written under the lock */
-    JOURNALS
+enum op_ring_id {
+    OP_RING_COLL_QUEUE, /* of host collectives; written by whoever drives the lane */
+    OP_RING_REST,       /* written under the lock */
+    OP_RINGS
 };
 
 struct recorder {
-    struct journal journals[JOURNALS];
+    struct op_ring op_rings[OP_RINGS];
     pthread_mutex_t lock;
     atomic_int holds;
 
@@ -41,7 +41,7 @@ uint32_t recorder_number_group(void);
 void recorder_add(struct recorder *recorder, const struct entry *entry);
 
 /* Any thread. Hurries the trace, if there is one and it is far behind with the journal. */
-void recorder_mind_trace(struct recorder *recorder, const struct journal *journal);
+void recorder_mind_trace(struct recorder *recorder, const struct op_ring *op_ring);
 
 /* For the lane's driver: recorder_add in two halves, for a collective that succeeds. */
 
@@ -50,9 +50,9 @@ static inline void recorder_begin(struct recorder *recorder, const struct call *
                                   struct volume bytes, uint32_t group, uint64_t submitted,
                                   uint64_t started)
 {
-    journal_draft(&recorder->journals[JOURNAL_LANE],
-                  &(struct entry){.call = call->record.call,
-                                  .sequence = call->record.sequence,
+    op_ring_draft(&recorder->op_rings[OP_RING_COLL_QUEUE],
+                  &(struct entry){.call = call->desc.call,
+                                  .sequence = call->desc.sequence,
                                   .bytes_in = bytes.in,
                                   .bytes_out = bytes.out,
                                   .submitted = submitted,
@@ -62,10 +62,10 @@ static inline void recorder_begin(struct recorder *recorder, const struct call *
 
 static inline void recorder_succeed(struct recorder *recorder, uint64_t submitted, uint64_t ended)
 {
-    struct journal *journal = &recorder->journals[JOURNAL_LANE];
-    uint64_t count = journal_end(journal, GYRE_HOST, true, ended, ticks_between(submitted, ended));
+    struct op_ring *op_ring = &recorder->op_rings[OP_RING_COLL_QUEUE];
+    uint64_t count = op_ring_end(op_ring, GYRE_HOST, true, ended, ticks_between(submitted, ended));
     if (count % ENTRIES_BETWEEN_LOOKS == 0)
-        recorder_mind_trace(recorder, journal);
+        recorder_mind_trace(recorder, op_ring);
 }
 
 /* Any thread: GPU operations that ran, but whose entries are lost. */

@@ -230,13 +230,13 @@ static bool put_repeat(struct trace_file *file, const struct entry *last, const 
 }
 
 /* Returns whether it has caught up with the journal. */
-static bool read_journal(struct trace_file *file, struct source *source, struct journal *journal)
+static bool read_op_ring(struct trace_file *file, struct source *source, struct op_ring *op_ring)
 {
-    uint64_t count = atomic_load(&journal->count), before = atomic_load(&journal->traced);
+    uint64_t count = atomic_load(&op_ring->count), before = atomic_load(&op_ring->traced);
     if (before == count || is_full(file))
         return before == count;
     /* After being lapped it leaves the writer room, or it would be lapped again at once. */
-    uint64_t number = count - before < journal->size ? before : count - journal->size / 2;
+    uint64_t number = count - before < op_ring->size ? before : count - op_ring->size / 2;
     uint64_t end = least(count, number + ENTRIES_A_TURN), taken = 0;
     struct instant now = ticks_instant();
     clock_map_steer(&file->ticks, (struct clock_line){now.ticks, now.time, ticks_scale});
@@ -244,7 +244,7 @@ static bool read_journal(struct trace_file *file, struct source *source, struct 
     struct entry pair[2] = {0}; /* the one in hand and the last, by turns */
     for (; number < end; number++) {
         struct entry *entry = &pair[taken % 2];
-        if (!journal_read(journal, number, entry))
+        if (!op_ring_read(op_ring, number, entry))
             continue;
         if (!entry->timed)
             convert_ticks(&file->ticks, entry);
@@ -259,7 +259,7 @@ static bool read_journal(struct trace_file *file, struct source *source, struct 
     }
     file->filling_count += taken;
     file->dropped += end - before - taken;
-    atomic_store(&journal->traced, end);
+    atomic_store(&op_ring->traced, end);
     return end == count;
 }
 
@@ -281,11 +281,11 @@ static bool read_source(struct trace_file *file, struct source *source)
                     &(struct trace_record){.type = TRACE_FAILURE, .failure = source->failure});
         source->failure.status = GYRE_OK;
     }
-    uint64_t unrecorded = recorder->journals[JOURNAL_REST].totals[GYRE_GPU].unrecorded;
+    uint64_t unrecorded = recorder->op_rings[OP_RING_REST].totals[GYRE_GPU].unrecorded;
     file->dropped += unrecorded - source->unrecorded;
     source->unrecorded = unrecorded;
-    for (size_t i = 0; i < JOURNALS; i++)
-        caught_up &= read_journal(file, source, &recorder->journals[i]);
+    for (size_t i = 0; i < OP_RINGS; i++)
+        caught_up &= read_op_ring(file, source, &recorder->op_rings[i]);
     if (caught_up && is_last_holder)
         remove_source(source);
     return caught_up;
@@ -293,7 +293,7 @@ static bool read_source(struct trace_file *file, struct source *source)
 
 /* ---- Working ---- */
 
-static void tell_of_drops(struct trace_file *file)
+static void report_drops(struct trace_file *file)
 {
     if (file->dropped == file->dropped_and_told || is_full(file))
         return;
@@ -316,7 +316,7 @@ static bool fill(struct trace_file *file, bool is_open)
     list_for_each (source, &file->sources, struct source, node)
         caught_up &= read_source(file, source);
     if (is_open)
-        tell_of_drops(file);
+        report_drops(file);
     if (file->filling_count > 0 && !is_full(file) && clock_now() - file->last_clock >= SECOND)
         put_clock(file);
     return caught_up && !is_full(file);

@@ -5,13 +5,13 @@
 
 typedef __int128 partial __attribute__((aligned(8), may_alias));
 
-static __int128 read_term(const struct fold *fold, const void *in, size_t index)
+static __int128 read_term(const struct reduction *reduction, const void *in, size_t index)
 {
-    if (fold->from_partials)
+    if (reduction->from_partials)
         return ((const partial *)in)[index];
     uint64_t element;
     memcpy(&element, (const char *)in + index * sizeof element, sizeof element);
-    return fold->dtype == GYRE_I64 ? (__int128)(int64_t)element : (__int128)element;
+    return reduction->dtype == GYRE_I64 ? (__int128)(int64_t)element : (__int128)element;
 }
 
 static uint64_t divide(__int128 sum, int ranks)
@@ -22,10 +22,10 @@ static uint64_t divide(__int128 sum, int ranks)
     return (uint64_t)(sum / ranks);
 }
 
-void average64_fold(const struct fold *fold, void *out, const void *const *in, size_t inputs,
-                    size_t count)
+void average64_reduce(const struct reduction *reduction, void *out, const void *const *in,
+                      size_t inputs, size_t count)
 {
-    const struct fold form = *fold; /* a copy, which stores to `out` cannot alias */
+    const struct reduction form = *reduction; /* a copy, which stores to `out` cannot alias */
     for (size_t i = 0; i < count; i++) {
         __int128 sum = 0;
         for (size_t input = 0; input < inputs; input++)

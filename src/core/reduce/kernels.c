@@ -65,8 +65,8 @@ static ALWAYS_INLINE void store(const struct format *format, char *out, size_t a
 }
 
 /* The last `count` elements, from `at` on, which do not fill a step. */
-static ALWAYS_INLINE void fold_tail(const struct recipe *recipe, int ranks, char *out,
-                                    const void *const *in, size_t inputs, size_t at, size_t count)
+static ALWAYS_INLINE void reduce_tail(const struct recipe *recipe, int ranks, char *out,
+                                      const void *const *in, size_t inputs, size_t at, size_t count)
 {
     size_t offset = at * recipe->from->bytes;
     size_t bytes = count * recipe->from->bytes;
@@ -79,8 +79,8 @@ static ALWAYS_INLINE void fold_tail(const struct recipe *recipe, int ranks, char
 
 /* One pass over memory. Every input of an element is read before its output is written, which is
  * what lets `out` be one of them. */
-static ALWAYS_INLINE void fold_all(const struct recipe *recipe, int ranks, char *out,
-                                   const void *const *in, size_t inputs, size_t count)
+static ALWAYS_INLINE void reduce_all(const struct recipe *recipe, int ranks, char *out,
+                                     const void *const *in, size_t inputs, size_t count)
 {
     const struct format *from = recipe->from;
     size_t whole = count - count % from->lanes;
@@ -101,7 +101,7 @@ static ALWAYS_INLINE void fold_all(const struct recipe *recipe, int ranks, char 
         }
     }
     if (whole < count)
-        fold_tail(recipe, ranks, out, in, inputs, whole, count - whole);
+        reduce_tail(recipe, ranks, out, in, inputs, whole, count - whole);
 }
 
 /* ---- The kernels ----------------------------------------------------------------------------- */
@@ -136,11 +136,11 @@ static const struct format format_paired_bf16 = {
 };
 
 #define KERNEL(name, from, combine, divide, to)                                                    \
-    static void name(const struct fold *fold, void *out, const void *const *in, size_t inputs,     \
-                     size_t count)                                                                 \
+    static void name(const struct reduction *reduction, void *out, const void *const *in,          \
+                     size_t inputs, size_t count)                                                  \
     {                                                                                              \
         static const struct recipe recipe = {&format_##from, combine, divide, &format_##to};       \
-        fold_all(&recipe, fold->ranks, out, in, inputs, count);                                    \
+        reduce_all(&recipe, reduction->ranks, out, in, inputs, count);                             \
     }
 
 /* An integer is its own partial, except in an average. Sums and products ignore the sign. */
@@ -214,8 +214,8 @@ const struct kernels KERNELS = {{
     [GYRE_U8] = INTEGER_ROW(u8, 8, AVERAGE_FORMS(u8, int32_sum)),
     [GYRE_I32] = INTEGER_ROW(i32, 32, AVERAGE_FORMS(i32, int64_sum)),
     [GYRE_U32] = INTEGER_ROW(u32, 32, AVERAGE_FORMS(u32, int64_sum)),
-    [GYRE_I64] = INTEGER_ROW(i64, 64, ANY_FORM(average64_fold)),
-    [GYRE_U64] = INTEGER_ROW(u64, 64, ANY_FORM(average64_fold)),
+    [GYRE_I64] = INTEGER_ROW(i64, 64, ANY_FORM(average64_reduce)),
+    [GYRE_U64] = INTEGER_ROW(u64, 64, ANY_FORM(average64_reduce)),
     [GYRE_F32] = FLOAT_ROW(f32, f32, f32, f32),
     [GYRE_F64] = FLOAT_ROW(f64, f64, f64, f64),
     [GYRE_F16] = FLOAT_ROW(f16, f16_open, f16_close, f32),

@@ -1,15 +1,15 @@
-/* The loops behind reduce_fold, in one table for each level. They expect the default floating-point
- * mode. */
+/* The loops behind reduce_inputs, in one table for each level. They expect the default
+ * floating-point mode. */
 #pragma once
 
 #include "base/dtype.h"
 #include "core/reduce/reduce.h"
 
-typedef void fold_kernel(const struct fold *fold, void *out, const void *const *in, size_t inputs,
-                         size_t count);
+typedef void reduce_kernel(const struct reduction *reduction, void *out, const void *const *in,
+                           size_t inputs, size_t count);
 
 struct kernels {
-    fold_kernel *of[DTYPE_COUNT][OP_COUNT][2][2]; /* [dtype][op][from_partials][to_partials] */
+    reduce_kernel *of[DTYPE_COUNT][OP_COUNT][2][2]; /* [dtype][op][from_partials][to_partials] */
 };
 
 extern const struct kernels kernels_portable;
@@ -19,4 +19,4 @@ extern const struct kernels kernels_avx512;
 #endif
 
 /* The average of 64-bit integers, in any form. No vector unit adds 128 bits, so levels share it. */
-fold_kernel average64_fold;
+reduce_kernel average64_reduce;

@@ -1,4 +1,4 @@
-/* The instruction sets that reductions are built for. reduce_fold takes the highest one that the
+/* The instruction sets that reductions are built for. reduce_inputs takes the highest one that the
  * CPU has; tests run each. All give the same bits. Any thread. */
 #pragma once
 
@@ -13,6 +13,6 @@ enum reduce_level {
 /* The CPU has this level and all below it. */
 enum reduce_level reduce_best_level(void);
 
-/* reduce_fold at a level that the CPU has. */
-void reduce_fold_at(enum reduce_level level, const struct fold *fold, void *out,
-                    const void *const *in, size_t inputs, size_t count);
+/* reduce_inputs at a level that the CPU has. */
+void reduce_inputs_at(enum reduce_level level, const struct reduction *reduction, void *out,
+                      const void *const *in, size_t inputs, size_t count);

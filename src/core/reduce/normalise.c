@@ -27,8 +27,8 @@ static float sum_as_tree(float *values, size_t count)
 
 static void widen(gyre_dtype dtype, float *to, const char *from, size_t count)
 {
-    reduce_fold(&(struct fold){dtype, GYRE_SUM, false, true, 1}, to, (const void *[]){from}, 1,
-                count);
+    reduce_inputs(&(struct reduction){dtype, GYRE_SUM, false, true, 1}, to, (const void *[]){from},
+                  1, count);
 }
 
 static float sum_squares(gyre_dtype dtype, const char *row, size_t hidden)
@@ -38,8 +38,8 @@ static float sum_squares(gyre_dtype dtype, const char *row, size_t hidden)
     for (size_t at = 0; at < hidden; at += TILE) {
         size_t count = least(hidden - at, TILE);
         widen(dtype, tile, row + at * dtype_bytes(dtype), count);
-        reduce_fold(&(struct fold){dtype, GYRE_PROD, true, true, 1}, tile,
-                    (const void *[]){tile, tile}, 2, count);
+        reduce_inputs(&(struct reduction){dtype, GYRE_PROD, true, true, 1}, tile,
+                      (const void *[]){tile, tile}, 2, count);
         of_tile[at / TILE] = sum_as_tree(tile, count);
     }
     return sum_as_tree(of_tile, divide_up(hidden, TILE));
@@ -58,8 +58,8 @@ __attribute__((noinline)) static void scale_row(const struct norm *norm, gyre_dt
         size_t count = least(hidden - at, TILE);
         widen(dtype, values, row + at * element, count);
         widen(dtype, weights, norm->weight + at * element, count);
-        reduce_fold(&(struct fold){dtype, GYRE_PROD, true, false, 1}, out + at * element,
-                    (const void *[]){values, factors, weights}, 3, count);
+        reduce_inputs(&(struct reduction){dtype, GYRE_PROD, true, false, 1}, out + at * element,
+                      (const void *[]){values, factors, weights}, 3, count);
     }
 }
 
@@ -68,8 +68,9 @@ void normalise_row(const struct norm *norm, gyre_dtype dtype, char *sums, size_t
     size_t offset = token * norm->hidden * dtype_bytes(dtype);
     float_mode mode = float_mode_get();
     float_mode_set_default();
-    reduce_fold(&(struct fold){dtype, GYRE_SUM, false, false, 1}, norm->new_residual + offset,
-                (const void *[]){sums + offset, norm->residual + offset}, 2, norm->hidden);
+    reduce_inputs(&(struct reduction){dtype, GYRE_SUM, false, false, 1},
+                  norm->new_residual + offset,
+                  (const void *[]){sums + offset, norm->residual + offset}, 2, norm->hidden);
     scale_row(norm, dtype, sums + offset, norm->new_residual + offset);
     float_mode_set(mode);
 }

@@ -53,30 +53,31 @@ enum reduce_level reduce_best_level(void)
     return REDUCE_PORTABLE;
 }
 
-static inline void run(const struct kernels *kernels, const struct fold *fold, void *out,
+static inline void run(const struct kernels *kernels, const struct reduction *reduction, void *out,
                        const void *const *in, size_t inputs, size_t count)
 {
     /* An indirect call, so the compiler cannot move arithmetic across the changes of mode. */
-    fold_kernel *kernel =
-        kernels->of[fold->dtype][fold->op][fold->from_partials][fold->to_partials];
+    reduce_kernel *kernel =
+        kernels
+            ->of[reduction->dtype][reduction->op][reduction->from_partials][reduction->to_partials];
     float_mode mode = float_mode_get();
     if (__builtin_expect(float_mode_is_default(mode), true)) {
-        kernel(fold, out, in, inputs, count);
+        kernel(reduction, out, in, inputs, count);
         return;
     }
     float_mode_set_default();
-    kernel(fold, out, in, inputs, count);
+    kernel(reduction, out, in, inputs, count);
     float_mode_set(mode);
 }
 
-void reduce_fold_at(enum reduce_level level, const struct fold *fold, void *out,
-                    const void *const *in, size_t inputs, size_t count)
+void reduce_inputs_at(enum reduce_level level, const struct reduction *reduction, void *out,
+                      const void *const *in, size_t inputs, size_t count)
 {
-    run(kernels_of_level[level], fold, out, in, inputs, count);
+    run(kernels_of_level[level], reduction, out, in, inputs, count);
 }
 
-void reduce_fold(const struct fold *fold, void *out, const void *const *in, size_t inputs,
-                 size_t count)
+void reduce_inputs(const struct reduction *reduction, void *out, const void *const *in,
+                   size_t inputs, size_t count)
 {
     /* Relaxed, with no partner: threads that race store the same pointer, to constant data. */
     static const struct kernels *_Atomic best;
@@ -85,5 +86,5 @@ void reduce_fold(const struct fold *fold, void *out, const void *const *in, size
         kernels = kernels_of_level[reduce_best_level()];
         atomic_store_explicit(&best, kernels, memory_order_relaxed);
     }
-    run(kernels, fold, out, in, inputs, count);
+    run(kernels, reduction, out, in, inputs, count);
 }

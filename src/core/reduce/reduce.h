@@ -8,7 +8,7 @@
 
 #include <stdbool.h>
 
-struct fold {
+struct reduction {
     gyre_dtype dtype;
     gyre_op op;
     bool from_partials; /* the inputs are partials, not elements */
@@ -23,12 +23,12 @@ size_t reduce_partial_bytes(gyre_dtype dtype, gyre_op op);
 /* out[i] = ((in[0][i] op in[1][i]) op in[2][i]) ..., for one input or more. Pointers are aligned
  * to their element or partial, or to 8 bytes if that is less. `out` may be exactly one of the
  * inputs when both sides have the same width. The thread's floating-point mode plays no part. */
-void reduce_fold(const struct fold *fold, void *out, const void *const *in, size_t inputs,
-                 size_t count);
+void reduce_inputs(const struct reduction *reduction, void *out, const void *const *in,
+                   size_t inputs, size_t count);
 
 /* A scale as one partial of a sum, in the low bits. An integer's is a whole number of int64_t. */
 uint64_t reduce_scale_bits(gyre_dtype dtype, double scale);
 
-/* reduce_fold for a sum of elements, each input multiplied by its scale first. */
-void reduce_fold_scaled(const struct fold *fold, void *out, const void *const *in,
-                        const uint64_t *scales, size_t inputs, size_t count);
+/* reduce_inputs for a sum of elements, each input multiplied by its scale first. */
+void reduce_inputs_scaled(const struct reduction *reduction, void *out, const void *const *in,
+                          const uint64_t *scales, size_t inputs, size_t count);

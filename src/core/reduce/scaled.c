@@ -37,27 +37,27 @@ static void fill(char *tile, uint64_t scale, size_t width, size_t count)
         memcpy(tile + done * width, tile, least(done, count - done) * width);
 }
 
-void reduce_fold_scaled(const struct fold *fold, void *out, const void *const *in,
-                        const uint64_t *scales, size_t inputs, size_t count)
+void reduce_inputs_scaled(const struct reduction *reduction, void *out, const void *const *in,
+                          const uint64_t *scales, size_t inputs, size_t count)
 {
-    const struct fold widen = {fold->dtype, GYRE_SUM, false, true, 1};
-    const struct fold multiply = {fold->dtype, GYRE_PROD, true, true, 1};
-    const struct fold add = {fold->dtype, GYRE_SUM, true, true, 1};
-    const struct fold finish = {fold->dtype, GYRE_SUM, true, fold->to_partials, 1};
-    size_t element = dtype_bytes(fold->dtype),
-           partial = reduce_partial_bytes(fold->dtype, GYRE_SUM);
+    const struct reduction widen = {reduction->dtype, GYRE_SUM, false, true, 1};
+    const struct reduction multiply = {reduction->dtype, GYRE_PROD, true, true, 1};
+    const struct reduction add = {reduction->dtype, GYRE_SUM, true, true, 1};
+    const struct reduction finish = {reduction->dtype, GYRE_SUM, true, reduction->to_partials, 1};
+    size_t element = dtype_bytes(reduction->dtype),
+           partial = reduce_partial_bytes(reduction->dtype, GYRE_SUM);
     alignas(CACHE_LINE) char sum[TILE_BYTES], term[TILE_BYTES], factor[TILE_BYTES];
 
     for (size_t at = 0, n; at < count; at += n) {
         n = least(count - at, TILE_BYTES / partial);
         for (size_t i = 0; i < inputs; i++) {
             fill(factor, scales[i], partial, n);
-            reduce_fold(&widen, term, (const void *[]){(const char *)in[i] + at * element}, 1, n);
-            reduce_fold(&multiply, i == 0 ? sum : term, (const void *[]){term, factor}, 2, n);
+            reduce_inputs(&widen, term, (const void *[]){(const char *)in[i] + at * element}, 1, n);
+            reduce_inputs(&multiply, i == 0 ? sum : term, (const void *[]){term, factor}, 2, n);
             if (i > 0)
-                reduce_fold(&add, sum, (const void *[]){sum, term}, 2, n);
+                reduce_inputs(&add, sum, (const void *[]){sum, term}, 2, n);
         }
-        reduce_fold(&finish, (char *)out + at * (fold->to_partials ? partial : element),
-                    (const void *[]){sum}, 1, n);
+        reduce_inputs(&finish, (char *)out + at * (reduction->to_partials ? partial : element),
+                      (const void *[]){sum}, 1, n);
     }
 }

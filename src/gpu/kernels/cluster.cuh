@@ -23,7 +23,7 @@ DEVICE uint32_t cluster_blocks()
     return blocks;
 }
 
-DEVICE uint32_t mailbox()
+DEVICE uint32_t cluster_slot()
 {
     __shared__ uint64_t barrier;
     return uint32_t(__cvta_generic_to_shared(&barrier));
@@ -31,32 +31,32 @@ DEVICE uint32_t mailbox()
 
 /* These two are for all threads of the cluster. The block must then await_mail before it ends. */
 
-DEVICE void open_mailbox(uint32_t values)
+DEVICE void open_cluster_slot(uint32_t values)
 {
     if (threadIdx.x == 0) {
         CLUSTER_ASM("mbarrier.init.shared::cta.b64 [%0], 1;"
                     "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
-                    "fence.mbarrier_init.release.cluster;" ::"r"(mailbox()),
+                    "fence.mbarrier_init.release.cluster;" ::"r"(cluster_slot()),
                     "r"(values * 4)
                     : "memory");
     }
     CLUSTER_ASM("barrier.cluster.arrive.relaxed;" ::: "memory");
 }
 
-DEVICE void await_open_mailboxes()
+DEVICE void await_open_cluster_slots()
 {
     CLUSTER_ASM("barrier.cluster.wait;" ::: "memory");
 }
 
 /* To that block's own copy of a shared variable. */
-DEVICE void mail(uint32_t block, float *variable, float value)
+DEVICE void store_to_block(uint32_t block, float *variable, float value)
 {
     CLUSTER_ASM("{ .reg .b32 to, barrier;"
                 "mapa.shared::cluster.u32 to, %0, %2;"
                 "mapa.shared::cluster.u32 barrier, %1, %2;"
                 "st.async.shared::cluster.mbarrier::complete_tx::bytes.f32 [to], %3, [barrier];"
                 "}" ::"r"(uint32_t(__cvta_generic_to_shared(variable))),
-                "r"(mailbox()), "r"(block), "f"(value)
+                "r"(cluster_slot()), "r"(block), "f"(value)
                 : "memory");
 }
 
@@ -69,7 +69,7 @@ DEVICE void await_mail()
                     "mbarrier.try_wait.parity.relaxed.cluster.shared::cta.b64 done, [%1], 0;"
                     "selp.u32 %0, 1, 0, done; }"
                     : "=r"(done)
-                    : "r"(mailbox())
+                    : "r"(cluster_slot())
                     : "memory");
     }
     CLUSTER_ASM("fence.acquire.sync_restrict::shared::cluster.cluster;" ::: "memory");

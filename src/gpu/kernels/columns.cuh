@@ -1,5 +1,5 @@
 /* The all-reduce with RMSNorm, at its quickest. A thread has a few columns of one row, and keeps
- * them in registers from the input to the output; struct gpu_deal says which. */
+ * them in registers from the input to the output; struct gpu_tiling says which. */
 #pragma once
 
 #include "gpu/kernels/squares.cuh"
@@ -12,33 +12,33 @@ DEVICE void normalise_columns(const gpu_launch &launch)
 {
     constexpr int DEPTH = Way::DEPTH;
     warm_up(launch);
-    const gpu_deal &deal = launch.deal;
+    const gpu_tiling &tiling = launch.tiling;
     const uint32_t skipped = RowSquares<DEPTH>::blocks_without_rows();
-    const Seat seat = Seat::of(deal, uint32_t(launch.norm.tokens), skipped);
+    const ThreadPos pos = ThreadPos::of(tiling, uint32_t(launch.norm.tokens), skipped);
     const bool block_has_rows = blockIdx.x >= skipped;
-    const Way way(launch, seat);
-    const RowSquares<DEPTH> squares(deal, seat, way.column);
+    const Way way(launch, pos);
+    const RowSquares<DEPTH> squares(tiling, pos, way.column);
     if (block_has_rows)
         squares.open();
     await_previous_kernel();
 
-    const Entrance entrance(launch, Way::HOPS * packets_in(launch.slice_bytes));
+    const Entrance entrance(launch, Way::HOPS * ll_packets_in(launch.slice_bytes));
     uint64_t sums[DEPTH];
-    way.strip.load(launch.in, sums);
+    way.reg_tile.load(launch.in, sums);
     auto normalise = [&](const Round &round) {
         if (!block_has_rows)
             return;
-        WarpPatience patience{};
+        WarpSpinWait spin{};
         uint64_t values[DEPTH], weights[DEPTH];
         /* Any will do for a word beyond the row. */
         auto weight = [&](int i) {
-            const uint32_t column = way.column + i * deal.span.value;
+            const uint32_t column = way.column + i * tiling.span.value;
             return reinterpret_cast<const uint64_t *>(launch.norm.weight) +
-                   (column < deal.row_words ? column : deal.row_words - 1);
+                   (column < tiling.row_words ? column : tiling.row_words - 1);
         };
-        way.sum(round, patience, sums, [&] {
+        way.sum(round, spin, sums, [&] {
             squares.prepare();
-            way.strip.load(launch.norm.residual, values);
+            way.reg_tile.load(launch.norm.residual, values);
 #pragma unroll
             for (int i = 0; i < DEPTH; i++)
                 prefetch(weight(i)); /* into the cache, as registers are short */
@@ -53,12 +53,12 @@ DEVICE void normalise_columns(const gpu_launch &launch)
 #pragma unroll
         for (int i = 0; i < DEPTH; i++)
             weights[i] = *weight(i);
-        way.strip.store(launch.norm.new_residual, values);
-        const float factor = factor_for(launch.norm, squares.total(round, patience));
+        way.reg_tile.store(launch.norm.new_residual, values);
+        const float factor = factor_for(launch.norm, squares.total(round, spin));
 #pragma unroll
         for (int i = 0; i < DEPTH; i++)
             values[i] = weighted<Format>(values[i], factor, weights[i]);
-        way.strip.store(launch.out, values);
+        way.reg_tile.store(launch.out, values);
     };
     run_simple_round(launch, entrance, normalise, [&] {
         if (block_has_rows)

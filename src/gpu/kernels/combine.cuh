@@ -16,22 +16,22 @@ struct Stretch {
     int sources, targets;
     Vector *kept; /* one more target, which will be read again soon; or null */
     uint64_t bytes;
-    Crew crew;
+    WarpGroup warp_group;
     bool staged; /* cells are in use, and the caches should keep those rather than the inputs */
 };
 
 /* Any reduction of any bytes. */
 template <typename Format>
-RARELY void fold_plainly(Stretch stretch, int op)
+RARELY void reduce_plainly(Stretch stretch, int op)
 {
-    const Crew &crew = stretch.crew;
-    for (uint64_t index = crew.warp * WARP + threadIdx.x % WARP;
-         index * VECTOR_BYTES < stretch.bytes; index += crew.warps * WARP) {
-        Fold<Format, Vector, false> fold{};
+    const WarpGroup &warp_group = stretch.warp_group;
+    for (uint64_t index = warp_group.warp * WARP + threadIdx.x % WARP;
+         index * VECTOR_BYTES < stretch.bytes; index += warp_group.warps * WARP) {
+        Accumulator<Format, Vector, false> accumulator{};
         for (int rank = 0; rank < stretch.sources; rank++)
-            fold.take(op, rank == 0, scales() + rank,
-                      load_vector(stretch.operands->sources[rank], stretch.bytes, index));
-        Vector result = fold.finish(op, stretch.sources);
+            accumulator.take(op, rank == 0, scales() + rank,
+                             load_vector(stretch.operands->sources[rank], stretch.bytes, index));
+        Vector result = accumulator.finish(op, stretch.sources);
         if (stretch.kept)
             stretch.kept[index] = result;
         for (int target = 0; target < stretch.targets; target++)
@@ -47,10 +47,10 @@ RARELY void sum_vectors(Stretch stretch)
     constexpr int WAYS = COPY_DEPTH / BATCH;
     const Operands &operands = *stretch.operands;
     const uint64_t count = stretch.bytes / VECTOR_BYTES;
-    for (uint64_t index = stretch.crew.warp * WAYS * WARP + threadIdx.x % WARP; index < count;
-         index += stretch.crew.warps * WAYS * WARP) {
+    for (uint64_t index = stretch.warp_group.warp * WAYS * WARP + threadIdx.x % WARP; index < count;
+         index += stretch.warp_group.warps * WAYS * WARP) {
         const int left = int(smaller(count - index, WAYS * WARP));
-        Fold<Format, Vector, true> fold{};
+        Accumulator<Format, Vector, true> accumulator{};
         for (int first = 0; first < (WAYS > 1 ? 1 : stretch.sources); first += BATCH) {
             Vector vectors[WAYS][BATCH] = {};
 #pragma unroll
@@ -69,11 +69,11 @@ RARELY void sum_vectors(Stretch stretch)
 #pragma unroll
                 for (int i = 0; i < BATCH; i++) {
                     if (first + i < stretch.sources)
-                        fold.take(GYRE_SUM, first + i == 0, nullptr, vectors[way][i]);
+                        accumulator.take(GYRE_SUM, first + i == 0, nullptr, vectors[way][i]);
                 }
                 if (first + BATCH < stretch.sources || way * int(WARP) >= left)
                     continue;
-                Vector result = fold.finish(GYRE_SUM, 0);
+                Vector result = accumulator.finish(GYRE_SUM, 0);
                 if (stretch.kept)
                     stretch.kept[index + way * WARP] = result;
 #pragma unroll 1
@@ -88,12 +88,12 @@ RARELY void sum_vectors(Stretch stretch)
 
 /* `aligned` says that all the operands are. Only the dtypes of models get code for each batch. */
 template <typename Format>
-DEVICE void fold_stretch(const Stretch &stretch, int op, bool aligned)
+DEVICE void reduce_stretch(const Stretch &stretch, int op, bool aligned)
 {
-    if (stretch.crew.is_idle())
+    if (stretch.warp_group.is_idle())
         return;
     if (op != GYRE_SUM || !aligned || stretch.bytes % VECTOR_BYTES)
-        return fold_plainly<Format>(stretch, op);
+        return reduce_plainly<Format>(stretch, op);
     if constexpr (Format::IS_COMMON) {
         if (stretch.sources <= 2)
             return sum_vectors<Format, 2>(stretch);

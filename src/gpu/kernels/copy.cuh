@@ -45,16 +45,16 @@ DEVICE void copy_segment(char *to, const char *from, unsigned bytes)
 }
 
 /* Warps that share some work. One whose number is not below `warps` takes none of it. */
-struct Crew {
+struct WarpGroup {
     unsigned warp, warps;
 
-    static DEVICE Crew of_block()
+    static DEVICE WarpGroup of_block()
     {
         return {threadIdx.x / WARP, blockDim.x / WARP};
     }
 
     /* With the same crews of `blocks` blocks, of which this is that one. */
-    DEVICE Crew across(unsigned block, unsigned blocks) const
+    DEVICE WarpGroup across(unsigned block, unsigned blocks) const
     {
         return {block * warps + warp, blocks * warps};
     }
@@ -66,10 +66,10 @@ struct Crew {
 };
 
 template <Flow FLOW>
-DEVICE void copy_bytes(char *to, const char *from, uint64_t bytes, Crew crew)
+DEVICE void copy_bytes(char *to, const char *from, uint64_t bytes, WarpGroup warp_group)
 {
-    for (uint64_t start = crew.warp * SEGMENT_BYTES; start < bytes && !crew.is_idle();
-         start += crew.warps * SEGMENT_BYTES)
+    for (uint64_t start = warp_group.warp * SEGMENT_BYTES; start < bytes && !warp_group.is_idle();
+         start += warp_group.warps * SEGMENT_BYTES)
         copy_segment<FLOW>(to + start, from + start,
                            unsigned(smaller(SEGMENT_BYTES, bytes - start)));
 }

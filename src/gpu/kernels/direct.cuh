@@ -26,17 +26,17 @@ enum Way {
 DEVICE Way find_buffers(const Round &round, Operands &operands)
 {
     const gpu_launch &launch = round.launch;
-    Patience patience{};
+    SpinWait spin{};
     bool failed = false, closed = false, ragged = false;
     for (int rank = threadIdx.x; rank < round.size() && !failed; rank += blockDim.x) {
-        uint64_t words[RECORD_WORDS];
-        failed = !await_record(round, patience, rank, WORD_COUNT, words) ||
+        uint64_t words[OP_DESC_WORDS];
+        failed = !await_desc(round, spin, rank, WORD_COUNT, words) ||
                  words[WORD_COUNT] != launch.count || words[WORD_CALL] != launch.call;
         operands.sources[rank] = locate(round, launch.open_in, rank, words[WORD_IN]);
         operands.targets[rank] = locate(round, launch.open_out, rank, words[WORD_OUT]);
         closed |= !operands.sources[rank] || !operands.targets[rank];
         ragged |= (words[WORD_IN] | words[WORD_OUT]) % VECTOR_BYTES != 0;
-        (void)load_acquire(&round.record_from(rank).words[WORD_COUNT].low); /* before its data */
+        (void)load_acquire(&round.desc_from(rank).words[WORD_COUNT].low); /* before its data */
     }
     if (__syncthreads_or(failed))
         return NO_WAY;
@@ -47,13 +47,13 @@ DEVICE Way find_buffers(const Round &round, Operands &operands)
 
 /* An owner that gave up has its buffers back: we must not write to them, and what we read may not
  * have been its input. Its host is about to tell ours. */
-DEVICE bool owners_stood_by(const Round &round, Patience &patience)
+DEVICE bool owners_stood_by(const Round &round, SpinWait &spin)
 {
     __syncthreads();
     bool spoilt = false;
     for (int rank = threadIdx.x; rank < round.size() && !spoilt; rank += blockDim.x) {
         spoilt = load_acquire(&round.header(rank).gave_up.value);
-        while (spoilt && patience.lasts(round, rank))
+        while (spoilt && spin.lasts(round, rank))
             continue;
     }
     return !__syncthreads_or(spoilt);
@@ -63,13 +63,13 @@ template <typename Format>
 DEVICE void reduce_directly(const Round &round, const Operands &operands, Way way)
 {
     Steps steps = Steps::resume(round);
-    if (way == NO_WAY || !owners_stood_by(round, steps.patience))
+    if (way == NO_WAY || !owners_stood_by(round, steps.spin))
         return;
-    fold_stretch<Format>({&operands, round.size(), round.size(), nullptr,
-                          slice_of(round.launch, round.rank()).bytes,
-                          Crew::of_block().across(data_block(), data_blocks()), false},
-                         round.launch.op, way == DIRECT);
-    if (!owners_stood_by(round, steps.patience))
+    reduce_stretch<Format>({&operands, round.size(), round.size(), nullptr,
+                            slice_of(round.launch, round.rank()).bytes,
+                            WarpGroup::of_block().across(data_block(), data_blocks()), false},
+                           round.launch.op, way == DIRECT);
+    if (!owners_stood_by(round, steps.spin))
         return;
     steps.end_one();
     steps.await_peers();

@@ -28,7 +28,7 @@ DEVICE bool counts_fit(const Round &round, const Counts &counts)
     for (int rank = 0; rank < round.size(); rank++) {
         if (counts[rank] > capacity) {
             if (threadIdx.x == 0)
-                give_up(round, VERDICT_CAPACITY, rank, counts[rank], capacity);
+                give_up(round, ABORT_REASON_CAPACITY, rank, counts[rank], capacity);
             return false;
         }
     }
@@ -58,7 +58,7 @@ DEVICE void for_each_place(const Round &round, const Counts &counts, Visit visit
         uint64_t ended = 0;
         bool any = false;
         for (int rank = 0; rank < round.size(); rank++) {
-            bool has_word = place * PACKET_DATA_BYTES < counts[rank] * row_bytes;
+            bool has_word = place * LL_PACKET_DATA_BYTES < counts[rank] * row_bytes;
             ended |= has_word ? 0 : bit_of(rank);
             any |= has_word;
         }
@@ -68,15 +68,14 @@ DEVICE void for_each_place(const Round &round, const Counts &counts, Visit visit
 }
 
 /* A count above the capacity comes only with another record, which fails the round. */
-DEVICE bool await_counts(const Round &round, Patience &patience, const Counts &sent,
-                         Counts &received)
+DEVICE bool await_counts(const Round &round, SpinWait &spin, const Counts &sent, Counts &received)
 {
     bool failed = false;
     for (int rank = first_counted_rank(); rank < round.size() && !failed; rank += blockDim.x) {
-        packet p = round.wrap(sent[rank]);
+        ll_packet p = round.wrap(sent[rank]);
         while (rank != round.rank() && !failed &&
-               !round.has_arrived(p = load_packet(round.arrivals(0) + rank * INBOX_ROW)))
-            failed = !patience.lasts(round, rank);
+               !round.has_arrived(p = load_ll_packet(round.arrivals(0) + rank * LL_BUFFER_ROW)))
+            failed = !spin.lasts(round, rank);
         failed |= unwrap(p) > round.launch.routing.capacity;
         received[rank] = uint32_t(unwrap(p));
     }
@@ -93,11 +92,11 @@ DEVICE void push_rows(const Round &round, const Counts &sent)
     for (int rank = first_counted_rank(); rank < round.size() && minds_counts();
          rank += blockDim.x) {
         if (rank != round.rank())
-            store_packet(round.further(round.outbox(0), rank), round.wrap(sent[rank]));
+            store_ll_packet(round.further(round.ll_send_buffer(0), rank), round.wrap(sent[rank]));
     }
     for_each_place(round, sent, [&](uint32_t place, uint64_t ended) {
         auto load = [&](int owner) { return load_sent(round.launch, sent, owner, place); };
-        push_each<PACKET_BATCH>(round, 1 + place, load, ended);
+        push_each<LL_PACKET_BATCH>(round, 1 + place, load, ended);
         return true;
     });
 }
@@ -106,13 +105,13 @@ DEVICE void collect_rows(const Round &round, const Counts &sent, Counts &receive
 {
     const gpu_launch &launch = round.launch;
     const uint64_t row_bytes = launch.routing.row_bytes;
-    Patience patience{};
-    if (!await_counts(round, patience, sent, received))
+    SpinWait spin{};
+    if (!await_counts(round, spin, sent, received))
         return;
     for (int rank = first_counted_rank(); rank < round.size() && minds_counts();
          rank += blockDim.x) {
         if (rank != round.rank())
-            scrub_inbox(round, rank, 1 + packets_in(received[rank] * row_bytes));
+            scrub_ll_buffer(round, rank, 1 + ll_packets_in(received[rank] * row_bytes));
         report_count(round, rank, received[rank]);
     }
     for_each_place(round, received, [&](uint32_t place, uint64_t ended) {
@@ -122,16 +121,16 @@ DEVICE void collect_rows(const Round &round, const Counts &sent, Counts &receive
         };
         uint64_t own =
             has_bit(ended, round.rank()) ? 0 : load_sent(launch, sent, round.rank(), place);
-        return collect<PACKET_BATCH>(round, patience, round.arrivals(1 + place), own, store, ended);
+        return collect<LL_PACKET_BATCH>(round, spin, round.arrivals(1 + place), own, store, ended);
     });
 }
 
-DEVICE void dispatch_packets(const gpu_launch &launch)
+DEVICE void dispatch_ll_packets(const gpu_launch &launch)
 {
     __shared__ Counts sent, received;
     load_counts(launch, sent);
     /* Which of the peers' places are idle is known only with their counts. */
-    run_round(launch, launch.route.geometry.inbox_packets, [&](const Round &round) {
+    run_round(launch, launch.route.geometry.ll_buffer_packets, [&](const Round &round) {
         if (!counts_fit(round, sent))
             return;
         push_rows(round, sent);
@@ -184,6 +183,6 @@ DEVICE void dispatch_slots(const gpu_launch &launch)
         if (minds_counts() && first_counted_rank() == 0)
             report_count(round, round.rank(), sent[round.rank()]);
         copy_bytes<THROUGH>(own.out, own.in, sent[round.rank()] * launch.routing.row_bytes,
-                            Crew::of_block().across(data_block(), data_blocks()));
+                            WarpGroup::of_block().across(data_block(), data_blocks()));
     });
 }

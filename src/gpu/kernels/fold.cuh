@@ -208,7 +208,7 @@ RARELY uint64_t load_scale(const void *from, int dtype)
 /* Accumulates the elements that one Pack of bytes holds. Sums get code of their own; the other
  * reductions share small, plain code. */
 template <typename Format, typename Pack, bool SUMMING>
-struct Fold {
+struct Accumulator {
     static constexpr int LANES = sizeof(Pack) / sizeof(typename Format::Stored);
 
     struct Lanes {
@@ -220,7 +220,7 @@ struct Fold {
     /* Call for each rank in turn. `scale` is read only in a scaled sum. */
     DEVICE void take(int op, bool first, const uint64_t *scale, Pack pack)
     {
-        Fold term;
+        Accumulator term;
         Lanes lanes = bits_as<Lanes>(pack);
 #pragma unroll
         for (int i = 0; i < LANES; i++)
@@ -236,7 +236,7 @@ struct Fold {
             merge(op, term);
     }
 
-    DEVICE void merge(int op, const Fold &right)
+    DEVICE void merge(int op, const Accumulator &right)
     {
         if (SUMMING || op == GYRE_SUM) {
 #pragma unroll

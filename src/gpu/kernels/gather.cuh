@@ -7,15 +7,15 @@
 /* For each i that is wanted(i), replaces words[i] with that of the packet at where(i), which comes
  * from sender(i). All lanes give the same answer. */
 template <int COUNT, typename Context, typename Wanted, typename Where, typename Sender>
-DEVICE bool gather(const Context &round, WarpPatience &patience, uint64_t (&words)[COUNT],
+DEVICE bool gather(const Context &round, WarpSpinWait &spin, uint64_t (&words)[COUNT],
                    Wanted wanted, Where where, Sender sender)
 {
-    const packet *from[COUNT];
-    packet packets[COUNT];
+    const ll_packet *from[COUNT];
+    ll_packet ll_packets[COUNT];
     bool late[COUNT], lasts = true;
 #pragma unroll
     for (int i = 0; i < COUNT; i++) {
-        packets[i] = round.wrap(words[i]);
+        ll_packets[i] = round.wrap(words[i]);
         from[i] = where(i);
         late[i] = wanted(i);
     }
@@ -31,59 +31,58 @@ DEVICE bool gather(const Context &round, WarpPatience &patience, uint64_t (&word
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
             if (late[i])
-                packets[i] = load_packet(from[i]);
+                ll_packets[i] = load_ll_packet(from[i]);
         }
 #pragma unroll
         for (int i = 0; i < COUNT; i++)
-            waits |= late[i] = !round.has_arrived(packets[i]);
+            waits |= late[i] = !round.has_arrived(ll_packets[i]);
         if (!any_lane(waits))
             break;
-        lasts = patience.lasts(round, waits, first_late);
+        lasts = spin.lasts(round, waits, first_late);
     } while (lasts);
 #pragma unroll
     for (int i = 0; i < COUNT; i++)
-        words[i] = unwrap(packets[i]);
+        words[i] = unwrap(ll_packets[i]);
     return lasts;
 }
 
 /* The words at one place of the ranks from `first` on, whose own is at `from`. Ours is `own`;
  * those of no rank are zeros, and so are the peers' if the lane has no place. */
 template <typename Context>
-DEVICE bool gather_ranks(const Context &round, WarpPatience &patience, const packet *from,
-                         int first, uint64_t own, uint64_t (&words)[PACKET_BATCH],
-                         bool has_place = true)
+DEVICE bool gather_ranks(const Context &round, WarpSpinWait &spin, const ll_packet *from, int first,
+                         uint64_t own, uint64_t (&words)[LL_PACKET_BATCH], bool has_place = true)
 {
 #pragma unroll
-    for (int i = 0; i < PACKET_BATCH; i++)
+    for (int i = 0; i < LL_PACKET_BATCH; i++)
         words[i] = first + i == round.rank() ? own : 0;
     return gather(
-        round, patience, words, [&](int i) { return has_place & round.is_peer(first + i); },
-        [&](int i) { return from + i * INBOX_ROW; }, [&](int i) { return first + i; });
+        round, spin, words, [&](int i) { return has_place & round.is_peer(first + i); },
+        [&](int i) { return from + i * LL_BUFFER_ROW; }, [&](int i) { return first + i; });
 }
 
 /* Replaces `word`, which is ours, with the sum of all ranks' at one place. */
 template <typename Format>
-DEVICE bool gather_sum(const Round &round, WarpPatience &patience, const packet *from,
+DEVICE bool gather_sum(const Round &round, WarpSpinWait &spin, const ll_packet *from,
                        uint64_t &word, bool has_place = true)
 {
-    Fold<Format, uint64_t, true> fold;
+    Accumulator<Format, uint64_t, true> accumulator;
 #pragma unroll
-    for (float &sum : fold.wide)
+    for (float &sum : accumulator.wide)
         sum = -0.0F; /* which changes no term */
     int first = 0;
 #pragma unroll 1
     do {
-        uint64_t words[PACKET_BATCH];
-        if (!gather_ranks(round, patience, from, first, word, words, has_place))
+        uint64_t words[LL_PACKET_BATCH];
+        if (!gather_ranks(round, spin, from, first, word, words, has_place))
             return false;
 #pragma unroll
-        for (int i = 0; i < PACKET_BATCH; i++) {
+        for (int i = 0; i < LL_PACKET_BATCH; i++) {
             if (first + i < round.size())
-                fold.take(GYRE_SUM, false, nullptr, words[i]);
+                accumulator.take(GYRE_SUM, false, nullptr, words[i]);
         }
-        first += PACKET_BATCH;
-        from += PACKET_BATCH * INBOX_ROW;
+        first += LL_PACKET_BATCH;
+        from += LL_PACKET_BATCH * LL_BUFFER_ROW;
     } while (first < round.size());
-    word = fold.finish(GYRE_SUM, 0);
+    word = accumulator.finish(GYRE_SUM, 0);
     return true;
 }

@@ -5,7 +5,7 @@
 
 #include "gpu/kernels/round.cuh"
 
-constexpr int PACKET_BATCH = 4; /* in flight for one thread; more would spill registers */
+constexpr int LL_PACKET_BATCH = 4; /* in flight for one thread; more would spill registers */
 
 /* Of the `BATCH` ranks from `first` on, those that exist and are neither this one nor `skipped`. */
 template <int BATCH>
@@ -20,7 +20,7 @@ DEVICE unsigned peers_in_batch(const Round &round, int first, uint64_t skipped)
 template <int BATCH, typename Word>
 DEVICE void push_each(const Round &round, uint32_t place, Word word, uint64_t skipped = 0)
 {
-    packet *to = round.outbox(place);
+    ll_packet *to = round.ll_send_buffer(place);
     for (int first = 0; first < round.size(); first += BATCH) {
         unsigned peers = peers_in_batch<BATCH>(round, first, skipped);
         uint64_t words[BATCH] = {};
@@ -32,72 +32,73 @@ DEVICE void push_each(const Round &round, uint32_t place, Word word, uint64_t sk
 #pragma unroll
         for (int i = 0; i < BATCH; i++, to = round.further(to, 1)) {
             if (peers >> i & 1)
-                store_packet(to, round.wrap(words[i]));
+                store_ll_packet(to, round.wrap(words[i]));
         }
     }
 }
 
-/* Gives word(i) to each peer among the PACKET_BATCH ranks from `first` on, whose own is at `to`. */
+/* Gives word(i) to each peer among the LL_PACKET_BATCH ranks from `first` on, whose own is at `to`.
+ */
 template <typename Word>
-DEVICE void push_batch(const Round &round, packet *to, int first, Word word)
+DEVICE void push_batch(const Round &round, ll_packet *to, int first, Word word)
 {
 #pragma unroll
-    for (int i = 0; i < PACKET_BATCH; i++, to = round.further(to, 1)) {
+    for (int i = 0; i < LL_PACKET_BATCH; i++, to = round.further(to, 1)) {
         if (round.is_peer(first + i))
-            store_packet(to, round.wrap(word(i)));
+            store_ll_packet(to, round.wrap(word(i)));
     }
 }
 
-DEVICE void push_to_all(const Round &round, packet *to, uint64_t word)
+DEVICE void push_to_all(const Round &round, ll_packet *to, uint64_t word)
 {
     int first = 0;
 #pragma unroll 1
     do {
         push_batch(round, to, first, [&](int) { return word; });
-        to = round.further(to, PACKET_BATCH);
-        first += PACKET_BATCH;
+        to = round.further(to, LL_PACKET_BATCH);
+        first += LL_PACKET_BATCH;
     } while (first < round.size());
 }
 
 /* Waits for one place's packets of the ranks from `first` on, whose own is at `from`. Ours is
  * `own`, and so are those of the `skipped`. */
 template <int BATCH>
-DEVICE bool await_senders(const Round &round, Patience &patience, const packet *from, int first,
-                          uint64_t own, packet (&packets)[BATCH], uint64_t skipped)
+DEVICE bool await_senders(const Round &round, SpinWait &spin, const ll_packet *from, int first,
+                          uint64_t own, ll_packet (&ll_packets)[BATCH], uint64_t skipped)
 {
 #pragma unroll
     for (int i = 0; i < BATCH; i++)
-        packets[i] = round.wrap(own);
+        ll_packets[i] = round.wrap(own);
     for (unsigned missing = peers_in_batch<BATCH>(round, first, skipped);;) {
 #pragma unroll
         for (int i = 0; i < BATCH; i++) {
             if (missing >> i & 1)
-                packets[i] = load_packet(from + i * INBOX_ROW);
+                ll_packets[i] = load_ll_packet(from + i * LL_BUFFER_ROW);
         }
         missing = 0;
 #pragma unroll
         for (int i = 0; i < BATCH; i++)
-            missing |= round.has_arrived(packets[i]) ? 0 : 1U << i;
+            missing |= round.has_arrived(ll_packets[i]) ? 0 : 1U << i;
         if (!missing)
             return true;
-        if (!patience.lasts(round, first + lowest_bit(missing)))
+        if (!spin.lasts(round, first + lowest_bit(missing)))
             return false;
     }
 }
 
 /* The same for all ranks, with take(sender, word) in rank order. */
 template <int BATCH, typename Take>
-DEVICE bool collect(const Round &round, Patience &patience, const packet *from, uint64_t own,
+DEVICE bool collect(const Round &round, SpinWait &spin, const ll_packet *from, uint64_t own,
                     Take take, uint64_t skipped = 0)
 {
-    for (int first = 0; first < round.size(); first += BATCH, from += BATCH * INBOX_ROW) {
-        packet packets[BATCH];
-        if (!await_senders(round, patience, from, first, own, packets, skipped))
+    for (int first = 0; first < round.size(); first += BATCH, from += BATCH * LL_BUFFER_ROW) {
+        ll_packet ll_packets[BATCH];
+        if (!await_senders(round, spin, from, first, own, ll_packets, skipped))
             return false;
 #pragma unroll
         for (int i = 0; i < BATCH; i++) {
             if (first + i < round.size())
-                take(first + i, unwrap(packets[i]));
+                take(first + i, unwrap(ll_packets[i]));
         }
     }
     return true;

@@ -1,5 +1,5 @@
 /* Sends and receives through pipes: messages, and the collectives that only move data. A message is
- * dealt over the strands a chunk at a time. Each block serves all queues by turns and waits for
+ * dealt over the channels a chunk at a time. Each block serves all queues by turns and waits for
  * none in particular, so no order of tasks can deadlock. */
 #pragma once
 
@@ -14,8 +14,8 @@ struct Queue {
     uint32_t slots;   /* that it has moved */
     uint32_t current; /* the task under way, or the first that is not done */
     bool underway;
-    uint64_t length, offset; /* of its message, and of this strand's next chunk */
-    Patience patience;
+    uint64_t length, offset; /* of its message, and of this channel's next chunk */
+    SpinWait spin;
     /* This turn's copy; `from` is null if the pipe was not ready. */
     const char *from;
     char *to;
@@ -25,31 +25,31 @@ struct Queue {
 
 DEVICE uint64_t chunk_bytes(const gpu_geometry &geometry, uint64_t length)
 {
-    return smaller((length / geometry.strands / CHUNK_GRAIN + 1) * CHUNK_GRAIN,
+    return smaller((length / geometry.channels / CHUNK_GRAIN + 1) * CHUNK_GRAIN,
                    geometry.slot_bytes);
 }
 
 /* Where the records differ too, the block that minds them has the better explanation. */
 RARELY void blame_length(Round round, const gpu_task &task, uint64_t length)
 {
-    Patience patience{};
+    SpinWait spin{};
     uint64_t words[2];
-    if (await_record(round, patience, task.peer, WORD_COUNT, words) &&
-        words[0] == round.launch.count && words[1] == round.launch.call)
-        give_up(round, VERDICT_LENGTH, task.peer, length, task.bytes);
+    if (await_desc(round, spin, task.peer, WORD_COUNT, words) && words[0] == round.launch.count &&
+        words[1] == round.launch.call)
+        give_up(round, ABORT_REASON_LENGTH, task.peer, length, task.bytes);
 }
 
-/* `Work` has tasks, count, LANE and context(task); EXACT, if both ends know a message's length; and
- * otherwise report(task, length). */
+/* `Work` has tasks, count, TRAFFIC and context(task); EXACT, if both ends know a message's length;
+ * and otherwise report(task, length). */
 template <typename Work>
-struct Mover {
-    static constexpr bool EXACT = Work::EXACT, IN_ROUND = Work::LANE == LANE_COLLECTIVES;
+struct SendRecv {
+    static constexpr bool EXACT = Work::EXACT, IN_ROUND = Work::TRAFFIC == TRAFFIC_COLLECTIVES;
 
     const Work &work;
     Queue *queues;
     bool *done; /* by task */
 
-    static DEVICE unsigned strand()
+    static DEVICE unsigned channel()
     {
         return IN_ROUND ? data_block() : blockIdx.x;
     }
@@ -60,23 +60,23 @@ struct Mover {
         return b < work.count && x.route == y.route && x.peer == y.peer && x.sending == y.sending;
     }
 
-    DEVICE Pipe pipe(const gpu_task &task) const
+    DEVICE Fifo fifo(const gpu_task &task) const
     {
-        return {work.context(task).route(), Work::LANE, task.peer, strand()};
+        return {work.context(task).route(), Work::TRAFFIC, task.peer, channel()};
     }
 
     DEVICE void open(uint32_t index) const
     {
         const gpu_task &task = work.tasks[index];
         const gpu_route &route = work.context(task).route();
-        /* Strand 0 carries even an empty block, so that the lengths are compared. */
-        bool idle = EXACT && strand() > 0 &&
-                    strand() * chunk_bytes(route.geometry, task.bytes) >= task.bytes;
+        /* Channel 0 carries even an empty block, so that the lengths are compared. */
+        bool idle = EXACT && channel() > 0 &&
+                    channel() * chunk_bytes(route.geometry, task.bytes) >= task.bytes;
         done[index] = false;
         Queue &queue = queues[index] = {};
         queue.current = index;
         queue.live = (index == 0 || !same_queue(index - 1, index)) && !idle &&
-                     strand() < route.geometry.strands;
+                     channel() < route.geometry.channels;
         if (IN_ROUND || !queue.live)
             return;
         queue.counted = !task.sending;
@@ -114,7 +114,7 @@ struct Mover {
                (done[queue.current] || work.tasks[queue.current].tag != head.tag))
             queue.current++;
         if (!same_queue(first, queue.current)) {
-            give_up(work.context(oldest), VERDICT_TAG, oldest.peer, head.tag, oldest.tag);
+            give_up(work.context(oldest), ABORT_REASON_TAG, oldest.peer, head.tag, oldest.tag);
             return false;
         }
         const gpu_task &task = work.tasks[queue.current];
@@ -128,15 +128,15 @@ struct Mover {
             blame_length(work.context(task), task, head.length);
         else
             give_up(work.context(task),
-                    head.length > task.bytes ? VERDICT_TRUNCATED : VERDICT_LENGTH, task.peer,
-                    head.length, task.bytes);
+                    head.length > task.bytes ? ABORT_REASON_TRUNCATED : ABORT_REASON_LENGTH,
+                    task.peer, head.length, task.bytes);
         return false;
     }
 
     DEVICE void report_stalled(const gpu_task &task, uint64_t word) const
     {
-        if (Work::LANE == LANE_MESSAGES && strand() == 0)
-            store_release(&pipe(task).route.signals->stalled[task.peer][task.sending], word);
+        if (Work::TRAFFIC == TRAFFIC_MESSAGES && channel() == 0)
+            store_release(&fifo(task).route.signals->stalled[task.peer][task.sending], word);
     }
 
     /* Sets up the queue's next copy, if its pipe is ready. */
@@ -144,13 +144,13 @@ struct Mover {
     {
         Queue &queue = queues[first];
         const gpu_task &any = work.tasks[first];
-        slot_head *head = any.sending              ? pipe(any).room(work.tasks[queue.current].bytes)
+        slot_head *head = any.sending              ? fifo(any).room(work.tasks[queue.current].bytes)
                           : would_overwrite(first) ? nullptr
-                                                   : pipe(any).arrival();
+                                                   : fifo(any).arrival();
         queue.from = nullptr;
         if (!head) {
-            queue.live = queue.patience.lasts(work.context(work.tasks[queue.current]), any.peer);
-            if (queue.patience.turns == Patience::TURNS_BETWEEN_CHECKS)
+            queue.live = queue.spin.lasts(work.context(work.tasks[queue.current]), any.peer);
+            if (queue.spin.turns == SpinWait::TURNS_BETWEEN_CHECKS)
                 report_stalled(any, work.tasks[queue.current].tag + 1);
             return;
         }
@@ -159,15 +159,15 @@ struct Mover {
         const gpu_task &task = work.tasks[queue.current];
         if (!queue.underway)
             queue.length = any.sending ? task.bytes : head->length;
-        uint64_t chunk = chunk_bytes(pipe(any).route.geometry, queue.length);
+        uint64_t chunk = chunk_bytes(fifo(any).route.geometry, queue.length);
         if (!queue.underway)
-            queue.offset = strand() * chunk;
+            queue.offset = channel() * chunk;
         queue.underway = true;
 
         uint64_t end = smaller(queue.length, task.bytes), start = smaller(queue.offset, end);
         queue.bytes = uint32_t(smaller(chunk, end - start));
-        queue.offset += pipe(any).route.geometry.strands * chunk;
-        char *slot = pipe(any).data(queue.length, any.sending);
+        queue.offset += fifo(any).route.geometry.channels * chunk;
+        char *slot = fifo(any).data(queue.length, any.sending);
         char *place = queue.bytes > 0 ? task.buffer + start : slot;
         queue.from = any.sending ? place : slot;
         queue.to = any.sending ? slot : place;
@@ -182,12 +182,12 @@ struct Mover {
             const Queue &queue = queues[index];
             if (!queue.live || !queue.from)
                 continue;
-            Crew crew = Crew::of_block();
-            crew.warp = (crew.warp + index) % crew.warps;
+            WarpGroup warp_group = WarpGroup::of_block();
+            warp_group.warp = (warp_group.warp + index) % warp_group.warps;
             if (work.tasks[index].sending)
-                copy_bytes<INWARD>(queue.to, queue.from, queue.bytes, crew);
+                copy_bytes<INWARD>(queue.to, queue.from, queue.bytes, warp_group);
             else
-                copy_bytes<OUTWARD>(queue.to, queue.from, queue.bytes, crew);
+                copy_bytes<OUTWARD>(queue.to, queue.from, queue.bytes, warp_group);
         }
     }
 
@@ -196,18 +196,18 @@ struct Mover {
         Queue &queue = queues[first];
         const gpu_task &any = work.tasks[first];
         if (any.sending)
-            pipe(any).push();
+            fifo(any).push();
         else
-            pipe(any).pop();
+            fifo(any).pop();
         queue.slots++;
         if (queue.offset < queue.length)
             return;
         done[queue.current] = true;
         queues[queue.current].moved = queue.length + 1;
-        if (queue.patience.turns >= Patience::TURNS_BETWEEN_CHECKS)
+        if (queue.spin.turns >= SpinWait::TURNS_BETWEEN_CHECKS)
             report_stalled(any, 0);
         queue.underway = false;
-        queue.patience = {};
+        queue.spin = {};
         for (queue.current = first; same_queue(first, queue.current) && done[queue.current];)
             queue.current++;
         queue.live = same_queue(first, queue.current);
@@ -225,34 +225,34 @@ DEVICE void serve_queues(const Work &work)
 {
     __shared__ bool done[GPU_MAX_TASKS];
     Queue *queues = shared_queues();
-    Mover<Work> mover{work, queues, done};
+    SendRecv<Work> sendrecv{work, queues, done};
     for (uint32_t index = threadIdx.x; index < work.count; index += blockDim.x)
-        mover.open(index);
+        sendrecv.open(index);
     __syncthreads();
 
     for (bool live = true; live; live = __syncthreads_or(live)) {
         bool ready = false;
         for (uint32_t index = threadIdx.x; index < work.count; index += blockDim.x) {
             if (queues[index].live)
-                mover.look(index);
+                sendrecv.look(index);
             ready |= queues[index].live && queues[index].from;
         }
         if (__syncthreads_or(ready)) {
-            mover.copy();
+            sendrecv.copy();
             __syncthreads();
         }
         live = false;
         for (uint32_t index = threadIdx.x; index < work.count; index += blockDim.x) {
             if (queues[index].live && queues[index].from)
-                mover.pass_on(index);
-            mover.close_if_over(index);
+                sendrecv.pass_on(index);
+            sendrecv.close_if_over(index);
             live |= queues[index].live;
         }
     }
 }
 
 struct Blocks {
-    static constexpr gpu_lane LANE = LANE_COLLECTIVES;
+    static constexpr gpu_traffic_class TRAFFIC = TRAFFIC_COLLECTIVES;
     static constexpr bool EXACT = true;
 
     const Round &round;
@@ -272,7 +272,7 @@ DEVICE void move_blocks(const gpu_move_launch &arguments)
         serve_queues(Blocks{round, arguments.tasks, arguments.task_count});
         if (launch.out != launch.in)
             copy_bytes<THROUGH>(launch.out, launch.in, launch.bytes,
-                                Crew::of_block().across(data_block(), data_blocks()));
+                                WarpGroup::of_block().across(data_block(), data_blocks()));
     };
     run_round(launch, 0, move, {arguments.tasks, arguments.task_count});
 }
@@ -286,7 +286,7 @@ struct Message {
         return launch.routes[task.route];
     }
 
-    DEVICE struct record record() const
+    DEVICE struct op_desc desc() const
     {
         return {0, task.bytes, uint64_t(task.sending ? KIND_SEND : KIND_RECEIVE), 0};
     }
@@ -303,7 +303,7 @@ struct Message {
 };
 
 struct Messages {
-    static constexpr gpu_lane LANE = LANE_MESSAGES;
+    static constexpr gpu_traffic_class TRAFFIC = TRAFFIC_MESSAGES;
     static constexpr bool EXACT = false;
 
     const gpu_message_launch &launch;
@@ -327,7 +327,7 @@ struct Messages {
 DEVICE bool has_failed(const gpu_message_launch &launch, uint32_t index)
 {
     return !shared_queues()[index].moved &&
-           blockIdx.x < launch.routes[launch.tasks[index].route].geometry.strands;
+           blockIdx.x < launch.routes[launch.tasks[index].route].geometry.channels;
 }
 
 RARELY void fail_messages(const gpu_message_launch &launch)
@@ -351,13 +351,13 @@ DEVICE void move_messages(const gpu_message_launch &launch)
         const gpu_route &route = launch.routes[launch.tasks[index].route];
         if (has_failed(launch, index)) {
             failed = true;
-            await_verdict(route.signals, load_relaxed(&route.control->gate));
+            await_abort_reason(route.signals, load_relaxed(&route.control->round_counter));
         }
     }
     failed = __syncthreads_or(failed);
-    if (blockIdx.x == 0) /* its strand has a part in every message */
-        note_messages(launch, started, failed,
-                      [](uint32_t index) { return shared_queues()[index].moved; });
+    if (blockIdx.x == 0) /* its channel has a part in every message */
+        timing_messages(launch, started, failed,
+                        [](uint32_t index) { return shared_queues()[index].moved; });
     if (failed)
         fail_messages(launch);
 }

@@ -46,11 +46,11 @@ struct Row {
 };
 
 template <typename Format>
-DEVICE Fold<Format, uint64_t, true> widened(uint64_t word)
+DEVICE Accumulator<Format, uint64_t, true> widened(uint64_t word)
 {
-    Fold<Format, uint64_t, true> fold;
-    fold.take(GYRE_SUM, true, nullptr, word);
-    return fold;
+    Accumulator<Format, uint64_t, true> accumulator;
+    accumulator.take(GYRE_SUM, true, nullptr, word);
+    return accumulator;
 }
 
 template <int COUNT>
@@ -65,11 +65,11 @@ DEVICE float sum_as_tree(const float *values)
 template <typename Format>
 DEVICE float squares_in(uint64_t word)
 {
-    auto fold = widened<Format>(word);
+    auto accumulator = widened<Format>(word);
 #pragma unroll
-    for (float &value : fold.wide)
+    for (float &value : accumulator.wide)
         value *= value;
-    return sum_as_tree<fold.LANES>(fold.wide);
+    return sum_as_tree<accumulator.LANES>(accumulator.wide);
 }
 
 DEVICE float factor_for(const struct norm &norm, float squares)
@@ -80,11 +80,11 @@ DEVICE float factor_for(const struct norm &norm, float squares)
 template <typename Format>
 DEVICE uint64_t weighted(uint64_t value, float factor, uint64_t weights)
 {
-    auto fold = widened<Format>(value), weight = widened<Format>(weights);
+    auto accumulator = widened<Format>(value), weight = widened<Format>(weights);
 #pragma unroll
-    for (int lane = 0; lane < fold.LANES; lane++)
-        fold.wide[lane] = fold.wide[lane] * factor * weight.wide[lane];
-    return fold.finish(GYRE_SUM, 0);
+    for (int lane = 0; lane < accumulator.LANES; lane++)
+        accumulator.wide[lane] = accumulator.wide[lane] * factor * weight.wide[lane];
+    return accumulator.finish(GYRE_SUM, 0);
 }
 
 DEVICE float *stretch_squares()
@@ -175,6 +175,6 @@ DEVICE void normalise_rows(const gpu_launch &launch)
         normalise_row<Format>(norm, launch.out, Row<WHOLE>{token * bytes, bytes});
     }
     if (blockIdx.x == gridDim.x - 1 && threadIdx.x == 0)
-        Notebook{launch.route, LANE_COLLECTIVES}.write(load_relaxed(&control.gate) >> ROUND_SHIFT,
-                                                       NOTE_ENDED, nanoseconds());
+        DeviceRing{launch.route, TRAFFIC_COLLECTIVES}.write(
+            load_relaxed(&control.round_counter) >> ROUND_SHIFT, TIMING_ENDED, nanoseconds());
 }

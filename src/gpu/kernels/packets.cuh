@@ -6,9 +6,9 @@
 #include "gpu/kernels/inbox.cuh"
 #include "gpu/kernels/slice.cuh"
 
-DEVICE uint32_t packets_in(uint64_t bytes)
+DEVICE uint32_t ll_packets_in(uint64_t bytes)
 {
-    return (uint32_t(bytes) + PACKET_DATA_BYTES - 1) / PACKET_DATA_BYTES;
+    return (uint32_t(bytes) + LL_PACKET_DATA_BYTES - 1) / LL_PACKET_DATA_BYTES;
 }
 
 DEVICE uint32_t place_stride()
@@ -27,7 +27,7 @@ DEVICE bool is_quick(const gpu_launch &launch)
 template <bool IS_QUICK>
 struct Words {
     static constexpr bool QUICK = IS_QUICK;
-    static constexpr int BATCH = QUICK ? PACKET_BATCH : 1;
+    static constexpr int BATCH = QUICK ? LL_PACKET_BATCH : 1;
 
     const gpu_launch &launch;
 
@@ -38,20 +38,20 @@ struct Words {
 
     DEVICE bool exists(int owner, uint32_t place) const
     {
-        return owner * packets_in(launch.slice_bytes) + place < packets_in(launch.bytes);
+        return owner * ll_packets_in(launch.slice_bytes) + place < ll_packets_in(launch.bytes);
     }
 
     DEVICE uint64_t load(int owner, uint32_t place) const
     {
         if (!QUICK)
             return load_word(slice_of(launch, owner).in, slice_of(launch, owner).bytes, place);
-        uint32_t index = owner * (uint32_t(launch.in_stride) / PACKET_DATA_BYTES) + place;
+        uint32_t index = owner * (uint32_t(launch.in_stride) / LL_PACKET_DATA_BYTES) + place;
         return exists(owner, place) ? reinterpret_cast<const uint64_t *>(launch.in)[index] : 0;
     }
 
     DEVICE void store(int owner, uint32_t place, uint64_t word) const
     {
-        uint32_t index = owner * (uint32_t(launch.out_stride) / PACKET_DATA_BYTES) + place;
+        uint32_t index = owner * (uint32_t(launch.out_stride) / LL_PACKET_DATA_BYTES) + place;
         if (!QUICK)
             store_word(slice_of(launch, owner).out, slice_of(launch, owner).bytes, place, word);
         else if (exists(owner, place))
@@ -61,37 +61,40 @@ struct Words {
 
 /* Replaces `word`, which is ours, with the fold of all ranks' at one place of our inbox. */
 template <typename Format, bool QUICK>
-DEVICE bool fold_packets(const Round &round, Patience &patience, const packet *from, uint64_t &word)
+DEVICE bool accumulate_ll_packets(const Round &round, SpinWait &spin, const ll_packet *from,
+                                  uint64_t &word)
 {
     int op = round.launch.op;
-    Fold<Format, uint64_t, QUICK> fold{};
+    Accumulator<Format, uint64_t, QUICK> accumulator{};
     auto take = [&](int sender, uint64_t theirs) {
-        fold.take(op, sender == 0, scales() + sender, theirs);
+        accumulator.take(op, sender == 0, scales() + sender, theirs);
     };
-    if (!collect<Words<QUICK>::BATCH>(round, patience, from, word, take))
+    if (!collect<Words<QUICK>::BATCH>(round, spin, from, word, take))
         return false;
-    word = fold.finish(op, round.size());
+    word = accumulator.finish(op, round.size());
     return true;
 }
 
 /* The input's word at this thread's first place. Loaded early, it overlaps the trip to the gate. */
 DEVICE uint64_t load_first_word(const gpu_launch &launch, uint32_t place)
 {
-    bool has_work = moves_data() && place < packets_in(launch.bytes);
+    bool has_work = moves_data() && place < ll_packets_in(launch.bytes);
     return has_work ? load_word(launch.in, launch.bytes, place) : 0;
 }
 
 /* From here on, `words` is a Words. */
 template <typename Format, typename Access>
-DEVICE bool push_and_fold(const Round &round, Access words, uint32_t packets, uint64_t first_word)
+DEVICE bool push_and_reduce(const Round &round, Access words, uint32_t ll_packets,
+                            uint64_t first_word)
 {
     const uint32_t start = words.first_place();
-    for (uint32_t place = start; place < packets; place += place_stride())
-        push_to_all(round, round.outbox(place), place == start ? first_word : words.load(0, place));
-    Patience patience{};
-    for (uint32_t place = start; place < packets; place += place_stride()) {
+    for (uint32_t place = start; place < ll_packets; place += place_stride())
+        push_to_all(round, round.ll_send_buffer(place),
+                    place == start ? first_word : words.load(0, place));
+    SpinWait spin{};
+    for (uint32_t place = start; place < ll_packets; place += place_stride()) {
         uint64_t word = place == start ? first_word : words.load(0, place);
-        if (!fold_packets<Format, Access::QUICK>(round, patience, round.arrivals(place), word))
+        if (!accumulate_ll_packets<Format, Access::QUICK>(round, spin, round.arrivals(place), word))
             return false;
         words.store(0, place, word);
     }
@@ -102,95 +105,96 @@ DEVICE bool push_and_fold(const Round &round, Access words, uint32_t packets, ui
 template <typename Format>
 DEVICE void one_shot(const gpu_launch &launch)
 {
-    uint32_t packets = packets_in(launch.bytes);
+    uint32_t ll_packets = ll_packets_in(launch.bytes);
     uint64_t first_word = load_first_word(launch, Words<true>::first_place());
-    run_round(launch, packets, [&](const Round &round) {
+    run_round(launch, ll_packets, [&](const Round &round) {
         if (is_quick(launch))
-            push_and_fold<Format>(round, Words<true>{launch}, packets, first_word);
+            push_and_reduce<Format>(round, Words<true>{launch}, ll_packets, first_word);
         else
-            push_and_fold<Format>(round, Words<false>{launch}, packets, first_word);
+            push_and_reduce<Format>(round, Words<false>{launch}, ll_packets, first_word);
     });
 }
 
-/* Pushes each slice of the input to its owner. A short one is padded, for scrub_inbox. */
+/* Pushes each slice of the input to its owner. A short one is padded, for scrub_ll_buffer. */
 template <typename Access>
-DEVICE void push_slices(const Round &round, Access words, uint32_t packets)
+DEVICE void push_slices(const Round &round, Access words, uint32_t ll_packets)
 {
-    for (uint32_t place = words.first_place(); place < packets; place += place_stride())
+    for (uint32_t place = words.first_place(); place < ll_packets; place += place_stride())
         push_each<Access::BATCH>(round, place, [&](int owner) { return words.load(owner, place); });
 }
 
 /* Stores the packets from `base` on as the output's slices; our own slice too, if it is `moved`. */
 template <typename Access>
-DEVICE void collect_slices(const Round &round, Access words, Patience &patience, uint32_t base,
-                           uint32_t packets, bool moved)
+DEVICE void collect_slices(const Round &round, Access words, SpinWait &spin, uint32_t base,
+                           uint32_t ll_packets, bool moved)
 {
-    for (uint32_t place = words.first_place(); place < packets; place += place_stride()) {
+    for (uint32_t place = words.first_place(); place < ll_packets; place += place_stride()) {
         auto store = [&](int sender, uint64_t word) {
             if (moved || sender != round.rank())
                 words.store(sender, place, word);
         };
         uint64_t own = moved ? words.load(round.rank(), place) : 0;
-        if (!collect<Access::BATCH>(round, patience, round.arrivals(base + place), own, store))
+        if (!collect<Access::BATCH>(round, spin, round.arrivals(base + place), own, store))
             return;
     }
 }
 
-/* Folds our slice. If it `shares` the result, that goes to the places after the first `packets`. */
+/* Folds our slice. If it `shares` the result, that goes to the places after the first `ll_packets`.
+ */
 template <typename Format, typename Access>
-DEVICE bool fold_slice(const Round &round, Access words, Patience &patience, uint32_t packets,
-                       bool shares)
+DEVICE bool reduce_slice(const Round &round, Access words, SpinWait &spin, uint32_t ll_packets,
+                         bool shares)
 {
-    push_slices(round, words, packets);
-    for (uint32_t place = words.first_place(); place < packets; place += place_stride()) {
+    push_slices(round, words, ll_packets);
+    for (uint32_t place = words.first_place(); place < ll_packets; place += place_stride()) {
         uint64_t word = words.load(round.rank(), place);
-        if (!fold_packets<Format, Access::QUICK>(round, patience, round.arrivals(place), word))
+        if (!accumulate_ll_packets<Format, Access::QUICK>(round, spin, round.arrivals(place), word))
             return false;
         if (shares)
-            push_to_all(round, round.outbox(packets + place), word);
+            push_to_all(round, round.ll_send_buffer(ll_packets + place), word);
         words.store(round.rank(), place, word);
     }
     return true;
 }
 
 template <typename Format, typename Access>
-DEVICE void fold_slices(const Round &round, Access words, uint32_t packets, bool gathers)
+DEVICE void reduce_slices(const Round &round, Access words, uint32_t ll_packets, bool gathers)
 {
-    Patience patience{};
-    if (fold_slice<Format>(round, words, patience, packets, gathers) && gathers)
-        collect_slices(round, words, patience, packets, packets, false);
+    SpinWait spin{};
+    if (reduce_slice<Format>(round, words, spin, ll_packets, gathers) && gathers)
+        collect_slices(round, words, spin, ll_packets, ll_packets, false);
 }
 
 /* Reduce-scatter; and the all-reduce in two hops. */
 template <typename Format>
-DEVICE void reduce_packets(const gpu_launch &launch)
+DEVICE void reduce_ll_packets(const gpu_launch &launch)
 {
-    uint32_t packets = packets_in(launch.slice_bytes);
+    uint32_t ll_packets = ll_packets_in(launch.slice_bytes);
     bool gathers = kind_of(launch) == KIND_ALLREDUCE;
-    run_round(launch, gathers ? 2 * packets : packets, [&](const Round &round) {
+    run_round(launch, gathers ? 2 * ll_packets : ll_packets, [&](const Round &round) {
         if (is_quick(launch))
-            fold_slices<Format>(round, Words<true>{launch}, packets, gathers);
+            reduce_slices<Format>(round, Words<true>{launch}, ll_packets, gathers);
         else
-            fold_slices<Format>(round, Words<false>{launch}, packets, gathers);
+            reduce_slices<Format>(round, Words<false>{launch}, ll_packets, gathers);
     });
 }
 
 template <typename Access>
-DEVICE void move_slices(const Round &round, Access words, uint32_t packets)
+DEVICE void move_slices(const Round &round, Access words, uint32_t ll_packets)
 {
-    Patience patience{};
-    push_slices(round, words, packets);
-    collect_slices(round, words, patience, 0, packets, true);
+    SpinWait spin{};
+    push_slices(round, words, ll_packets);
+    collect_slices(round, words, spin, 0, ll_packets, true);
 }
 
 /* All-gather and all-to-all. */
-DEVICE void move_packets(const gpu_launch &launch)
+DEVICE void move_ll_packets(const gpu_launch &launch)
 {
-    uint32_t packets = packets_in(launch.slice_bytes);
-    run_round(launch, packets, [&](const Round &round) {
+    uint32_t ll_packets = ll_packets_in(launch.slice_bytes);
+    run_round(launch, ll_packets, [&](const Round &round) {
         if (is_quick(launch))
-            move_slices(round, Words<true>{launch}, packets);
+            move_slices(round, Words<true>{launch}, ll_packets);
         else
-            move_slices(round, Words<false>{launch}, packets);
+            move_slices(round, Words<false>{launch}, ll_packets);
     });
 }

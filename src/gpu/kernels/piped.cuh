@@ -1,11 +1,11 @@
-/* Reductions through pipes, for any layout of hosts and any mix of peer memory and relay. Each rank
- * owns a block of the input, and has a steward on every host. A chunk is one piece of every block;
- * the strands take chunks in turn, so one folds while another's partials cross the network.
+/* Reductions through pipes, for any layout of hosts and any mix of peer memory and proxy. Each rank
+ * owns a block of the input, and has a leader on every host. A chunk is one piece of every block;
+ * the channels take chunks in turn, so one folds while another's partials cross the network.
  *
- *   1. A host's ranks send each piece to its steward there,
+ *   1. A host's ranks send each piece to its leader there,
  *   2. who folds them in rank order, and sends the partial to the owner,
  *   3. who folds the hosts' partials as a tree. The result is its own, or goes to the root, or
- *   4. goes back to the stewards, who hand it to their hosts' ranks. */
+ *   4. goes back to the leaders, who hand it to their hosts' ranks. */
 #pragma once
 
 #include "gpu/kernels/fold.cuh"
@@ -18,12 +18,12 @@ struct Slots {
     char *in[GPU_MAX_RANKS], *out[GPU_MAX_RANKS];
 };
 
-struct Piped {
+struct Hierarchical {
     const Round &round;
-    const gpu_piped_launch &plan;
+    const gpu_hierarchical_launch &plan;
     Slots &slots;
     uint64_t chunk;
-    Patience patience;
+    SpinWait spin;
 
     DEVICE uint32_t piece() const
     {
@@ -84,17 +84,17 @@ struct Piped {
     {
         bool gave_up = false;
         for (int peer = threadIdx.x; peer < round.size(); peer += blockDim.x) {
-            Pipe pipe{round.route(), LANE_COLLECTIVES, peer, data_block()};
+            Fifo fifo{round.route(), TRAFFIC_COLLECTIVES, peer, data_block()};
             slot_head *in = nullptr, *out = nullptr;
-            while (has_bit(receivers, peer) && !gave_up && !(out = pipe.room(0)))
-                gave_up = !patience.lasts(round, peer);
-            while (has_bit(senders, peer) && !gave_up && !(in = pipe.arrival()))
-                gave_up = !patience.lasts(round, peer);
+            while (has_bit(receivers, peer) && !gave_up && !(out = fifo.room(0)))
+                gave_up = !spin.lasts(round, peer);
+            while (has_bit(senders, peer) && !gave_up && !(in = fifo.arrival()))
+                gave_up = !spin.lasts(round, peer);
             if (in)
-                slots.in[peer] = pipe.data(0, false);
+                slots.in[peer] = fifo.data(0, false);
             if (out) {
                 *out = {0, uint32_t(bytes(peer)), 0};
-                slots.out[peer] = pipe.data(0, true);
+                slots.out[peer] = fifo.data(0, true);
             }
         }
         if (__syncthreads_or(gave_up))
@@ -102,18 +102,18 @@ struct Piped {
         work();
         __syncthreads();
         for (int peer = threadIdx.x; peer < round.size(); peer += blockDim.x) {
-            Pipe pipe{round.route(), LANE_COLLECTIVES, peer, data_block()};
+            Fifo fifo{round.route(), TRAFFIC_COLLECTIVES, peer, data_block()};
             if (has_bit(receivers, peer))
-                pipe.push();
+                fifo.push();
             if (has_bit(senders, peer))
-                pipe.pop();
+                fifo.pop();
         }
         return true;
     }
 
-    DEVICE uint64_t cells_bytes(int steward) const
+    DEVICE uint64_t cells_bytes(int leader) const
     {
-        return uint64_t(plan.cells[steward]) * piece() * VECTOR_BYTES;
+        return uint64_t(plan.cells[leader]) * piece() * VECTOR_BYTES;
     }
 
     DEVICE uint32_t cell_index(int owner, uint32_t index) const
@@ -122,60 +122,60 @@ struct Piped {
     }
 
     /* Those to whom this rank's finished piece goes by pipe. */
-    DEVICE uint64_t heirs() const
+    DEVICE uint64_t result_receivers() const
     {
         if (plan.root == TO_EACH_OWNER)
             return 0;
-        return plan.root == TO_EVERYBODY ? plan.stewards : bit_of(plan.root);
+        return plan.root == TO_EVERYBODY ? plan.leaders : bit_of(plan.root);
     }
 
-    DEVICE void bequeath(uint32_t index, Vector result) const
+    DEVICE void send_to_receivers(uint32_t index, Vector result) const
     {
         if (plan.root == TO_EACH_OWNER)
             store(round.rank(), index, result);
         else if (plan.root != TO_EVERYBODY)
             to(plan.root)[index] = result;
         for (int host = 0; plan.root == TO_EVERYBODY && host < plan.hosts; host++)
-            to(plan.steward_by_host[host])[index] = result;
+            to(plan.leader_by_host[host])[index] = result;
     }
 };
 
-DEVICE bool send_to_stewards(Piped &p)
+DEVICE bool send_to_leaders(Hierarchical &p)
 {
     return p.stage(
-        0, p.plan.mates, [&](int steward) { return p.cells_bytes(steward); },
+        0, p.plan.local_peers, [&](int leader) { return p.cells_bytes(leader); },
         [&] {
             p.for_each(~uint64_t(0), [&](int owner, uint32_t i) {
-                p.to(p.plan.steward_here[owner])[p.cell_index(owner, i)] = p.load(owner, i);
+                p.to(p.plan.leader_here[owner])[p.cell_index(owner, i)] = p.load(owner, i);
             });
         });
 }
 
-template <typename Folder>
-DEVICE Folder fold_mates(const Piped &p, int owner, uint32_t index)
+template <typename Reducer>
+DEVICE Reducer reduce_local_peers(const Hierarchical &p, int owner, uint32_t index)
 {
-    Folder fold{};
+    Reducer accumulator{};
     bool first = true;
-    for (int mate = 0; mate < p.round.size(); mate++) {
-        if (has_bit(p.plan.mates, mate)) {
-            fold.take(p.round.launch.op, first, scales() + mate,
-                      p.from(mate)[p.cell_index(owner, index)]);
+    for (int local_peer = 0; local_peer < p.round.size(); local_peer++) {
+        if (has_bit(p.plan.local_peers, local_peer)) {
+            accumulator.take(p.round.launch.op, first, scales() + local_peer,
+                             p.from(local_peer)[p.cell_index(owner, index)]);
             first = false;
         }
     }
-    return fold;
+    return accumulator;
 }
 
 /* Keeps a stack of finished subtrees, which merge as the digits of a binary counter carry. */
-template <typename Folder>
-DEVICE Folder fold_hosts(const Piped &p, uint32_t index)
+template <typename Reducer>
+DEVICE Reducer reduce_hosts(const Hierarchical &p, uint32_t index)
 {
     constexpr int LEVELS = 7;
     static_assert(1 << (LEVELS - 1) >= GPU_MAX_RANKS, "a level for each binary digit");
-    Folder stack[LEVELS];
+    Reducer stack[LEVELS];
     int depth = 0;
     for (int host = 0; host < p.plan.hosts; host++) {
-        stack[depth++] = p.from<Folder>(p.plan.steward_by_host[host])[index];
+        stack[depth++] = p.from<Reducer>(p.plan.leader_by_host[host])[index];
         bool last = host == p.plan.hosts - 1;
         for (int count = host + 1; depth > 1 && (last || count % 2 == 0); count /= 2, depth--)
             stack[depth - 2].merge(p.round.launch.op, stack[depth - 1]);
@@ -183,36 +183,36 @@ DEVICE Folder fold_hosts(const Piped &p, uint32_t index)
     return stack[0];
 }
 
-template <typename Folder>
-DEVICE bool fold_chunk(Piped &p)
+template <typename Reducer>
+DEVICE bool reduce_chunk(Hierarchical &p)
 {
-    static_assert(sizeof(Folder) <= GPU_WIDEST_PARTIAL * VECTOR_BYTES, "slots are cut for that");
+    static_assert(sizeof(Reducer) <= GPU_WIDEST_PARTIAL * VECTOR_BYTES, "slots are cut for that");
     int op = p.round.launch.op, self = p.round.rank(), size = p.round.size();
     auto result_bytes = [&](int) { return uint64_t(p.vectors_of(self)) * VECTOR_BYTES; };
     if (p.plan.hosts == 1)
-        return p.stage(p.plan.mates, p.heirs(), result_bytes, [&] {
+        return p.stage(p.plan.local_peers, p.result_receivers(), result_bytes, [&] {
             p.for_each(bit_of(self), [&](int, uint32_t i) {
-                p.bequeath(i, fold_mates<Folder>(p, self, i).finish(op, size));
+                p.send_to_receivers(i, reduce_local_peers<Reducer>(p, self, i).finish(op, size));
             });
         });
     return p.stage(
-               p.plan.mates, p.plan.wards,
-               [&](int owner) { return uint64_t(p.vectors_of(owner)) * sizeof(Folder); },
+               p.plan.local_peers, p.plan.led_owners,
+               [&](int owner) { return uint64_t(p.vectors_of(owner)) * sizeof(Reducer); },
                [&] {
-                   p.for_each(p.plan.wards, [&](int owner, uint32_t i) {
-                       p.to<Folder>(owner)[i] = fold_mates<Folder>(p, owner, i);
+                   p.for_each(p.plan.led_owners, [&](int owner, uint32_t i) {
+                       p.to<Reducer>(owner)[i] = reduce_local_peers<Reducer>(p, owner, i);
                    });
                }) &&
-           p.stage(p.plan.stewards, p.heirs(), result_bytes, [&] {
+           p.stage(p.plan.leaders, p.result_receivers(), result_bytes, [&] {
                p.for_each(bit_of(self), [&](int, uint32_t i) {
-                   p.bequeath(i, fold_hosts<Folder>(p, i).finish(op, size));
+                   p.send_to_receivers(i, reduce_hosts<Reducer>(p, i).finish(op, size));
                });
            });
 }
 
-DEVICE bool deliver_results(Piped &p)
+DEVICE bool deliver_results(Hierarchical &p)
 {
-    const uint64_t everybody = ~uint64_t(0), mates = p.plan.mates;
+    const uint64_t everybody = ~uint64_t(0), local_peers = p.plan.local_peers;
     auto nothing = [](int) { return uint64_t(0); };
     if (p.plan.root == p.round.rank())
         return p.stage(everybody, 0, nothing, [&] {
@@ -222,31 +222,31 @@ DEVICE bool deliver_results(Piped &p)
     if (p.plan.root != TO_EVERYBODY)
         return true;
     return p.stage(
-               p.plan.wards, mates, [&](int) { return p.cells_bytes(p.round.rank()); },
+               p.plan.led_owners, local_peers, [&](int) { return p.cells_bytes(p.round.rank()); },
                [&] {
-                   p.for_each(p.plan.wards, [&](int owner, uint32_t i) {
+                   p.for_each(p.plan.led_owners, [&](int owner, uint32_t i) {
                        Vector result = p.from(owner)[i];
-                       for (int mate = 0; mate < p.round.size(); mate++) {
-                           if (has_bit(mates, mate))
-                               p.to(mate)[p.cell_index(owner, i)] = result;
+                       for (int local_peer = 0; local_peer < p.round.size(); local_peer++) {
+                           if (has_bit(local_peers, local_peer))
+                               p.to(local_peer)[p.cell_index(owner, i)] = result;
                        }
                    });
                }) &&
-           p.stage(mates, 0, nothing, [&] {
+           p.stage(local_peers, 0, nothing, [&] {
                p.for_each(everybody, [&](int owner, uint32_t i) {
-                   p.store(owner, i, p.from(p.plan.steward_here[owner])[p.cell_index(owner, i)]);
+                   p.store(owner, i, p.from(p.plan.leader_here[owner])[p.cell_index(owner, i)]);
                });
            });
 }
 
 template <typename Format>
-DEVICE void piped(const gpu_piped_launch &plan)
+DEVICE void hierarchical(const gpu_hierarchical_launch &plan)
 {
     run_round(plan.launch, 0, [&](const Round &round) {
         __shared__ Slots slots;
-        for (Piped p{round, plan, slots, data_block(), {}}; p.chunk < plan.chunks;
+        for (Hierarchical p{round, plan, slots, data_block(), {}}; p.chunk < plan.chunks;
              p.chunk += data_blocks()) {
-            if (!send_to_stewards(p) || !fold_chunk<Fold<Format, Vector, false>>(p) ||
+            if (!send_to_leaders(p) || !reduce_chunk<Accumulator<Format, Vector, false>>(p) ||
                 !deliver_results(p))
                 break;
         }

@@ -54,7 +54,7 @@ RARELY void hold_stream(const gpu_signals *signals)
 DEVICE void await_writers(const gpu_launch &launch)
 {
     constexpr uint64_t LONGEST_STORE = 1000000, BYTES_A_NANOSECOND = 8;
-    while (gate_running(load_acquire(&launch.route.control->gate)) > 0)
+    while (round_counter_running(load_acquire(&launch.route.control->round_counter)) > 0)
         nap();
     pause_for(LONGEST_STORE + (launch.open_out.place ? launch.bytes / BYTES_A_NANOSECOND : 0));
 }
@@ -70,7 +70,7 @@ struct Receives {
 RARELY void fail_round(const gpu_launch &launch, uint64_t sequence, Receives receives)
 {
     if (threadIdx.x == 0)
-        await_verdict(launch.route.signals, (sequence - 1) << ROUND_SHIFT);
+        await_abort_reason(launch.route.signals, (sequence - 1) << ROUND_SHIFT);
     uint64_t *poisoned = &launch.route.control->poisoned;
     const uint64_t first = load_relaxed(poisoned);
     const bool is_first = __syncthreads_or(first == 0 || first >= sequence);
@@ -96,7 +96,7 @@ RARELY void fail_round(const gpu_launch &launch, uint64_t sequence, Receives rec
         hold_stream(launch.route.signals);
 }
 
-/* For a whole block, whose strand of this message did not end. Other strands may have. */
+/* For a whole block, whose channel of this message did not end. Other channels may have. */
 RARELY void fail_message(const gpu_route &route, const gpu_task &task)
 {
     uint32_t *receivers = &route.control->receivers[task.peer];

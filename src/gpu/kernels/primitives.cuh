@@ -39,7 +39,7 @@ DEVICE bool is_launched(const Arguments &arguments)
     return blockIdx.x - route.first_block < route.block_count;
 }
 
-DEVICE bool is_launched(const gpu_ferry_launch & /*arguments*/)
+DEVICE bool is_launched(const gpu_copy_list_launch & /*arguments*/)
 {
     return true;
 }
@@ -121,16 +121,16 @@ DEVICE void admit_next_kernel()
 #endif
 }
 
-DEVICE packet load_packet(const packet *from)
+DEVICE ll_packet load_ll_packet(const ll_packet *from)
 {
-    packet value;
+    ll_packet value;
     asm volatile("ld.volatile.global.v2.u64 {%0, %1}, [%2];"
                  : "=l"(value.low), "=l"(value.high)
                  : "l"(from));
     return value;
 }
 
-DEVICE void store_packet(packet *to, packet value)
+DEVICE void store_ll_packet(ll_packet *to, ll_packet value)
 {
     asm volatile("st.volatile.global.v2.u64 [%0], {%1, %2};" ::"l"(to), "l"(value.low),
                  "l"(value.high));
@@ -269,7 +269,7 @@ DEVICE uint64_t nanoseconds()
 }
 
 /* Between two looks at something that is awaited. */
-DEVICE void breathe()
+DEVICE void spin_pause()
 {
 }
 

@@ -15,9 +15,9 @@ struct Slice {
     }
 };
 
-DEVICE enum record_kind kind_of(const gpu_launch &launch)
+DEVICE enum op_kind kind_of(const gpu_launch &launch)
 {
-    return static_cast<enum record_kind>(launch.call & 0xff);
+    return static_cast<enum op_kind>(launch.call & 0xff);
 }
 
 DEVICE Slice slice_of(const gpu_launch &launch, int owner)

@@ -35,9 +35,9 @@ struct Squares {
 
     /* The block has `threads` for the row, which is its `index`th. There must be a barrier between
      * this and sum_slots(). */
-    DEVICE Squares(const gpu_deal &deal, uint32_t column, uint32_t index, uint32_t threads)
-        : parts(DEPTH * deal.row_threads.value / WARP), first_part(column / WARP),
-          part_stride(deal.span.value / WARP)
+    DEVICE Squares(const gpu_tiling &tiling, uint32_t column, uint32_t index, uint32_t threads)
+        : parts(DEPTH * tiling.row_threads.value / WARP), first_part(column / WARP),
+          part_stride(tiling.span.value / WARP)
     {
         __shared__ PartGroup of_rows[BLOCK_THREADS / 32 * READERS];
         const uint32_t groups = parts <= FEWEST_SLOTS ? 1 : parts <= 2 * FEWEST_SLOTS ? 2 : 4;
@@ -95,9 +95,9 @@ struct Squares {
 /* Where a block has whole rows. */
 template <int DEPTH>
 struct BlockSquares : Squares<DEPTH> {
-    DEVICE BlockSquares(const gpu_deal &deal, Seat /*seat*/, uint32_t column)
-        : Squares<DEPTH>(deal, column, quotient(threadIdx.x, deal.row_threads),
-                         deal.row_threads.value)
+    DEVICE BlockSquares(const gpu_tiling &tiling, ThreadPos /*seat*/, uint32_t column)
+        : Squares<DEPTH>(tiling, column, quotient(threadIdx.x, tiling.row_threads),
+                         tiling.row_threads.value)
     {
     }
 
@@ -107,7 +107,7 @@ struct BlockSquares : Squares<DEPTH> {
             squares, [&](uint32_t, uint32_t part, float sum) { this->slots[part] = sum; });
     }
 
-    DEVICE float total(const Round & /*round*/, WarpPatience & /*patience*/) const
+    DEVICE float total(const Round & /*round*/, WarpSpinWait & /*patience*/) const
     {
         __syncthreads();
         return this->sum_slots();
@@ -119,8 +119,8 @@ template <int DEPTH>
 struct ClusterSquares : Squares<DEPTH> {
     uint32_t row_threads;
 
-    DEVICE ClusterSquares(const gpu_deal &deal, Seat /*seat*/, uint32_t column)
-        : Squares<DEPTH>(deal, column, 0, blockDim.x), row_threads(deal.row_threads.value)
+    DEVICE ClusterSquares(const gpu_tiling &tiling, ThreadPos /*seat*/, uint32_t column)
+        : Squares<DEPTH>(tiling, column, 0, blockDim.x), row_threads(tiling.row_threads.value)
     {
     }
 
@@ -132,12 +132,12 @@ struct ClusterSquares : Squares<DEPTH> {
 
     DEVICE void open() const
     {
-        open_mailbox(this->parts);
+        open_cluster_slot(this->parts);
     }
 
     DEVICE void prepare() const
     {
-        await_open_mailboxes();
+        await_open_cluster_slots();
     }
 
     DEVICE void post(const Round & /*round*/, const float (&squares)[DEPTH]) const
@@ -145,7 +145,7 @@ struct ClusterSquares : Squares<DEPTH> {
         send(squares);
     }
 
-    DEVICE float total(const Round & /*round*/, WarpPatience & /*patience*/) const
+    DEVICE float total(const Round & /*round*/, WarpSpinWait & /*patience*/) const
     {
         await_mail();
         return this->sum_slots();
@@ -154,7 +154,7 @@ struct ClusterSquares : Squares<DEPTH> {
     /* The other blocks may wait for this one's parts, and it must not end before theirs are in. */
     DEVICE void abstain() const
     {
-        await_open_mailboxes();
+        await_open_cluster_slots();
         send({});
         await_mail();
     }
@@ -163,7 +163,7 @@ struct ClusterSquares : Squares<DEPTH> {
     {
         auto deliver = [&](uint32_t block, uint32_t part, float sum) {
             if (block * blockDim.x < row_threads)
-                mail(block, &this->slots[part], sum);
+                store_to_block(block, &this->slots[part], sum);
         };
         this->template for_each_part<MOST_PIECES>(squares, deliver);
     }
@@ -171,22 +171,22 @@ struct ClusterSquares : Squares<DEPTH> {
 
 /* As packets in the rank's own inbox. */
 template <int DEPTH>
-struct InboxSquares : Squares<DEPTH> {
+struct LlSquares : Squares<DEPTH> {
     uint32_t start; /* the place of the row's first part */
 
-    DEVICE InboxSquares(const gpu_deal &deal, Seat seat, uint32_t column)
-        : Squares<DEPTH>(deal, column, 0, blockDim.x), start(seat.row * this->parts)
+    DEVICE LlSquares(const gpu_tiling &tiling, ThreadPos pos, uint32_t column)
+        : Squares<DEPTH>(tiling, column, 0, blockDim.x), start(pos.row * this->parts)
     {
     }
 
     DEVICE void post(const Round &round, const float (&squares)[DEPTH]) const
     {
         this->template for_each_part<1>(squares, [&](uint32_t, uint32_t part, float sum) {
-            store_packet(round.kept(start + part), round.wrap(bits_as<uint32_t>(sum)));
+            store_ll_packet(round.kept(start + part), round.wrap(bits_as<uint32_t>(sum)));
         });
     }
 
-    DEVICE float total(const Round &round, WarpPatience &patience) const
+    DEVICE float total(const Round &round, WarpSpinWait &spin) const
     {
         bool lasts = true;
 #pragma unroll 1
@@ -194,7 +194,7 @@ struct InboxSquares : Squares<DEPTH> {
              part += blockDim.x) {
             uint64_t sum[1] = {};
             lasts = gather(
-                Onlooker{round, Onlooker::NEVER}, patience, sum,
+                Observer{round, Observer::NEVER}, spin, sum,
                 [&](int) { return part < this->parts; },
                 [&](int) { return round.kept(start + part); }, [&](int) { return round.rank(); });
             if (part < this->parts)

@@ -17,7 +17,7 @@
 struct Steps {
     const Round &round;
     uint64_t ended;
-    Patience patience;
+    SpinWait spin;
 
     static DEVICE Steps resume(const Round &round)
     {
@@ -26,9 +26,9 @@ struct Steps {
 
     /* The last warp minds the flags, and so copies nothing: a release stalls it for microseconds.
      */
-    static DEVICE Crew workers()
+    static DEVICE WarpGroup workers()
     {
-        Crew all = Crew::of_block();
+        WarpGroup all = WarpGroup::of_block();
         return {all.warp, all.warps > 1 ? all.warps - 1 : 1};
     }
 
@@ -56,7 +56,7 @@ struct Steps {
             const uint64_t *flag = &round.header(round.rank()).flags[data_block()][peer].value;
             /* Pairs with the release above. */
             while (peer != round.rank() && !gave_up && load_acquire(flag) < ended)
-                gave_up = !patience.lasts(round, peer);
+                gave_up = !spin.lasts(round, peer);
         }
         return !__syncthreads_or(gave_up);
     }
@@ -111,9 +111,9 @@ DEVICE void copy_pieces(const Round &round, Describe copy)
 {
     unsigned count = round.size() - 1;
     unsigned segments = (round.launch.piece_vectors * VECTOR_BYTES - 1) / SEGMENT_BYTES + 1;
-    Crew crew = Steps::workers();
-    for (unsigned item = crew.warp; item < count * segments && !crew.is_idle();
-         item += crew.warps) {
+    WarpGroup warp_group = Steps::workers();
+    for (unsigned item = warp_group.warp; item < count * segments && !warp_group.is_idle();
+         item += warp_group.warps) {
         int rank = round.rank() + 1 + int(item % count);
         Copy whole = copy(rank < round.size() ? rank : rank - round.size());
         unsigned start = item / count * SEGMENT_BYTES;
@@ -143,7 +143,7 @@ DEVICE void gather(const Chunk &chunk, bool scattered)
     });
 }
 
-/* Before the barrier that precedes fold_piece. */
+/* Before the barrier that precedes reduce_piece. */
 DEVICE void find_operands(const Chunk &chunk, Operands &operands)
 {
     const int self = chunk.round.rank();
@@ -154,14 +154,14 @@ DEVICE void find_operands(const Chunk &chunk, Operands &operands)
 }
 
 template <typename Format>
-DEVICE void fold_piece(const Chunk &chunk, const Operands &operands, bool shares)
+DEVICE void reduce_piece(const Chunk &chunk, const Operands &operands, bool shares)
 {
     const Round &round = chunk.round;
     Slice piece = chunk.piece(round.rank());
     Vector *own_cell = reinterpret_cast<Vector *>(chunk.new_cell(round.rank(), round.rank()));
-    fold_stretch<Format>({&operands, round.size(), 1, shares ? own_cell : nullptr, piece.bytes,
-                          Steps::workers(), true},
-                         round.launch.op, are_aligned<Vector>(piece.in, piece.out, 0));
+    reduce_stretch<Format>({&operands, round.size(), 1, shares ? own_cell : nullptr, piece.bytes,
+                            Steps::workers(), true},
+                           round.launch.op, are_aligned<Vector>(piece.in, piece.out, 0));
 }
 
 /* A step does early(this chunk, the last), waits, and does late(the last chunk, the one before
@@ -195,15 +195,15 @@ DEVICE void reduce_chunks(const Round &round, Operands &operands)
     bool gathers = kind_of(round.launch) == KIND_ALLREDUCE;
     run_pipeline(
         round, gathers ? 2 : 1,
-        [&](const Chunk &sent, const Chunk &folded) {
-            if (folded.exists())
-                find_operands(folded, operands);
+        [&](const Chunk &sent, const Chunk &reduced) {
+            if (reduced.exists())
+                find_operands(reduced, operands);
             if (sent.exists())
                 scatter(sent);
         },
-        [&](const Chunk &folded, const Chunk &gathered) {
-            if (folded.exists())
-                fold_piece<Format>(folded, operands, gathers);
+        [&](const Chunk &reduced, const Chunk &gathered) {
+            if (reduced.exists())
+                reduce_piece<Format>(reduced, operands, gathers);
             if (gathers && gathered.exists())
                 gather(gathered, false);
         });

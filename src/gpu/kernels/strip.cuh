@@ -10,7 +10,7 @@
 #include "gpu/kernels/packets.cuh"
 
 /* A thread's words of a buffer: every `stride`th from `first` on, up to `end`. */
-struct Strip {
+struct RegTile {
     uint32_t first, stride, end;
 
     DEVICE uint32_t at(int i) const
@@ -46,33 +46,33 @@ struct Strip {
     }
 };
 
-/* A thread's place among those of a row; see struct gpu_deal. */
-struct Seat {
+/* A thread's place among those of a row; see struct gpu_tiling. */
+struct ThreadPos {
     uint32_t row, thread;
     bool has_row;
 
     /* The rows' blocks follow the first `skipped` of the grid. */
-    static DEVICE Seat of(const gpu_deal &deal, uint32_t rows, uint32_t skipped)
+    static DEVICE ThreadPos of(const gpu_tiling &tiling, uint32_t rows, uint32_t skipped)
     {
         const uint32_t thread = (blockIdx.x - skipped) * blockDim.x + threadIdx.x;
-        const uint32_t row = quotient(thread, deal.row_threads);
-        return {row, thread - row * deal.row_threads.value, blockIdx.x >= skipped && row < rows};
+        const uint32_t row = quotient(thread, tiling.row_threads);
+        return {row, thread - row * tiling.row_threads.value, blockIdx.x >= skipped && row < rows};
     }
 };
 
 /* What all ways have: the thread's words of the message, of which the first is in that column. */
 struct Dealt {
     uint32_t column;
-    Strip strip;
+    RegTile reg_tile;
 
-    DEVICE Dealt(const gpu_deal &deal, uint32_t row, uint32_t column, bool is_used)
-        : column(column), strip{row * deal.row_words + column, deal.span.value,
-                                is_used ? (row + 1) * deal.row_words : 0}
+    DEVICE Dealt(const gpu_tiling &tiling, uint32_t row, uint32_t column, bool is_used)
+        : column(column), reg_tile{row * tiling.row_words + column, tiling.span.value,
+                                   is_used ? (row + 1) * tiling.row_words : 0}
     {
     }
 
-    DEVICE Dealt(const gpu_deal &deal, Seat seat)
-        : Dealt(deal, seat.row, seat.thread, seat.has_row && seat.thread < deal.span.value)
+    DEVICE Dealt(const gpu_tiling &tiling, ThreadPos pos)
+        : Dealt(tiling, pos.row, pos.thread, pos.has_row && pos.thread < tiling.span.value)
     {
     }
 };
@@ -83,76 +83,76 @@ struct Place {
 
     static DEVICE Place of(const gpu_launch &launch, uint32_t place)
     {
-        return {Round{launch, 0}.inbox_index(place)};
+        return {Round{launch, 0}.ll_buffer_index(place)};
     }
 
     /* The sender's packet there. */
-    DEVICE const packet *from(const Round &round, uint32_t sender) const
+    DEVICE const ll_packet *from(const Round &round, uint32_t sender) const
     {
-        const uint32_t index = round.inbox_index(0) + even_index + sender * INBOX_ROW;
-        return right_now(round.launch.inboxes.arrivals + index);
+        const uint32_t index = round.ll_buffer_index(0) + even_index + sender * LL_BUFFER_ROW;
+        return right_now(round.launch.ll_buffers.arrivals + index);
     }
 
     /* Ours, at the receiver. */
-    DEVICE packet *to(const Round &round, uint32_t receiver) const
+    DEVICE ll_packet *to(const Round &round, uint32_t receiver) const
     {
-        const uint32_t index = round.inbox_index(0) + even_index;
-        return right_now(round.further(round.launch.inboxes.outbox, receiver) + index);
+        const uint32_t index = round.ll_buffer_index(0) + even_index;
+        return right_now(round.further(round.launch.ll_buffers.ll_send_buffer, receiver) + index);
     }
 };
 
 /* In one hop, among any number of ranks. */
 template <typename Format>
-struct WithAll : Dealt {
+struct OneShot : Dealt {
     static constexpr int DEPTH = 1, HOPS = 1;
 
     Place place;
 
-    DEVICE WithAll(const gpu_launch &launch, Seat seat)
-        : Dealt(launch.deal, seat), place(Place::of(launch, strip.first))
+    DEVICE OneShot(const gpu_launch &launch, ThreadPos pos)
+        : Dealt(launch.tiling, pos), place(Place::of(launch, reg_tile.first))
     {
     }
 
     template <typename Meanwhile>
-    DEVICE bool sum(const Round &round, WarpPatience &patience, uint64_t (&words)[DEPTH],
+    DEVICE bool sum(const Round &round, WarpSpinWait &spin, uint64_t (&words)[DEPTH],
                     Meanwhile meanwhile) const
     {
-        if (strip.has(0))
+        if (reg_tile.has(0))
             push_to_all(round, place.to(round, 0), words[0]);
         meanwhile();
-        return gather_sum<Format>(round, patience, place.from(round, 0), words[0], strip.has(0));
+        return gather_sum<Format>(round, spin, place.from(round, 0), words[0], reg_tile.has(0));
     }
 };
 
 /* In one hop, between two ranks. */
 template <typename Format>
-struct WithPeer : Dealt {
-    static constexpr int DEPTH = STRIP_DEPTH, HOPS = 1;
+struct OneShotPair : Dealt {
+    static constexpr int DEPTH = REG_TILE_DEPTH, HOPS = 1;
 
     Place places[DEPTH];
 
-    DEVICE WithPeer(const gpu_launch &launch, Seat seat) : Dealt(launch.deal, seat)
+    DEVICE OneShotPair(const gpu_launch &launch, ThreadPos pos) : Dealt(launch.tiling, pos)
     {
 #pragma unroll
         for (int i = 0; i < DEPTH; i++)
-            places[i] = Place::of(launch, strip.at(i));
+            places[i] = Place::of(launch, reg_tile.at(i));
     }
 
     template <typename Meanwhile>
-    DEVICE bool sum(const Round &round, WarpPatience &patience, uint64_t (&words)[DEPTH],
+    DEVICE bool sum(const Round &round, WarpSpinWait &spin, uint64_t (&words)[DEPTH],
                     Meanwhile meanwhile) const
     {
         const int peer = round.rank() ^ 1;
 #pragma unroll
         for (int i = 0; i < DEPTH; i++) {
-            packet *to = places[i].to(round, peer);
-            if (strip.has(i))
-                store_packet(to, round.wrap(words[i]));
+            ll_packet *to = places[i].to(round, peer);
+            if (reg_tile.has(i))
+                store_ll_packet(to, round.wrap(words[i]));
         }
         meanwhile();
         uint64_t theirs[DEPTH] = {};
         const bool arrived = gather(
-            round, patience, theirs, [&](int i) { return strip.has(i); },
+            round, spin, theirs, [&](int i) { return reg_tile.has(i); },
             [&](int i) { return places[i].from(round, peer); }, [&](int) { return peer; });
 #pragma unroll
         for (int i = 0; i < DEPTH; i++)
@@ -164,30 +164,30 @@ struct WithPeer : Dealt {
 /* In two hops. A thread has one word each of a batch of owners, and folds if this rank is one.
  * That must be alike for all of a warp, which waits as one, so a span is whole warps. */
 template <typename Format>
-struct ByOwners : Dealt {
-    static constexpr int DEPTH = STRIP_DEPTH, HOPS = 2;
-    static_assert(DEPTH == PACKET_BATCH, "the words go and come as one batch");
-    static_assert(INBOX_ROW % WARP == 0, "a plain sum's slices are whole rows of the inbox");
+struct TwoShot : Dealt {
+    static constexpr int DEPTH = REG_TILE_DEPTH, HOPS = 2;
+    static_assert(DEPTH == LL_PACKET_BATCH, "the words go and come as one batch");
+    static_assert(LL_BUFFER_ROW % WARP == 0, "a plain sum's slices are whole rows of the inbox");
 
     int first_owner; /* not below the size, if the thread has none */
     Place terms, sums;
 
-    DEVICE ByOwners(const gpu_launch &launch, Seat seat)
-        : ByOwners(launch, seat, quotient(seat.thread, launch.deal.span), launch.deal.span.value)
+    DEVICE TwoShot(const gpu_launch &launch, ThreadPos pos)
+        : TwoShot(launch, pos, quotient(pos.thread, launch.tiling.span), launch.tiling.span.value)
     {
     }
 
-    DEVICE ByOwners(const gpu_launch &launch, Seat seat, uint32_t batch, uint32_t span)
-        : Dealt(launch.deal, seat.row, seat.thread + (DEPTH - 1) * batch * span, seat.has_row),
-          first_owner(seat.has_row ? int(DEPTH * batch) : GPU_MAX_RANKS)
+    DEVICE TwoShot(const gpu_launch &launch, ThreadPos pos, uint32_t batch, uint32_t span)
+        : Dealt(launch.tiling, pos.row, pos.thread + (DEPTH - 1) * batch * span, pos.has_row),
+          first_owner(pos.has_row ? int(DEPTH * batch) : GPU_MAX_RANKS)
     {
-        const uint32_t place = seat.row * span + seat.thread - batch * span;
+        const uint32_t place = pos.row * span + pos.thread - batch * span;
         terms = Place::of(launch, place);
-        sums = Place::of(launch, place + packets_in(launch.slice_bytes));
+        sums = Place::of(launch, place + ll_packets_in(launch.slice_bytes));
     }
 
     template <typename Meanwhile>
-    DEVICE bool sum(const Round &round, WarpPatience &patience, uint64_t (&words)[DEPTH],
+    DEVICE bool sum(const Round &round, WarpSpinWait &spin, uint64_t (&words)[DEPTH],
                     Meanwhile meanwhile) const
     {
         push_batch(round, terms.to(round, first_owner), first_owner,
@@ -199,32 +199,33 @@ struct ByOwners : Dealt {
             own = i == ours ? words[i] : own;
             words[i] = 0; /* which frees its registers */
         }
-        const bool folds = unsigned(ours) < DEPTH;
-        const bool folded = folds && gather_sum<Format>(round, patience, terms.from(round, 0), own);
-        if (folded)
+        const bool is_reducing = unsigned(ours) < DEPTH;
+        const bool reduced =
+            is_reducing && gather_sum<Format>(round, spin, terms.from(round, 0), own);
+        if (reduced)
             push_to_all(round, sums.to(round, 0), own);
         meanwhile();
-        const Onlooker onlooker{round, folds ? Onlooker::ON_TIME : Onlooker::AFTERWARDS};
-        return folded == folds && gather_ranks(onlooker, patience, sums.from(round, first_owner),
-                                               first_owner, own, words);
+        const Observer observer{round, is_reducing ? Observer::ON_TIME : Observer::AFTERWARDS};
+        return reduced == is_reducing &&
+               gather_ranks(observer, spin, sums.from(round, first_owner), first_owner, own, words);
     }
 };
 
 /* The plain all-reduce, if the threads suffice for it. The message is one row. */
 template <typename Way>
-DEVICE void sum_strips(const gpu_launch &launch)
+DEVICE void sum_reg_tiles(const gpu_launch &launch)
 {
     warm_up(launch);
     const Way way(launch, {0, data_block() * blockDim.x + threadIdx.x, moves_data()});
     await_previous_kernel();
 
-    const Entrance entrance(launch, Way::HOPS * packets_in(launch.slice_bytes));
+    const Entrance entrance(launch, Way::HOPS * ll_packets_in(launch.slice_bytes));
     uint64_t words[Way::DEPTH];
-    way.strip.load(launch.in, words);
+    way.reg_tile.load(launch.in, words);
     auto sum = [&](const Round &round) {
-        WarpPatience patience{};
-        if (way.sum(round, patience, words, [] {}))
-            way.strip.store(launch.out, words);
+        WarpSpinWait spin{};
+        if (way.sum(round, spin, words, [] {}))
+            way.reg_tile.store(launch.out, words);
     };
     run_simple_round(launch, entrance, sum, [] {});
 }
@@ -235,20 +236,20 @@ template <typename Way>
 DEVICE void sum_unaligned(const gpu_launch &launch)
 {
     const uint32_t rows = launch.norm.tokens > 0 ? uint32_t(launch.norm.tokens) : 1;
-    const Way way(launch, Seat::of(launch.deal, rows, 1));
-    const Strip &strip = way.strip;
-    run_round(launch, Way::HOPS * packets_in(launch.slice_bytes), [&](const Round &round) {
-        WarpPatience patience{};
+    const Way way(launch, ThreadPos::of(launch.tiling, rows, 1));
+    const RegTile &reg_tile = way.reg_tile;
+    run_round(launch, Way::HOPS * ll_packets_in(launch.slice_bytes), [&](const Round &round) {
+        WarpSpinWait spin{};
         uint64_t words[Way::DEPTH];
 #pragma unroll
         for (int i = 0; i < Way::DEPTH; i++)
-            words[i] = strip.has(i) ? load_word(launch.in, launch.bytes, strip.at(i)) : 0;
-        if (!way.sum(round, patience, words, [] {}))
+            words[i] = reg_tile.has(i) ? load_word(launch.in, launch.bytes, reg_tile.at(i)) : 0;
+        if (!way.sum(round, spin, words, [] {}))
             return;
 #pragma unroll
         for (int i = 0; i < Way::DEPTH; i++) {
-            if (strip.has(i))
-                store_word(launch.out, launch.bytes, strip.at(i), words[i]);
+            if (reg_tile.has(i))
+                store_word(launch.out, launch.bytes, reg_tile.at(i), words[i]);
         }
     });
 }

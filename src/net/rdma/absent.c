@@ -8,7 +8,7 @@
 
 const struct transport rdma_transport = {.name = "rdma"};
 
-bool fabric_is_possible(void)
+bool rdma_nic_is_possible(void)
 {
     return false;
 }
@@ -18,104 +18,108 @@ gyre_status port_list_take(struct port_list *list, struct error *error)
     return error_set(error, GYRE_ERR_UNSUPPORTED, "this build of Gyre has no RDMA");
 }
 
-gyre_status fabric_open(const struct fabric_spec *spec, struct fabric **opened, struct error *error)
+gyre_status rdma_nic_open(const struct rdma_nic_spec *spec, struct rdma_nic **opened,
+                          struct error *error)
 {
     return error_set(error, GYRE_ERR_UNSUPPORTED, "this build of Gyre has no RDMA");
 }
 
-struct address fabric_address(const struct fabric *fabric)
+struct address rdma_nic_address(const struct rdma_nic *nic)
 {
     return address_loopback(0);
 }
 
-void fabric_connect(struct fabric *fabric, int peer, const struct fabric_ticket *ticket)
+void rdma_nic_connect(struct rdma_nic *nic, int peer, const struct rdma_nic_ticket *ticket)
 {
 }
 
-void fabric_advance(struct fabric *fabric)
+void rdma_nic_advance(struct rdma_nic *nic)
 {
 }
 
-const struct error *fabric_outcome(const struct fabric *fabric, int peer)
-{
-    return NULL;
-}
-
-void fabric_seal(struct fabric *fabric)
-{
-}
-
-gyre_status fabric_register(struct fabric *fabric, const void *name, void *base, size_t bytes,
-                            struct error *error)
-{
-    return GYRE_ERR_UNSUPPORTED;
-}
-
-bool fabric_is_fork_safe(void)
-{
-    return false;
-}
-
-gyre_status fabric_depot_open(struct fabric *fabric, int peer, const struct fabric_depot *depot,
-                              struct fabric_target *ours, struct error *error)
-{
-    return GYRE_ERR_UNSUPPORTED;
-}
-
-void fabric_depot_close(struct fabric *fabric, int peer)
-{
-}
-
-gyre_status fabric_depot_try(struct fabric *fabric, int peer, size_t bytes, struct error *error)
-{
-    return GYRE_ERR_UNSUPPORTED;
-}
-
-void fabric_sweep(void)
-{
-}
-
-gyre_status fabric_attach(struct fabric *fabric, struct loop *loop, struct error *error)
-{
-    return GYRE_ERR_UNSUPPORTED;
-}
-
-void fabric_await(struct fabric *fabric, void (*news)(void *owner), void *owner)
-{
-}
-
-void fabric_start(struct fabric *fabric)
-{
-}
-
-void fabric_probe(struct fabric *fabric, int peer, void (*done)(void *owner, const char *trouble),
-                  void *owner)
-{
-}
-
-struct link *fabric_link(struct fabric *fabric, int peer)
+const struct error *rdma_nic_outcome(const struct rdma_nic *nic, int peer)
 {
     return NULL;
 }
 
-void fabric_drop(struct fabric *fabric, int peer)
+void rdma_nic_seal(struct rdma_nic *nic)
 {
 }
 
-bool fabric_put(struct fabric *fabric, int peer, size_t from, struct fabric_target to, size_t bytes)
+gyre_status rdma_nic_register(struct rdma_nic *nic, const void *name, void *base, size_t bytes,
+                              struct error *error)
+{
+    return GYRE_ERR_UNSUPPORTED;
+}
+
+bool rdma_nic_is_fork_safe(void)
 {
     return false;
 }
 
-void fabric_stop(struct fabric *fabric, void (*stopped)(void *owner), void *owner)
+gyre_status rdma_nic_gpudirect_open(struct rdma_nic *nic, int peer,
+                                    const struct rdma_nic_gpudirect *gpudirect_buffer,
+                                    struct rdma_nic_target *ours, struct error *error)
+{
+    return GYRE_ERR_UNSUPPORTED;
+}
+
+void rdma_nic_gpudirect_close(struct rdma_nic *nic, int peer)
 {
 }
 
-void fabric_deregister(const void *name)
+gyre_status rdma_nic_gpudirect_try(struct rdma_nic *nic, int peer, size_t bytes,
+                                   struct error *error)
+{
+    return GYRE_ERR_UNSUPPORTED;
+}
+
+void rdma_nic_sweep(void)
 {
 }
 
-void fabric_retire(struct fabric *fabric)
+gyre_status rdma_nic_attach(struct rdma_nic *nic, struct loop *loop, struct error *error)
+{
+    return GYRE_ERR_UNSUPPORTED;
+}
+
+void rdma_nic_await(struct rdma_nic *nic, void (*news)(void *owner), void *owner)
+{
+}
+
+void rdma_nic_start(struct rdma_nic *nic)
+{
+}
+
+void rdma_nic_probe(struct rdma_nic *nic, int peer, void (*done)(void *owner, const char *trouble),
+                    void *owner)
+{
+}
+
+struct link *rdma_nic_link(struct rdma_nic *nic, int peer)
+{
+    return NULL;
+}
+
+void rdma_nic_drop(struct rdma_nic *nic, int peer)
+{
+}
+
+bool rdma_nic_put(struct rdma_nic *nic, int peer, size_t from, struct rdma_nic_target to,
+                  size_t bytes)
+{
+    return false;
+}
+
+void rdma_nic_stop(struct rdma_nic *nic, void (*stopped)(void *owner), void *owner)
+{
+}
+
+void rdma_nic_deregister(const void *name)
+{
+}
+
+void rdma_nic_retire(struct rdma_nic *nic)
 {
 }
 

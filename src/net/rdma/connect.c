@@ -13,13 +13,13 @@ enum {
     ADDRESS_MS = 100,
     ADDRESS_TRIES = 20,
     ROUTE_MS = 2000,
-    GREETING_BYTES = 4 + FABRIC_TOKEN_BYTES + 8 + 4 /* rdmacm carries 56 */
+    GREETING_BYTES = 4 + RDMA_NIC_TOKEN_BYTES + 8 + 4 /* rdmacm carries 56 */
 };
 
 struct greeting {
     uint32_t rank;
-    uint8_t token[FABRIC_TOKEN_BYTES];
-    struct fabric_target ring;
+    uint8_t token[RDMA_NIC_TOKEN_BYTES];
+    struct rdma_nic_target ring;
 };
 
 void connect_forget(struct rdma_cm_id **id)
@@ -29,22 +29,21 @@ void connect_forget(struct rdma_cm_id **id)
     *id = NULL;
 }
 
-static bool make_id(struct fabric *fabric, struct rdma_link *link, struct rdma_cm_id **id)
+static bool make_id(struct rdma_nic *nic, struct rdma_link *link, struct rdma_cm_id **id)
 {
-    uint8_t traffic_class = (uint8_t)fabric->traffic_class;
-    return verbs.create_id(fabric->connections, id, link, RDMA_PS_TCP) == 0 &&
-           (fabric->traffic_class == CONFIG_UNSET ||
+    uint8_t traffic_class = (uint8_t)nic->traffic_class;
+    return verbs.create_id(nic->connections, id, link, RDMA_PS_TCP) == 0 &&
+           (nic->traffic_class == CONFIG_UNSET ||
             verbs.set_option(*id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &traffic_class, 1) == 0);
 }
 
-gyre_status connect_listen(struct fabric *fabric, struct error *error)
+gyre_status connect_listen(struct rdma_nic *nic, struct error *error)
 {
-    struct address *address = &fabric->port.address;
-    if (!make_id(fabric, NULL, &fabric->listener) ||
-        verbs.bind_addr(fabric->listener, &address->any) != 0 ||
-        verbs.listen(fabric->listener, fabric->size) != 0)
-        return error_system(error, errno, "cannot listen on %s", fabric->port.device);
-    memcpy(address, rdma_get_local_addr(fabric->listener), address_length(address));
+    struct address *address = &nic->port.address;
+    if (!make_id(nic, NULL, &nic->listener) || verbs.bind_addr(nic->listener, &address->any) != 0 ||
+        verbs.listen(nic->listener, nic->size) != 0)
+        return error_system(error, errno, "cannot listen on %s", nic->port.device);
+    memcpy(address, rdma_get_local_addr(nic->listener), address_length(address));
     return GYRE_OK;
 }
 
@@ -57,31 +56,31 @@ static void give_up(struct rdma_link *link)
 static void fail_call(struct rdma_link *link, int code)
 {
     error_system(&link->outcome, code, "cannot reach %s through %s",
-                 address_describe(&link->ticket.address).text, link->fabric->port.device);
+                 address_describe(&link->ticket.address).text, link->nic->port.device);
 }
 
 static int resolve_address(struct rdma_link *link)
 {
-    struct address own = address_with_port(&link->fabric->port.address, 0);
+    struct address own = address_with_port(&link->nic->port.address, 0);
     link->address_tries++;
     return verbs.resolve_addr(link->id, &own.any, &link->ticket.address.any, ADDRESS_MS);
 }
 
-void fabric_connect(struct fabric *fabric, int peer, const struct fabric_ticket *ticket)
+void rdma_nic_connect(struct rdma_nic *nic, int peer, const struct rdma_nic_ticket *ticket)
 {
-    struct rdma_link *link = &fabric->links[peer];
+    struct rdma_link *link = &nic->links[peer];
     link->ticket = *ticket;
     link->outcome.status = GYRE_PENDING;
-    if (queue_pair_create(link, &link->outcome) == GYRE_OK && peer < fabric->rank &&
-        (!make_id(fabric, link, &link->id) || resolve_address(link) != 0))
+    if (queue_pair_create(link, &link->outcome) == GYRE_OK && peer < nic->rank &&
+        (!make_id(nic, link, &link->id) || resolve_address(link) != 0))
         fail_call(link, errno);
     if (link->outcome.status != GYRE_PENDING)
         give_up(link);
 }
 
-const struct error *fabric_outcome(const struct fabric *fabric, int peer)
+const struct error *rdma_nic_outcome(const struct rdma_nic *nic, int peer)
 {
-    return &fabric->links[peer].outcome;
+    return &nic->links[peer].outcome;
 }
 
 /* ---- Greetings ---- */
@@ -90,8 +89,8 @@ static int greet(struct rdma_link *link, int (*send)(struct rdma_cm_id *, struct
 {
     uint8_t bytes[GREETING_BYTES];
     struct writer writer = writer_on(bytes, sizeof bytes);
-    write_u32(&writer, (uint32_t)link->fabric->rank);
-    write_bytes(&writer, link->ticket.our_token, FABRIC_TOKEN_BYTES);
+    write_u32(&writer, (uint32_t)link->nic->rank);
+    write_bytes(&writer, link->ticket.our_token, RDMA_NIC_TOKEN_BYTES);
     write_u64(&writer, (uintptr_t)link->ring);
     write_u32(&writer, link->ring_region->rkey);
     return send(link->id, &(struct rdma_conn_param){.private_data = bytes,
@@ -104,7 +103,7 @@ static struct greeting read_greeting(const struct rdma_conn_param *parameters)
     struct greeting greeting;
     struct reader reader = reader_on(parameters->private_data, parameters->private_data_len);
     greeting.rank = read_u32(&reader);
-    read_bytes(&reader, greeting.token, FABRIC_TOKEN_BYTES);
+    read_bytes(&reader, greeting.token, RDMA_NIC_TOKEN_BYTES);
     greeting.ring.address = read_u64(&reader);
     greeting.ring.key = read_u32(&reader);
     return greeting;
@@ -112,17 +111,17 @@ static struct greeting read_greeting(const struct rdma_conn_param *parameters)
 
 static bool is_genuine(const struct rdma_link *link, const struct greeting *greeting)
 {
-    return sodium_memcmp(greeting->token, link->ticket.their_token, FABRIC_TOKEN_BYTES) == 0;
+    return sodium_memcmp(greeting->token, link->ticket.their_token, RDMA_NIC_TOKEN_BYTES) == 0;
 }
 
 /* ---- Events ---- */
 
 /* Returns the link that has taken the call, or NULL. */
-static struct rdma_link *on_call(struct fabric *fabric, struct rdma_cm_id *id,
+static struct rdma_link *on_call(struct rdma_nic *nic, struct rdma_cm_id *id,
                                  const struct greeting *greeting)
 {
     struct rdma_link *link =
-        greeting->rank < (uint32_t)fabric->size ? &fabric->links[greeting->rank] : NULL;
+        greeting->rank < (uint32_t)nic->size ? &nic->links[greeting->rank] : NULL;
     if (!link || link->outcome.status != GYRE_PENDING || link->id || !is_genuine(link, greeting)) {
         verbs.reject(id, NULL, 0);
         connect_forget(&id);
@@ -174,9 +173,9 @@ static int take_step(struct rdma_link *link, const struct rdma_cm_event *event,
     }
 }
 
-void fabric_advance(struct fabric *fabric)
+void rdma_nic_advance(struct rdma_nic *nic)
 {
-    for (struct rdma_cm_event *next; verbs.get_cm_event(fabric->connections, &next) == 0;) {
+    for (struct rdma_cm_event *next; verbs.get_cm_event(nic->connections, &next) == 0;) {
         /* Acknowledged first, because destroying an id waits for that. */
         struct rdma_cm_event event = *next;
         struct greeting greeting = read_greeting(&next->param.conn);
@@ -184,7 +183,7 @@ void fabric_advance(struct fabric *fabric)
 
         struct rdma_link *link = event.id->context;
         if (event.event == RDMA_CM_EVENT_CONNECT_REQUEST)
-            link = on_call(fabric, event.id, &greeting);
+            link = on_call(nic, event.id, &greeting);
         else if (link && take_step(link, &event, &greeting) != 0)
             fail_call(link, errno);
         if (link && link->outcome.status > GYRE_PENDING)
@@ -192,10 +191,10 @@ void fabric_advance(struct fabric *fabric)
     }
 }
 
-void fabric_seal(struct fabric *fabric)
+void rdma_nic_seal(struct rdma_nic *nic)
 {
-    connect_forget(&fabric->listener);
-    for (struct rdma_link *link = fabric->links; link < fabric->links + fabric->size; link++) {
+    connect_forget(&nic->listener);
+    for (struct rdma_link *link = nic->links; link < nic->links + nic->size; link++) {
         if (link->outcome.status == GYRE_PENDING) {
             fail_call(link, ETIMEDOUT);
             give_up(link);

@@ -7,45 +7,54 @@
 #include <sched.h>
 
 #define ACCESS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE)
-#define TRIAL_PATIENCE (2 * SECOND)
+#define TRIAL_TIMEOUT (2 * SECOND)
 
-static struct ibv_mr *register_depot(const struct fabric *fabric, const struct fabric_depot *depot)
+static struct ibv_mr *register_gpudirect(const struct rdma_nic *nic,
+                                         const struct rdma_nic_gpudirect *gpudirect_buffer)
 {
     struct ibv_mr *region = NULL;
-    if (depot->dma_buf >= 0 && verbs.reg_dmabuf_mr) {
-        region = verbs.reg_dmabuf_mr(fabric->domain, depot->offset, depot->bytes,
-                                     (uintptr_t)depot->base, depot->dma_buf, ACCESS);
-        log_write(LOG_DEBUG, "%s takes GPU memory by dma-buf: %s", fabric->port.device,
+    if (gpudirect_buffer->dma_buf >= 0 && verbs.reg_dmabuf_mr) {
+        region = verbs.reg_dmabuf_mr(nic->domain, gpudirect_buffer->offset, gpudirect_buffer->bytes,
+                                     (uintptr_t)gpudirect_buffer->base, gpudirect_buffer->dma_buf,
+                                     ACCESS);
+        log_write(LOG_DEBUG, "%s takes GPU memory by dma-buf: %s", nic->port.device,
                   region ? "yes" : error_describe(errno));
     }
     /* This takes a GPU's address if the nvidia-peermem module is loaded. */
-    return region ? region : verbs.reg_mr(fabric->domain, depot->base, depot->bytes, ACCESS);
+    return region
+               ? region
+               : verbs.reg_mr(nic->domain, gpudirect_buffer->base, gpudirect_buffer->bytes, ACCESS);
 }
 
-gyre_status fabric_depot_open(struct fabric *fabric, int peer, const struct fabric_depot *depot,
-                              struct fabric_target *ours, struct error *error)
+gyre_status rdma_nic_gpudirect_open(struct rdma_nic *nic, int peer,
+                                    const struct rdma_nic_gpudirect *gpudirect_buffer,
+                                    struct rdma_nic_target *ours, struct error *error)
 {
-    struct rdma_link *link = &fabric->links[peer];
-    link->depot = (struct depot){.base = depot->base, .region = register_depot(fabric, depot)};
-    if (!link->depot.region)
+    struct rdma_link *link = &nic->links[peer];
+    link->gpudirect_buffer = (struct gpudirect_buffer){
+        .base = gpudirect_buffer->base, .region = register_gpudirect(nic, gpudirect_buffer)};
+    if (!link->gpudirect_buffer.region)
         return error_system(error, errno, "%s takes GPU memory by neither dma-buf nor peermem",
-                            fabric->port.device);
-    *ours = (struct fabric_target){(uintptr_t)depot->base, link->depot.region->rkey};
+                            nic->port.device);
+    *ours = (struct rdma_nic_target){(uintptr_t)gpudirect_buffer->base,
+                                     link->gpudirect_buffer.region->rkey};
     return GYRE_OK;
 }
 
-void fabric_depot_close(struct fabric *fabric, int peer)
+void rdma_nic_gpudirect_close(struct rdma_nic *nic, int peer)
 {
-    struct depot *depot = &fabric->links[peer].depot;
-    if (depot->region)
-        verbs.dereg_mr(depot->region);
-    depot->region = NULL;
+    struct gpudirect_buffer *gpudirect_buffer = &nic->links[peer].gpudirect_buffer;
+    if (gpudirect_buffer->region)
+        verbs.dereg_mr(gpudirect_buffer->region);
+    gpudirect_buffer->region = NULL;
 }
 
-static int post_write(struct ibv_qp *pair, uint64_t id, const struct depot *depot, size_t from,
-                      struct fabric_target to, size_t bytes)
+static int post_write(struct ibv_qp *pair, uint64_t id,
+                      const struct gpudirect_buffer *gpudirect_buffer, size_t from,
+                      struct rdma_nic_target to, size_t bytes)
 {
-    struct ibv_sge part = {(uintptr_t)depot->base + from, (uint32_t)bytes, depot->region->lkey};
+    struct ibv_sge part = {(uintptr_t)gpudirect_buffer->base + from, (uint32_t)bytes,
+                           gpudirect_buffer->region->lkey};
     struct ibv_send_wr *refused, work = {.wr_id = id,
                                          .sg_list = &part,
                                          .num_sge = 1,
@@ -55,14 +64,16 @@ static int post_write(struct ibv_qp *pair, uint64_t id, const struct depot *depo
     return ibv_post_send(pair, &work, &refused);
 }
 
-bool fabric_put(struct fabric *fabric, int peer, size_t from, struct fabric_target to, size_t bytes)
+bool rdma_nic_put(struct rdma_nic *nic, int peer, size_t from, struct rdma_nic_target to,
+                  size_t bytes)
 {
-    struct rdma_link *link = &fabric->links[peer];
+    struct rdma_link *link = &nic->links[peer];
     if (link->broken)
         return true; /* nothing that follows will arrive either */
     if (link->puts_posted == PUTS)
         return false;
-    int code = post_write(link->pair, work_id(link, 0, WORK_PUT), &link->depot, from, to, bytes);
+    int code = post_write(link->pair, work_id(link, 0, WORK_PUT), &link->gpudirect_buffer, from, to,
+                          bytes);
     if (code == 0)
         link->puts_posted++;
     else
@@ -79,7 +90,7 @@ static bool step_to(struct ibv_qp *pair, const struct rdma_link *link, enum ibv_
     struct ibv_port_attr port = {0};
     int mask = 0;
     if (!queue_pair_attributes(link, state, &attributes, &mask) ||
-        verbs.query_port(pair->context, (uint8_t)link->fabric->port.number, (void *)&port) != 0)
+        verbs.query_port(pair->context, (uint8_t)link->nic->port.number, (void *)&port) != 0)
         return false;
     attributes.ah_attr.grh.dgid = link->id->route.addr.addr.ibaddr.sgid;
     attributes.ah_attr.dlid = port.lid;
@@ -92,15 +103,17 @@ static bool step_to(struct ibv_qp *pair, const struct rdma_link *link, enum ibv_
 static gyre_status copy_through(struct ibv_qp *pair, const struct rdma_link *link, size_t bytes,
                                 struct error *error)
 {
-    const struct depot *depot = &link->depot;
-    const char *device = link->fabric->port.device;
-    struct fabric_target to = {(uintptr_t)depot->base + bytes, depot->region->rkey};
+    const struct gpudirect_buffer *gpudirect_buffer = &link->gpudirect_buffer;
+    const char *device = link->nic->port.device;
+    struct rdma_nic_target to = {(uintptr_t)gpudirect_buffer->base + bytes,
+                                 gpudirect_buffer->region->rkey};
     if (!step_to(pair, link, IBV_QPS_INIT) || !step_to(pair, link, IBV_QPS_RTR) ||
-        !step_to(pair, link, IBV_QPS_RTS) || (errno = post_write(pair, 0, depot, 0, to, bytes)))
+        !step_to(pair, link, IBV_QPS_RTS) ||
+        (errno = post_write(pair, 0, gpudirect_buffer, 0, to, bytes)))
         return error_system(error, errno, "cannot connect %s to itself", device);
 
     struct ibv_wc completion = {.status = IBV_WC_RESP_TIMEOUT_ERR};
-    uint64_t deadline = clock_now() + TRIAL_PATIENCE;
+    uint64_t deadline = clock_now() + TRIAL_TIMEOUT;
     while (ibv_poll_cq(pair->send_cq, 1, &completion) == 0 && clock_now() < deadline)
         sched_yield();
     if (completion.status != IBV_WC_SUCCESS)
@@ -109,16 +122,17 @@ static gyre_status copy_through(struct ibv_qp *pair, const struct rdma_link *lin
     return GYRE_OK;
 }
 
-gyre_status fabric_depot_try(struct fabric *fabric, int peer, size_t bytes, struct error *error)
+gyre_status rdma_nic_gpudirect_try(struct rdma_nic *nic, int peer, size_t bytes,
+                                   struct error *error)
 {
-    struct ibv_cq *queue = verbs.create_cq(fabric->context, 1, NULL, NULL, 0);
-    struct ibv_qp_init_attr wish = {.qp_context = NULL, /* its events concern no link */
-                                    .send_cq = queue,
-                                    .recv_cq = queue,
-                                    .cap = {1, 1, 1, 1, 0},
-                                    .qp_type = IBV_QPT_RC};
-    struct ibv_qp *pair = queue ? verbs.create_qp(fabric->domain, &wish) : NULL;
-    gyre_status status = pair ? copy_through(pair, &fabric->links[peer], bytes, error)
+    struct ibv_cq *queue = verbs.create_cq(nic->context, 1, NULL, NULL, 0);
+    struct ibv_qp_init_attr init_attributes = {.qp_context = NULL, /* its events concern no link */
+                                               .send_cq = queue,
+                                               .recv_cq = queue,
+                                               .cap = {1, 1, 1, 1, 0},
+                                               .qp_type = IBV_QPT_RC};
+    struct ibv_qp *pair = queue ? verbs.create_qp(nic->domain, &init_attributes) : NULL;
+    gyre_status status = pair ? copy_through(pair, &nic->links[peer], bytes, error)
                               : verbs_cannot_pin(error, "a queue pair");
     if (pair)
         verbs.destroy_qp(pair);

@@ -12,20 +12,20 @@ enum {
 };
 
 /* The trouble is with our own device, and so no peer's fault. */
-static void break_all(struct fabric *fabric)
+static void break_all(struct rdma_nic *nic)
 {
-    for (int peer = 0; peer < fabric->size; peer++) {
-        if (fabric->links[peer].state != LINK_UNUSED)
-            link_break(&fabric->links[peer], ENODEV);
+    for (int peer = 0; peer < nic->size; peer++) {
+        if (nic->links[peer].state != LINK_UNUSED)
+            link_break(&nic->links[peer], ENODEV);
     }
 }
 
 /* ---- Polling ---- */
 
-static void end_broken_links(struct fabric *fabric)
+static void end_broken_links(struct rdma_nic *nic)
 {
-    fabric->any_broken = false;
-    for (struct rdma_link *link = fabric->links; link < fabric->links + fabric->size; link++) {
+    nic->any_broken = false;
+    for (struct rdma_link *link = nic->links; link < nic->links + nic->size; link++) {
         if (link->broken && !link->ended) {
             link->ended = true;
             link_stir(link);
@@ -33,57 +33,57 @@ static void end_broken_links(struct fabric *fabric)
     }
 }
 
-static bool collect(struct fabric *fabric)
+static bool collect(struct rdma_nic *nic)
 {
     struct ibv_wc completions[COMPLETIONS_A_TURN];
-    int count = ibv_poll_cq(fabric->queue, COMPLETIONS_A_TURN, completions);
+    int count = ibv_poll_cq(nic->queue, COMPLETIONS_A_TURN, completions);
     for (int i = 0; i < count; i++)
-        work_on_completion(fabric, &completions[i]);
+        work_on_completion(nic, &completions[i]);
     if (count < 0)
-        break_all(fabric);
-    if (count < COMPLETIONS_A_TURN && fabric->any_broken)
-        end_broken_links(fabric);
+        break_all(nic);
+    if (count < COMPLETIONS_A_TURN && nic->any_broken)
+        end_broken_links(nic);
     return count > 0;
 }
 
-static bool poll_fabric(struct loop_poller *poller)
+static bool poll_rdma_nic(struct loop_poller *poller)
 {
-    struct fabric *fabric = container_of(poller, struct fabric, poller);
-    bool busy = collect(fabric) || !list_empty(&fabric->lively);
+    struct rdma_nic *nic = container_of(poller, struct rdma_nic, poller);
+    bool busy = collect(nic) || !list_empty(&nic->lively);
     struct list links;
     list_init(&links);
-    list_move(&links, &fabric->lively);
+    list_move(&links, &nic->lively);
     for (struct rdma_link *link; (link = list_take(&links, struct rdma_link, node));)
         link_advance(link);
     return busy;
 }
 
-static uint64_t arm_fabric(struct loop_poller *poller)
+static uint64_t arm_rdma_nic(struct loop_poller *poller)
 {
-    struct fabric *fabric = container_of(poller, struct fabric, poller);
-    if (!fabric->armed && ibv_req_notify_cq(fabric->queue, 0) != 0)
-        break_all(fabric);
-    fabric->armed = true;
-    return collect(fabric) || !list_empty(&fabric->lively) ? 0 : NEVER;
+    struct rdma_nic *nic = container_of(poller, struct rdma_nic, poller);
+    if (!nic->armed && ibv_req_notify_cq(nic->queue, 0) != 0)
+        break_all(nic);
+    nic->armed = true;
+    return collect(nic) || !list_empty(&nic->lively) ? 0 : NEVER;
 }
 
 /* ---- Events. Each reader takes one, and returns 0 or, with errno set, -1. ---- */
 
-static int read_completion_event(struct fabric *fabric)
+static int read_completion_event(struct rdma_nic *nic)
 {
     struct ibv_cq *queue;
     void *context;
-    if (verbs.get_cq_event(fabric->completions, &queue, &context) != 0)
+    if (verbs.get_cq_event(nic->completions, &queue, &context) != 0)
         return -1;
     verbs.ack_cq_events(queue, 1);
-    fabric->armed = false;
+    nic->armed = false;
     return 0;
 }
 
-static int read_connection_event(struct fabric *fabric)
+static int read_connection_event(struct rdma_nic *nic)
 {
     struct rdma_cm_event *event;
-    if (verbs.get_cm_event(fabric->connections, &event) != 0)
+    if (verbs.get_cm_event(nic->connections, &event) != 0)
         return -1;
     struct rdma_link *link = event->id->context;
     enum rdma_cm_event_type kind = event->event;
@@ -93,16 +93,16 @@ static int read_connection_event(struct fabric *fabric)
     return 0;
 }
 
-static int read_device_event(struct fabric *fabric)
+static int read_device_event(struct rdma_nic *nic)
 {
     struct ibv_async_event event;
-    if (verbs.get_async_event(fabric->context, &event) != 0)
+    if (verbs.get_async_event(nic->context, &event) != 0)
         return -1;
     enum log_level level = LOG_WARN;
     switch (event.event_type) {
     case IBV_EVENT_CQ_ERR:
     case IBV_EVENT_DEVICE_FATAL:
-        break_all(fabric);
+        break_all(nic);
         break;
     case IBV_EVENT_QP_FATAL:
     case IBV_EVENT_QP_REQ_ERR:
@@ -111,12 +111,12 @@ static int read_device_event(struct fabric *fabric)
             link_break(event.element.qp->qp_context, EIO);
         break;
     case IBV_EVENT_PORT_ERR: /* it may be back before the device stops resending */
-        level = event.element.port_num == fabric->port.number ? LOG_WARN : LOG_DEBUG;
+        level = event.element.port_num == nic->port.number ? LOG_WARN : LOG_DEBUG;
         break;
     default:
         level = LOG_DEBUG;
     }
-    log_write(level, "%s reports: %s", fabric->port.device, verbs.event_type_str(event.event_type));
+    log_write(level, "%s reports: %s", nic->port.device, verbs.event_type_str(event.event_type));
     verbs.ack_async_event(&event);
     return 0;
 }
@@ -132,68 +132,68 @@ static void await(struct watch *watch)
 
 static void on_readable(struct loop_socket *socket, long result)
 {
-    static int (*const readers[WATCHES])(struct fabric *) = {
+    static int (*const readers[WATCHES])(struct rdma_nic *) = {
         [WATCH_CONNECTIONS] = read_connection_event,
         [WATCH_COMPLETIONS] = read_completion_event,
         [WATCH_DEVICE] = read_device_event};
     struct watch *watch = container_of(socket, struct watch, socket);
-    struct fabric *fabric = watch->fabric;
+    struct rdma_nic *nic = watch->nic;
     watch->waiting = false;
-    if (fabric->state == FABRIC_LEAVING)
+    if (nic->state == RDMA_NIC_LEAVING)
         return;
-    if (fabric->state == FABRIC_CONNECTING)
-        fabric->news(fabric->owner);
-    else if (result == 0 && (readers[watch - fabric->watches](fabric) == 0 || errno == EAGAIN))
+    if (nic->state == RDMA_NIC_CONNECTING)
+        nic->news(nic->owner);
+    else if (result == 0 && (readers[watch - nic->watches](nic) == 0 || errno == EAGAIN))
         await(watch);
     else
-        break_all(fabric);
+        break_all(nic);
 }
 
 /* ---- Starting ---- */
 
-gyre_status fabric_attach(struct fabric *fabric, struct loop *loop, struct error *error)
+gyre_status rdma_nic_attach(struct rdma_nic *nic, struct loop *loop, struct error *error)
 {
-    const int originals[WATCHES] = {[WATCH_CONNECTIONS] = fabric->connections->fd,
-                                    [WATCH_COMPLETIONS] = fabric->completions->fd,
-                                    [WATCH_DEVICE] = fabric->context->async_fd};
-    fabric->loop = loop;
-    list_init(&fabric->lively);
+    const int originals[WATCHES] = {[WATCH_CONNECTIONS] = nic->connections->fd,
+                                    [WATCH_COMPLETIONS] = nic->completions->fd,
+                                    [WATCH_DEVICE] = nic->context->async_fd};
+    nic->loop = loop;
+    list_init(&nic->lively);
     for (size_t i = 0; i < WATCHES; i++) {
         /* A copy, because both the loop and the library close what they have. */
         int fd = descriptor_open(fcntl(originals[i], F_DUPFD_CLOEXEC, 0));
         if (fd < 0)
-            return error_system(error, errno, "cannot watch %s", fabric->port.device);
-        loop_socket_open(loop, &fabric->watches[i].socket, fd);
-        fabric->watches[i].fabric = fabric;
+            return error_system(error, errno, "cannot watch %s", nic->port.device);
+        loop_socket_open(loop, &nic->watches[i].socket, fd);
+        nic->watches[i].nic = nic;
     }
     return GYRE_OK;
 }
 
-void fabric_await(struct fabric *fabric, void (*news)(void *owner), void *owner)
+void rdma_nic_await(struct rdma_nic *nic, void (*news)(void *owner), void *owner)
 {
-    fabric->news = news;
-    fabric->owner = owner;
-    await(&fabric->watches[WATCH_CONNECTIONS]);
+    nic->news = news;
+    nic->owner = owner;
+    await(&nic->watches[WATCH_CONNECTIONS]);
 }
 
-void fabric_start(struct fabric *fabric)
+void rdma_nic_start(struct rdma_nic *nic)
 {
-    fabric->state = FABRIC_STARTED;
-    for (struct rdma_link *link = fabric->links; link < fabric->links + fabric->size; link++) {
+    nic->state = RDMA_NIC_STARTED;
+    for (struct rdma_link *link = nic->links; link < nic->links + nic->size; link++) {
         if (link->outcome.status != GYRE_OK)
             continue;
         link->link = (struct link){.transport = &rdma_transport,
                                    .doorbell = -1,
-                                   .resend_interval = queue_pair_resend_interval(fabric)};
+                                   .resend_interval = queue_pair_resend_interval(nic)};
         link->state = LINK_OPEN;
         link->out.credits = CREDITS;
         list_init(&link->in.unread);
-        fabric->open_links++;
+        nic->open_links++;
     }
-    fabric->poller = (struct loop_poller){.poll = poll_fabric, .arm = arm_fabric};
-    loop_add_poller(fabric->loop, &fabric->poller);
+    nic->poller = (struct loop_poller){.poll = poll_rdma_nic, .arm = arm_rdma_nic};
+    loop_add_poller(nic->loop, &nic->poller);
     for (size_t i = 0; i < WATCHES; i++)
-        await(&fabric->watches[i]);
+        await(&nic->watches[i]);
 }
 
 /* ---- Stopping: the links close, and then the watches, one after another ---- */
@@ -202,44 +202,44 @@ static void on_watch_closed(struct loop_socket *socket);
 
 static void close_next_watch(struct loop_task *task)
 {
-    struct fabric *fabric = container_of(task, struct fabric, ending);
+    struct rdma_nic *nic = container_of(task, struct rdma_nic, ending);
     for (size_t i = 0; i < WATCHES; i++) {
-        if (fabric->watches[i].fabric) {
-            loop_socket_close(&fabric->watches[i].socket, on_watch_closed);
+        if (nic->watches[i].nic) {
+            loop_socket_close(&nic->watches[i].socket, on_watch_closed);
             return;
         }
     }
-    fabric->stopped(fabric->owner);
+    nic->stopped(nic->owner);
 }
 
 static void on_watch_closed(struct loop_socket *socket)
 {
     struct watch *watch = container_of(socket, struct watch, socket);
-    struct fabric *fabric = watch->fabric;
-    watch->fabric = NULL;
-    close_next_watch(&fabric->ending);
+    struct rdma_nic *nic = watch->nic;
+    watch->nic = NULL;
+    close_next_watch(&nic->ending);
 }
 
-static void leave_loop_if_done(struct fabric *fabric)
+static void leave_loop_if_done(struct rdma_nic *nic)
 {
-    if (!fabric->stopped || fabric->open_links > 0 || fabric->state == FABRIC_LEAVING)
+    if (!nic->stopped || nic->open_links > 0 || nic->state == RDMA_NIC_LEAVING)
         return;
-    fabric->state = FABRIC_LEAVING;
-    loop_remove_poller(fabric->loop, &fabric->poller);
-    loop_post(fabric->loop, &fabric->ending, close_next_watch);
+    nic->state = RDMA_NIC_LEAVING;
+    loop_remove_poller(nic->loop, &nic->poller);
+    loop_post(nic->loop, &nic->ending, close_next_watch);
 }
 
-void events_on_link_closed(struct fabric *fabric)
+void events_on_link_closed(struct rdma_nic *nic)
 {
-    fabric->open_links--;
-    leave_loop_if_done(fabric);
+    nic->open_links--;
+    leave_loop_if_done(nic);
 }
 
-void fabric_stop(struct fabric *fabric, void (*stopped)(void *owner), void *owner)
+void rdma_nic_stop(struct rdma_nic *nic, void (*stopped)(void *owner), void *owner)
 {
-    fabric->stopped = stopped;
-    fabric->owner = owner;
-    for (int peer = 0; peer < fabric->size; peer++)
-        fabric_drop(fabric, peer);
-    leave_loop_if_done(fabric);
+    nic->stopped = stopped;
+    nic->owner = owner;
+    for (int peer = 0; peer < nic->size; peer++)
+        rdma_nic_drop(nic, peer);
+    leave_loop_if_done(nic);
 }

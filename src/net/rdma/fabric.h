@@ -1,19 +1,19 @@
 /* A fabric: one rank's RDMA port in one communicator, and its links to the other ranks.
  *
  * Setting verbs up can block and reads the environment, so these links come from here and not from
- * the transport table's `listen` and `connect`. Until fabric_start an application's thread and the
- * loop take turns with a fabric; from then on it is the loop's. */
+ * the transport table's `listen` and `connect`. Until rdma_nic_start an application's thread and
+ * the loop take turns with a fabric; from then on it is the loop's. */
 #pragma once
 
 #include "net/transport.h"
 
 enum {
-    FABRIC_TOKEN_BYTES = 32
+    RDMA_NIC_TOKEN_BYTES = 32
 };
 
-struct fabric;
+struct rdma_nic;
 
-struct fabric_spec {
+struct rdma_nic_spec {
     int rank, size;
     const char *device;  /* "NAME", "NAME:PORT", or "" to choose */
     const char *gpu;     /* the PCI address to be near, or "" */
@@ -22,94 +22,97 @@ struct fabric_spec {
 };
 
 /* What two ranks have settled by other means. The higher one calls. */
-struct fabric_ticket {
+struct rdma_nic_ticket {
     struct address address;
-    uint8_t our_token[FABRIC_TOKEN_BYTES], their_token[FABRIC_TOKEN_BYTES];
+    uint8_t our_token[RDMA_NIC_TOKEN_BYTES], their_token[RDMA_NIC_TOKEN_BYTES];
 };
 
 /* Memory that a peer lets us write to. */
-struct fabric_target {
+struct rdma_nic_target {
     uint64_t address;
     uint32_t key;
 };
 
 /* One peer's share of some GPU memory. */
-struct fabric_depot {
+struct rdma_nic_gpudirect {
     char *base;
     size_t bytes;
     int dma_buf;   /* of all that memory, or -1 */
     size_t offset; /* of the share in it */
 };
 
-/* Any thread: a cheap look that loads nothing. False if fabric_open is sure to fail. */
-bool fabric_is_possible(void);
+/* Any thread: a cheap look that loads nothing. False if rdma_nic_open is sure to fail. */
+bool rdma_nic_is_possible(void);
 
 /* ---- An application's thread. None of these waits for a peer. ---- */
 
 /* Chooses a port and listens on it. */
-gyre_status fabric_open(const struct fabric_spec *spec, struct fabric **opened,
-                        struct error *error);
-struct address fabric_address(const struct fabric *fabric);
+gyre_status rdma_nic_open(const struct rdma_nic_spec *spec, struct rdma_nic **opened,
+                          struct error *error);
+struct address rdma_nic_address(const struct rdma_nic *nic);
 
-/* Begins a connection, which fabric_advance then moves on whenever there is news. */
-void fabric_connect(struct fabric *fabric, int peer, const struct fabric_ticket *ticket);
-void fabric_advance(struct fabric *fabric);
+/* Begins a connection, which rdma_nic_advance then moves on whenever there is news. */
+void rdma_nic_connect(struct rdma_nic *nic, int peer, const struct rdma_nic_ticket *ticket);
+void rdma_nic_advance(struct rdma_nic *nic);
 
 /* GYRE_PENDING, GYRE_OK, or why there is no connection. */
-const struct error *fabric_outcome(const struct fabric *fabric, int peer);
+const struct error *rdma_nic_outcome(const struct rdma_nic *nic, int peer);
 
 /* Stops listening, and gives up the connections that are still pending. */
-void fabric_seal(struct fabric *fabric);
+void rdma_nic_seal(struct rdma_nic *nic);
 
-/* Lets transfers within these bytes go without a copy, until fabric_deregister of the same `name`.
- * The loop may be at work meanwhile. */
-gyre_status fabric_register(struct fabric *fabric, const void *name, void *base, size_t bytes,
-                            struct error *error);
+/* Lets transfers within these bytes go without a copy, until rdma_nic_deregister of the same
+ * `name`. The loop may be at work meanwhile. */
+gyre_status rdma_nic_register(struct rdma_nic *nic, const void *name, void *base, size_t bytes,
+                              struct error *error);
 
 /* Once a fabric is open: whether private memory stays on its registered pages across a fork. On an
  * old kernel the parent's next write moves it, and the device goes on using the child's pages. */
-bool fabric_is_fork_safe(void);
+bool rdma_nic_is_fork_safe(void);
 
 /* Opens a depot to a connected peer, who needs to be told `ours`. The loop may be at work. */
-gyre_status fabric_depot_open(struct fabric *fabric, int peer, const struct fabric_depot *depot,
-                              struct fabric_target *ours, struct error *error);
-void fabric_depot_close(struct fabric *fabric, int peer); /* if it is open, and has had no put */
+gyre_status rdma_nic_gpudirect_open(struct rdma_nic *nic, int peer,
+                                    const struct rdma_nic_gpudirect *gpudirect_buffer,
+                                    struct rdma_nic_target *ours, struct error *error);
+void rdma_nic_gpudirect_close(struct rdma_nic *nic,
+                              int peer); /* if it is open, and has had no put */
 
 /* Has the device copy the depot's first `bytes` to just after them. The link is not at risk. */
-gyre_status fabric_depot_try(struct fabric *fabric, int peer, size_t bytes, struct error *error);
+gyre_status rdma_nic_gpudirect_try(struct rdma_nic *nic, int peer, size_t bytes,
+                                   struct error *error);
 
 /* Frees what has been deregistered or retired. */
-void fabric_sweep(void);
+void rdma_nic_sweep(void);
 
 /* ---- The loop's thread ---- */
 
 /* Comes before the rest. */
-gyre_status fabric_attach(struct fabric *fabric, struct loop *loop, struct error *error);
+gyre_status rdma_nic_attach(struct rdma_nic *nic, struct loop *loop, struct error *error);
 
-/* Runs `news` once, when fabric_advance has something to do, unless the fabric starts or stops
+/* Runs `news` once, when rdma_nic_advance has something to do, unless the fabric starts or stops
  * first. Asking again before that changes nothing. */
-void fabric_await(struct fabric *fabric, void (*news)(void *owner), void *owner);
+void rdma_nic_await(struct rdma_nic *nic, void (*news)(void *owner), void *owner);
 
-void fabric_start(struct fabric *fabric); /* once sealed */
+void rdma_nic_start(struct rdma_nic *nic); /* once sealed */
 
 /* Sends a pattern to a connected peer in each way that a link has, and checks the peer's. `trouble`
- * is NULL if all was well: the link is then ready for fabric_link. */
-void fabric_probe(struct fabric *fabric, int peer, void (*done)(void *owner, const char *trouble),
-                  void *owner);
+ * is NULL if all was well: the link is then ready for rdma_nic_link. */
+void rdma_nic_probe(struct rdma_nic *nic, int peer, void (*done)(void *owner, const char *trouble),
+                    void *owner);
 
 /* Hands over the link to a connected peer, or closes whatever there is of it, probe and all. */
-struct link *fabric_link(struct fabric *fabric, int peer);
-void fabric_drop(struct fabric *fabric, int peer);
+struct link *rdma_nic_link(struct rdma_nic *nic, int peer);
+void rdma_nic_drop(struct rdma_nic *nic, int peer);
 
 /* Writes from an offset in our depot to the peer's, ahead of what is sent on the link after this.
  * Returns false if there is no room just now. */
-bool fabric_put(struct fabric *fabric, int peer, size_t from, struct fabric_target to,
-                size_t bytes);
+bool rdma_nic_put(struct rdma_nic *nic, int peer, size_t from, struct rdma_nic_target to,
+                  size_t bytes);
 
 /* The links that were handed over must have closed. After `stopped` the fabric may be retired. */
-void fabric_stop(struct fabric *fabric, void (*stopped)(void *owner), void *owner);
+void rdma_nic_stop(struct rdma_nic *nic, void (*stopped)(void *owner), void *owner);
 
 /* ---- Any thread. Both leave the freeing to the next sweep. ---- */
 
-void fabric_deregister(const void *name);
-void fabric_retire(struct fabric *fabric); /* one that has stopped, or was never attached */
+void rdma_nic_deregister(const void *name);
+void rdma_nic_retire(struct rdma_nic *nic); /* one that has stopped, or was never attached */

@@ -8,21 +8,22 @@ enum {
     RECEIVES_A_TURN = 8
 };
 
-bool inward_on_note(struct rdma_link *link, size_t slot, const struct note *note)
+bool link_recv_on_control(struct rdma_link *link, size_t slot, const struct control *control)
 {
     struct inward *in = &link->in;
-    size_t ring = link->fabric->ring_bytes;
-    if (note->kind < NOTE_BYTES || note->kind > NOTE_PLACED || note->bytes == 0 ||
-        note->bytes > (note->kind == NOTE_RING ? ring - in->ring_filled % ring : SIZE_MAX) ||
-        in->granted != (note->kind == NOTE_PLACED ? note->bytes : 0))
+    size_t ring = link->nic->ring_bytes;
+    if (control->kind < CONTROL_BYTES || control->kind > CONTROL_PLACED || control->bytes == 0 ||
+        control->bytes >
+            (control->kind == CONTROL_RING ? ring - in->ring_filled % ring : SIZE_MAX) ||
+        in->granted != (control->kind == CONTROL_PLACED ? control->bytes : 0))
         return false;
-    if (note->kind == NOTE_RING)
-        in->ring_filled += note->bytes;
-    if (note->kind == NOTE_PLACED) {
+    if (control->kind == CONTROL_RING)
+        in->ring_filled += control->bytes;
+    if (control->kind == CONTROL_PLACED) {
         in->granted = 0;
         memory_release(&in->sink);
     }
-    in->arrivals[slot] = (struct arrival){.note = *note};
+    in->arrivals[slot] = (struct arrival){.control = *control};
     list_append(&in->unread, &in->arrivals[slot].node);
     return true;
 }
@@ -46,19 +47,19 @@ static void answer(struct rdma_link *link, size_t asked)
     struct inward *in = &link->in;
     size_t bytes = least(asked, in->buffer.iov_len);
     if (!link->window || bytes < DIRECT_BYTES ||
-        !(in->sink = memory_hold(link->fabric, in->buffer.iov_base, bytes, true))) {
-        work_post_note(link, &(struct note){.kind = NOTE_GRANT}, NULL);
+        !(in->sink = memory_hold(link->nic, in->buffer.iov_base, bytes, true))) {
+        work_post_control(link, &(struct control){.kind = CONTROL_GRANT}, NULL);
         return;
     }
     in->granted = bytes;
-    struct fabric_target window = {(uintptr_t)in->buffer.iov_base,
-                                   ibv_inc_rkey(link->window->rkey)};
-    work_post_note(link, &(struct note){NOTE_GRANT, bytes, window},
-                   &(struct ibv_send_wr){.opcode = IBV_WR_BIND_MW,
-                                         .bind_mw = {link->window,
-                                                     window.key,
-                                                     {in->sink->region, window.address, bytes,
-                                                      IBV_ACCESS_REMOTE_WRITE}}});
+    struct rdma_nic_target window = {(uintptr_t)in->buffer.iov_base,
+                                     ibv_inc_rkey(link->window->rkey)};
+    work_post_control(link, &(struct control){CONTROL_GRANT, bytes, window},
+                      &(struct ibv_send_wr){.opcode = IBV_WR_BIND_MW,
+                                            .bind_mw = {link->window,
+                                                        window.key,
+                                                        {in->sink->region, window.address, bytes,
+                                                         IBV_ACCESS_REMOTE_WRITE}}});
     link->window->rkey = window.key; /* the next binding names the window by it */
 }
 
@@ -66,17 +67,18 @@ static void answer(struct rdma_link *link, size_t asked)
 static size_t take(struct rdma_link *link, struct arrival *arrival)
 {
     struct inward *in = &link->in;
-    size_t bytes = least(arrival->note.bytes - arrival->taken, in->buffer.iov_len);
-    if (arrival->note.kind == NOTE_BYTES) {
-        const char *body = link->slots_in + slot_of(link, arrival) * SLOT_BYTES + NOTE_HEAD_BYTES;
+    size_t bytes = least(arrival->control.bytes - arrival->taken, in->buffer.iov_len);
+    if (arrival->control.kind == CONTROL_BYTES) {
+        const char *body =
+            link->slots_in + slot_of(link, arrival) * SLOT_BYTES + CONTROL_HEAD_BYTES;
         memcpy(in->buffer.iov_base, body + arrival->taken, bytes);
-    } else if (arrival->note.kind == NOTE_RING) {
-        memcpy(in->buffer.iov_base, link->ring + in->ring_taken % link->fabric->ring_bytes, bytes);
+    } else if (arrival->control.kind == CONTROL_RING) {
+        memcpy(in->buffer.iov_base, link->ring + in->ring_taken % link->nic->ring_bytes, bytes);
         in->ring_taken += bytes;
         in->ring_owed += bytes;
     }
     arrival->taken += bytes;
-    if (arrival->taken == arrival->note.bytes)
+    if (arrival->taken == arrival->control.bytes)
         finish(link, arrival);
     return bytes;
 }
@@ -96,7 +98,7 @@ static bool serve(struct rdma_link *link)
             report(link, -link->failure);
         return false;
     }
-    if (arrival->note.kind != NOTE_ASK) {
+    if (arrival->control.kind != CONTROL_ASK) {
         report(link, (long)take(link, arrival));
         return true;
     }
@@ -104,11 +106,11 @@ static bool serve(struct rdma_link *link)
         return false;
     finish(link, arrival);
     if (!link->broken)
-        answer(link, arrival->note.bytes);
+        answer(link, arrival->control.bytes);
     return true;
 }
 
-void inward_advance(struct rdma_link *link)
+void link_recv_advance(struct rdma_link *link)
 {
     struct inward *in = &link->in;
     for (int i = 1; link->state == LINK_OPEN && in->buffer.iov_base && serve(link); i++) {
@@ -118,7 +120,6 @@ void inward_advance(struct rdma_link *link)
         }
     }
     if (link->state == LINK_OPEN && work_has_room(link) &&
-        (in->credits_owed >= CREDITS / SHARES ||
-         in->ring_owed >= link->fabric->ring_bytes / SHARES))
-        work_post_note(link, &(struct note){.kind = NOTE_CREDIT}, NULL);
+        (in->credits_owed >= CREDITS / SHARES || in->ring_owed >= link->nic->ring_bytes / SHARES))
+        work_post_control(link, &(struct control){.kind = CONTROL_CREDIT}, NULL);
 }

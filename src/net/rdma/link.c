@@ -2,7 +2,7 @@
 #include "net/rdma/state.h"
 
 /* The longest that each step of closing takes: a peer or a device that is well needs far less. */
-#define CLOSING_PATIENCE (100 * MILLISECOND)
+#define CLOSING_TIMEOUT (100 * MILLISECOND)
 
 static struct rdma_link *rdma_of(struct link *link)
 {
@@ -12,7 +12,7 @@ static struct rdma_link *rdma_of(struct link *link)
 void link_stir(struct rdma_link *link)
 {
     if (!list_linked(&link->node))
-        list_append(&link->fabric->lively, &link->node);
+        list_append(&link->nic->lively, &link->node);
 }
 
 /* A queue pair in its error state lets the peer reach nothing more. */
@@ -20,7 +20,7 @@ void link_break(struct rdma_link *link, int failure)
 {
     if (link->broken)
         return;
-    link->broken = link->fabric->any_broken = true;
+    link->broken = link->nic->any_broken = true;
     link->failure = failure;
     verbs.modify_qp(link->pair, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
     verbs.disconnect(link->id);
@@ -37,15 +37,15 @@ static void end_flushing(struct loop_timer *timer)
     /* A window that was never shut keeps its hold, until the fabric is freed. */
     memory_release(&link->out.source);
     link->link.handler->closed(link->link.owner);
-    events_on_link_closed(link->fabric);
+    events_on_link_closed(link->nic);
 }
 
 static void begin_step(struct rdma_link *link, enum link_state state,
                        void (*end)(struct loop_timer *))
 {
-    struct loop *loop = link->fabric->loop;
+    struct loop *loop = link->nic->loop;
     link->state = state;
-    loop_timer_start(loop, &link->timer, loop_now(loop) + CLOSING_PATIENCE, end);
+    loop_timer_start(loop, &link->timer, loop_now(loop) + CLOSING_TIMEOUT, end);
     link_stir(link);
 }
 
@@ -66,10 +66,10 @@ static void rdma_link_close(struct link *link)
 void link_advance(struct rdma_link *link)
 {
     if (link->state == LINK_OPEN)
-        outward_advance(link);
-    inward_advance(link);
+        link_send_advance(link);
+    link_recv_advance(link);
 
-    bool all_completed = link->notes_completed == link->notes_posted;
+    bool all_completed = link->controls_completed == link->controls_posted;
     if (link->state == LINK_DRAINING && (all_completed || link->broken))
         end_draining(&link->timer);
     else if (link->state == LINK_FLUSHING && all_completed && link->receives_posted == 0)
@@ -78,7 +78,7 @@ void link_advance(struct rdma_link *link)
 
 static void rdma_link_send(struct link *link, struct iovec *parts, size_t count)
 {
-    outward_begin(rdma_of(link), parts, count);
+    link_send_begin(rdma_of(link), parts, count);
     link_stir(rdma_of(link));
 }
 
@@ -90,7 +90,7 @@ static void rdma_link_receive(struct link *link, void *buffer, size_t bytes)
 
 static size_t rdma_link_backlog(struct link *link)
 {
-    return rdma_of(link)->notes_posted - rdma_of(link)->notes_completed;
+    return rdma_of(link)->controls_posted - rdma_of(link)->controls_completed;
 }
 
 /* The last heartbeat is a tick old, and the device of a stopped peer would have acknowledged it. */
@@ -111,9 +111,9 @@ const struct transport rdma_transport = {
 
 /* ---- Ownership ---- */
 
-struct link *fabric_link(struct fabric *fabric, int peer)
+struct link *rdma_nic_link(struct rdma_nic *nic, int peer)
 {
-    return &fabric->links[peer].link;
+    return &nic->links[peer].link;
 }
 
 static void forget(void *owner)
@@ -121,10 +121,10 @@ static void forget(void *owner)
     (void)owner;
 }
 
-void fabric_drop(struct fabric *fabric, int peer)
+void rdma_nic_drop(struct rdma_nic *nic, int peer)
 {
     static const struct link_handler as_orphan = {.closed = forget};
-    struct rdma_link *link = &fabric->links[peer];
+    struct rdma_link *link = &nic->links[peer];
     if (link->state != LINK_OPEN)
         return;
     link->link.handler = &as_orphan;

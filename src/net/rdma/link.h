@@ -1,13 +1,14 @@
 /* An RDMA link: a stream of bytes over one reliable queue pair. Each SEND is a note, which lands in
  * a slot that the peer has posted. The bytes travel in one of three ways:
  *
- *   few         NOTE_BYTES   in the note itself
- *   many        NOTE_RING    after a WRITE to the peer's ring, which the peer copies out of
- *   registered  NOTE_ASK     the peer answers with NOTE_GRANT: a memory window over its receive
- *               NOTE_PLACED  after a WRITE to that window, which this note also shuts
+ *   few         CONTROL_BYTES   in the note itself
+ *   many        CONTROL_RING    after a WRITE to the peer's ring, which the peer copies out of
+ *   registered  CONTROL_ASK     the peer answers with CONTROL_GRANT: a memory window over its
+ * receive CONTROL_PLACED  after a WRITE to that window, which this note also shuts
  *
  * A grant of nothing sends the bytes to the ring. The four kinds above are read in order, and each
- * costs a credit. Every note gives back credits and room in the ring; NOTE_CREDIT does only that.
+ * costs a credit. Every note gives back credits and room in the ring; CONTROL_CREDIT does only
+ * that.
  */
 #pragma once
 
@@ -16,14 +17,14 @@
 
 enum {
     CREDITS = 32,
-    /* NOTE_CREDIT gives back at least one such share of the credits or of the ring. */
+    /* CONTROL_CREDIT gives back at least one such share of the credits or of the ring. */
     SHARES = 4,
     /* So this many notes can be unread: the last is a grant. */
     SLOTS = CREDITS + 2 * SHARES + 1,
     SLOT_BYTES = 2048,
-    NOTE_HEAD_BYTES = 10,
-    NOTE_BODY_BYTES = SLOT_BYTES - NOTE_HEAD_BYTES,
-    PUTS = 32, /* twice the slots of a relay, whose completions may lag */
+    CONTROL_HEAD_BYTES = 10,
+    CONTROL_BODY_BYTES = SLOT_BYTES - CONTROL_HEAD_BYTES,
+    PUTS = 32, /* twice the slots of a proxy, whose completions may lag */
     /* A note may follow a WRITE or the binding of a window. */
     SEND_QUEUE_DEPTH = 2 * SLOTS + PUTS
 };
@@ -31,19 +32,19 @@ enum {
 /* Fewer bytes are copied in less time than it takes to ask for a window. */
 #define DIRECT_BYTES (32 * KIB)
 
-enum note_kind {
-    NOTE_BYTES = 1,
-    NOTE_RING = 2,
-    NOTE_ASK = 3,
-    NOTE_PLACED = 4,
-    NOTE_GRANT = 5,
-    NOTE_CREDIT = 6
+enum control_kind {
+    CONTROL_BYTES = 1,
+    CONTROL_RING = 2,
+    CONTROL_ASK = 3,
+    CONTROL_PLACED = 4,
+    CONTROL_GRANT = 5,
+    CONTROL_CREDIT = 6
 };
 
-struct note {
-    enum note_kind kind;
+struct control {
+    enum control_kind kind;
     size_t bytes;
-    struct fabric_target window; /* that a grant opens, or that NOTE_PLACED shuts */
+    struct rdma_nic_target window; /* that a grant opens, or that CONTROL_PLACED shuts */
 };
 
 struct outward {
@@ -59,11 +60,11 @@ struct outward {
     const struct iovec *parts;
     size_t bytes, moved;
     struct registration *source;
-    struct fabric_target window;
-    uint64_t last_note, notes_delivered;
+    struct rdma_nic_target window;
+    uint64_t last_control, controls_delivered;
 
     size_t credits;
-    struct fabric_target ring;
+    struct rdma_nic_target ring;
     uint64_t ring_written, ring_freed;
     uint64_t ring_marks[SLOTS]; /* `ring_written` as of each note that has yet to complete */
     uint64_t ring_delivered;
@@ -71,7 +72,7 @@ struct outward {
 
 struct arrival {
     struct list node;
-    struct note note;
+    struct control control;
     size_t taken;
 };
 
@@ -92,7 +93,7 @@ struct probe {
     void *owner;
 };
 
-struct depot {
+struct gpudirect_buffer {
     char *base;
     struct ibv_mr *region; /* or NULL */
 };
@@ -107,11 +108,11 @@ enum link_state {
 
 struct rdma_link {
     struct link link;
-    struct fabric *fabric;
+    struct rdma_nic *nic;
     int peer;
 
     /* Made by an application's thread, and freed by one. */
-    struct fabric_ticket ticket;
+    struct rdma_nic_ticket ticket;
     struct error outcome;
     struct rdma_cm_id *id;
     unsigned address_tries;
@@ -121,7 +122,7 @@ struct rdma_link {
     char *ring, *staging, *slots_in,
         *slots_out; /* one mapping; `staging` mirrors the peer's ring */
     struct ibv_mr *ring_region, *own_region;
-    struct depot depot;
+    struct gpudirect_buffer gpudirect_buffer;
 
     /* The loop's. */
     enum link_state state;
@@ -131,7 +132,7 @@ struct rdma_link {
     bool ended;                          /* and all that came before has been collected */
     int failure;                         /* an errno, or 0 for a plain end */
     size_t receives_posted, puts_posted; /* and not yet completed */
-    uint64_t notes_posted, notes_completed;
+    uint64_t controls_posted, controls_completed;
     struct outward out;
     struct inward in;
     struct probe probe;
@@ -142,7 +143,7 @@ struct rdma_link {
 gyre_status queue_pair_create(struct rdma_link *link, struct error *error);
 gyre_status queue_pair_bring_up(struct rdma_link *link, struct error *error);
 void queue_pair_destroy(struct rdma_link *link);
-uint64_t queue_pair_resend_interval(const struct fabric *fabric); /* any thread */
+uint64_t queue_pair_resend_interval(const struct rdma_nic *nic); /* any thread */
 
 /* What takes a queue pair on the link's path to `state`. Sets errno if it fails. */
 bool queue_pair_attributes(const struct rdma_link *link, enum ibv_qp_state state,
@@ -153,9 +154,9 @@ bool queue_pair_attributes(const struct rdma_link *link, enum ibv_qp_state state
 /* A failed completion tells nothing but its id, so that holds the peer, the slot and this. */
 enum work_kind {
     WORK_RECEIVE,
-    WORK_NOTE,
+    WORK_CONTROL,
     WORK_PUT,
-    WORK_BEFORE_NOTE /* completes only if it fails; the note speaks for both */
+    WORK_BEFORE_CONTROL /* completes only if it fails; the note speaks for both */
 };
 
 uint64_t work_id(const struct rdma_link *link, size_t slot, enum work_kind kind);
@@ -167,9 +168,10 @@ bool work_has_room(const struct rdma_link *link);
 char *work_next_body(const struct rdma_link *link);
 
 /* `first`, if not NULL, goes before the note. */
-void work_post_note(struct rdma_link *link, const struct note *note, struct ibv_send_wr *first);
+void work_post_control(struct rdma_link *link, const struct control *control,
+                       struct ibv_send_wr *first);
 
-void work_on_completion(struct fabric *fabric, const struct ibv_wc *completion);
+void work_on_completion(struct rdma_nic *nic, const struct ibv_wc *completion);
 
 /* ---- link.c ---- */
 
@@ -181,10 +183,10 @@ void link_break(struct rdma_link *link, int failure);
 /* ---- outward.c and inward.c. The `on` functions return false for a breach of the protocol. ----
  */
 
-void outward_begin(struct rdma_link *link, const struct iovec *parts, size_t count);
-void outward_advance(struct rdma_link *link);
-bool outward_on_credit(struct rdma_link *link, size_t credits, size_t ring_bytes);
-bool outward_on_grant(struct rdma_link *link, const struct note *grant);
+void link_send_begin(struct rdma_link *link, const struct iovec *parts, size_t count);
+void link_send_advance(struct rdma_link *link);
+bool link_send_on_credit(struct rdma_link *link, size_t credits, size_t ring_bytes);
+bool link_send_on_grant(struct rdma_link *link, const struct control *grant);
 
-void inward_advance(struct rdma_link *link);
-bool inward_on_note(struct rdma_link *link, size_t slot, const struct note *note);
+void link_recv_advance(struct rdma_link *link);
+bool link_recv_on_control(struct rdma_link *link, size_t slot, const struct control *control);

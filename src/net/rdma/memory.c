@@ -10,23 +10,23 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct tree names, addresses;
 static struct list unused = {&unused, &unused};
 
-static uint64_t space_of(const struct fabric *fabric, bool writable)
+static uint64_t space_of(const struct rdma_nic *nic, bool writable)
 {
-    return (uintptr_t)fabric + writable;
+    return (uintptr_t)nic + writable;
 }
 
-gyre_status fabric_register(struct fabric *fabric, const void *name, void *base, size_t bytes,
-                            struct error *error)
+gyre_status rdma_nic_register(struct rdma_nic *nic, const void *name, void *base, size_t bytes,
+                              struct error *error)
 {
     struct registration *registration = malloc(sizeof *registration);
     if (!registration)
         return error_no_memory(error);
     struct ibv_mr *writable =
-        fabric->has_windows
-            ? verbs.reg_mr(fabric->domain, base, bytes, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND)
+        nic->has_windows
+            ? verbs.reg_mr(nic->domain, base, bytes, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND)
             : NULL;
     /* Read-only memory can still be sent from. */
-    struct ibv_mr *region = writable ? writable : verbs.reg_mr(fabric->domain, base, bytes, 0);
+    struct ibv_mr *region = writable ? writable : verbs.reg_mr(nic->domain, base, bytes, 0);
     if (!region) {
         verbs_cannot_pin(error, "a buffer");
         free(registration);
@@ -34,15 +34,15 @@ gyre_status fabric_register(struct fabric *fabric, const void *name, void *base,
     }
     *registration = (struct registration){.region = region};
     pthread_mutex_lock(&lock);
-    list_append(&fabric->registrations, &registration->node);
+    list_append(&nic->registrations, &registration->node);
     tree_insert(&names, &registration->by_name, 0, (uintptr_t)name);
-    tree_insert_range(&addresses, &registration->by_address, space_of(fabric, writable != NULL),
-                      base, bytes);
+    tree_insert_range(&addresses, &registration->by_address, space_of(nic, writable != NULL), base,
+                      bytes);
     pthread_mutex_unlock(&lock);
     return GYRE_OK;
 }
 
-bool fabric_is_fork_safe(void)
+bool rdma_nic_is_fork_safe(void)
 {
     return verbs.is_fork_initialized && verbs.is_fork_initialized() != 0;
 }
@@ -62,7 +62,7 @@ static void withdraw(struct registration *registration)
     retire_if_unused(registration);
 }
 
-void fabric_deregister(const void *name)
+void rdma_nic_deregister(const void *name)
 {
     pthread_mutex_lock(&lock);
     for (struct tree_node *node; (node = tree_find(&names, 0, (uintptr_t)name));)
@@ -70,13 +70,13 @@ void fabric_deregister(const void *name)
     pthread_mutex_unlock(&lock);
 }
 
-struct registration *memory_hold(const struct fabric *fabric, const void *start, size_t bytes,
+struct registration *memory_hold(const struct rdma_nic *nic, const void *start, size_t bytes,
                                  bool to_write)
 {
     pthread_mutex_lock(&lock);
-    struct tree_node *node = tree_find_cover(&addresses, space_of(fabric, true), start, bytes);
+    struct tree_node *node = tree_find_cover(&addresses, space_of(nic, true), start, bytes);
     if (!node && !to_write)
-        node = tree_find_cover(&addresses, space_of(fabric, false), start, bytes);
+        node = tree_find_cover(&addresses, space_of(nic, false), start, bytes);
     struct registration *found = tree_item(node, struct registration, by_address.node);
     if (found)
         found->holds++;
@@ -95,7 +95,7 @@ void memory_release(struct registration **registration)
     *registration = NULL;
 }
 
-void memory_sweep(struct fabric *dying)
+void memory_sweep(struct rdma_nic *dying)
 {
     struct list swept;
     list_init(&swept);

@@ -9,17 +9,17 @@ enum {
     PIECES = 8
 };
 
-static void post(struct rdma_link *link, const struct note *note, struct ibv_send_wr *first)
+static void post(struct rdma_link *link, const struct control *control, struct ibv_send_wr *first)
 {
     link->out.credits--;
-    work_post_note(link, note, first);
+    work_post_control(link, control, first);
 }
 
-static void post_write(struct rdma_link *link, const struct note *note, const void *from,
-                       const struct ibv_mr *region, struct fabric_target to)
+static void post_write(struct rdma_link *link, const struct control *control, const void *from,
+                       const struct ibv_mr *region, struct rdma_nic_target to)
 {
-    struct ibv_sge part = {(uintptr_t)from, (uint32_t)note->bytes, region->lkey};
-    post(link, note,
+    struct ibv_sge part = {(uintptr_t)from, (uint32_t)control->bytes, region->lkey};
+    post(link, control,
          &(struct ibv_send_wr){.sg_list = &part,
                                .num_sge = 1,
                                .opcode = IBV_WR_RDMA_WRITE,
@@ -30,14 +30,14 @@ static void post_write(struct rdma_link *link, const struct note *note, const vo
 
 static size_t ring_place(const struct rdma_link *link)
 {
-    return link->out.ring_written % link->fabric->ring_bytes;
+    return link->out.ring_written % link->nic->ring_bytes;
 }
 
 /* How many of `bytes` go as the next piece: none until there is room for all of that. */
 static size_t ring_piece(const struct rdma_link *link, size_t bytes)
 {
     const struct outward *out = &link->out;
-    size_t ring = link->fabric->ring_bytes;
+    size_t ring = link->nic->ring_bytes;
     size_t piece = least(bytes, least(ring / PIECES, ring - ring_place(link)));
     size_t used = out->ring_written - least(out->ring_freed, out->ring_delivered);
     return piece <= ring - used ? piece : 0;
@@ -46,9 +46,9 @@ static size_t ring_piece(const struct rdma_link *link, size_t bytes)
 static void post_piece(struct rdma_link *link, const void *from, const struct ibv_mr *region,
                        size_t bytes)
 {
-    struct fabric_target to = {link->out.ring.address + ring_place(link), link->out.ring.key};
+    struct rdma_nic_target to = {link->out.ring.address + ring_place(link), link->out.ring.key};
     link->out.ring_written += bytes;
-    post_write(link, &(struct note){.kind = NOTE_RING, .bytes = bytes}, from, region, to);
+    post_write(link, &(struct control){.kind = CONTROL_RING, .bytes = bytes}, from, region, to);
 }
 
 /* ---- With a copy ---- */
@@ -64,10 +64,10 @@ static void gather(char *to, const struct iovec *part, size_t bytes)
 static void send_copy(struct rdma_link *link)
 {
     struct outward *out = &link->out;
-    if (out->bytes <= NOTE_BODY_BYTES) {
+    if (out->bytes <= CONTROL_BODY_BYTES) {
         out->moved = out->bytes;
         gather(work_next_body(link), out->parts, out->moved);
-        post(link, &(struct note){.kind = NOTE_BYTES, .bytes = out->moved}, NULL);
+        post(link, &(struct control){.kind = CONTROL_BYTES, .bytes = out->moved}, NULL);
     } else if ((out->moved = ring_piece(link, out->bytes)) > 0) {
         char *staged = link->staging + ring_place(link);
         gather(staged, out->parts, out->moved);
@@ -85,20 +85,20 @@ static void send_from_source(struct rdma_link *link)
     const char *from = (const char *)out->parts->iov_base + out->moved;
     size_t bytes = out->bytes - out->moved;
     if (out->state == OUT_GRANTED)
-        post_write(link, &(struct note){NOTE_PLACED, bytes, out->window}, from, out->source->region,
-                   out->window);
+        post_write(link, &(struct control){CONTROL_PLACED, bytes, out->window}, from,
+                   out->source->region, out->window);
     else if ((bytes = ring_piece(link, bytes)) > 0)
         post_piece(link, from, out->source->region, bytes);
     out->moved += bytes;
     if (out->moved == out->bytes && !link->broken) {
         out->state = OUT_POSTED;
-        out->last_note = link->notes_posted;
+        out->last_control = link->controls_posted;
     } else if (bytes > 0) {
         link_stir(link);
     }
 }
 
-bool outward_on_grant(struct rdma_link *link, const struct note *grant)
+bool link_send_on_grant(struct rdma_link *link, const struct control *grant)
 {
     struct outward *out = &link->out;
     if (out->state != OUT_ASKED || grant->bytes > out->bytes)
@@ -120,14 +120,14 @@ static void post_next(struct rdma_link *link)
         send_copy(link);
     } else if (out->state == OUT_NEW) {
         out->state = OUT_ASKED;
-        post(link, &(struct note){.kind = NOTE_ASK, .bytes = out->bytes}, NULL);
+        post(link, &(struct control){.kind = CONTROL_ASK, .bytes = out->bytes}, NULL);
     } else if (out->state == OUT_GRANTED || out->state == OUT_DECLINED) {
         send_from_source(link);
     }
 }
 
 /* A send takes either one registered part, or what comes before the first such. */
-void outward_begin(struct rdma_link *link, const struct iovec *parts, size_t count)
+void link_send_begin(struct rdma_link *link, const struct iovec *parts, size_t count)
 {
     struct outward *out = &link->out;
     out->state = OUT_NEW;
@@ -135,22 +135,22 @@ void outward_begin(struct rdma_link *link, const struct iovec *parts, size_t cou
     out->bytes = out->moved = 0;
     for (const struct iovec *part = parts; part < parts + count && !out->source; part++) {
         if (part->iov_len >= DIRECT_BYTES)
-            out->source = memory_hold(link->fabric, part->iov_base, part->iov_len, false);
+            out->source = memory_hold(link->nic, part->iov_base, part->iov_len, false);
         if (!out->source)
             out->bytes += part->iov_len;
     }
     if (out->bytes > 0)
         memory_release(&out->source);
     else
-        out->bytes = least(parts->iov_len, link->fabric->write_limit);
+        out->bytes = least(parts->iov_len, link->nic->write_limit);
     post_next(link);
 }
 
-void outward_advance(struct rdma_link *link)
+void link_send_advance(struct rdma_link *link)
 {
     struct outward *out = &link->out;
     post_next(link);
-    if (out->state == OUT_POSTED && out->notes_delivered >= out->last_note)
+    if (out->state == OUT_POSTED && out->controls_delivered >= out->last_control)
         out->state = OUT_DONE;
     if (out->state == OUT_IDLE || (out->state != OUT_DONE && !link->ended))
         return;
@@ -161,7 +161,7 @@ void outward_advance(struct rdma_link *link)
     link->link.handler->sent(link->link.owner, result);
 }
 
-bool outward_on_credit(struct rdma_link *link, size_t credits, size_t ring_bytes)
+bool link_send_on_credit(struct rdma_link *link, size_t credits, size_t ring_bytes)
 {
     struct outward *out = &link->out;
     out->credits += credits;

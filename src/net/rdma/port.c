@@ -81,7 +81,7 @@ gyre_status port_list_read(struct port_list *list, struct rdma_event_channel *ch
 
 gyre_status port_list_take(struct port_list *list, struct error *error)
 {
-    if (!fabric_is_possible())
+    if (!rdma_nic_is_possible())
         return error_set(error, GYRE_ERR_UNSUPPORTED,
                          "there is no RDMA device (no /dev/infiniband/rdma_cm)");
     if (verbs_load(error) != GYRE_OK)

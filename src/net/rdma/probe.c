@@ -6,20 +6,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-static char *share_of(const struct fabric *fabric, int rank)
+static char *share_of(const struct rdma_nic *nic, int rank)
 {
-    return fabric->probe_memory + (size_t)rank * PROBE_BYTES;
+    return nic->probe_memory + (size_t)rank * PROBE_BYTES;
 }
 
-gyre_status probe_prepare(struct fabric *fabric, struct error *error)
+gyre_status probe_prepare(struct rdma_nic *nic, struct error *error)
 {
     static const uint8_t seed[randombytes_SEEDBYTES];
-    fabric->probe_memory = calloc((size_t)fabric->size, PROBE_BYTES);
-    if (!fabric->probe_memory)
+    nic->probe_memory = calloc((size_t)nic->size, PROBE_BYTES);
+    if (!nic->probe_memory)
         return error_no_memory(error);
-    randombytes_buf_deterministic(share_of(fabric, fabric->rank), PROBE_BYTES, seed);
-    return fabric_register(fabric, fabric, fabric->probe_memory, (size_t)fabric->size * PROBE_BYTES,
-                           error);
+    randombytes_buf_deterministic(share_of(nic, nic->rank), PROBE_BYTES, seed);
+    return rdma_nic_register(nic, nic, nic->probe_memory, (size_t)nic->size * PROBE_BYTES, error);
 }
 
 static void conclude(struct probe *probe, const char *trouble)
@@ -39,21 +38,21 @@ static void send_more(struct rdma_link *link)
     if (probe->sent >= end)
         end = PROBE_BYTES;
     probe->part =
-        (struct iovec){share_of(link->fabric, link->fabric->rank) + probe->sent, end - probe->sent};
+        (struct iovec){share_of(link->nic, link->nic->rank) + probe->sent, end - probe->sent};
     rdma_transport.send(&link->link, &probe->part, 1);
 }
 
 static void receive_more(struct rdma_link *link)
 {
     size_t received = link->probe.received;
-    rdma_transport.receive(&link->link, share_of(link->fabric, link->peer) + received,
+    rdma_transport.receive(&link->link, share_of(link->nic, link->peer) + received,
                            PROBE_BYTES - received);
 }
 
 static void on_moved(struct rdma_link *link, long result, size_t *count,
                      void (*more)(struct rdma_link *))
 {
-    const struct fabric *fabric = link->fabric;
+    const struct rdma_nic *nic = link->nic;
     struct probe *probe = &link->probe;
     if (result <= 0) {
         conclude(probe, result == 0 ? "The connection closed" : error_describe((int)-result));
@@ -63,8 +62,7 @@ static void on_moved(struct rdma_link *link, long result, size_t *count,
     if (*count < PROBE_BYTES) {
         more(link);
     } else if (probe->sent == probe->received) {
-        bool same =
-            memcmp(share_of(fabric, link->peer), share_of(fabric, fabric->rank), PROBE_BYTES) == 0;
+        bool same = memcmp(share_of(nic, link->peer), share_of(nic, nic->rank), PROBE_BYTES) == 0;
         conclude(probe, same ? NULL : "The pattern came changed");
     }
 }
@@ -81,11 +79,11 @@ static void on_received(void *owner, long result)
     on_moved(link, result, &link->probe.received, receive_more);
 }
 
-void fabric_probe(struct fabric *fabric, int peer, void (*done)(void *owner, const char *trouble),
-                  void *owner)
+void rdma_nic_probe(struct rdma_nic *nic, int peer, void (*done)(void *owner, const char *trouble),
+                    void *owner)
 {
     static const struct link_handler handler = {.sent = on_sent, .received = on_received};
-    struct rdma_link *link = &fabric->links[peer];
+    struct rdma_link *link = &nic->links[peer];
     link->probe = (struct probe){.done = done, .owner = owner};
     link->link.handler = &handler;
     link->link.owner = link;

@@ -14,12 +14,12 @@ enum {
 
 static size_t pool_bytes(const struct rdma_link *link)
 {
-    return 2 * (link->fabric->ring_bytes + SLOTS * SLOT_BYTES);
+    return 2 * (link->nic->ring_bytes + SLOTS * SLOT_BYTES);
 }
 
 static gyre_status make_pool(struct rdma_link *link, struct error *error)
 {
-    const struct fabric *fabric = link->fabric;
+    const struct rdma_nic *nic = link->nic;
     char *pool =
         mmap(NULL, pool_bytes(link), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (pool == MAP_FAILED)
@@ -27,17 +27,16 @@ static gyre_status make_pool(struct rdma_link *link, struct error *error)
     /* Before Linux 5.12, a write after a fork could move us off the pages that are pinned. */
     madvise(pool, pool_bytes(link), MADV_DONTFORK);
     link->ring = pool;
-    link->staging = link->ring + fabric->ring_bytes;
-    link->slots_in = link->staging + fabric->ring_bytes;
+    link->staging = link->ring + nic->ring_bytes;
+    link->slots_in = link->staging + nic->ring_bytes;
     link->slots_out = link->slots_in + SLOTS * SLOT_BYTES;
 
     /* Apart, so that the key which the peer gets opens nothing but its ring. */
-    link->ring_region = verbs.reg_mr(fabric->domain, link->ring, fabric->ring_bytes,
+    link->ring_region = verbs.reg_mr(nic->domain, link->ring, nic->ring_bytes,
                                      IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
     if (link->ring_region)
-        link->own_region =
-            verbs.reg_mr(fabric->domain, link->staging, pool_bytes(link) - fabric->ring_bytes,
-                         IBV_ACCESS_LOCAL_WRITE);
+        link->own_region = verbs.reg_mr(nic->domain, link->staging,
+                                        pool_bytes(link) - nic->ring_bytes, IBV_ACCESS_LOCAL_WRITE);
     return link->own_region ? GYRE_OK : verbs_cannot_pin(error, "a link's buffers");
 }
 
@@ -45,26 +44,26 @@ gyre_status queue_pair_create(struct rdma_link *link, struct error *error)
 {
     /* A device tells how much it can send inline only by refusing more. */
     static const uint32_t inline_choices[] = {220, 64, 0};
-    const struct fabric *fabric = link->fabric;
+    const struct rdma_nic *nic = link->nic;
     if (make_pool(link, error) != GYRE_OK)
         return error->status;
     for (size_t i = 0; i < COUNT_OF(inline_choices) && !link->pair; i++) {
-        struct ibv_qp_init_attr wish = {.qp_context = link,
-                                        .send_cq = fabric->queue,
-                                        .recv_cq = fabric->queue,
-                                        .cap = {.max_send_wr = SEND_QUEUE_DEPTH,
-                                                .max_recv_wr = SLOTS,
-                                                .max_send_sge = 1,
-                                                .max_recv_sge = 1,
-                                                .max_inline_data = inline_choices[i]},
-                                        .qp_type = IBV_QPT_RC};
-        link->pair = verbs.create_qp(fabric->domain, &wish);
+        struct ibv_qp_init_attr init_attributes = {.qp_context = link,
+                                                   .send_cq = nic->queue,
+                                                   .recv_cq = nic->queue,
+                                                   .cap = {.max_send_wr = SEND_QUEUE_DEPTH,
+                                                           .max_recv_wr = SLOTS,
+                                                           .max_send_sge = 1,
+                                                           .max_recv_sge = 1,
+                                                           .max_inline_data = inline_choices[i]},
+                                                   .qp_type = IBV_QPT_RC};
+        link->pair = verbs.create_qp(nic->domain, &init_attributes);
         link->inline_bytes = inline_choices[i];
     }
     if (!link->pair)
         return verbs_cannot_pin(error, "a queue pair");
-    if (fabric->has_windows)
-        link->window = ibv_alloc_mw(fabric->domain, IBV_MW_TYPE_2);
+    if (nic->has_windows)
+        link->window = ibv_alloc_mw(nic->domain, IBV_MW_TYPE_2);
     return GYRE_OK;
 }
 
@@ -85,9 +84,9 @@ static uint8_t timeout_for(uint64_t liveness)
     return power;
 }
 
-uint64_t queue_pair_resend_interval(const struct fabric *fabric)
+uint64_t queue_pair_resend_interval(const struct rdma_nic *nic)
 {
-    return duration_of(timeout_for(fabric->resilience));
+    return duration_of(timeout_for(nic->resilience));
 }
 
 /* rdmacm knows the path, and its `mask` picks those of our own choices that the step takes. */
@@ -98,7 +97,7 @@ bool queue_pair_attributes(const struct rdma_link *link, enum ibv_qp_state state
     if (verbs.init_qp_attr(link->id, attributes, mask) != 0)
         return false;
     attributes->qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
-    attributes->timeout = timeout_for(link->fabric->resilience);
+    attributes->timeout = timeout_for(link->nic->resilience);
     attributes->retry_cnt = attributes->rnr_retry = RETRIES;
     attributes->max_rd_atomic = attributes->max_dest_rd_atomic = 0;
     return true;

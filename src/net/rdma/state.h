@@ -27,11 +27,11 @@ enum watch_id {
 
 struct watch {
     struct loop_socket socket;
-    struct fabric *fabric; /* NULL unless the socket is open */
+    struct rdma_nic *nic; /* NULL unless the socket is open */
     bool waiting;
 };
 
-struct fabric {
+struct rdma_nic {
     /* Made by an application's thread, and freed by one. */
     int rank, size;
     int traffic_class;
@@ -54,9 +54,9 @@ struct fabric {
     /* The loop's. */
     struct loop *loop;
     enum {
-        FABRIC_CONNECTING,
-        FABRIC_STARTED,
-        FABRIC_LEAVING /* its links have closed */
+        RDMA_NIC_CONNECTING,
+        RDMA_NIC_STARTED,
+        RDMA_NIC_LEAVING /* its links have closed */
     } state;
     struct watch watches[WATCHES];
     struct loop_poller poller;
@@ -72,12 +72,12 @@ struct fabric {
     struct rdma_link links[]; /* by rank */
 };
 
-gyre_status connect_listen(struct fabric *fabric, struct error *error);
+gyre_status connect_listen(struct rdma_nic *nic, struct error *error);
 void connect_forget(struct rdma_cm_id **id);
 
-gyre_status probe_prepare(struct fabric *fabric, struct error *error);
+gyre_status probe_prepare(struct rdma_nic *nic, struct error *error);
 
-void events_on_link_closed(struct fabric *fabric);
+void events_on_link_closed(struct rdma_nic *nic);
 
 struct registration {
     struct tree_node by_name; /* until it is deregistered; likewise the next */
@@ -89,9 +89,9 @@ struct registration {
 
 /* The loop's thread: the registration that covers the bytes, or NULL. A hold keeps it from the
  * sweep, and releasing makes the pointer NULL. */
-struct registration *memory_hold(const struct fabric *fabric, const void *start, size_t bytes,
+struct registration *memory_hold(const struct rdma_nic *nic, const void *start, size_t bytes,
                                  bool to_write);
 void memory_release(struct registration **registration);
 
 /* Frees what is deregistered and not held, and all that `dying` has, unless that is NULL. */
-void memory_sweep(struct fabric *dying);
+void memory_sweep(struct rdma_nic *dying);

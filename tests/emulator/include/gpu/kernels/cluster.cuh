@@ -12,9 +12,9 @@ inline uint32_t cluster_blocks()
     return cluster->blocks;
 }
 
-inline Mailbox &own_mailbox()
+inline ClusterSlot &own_cluster_slot()
 {
-    return cluster->mailboxes[blockIdx.x % cluster->blocks];
+    return cluster->cluster_slots[blockIdx.x % cluster->blocks];
 }
 
 /* All threads have their thread-local variables at the same distances from each other. */
@@ -23,23 +23,23 @@ inline uintptr_t shared_memory()
     return reinterpret_cast<uintptr_t>(&blockIdx);
 }
 
-inline void open_mailbox(uint32_t values)
+inline void open_cluster_slot(uint32_t values)
 {
     if (!cluster || cluster->blocks < 2)
         abort();
-    own_mailbox() = {shared_memory(), values};
+    own_cluster_slot() = {shared_memory(), values};
     __atomic_fetch_add(&cluster->opened, 1, __ATOMIC_RELEASE);
 }
 
-inline void await_open_mailboxes()
+inline void await_open_cluster_slots()
 {
     while (load_acquire(&cluster->opened) < cluster->blocks)
-        breathe();
+        spin_pause();
 }
 
-inline void mail(uint32_t block, const float *variable, float value)
+inline void store_to_block(uint32_t block, const float *variable, float value)
 {
-    Mailbox &theirs = cluster->mailboxes[block];
+    ClusterSlot &theirs = cluster->cluster_slots[block];
     uintptr_t twin = reinterpret_cast<uintptr_t>(variable) - shared_memory() + theirs.shared_memory;
     *reinterpret_cast<float *>(twin) = value; /* NOLINT(performance-no-int-to-ptr) */
     __atomic_fetch_sub(&theirs.awaited, 1, __ATOMIC_RELEASE);
@@ -47,6 +47,6 @@ inline void mail(uint32_t block, const float *variable, float value)
 
 inline void await_mail()
 {
-    while (load_acquire(&own_mailbox().awaited) > 0)
-        breathe();
+    while (load_acquire(&own_cluster_slot().awaited) > 0)
+        spin_pause();
 }

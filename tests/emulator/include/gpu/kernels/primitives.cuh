@@ -21,7 +21,7 @@
         sizeof(Arguments),                                                                         \
         std::is_same<Arguments, gpu_message_launch>::value                                         \
             ? int(GPU_MAX_ROUTES)                                                                  \
-            : !std::is_same<Arguments, gpu_ferry_launch>::value,                                   \
+            : !std::is_same<Arguments, gpu_copy_list_launch>::value,                               \
         [](const void *arguments) { body(*static_cast<const Arguments *>(arguments)); }};
 
 #define MODULE_ARRAY(Type, name, count)                                                            \
@@ -102,13 +102,13 @@ inline void admit_next_kernel()
 {
 }
 
-inline packet load_packet(const packet *from)
+inline ll_packet load_ll_packet(const ll_packet *from)
 {
     return {__atomic_load_n(&from->low, __ATOMIC_RELAXED),
             __atomic_load_n(&from->high, __ATOMIC_RELAXED)};
 }
 
-inline void store_packet(packet *to, packet value)
+inline void store_ll_packet(ll_packet *to, ll_packet value)
 {
     __atomic_store_n(&to->low, value.low, __ATOMIC_RELAXED);
     __atomic_store_n(&to->high, value.high, __ATOMIC_RELAXED);
@@ -195,7 +195,7 @@ inline uint64_t nanoseconds()
 
 /* Blocks outnumber cores. A yield can cost a whole time slice, and a kernel looks at its abort word
  * only every few hundred turns, so most turns do nothing. */
-inline void breathe()
+inline void spin_pause()
 {
     static thread_local unsigned turns;
     constexpr timespec NAP{0, 20000};
