@@ -1,8 +1,8 @@
 #include "bench/flag.h"
 
-#include "base/config.h"
-#include "base/parse.h"
 #include "bench/say.h"
+#include "config/config.h"
+#include "config/parse.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -1,10 +1,10 @@
 /* The counts of a dispatch. Each rank sends each of its tokens to a rank at random, and every burst
  * takes the next of many such routings. Any rank can work out what another sends. */
-#include "base/config.h"
 #include "base/dtype.h"
 #include "bench/data.h"
 #include "bench/device.h"
 #include "bench/operands.h"
+#include "config/config.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,15 @@
-subdir('base')
+base_sources = []
+foreach part : ['base', 'config', 'format']
+  subdir(part)
+endforeach
+
+base_lib = static_library('gyre-base', base_sources,
+                          include_directories: private_include,
+                          dependencies: threads,
+                          gnu_symbol_visibility: 'hidden')
+base_dep = declare_dependency(link_with: base_lib, include_directories: private_include,
+                              dependencies: threads)
+
 subdir('core/reduce')
 subdir('gpu')
 

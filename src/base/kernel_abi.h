@@ -2,7 +2,7 @@
  * C and CUDA C++ both read this. */
 #pragma once
 
-#include "base/record.h"
+#include "base/op_desc.h"
 
 #include <stdalign.h>
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/kernel_abi.h"
-#include "base/norm.h"
+#include "base/rmsnorm_args.h"
 
 /* How a rank reaches its peers. */
 struct gpu_route {

@@ -1,7 +1,7 @@
 /* Writes what a process has told `gyre status`. */
 #pragma once
 
-#include "base/status_format.h"
+#include "format/status_format.h"
 
 /* Checked: its texts end, and its numbers are within their arrays. */
 struct answer {

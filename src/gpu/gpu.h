@@ -5,7 +5,7 @@
 
 #include "base/kernel_args.h"
 #include "base/list.h"
-#include "base/region.h"
+#include "base/shared_mem.h"
 
 struct gpu;
 struct gpu_event;

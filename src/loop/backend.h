@@ -2,7 +2,7 @@
  * loop by hand. */
 #pragma once
 
-#include "base/lifeline.h"
+#include "base/death_mutex.h"
 #include "base/wait.h"
 #include "loop/loop.h"
 

@@ -4,9 +4,9 @@
 #pragma once
 
 #include "base/clock.h"
-#include "base/config.h"
 #include "base/list.h"
 #include "base/tree.h"
+#include "config/config.h"
 
 #include <sys/socket.h>
 

@@ -3,7 +3,7 @@
 
 #include "base/bytes.h"
 #include "base/error.h"
-#include "base/record.h"
+#include "base/op_desc.h"
 
 #include <netinet/in.h>
 #include <sys/socket.h>

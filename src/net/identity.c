@@ -1,7 +1,7 @@
 #include "net/identity.h"
 
 #include "base/util.h"
-#include "net/shm_folder.h"
+#include "net/shm/shm_folder.h"
 
 #include <fcntl.h>
 #include <sched.h>

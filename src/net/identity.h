@@ -1,7 +1,7 @@
 /* Who and where this process is. Read once, on an application's thread. */
 #pragma once
 
-#include "base/config.h"
+#include "config/config.h"
 
 struct identity {
     /* Hashes, equal between processes that have the thing in common. */

@@ -1,8 +1,8 @@
 #include "net/interface.h"
 
 #include "base/descriptor.h"
-#include "base/setting.h"
 #include "base/util.h"
+#include "config/setting.h"
 
 #include <errno.h>
 #include <ifaddrs.h>

@@ -1,7 +1,7 @@
 /* This host's network interfaces, and the choice among them. An application's thread. */
 #pragma once
 
-#include "base/config.h"
+#include "config/config.h"
 #include "net/address.h"
 
 /* How likely other hosts are to reach an address, the likeliest first. */

@@ -1,7 +1,7 @@
-core_sources += files(
-  'acceptor.c', 'address.c', 'dial.c', 'gate.c', 'identity.c', 'interface.c', 'liveness.c', 'lookup.c',
-  'meeting.c', 'member.c', 'parcel.c', 'seating.c', 'self.c', 'shm.c', 'shm_folder.c', 'tcp.c',
-  'venue.c', 'wire.c')
+core_sources += files('acceptor.c', 'address.c', 'frame.c', 'identity.c', 'interface.c',
+  'liveness.c', 'lookup.c', 'self.c', 'wire.c')
 
+subdir('bootstrap')
 subdir('rdma')
-core_sources += files('socket_owner.c')
+subdir('shm')
+subdir('tcp')

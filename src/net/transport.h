@@ -3,7 +3,7 @@
  * call that asked for it. */
 #pragma once
 
-#include "base/region.h"
+#include "base/shared_mem.h"
 #include "loop/loop.h"
 #include "net/address.h"
 
@@ -81,4 +81,4 @@ struct transport {
 };
 
 extern const struct transport tcp_transport, shm_transport, self_transport;
-extern const struct transport rdma_transport; /* its links come from net/rdma/fabric.h */
+extern const struct transport rdma_transport; /* its links come from net/rdma/nic.h */

@@ -2,7 +2,7 @@
  * thread owns it. It passes from owner to owner, and frees itself once it has closed. */
 #pragma once
 
-#include "base/frame.h"
+#include "net/frame.h"
 #include "net/transport.h"
 
 struct wire;

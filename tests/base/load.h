@@ -1,8 +1,8 @@
 /* config_load on a made-up environment, with all that it says. */
 #pragma once
 
-#include "base/config.h"
 #include "capture.h"
+#include "config/config.h"
 
 #include <criterion/criterion.h>
 #include <string.h>

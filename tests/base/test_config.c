@@ -1,6 +1,6 @@
 #include "base/clock.h"
-#include "base/setting.h"
 #include "base/util.h"
+#include "config/setting.h"
 #include "load.h"
 
 #include <errno.h>

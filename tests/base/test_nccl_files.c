@@ -1,7 +1,7 @@
 /* NCCL's configuration files, and its variables that Gyre ignores. */
-#include "base/nccl_variables.h"
-#include "base/setting.h"
 #include "base/util.h"
+#include "config/nccl_variables.h"
+#include "config/setting.h"
 #include "load.h"
 
 #include <stdio.h>

@@ -1,6 +1,6 @@
 #include "base/clock.h"
-#include "base/parse.h"
 #include "base/util.h"
+#include "config/parse.h"
 
 #include <criterion/criterion.h>
 #include <inttypes.h>

@@ -1,4 +1,4 @@
-#include "base/setting.h"
+#include "config/setting.h"
 
 #include <criterion/criterion.h>
 #include <stdio.h>

@@ -3,9 +3,9 @@
 #include "scenario.h"
 
 #include "base/clock.h"
-#include "base/config.h"
 #include "base/dtype.h"
 #include "base/util.h"
+#include "config/config.h"
 
 #include <limits.h>
 

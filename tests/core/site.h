@@ -1,7 +1,7 @@
 /* Ways to place ranks on hosts. */
 #pragma once
 
-#include "base/config.h"
+#include "config/config.h"
 #include "core/plan/layout.h"
 
 enum spread {

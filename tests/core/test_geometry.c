@@ -5,7 +5,7 @@
 #include "core/exec/correspondent.h"
 #include "core/plan/piped.h"
 #include "core/plan/tuning.h"
-#include "net/ring.h"
+#include "net/shm/ring.h"
 
 #include <criterion/criterion.h>
 #include <string.h>

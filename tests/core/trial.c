@@ -1,7 +1,7 @@
 #include "trial.h"
 
-#include "base/config.h"
 #include "base/util.h"
+#include "config/config.h"
 
 #include <criterion/criterion.h>
 #include <inttypes.h>

@@ -4,8 +4,8 @@
 #include "host/paths.h"
 #include "host/tally.h"
 #include "host/trial.h"
-#include "net/handshake.h"
-#include "net/parcel.h"
+#include "net/bootstrap/handshake.h"
+#include "net/shm/fd_message.h"
 #include "support/port.h"
 #include "support/process.h"
 

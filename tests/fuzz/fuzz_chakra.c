@@ -3,10 +3,10 @@
 #include "parts.h"
 
 #include "base/dtype.h"
-#include "base/trace_format.h"
 #include "cli/replay/schedule.h"
 #include "cli/replay/workload.h"
 #include "cli/trace/warning.h"
+#include "format/trace_format.h"
 
 /* The schedule, run on paper with calls that block until the other ranks have made theirs. */
 struct run {

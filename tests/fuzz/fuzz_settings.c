@@ -1,7 +1,7 @@
 /* The input's first line is a settings string, and the others are the environment. */
 #include "target.h"
 
-#include "base/setting.h"
+#include "config/setting.h"
 
 #include <string.h>
 

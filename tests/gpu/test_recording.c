@@ -1,6 +1,6 @@
 /* The notes that kernels leave: in the counters, the trace and the status. */
 #include "base/clock.h"
-#include "base/status_format.h"
+#include "format/status_format.h"
 #include "messages/gpu_payload.h"
 #include "record/traced.h"
 #include "support/process.h"

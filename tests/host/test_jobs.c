@@ -1,6 +1,6 @@
 /* Jobs that share a host never mix, and one without a key admits only its own user. */
-#include "base/config.h"
 #include "base/util.h"
+#include "config/config.h"
 #include "host/paths.h"
 #include "host/sandbox.h"
 #include "support/port.h"

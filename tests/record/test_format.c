@@ -1,6 +1,6 @@
 /* The trace's bytes, written out by the documentation and not by our writer. */
 #include "base/dtype.h"
-#include "base/trace_format.h"
+#include "format/trace_format.h"
 
 #include <criterion/criterion.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* The counters, the log after a failure, and `gyre status`. */
 #include "base/clock.h"
-#include "base/status_format.h"
+#include "format/status_format.h"
 #include "host/paths.h"
 #include "record/traced.h"
 #include "support/process.h"

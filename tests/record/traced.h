@@ -1,7 +1,7 @@
 /* Jobs that write traces into a folder of their own, and their ranks' view of the files. */
 #pragma once
 
-#include "base/trace_format.h"
+#include "format/trace_format.h"
 #include "support/job.h"
 
 enum {

@@ -1,7 +1,7 @@
 /* Inputs that are few enough to try them all. */
 #include "harness.h"
 
-#include "base/config.h"
+#include "config/config.h"
 
 #include <stdlib.h>
 

@@ -8,7 +8,7 @@
  * with commas, 13 uint64, 27 bool, 29 string. A header has only attributes. */
 #pragma once
 
-#include "base/trace_format.h"
+#include "format/trace_format.h"
 
 #include <stdio.h>
 

@@ -1,7 +1,6 @@
 /* gyre replay: reads the trace, decides where the ranks run, and reports. */
 #include "cli/command.h"
 
-#include "base/config.h"
 #include "base/util.h"
 #include "bench/device.h"
 #include "bench/flag.h"
@@ -15,6 +14,7 @@
 #include "cli/trace/paths.h"
 #include "cli/trace/times.h"
 #include "cli/trace/warning.h"
+#include "config/config.h"
 
 #include <inttypes.h>
 #include <unistd.h>

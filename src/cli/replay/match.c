@@ -1,9 +1,9 @@
 #include "cli/replay/match.h"
 
-#include "base/trace_format.h"
 #include "base/util.h"
 #include "cli/trace/escape.h"
 #include "cli/trace/warning.h"
+#include "format/trace_format.h"
 
 #include <inttypes.h>
 

@@ -1,7 +1,7 @@
 #include "cli/replay/order.h"
 
-#include "base/trace_format.h"
 #include "cli/trace/warning.h"
+#include "format/trace_format.h"
 
 struct place {
     uint32_t rank, node;

@@ -1,10 +1,10 @@
 #include "cli/replay/player.h"
 
 #include "base/clock.h"
-#include "base/trace_format.h"
 #include "base/util.h"
 #include "bench/device.h"
 #include "bench/say.h"
+#include "format/trace_format.h"
 
 #include <inttypes.h>
 #include <stdio.h>

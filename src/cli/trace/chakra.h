@@ -1,8 +1,8 @@
 /* The vocabulary of Chakra's execution traces, for the writer and the reader. */
 #pragma once
 
-#include "base/trace_format.h"
 #include "cli/trace/chakra.pb-c.h"
+#include "format/trace_format.h"
 
 #define CHAKRA_VERSION "0.0.4"
 #define CHAKRA_SCHEMA "1.1.1-chakra." CHAKRA_VERSION

@@ -1,12 +1,12 @@
 /* gyre trace. */
 #include "cli/command.h"
 
-#include "base/config.h"
 #include "base/util.h"
 #include "bench/flag.h"
 #include "bench/say.h"
 #include "cli/trace/views.h"
 #include "cli/trace/warning.h"
+#include "config/config.h"
 
 #include <unistd.h>
 

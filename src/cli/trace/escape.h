@@ -1,7 +1,7 @@
 /* Names from a trace may hold any bytes. These make well-formed UTF-8 of them. */
 #pragma once
 
-#include "base/trace_format.h"
+#include "format/trace_format.h"
 
 enum escape_style {
     ESCAPE_TERMINAL, /* one line that moves no cursor: controls and stray bytes become \xNN */

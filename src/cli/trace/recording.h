@@ -3,8 +3,8 @@
 #pragma once
 
 #include "base/error.h"
-#include "base/trace_format.h"
 #include "cli/trace/paths.h"
+#include "format/trace_format.h"
 
 /* A communicator as one file describes it. */
 struct membership {

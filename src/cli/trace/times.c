@@ -1,8 +1,8 @@
 #include "cli/trace/times.h"
 
-#include "base/parse.h"
 #include "base/util.h"
 #include "cli/trace/escape.h"
+#include "config/parse.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* Creating, asking and ending a communicator. */
 #include "core/api/api.h"
-#include "net/shm_folder.h"
+#include "net/shm/shm_folder.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 /* The library's own life: gyre_init to gyre_finalize. */
 #include "base/descriptor.h"
-#include "base/setting.h"
 #include "base/wait.h"
+#include "config/setting.h"
 #include "core/api/api.h"
 #include "core/comm/status.h"
 #include "net/interface.h"

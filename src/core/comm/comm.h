@@ -28,10 +28,10 @@
 #include "core/exec/post.h"
 #include "core/exec/vigil.h"
 #include "core/exec/watch.h"
+#include "net/bootstrap/root.h"
+#include "net/bootstrap/root_address.h"
 #include "net/liveness.h"
-#include "net/meeting.h"
-#include "net/rdma/fabric.h"
-#include "net/venue.h"
+#include "net/rdma/nic.h"
 
 enum phase {
     PHASE_JOINING,

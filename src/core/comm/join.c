@@ -2,7 +2,7 @@
  * deadline. The wire stays until the communicator is formed, to carry news of failures between
  * ranks that are not connected yet. */
 #include "core/comm/comm.h"
-#include "net/seating.h"
+#include "net/bootstrap/rank_assignment.h"
 
 #include <stdlib.h>
 #include <string.h>

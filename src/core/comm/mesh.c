@@ -2,7 +2,7 @@
  * seem to have it, and over TCP if not, or if that call fails. The handshake then runs over the
  * path itself, so a pair's path is proved and agreed by the time that it has a wire. */
 #include "core/comm/comm.h"
-#include "net/shm_folder.h"
+#include "net/shm/shm_folder.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -2,8 +2,8 @@
  * needs nothing of the application's threads. The loop's thread. */
 #pragma once
 
-#include "base/status_format.h"
 #include "core/comm/runtime.h"
+#include "format/status_format.h"
 
 /* Asks the peers what status_gather needs and only they know. Returns whether it asked any. */
 bool status_ask(gyre_comm *comm);

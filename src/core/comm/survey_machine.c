@@ -1,10 +1,10 @@
 /* What this machine offers, a topic at a time. What cannot be found out is a fact too. */
-#include "base/setting.h"
+#include "config/setting.h"
 #include "core/comm/survey.h"
 #include "gpu/inventory.h"
 #include "net/interface.h"
 #include "net/rdma/port.h"
-#include "net/shm_folder.h"
+#include "net/shm/shm_folder.h"
 
 #include <inttypes.h>
 #include <sodium.h>

@@ -3,7 +3,7 @@
  * thread at a time may use a board: the one that drives its lane. */
 #pragma once
 
-#include "base/region.h"
+#include "base/shared_mem.h"
 #include "core/exec/progress.h"
 #include "core/exec/team.h"
 #include "core/plan/call.h"

@@ -1,7 +1,7 @@
 #include "core/exec/buffer.h"
 
 #include "gpu/gpu.h"
-#include "net/rdma/fabric.h"
+#include "net/rdma/nic.h"
 
 #include <pthread.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* Gathers the inputs of one fold, and runs it as a call's record says. One thread at a time. */
 #pragma once
 
-#include "base/record.h"
+#include "base/op_desc.h"
 
 struct reducer {
     int ranks;

@@ -1,6 +1,6 @@
 #include "core/exec/holdup.h"
 
-#include "base/parse.h"
+#include "config/parse.h"
 
 enum {
     LOOKS_TO_WARN = 5, /* so the first and the last are `warn_after` apart */

@@ -10,7 +10,7 @@
 #pragma once
 
 #include "core/exec/team.h"
-#include "net/rdma/fabric.h"
+#include "net/rdma/nic.h"
 
 struct proxy {
     struct comm_state *cstate;

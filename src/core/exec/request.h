@@ -1,7 +1,7 @@
 /* An operation from its submission to its one completion, by whichever way the caller chose. */
 #pragma once
 
-#include "base/norm.h"
+#include "base/rmsnorm_args.h"
 #include "core/exec/expiry.h"
 #include "core/exec/mailbox.h"
 #include "core/plan/call.h"

@@ -4,7 +4,7 @@
 #include "base/kernel_abi.h"
 #include "core/plan/layout.h"
 #include "core/record/recorder.h"
-#include "net/member.h"
+#include "net/bootstrap/member.h"
 
 #include <pthread.h>
 #include <string.h>

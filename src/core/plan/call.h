@@ -1,7 +1,7 @@
 /* One collective's arguments, and where each rank's share of its buffers lies. Pure. */
 #pragma once
 
-#include "base/record.h"
+#include "base/op_desc.h"
 
 struct extent {
     size_t offset, bytes;

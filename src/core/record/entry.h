@@ -1,9 +1,9 @@
 /* What the recorder keeps of one operation. */
 #pragma once
 
-#include "base/trace_format.h"
 #include "core/plan/call.h"
 #include "core/record/ticks.h"
+#include "format/trace_format.h"
 
 struct entry {
     uint64_t call;     /* a record's, with a message's peer as its root */

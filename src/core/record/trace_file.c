@@ -1,7 +1,7 @@
 #include "core/record/trace_file.h"
 
-#include "base/config.h"
 #include "base/log.h"
+#include "config/config.h"
 #include "core/record/clock_map.h"
 #include "core/record/sink.h"
 

@@ -1,7 +1,7 @@
 /* The reductions on accumulators, lane by lane, and the divisions that finish an average. */
 #pragma once
 
-#include "base/config.h"
+#include "config/config.h"
 #include "core/reduce/vector.h"
 
 /* Integers use their unsigned lanes here, which wrap. */

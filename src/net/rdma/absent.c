@@ -1,6 +1,6 @@
 /* In place of the rest of this folder, in a build without the verbs headers. No fabric ever opens,
  * so the functions that take one are never reached. */
-#include "net/rdma/fabric.h"
+#include "net/rdma/nic.h"
 #include "net/rdma/port.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"

@@ -12,7 +12,7 @@
  */
 #pragma once
 
-#include "net/rdma/fabric.h"
+#include "net/rdma/nic.h"
 #include "net/rdma/verbs.h"
 
 enum {
@@ -180,7 +180,7 @@ void link_stir(struct rdma_link *link);
 void link_advance(struct rdma_link *link);
 void link_break(struct rdma_link *link, int failure);
 
-/* ---- outward.c and inward.c. The `on` functions return false for a breach of the protocol. ----
+/* ---- send.c and recv.c. The `on` functions return false for a breach of the protocol. ----
  */
 
 void link_send_begin(struct rdma_link *link, const struct iovec *parts, size_t count);

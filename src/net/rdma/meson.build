@@ -1,7 +1,7 @@
-core_sources += files('choice.c')
+core_sources += files('port_choice.c')
 if have_rdma
   core_sources += files(
-    'connect.c', 'depot.c', 'events.c', 'fabric.c', 'inward.c', 'link.c', 'memory.c', 'outward.c',
+    'connect.c', 'gpudirect.c', 'events.c', 'nic.c', 'recv.c', 'link.c', 'memory.c', 'send.c',
     'port.c', 'probe.c', 'queue_pair.c', 'verbs.c', 'work.c')
 else
   message('The headers of libibverbs or librdmacm are missing, or RDMA is disabled: building without it')

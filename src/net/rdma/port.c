@@ -2,7 +2,7 @@
 #include "net/rdma/port.h"
 
 #include "base/util.h"
-#include "net/rdma/fabric.h"
+#include "net/rdma/nic.h"
 #include "net/rdma/verbs.h"
 
 #include <errno.h>

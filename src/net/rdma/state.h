@@ -1,11 +1,11 @@
 /* The inside of a fabric:
  *
- *   fabric.c    opening and freeing
+ *   nic.c    opening and freeing
  *   connect.c   rdmacm's steps to a connection
  *   events.c    its place on the loop
  *   memory.c    the callers' registered memory
  *   probe.c     proving a link
- *   depot.c     GPU memory
+ *   gpudirect.c     GPU memory
  */
 #pragma once
 

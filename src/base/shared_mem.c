@@ -1,0 +1,61 @@
+#include "base/shared_mem.h"
+
+#include "base/descriptor.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+gyre_status shared_mem_create(struct shared_mem *region, size_t bytes, struct error *error)
+{
+    /* The kernel would refuse too, but with a SIGXFSZ that ends the process. */
+    struct rlimit file_size;
+    if (getrlimit(RLIMIT_FSIZE, &file_size) == 0 && bytes > file_size.rlim_cur)
+        return error_set(error, GYRE_ERR_SYSTEM,
+                         "cannot make %zu bytes of shared memory (raise `ulimit -f`)", bytes);
+
+    struct shared_mem made = {.memory = GYRE_HOST, .bytes = bytes};
+    made.fd = descriptor_open(memfd_create("gyre", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+    gyre_status status;
+    if (made.fd < 0 || ftruncate(made.fd, (off_t)bytes) < 0 ||
+        fcntl(made.fd, F_ADD_SEALS, F_SEAL_SHRINK) < 0)
+        status = error_system(error, errno, "cannot make %zu bytes of shared memory", bytes);
+    else
+        status = shared_mem_map(&made, bytes, error);
+    if (status == GYRE_OK)
+        *region = made;
+    else
+        shared_mem_close(&made);
+    return status;
+}
+
+gyre_status shared_mem_map(struct shared_mem *region, size_t bytes, struct error *error)
+{
+    /* Touching a page beyond the end would raise SIGBUS; the seal keeps the end where it is. */
+    struct stat file;
+    int seals = fcntl(region->fd, F_GET_SEALS);
+    if ((seals < 0 && errno != EINVAL && errno != EBADF) ||
+        (seals >= 0 && fstat(region->fd, &file) < 0))
+        return error_system(error, errno, "cannot examine a shared region");
+    if (region->memory != GYRE_HOST || region->bytes != bytes || seals < 0 ||
+        !(seals & F_SEAL_SHRINK) || (size_t)file.st_size < bytes)
+        return error_set(error, GYRE_ERR_MISMATCH, "a shared region is not of the agreed size");
+
+    void *base = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, region->fd, 0);
+    if (base == MAP_FAILED)
+        return error_system(error, errno, "cannot map %zu bytes of shared memory", bytes);
+    madvise(base, bytes, MADV_DONTFORK);
+    region->base = base;
+    return GYRE_OK;
+}
+
+void shared_mem_close(struct shared_mem *region)
+{
+    descriptor_close(&region->fd);
+    if (region->memory == GYRE_HOST && region->base)
+        munmap(region->base, region->bytes);
+    region->base = NULL;
+}

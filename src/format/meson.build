@@ -1,0 +1,1 @@
+base_sources += files('status_format.c', 'trace_format.c')

@@ -1,0 +1,253 @@
+/* The calling side of the handshake. */
+#include "net/bootstrap/handshake.h"
+
+#include "net/liveness.h"
+
+#include <errno.h>
+#include <sodium.h>
+#include <string.h>
+
+enum {
+    /* Of the liveness period's 16. Two, so that what came during a stall is read in between. */
+    TICKS_A_TRY = 2,
+    TICKS_OF_AN_OUTAGE = 12
+};
+
+_Static_assert(MAC_BYTES == crypto_auth_BYTES && KEY_BYTES == crypto_auth_KEYBYTES, "libsodium's");
+
+void handshake_write_mac(struct writer *writer, struct transcript *transcript,
+                         enum frame_kind prover, const uint8_t key[KEY_BYTES])
+{
+    uint8_t mac[MAC_BYTES];
+    transcript->prover = (uint8_t)prover;
+    crypto_auth(mac, (const uint8_t *)transcript, sizeof *transcript, key);
+    write_bytes(writer, mac, sizeof mac);
+}
+
+bool handshake_check_mac(struct reader *reader, struct transcript *transcript,
+                         enum frame_kind prover, const uint8_t key[KEY_BYTES])
+{
+    uint8_t mac[MAC_BYTES];
+    read_bytes(reader, mac, sizeof mac);
+    transcript->prover = (uint8_t)prover;
+    return crypto_auth_verify(mac, (const uint8_t *)transcript, sizeof *transcript, key) == 0;
+}
+
+gyre_status handshake_check_user(struct wire *wire, const struct credentials *credentials,
+                                 const struct job_tag *job, struct error *error)
+{
+    struct link *link = wire_link(wire);
+    if (!credentials->same_user || !link->transport->check_user ||
+        link->transport->check_user(link, error) == GYRE_OK)
+        return GYRE_OK;
+    if (error->status == GYRE_ERR_DENIED && job->seed)
+        error->status = GYRE_ERR_CLOSED;
+    return error->status;
+}
+
+bool dial_is_out(const struct dial *dial)
+{
+    return dial->wire || loop_timer_is_running(&dial->tick);
+}
+
+void dial_cancel(struct dial *dial, const struct error *cause)
+{
+    loop_timer_stop(&dial->tick);
+    loop_timer_stop(&dial->timer);
+    if (dial->wire && cause && dial->expected == FRAME_WELCOME)
+        wire_part(dial->wire, cause);
+    else if (dial->wire)
+        wire_close(dial->wire);
+    dial->wire = NULL;
+}
+
+static void fail_with(struct dial *dial, const struct error *error)
+{
+    dial_cancel(dial, NULL);
+    dial->done(dial, NULL, error);
+}
+
+static void fail(struct dial *dial, gyre_status status, const char *reason)
+{
+    struct error error;
+    error_set(&error, status, "%s %s", address_describe(&dial->address).text, reason);
+    fail_with(dial, &error);
+}
+
+static bool on_challenge(struct dial *dial, struct reader *head)
+{
+    struct transcript *transcript = &dial->transcript;
+    transcript->chosen = read_u8(head);
+    read_bytes(head, transcript->server_nonce, NONCE_BYTES);
+    if (head->broken || transcript->chosen < WIRE_VERSION_OLDEST ||
+        transcript->chosen > WIRE_VERSION)
+        return false;
+
+    HEAD_WRITER(proof);
+    handshake_write_mac(&proof, transcript, FRAME_PROOF, dial->credentials.key);
+    write_u32(&proof, (uint32_t)dial->rank);
+    write_text(&proof, dial->note ? dial->note : "");
+    write_u64(&proof, dial->job.launch);
+    write_u64(&proof, dial->job.seed);
+    write_u8(&proof, dial->job.grows);
+    wire_post(dial->wire, FRAME_PROOF, &proof);
+    dial->expected = FRAME_WELCOME;
+    return true;
+}
+
+static void on_welcome(struct dial *dial, struct reader *head)
+{
+    if (!handshake_check_mac(head, &dial->transcript, FRAME_WELCOME, dial->credentials.key)) {
+        fail(dial, GYRE_ERR_DENIED, "does not know this job's key");
+        return;
+    }
+    struct error refusal;
+    if (handshake_check_user(dial->wire, &dial->credentials, &dial->job, &refusal) != GYRE_OK) {
+        dial->troubled = error_is_shortage(&refusal);
+        if (dial->troubled)
+            fail_with(dial, &refusal);
+        else
+            fail(dial, refusal.status, refusal.text);
+        return;
+    }
+    struct wire *wire = dial->wire;
+    dial->wire = NULL;
+    dial_cancel(dial, NULL);
+    dial->done(dial, wire, NULL);
+}
+
+static bool on_frame(void *owner, enum frame_kind kind, struct reader *head, size_t body_bytes)
+{
+    struct dial *dial = owner;
+    if (kind == FRAME_FAIL) {
+        struct error refusal;
+        read_error(head, &refusal, false);
+        fail(dial, refusal.status, refusal.text);
+        return true;
+    }
+    if (kind != dial->expected || body_bytes > 0)
+        return false;
+    if (kind == FRAME_CHALLENGE)
+        return on_challenge(dial, head);
+    on_welcome(dial, head);
+    return true;
+}
+
+static void fail_for_trouble(struct dial *dial)
+{
+    struct error error;
+    error_system(&error, dial->trouble, "cannot call %s", address_describe(&dial->address).text);
+    dial->troubled = true;
+    fail_with(dial, &error);
+}
+
+static bool may_try_again(const struct dial *dial)
+{
+    return dial->liveness != 0 && dial->liveness != NEVER && dial->ticks <= TICKS_OF_AN_OUTAGE;
+}
+
+static void on_lost(void *owner, const char *reason)
+{
+    struct dial *dial = owner;
+    int code = wire_errno(dial->wire);
+    bool lacks_route = code == EHOSTUNREACH || code == ENETUNREACH || code == EHOSTDOWN;
+    if (dial->trouble)
+        fail_for_trouble(dial);
+    else if (lacks_route && wire_is_connecting(dial->wire) && may_try_again(dial))
+        dial->wire = NULL;
+    else
+        fail(dial, GYRE_ERR_PEER_LOST, reason);
+}
+
+static void on_timer(struct loop_timer *timer)
+{
+    struct dial *dial = container_of(timer, struct dial, timer);
+    if (dial->trouble)
+        fail_for_trouble(dial);
+    else
+        fail(dial, GYRE_ERR_TIMEOUT, "did not answer");
+}
+
+/* It may come inside dial_start. */
+static void on_trouble(void *owner, int code)
+{
+    struct dial *dial = owner;
+    dial->trouble = code;
+    loop_timer_start(dial->loop, &dial->timer, loop_now(dial->loop), on_timer);
+}
+
+static void say_hello(struct dial *dial)
+{
+    struct transcript *transcript = &dial->transcript;
+    *transcript = (struct transcript){.oldest = WIRE_VERSION_OLDEST, .newest = WIRE_VERSION};
+    memcpy(transcript->endpoint, dial->credentials.endpoint, ENDPOINT_NAME_BYTES);
+    randombytes_buf(transcript->caller_nonce, NONCE_BYTES);
+
+    HEAD_WRITER(hello);
+    write_u32(&hello, HANDSHAKE_MAGIC);
+    write_u8(&hello, transcript->oldest);
+    write_u8(&hello, transcript->newest);
+    write_bytes(&hello, transcript->endpoint, ENDPOINT_NAME_BYTES);
+    write_bytes(&hello, transcript->caller_nonce, NONCE_BYTES);
+    wire_post(dial->wire, FRAME_HELLO, &hello);
+}
+
+/* A transport that fails at once with GYRE_ERR_PEER_LOST has no route. */
+static gyre_status try_once(struct dial *dial, struct error *error)
+{
+    static const struct wire_handler handler = {.frame = on_frame, .lost = on_lost};
+
+    struct link *link = NULL;
+    gyre_status status = dial->transport->connect(dial->loop, &dial->address, &link, error);
+    if (status == GYRE_ERR_PEER_LOST)
+        return may_try_again(dial) ? GYRE_OK : status;
+    if (status == GYRE_OK && !(dial->wire = wire_open(dial->loop, link, &handler, dial)))
+        status = error_no_memory(error);
+    dial->troubled = status != GYRE_OK;
+    if (dial->troubled)
+        return status;
+    wire_on_trouble(dial->wire, on_trouble);
+    say_hello(dial);
+    return GYRE_OK;
+}
+
+static void on_tick(struct loop_timer *timer);
+
+static void tick_later(struct dial *dial)
+{
+    loop_timer_start(dial->loop, &dial->tick,
+                     loop_now(dial->loop) + liveness_interval(dial->liveness), on_tick);
+}
+
+/* TCP repeats a call too, but after ever longer pauses. */
+static void on_tick(struct loop_timer *timer)
+{
+    struct dial *dial = container_of(timer, struct dial, tick);
+    struct error error;
+    if (dial->trouble || (dial->wire && !wire_is_connecting(dial->wire)))
+        return;
+    tick_later(dial);
+    if (++dial->ticks % TICKS_A_TRY != 0)
+        return;
+    if (dial->wire)
+        wire_close(dial->wire);
+    dial->wire = NULL;
+    if (try_once(dial, &error) != GYRE_OK)
+        fail_with(dial, &error);
+}
+
+gyre_status dial_start(struct dial *dial, struct loop *loop, const struct transport *transport,
+                       const struct address *address, uint64_t timeout, struct error *error)
+{
+    dial->loop = loop;
+    dial->transport = transport;
+    dial->address = *address;
+    dial->expected = FRAME_CHALLENGE;
+    loop_timer_start(loop, &dial->timer, clock_after(loop_now(loop), timeout), on_timer);
+    if (may_try_again(dial))
+        tick_later(dial);
+    gyre_status status = try_once(dial, error);
+    if (status != GYRE_OK)
+        dial_cancel(dial, NULL);
+    return status;
+}

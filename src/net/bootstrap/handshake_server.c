@@ -1,0 +1,309 @@
+/* The answering side of the handshake. A visitor costs one wire until it has proved the key, and
+ * holds nobody up meanwhile. */
+#include "net/bootstrap/handshake.h"
+
+#include <errno.h>
+#include <sodium.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+
+#define PENDING_CONN_TIMEOUT (30 * SECOND)
+#define SHORTAGE_TIMEOUT (50 * MILLISECOND)
+
+enum {
+    MAX_PENDING_CONNS = MAX_RANKS + 64
+};
+
+struct handshake_server {
+    struct list node; /* in net->gates */
+    struct net *net;
+    const struct transport *transport;
+    struct listener *listener;
+    struct list endpoints;
+    struct list pending_conns; /* oldest first */
+    size_t pending_conn_count;
+    size_t silent_count; /* of them, those that have yet to say hello */
+};
+
+struct pending_conn {
+    struct list node;
+    struct handshake_server *server;
+    struct wire *wire;
+    struct loop_timer timer;
+    uint64_t arrived;
+    enum frame_kind expected;
+    struct transcript transcript;
+};
+
+/* Ends the visit, and returns its wire. */
+static struct wire *dismiss(struct pending_conn *pending_conn)
+{
+    struct wire *wire = pending_conn->wire;
+    wire_on_trouble(wire, NULL);
+    list_remove(&pending_conn->node);
+    pending_conn->server->pending_conn_count--;
+    pending_conn->server->silent_count -= pending_conn->expected == FRAME_HELLO;
+    loop_timer_stop(&pending_conn->timer);
+    free(pending_conn);
+    return wire;
+}
+
+static struct endpoint *find_endpoint(const struct handshake_server *server, const uint8_t *name)
+{
+    list_for_each (endpoint, &server->endpoints, struct endpoint, node) {
+        if (memcmp(endpoint->credentials.endpoint, name, ENDPOINT_NAME_BYTES) == 0)
+            return endpoint;
+    }
+    return NULL;
+}
+
+static bool on_hello(struct pending_conn *pending_conn, struct reader *head)
+{
+    struct transcript *transcript = &pending_conn->transcript;
+    uint32_t magic = read_u32(head);
+    transcript->oldest = read_u8(head);
+    transcript->newest = read_u8(head);
+    read_bytes(head, transcript->endpoint, ENDPOINT_NAME_BYTES);
+    read_bytes(head, transcript->caller_nonce, NONCE_BYTES);
+    if (head->broken || magic != HANDSHAKE_MAGIC)
+        return false;
+
+    transcript->chosen = (uint8_t)least(transcript->newest, WIRE_VERSION);
+    if (transcript->chosen < greatest(transcript->oldest, WIRE_VERSION_OLDEST)) {
+        struct error refusal;
+        error_set(&refusal, GYRE_ERR_MISMATCH,
+                  "speaks wire versions %d to %d, and this rank %d to %d; run one release of Gyre "
+                  "on all ranks",
+                  WIRE_VERSION_OLDEST, WIRE_VERSION, transcript->oldest, transcript->newest);
+        wire_part(dismiss(pending_conn), &refusal);
+        return true;
+    }
+    randombytes_buf(transcript->server_nonce, NONCE_BYTES);
+    HEAD_WRITER(challenge);
+    write_u8(&challenge, transcript->chosen);
+    write_bytes(&challenge, transcript->server_nonce, NONCE_BYTES);
+    wire_post(pending_conn->wire, FRAME_CHALLENGE, &challenge);
+    pending_conn->expected = FRAME_PROOF;
+    pending_conn->server->silent_count--;
+    return true;
+}
+
+static bool is_one_job(const struct job_tag *a, const struct job_tag *b)
+{
+    bool is_invited = (a->grows || b->grows) && (!a->seed || !b->seed);
+    return (a->seed == b->seed || is_invited) &&
+           (a->launch == b->launch || !a->launch || !b->launch);
+}
+
+/* The job comes before the key, as another job's key is no mistake. */
+static gyre_status judge(struct pending_conn *pending_conn, const struct endpoint *endpoint,
+                         bool has_key, const struct job_tag *job, struct error *refusal)
+{
+    if (!is_one_job(&endpoint->job, job))
+        return error_set(refusal, GYRE_ERR_CLOSED,
+                         "belongs to another job; give each job an address of its own");
+    if (!has_key)
+        return error_set(refusal, GYRE_ERR_DENIED,
+                         "refused this rank's key; all ranks need the same GYRE_KEY");
+    return handshake_check_user(pending_conn->wire, &endpoint->credentials, &endpoint->job,
+                                refusal);
+}
+
+static bool on_proof(struct pending_conn *pending_conn, struct reader *head)
+{
+    struct transcript *transcript = &pending_conn->transcript;
+    struct endpoint *endpoint = find_endpoint(pending_conn->server, transcript->endpoint);
+    struct error refusal;
+    if (!endpoint) {
+        error_set(&refusal, GYRE_ERR_CLOSED, "is not forming a communicator of this name");
+        wire_part(dismiss(pending_conn), &refusal);
+        return true;
+    }
+    bool has_key = handshake_check_mac(head, transcript, FRAME_PROOF, endpoint->credentials.key);
+    char note[ERROR_TEXT_BYTES];
+    struct job_tag job;
+    int rank = (int)read_u32(head);
+    read_text(head, note, sizeof note);
+    job.launch = read_u64(head);
+    job.seed = read_u64(head);
+    job.grows = read_u8(head) != 0;
+    if (head->broken)
+        return false;
+
+    gyre_status status = judge(pending_conn, endpoint, has_key, &job, &refusal);
+    if (status != GYRE_OK && error_is_shortage(&refusal)) {
+        wire_close(dismiss(pending_conn));
+        endpoint->trouble(endpoint, &refusal);
+        return true;
+    }
+    if (status != GYRE_OK) {
+        wire_part(dismiss(pending_conn), &refusal);
+        return true;
+    }
+
+    HEAD_WRITER(welcome);
+    handshake_write_mac(&welcome, transcript, FRAME_WELCOME, endpoint->credentials.key);
+    wire_post(pending_conn->wire, FRAME_WELCOME, &welcome);
+    if (!wire_errno(pending_conn->wire))
+        endpoint->admit(endpoint, dismiss(pending_conn), rank, note);
+    return true;
+}
+
+static bool on_frame(void *owner, enum frame_kind kind, struct reader *head, size_t body_bytes)
+{
+    struct pending_conn *pending_conn = owner;
+    if (kind != pending_conn->expected || body_bytes > 0)
+        return false;
+    return kind == FRAME_HELLO ? on_hello(pending_conn, head) : on_proof(pending_conn, head);
+}
+
+static void on_lost(void *owner, const char *reason)
+{
+    log_write(LOG_DEBUG, "dropped a visitor that %s", reason);
+    dismiss(owner);
+}
+
+static void on_silence(struct loop_timer *timer)
+{
+    wire_close(dismiss(container_of(timer, struct pending_conn, timer)));
+}
+
+static void report_trouble(struct handshake_server *server, const struct error *trouble)
+{
+    list_for_each (endpoint, &server->endpoints, struct endpoint, node)
+        endpoint->trouble(endpoint, trouble);
+}
+
+static void report_dropped_call(struct handshake_server *server, int code)
+{
+    struct error trouble;
+    error_system(&trouble, code, "cannot answer a call");
+    list_for_each (endpoint, &server->endpoints, struct endpoint, node) {
+        if (!endpoint->has_fallback)
+            endpoint->trouble(endpoint, &trouble);
+    }
+}
+
+/* It may come inside a wire_post of ours, so the visit ends a moment later. */
+static void on_pending_conn_trouble(void *owner, int code)
+{
+    struct pending_conn *pending_conn = owner;
+    report_dropped_call(pending_conn->server, code);
+    loop_timer_start(pending_conn->server->net->loop, &pending_conn->timer, 0, on_silence);
+}
+
+/* A rank says hello as it connects, so the visitor that has been silent longest is a stray. */
+static void drop_silent_pending_conns(struct handshake_server *server, size_t keep,
+                                      uint64_t timeout)
+{
+    uint64_t now = loop_now(server->net->loop);
+    list_for_each (pending_conn, &server->pending_conns, struct pending_conn, node) {
+        if (server->silent_count <= keep || now - pending_conn->arrived < timeout)
+            return;
+        if (pending_conn->expected == FRAME_HELLO)
+            wire_close(dismiss(pending_conn));
+    }
+}
+
+/* Strays must leave the application, and our own ranks, most of the descriptors. */
+static size_t most_silent_pending_conns(void)
+{
+    struct rlimit descriptors = {MAX_PENDING_CONNS, MAX_PENDING_CONNS};
+    getrlimit(RLIMIT_NOFILE, &descriptors);
+    return descriptors.rlim_cur / 4;
+}
+
+static void on_accepted(void *owner, struct link *link, const struct error *trouble)
+{
+    static const struct wire_handler handler = {.frame = on_frame, .lost = on_lost};
+
+    struct handshake_server *server = owner;
+    if (trouble) {
+        /* A lack of descriptors comes again if it was not the strays'. */
+        if (server->silent_count > 0 && trouble->status != GYRE_ERR_NO_MEMORY)
+            drop_silent_pending_conns(server, 0, SHORTAGE_TIMEOUT);
+        else
+            report_trouble(server, trouble);
+        return;
+    }
+    if (server->pending_conn_count == MAX_PENDING_CONNS)
+        wire_close(dismiss(list_first(&server->pending_conns, struct pending_conn, node)));
+    else
+        drop_silent_pending_conns(server, most_silent_pending_conns(), 0);
+
+    struct loop *loop = server->net->loop;
+    struct pending_conn *pending_conn = malloc(sizeof *pending_conn);
+    struct wire *wire = wire_open(loop, link, &handler, pending_conn);
+    if (!pending_conn || !wire) {
+        free(pending_conn);
+        if (wire)
+            wire_close(wire);
+        report_dropped_call(server, ENOMEM);
+        return;
+    }
+    *pending_conn = (struct pending_conn){
+        .server = server, .wire = wire, .arrived = loop_now(loop), .expected = FRAME_HELLO};
+    wire_on_trouble(wire, on_pending_conn_trouble);
+    list_append(&server->pending_conns, &pending_conn->node);
+    server->pending_conn_count++;
+    server->silent_count++;
+    loop_timer_start(loop, &pending_conn->timer, pending_conn->arrived + PENDING_CONN_TIMEOUT,
+                     on_silence);
+}
+
+static struct handshake_server *open_server(struct net *net, const struct transport *transport,
+                                            const struct address *address, struct error *error)
+{
+    list_for_each (server, &net->servers, struct handshake_server, node) {
+        if (address_equal(&server->listener->address, address))
+            return server;
+    }
+    struct handshake_server *server = malloc(sizeof *server);
+    if (!server) {
+        error_no_memory(error);
+        return NULL;
+    }
+    *server = (struct handshake_server){.net = net, .transport = transport};
+    if (transport->listen(net->loop, address, &server->listener, error) != GYRE_OK) {
+        free(server);
+        return NULL;
+    }
+    server->listener->accepted = on_accepted;
+    server->listener->owner = server;
+    list_init(&server->endpoints);
+    list_init(&server->pending_conns);
+    list_append(&net->servers, &server->node);
+    return server;
+}
+
+gyre_status endpoint_open(struct endpoint *endpoint, struct net *net,
+                          const struct transport *transport, const struct address *address,
+                          struct error *error)
+{
+    struct handshake_server *server = open_server(net, transport, address, error);
+    if (!server)
+        return error->status;
+    if (find_endpoint(server, endpoint->credentials.endpoint))
+        return error_set(error, GYRE_ERR_USAGE,
+                         "this process is forming a communicator of the same name at %s already",
+                         address_describe(address).text);
+    endpoint->server = server;
+    endpoint->address = server->listener->address;
+    list_append(&server->endpoints, &endpoint->node);
+    return GYRE_OK;
+}
+
+void endpoint_close(struct endpoint *endpoint)
+{
+    struct handshake_server *server = endpoint->server;
+    endpoint->server = NULL;
+    list_remove(&endpoint->node);
+    if (!server || !list_empty(&server->endpoints))
+        return;
+    list_for_each (pending_conn, &server->pending_conns, struct pending_conn, node)
+        wire_close(dismiss(pending_conn));
+    server->transport->unlisten(server->listener);
+    list_remove(&server->node);
+    free(server);
+}

@@ -1,0 +1,49 @@
+/* What a rank tells the others about itself. The table of these is all that forming needs. */
+#pragma once
+
+#include "net/bootstrap/handshake.h"
+
+enum {
+    MEMBER_BYTES_LIMIT = 512, /* on the wire */
+    GPU_UUID_BYTES = 16,
+    COMM_NAME_BYTES = 64
+};
+
+/* A rank's place in the communicator that it created, through all splits, shrinks and growths. */
+struct first_place {
+    int rank;
+    char name[COMM_NAME_BYTES]; /* "" until that communicator has its table */
+    bool is_split;              /* a split came after it, so that messages give both numbers */
+};
+
+struct member {
+    struct identity identity;
+    uint8_t endpoint[ENDPOINT_NAME_BYTES]; /* random; also names its socket in /dev/shm */
+    struct address address;
+    int former; /* its rank in the communicator that this one comes from, or NO_PEER */
+    struct first_place first;
+    bool wants_rdma;
+    bool shm_forced;
+    char shm_refusal[128]; /* why it has no socket in /dev/shm, or "" */
+
+    /* The ranks use the least of each. */
+    uint64_t liveness;
+    uint64_t scratch;
+    uint64_t gpu_scratch;
+    uint32_t gpu_blocks; /* 0 unless it comes from a split, whose other parts may share its GPU */
+
+    uint32_t gpu_processors; /* 0 if it brings no GPU */
+    uint8_t gpu_uuid[GPU_UUID_BYTES];
+};
+
+void member_write(struct writer *writer, const struct member *member);
+void member_read(struct reader *reader, struct member *member);
+
+/* "rank 2 (node-b, pid 4121)", and for the second just "rank 2". After a split, both also give
+ * 'rank 6 of "world"' in the brackets. `member` may be NULL. */
+struct phrase member_describe(const struct member *member, int rank);
+struct phrase member_number(const struct member *member, int rank);
+
+/* "rank 3" or "ranks 1, 4-7, 9": those below `size` that `includes` picks. Sets `*first`. */
+struct phrase ranks_describe(int size, bool (*includes)(const void *context, int rank),
+                             const void *context, int *first);

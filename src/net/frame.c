@@ -1,0 +1,38 @@
+#include "net/frame.h"
+
+void write_error(struct writer *writer, const struct error *error)
+{
+    write_u8(writer, (uint8_t)error->status);
+    write_u32(writer, (uint32_t)error->peer);
+    write_text(writer, error->text);
+}
+
+void read_error(struct reader *reader, struct error *error, bool may_be_ok)
+{
+    error->status = (gyre_status)read_u8(reader);
+    error->peer = (int)read_u32(reader);
+    read_text(reader, error->text, sizeof error->text);
+    bool known = error->status == GYRE_OK
+                     ? may_be_ok
+                     : error->status != GYRE_PENDING && error_status_name(error->status);
+    if (reader->broken || !known)
+        error_set(error, GYRE_ERR_PEER_LOST, "a peer sent an unreadable report");
+}
+
+void write_desc(struct writer *writer, const struct op_desc *desc)
+{
+    write_u64(writer, desc->sequence);
+    write_u64(writer, desc->count);
+    write_u64(writer, desc->call);
+    write_u64(writer, desc->scale);
+}
+
+struct op_desc read_desc(struct reader *reader)
+{
+    struct op_desc desc;
+    desc.sequence = read_u64(reader);
+    desc.count = read_u64(reader);
+    desc.call = read_u64(reader);
+    desc.scale = read_u64(reader);
+    return desc;
+}

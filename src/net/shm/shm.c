@@ -1,0 +1,391 @@
+/* The shared-memory transport: two rings in one region. A Unix socket carries the region and each
+ * side's doorbell and lifeline, and afterwards only further regions and the news that the peer is
+ * gone. Bytes move with no system call, unless the other side's loop sleeps. */
+#include "base/death_mutex.h"
+#include "base/descriptor.h"
+#include "base/wait.h"
+#include "net/acceptor.h"
+#include "net/frame.h"
+#include "net/shm/fd_message.h"
+#include "net/shm/ring.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sodium.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/uio.h>
+
+/* Less than a ring, so that the reader copies one piece while the writer copies the next. */
+#define PIECE_BYTES (64 * KIB)
+
+/* A lifeline wakes nobody, so a sleeping loop looks at it this often: soon enough to report a death
+ * within 100 ms, and no sooner, since in a virtual machine each waking costs 50 to 200 us. */
+#define DEATH_MUTEX_INTERVAL (60 * MILLISECOND)
+
+enum side {
+    CALLER,
+    ANSWERER
+};
+
+struct notice {
+    _Atomic uint32_t bytes;
+    uint8_t data[FRAME_HEAD_LIMIT];
+};
+
+struct segment {
+    uint64_t nonce; /* also sent on the socket: reading it here proves that the memory is shared */
+    struct notice notices[2]; /* by their writer's side */
+    struct {
+        alignas(CACHE_LINE) atomic_bool asleep;
+        struct ring outward;
+    } sides[2];
+};
+
+struct shm_link {
+    struct link link;
+    struct loop_socket socket;
+    struct loop_poller poller;
+    enum side side;
+    struct shared_mem region, death_mutex;
+    struct segment *segment; /* NULL until the greetings are over */
+    pid_t peer;              /* as the kernel names it to us; 0 if we cannot read its memory */
+    bool armed;
+    bool gone;
+    int gone_code; /* an errno, or 0 for a plain end */
+
+    /* The transfers in progress. */
+    struct iovec *parts;
+    size_t part_count;
+    struct iovec buffer;
+};
+
+static struct shm_link *shm_of(struct link *link)
+{
+    return container_of(link, struct shm_link, link);
+}
+
+static struct ring *outward(const struct shm_link *shm)
+{
+    return &shm->segment->sides[shm->side].outward;
+}
+
+static struct ring *inward(const struct shm_link *shm)
+{
+    return &shm->segment->sides[!shm->side].outward;
+}
+
+/* ---- Moving bytes ---- */
+
+static void wake_peer(const struct shm_link *shm)
+{
+    atomic_bool *asleep = &shm->segment->sides[!shm->side].asleep;
+    if (atomic_load(asleep) && atomic_exchange(asleep, false))
+        eventfd_ring(shm->link.doorbell);
+}
+
+static bool can_send(const struct shm_link *shm)
+{
+    return shm->parts && (shm->gone || (shm->segment && ring_filled(outward(shm)) < RING_BYTES));
+}
+
+static bool can_receive(const struct shm_link *shm)
+{
+    return shm->buffer.iov_base && (shm->gone || (shm->segment && ring_filled(inward(shm)) > 0));
+}
+
+static long write_ring(const struct shm_link *shm)
+{
+    if (shm->gone)
+        return -EPIPE;
+    struct ring *ring = outward(shm);
+    uint64_t place = atomic_load(&ring->written);
+    size_t room = least(RING_BYTES - ring_filled(ring), PIECE_BYTES), moved = 0;
+    for (size_t i = 0; i < shm->part_count && moved < room; i++) {
+        size_t bytes = least(shm->parts[i].iov_len, room - moved);
+        ring_copy_in(ring, place + moved, shm->parts[i].iov_base, bytes);
+        moved += bytes;
+    }
+    atomic_store(&ring->written, place + moved);
+    wake_peer(shm);
+    return (long)moved;
+}
+
+/* What the peer wrote before it went is still delivered. */
+static long read_ring(const struct shm_link *shm)
+{
+    size_t filled = shm->segment ? ring_filled(inward(shm)) : 0;
+    if (filled == 0)
+        return -shm->gone_code;
+    struct ring *ring = inward(shm);
+    uint64_t place = atomic_load(&ring->taken);
+    size_t bytes = least(least(filled, shm->buffer.iov_len), PIECE_BYTES);
+    ring_copy_out(ring, place, shm->buffer.iov_base, bytes);
+    atomic_store(&ring->taken, place + bytes);
+    /* The writer waits for room only after it has filled the ring. */
+    if (atomic_load(&ring->written) - place >= RING_BYTES)
+        wake_peer(shm);
+    return (long)bytes;
+}
+
+static bool shm_poll(struct loop_poller *poller)
+{
+    struct shm_link *shm = container_of(poller, struct shm_link, poller);
+    bool busy = false;
+    if (shm->armed) {
+        shm->armed = false;
+        atomic_store(&shm->segment->sides[shm->side].asleep, false);
+    }
+    shm->gone |= shm->death_mutex.base && death_mutex_owner_died(&shm->death_mutex);
+    if (can_send(shm)) {
+        long result = write_ring(shm);
+        shm->parts = NULL;
+        shm->link.handler->sent(shm->link.owner, result);
+        busy = true;
+    }
+    if (can_receive(shm)) {
+        long result = read_ring(shm);
+        shm->buffer.iov_base = NULL;
+        shm->link.handler->received(shm->link.owner, result);
+        busy = true;
+    }
+    return busy;
+}
+
+static uint64_t shm_arm(struct loop_poller *poller)
+{
+    struct shm_link *shm = container_of(poller, struct shm_link, poller);
+    if (shm->segment) {
+        shm->armed = true;
+        atomic_store(&shm->segment->sides[shm->side].asleep, true);
+    }
+    if (can_send(shm) || can_receive(shm))
+        return 0;
+    return shm->death_mutex.base ? DEATH_MUTEX_INTERVAL : NEVER;
+}
+
+static void shm_send(struct link *link, struct iovec *parts, size_t count)
+{
+    shm_of(link)->parts = parts;
+    shm_of(link)->part_count = count;
+}
+
+static void shm_receive(struct link *link, void *buffer, size_t bytes)
+{
+    shm_of(link)->buffer = (struct iovec){buffer, bytes};
+}
+
+/* ---- Connecting: each side greets with its doorbell, the region and its lifeline ---- */
+
+static void on_hangup(struct loop_socket *socket, long result)
+{
+    struct shm_link *shm = container_of(socket, struct shm_link, socket);
+    shm->gone = true;
+    shm->gone_code = (int)-result;
+}
+
+static int greet(struct shm_link *shm)
+{
+    const struct segment *segment = shm->region.base;
+    const struct loop *loop = shm->socket.loop;
+    int code = fd_message_send(
+        shm->socket.fd,
+        &(struct fd_message){.words = {segment->nonce},
+                             .fds = {loop_doorbell(loop), shm->region.fd, loop_death_mutex(loop)}});
+    descriptor_close(&shm->region.fd);
+    return code;
+}
+
+static int take_greeting(struct shm_link *shm)
+{
+    struct fd_message fd_message;
+    int code = fd_message_receive(shm->socket.fd, &fd_message);
+    if (code != 0)
+        return code;
+    shm->link.doorbell = fd_message.fds[0];
+    shm->region.fd = fd_message.fds[1];
+    shm->region.bytes = sizeof(struct segment);
+
+    struct error error;
+    if ((fd_message.fds[2] >= 0 &&
+         death_mutex_import(&shm->death_mutex, fd_message.fds[2], &error) != GYRE_OK) ||
+        (shm->side == ANSWERER &&
+         shared_mem_map(&shm->region, sizeof(struct segment), &error) != GYRE_OK))
+        return error.status == GYRE_ERR_MISMATCH ? EPROTO : errno;
+    const struct segment *segment = shm->region.base;
+    if (segment->nonce != fd_message.words[0] || shm->link.doorbell < 0)
+        return EPROTO;
+    if (shm->side == ANSWERER)
+        return greet(shm);
+    descriptor_close(&shm->region.fd);
+    return 0;
+}
+
+static void on_greeting(struct loop_socket *socket, long result)
+{
+    struct shm_link *shm = container_of(socket, struct shm_link, socket);
+    if (result == 0)
+        result = -take_greeting(shm);
+    if (result < 0) {
+        on_hangup(socket, result);
+        return;
+    }
+    struct ucred peer = {0};
+    getsockopt(socket->fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
+    shm->peer = peer.pid;
+    shm->segment = shm->region.base;
+    loop_await(socket, POLLRDHUP, on_hangup);
+}
+
+static struct link *wrap(struct loop *loop, int fd)
+{
+    struct shm_link *shm = malloc(sizeof *shm);
+    if (!shm) {
+        descriptor_close(&fd);
+        return NULL;
+    }
+    *shm = (struct shm_link){.link = {.transport = &shm_transport, .doorbell = -1},
+                             .poller = {.poll = shm_poll, .arm = shm_arm},
+                             .side = ANSWERER,
+                             .region = SHARED_MEM_NONE,
+                             .death_mutex = SHARED_MEM_NONE};
+    loop_socket_open(loop, &shm->socket, fd);
+    loop_await(&shm->socket, POLLIN, on_greeting);
+    loop_add_poller(loop, &shm->poller);
+    return &shm->link;
+}
+
+static gyre_status shm_listen(struct loop *loop, const struct address *address,
+                              struct listener **listener, struct error *error)
+{
+    return acceptor_open(loop, address, SOCK_SEQPACKET, wrap, listener, error);
+}
+
+static gyre_status shm_connect(struct loop *loop, const struct address *address, struct link **made,
+                               struct error *error)
+{
+    struct shared_mem region;
+    if (shared_mem_create(&region, sizeof(struct segment), error) != GYRE_OK)
+        return error->status;
+    randombytes_buf(&((struct segment *)region.base)->nonce, sizeof(uint64_t));
+
+    struct link *link = NULL;
+    int fd = descriptor_open(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+    if (fd < 0 || connect(fd, &address->any, address_length(address)) < 0) {
+        int code = errno;
+        error_system(error, code, "cannot connect to %s", address_describe(address).text);
+        if (fd >= 0 && code != ENOMEM && code != ENOBUFS)
+            error->status = GYRE_ERR_PEER_LOST;
+        descriptor_close(&fd);
+    } else if (!(link = wrap(loop, fd))) {
+        error_no_memory(error);
+    }
+    if (!link) {
+        shared_mem_close(&region);
+        return error->status;
+    }
+
+    struct shm_link *shm = shm_of(link);
+    shm->side = CALLER;
+    shm->region = region;
+    int code = greet(shm);
+    if (code != 0)
+        on_hangup(&shm->socket, -code);
+    *made = link;
+    return GYRE_OK;
+}
+
+/* ---- Regions and the end ---- */
+
+static gyre_status shm_export(struct link *link, const struct shared_mem *region,
+                              struct error *error)
+{
+    struct fd_message fd_message = {.words = {region->memory, region->bytes, region->serial},
+                                    .fds = {region->fd, -1, -1}};
+    int code = fd_message_send(shm_of(link)->socket.fd, &fd_message);
+    return code == 0 ? GYRE_OK : error_system(error, code, "cannot pass a region to a peer");
+}
+
+static gyre_status shm_import(struct link *link, uint64_t serial, struct shared_mem *region,
+                              struct error *error)
+{
+    for (;;) {
+        struct fd_message fd_message;
+        int code = fd_message_receive(shm_of(link)->socket.fd, &fd_message);
+        if (code != 0)
+            return error_system(error, code, "cannot take a region from a peer");
+        descriptor_close(&fd_message.fds[1]);
+        descriptor_close(&fd_message.fds[2]);
+        if (fd_message.words[2] == serial) {
+            *region = (struct shared_mem){(gyre_memory)fd_message.words[0], fd_message.fds[0], NULL,
+                                          fd_message.words[1], serial};
+            return GYRE_OK;
+        }
+        descriptor_close(&fd_message.fds[0]); /* of an attempt that failed elsewhere */
+    }
+}
+
+/* Needs the right to trace the peer, and a PID namespace in which it is visible. */
+static bool shm_get(struct link *link, void *to, uint64_t address, size_t bytes)
+{
+    struct shm_link *shm = shm_of(link);
+    struct iovec here = {to, bytes}, there = {as_pointer(address), bytes};
+    if (shm->peer > 0 && process_vm_readv(shm->peer, &here, 1, &there, 1, 0) == (ssize_t)bytes)
+        return true;
+    shm->peer = 0;
+    return false;
+}
+
+static void shm_send_notice(struct link *link, const void *data, size_t bytes)
+{
+    const struct shm_link *shm = shm_of(link);
+    if (!shm->segment)
+        return;
+    struct notice *notice = &shm->segment->notices[shm->side];
+    memcpy(notice->data, data, bytes);
+    atomic_store(&notice->bytes, (uint32_t)bytes);
+}
+
+static size_t shm_find_notice(struct link *link, const void **data)
+{
+    const struct shm_link *shm = shm_of(link);
+    if (!shm->segment)
+        return 0;
+    const struct notice *notice = &shm->segment->notices[!shm->side];
+    *data = notice->data;
+    return least(atomic_load(&notice->bytes), sizeof notice->data);
+}
+
+static void on_closed(struct loop_socket *socket)
+{
+    struct shm_link *shm = container_of(socket, struct shm_link, socket);
+    shm->link.handler->closed(shm->link.owner);
+    descriptor_close(&shm->link.doorbell);
+    shared_mem_close(&shm->region);
+    shared_mem_close(&shm->death_mutex);
+    free(shm);
+}
+
+static void shm_close(struct link *link)
+{
+    struct shm_link *shm = shm_of(link);
+    shm->parts = NULL;
+    shm->buffer.iov_base = NULL;
+    loop_remove_poller(shm->socket.loop, &shm->poller);
+    loop_socket_close(&shm->socket, on_closed);
+}
+
+const struct transport shm_transport = {
+    .name = "shm",
+    .listen = shm_listen,
+    .unlisten = acceptor_close,
+    .connect = shm_connect,
+    .send = shm_send,
+    .receive = shm_receive,
+    .export_memory = shm_export,
+    .import_memory = shm_import,
+    .get = shm_get,
+    .send_notice = shm_send_notice,
+    .find_notice = shm_find_notice,
+    .close = shm_close,
+};

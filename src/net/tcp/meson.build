@@ -1,0 +1,1 @@
+core_sources += files('socket_owner.c', 'tcp.c')

@@ -1,0 +1,225 @@
+/* The TCP transport: a thin skin on the loop's sockets. */
+#include "base/descriptor.h"
+#include "net/acceptor.h"
+#include "net/tcp/socket_owner.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/sockios.h>
+#include <netinet/tcp.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+
+#ifndef TCP_RTO_MAX_MS
+#define TCP_RTO_MAX_MS 44 /* Linux 6.15 */
+#endif
+
+/* The kernel's limits for that option; the second is its default. */
+#define LEAST_RTO_MAX SECOND
+#define USUAL_RTO_MAX (120 * SECOND)
+
+struct tcp_link {
+    struct link link;
+    struct loop_socket socket;
+    int probe; /* a socket that is connecting, or -1 */
+    bool suspected;
+};
+
+static struct tcp_link *tcp_of(struct link *link)
+{
+    return container_of(link, struct tcp_link, link);
+}
+
+static struct loop_socket *socket_of(struct link *link)
+{
+    return &tcp_of(link)->socket;
+}
+
+static struct link *link_of(struct loop_socket *socket)
+{
+    return &container_of(socket, struct tcp_link, socket)->link;
+}
+
+/* A connection over loopback meets no congestion, and the pacing of a default such
+ * as BBR would halve its speed. Anybody may choose Reno. */
+static void unpace_if_local(int fd)
+{
+    struct address local = {.path = {0}};
+    if (getsockname(fd, &local.any, &(socklen_t){sizeof local}) == 0 && address_is_loopback(&local))
+        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", sizeof "reno" - 1);
+}
+
+static struct link *wrap(struct loop *loop, int fd)
+{
+    struct tcp_link *tcp = calloc(1, sizeof *tcp);
+    if (!tcp) {
+        descriptor_close(&fd);
+        return NULL;
+    }
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    unpace_if_local(fd);
+    tcp->link = (struct link){.transport = &tcp_transport, .doorbell = -1};
+    tcp->probe = -1;
+    loop_socket_open(loop, &tcp->socket, fd);
+    return &tcp->link;
+}
+
+static gyre_status tcp_listen(struct loop *loop, const struct address *address,
+                              struct listener **listener, struct error *error)
+{
+    return acceptor_open(loop, address, SOCK_STREAM, wrap, listener, error);
+}
+
+/* Of this host, and so no fault of the peer's. */
+static bool is_shortage(int code)
+{
+    return code == ENOMEM || code == ENOBUFS || code == EMFILE || code == ENFILE ||
+           code == EAGAIN || code == EADDRNOTAVAIL;
+}
+
+/* Begins to connect. Returns false, with errno set, if it cannot; `*fd` may be open even so.
+ * Without SO_REUSEADDR our passing port, in TIME_WAIT too, could keep a rank 0 from binding. */
+static bool start_connecting(const struct address *address, int *fd)
+{
+    *fd = descriptor_open(
+        socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+    return *fd >= 0 && setsockopt(*fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0 &&
+           (connect(*fd, &address->any, address_length(address)) == 0 || errno == EINPROGRESS);
+}
+
+static gyre_status tcp_connect(struct loop *loop, const struct address *address, struct link **made,
+                               struct error *error)
+{
+    struct address local = {.path = {0}};
+    socklen_t length = sizeof local;
+    int fd;
+    /* Transfers on a socket that is still connecting wait for it. */
+    if (!start_connecting(address, &fd) || getsockname(fd, &local.any, &length) < 0 ||
+        fcntl(fd, F_SETFL, 0) < 0) {
+        int code = errno;
+        error_system(error, code, "cannot connect to %s", address_describe(address).text);
+        if (fd >= 0 && !is_shortage(code))
+            error->status = GYRE_ERR_PEER_LOST;
+        descriptor_close(&fd);
+        return error->status;
+    }
+    struct link *link = wrap(loop, fd);
+    if (!link)
+        return error_no_memory(error);
+    link->local = local;
+    *made = link;
+    return GYRE_OK;
+}
+
+static void on_sent(struct loop_socket *socket, long result)
+{
+    struct link *link = link_of(socket);
+    link->handler->sent(link->owner, result);
+}
+
+static void tcp_send(struct link *link, struct iovec *parts, size_t count)
+{
+    loop_send(socket_of(link), parts, count, on_sent);
+}
+
+static void on_received(struct loop_socket *socket, long result)
+{
+    struct link *link = link_of(socket);
+    link->handler->received(link->owner, result);
+}
+
+static void tcp_receive(struct link *link, void *buffer, size_t bytes)
+{
+    loop_receive(socket_of(link), buffer, bytes, on_received);
+}
+
+static gyre_status tcp_check_user(struct link *link, struct error *error)
+{
+    return socket_owner_check(socket_of(link)->fd, error);
+}
+
+static size_t tcp_backlog(struct link *link)
+{
+    int unacknowledged = 0;
+    return ioctl(socket_of(link)->fd, SIOCOUTQ, &unacknowledged) == 0 ? (size_t)unacknowledged : 0;
+}
+
+/* ---- Outages ---- */
+
+static void set_milliseconds(int fd, int option, uint64_t time)
+{
+    int value = (int)least(time / MILLISECOND, INT_MAX);
+    setsockopt(fd, IPPROTO_TCP, option, &value, sizeof value);
+}
+
+/* Has the kernel retransmit often, where it can, and not give up before we do. Not for good, as the
+ * time-out would also end the connection to a suspended job whose window is full. */
+static bool tcp_suspect(struct link *link, uint64_t period)
+{
+    struct tcp_link *tcp = tcp_of(link);
+    int fd = tcp->socket.fd;
+    if (!tcp->suspected) {
+        tcp->suspected = true;
+        set_milliseconds(fd, TCP_USER_TIMEOUT,
+                         greatest(USUAL_RTO_MAX, 3 * least(period, NEVER / 3)));
+        set_milliseconds(fd, TCP_RTO_MAX_MS, LEAST_RTO_MAX);
+    }
+    /* The kernel of a peer that is merely stopped answers each of these. */
+    struct tcp_info info = {0};
+    getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
+    return info.tcpi_probes > 1 ||
+           (info.tcpi_retransmits > 0 && info.tcpi_last_ack_recv > info.tcpi_last_data_sent);
+}
+
+static bool tcp_probe(struct link *link, const struct address *endpoint)
+{
+    int *probe = &tcp_of(link)->probe;
+    struct address far;
+    bool connected = *probe >= 0 && getpeername(*probe, &far.any, &(socklen_t){sizeof far}) == 0;
+    descriptor_close(probe);
+    if (!connected && !start_connecting(endpoint, probe))
+        descriptor_close(probe);
+    return connected;
+}
+
+static void tcp_trust(struct link *link)
+{
+    struct tcp_link *tcp = tcp_of(link);
+    descriptor_close(&tcp->probe);
+    if (!tcp->suspected)
+        return;
+    tcp->suspected = false;
+    set_milliseconds(tcp->socket.fd, TCP_RTO_MAX_MS, USUAL_RTO_MAX);
+    set_milliseconds(tcp->socket.fd, TCP_USER_TIMEOUT, 0);
+}
+
+/* ---- The end ---- */
+
+static void on_closed(struct loop_socket *socket)
+{
+    struct tcp_link *tcp = container_of(socket, struct tcp_link, socket);
+    tcp->link.handler->closed(tcp->link.owner);
+    free(tcp);
+}
+
+static void tcp_close(struct link *link)
+{
+    tcp_trust(link);
+    loop_socket_close(socket_of(link), on_closed);
+}
+
+const struct transport tcp_transport = {
+    .name = "tcp",
+    .listen = tcp_listen,
+    .unlisten = acceptor_close,
+    .connect = tcp_connect,
+    .send = tcp_send,
+    .receive = tcp_receive,
+    .check_user = tcp_check_user,
+    .backlog = tcp_backlog,
+    .suspect = tcp_suspect,
+    .probe = tcp_probe,
+    .trust = tcp_trust,
+    .close = tcp_close,
+};
