@@ -1,5 +1,5 @@
 /* A build without CUDA. gpu_open fails, so no struct gpu exists for the rest to be called on. */
-#include "gpu/ferry.h"
+#include "gpu/copier.h"
 #include "gpu/inventory.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"

@@ -3,9 +3,9 @@
  * call can block behind a kernel that waits for the progress thread. */
 #pragma once
 
-#include "base/kernel_args.h"
 #include "base/list.h"
 #include "base/shared_mem.h"
+#include "gpu/abi/kernel_args.h"
 
 struct gpu;
 struct gpu_event;
@@ -20,7 +20,7 @@ struct gpu_facts {
     uint8_t uuid[16];
     uint32_t processors;
     uint32_t lanes, block_threads; /* of a warp, and of a block at most */
-    uint32_t cluster_blocks;       /* at most; 0 without kernels/cluster.cuh */
+    uint32_t cluster_blocks;       /* at most; 0 without kernels/prims/cluster.cuh */
 };
 
 /* ---- Set-up, in this order ---- */

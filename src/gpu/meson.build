@@ -15,7 +15,7 @@ if get_option('kernel_image') != ''
 else
   known_archs = run_command(nvcc, '--list-gpu-code', check: true).stdout().split()
   nvcc_targets = ['-gencode=arch=compute_80,code=compute_80']
-  # See kernels/primitives.cuh.
+  # See kernels/prims/primitives.cuh.
   release = run_command(nvcc, '--version', check: true).stdout().split('release ')[1].split(',')[0]
   foreach arch : get_option('gpu_archs')
     if 'sm_' + arch in known_archs
@@ -45,8 +45,8 @@ embedded_image = custom_target(
   output: 'image.o',
   command: [cc.cmd_array(), '-c', '-DIMAGE="@INPUT1@"', '-o', '@OUTPUT@', '@INPUT0@'])
 
-gpu_sources = [files('capture.c', 'depot.c', 'device.c', 'driver.c', 'event.c', 'ferry.c',
-                     'inventory.c', 'launch.c', 'life.c', 'pass.c', 'stream.c', 'suspend.c',
-                     'sweep.c', 'window.c'),
+gpu_sources = [files('graph_capture.c', 'gpudirect.c', 'device.c', 'driver.c', 'event.c', 'copier.c',
+                     'inventory.c', 'launch.c', 'context.c', 'ipc.c', 'stream.c', 'suspend.c',
+                     'deferred_free.c', 'window.c'),
                embedded_image]
 gpu_dep = cuda_headers_dep

@@ -57,7 +57,7 @@ struct gpu {
     /* The submitters', under `lock`. The progress thread never takes it: a launch can block. */
     pthread_mutex_t lock;
     struct gpu_event *latest[ORDERS]; /* held: follows the last eager launch of each order */
-    CUevent launches[ORDERS];         /* see capture.c; NULL while no graph has that order */
+    CUevent launches[ORDERS];         /* see graph_capture.c; NULL while no graph has that order */
     struct list captures;             /* the newest last */
     uint64_t tickets;
     struct gpu_event *detaching; /* held: follows the kernel that keeps graphs from the window */

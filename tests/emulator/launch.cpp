@@ -1,7 +1,7 @@
 /* Modules and kernel launches. The kernels are compiled into this library and found by name. A
  * grid's blocks start in order, as soon as there is room. */
-#include "base/kernel_args.h"
 #include "block.h"
+#include "gpu/abi/kernel_args.h"
 #include "model.h"
 
 #include <cstdio>

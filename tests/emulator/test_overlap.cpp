@@ -1,7 +1,7 @@
 /* An order of blocks that no launch can force: on each of two ranks, another block of a cluster
  * comes to the gate before the previous kernel has left it. That block sends nothing, so the other
  * rank's waits for ever, unless its own rank gives up. A hang is this test's failure. */
-#include "gpu/kernels/columns.cuh"
+#include "gpu/kernels/rmsnorm/fused_reg.cuh"
 
 #include <cstdio>
 #include <thread>

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "base/tree.h"
-#include "gpu/ferry.h"
+#include "gpu/copier.h"
 
 #include <string.h>
 

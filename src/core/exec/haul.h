@@ -11,7 +11,7 @@
 #pragma once
 
 #include "core/exec/errand.h"
-#include "gpu/ferry.h"
+#include "gpu/copier.h"
 
 enum {
     RMA_STREAM_FRAMES = 32

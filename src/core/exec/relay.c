@@ -1,4 +1,4 @@
-/* The acquires and releases here pair with those of kernels/pipe.cuh. */
+/* The acquires and releases here pair with those of kernels/prims/fifo.cuh. */
 #include "core/exec/relay.h"
 
 #include "core/plan/tuning.h"

@@ -1,9 +1,9 @@
 /* A communicator as its operations see it: who is in it, and whether it still works. */
 #pragma once
 
-#include "base/kernel_abi.h"
 #include "core/plan/layout.h"
 #include "core/record/recorder.h"
+#include "gpu/abi/kernel_abi.h"
 #include "net/bootstrap/member.h"
 
 #include <pthread.h>

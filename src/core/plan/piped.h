@@ -1,9 +1,10 @@
-/* The plan of a GPU reduction through pipes; gpu/kernels/piped.cuh runs it. Pure. */
+/* The plan of a GPU reduction through pipes; gpu/kernels/allreduce/hierarchical.cuh runs it. Pure.
+ */
 #pragma once
 
-#include "base/kernel_args.h"
 #include "core/plan/call.h"
 #include "core/plan/layout.h"
+#include "gpu/abi/kernel_args.h"
 
 /* Fills in all of `plan` but the common part of its launch, and returns how many blocks move data:
  * the same on every rank. */

@@ -1,15 +1,16 @@
 /* Every threshold between algorithms. None of them can change a result's bits. */
 #pragma once
 
-#include "base/kernel_args.h"
 #include "base/util.h"
+#include "gpu/abi/kernel_args.h"
 
 /* ---- Plans ---- */
 
-#define ROUND_BYTES (1 * MIB)        /* of elements, at most: bounds the time of one fold */
-#define SHARD_BYTES (32 * KIB)       /* a host's ranks share the work in parts of at least this */
-#define SMALL_SHARD_BYTES (32 * KIB) /* up to here the fewest steps win, beyond the fewest bytes   \
-                                      */
+#define ROUND_BYTES (1 * MIB)  /* of elements, at most: bounds the time of one fold */
+#define SHARD_BYTES (32 * KIB) /* a host's ranks share the work in parts of at least this */
+#define SMALL_SHARD_BYTES                                                                          \
+    (32 * KIB)                   /* up to here the fewest steps win, beyond the fewest bytes       \
+                                  */
 #define PAIR_BYTES (128 * KIB)   /* two ranks send the same either way, but fold twice as much */
 #define SMALL_BYTES (16 * KIB)   /* likewise for all the blocks of another collective together */
 #define SPREAD_BYTES (256 * KIB) /* of each rank's block in one round of spreading */
@@ -76,7 +77,8 @@ struct gpu_shape gpu_shape_for(const struct gpu_geometry *geometry, enum op_kind
 /* For a dispatch whose capacity comes to `block_bytes` for each rank. */
 struct gpu_shape gpu_dispatch_shape_for(const struct gpu_geometry *geometry, size_t block_bytes);
 
-/* How an all-reduce by packets goes if its words can stay in registers; see kernels/strip.cuh. */
+/* How an all-reduce by packets goes if its words can stay in registers; see
+ * kernels/allreduce/ll_reg.cuh. */
 struct gpu_reg_tiles {
     enum gpu_way {
         GPU_NO_WAY, /* the threads are too few */

@@ -1,10 +1,10 @@
-/* Turns the notes that a communicator's kernels leave (base/kernel_abi.h) into the recorder's
+/* Turns the notes that a communicator's kernels leave (gpu/abi/kernel_abi.h) into the recorder's
  * entries, on the host's clock. Any thread. */
 #pragma once
 
-#include "base/kernel_abi.h"
 #include "core/record/gpu_clock.h"
 #include "core/record/recorder.h"
+#include "gpu/abi/kernel_abi.h"
 
 enum {
     REPLAYED_GROUPS = 8 /* whose notes may mingle */

@@ -1,4 +1,4 @@
-/* The residual add and RMSNorm on the CPU, with the bits of gpu/kernels/norm.cuh. Pure. */
+/* The residual add and RMSNorm on the CPU, with the bits of gpu/kernels/rmsnorm/rows.cuh. Pure. */
 #pragma once
 
 #include "base/rmsnorm_args.h"

@@ -3,8 +3,8 @@
  */
 #pragma once
 
-#include "gpu/kernels/move.cuh"
-#include "gpu/kernels/packets.cuh"
+#include "gpu/kernels/allreduce/ll.cuh"
+#include "gpu/kernels/sendrecv.cuh"
 
 /* By rank, in shared memory. */
 using Counts = uint32_t[GPU_MAX_RANKS];

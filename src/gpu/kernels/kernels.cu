@@ -1,10 +1,10 @@
 /* The kernels' entry points, which gpu/device.c finds by name. */
 #include "base/dtype.h"
-#include "gpu/kernels/columns.cuh"
-#include "gpu/kernels/direct.cuh"
+#include "gpu/kernels/allreduce/hierarchical.cuh"
+#include "gpu/kernels/allreduce/zero_copy.cuh"
+#include "gpu/kernels/copy_list.cuh"
 #include "gpu/kernels/dispatch.cuh"
-#include "gpu/kernels/ferry.cuh"
-#include "gpu/kernels/piped.cuh"
+#include "gpu/kernels/rmsnorm/fused_reg.cuh"
 
 MODULE_ARRAY(gpu_control, controls, GPU_MAX_CONTROLS);
 

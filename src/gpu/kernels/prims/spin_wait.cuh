@@ -2,7 +2,7 @@
  * record(), ticket() and timeout(); those are only asked when a wait grows long. */
 #pragma once
 
-#include <gpu/kernels/primitives.cuh>
+#include <gpu/kernels/prims/primitives.cuh>
 
 DEVICE bool has_bit(uint64_t mask, int rank)
 {

@@ -2,9 +2,9 @@
  * words, and a plain one for the rest; the ranks need not take the same. */
 #pragma once
 
-#include "gpu/kernels/fold.cuh"
-#include "gpu/kernels/inbox.cuh"
-#include "gpu/kernels/slice.cuh"
+#include "gpu/kernels/prims/ll.cuh"
+#include "gpu/kernels/prims/reduce.cuh"
+#include "gpu/kernels/prims/slice.cuh"
 
 DEVICE uint32_t ll_packets_in(uint64_t bytes)
 {

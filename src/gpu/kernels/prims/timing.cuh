@@ -1,7 +1,7 @@
-/* What kernels leave for the recorder; base/kernel_abi.h says why there are two rings. */
+/* What kernels leave for the recorder; gpu/abi/kernel_abi.h says why there are two rings. */
 #pragma once
 
-#include "gpu/kernels/patience.cuh"
+#include "gpu/kernels/prims/spin_wait.cuh"
 
 struct DeviceRing {
     static constexpr uint64_t LONGEST_UNSPILLED = 10000000; /* nanoseconds */

@@ -1,7 +1,7 @@
 /* Copying bytes. A warp copies a segment at a time, with all of its loads in flight at once. */
 #pragma once
 
-#include "gpu/kernels/pack.cuh"
+#include "gpu/kernels/prims/pack.cuh"
 
 constexpr unsigned COPY_DEPTH = 8;
 constexpr unsigned SEGMENT_BYTES = COPY_DEPTH * WARP * VECTOR_BYTES;

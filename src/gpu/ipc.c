@@ -1,7 +1,7 @@
 /* The application's own memory, opened to another rank. That takes the driver's older IPC handles,
  * as the shareable kind must be asked for at allocation. They serve only what cudaMalloc gave, and
  * only another process. */
-#include "gpu/ferry.h"
+#include "gpu/copier.h"
 #include "gpu/state.h"
 
 #include <assert.h>

@@ -6,7 +6,7 @@
  * undefined in a cluster of one block. */
 #pragma once
 
-#include <gpu/kernels/primitives.cuh>
+#include <gpu/kernels/prims/primitives.cuh>
 
 #if __CUDA_ARCH__ >= 900
 constexpr bool HAS_CLUSTERS = true;

@@ -6,9 +6,9 @@
  * few others of its row. So all ranks must deal the data out to their blocks alike. */
 #pragma once
 
-#include "gpu/kernels/fold.cuh"
-#include "gpu/kernels/notes.cuh"
-#include "gpu/kernels/poison.cuh"
+#include "gpu/kernels/prims/poison.cuh"
+#include "gpu/kernels/prims/reduce.cuh"
+#include "gpu/kernels/prims/timing.cuh"
 
 struct Round {
     const gpu_launch &launch;

@@ -3,7 +3,7 @@
  * for one place lie a constant apart. */
 #pragma once
 
-#include "gpu/kernels/round.cuh"
+#include "gpu/kernels/prims/op_sync.cuh"
 
 constexpr int LL_PACKET_BATCH = 4; /* in flight for one thread; more would spill registers */
 

@@ -2,7 +2,7 @@
  * every lane must call them, with or without packets of its own. */
 #pragma once
 
-#include "gpu/kernels/inbox.cuh"
+#include "gpu/kernels/prims/ll.cuh"
 
 /* For each i that is wanted(i), replaces words[i] with that of the packet at where(i), which comes
  * from sender(i). All lanes give the same answer. */

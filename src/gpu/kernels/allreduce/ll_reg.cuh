@@ -1,13 +1,13 @@
 /* All-reduce sums of a few words for each thread, which stay in registers. The packets are those of
- * packets.cuh, but a thread has all of its own in flight at once.
+ * ll.cuh, but a thread has all of its own in flight at once.
  *
  * Each way has a DEPTH, and a sum(round, patience, words, meanwhile) that replaces the words with
  * their sums, or gives false. It calls meanwhile() before its last wait, whatever happens.
  * Construct one early, as that is work that needs no memory. */
 #pragma once
 
-#include "gpu/kernels/gather.cuh"
-#include "gpu/kernels/packets.cuh"
+#include "gpu/kernels/allreduce/ll.cuh"
+#include "gpu/kernels/prims/ll_warp.cuh"
 
 /* A thread's words of a buffer: every `stride`th from `first` on, up to `end`. */
 struct RegTile {
@@ -231,7 +231,7 @@ DEVICE void sum_reg_tiles(const gpu_launch &launch)
 }
 
 /* For a rank whose buffers are not aligned, while its peers' may be: the sum of this file or of
- * columns.cuh, with the same words in each block. */
+ * rmsnorm/fused_reg.cuh, with the same words in each block. */
 template <typename Way>
 DEVICE void sum_unaligned(const gpu_launch &launch)
 {

@@ -1,7 +1,7 @@
 /* A list of copies. It waits for nothing. */
 #pragma once
 
-#include "gpu/kernels/copy.cuh"
+#include "gpu/kernels/prims/copy.cuh"
 
 constexpr unsigned COPY_DESCS_AT_ONCE = 128;
 

@@ -1,10 +1,10 @@
-/* Takes the place of src/gpu/kernels/primitives.cuh on the CPU. Each primitive is an atomic
+/* Takes the place of src/gpu/kernels/prims/primitives.cuh on the CPU. Each primitive is an atomic
  * operation no stronger than the GPU's, so that ThreadSanitizer judges the kernels' own ordering.
  */
 #pragma once
 
-#include "base/kernel_args.h"
 #include "block.h"
+#include "gpu/abi/kernel_args.h"
 
 #include <cuda_bf16.h> /* these define __shared__ as nothing, so they come first */
 #include <cuda_fp16.h>

@@ -1,7 +1,7 @@
-/* Takes the place of src/gpu/kernels/cluster.cuh on the CPU. */
+/* Takes the place of src/gpu/kernels/prims/cluster.cuh on the CPU. */
 #pragma once
 
-#include <gpu/kernels/primitives.cuh>
+#include <gpu/kernels/prims/primitives.cuh>
 
 #include <stdlib.h>
 

@@ -3,9 +3,9 @@
  * none in particular, so no order of tasks can deadlock. */
 #pragma once
 
-#include "gpu/kernels/copy.cuh"
-#include "gpu/kernels/pipe.cuh"
-#include "gpu/kernels/round.cuh"
+#include "gpu/kernels/prims/copy.cuh"
+#include "gpu/kernels/prims/fifo.cuh"
+#include "gpu/kernels/prims/op_sync.cuh"
 
 /* A queue's state, kept at the index of its first task. */
 struct Queue {

@@ -2,8 +2,8 @@
  * fit the 4 KiB that every driver allows. C and CUDA C++ both read this. */
 #pragma once
 
-#include "base/kernel_abi.h"
 #include "base/rmsnorm_args.h"
+#include "gpu/abi/kernel_abi.h"
 
 /* How a rank reaches its peers. */
 struct gpu_route {
@@ -19,8 +19,8 @@ struct gpu_route {
 enum {
     OP_SCALED_SUM = GYRE_AVG + 1,
     OPEN_SERIAL_SHIFT = 40,
-    REG_TILE_DEPTH = 4,    /* the most words that a thread of kernels/strip.cuh has */
-    ROW_BATCH = 4,         /* a thread's words of one stretch in kernels/norm.cuh */
+    REG_TILE_DEPTH = 4,    /* the most words that a thread of kernels/allreduce/ll_reg.cuh has */
+    ROW_BATCH = 4,         /* a thread's words of one stretch in kernels/rmsnorm/rows.cuh */
     MOST_PIECES = 8,       /* of a fused row; as many as a cluster can have on most GPUs */
     MOST_PARTS = 128,      /* of its sum of squares: one for each word of each warp */
     GPU_WIDEST_PARTIAL = 4 /* times its element */
@@ -101,7 +101,7 @@ struct gpu_launch {
     struct gpu_routing routing;
 };
 
-/* A reduction through pipes; see kernels/piped.cuh. */
+/* A reduction through pipes; see kernels/allreduce/hierarchical.cuh. */
 struct gpu_hierarchical_launch {
     struct gpu_launch launch;
     uint64_t chunks;

@@ -1,9 +1,9 @@
 /* Folding a stretch of vectors from every rank, wherever they are. */
 #pragma once
 
-#include "gpu/kernels/copy.cuh"
-#include "gpu/kernels/fold.cuh"
-#include "gpu/kernels/round.cuh"
+#include "gpu/kernels/prims/copy.cuh"
+#include "gpu/kernels/prims/op_sync.cuh"
+#include "gpu/kernels/prims/reduce.cuh"
 
 /* In shared memory. */
 struct Operands {

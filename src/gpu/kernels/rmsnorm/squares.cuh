@@ -4,10 +4,10 @@
  * abstain(). */
 #pragma once
 
-#include "gpu/kernels/norm.cuh"
-#include "gpu/kernels/strip.cuh"
+#include "gpu/kernels/allreduce/ll_reg.cuh"
+#include "gpu/kernels/rmsnorm/rows.cuh"
 
-#include <gpu/kernels/cluster.cuh>
+#include <gpu/kernels/prims/cluster.cuh>
 
 /* So many lanes add up a row's parts, each one group of them or a few. The others do as they do. */
 constexpr unsigned READERS = WARP < 8 ? WARP : 8;

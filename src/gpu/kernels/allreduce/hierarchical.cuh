@@ -8,10 +8,10 @@
  *   4. goes back to the leaders, who hand it to their hosts' ranks. */
 #pragma once
 
-#include "gpu/kernels/fold.cuh"
-#include "gpu/kernels/pack.cuh"
-#include "gpu/kernels/pipe.cuh"
-#include "gpu/kernels/round.cuh"
+#include "gpu/kernels/prims/fifo.cuh"
+#include "gpu/kernels/prims/op_sync.cuh"
+#include "gpu/kernels/prims/pack.cuh"
+#include "gpu/kernels/prims/reduce.cuh"
 
 /* The bytes of one stage's slots, by peer. */
 struct Slots {

@@ -3,8 +3,8 @@
  * of neighbours, so the way in which a row is dealt out changes no bit. */
 #pragma once
 
-#include "gpu/kernels/pack.cuh"
-#include "gpu/kernels/round.cuh"
+#include "gpu/kernels/prims/op_sync.cuh"
+#include "gpu/kernels/prims/pack.cuh"
 
 constexpr unsigned STRETCH_WORDS = ROW_BATCH * WARP;
 

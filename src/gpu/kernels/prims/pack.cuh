@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include <gpu/kernels/primitives.cuh>
+#include <gpu/kernels/prims/primitives.cuh>
 
 DEVICE uint64_t smaller(uint64_t a, uint64_t b)
 {

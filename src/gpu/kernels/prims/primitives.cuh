@@ -2,7 +2,7 @@
  * PCIe, so whatever they write is read at system scope. */
 #pragma once
 
-#include "base/kernel_args.h"
+#include "gpu/abi/kernel_args.h"
 
 /* From compute_90, older assemblers make two mistakes. Those of 12.0 to 12.2 merge add_f16_pairs or
  * add_bf16_pairs and a following least_halves into one instruction, which adds integers. That of

@@ -2,7 +2,7 @@
  * float type, so that a caller who asks for no status cannot take them for a result. */
 #pragma once
 
-#include "gpu/kernels/patience.cuh"
+#include "gpu/kernels/prims/spin_wait.cuh"
 
 /* One of `count` threads. */
 struct Filler {

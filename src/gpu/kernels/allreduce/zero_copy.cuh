@@ -2,7 +2,7 @@
  * the inputs into all the outputs. Ranks take this way only if every one of them can. */
 #pragma once
 
-#include "gpu/kernels/staged.cuh"
+#include "gpu/kernels/allreduce/staged.cuh"
 
 /* Where our slice of `owner`'s buffer is, or null if that is not in the same allocation as ours. */
 DEVICE char *locate(const Round &round, const gpu_open_buffer &ours, int owner, uint64_t place)

@@ -1,7 +1,7 @@
 /* A rank's slices of the input and of the output, in a collective that has one for each rank. */
 #pragma once
 
-#include "gpu/kernels/pack.cuh"
+#include "gpu/kernels/prims/pack.cuh"
 
 struct Slice {
     const char *in;

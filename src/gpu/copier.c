@@ -1,4 +1,4 @@
-#include "gpu/ferry.h"
+#include "gpu/copier.h"
 
 #include "gpu/state.h"
 

@@ -3,7 +3,7 @@
 
 #include "base/dtype.h"
 
-#include <gpu/kernels/primitives.cuh>
+#include <gpu/kernels/prims/primitives.cuh>
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>

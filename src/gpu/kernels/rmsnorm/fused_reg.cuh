@@ -2,8 +2,8 @@
  * them in registers from the input to the output; struct gpu_tiling says which. */
 #pragma once
 
-#include "gpu/kernels/squares.cuh"
-#include "gpu/kernels/strip.cuh"
+#include "gpu/kernels/allreduce/ll_reg.cuh"
+#include "gpu/kernels/rmsnorm/squares.cuh"
 
 /* A thread that gives up or lacks a row goes on with what it has, so that all meet at the barriers.
  */

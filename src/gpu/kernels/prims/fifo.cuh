@@ -1,8 +1,8 @@
-/* A block's channel of the two pipes between a pair of ranks; base/kernel_abi.h has the layout.
+/* A block's channel of the two pipes between a pair of ranks; gpu/abi/kernel_abi.h has the layout.
  * One thread looks, pushes and pops; between those, barriers let the whole block use a slot. */
 #pragma once
 
-#include "gpu/kernels/patience.cuh"
+#include "gpu/kernels/prims/spin_wait.cuh"
 
 struct Fifo {
     const gpu_route &route;

@@ -10,8 +10,8 @@
  * reads the set before. It writes before it waits, so there are three sets. */
 #pragma once
 
-#include "gpu/kernels/combine.cuh"
-#include "gpu/kernels/slice.cuh"
+#include "gpu/kernels/prims/reduce_ranks.cuh"
+#include "gpu/kernels/prims/slice.cuh"
 
 /* The flags by which a block keeps step with its twins. They count over the communicator's life. */
 struct Steps {
