@@ -14,7 +14,8 @@ subdir('core/reduce')
 subdir('gpu')
 
 core_sources = [gpu_sources]
-foreach part : ['loop', 'net', 'core/plan', 'core/record', 'core/exec', 'core/comm', 'core/api']
+foreach part : ['loop', 'net', 'core/plan', 'core/trace', 'core/op', 'core/msg', 'core/coll',
+                'core/device', 'core/rma', 'core/comm', 'core/diag', 'core/api']
   subdir(part)
 endforeach
 

@@ -2,8 +2,8 @@
  * requirement is one that a kernel in src/gpu/kernels takes for granted. */
 #include "goal.h"
 
-#include "core/exec/correspondent.h"
-#include "core/plan/piped.h"
+#include "core/msg/peer.h"
+#include "core/plan/gpu_hierarchical.h"
 #include "core/plan/tuning.h"
 #include "net/shm/ring.h"
 

@@ -1,6 +1,6 @@
 test_record = executable(
   'test_record',
-  'traced.c', '../host/paths.c', '../../src/core/record/clock_map.c',
+  'traced.c', '../host/paths.c', '../../src/core/trace/clock_map.c',
   'test_clock_map.c', 'test_format.c', 'test_status.c', 'test_trace.c',
   c_args: '-DGYRE_COMMAND="@0@"'.format(gyre_exe.full_path()),
   dependencies: [support_dep, base_dep])

@@ -1,7 +1,7 @@
 /* The map from another clock to the host's, while that clock is corrected. */
 #include "base/clock.h"
 #include "base/util.h"
-#include "core/record/clock_map.h"
+#include "core/trace/clock_map.h"
 
 #include <criterion/criterion.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* The collectives. */
 #include "core/api/arguments.h"
-#include "core/exec/unsized.h"
+#include "core/coll/broadcast_bytes.h"
 
 #include <stdlib.h>
 

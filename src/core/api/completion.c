@@ -1,6 +1,6 @@
 /* Requests and queues. */
 #include "core/api/api.h"
-#include "core/exec/queue.h"
+#include "core/op/completion_queue.h"
 
 gyre_status gyre_wait(gyre_request *request)
 {

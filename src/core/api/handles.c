@@ -1,6 +1,6 @@
 /* From the application's handles to their objects. */
 #include "core/api/api.h"
-#include "core/exec/buffer.h"
+#include "core/op/region.h"
 
 void *api_object(const char *function, const void *handle, enum handle_kind kind,
                  void *(*look_up)(const void *handle, enum handle_kind kind))

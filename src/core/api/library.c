@@ -3,7 +3,7 @@
 #include "base/wait.h"
 #include "config/setting.h"
 #include "core/api/api.h"
-#include "core/comm/status.h"
+#include "core/diag/status.h"
 #include "net/interface.h"
 
 #include <sodium.h>

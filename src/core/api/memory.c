@@ -1,7 +1,7 @@
 /* Buffers that are open to peers. */
 #include "core/api/api.h"
-#include "core/exec/buffer.h"
-#include "core/exec/queue.h"
+#include "core/op/completion_queue.h"
+#include "core/op/region.h"
 
 static gyre_status check_bytes(const char *function, const gyre_comm *comm, size_t bytes,
                                const gyre_opts *opts)

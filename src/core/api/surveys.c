@@ -1,7 +1,7 @@
 /* Asking what this machine offers, and why a path was chosen. */
 #include "base/descriptor.h"
 #include "core/api/api.h"
-#include "core/comm/survey.h"
+#include "core/diag/survey.h"
 
 static gyre_status check_callback(const char *function, gyre_fact_callback tell)
 {

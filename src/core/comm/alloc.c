@@ -1,7 +1,7 @@
 /* gyre_alloc: each rank makes a region, and maps those of the ranks that it shares memory with. */
 #include "base/descriptor.h"
-#include "core/comm/stage.h"
-#include "core/exec/buffer.h"
+#include "core/comm/paths/stage.h"
+#include "core/op/region.h"
 
 #include <stdio.h>
 #include <unistd.h>

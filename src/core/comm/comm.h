@@ -5,29 +5,29 @@
  *   grow.c      the same, for the ranks of a communicator that takes in newcomers
  *   split.c     or getting the table from a parent
  *   shrink.c    or from the consensus of a parent's survivors
- *   mesh.c      connecting to every member, by the best path
- *   agree.c     proving the paths that the ranks share, and voting on them
+ *   connect.c      connecting to every member, by the best path
+ *   paths/vote.c     proving the paths that the ranks share, and voting on them
  *   peers.c     a working communicator: frames, heartbeats, departures
  *   setup_call.c  what alloc.c and suspend.c share
  *   alloc.c     memory that the ranks map together
  *   suspend.c   giving the GPU's scratch up for a while
  *   status.c    telling what it is doing
  *   tracing.c   its place in a trace
- *   end.c       failure, destruction and freeing
+ *   destroy.c       failure, destruction and freeing
  *
  * From the table on, the phases need nothing but the members. */
 #pragma once
 
-#include "core/comm/council.h"
+#include "core/coll/coll_queue.h"
+#include "core/coll/stall.h"
 #include "core/comm/runtime.h"
+#include "core/comm/shrink/consensus.h"
 #include "core/comm/tracing.h"
-#include "core/exec/dock.h"
-#include "core/exec/errand.h"
-#include "core/exec/holdup.h"
-#include "core/exec/lane.h"
-#include "core/exec/post.h"
-#include "core/exec/vigil.h"
-#include "core/exec/watch.h"
+#include "core/device/completion.h"
+#include "core/msg/requests.h"
+#include "core/op/app_work.h"
+#include "core/op/comm_watch.h"
+#include "core/rma/put_get.h"
 #include "net/bootstrap/root.h"
 #include "net/bootstrap/root_address.h"
 #include "net/liveness.h"

@@ -1,8 +1,8 @@
 /* Set-up calls that all ranks make on a working communicator, one at a time. Each first takes its
  * place among the host collectives, where a rank that has called something else shows as a
  * mismatch. Then it runs its stages. */
-#include "core/comm/stage.h"
-#include "core/exec/buffer.h"
+#include "core/comm/paths/stage.h"
+#include "core/op/region.h"
 
 /* ---- The loop's thread ---- */
 

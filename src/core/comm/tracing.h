@@ -3,7 +3,7 @@
 #pragma once
 
 #include "core/comm/runtime.h"
-#include "core/record/trace_file.h"
+#include "core/trace/trace_file.h"
 
 struct traced_rank;
 

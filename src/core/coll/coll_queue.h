@@ -1,0 +1,96 @@
+/* The lane of a communicator's host collectives, which run one at a time in the order of their
+ * submission: on the board if there is one and it runs such a call, else as plans.
+ *
+ * Whoever holds the wheel drives. That is the loop, or, on the board, a thread that waits for one
+ * of the collectives, so that a blocking call needs no hand-over. Such a thread wakes the loop if
+ * it leaves work behind. */
+#pragma once
+
+#include "core/coll/executor.h"
+#include "core/coll/shm_coll.h"
+#include "core/op/request.h"
+
+enum progress_lock {
+    PROGRESS_LOCK_FREE,
+    PROGRESS_LOCK_TAKEN,
+    PROGRESS_LOCK_WANTED /* taken, and the loop sleeps until it is free */
+};
+
+struct coll_queue {
+    /* Fixed before the team opens. */
+    struct comm_state *cstate;
+    struct matcher *matcher;
+    struct shm_coll *shm_coll; /* or NULL */
+    struct executor *executor;
+
+    /* Shared. */
+    struct inbox submitted;
+    _Atomic(enum progress_lock) progress_lock;
+    atomic_bool occupied;       /* `requests` is not empty */
+    _Atomic uint64_t completed; /* the last sequence that succeeded */
+    _Atomic uint64_t successes; /* of the application's calls, which may take more sequences */
+    _Atomic uint64_t limit;     /* the last that every departed rank completed */
+    atomic_int limiter;         /* the rank that set it */
+
+    /* The driver's. */
+    struct list requests;
+    enum {
+        NOT_BEGUN,
+        IN_SHM_COLL,
+        DECLINED,
+        AS_PLANS,
+        WINDING_UP
+    } state;                  /* of the first of them */
+    uint64_t deadline;        /* none of theirs is sooner */
+    uint64_t inline_began;    /* when the last rush began, in ticks */
+    uint64_t stall_query_end; /* 0 unless the first is overdue */
+
+    /* The loop's. */
+    struct loop_poller poller;
+    bool released;
+};
+
+extern const struct request_kind coll_queue_kind;
+
+/* Its `help`, for kinds that build on it. */
+void coll_queue_help(gyre_request *request, bool patient);
+
+void coll_queue_init(struct coll_queue *coll_queue, struct matcher *matcher);
+
+/* Any thread. The request is accepted. */
+void coll_queue_submit(struct coll_queue *coll_queue, gyre_request *request);
+
+/* For a blocking call, whose time is mostly that of making a request: tries to do without one.
+ * After INLINE_BEGUN the caller holds the wheel, and must pass a request for `call` to
+ * coll_queue_carry_on.
+ */
+enum inline_result {
+    INLINE_REFUSED,
+    INLINE_BEGUN,
+    INLINE_DONE
+};
+
+enum inline_result coll_queue_try_inline(struct coll_queue *coll_queue, struct call *call);
+void coll_queue_carry_on(struct coll_queue *coll_queue, gyre_request *request);
+
+/* The rest is for the loop's thread. */
+void coll_queue_start(struct coll_queue *coll_queue);
+
+/* `rank` has left, after completing `completed` collectives. Later ones fail. */
+void coll_queue_on_departure(struct coll_queue *coll_queue, int rank, uint64_t completed);
+
+/* The collective in progress, if the loop can tell. */
+bool coll_queue_current(struct coll_queue *coll_queue, struct op_desc *desc);
+
+/* The same for the recorder, and whoever holds the wheel. */
+bool coll_queue_peek(const struct coll_queue *coll_queue, struct entry *entry);
+
+/* A rank whose data that collective needs, or NO_PEER if the loop cannot tell. */
+int coll_queue_awaited(struct coll_queue *coll_queue);
+
+/* The team has failed and its wires have let go of all buffers: requests may now complete. */
+void coll_queue_release(struct coll_queue *coll_queue);
+
+/* After the release: frees the engines and returns true, unless a thread is still driving
+ * or requests remain. */
+bool coll_queue_close(struct coll_queue *coll_queue);

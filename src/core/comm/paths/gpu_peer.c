@@ -1,0 +1,261 @@
+/* Agreeing on GPU peer memory. Some machines report peer access and then lose or spoil what is
+ * written, so each rank writes a pattern into every region, and each region's owner checks. Each
+ * then reads the others' regions too.
+ * A host's ranks are then an island; after any objection each rank is one, and the proxy carries
+ * all. */
+#include "core/comm/paths/stage.h"
+#include "core/plan/tuning.h"
+
+#include <string.h>
+
+static uint32_t count_sharers(const struct comm_state *cstate, int rank)
+{
+    uint32_t sharers = 0;
+    for (int other = 0; other < cstate->size; other++)
+        sharers += memcmp(cstate->members[other].gpu_uuid, cstate->members[rank].gpu_uuid,
+                          GPU_UUID_BYTES) == 0;
+    return sharers;
+}
+
+/* The same for all ranks: what the most crowded GPU has room for. */
+static uint32_t common_blocks(const gyre_comm *comm)
+{
+    const struct comm_state *cstate = &comm->cstate;
+    uint32_t blocks = GPU_MAX_BLOCKS;
+    for (int rank = 0; rank < cstate->size; rank++) {
+        const struct member *member = &cstate->members[rank];
+        uint32_t sharers = count_sharers(cstate, rank);
+        blocks = (uint32_t)least(blocks, gpu_blocks_for(member->gpu_processors, sharers));
+        if (member->gpu_blocks)
+            blocks = (uint32_t)least(blocks, member->gpu_blocks);
+    }
+    return blocks;
+}
+
+static gyre_status check_members(const gyre_comm *comm, struct error *why_not)
+{
+    const struct comm_state *cstate = &comm->cstate;
+    for (int rank = 0; rank < cstate->size; rank++) {
+        if (cstate->members[rank].gpu_processors == 0)
+            return error_set(why_not, GYRE_ERR_UNSUPPORTED, "rank %d did not set spec.use_gpu",
+                             rank);
+    }
+    if (cstate->size > GPU_MAX_RANKS)
+        return error_set(why_not, GYRE_ERR_UNSUPPORTED, "it has more than %d ranks", GPU_MAX_RANKS);
+    return GYRE_OK;
+}
+
+static bool may_try(gyre_comm *comm)
+{
+    return check_members(comm, &comm->gpu_refusal) == GYRE_OK;
+}
+
+static uint64_t host_mates(const struct comm_state *cstate)
+{
+    uint64_t local_peers = 0;
+    for (int rank = 0; rank < cstate->size; rank++)
+        local_peers |=
+            (uint64_t)(cstate->layout.host_of[rank] == cstate->layout.host_of[cstate->rank])
+            << rank;
+    return local_peers;
+}
+
+static gyre_status check_links(gyre_comm *comm, struct error *error)
+{
+    const struct comm_state *cstate = &comm->cstate;
+    uint64_t others = host_mates(cstate) & ~(UINT64_C(1) << cstate->rank);
+    if (others && !cstate->config->gpu_peer)
+        return error_set(error, GYRE_ERR_UNSUPPORTED, "GYRE_GPU_PEER is off");
+    for (int rank = 0; rank < cstate->size; rank++) {
+        if (others >> rank & 1 && !stage_shares_memory(comm, rank))
+            return error_set(error, GYRE_ERR_UNSUPPORTED, "it shares no memory with rank %d: %s",
+                             rank, comm->peers[rank].refusal);
+    }
+    return GYRE_OK;
+}
+
+static gyre_status settle_on(gyre_comm *comm, uint64_t p2p_domain, struct error *error)
+{
+    struct comm_state *cstate = &comm->cstate;
+    struct agreement *agreement = &comm->agreement;
+    cstate->geometry =
+        gpu_geometry_for(cstate->rank, cstate->size, p2p_domain, common_blocks(comm),
+                         comm->terms.gpu_scratch, gpu_proxy_share(comm->terms.scratch));
+    if (gpu_window_create(&agreement->window, cstate->gpu, cstate->rank, cstate->size,
+                          cstate->geometry.region_bytes, &agreement->region, error) != GYRE_OK)
+        return error->status;
+    struct gpu_terms terms = {gpu_proxy_bytes(&cstate->geometry),
+                              count_sharers(cstate, cstate->rank), cstate->config->gpu_overlap};
+    return gpu_install(cstate->gpu, agreement->window, &cstate->geometry, terms, error);
+}
+
+static gyre_status allocate(gyre_comm *comm, struct error *error)
+{
+    return settle_on(comm, host_mates(&comm->cstate), error);
+}
+
+const struct stage gpu_allocate_stage = {
+    .applies = may_try, .before = check_links, .app_work = allocate, .after = stage_hand_round};
+
+static bool all_allocated(gyre_comm *comm)
+{
+    return stage_passed(comm, STAGE_GPU_ALLOCATE);
+}
+
+static uint64_t pattern_of(const struct member *member)
+{
+    uint64_t pattern;
+    memcpy(&pattern, member->endpoint, sizeof pattern); /* random */
+    return pattern | 1;
+}
+
+/* The probe also tells the GPU's time, which the logbook is best to see at once. */
+static gyre_status probe(gyre_comm *comm, uint64_t pattern, struct error *error)
+{
+    gyre_status status = gpu_probe_write(comm->cstate.gpu, pattern, error);
+    gpu_completion_read_host_ring(&comm->gpu_completion);
+    return status;
+}
+
+static gyre_status attach(gyre_comm *comm, struct error *error)
+{
+    if (stage_attach_all(comm, error) != GYRE_OK)
+        return error_set(error, error->status,
+                         "%s; the usual cause is that no NVLink or PCIe path joins the two GPUs, "
+                         "or that one is hidden from the other's process",
+                         error->text);
+    return probe(comm, pattern_of(&comm->self), error);
+}
+
+const struct stage gpu_attach_stage = {
+    .applies = all_allocated, .before = stage_import_all, .app_work = attach};
+
+static bool all_attached(gyre_comm *comm)
+{
+    return stage_passed(comm, STAGE_GPU_ATTACH);
+}
+
+/* Sets `*rank` to the first whose pattern is not in our region, or NO_PEER; `*found` to what is. */
+static gyre_status find_flaw(gyre_comm *comm, int *rank, uint64_t *found, struct error *error)
+{
+    uint64_t patterns[GPU_MAX_RANKS];
+    if (gpu_probe_read(comm->cstate.gpu, patterns, error) != GYRE_OK)
+        return error->status;
+    for (*rank = 0; *rank < comm->cstate.size; ++*rank) {
+        *found = patterns[*rank];
+        if (comm->cstate.geometry.p2p_domain >> *rank & 1 &&
+            *found != pattern_of(&comm->cstate.members[*rank]))
+            return GYRE_OK;
+    }
+    *rank = NO_PEER;
+    return GYRE_OK;
+}
+
+static gyre_status check_writes(gyre_comm *comm, struct error *error)
+{
+    int rank = NO_PEER;
+    uint64_t found = 0;
+    gyre_status status = find_flaw(comm, &rank, &found, error);
+    if (status != GYRE_OK || rank == NO_PEER)
+        return status;
+    return error_set(error, GYRE_ERR_UNSUPPORTED,
+                     "what rank %d wrote to its GPU %s; the usual cause is PCIe ACS or the IOMMU",
+                     rank, found ? "was corrupted" : "never arrived");
+}
+
+const struct stage gpu_check_stage = {.applies = all_attached, .app_work = check_writes};
+
+static bool all_writes_arrived(gyre_comm *comm)
+{
+    return stage_passed(comm, STAGE_GPU_CHECK);
+}
+
+static gyre_status check_reads(gyre_comm *comm, struct error *error)
+{
+    int rank = NO_PEER;
+    uint64_t found = 0;
+    if (probe(comm, 0, error) != GYRE_OK || find_flaw(comm, &rank, &found, error) != GYRE_OK)
+        return error->status;
+    if (rank == NO_PEER)
+        return GYRE_OK;
+    return error_set(
+        error, GYRE_ERR_UNSUPPORTED,
+        "what it read from the GPU of rank %d was wrong; the usual cause is PCIe ACS or "
+        "the IOMMU",
+        rank);
+}
+
+const struct stage gpu_read_stage = {.applies = all_writes_arrived, .app_work = check_reads};
+
+static bool peer_memory_failed(gyre_comm *comm)
+{
+    return comm->gpu_refusal.status == GYRE_OK && !stage_passed(comm, STAGE_GPU_READ);
+}
+
+static const struct error *first_vote_error(const gyre_comm *comm)
+{
+    const struct error *vote_error = &comm->agreement.vote_errors[STAGE_GPU_ALLOCATE];
+    while (vote_error->status == GYRE_OK)
+        vote_error++;
+    return vote_error;
+}
+
+void gpu_paths_explain(const struct peer *peer, struct error *why_not)
+{
+    const struct comm_state *cstate = &peer->comm->cstate;
+    if (!(host_mates(cstate) >> peer->rank & 1)) {
+        mesh_explain(peer, why_not);
+        return;
+    }
+    const struct error *vote_error = first_vote_error(peer->comm);
+    error_set(why_not, vote_error->status, "at %s: %s",
+              comm_state_who(cstate, vote_error->peer).text, vote_error->text);
+}
+
+/* The rank that objected first says why. */
+static gyre_status give_up_peer_memory(gyre_comm *comm, struct error *error)
+{
+    const struct comm_state *cstate = &comm->cstate;
+    const struct error *vote_error = first_vote_error(comm);
+    bool chosen = !cstate->config->gpu_peer || !cstate->config->shm ||
+                  cstate->config->transport == TRANSPORT_TCP ||
+                  cstate->config->transport == TRANSPORT_RDMA;
+    if (vote_error->peer == cstate->rank)
+        log_write(chosen ? LOG_INFO : LOG_WARN,
+                  "\"%s\" carries GPU buffers through host memory, because at %s: %s", cstate->name,
+                  comm_state_who(cstate, cstate->rank).text, vote_error->text);
+    if (!all_allocated(comm))
+        stage_import_all(comm, &(struct error){0});
+    stage_close_memory(comm);
+    (void)error;
+    return GYRE_OK;
+}
+
+static gyre_status stand_alone(gyre_comm *comm, struct error *error)
+{
+    if (settle_on(comm, UINT64_C(1) << comm->cstate.rank, error) != GYRE_OK)
+        return error->status;
+    return probe(comm, 0, error);
+}
+
+const struct stage gpu_alone_stage = {
+    .applies = peer_memory_failed, .before = give_up_peer_memory, .app_work = stand_alone};
+
+gyre_status gpu_paths_conclude(gyre_comm *comm, struct error *error)
+{
+    struct comm_state *cstate = &comm->cstate;
+    struct error *refusal = &comm->gpu_refusal;
+    const struct error *vote_error = &comm->agreement.vote_errors[STAGE_GPU_ALONE];
+    if (vote_error->status > GYRE_PENDING)
+        error_blame(refusal, vote_error->status, vote_error->peer, "at %s: %s",
+                    comm_state_who(cstate, vote_error->peer).text, vote_error->text);
+    if (refusal->status == GYRE_OK)
+        return cstate->geometry.proxied ? proxy_start(&comm->gpu_completion.proxy, error) : GYRE_OK;
+
+    cstate->geometry.proxied = false;
+    error_blame(refusal, refusal->status, refusal->peer, "\"%s\" cannot carry GPU buffers: %s",
+                cstate->name, refusal->text);
+    if (cstate->gpu && cstate->rank == 0)
+        log_write(LOG_WARN, "%s", refusal->text);
+    return GYRE_OK;
+}

@@ -1,0 +1,1 @@
+core_sources += files('gpu_peer.c', 'gpudirect.c', 'rdma.c', 'shm.c', 'stage.c', 'vote.c')

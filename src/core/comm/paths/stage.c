@@ -1,0 +1,65 @@
+/* How stages pass regions between the ranks. A region's serial is the number of the vote that
+ * follows its export. */
+#include "core/comm/paths/stage.h"
+
+static struct link *link_to(const gyre_comm *comm, int rank, struct error *error)
+{
+    if (comm->cstate.wires[rank])
+        return wire_link(comm->cstate.wires[rank]);
+    error_blame(error, GYRE_ERR_CLOSED, rank, "%s has left",
+                comm_state_number(&comm->cstate, rank).text);
+    return NULL;
+}
+
+gyre_status stage_hand_round(gyre_comm *comm, struct error *error)
+{
+    struct shared_mem *region = &comm->agreement.region;
+    region->serial = comm->agreement.vote_count + 1;
+    for (int rank = 0; rank < comm->cstate.size; rank++) {
+        if (!stage_shares_memory(comm, rank))
+            continue;
+        struct link *link = link_to(comm, rank, error);
+        if (!link || link->transport->export_memory(link, region, error) != GYRE_OK)
+            return error->status;
+    }
+    return GYRE_OK;
+}
+
+gyre_status stage_import(gyre_comm *comm, int rank, struct shared_mem *region, struct error *error)
+{
+    struct link *link = link_to(comm, rank, error);
+    return link ? link->transport->import_memory(link, comm->agreement.vote_count, region, error)
+                : error->status;
+}
+
+gyre_status stage_import_all(gyre_comm *comm, struct error *error)
+{
+    gyre_status status = GYRE_OK;
+    /* On after a failure too: a region that stays in its socket keeps its owner's memory. */
+    for (int rank = 0; rank < comm->cstate.size; rank++) {
+        if (stage_shares_memory(comm, rank) &&
+            stage_import(comm, rank, &comm->peers[rank].region, error) != GYRE_OK)
+            status = error->status;
+    }
+    return status;
+}
+
+gyre_status stage_attach_all(gyre_comm *comm, struct error *error)
+{
+    const struct comm_state *cstate = &comm->cstate;
+    for (int rank = 0; rank < cstate->size; rank++) {
+        if (stage_shares_memory(comm, rank) &&
+            gpu_window_attach(comm->agreement.window, rank, cstate->members[rank].gpu_uuid,
+                              &comm->peers[rank].region, error) != GYRE_OK)
+            return error_set(error, error->status, "cannot map the memory of %s: %s",
+                             comm_state_number(cstate, rank).text, error->text);
+    }
+    return GYRE_OK;
+}
+
+void stage_close_memory(gyre_comm *comm)
+{
+    shared_mem_close(&comm->agreement.region);
+    for (int rank = 0; rank < comm->cstate.size; rank++)
+        shared_mem_close(&comm->peers[rank].region);
+}

@@ -1,0 +1,338 @@
+/* Counting ranks out, and deciding. */
+#include "core/comm/shrink/consensus_peer.h"
+
+#include <inttypes.h>
+#include <sodium.h>
+#include <stdio.h>
+
+void consensus_end(struct consensus *consensus, const struct error *error)
+{
+    if (consensus->state == CONSENSUS_IDLE)
+        return;
+    loop_timer_stop(&consensus->tick);
+    loop_timer_stop(&consensus->blame_tick);
+    if (consensus->peers) {
+        for_each_peer (them, consensus)
+            consensus_peer_take_leave(them, error);
+    }
+    consensus->state = CONSENSUS_IDLE;
+}
+
+/* A rank that finds no quorum is not counted out for that, as all may try again with a lower one.
+ */
+void consensus_fail(struct consensus *consensus, const struct error *error)
+{
+    if (error->status == GYRE_ERR_NO_QUORUM && consensus->state == CONSENSUS_RUNNING)
+        consensus_end(consensus, NULL);
+    else
+        consensus->state = CONSENSUS_OVER;
+    consensus->handler->failed(consensus->owner, error);
+}
+
+/* ---- Counting out ---- */
+
+static void count_out(struct consensus_peer *them)
+{
+    rank_set_add(&them->consensus->proposal.out, them->rank);
+    them->consensus->moved = true;
+    them->consensus->steady_ticks = 0;
+}
+
+void consensus_peer_lose(struct consensus_peer *them, const char *reason)
+{
+    struct consensus *consensus = them->consensus;
+    if (!consensus_peer_counts(them))
+        return;
+    struct phrase who = comm_state_who(consensus->cstate, them->rank);
+    log_write(LOG_INFO, "rank %d, shrinking \"%s\": %s %s", consensus->cstate->rank,
+              consensus->cstate->name, who.text, reason);
+    if (consensus->state == CONSENSUS_RUNNING) {
+        count_out(them);
+        return;
+    }
+    them->lost = true;
+    if (consensus->loss.status == GYRE_OK)
+        error_blame(&consensus->loss, GYRE_ERR_PEER_LOST,
+                    rank_without(&consensus->proposal.out, them->rank),
+                    "%s %s while \"%s\" was shrinking", who.text, reason, consensus->cstate->name);
+}
+
+/* Before the decision, the fault may be the link's or may pass, so the others are asked. */
+void consensus_peer_on_wire_failure(struct consensus_peer *them, const char *reason)
+{
+    const struct consensus *consensus = them->consensus;
+    if (consensus->state != CONSENSUS_RUNNING) {
+        consensus_peer_lose(them, reason);
+        return;
+    }
+    if (!them->failed && !consensus_peer_is_out(them))
+        log_write(LOG_INFO, "rank %d, shrinking \"%s\": %s %s", consensus->cstate->rank,
+                  consensus->cstate->name, comm_state_who(consensus->cstate, them->rank).text,
+                  reason);
+    them->failed = true;
+}
+
+static bool is_accused(const struct consensus_peer *them)
+{
+    for_each_peer (other, them->consensus) {
+        if (other->said == SAID_PROPOSAL && !other->discredited &&
+            rank_set_has(&other->proposal.out, them->rank))
+            return true;
+    }
+    return false;
+}
+
+void consensus_peer_on_proposal(struct consensus_peer *speaker)
+{
+    struct consensus *consensus = speaker->consensus;
+    speaker->discredited = !consensus_is_running(consensus) && is_accused(speaker);
+    if (speaker->said != SAID_PROPOSAL || consensus->state != CONSENSUS_RUNNING ||
+        consensus_peer_is_out(speaker))
+        return;
+    for_each_counted (them, consensus) {
+        if (rank_set_has(&speaker->proposal.out, them->rank))
+            count_out(them);
+    }
+}
+
+/* A rank that was counted out may take that for the other's death, so the first word prevails. */
+static void catch_up(struct consensus *consensus)
+{
+    for_each_counted (them, consensus) {
+        if (!them->discredited)
+            consensus_peer_on_proposal(them);
+    }
+    for_each_counted (them, consensus) {
+        if (them->discredited)
+            consensus_peer_on_proposal(them);
+    }
+}
+
+/* ---- Deciding ---- */
+
+static void announce(struct consensus *consensus)
+{
+    consensus->moved = false;
+    for_each_peer (them, consensus) {
+        if (consensus_peer_is_out(them))
+            consensus_peer_send_away(them);
+        else
+            consensus_peer_send(them);
+    }
+}
+
+static void decide(struct consensus *consensus, const struct proposal *decision)
+{
+    consensus->proposal = *decision;
+    consensus->state = CONSENSUS_DECIDED;
+    consensus->nonce = 0;
+    consensus->shut_out = decision->out;
+    consensus->handler->decided(consensus->owner, decision);
+    announce(consensus);
+}
+
+/* Only a decision that rests on a proposal of our last sitting can. */
+static bool keeps_unwanted(const struct consensus *consensus, const struct proposal *decision)
+{
+    for (size_t i = 0; i < consensus_set_bytes(consensus); i++) {
+        if (consensus->unwanted.bits[i] & ~decision->out.bits[i])
+            return true;
+    }
+    return false;
+}
+
+/* A decision may take back ranks that we have counted out since. Our wires to them may be gone. */
+static void adopt(struct consensus *consensus, const struct consensus_peer *decider)
+{
+    const struct comm_state *cstate = consensus->cstate;
+    struct rank_set ours = consensus->proposal.out;
+    struct error error;
+    if (keeps_unwanted(consensus, &decider->proposal)) {
+        error_blame(&error, GYRE_ERR_EXCLUDED, cstate->rank,
+                    "%s has already shrunk \"%s\" to ranks that %s now excludes",
+                    comm_state_who(cstate, decider->rank).text, cstate->name,
+                    comm_state_number(cstate, cstate->rank).text);
+        consensus_fail(consensus, &error);
+        return;
+    }
+    decide(consensus, &decider->proposal);
+    for_each_counted (them, consensus) {
+        if (rank_set_has(&ours, them->rank) || them->failed)
+            consensus_peer_lose(them, "was lost");
+    }
+}
+
+static bool is_awaited(const void *context, int rank)
+{
+    const struct consensus *consensus = context;
+    const struct consensus_peer *them = &consensus->peers[rank];
+    if (rank == consensus->cstate->rank || consensus_peer_is_out(them) || them->lost)
+        return false;
+    if (consensus->state != CONSENSUS_RUNNING)
+        return them->said != SAID_DECISION || !them->outward;
+    return them->said != SAID_PROPOSAL || !them->connected ||
+           them->proposal.held != consensus->proposal.held ||
+           memcmp(&them->proposal.out, &consensus->proposal.out, consensus_set_bytes(consensus)) !=
+               0;
+}
+
+static bool awaits_anybody(const struct consensus *consensus)
+{
+    for (int rank = 0; rank < consensus->cstate->size; rank++) {
+        if (is_awaited(consensus, rank))
+            return true;
+    }
+    return false;
+}
+
+static void add_up_and_decide(struct consensus *consensus)
+{
+    struct proposal decision = consensus->proposal;
+    for_each_counted (them, consensus) {
+        decision.nonce += them->proposal.nonce;
+        for (size_t i = 0; i < COUNT_OF(decision.successes); i++)
+            decision.successes[i] = least(decision.successes[i], them->proposal.successes[i]);
+    }
+    decide(consensus, &decision);
+}
+
+/* The first of the counted ranks whose word ends our own deliberation, or NULL. */
+static const struct consensus_peer *find_overruler(const struct consensus *consensus)
+{
+    for_each_counted (them, consensus) {
+        bool wakes_owner =
+            them->said == SAID_PROPOSAL && them->proposal.held && !consensus->proposal.held;
+        if (wakes_owner || them->said == SAID_DECISION)
+            return them;
+    }
+    return NULL;
+}
+
+static bool is_connected(const struct consensus *consensus)
+{
+    for_each_counted (them, consensus) {
+        if (!them->outward || consensus_peer_reach(them) >= REACH_FAILED)
+            return false;
+    }
+    return true;
+}
+
+static void follow(struct consensus *consensus, const struct consensus_peer *superseder)
+{
+    struct error error;
+    if (superseder->proposal.held && !consensus->proposal.held) {
+        consensus_end(consensus, NULL);
+        consensus->handler->peer_began(consensus->owner);
+    } else if (consensus_check_quorum(consensus, &superseder->proposal.out, &error) != GYRE_OK) {
+        consensus_fail(consensus, &error);
+    } else {
+        adopt(consensus, superseder);
+    }
+}
+
+static void deliberate(struct consensus *consensus)
+{
+    struct error error;
+    const struct consensus_peer *superseder = find_overruler(consensus);
+    if (superseder) {
+        follow(consensus, superseder);
+        return;
+    }
+    if (consensus_check_reach(consensus, REACH_FAILED, &error) != GYRE_OK) {
+        consensus_fail(consensus, &error);
+        return;
+    }
+    consensus_drop_unreached(consensus);
+    consensus_publish_reach(consensus);
+    bool connected = is_connected(consensus);
+    consensus->moved |= connected != consensus->connected;
+    consensus->connected = connected;
+    if (connected && !awaits_anybody(consensus))
+        add_up_and_decide(consensus);
+    else if (consensus->moved)
+        announce(consensus);
+    consensus_keep_ticking(consensus);
+}
+
+/* A loss after the decision waits until the others have decided too. They can then all try again,
+ * as the consensus of the communicator that did not form. */
+void consensus_proceed(struct consensus *consensus)
+{
+    if (consensus_is_running(consensus) && consensus->trouble.status != GYRE_OK)
+        consensus_fail(consensus, &consensus->trouble);
+    if (consensus->state == CONSENSUS_RUNNING)
+        deliberate(consensus);
+    if (consensus->state == CONSENSUS_DECIDED && !awaits_anybody(consensus)) {
+        consensus->state = CONSENSUS_READY;
+        if (consensus->loss.status == GYRE_OK)
+            consensus->handler->ready(consensus->owner);
+    }
+    if (consensus->state == CONSENSUS_READY && consensus->loss.status != GYRE_OK) {
+        consensus->state = CONSENSUS_OVER;
+        consensus->handler->spoilt(consensus->owner, &consensus->loss);
+    }
+}
+
+/* ---- Sitting ---- */
+
+/* Another rank may still have the proposal of our last sitting, and must add up the same nonces. */
+static void begin_proposal(struct consensus *consensus, const struct proposal *proposal)
+{
+    if (!consensus->nonce)
+        randombytes_buf(&consensus->nonce, sizeof consensus->nonce);
+    consensus->proposal = *proposal;
+    consensus->proposal.nonce = consensus->nonce;
+    for (size_t i = 0; i < consensus_set_bytes(consensus); i++)
+        consensus->proposal.out.bits[i] |= consensus->shut_out.bits[i];
+    consensus->unwanted = consensus->proposal.out;
+    consensus->moved = true;
+}
+
+void consensus_begin(struct consensus *consensus, const struct proposal *proposal)
+{
+    struct error error;
+    consensus->state = CONSENSUS_RUNNING;
+    consensus->loss.status = consensus->trouble.status = GYRE_OK;
+    consensus->connected = false;
+    (void)snprintf(consensus->note, sizeof consensus->note, "%" PRIu64, ++consensus->sessions);
+    begin_proposal(consensus, proposal);
+    if (!consensus_make_peers(consensus)) {
+        error_no_memory(&error);
+        consensus_fail(consensus, &error);
+        return;
+    }
+    catch_up(consensus);
+    consensus_start_ticking(consensus);
+    for_each_peer (them, consensus) {
+        if (consensus_peer_counts(them))
+            consensus_peer_call(them);
+    }
+    consensus_proceed(consensus);
+}
+
+static bool has_yet_to_begin(const void *context, int rank)
+{
+    const struct consensus_peer *them = &((const struct consensus *)context)->peers[rank];
+    return is_awaited(context, rank) && them->said == SAID_NOTHING &&
+           consensus_peer_reach(them) < REACH_FAILED;
+}
+
+static bool is_unanswered(const void *context, int rank)
+{
+    const struct consensus_peer *them = &((const struct consensus *)context)->peers[rank];
+    return is_awaited(context, rank) && consensus_peer_reach(them) != REACH_GOOD;
+}
+
+/* Those of the first kind that has any hold up the later kinds. */
+struct phrase consensus_describe_awaited(const struct consensus *consensus, int *first)
+{
+    static bool (*const kinds[])(const void *, int) = {has_yet_to_begin, is_unanswered};
+    int size = consensus->cstate->size;
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        for (int rank = 0; rank < size; rank++) {
+            if (kinds[i](consensus, rank))
+                return ranks_describe(size, kinds[i], consensus, first);
+        }
+    }
+    return ranks_describe(size, is_awaited, consensus, first);
+}

@@ -1,0 +1,138 @@
+/* The consensus, where a communicator's survivors agree on who they are. It has wires of its own,
+ * as the communicator's close when it fails. The loop's thread.
+ *
+ * A rank that sits calls every rank that it does not count out, and says on that wire:
+ *
+ *   REACH      how well it hears each rank, again whenever that changes
+ *   MOTION     the ranks that it counts out, and whether it is connected to all the rest, again
+ *              whenever either changes; its share of the outcome
+ *   DECISION   the outcome, once all the rest are connected and have moved the same, or one of
+ *              them has decided
+ *   HEARTBEAT  which the other's loop answers, even before its application has come to sit
+ *   BYE        after a decision, the new communicator has all its wires; before, it may sit again
+ *   FAIL       it gives up; or, with GYRE_ERR_EXCLUDED, it has counted the other out
+ *
+ * A rank counts out whoever gives up, whoever nobody reaches, one end of each link that is cut, and
+ * whoever another counts out, and never takes that back. So no rank moves beyond what it has
+ * decided, and two ranks that still hear each other decide alike. As one word is enough to remove a
+ * rank, only a rank that has a quorum may speak it. */
+#pragma once
+
+#include "core/op/comm_state.h"
+
+struct rank_set {
+    uint8_t bits[MAX_RANKS / 8];
+};
+
+static inline bool rank_set_has(const struct rank_set *set, int rank)
+{
+    return set->bits[rank / 8] >> rank % 8 & 1;
+}
+
+static inline void rank_set_add(struct rank_set *set, int rank)
+{
+    set->bits[rank / 8] |= (uint8_t)(1 << rank % 8);
+}
+
+/* The number that `former` has once the ranks of `out` are gone. */
+static inline int rank_without(const struct rank_set *out, int former)
+{
+    int rank = 0;
+    for (int lower = 0; lower < former; lower++)
+        rank += !rank_set_has(out, lower);
+    return rank;
+}
+
+/* How well one rank hears another. It can get better again. */
+enum reach_level {
+    REACH_GOOD,
+    REACH_QUIET,  /* for a few heartbeats */
+    REACH_FAILED, /* its connection has, or it is blamed for the failure and does not answer */
+    REACH_CUT     /* silent for the liveness period */
+};
+
+struct reach_map {
+    uint8_t bits[MAX_RANKS / 4];
+};
+
+struct proposal {
+    struct rank_set out;
+    bool held; /* the rank's application has the communicator, and is the one to shrink it */
+    /* In a decision: the sum of the ranks' nonces, and the least of their counts. */
+    uint64_t nonce;
+    uint64_t successes[GYRE_GPU + 1];
+};
+
+struct consensus_handler {
+    /* Fails if the ranks that are not `out` are too few. */
+    gyre_status (*check_quorum)(void *owner, const struct rank_set *out, struct error *error);
+    void (*decided)(void *owner, const struct proposal *decision);
+    /* All the ranks that are left have had their `decided`. */
+    void (*ready)(void *owner);
+
+    /* Each of these three is the last. */
+
+    /* A rank was lost after the decision, by which `error` counts the ranks. */
+    void (*spoilt)(void *owner, const struct error *error);
+    /* The others will go on without this rank, if at all. */
+    void (*failed)(void *owner, const struct error *error);
+    /* Another's proposal is `held` and ours is not. The others wait for this rank to sit again. */
+    void (*peer_began)(void *owner);
+};
+
+enum consensus_state {
+    CONSENSUS_IDLE,
+    CONSENSUS_RUNNING,
+    CONSENSUS_DECIDED,
+    CONSENSUS_READY,
+    CONSENSUS_OVER /* but yet to adjourn */
+};
+
+struct consensus {
+    /* Set these, and zero the rest. */
+    struct comm_state *cstate;
+    struct net *net;
+
+    struct endpoint endpoint;
+    struct consensus_peer *peers; /* by rank; NULL until somebody sits */
+    /* Whom a decision has left out. They stay out, or a rank that gave up on one quorum could make
+     * a second with them. The owner may add to them and clear them. */
+    struct rank_set shut_out;
+    bool superseded; /* see consensus_supersede; the owner clears it */
+    uint64_t sessions;
+    char note[24];  /* that number, for its calls */
+    uint64_t nonce; /* until a decision has used it; then 0 */
+
+    /* While this rank sits. */
+    enum consensus_state state;
+    const struct consensus_handler *handler;
+    void *owner;
+    uint64_t liveness;
+    struct rank_set unwanted; /* from the start */
+    struct proposal proposal;
+    bool moved;             /* and the others have yet to hear */
+    struct error loss;      /* the first since the decision */
+    struct error trouble;   /* this rank's own, on a wire */
+    struct reach_map reach; /* as the others were told, */
+    bool connected;         /* like this */
+    struct loop_timer tick, blame_tick;
+    unsigned blame_ticks;
+    unsigned steady_ticks; /* since the cut links, or the ranks that count, last changed */
+};
+
+/* Opens its endpoint beside the communicator's own. */
+gyre_status consensus_open(struct consensus *consensus, const struct endpoint *beside,
+                           struct error *error);
+void consensus_close(struct consensus *consensus);
+
+/* Set the handler, the owner and the liveness period first. The consensus chooses the nonce. */
+void consensus_begin(struct consensus *consensus, const struct proposal *proposal);
+
+/* Tells the others `error`, or with NULL that all is well. Does nothing unless this rank sits. */
+void consensus_end(struct consensus *consensus, const struct error *error);
+
+/* After a sitting: this rank has gone on, and whoever still sits must not wait for it. */
+void consensus_supersede(struct consensus *consensus);
+
+/* The ranks that this one waits for. */
+struct phrase consensus_describe_awaited(const struct consensus *consensus, int *first);

@@ -1,0 +1,200 @@
+/* The consensus's heartbeats, and what this rank makes of them: how well it reaches each other. */
+#include "core/comm/shrink/consensus_peer.h"
+
+/* For the rank that the communicator's failure names. A large process that is dying still accepts
+ * connections; but the blame may be mistaken, so the rank gets a chance to answer. */
+#define TICK_FOR_THE_BLAMED (10 * MILLISECOND)
+
+/* Where silence is no fault, a link still counts as cut once calls have failed for this long. */
+#define PERIOD_WITHOUT_LIVENESS (2 * SECOND)
+
+enum {
+    TICKS_FOR_THE_BLAMED = 5,
+    QUIET_TICKS = 2
+};
+
+/* ---- Our reach ---- */
+
+enum reach_level consensus_peer_reach(const struct consensus_peer *them)
+{
+    if (them->is_dead)
+        return REACH_CUT;
+    if (them->failed)
+        return REACH_FAILED;
+    return them->quiet_ticks >= QUIET_TICKS ? REACH_QUIET : REACH_GOOD;
+}
+
+/* One that is lost after the decision has most likely gone on ahead. */
+gyre_status consensus_check_reach(const struct consensus *consensus, enum reach_level reach,
+                                  struct error *error)
+{
+    struct rank_set missing = consensus->proposal.out;
+    for_each_counted (them, consensus) {
+        if (!them->lost && consensus_peer_reach(them) >= reach)
+            rank_set_add(&missing, them->rank);
+    }
+    return consensus_check_quorum(consensus, &missing, error);
+}
+
+/* A rank that is cut off blames nobody, and so does no harm if the network mends just then. */
+static bool is_cut_off(const struct consensus *consensus)
+{
+    struct error error;
+    return consensus_check_reach(consensus, REACH_QUIET, &error) != GYRE_OK;
+}
+
+void consensus_publish_reach(struct consensus *consensus)
+{
+    struct reach_map map = {0};
+    bool may_blame = !is_cut_off(consensus);
+    for_each_counted (them, consensus) {
+        enum reach_level reach = consensus_peer_reach(them);
+        if (reach == REACH_CUT && !may_blame)
+            reach = them->failed ? REACH_FAILED : REACH_QUIET;
+        map.bits[them->rank / 4] |= (uint8_t)(reach << them->rank % 4 * 2);
+    }
+    bool is_news = false;
+    for_each_counted (them, consensus)
+        is_news |= reach_of(&map, them->rank) != reach_of(&consensus->reach, them->rank);
+    if (!is_news)
+        return;
+    consensus_take_reach(consensus, &consensus->reach, &map);
+    for_each_counted (them, consensus)
+        consensus_peer_send_reach(them);
+}
+
+/* ---- The tick ---- */
+
+static uint64_t period_of(const struct consensus *consensus)
+{
+    return consensus->liveness == NEVER ? PERIOD_WITHOUT_LIVENESS : consensus->liveness;
+}
+
+static void listen_to(struct consensus_peer *them)
+{
+    const struct consensus *consensus = them->consensus;
+    struct wire *wire = them->outward;
+    if (consensus->liveness == NEVER && !(them->failed && !them->blamed)) {
+        them->liveness = (struct liveness){0};
+        return;
+    }
+    bool heard = wire && wire_heard(wire);
+    them->quiet_ticks = heard ? 0 : them->quiet_ticks + 1;
+    them->is_dead =
+        !liveness_tick(&them->liveness, wire ? wire_link(wire) : NULL, heard, period_of(consensus),
+                       &consensus->cstate->members[them->rank].address);
+    if (wire)
+        wire_post(wire, FRAME_HEARTBEAT, NULL);
+}
+
+static gyre_status tick_before_decision(struct consensus *consensus, struct error *error)
+{
+    for_each_counted (them, consensus) {
+        if (!them->outward && !dial_is_out(&them->dial))
+            consensus_peer_call(them);
+    }
+    return is_cut_off(consensus) ? GYRE_OK : consensus_drop_link_ends(consensus, error);
+}
+
+static gyre_status tick_after_decision(struct consensus *consensus, struct error *error)
+{
+    if (is_cut_off(consensus))
+        return consensus_check_reach(consensus, REACH_CUT, error);
+    for_each_counted (them, consensus) {
+        if (them->is_dead && !them->lost)
+            consensus_peer_lose(them, "fell silent");
+    }
+    return GYRE_OK;
+}
+
+static void on_tick(struct loop_timer *timer)
+{
+    struct consensus *consensus = container_of(timer, struct consensus, tick);
+    struct error error;
+    if (!consensus_is_running(consensus))
+        return;
+    for_each_counted (them, consensus)
+        listen_to(them);
+    if ((consensus->state == CONSENSUS_RUNNING
+             ? tick_before_decision(consensus, &error)
+             : tick_after_decision(consensus, &error)) != GYRE_OK) {
+        consensus_fail(consensus, &error);
+        return;
+    }
+    consensus_keep_ticking(consensus);
+    consensus_proceed(consensus);
+}
+
+static bool needs_ticks(const struct consensus *consensus)
+{
+    bool needs = consensus->liveness != NEVER;
+    for_each_counted (them, consensus)
+        needs |= them->failed || (them->reported && them->reports_cut);
+    return needs;
+}
+
+void consensus_keep_ticking(struct consensus *consensus)
+{
+    struct loop *loop = consensus->cstate->loop;
+    if (consensus_is_running(consensus) && !loop_timer_is_running(&consensus->tick) &&
+        needs_ticks(consensus))
+        loop_timer_start(loop, &consensus->tick,
+                         loop_now(loop) + liveness_interval(period_of(consensus)), on_tick);
+}
+
+void consensus_hurry(struct consensus *consensus)
+{
+    struct loop *loop = consensus->cstate->loop;
+    loop_timer_start(loop, &consensus->tick, loop_now(loop), on_tick);
+}
+
+/* ---- The blamed ---- */
+
+static void on_blame_tick(struct loop_timer *timer);
+
+static void wait_for_the_blamed(struct consensus *consensus)
+{
+    struct loop *loop = consensus->cstate->loop;
+    loop_timer_start(loop, &consensus->blame_tick, loop_now(loop) + TICK_FOR_THE_BLAMED,
+                     on_blame_tick);
+}
+
+/* Its time runs only while a quorum has answered. */
+static void on_blame_tick(struct loop_timer *timer)
+{
+    struct consensus *consensus = container_of(timer, struct consensus, blame_tick);
+    struct consensus_peer *blamed = &consensus->peers[consensus->cstate->cause.peer];
+    if (!consensus_peer_counts(blamed) || !blamed->blamed)
+        return;
+    struct error error;
+    struct rank_set unanswered = consensus->proposal.out;
+    for_each_counted (them, consensus) {
+        if (!them->outward)
+            rank_set_add(&unanswered, them->rank);
+    }
+    consensus->blame_ticks += consensus_check_quorum(consensus, &unanswered, &error) == GYRE_OK;
+    if (consensus->blame_ticks < TICKS_FOR_THE_BLAMED) {
+        wait_for_the_blamed(consensus);
+        return;
+    }
+    consensus_peer_on_wire_failure(blamed, "did not answer");
+    consensus_proceed(consensus);
+}
+
+void consensus_start_ticking(struct consensus *consensus)
+{
+    const struct comm_state *cstate = consensus->cstate;
+    consensus->reach = (struct reach_map){0};
+    consensus->blame_ticks = consensus->steady_ticks = 0;
+    for_each_peer (them, consensus) {
+        them->lost = them->failed = them->is_dead = false;
+        them->quiet_ticks = 0;
+        them->liveness = (struct liveness){0};
+        them->blamed = comm_state_has_failed(cstate) &&
+                       cstate->cause.status == GYRE_ERR_PEER_LOST &&
+                       cstate->cause.peer == them->rank;
+        if (them->blamed)
+            wait_for_the_blamed(consensus);
+    }
+    consensus_keep_ticking(consensus);
+}

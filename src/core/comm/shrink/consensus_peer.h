@@ -1,0 +1,122 @@
+/* Another rank, as the consensus sees it. Private to the consensus's four files:
+ *
+ *   consensus.c          counting ranks out, and deciding
+ *   consensus_links.c    whom to count out, from who hears whom
+ *   consensus_wires.c    calling, answering, and the frames
+ *   consensus_heartbeat.c  heartbeats */
+#pragma once
+
+#include "core/comm/shrink/consensus.h"
+#include "net/liveness.h"
+
+enum said {
+    SAID_NOTHING,
+    SAID_PROPOSAL,
+    SAID_DECISION,
+    SAID_ENOUGH /* its wire belongs to a sitting that is over */
+};
+
+struct consensus_peer {
+    struct consensus *consensus;
+    int rank;
+    bool lost; /* since the decision */
+
+    /* Our wire to it. */
+    struct dial dial;
+    struct wire *outward;
+    bool failed;  /* our last call or wire, or the blame; until it answers */
+    bool blamed;  /* for the communicator's failure, and has yet to answer */
+    bool is_dead; /* by its silence */
+    unsigned quiet_ticks;
+    struct liveness liveness;
+
+    /* Its wire to us. */
+    struct wire *inward;
+    uint64_t session; /* the latest from which it has called */
+    enum said said;
+    struct proposal proposal;
+    bool connected; /* as of that proposal */
+    bool reported;  /* its reach, which outlasts a sitting that found no quorum */
+    bool reports_cut;
+    struct reach_map reach;
+    bool discredited; /* it spoke before we sat, and after another had counted it out */
+};
+
+#define for_each_peer(them, consensus)                                                             \
+    for (struct consensus_peer * (them) = (consensus)->peers;                                      \
+         (them) < (consensus)->peers + (consensus)->cstate->size; (them)++)                        \
+        if ((them)->rank != (consensus)->cstate->rank)
+
+#define for_each_counted(them, consensus)                                                          \
+    for_each_peer (them, consensus)                                                                \
+        if (!consensus_peer_is_out(them))
+
+static inline bool consensus_is_running(const struct consensus *consensus)
+{
+    return consensus->state != CONSENSUS_IDLE && consensus->state != CONSENSUS_OVER;
+}
+
+static inline bool consensus_peer_is_out(const struct consensus_peer *them)
+{
+    return rank_set_has(&them->consensus->proposal.out, them->rank);
+}
+
+static inline bool consensus_peer_counts(const struct consensus_peer *them)
+{
+    return consensus_is_running(them->consensus) && !consensus_peer_is_out(them);
+}
+
+static inline size_t consensus_set_bytes(const struct consensus *consensus)
+{
+    return divide_up((size_t)consensus->cstate->size, 8);
+}
+
+static inline size_t consensus_reach_bytes(const struct consensus *consensus)
+{
+    return divide_up((size_t)consensus->cstate->size, 4);
+}
+
+static inline enum reach_level reach_of(const struct reach_map *map, int rank)
+{
+    return (enum reach_level)(map->bits[rank / 4] >> rank % 4 * 2 & 3);
+}
+
+static inline gyre_status consensus_check_quorum(const struct consensus *consensus,
+                                                 const struct rank_set *without,
+                                                 struct error *error)
+{
+    return consensus->handler->check_quorum(consensus->owner, without, error);
+}
+
+/* consensus.c. The first three only take note; consensus_proceed acts on it. */
+void consensus_peer_on_proposal(struct consensus_peer *speaker);
+void consensus_peer_on_wire_failure(struct consensus_peer *them, const char *reason);
+void consensus_peer_lose(struct consensus_peer *them, const char *reason);
+void consensus_proceed(struct consensus *consensus);
+void consensus_fail(struct consensus *consensus, const struct error *error);
+
+/* consensus_links.c */
+void consensus_drop_unreached(struct consensus *consensus);
+/* At each tick. Fails if this rank has to give up. */
+gyre_status consensus_drop_link_ends(struct consensus *consensus, struct error *error);
+/* Stores a rank's new reach, or ours, in `known`. Returns whether it has a link that is cut. */
+bool consensus_take_reach(struct consensus *consensus, struct reach_map *known,
+                          const struct reach_map *news);
+
+/* consensus_wires.c */
+bool consensus_make_peers(struct consensus *consensus);
+void consensus_peer_call(struct consensus_peer *them);
+void consensus_peer_send(const struct consensus_peer *them);
+void consensus_peer_send_reach(const struct consensus_peer *them);
+void consensus_peer_send_away(struct consensus_peer *them);
+void consensus_peer_take_leave(struct consensus_peer *them, const struct error *error);
+
+/* consensus_heartbeat.c */
+void consensus_start_ticking(struct consensus *consensus);
+void consensus_keep_ticking(struct consensus *consensus); /* after news that time must follow up */
+void consensus_hurry(struct consensus *consensus); /* to consensus_proceed, but not from here */
+enum reach_level consensus_peer_reach(const struct consensus_peer *them);
+/* Whether a quorum is left without the ranks that we reach no better than `reach`. */
+gyre_status consensus_check_reach(const struct consensus *consensus, enum reach_level reach,
+                                  struct error *error);
+void consensus_publish_reach(struct consensus *consensus);

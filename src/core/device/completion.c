@@ -1,0 +1,320 @@
+#include "core/device/completion.h"
+
+#define QUICKEST_POLL (10 * MICROSECOND)
+#define SLOWEST_POLL MILLISECOND
+/* How long the verdict of a graph's kernel can stay unknown to the peers, if nobody asks. */
+#define IDLE_POLL (250 * MILLISECOND)
+/* Kernels that run back to back fill the usual logbook in 6 ms, and the traced one in 100. */
+#define HOST_RING_POLL (4 * MILLISECOND)
+#define TRACED_IDLE_POLL (20 * MILLISECOND)
+
+const struct request_kind gpu_collective_kind = {.binding = true};
+const struct request_kind gpu_message_kind = {.binding = true};
+const struct request_kind notify_kind = {.binding = false};
+
+bool gpu_completion_begin_launch(struct gpu_completion *gpu_completion, bool awaited)
+{
+    atomic_fetch_add(&gpu_completion->launching, 1);
+    if (awaited || gpu_completion->cstate->geometry.proxied)
+        loop_wake(gpu_completion->cstate->loop); /* its waking overlaps the launch */
+    return !atomic_load(&gpu_completion->closing);
+}
+
+void gpu_completion_end_launch(struct gpu_completion *gpu_completion)
+{
+    atomic_fetch_sub(&gpu_completion->launching, 1);
+}
+
+void gpu_completion_submit(struct gpu_completion *gpu_completion, gyre_request *request)
+{
+    struct loop *loop =
+        gpu_completion->cstate->loop; /* the vigil may be gone once the request is in */
+    inbox_push(&gpu_completion->submitted, &request->task.node);
+    loop_wake(loop);
+}
+
+void gpu_completion_notice(struct gpu_completion *gpu_completion, struct gpu_event *event)
+{
+    struct gpu_event *earlier = event ? atomic_exchange(&gpu_completion->noticed, event) : NULL;
+    gpu_event_drop(earlier);
+    if (event ? !earlier : gpu_completion->cstate->geometry.proxied)
+        loop_wake(gpu_completion->cstate->loop);
+}
+
+/* What an operation that a kernel gave up ends with. */
+static gyre_status failure_of(const void *context)
+{
+    const struct comm_state *cstate = context;
+    struct error abort_reason = {.status = GYRE_ERR_ABORTED};
+    if (comm_state_has_failed(cstate))
+        return cstate->cause.status;
+    comm_state_gpu_gave_up(cstate, &abort_reason);
+    return abort_reason.status;
+}
+
+gyre_status gpu_completion_open_host_ring(struct gpu_completion *gpu_completion,
+                                          struct error *error)
+{
+    const struct comm_state *cstate = gpu_completion->cstate;
+    struct gpu_clock *clock = gpu_clock_of(gpu_facts_of(cstate->gpu)->uuid);
+    if (!clock)
+        return error_no_memory(error);
+    const struct gpu_timing *timings = gpu_host_ring_create(
+        cstate->gpu, cstate->recorder->tracer ? TRACED_TIMINGS : USUAL_TIMINGS, error);
+    if (timings)
+        host_ring_open(&gpu_completion->host_ring, cstate->recorder, clock, cstate->signals,
+                       timings, failure_of, cstate);
+    return timings ? GYRE_OK : error->status;
+}
+
+bool gpu_completion_read_host_ring(struct gpu_completion *gpu_completion)
+{
+    return host_ring_has_news(&gpu_completion->host_ring) &&
+           host_ring_read(&gpu_completion->host_ring) > 0;
+}
+
+static void on_fetched(void *host_ring, const struct gpu_device_ring *rings, uint64_t collectives)
+{
+    host_ring_read_all(host_ring, &(struct fetched_timings){rings, collectives});
+}
+
+void gpu_completion_fetch_timings(struct gpu_completion *gpu_completion)
+{
+    const struct comm_state *cstate = gpu_completion->cstate;
+    struct error ignored; /* the application will hear it from its stream */
+    if (cstate->gpu && atomic_load(&cstate->opened))
+        gpu_fetch_timings(cstate->gpu, on_fetched, &gpu_completion->host_ring, &ignored);
+}
+
+/* Whether `cstate` spoilt the stream's work. Leaving harms only kernels that were still waiting,
+ * and a collective that gave up harms none before it. */
+static bool spoilt(const struct comm_state *cstate, const gyre_request *request,
+                   struct error *error)
+{
+    bool gave_up =
+        comm_state_gpu_gave_up(cstate, error) && cstate->signals->ticket <= request->gpu.ticket;
+    if (comm_state_has_failed(cstate) &&
+        (gave_up || (request->kind == &notify_kind && !cstate->left_cleanly))) {
+        *error = cstate->cause;
+        return true;
+    }
+    return gave_up;
+}
+
+static gyre_status check_stream(struct comm_state *cstate, const gyre_request *request,
+                                struct error *error)
+{
+    gyre_status status = gpu_event_query(request->gpu.event, error);
+    if (status == GYRE_PENDING)
+        return status;
+    if (status != GYRE_OK) {
+        comm_state_blame(cstate, status, cstate->rank, "at %s %s",
+                         comm_state_who(cstate, cstate->rank).text, error->text);
+        *error = cstate->cause;
+        return error->status;
+    }
+    bool failed = spoilt(cstate, request, error);
+    for (size_t i = 0; i < request->other_count && !failed; i++)
+        failed = spoilt(request->others[i], request, error);
+    return failed ? error->status : GYRE_OK;
+}
+
+static gyre_status check(struct gpu_completion *gpu_completion, const gyre_request *request,
+                         struct error *error)
+{
+    gyre_status status = check_stream(gpu_completion->cstate, request, error);
+    if (status != GYRE_PENDING || request->kind->binding)
+        return status; /* a kernel may write to its buffers until the stream has passed it */
+    const char *name = gpu_completion->cstate->name;
+    if (atomic_load(&request->cancelled))
+        return error_set(error, GYRE_ERR_CANCELLED, "a wait on \"%s\" was cancelled", name);
+    if (request->deadline != NEVER && loop_now(gpu_completion->cstate->loop) >= request->deadline)
+        return error_set(error, GYRE_ERR_TIMEOUT, "a wait on \"%s\" timed out", name);
+    return GYRE_PENDING;
+}
+
+static gyre_status take_length(gyre_request *request, gyre_status status, struct error *error)
+{
+    const struct comm_state *cstate = request->cstate;
+    size_t room = request->call.bytes;
+    size_t length = gpu_length_return(cstate->gpu, request->gpu.length_word);
+    if (status != GYRE_OK) {
+        request->sender = NO_PEER;
+        return status;
+    }
+    request->call.bytes = length;
+    return length > room
+               ? comm_state_explain_truncation(cstate, request->sender, length, room, error)
+               : GYRE_OK;
+}
+
+static bool try_finish(struct gpu_completion *gpu_completion, gyre_request *request)
+{
+    struct error error;
+    gyre_status status = check(gpu_completion, request, &error);
+    if (status == GYRE_PENDING)
+        return false;
+    list_remove(&request->task.node);
+    gpu_event_drop(request->gpu.event);
+    if (request->gpu.length_word)
+        status = take_length(request, status, &error);
+    request_finish(request, status == GYRE_OK ? NULL : &error);
+    return true;
+}
+
+static bool collect(struct gpu_completion *gpu_completion)
+{
+    if (inbox_empty(&gpu_completion->submitted))
+        return false;
+    struct list fresh;
+    list_init(&fresh);
+    inbox_collect(&gpu_completion->submitted, &fresh);
+    for (gyre_request *request; (request = list_take(&fresh, gyre_request, task.node));)
+        list_append(request->kind == &gpu_collective_kind ? &gpu_completion->collectives
+                                                          : &gpu_completion->others,
+                    &request->task.node);
+    return true;
+}
+
+static bool may_hold(const struct comm_state *cstate)
+{
+    return cstate->signals && __atomic_load_n(&cstate->signals->hold, __ATOMIC_SEQ_CST) == HOLD_ON;
+}
+
+/* A kernel that has given its verdict holds its stream, if the communicator is of that kind. */
+static void mind_hold(struct gpu_completion *gpu_completion)
+{
+    const struct comm_state *cstate = gpu_completion->cstate;
+    struct gpu_signals *signals = cstate->signals;
+    struct error abort_reason;
+    if (!comm_state_has_failed(cstate) || !may_hold(cstate) ||
+        !comm_state_gpu_gave_up(cstate, &abort_reason))
+        return;
+    uint64_t now = loop_now(cstate->loop);
+    gpu_completion->hold_end =
+        least(gpu_completion->hold_end, clock_after(now, signals->hold_time));
+    if (now < gpu_completion->hold_end)
+        return;
+    log_write(LOG_ERROR,
+              "rank %d ends its kernel with a CUDA error, as nobody has aborted \"%s\" in the "
+              "%.3g s since it failed: %s",
+              cstate->rank, cstate->name, (double)signals->hold_time / SECOND, cstate->cause.text);
+    __atomic_compare_exchange_n(&signals->hold, &(uint32_t){HOLD_ON}, HOLD_EXPIRED, false,
+                                __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+}
+
+static bool gpu_completion_poll(struct loop_poller *poller)
+{
+    struct gpu_completion *gpu_completion = container_of(poller, struct gpu_completion, poller);
+    struct comm_state *cstate = gpu_completion->cstate;
+    struct error abort_reason;
+    if (cstate->gpu && !comm_state_has_failed(cstate) &&
+        comm_state_gpu_gave_up(cstate, &abort_reason))
+        comm_state_fail(cstate, &abort_reason);
+    mind_hold(gpu_completion);
+
+    bool noted = gpu_completion_read_host_ring(gpu_completion);
+    if (noted)
+        gpu_completion->last_timings = loop_now(cstate->loop);
+
+    bool news = collect(gpu_completion);
+    news |= proxy_pump(&gpu_completion->proxy);
+    gyre_request *oldest = list_first(&gpu_completion->collectives, gyre_request, task.node);
+    news |= oldest && try_finish(gpu_completion, oldest);
+    list_for_each (request, &gpu_completion->others, gyre_request, task.node)
+        news |= try_finish(gpu_completion, request);
+    if (news) {
+        gpu_completion->last_news = loop_now(cstate->loop);
+        loop_stay_awake(cstate->loop);
+    }
+    return news || noted;
+}
+
+/* Whether work with no request may be running. Its event is queried rarely, as the application is
+ * probably launching more. */
+static bool has_unwatched_work(struct gpu_completion *gpu_completion, uint64_t now)
+{
+    struct gpu_event *event = NULL, *none = NULL;
+    struct error ignored; /* the application will hear it from its stream */
+    if (now - gpu_completion->last_look >= SLOWEST_POLL) {
+        gpu_completion->last_look = now;
+        event = atomic_exchange(&gpu_completion->noticed, NULL);
+    }
+    bool looked = event != NULL;
+    if (event && (gpu_event_query(event, &ignored) != GYRE_PENDING ||
+                  !atomic_compare_exchange_strong(&gpu_completion->noticed, &none, event)))
+        gpu_event_drop(event);
+    return looked || atomic_load(&gpu_completion->noticed);
+}
+
+/* For kernels that the vigil has not heard of: those of graphs, whenever they were captured. */
+static uint64_t pause_for_timings(const struct gpu_completion *gpu_completion, uint64_t now)
+{
+    uint64_t longest = gpu_completion->cstate->recorder->tracer ? TRACED_IDLE_POLL : IDLE_POLL;
+    return least(greatest(now - gpu_completion->last_timings, HOST_RING_POLL), longest);
+}
+
+static uint64_t gpu_completion_arm(struct loop_poller *poller)
+{
+    struct gpu_completion *gpu_completion = container_of(poller, struct gpu_completion, poller);
+    const struct comm_state *cstate = gpu_completion->cstate;
+    if (gpu_completion_poll(poller))
+        return 0;
+    uint64_t now = loop_now(cstate->loop), timeout = NEVER;
+    bool on_gpu = !list_empty(&gpu_completion->collectives) || !list_empty(&gpu_completion->others);
+    if (cstate->gpu && !comm_state_has_failed(cstate)) {
+        timeout = has_unwatched_work(gpu_completion, now) ? SLOWEST_POLL
+                                                          : pause_for_timings(gpu_completion, now);
+        on_gpu |= gpu_completion->proxy.proxy_states &&
+                  (gpu_in_graphs(cstate->gpu) || atomic_load(&gpu_completion->launching));
+    } else if (may_hold(cstate)) {
+        timeout = least(IDLE_POLL, clock_until(now, gpu_completion->hold_end));
+    }
+    /* Backing off in proportion adds at most an eighth to any wait. */
+    uint64_t pause =
+        least(greatest((now - gpu_completion->last_news) / 8, QUICKEST_POLL), SLOWEST_POLL);
+    return on_gpu ? least(timeout, pause) : timeout;
+}
+
+void gpu_completion_init(struct gpu_completion *gpu_completion, struct comm_state *cstate)
+{
+    *gpu_completion =
+        (struct gpu_completion){.cstate = cstate,
+                                .proxy = {.cstate = cstate},
+                                .poller = {.poll = gpu_completion_poll, .arm = gpu_completion_arm},
+                                .hold_end = NEVER};
+    list_init(&gpu_completion->collectives);
+    list_init(&gpu_completion->others);
+}
+
+void gpu_completion_start(struct gpu_completion *gpu_completion)
+{
+    loop_add_poller(gpu_completion->cstate->loop, &gpu_completion->poller);
+}
+
+void gpu_completion_on_departure(struct gpu_completion *gpu_completion, int rank)
+{
+    struct gpu_signals *signals = gpu_completion->cstate->signals;
+    if (signals && rank < GPU_MAX_RANKS)
+        __atomic_store_n(&signals->departed, signals->departed | UINT64_C(1) << rank,
+                         __ATOMIC_SEQ_CST);
+}
+
+bool gpu_completion_close(struct gpu_completion *gpu_completion)
+{
+    atomic_store(&gpu_completion->closing, true);
+    if (atomic_load(&gpu_completion->launching))
+        return false;
+    while (gpu_completion_poll(&gpu_completion->poller))
+        continue;
+    if (!list_empty(&gpu_completion->collectives) || !list_empty(&gpu_completion->others))
+        return false;
+    loop_remove_poller(gpu_completion->cstate->loop, &gpu_completion->poller);
+    return true;
+}
+
+void gpu_completion_free(struct gpu_completion *gpu_completion)
+{
+    gpu_event_drop(atomic_load(&gpu_completion->noticed));
+    proxy_free(&gpu_completion->proxy);
+}

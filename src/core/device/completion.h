@@ -1,0 +1,62 @@
+/* Requests that only wait: for a point in a GPU stream. The vigil also works the proxy, and passes
+ * a kernel's verdict on to the team. A GPU cannot wake the loop, so this polls. */
+#pragma once
+
+#include "core/device/proxy.h"
+#include "core/op/request.h"
+#include "core/trace/host_ring.h"
+#include "gpu/gpu.h"
+
+struct gpu_completion {
+    struct comm_state *cstate;
+
+    /* Shared. */
+    struct inbox submitted;
+    atomic_size_t launching;
+    atomic_bool closing;
+    _Atomic(struct gpu_event *) noticed; /* held: follows the last launch that has no request */
+    struct host_ring host_ring;
+
+    /* The loop's. */
+    struct loop_poller poller;
+    struct proxy proxy;
+    struct list collectives; /* on the GPU, and so finishing in order */
+    struct list others;
+    uint64_t last_news, last_look, last_timings;
+    uint64_t hold_end; /* NEVER until a kernel holds its stream */
+};
+
+extern const struct request_kind gpu_collective_kind, gpu_message_kind, notify_kind;
+
+void gpu_completion_init(struct gpu_completion *gpu_completion, struct comm_state *cstate);
+
+/* Any thread. Between these the vigil stays open, and works the proxy: the launch may block until
+ * its kernel has ended. `awaited` says that a request will follow. Gives false if it is too late.
+ */
+bool gpu_completion_begin_launch(struct gpu_completion *gpu_completion, bool awaited);
+void gpu_completion_end_launch(struct gpu_completion *gpu_completion);
+
+/* Any thread. The request is of one of those kinds, and accepted, and its `gpu` is filled in. */
+void gpu_completion_submit(struct gpu_completion *gpu_completion, gyre_request *request);
+
+/* Any thread: a kernel was launched for no request. Takes over the event; a capture has none. */
+void gpu_completion_notice(struct gpu_completion *gpu_completion, struct gpu_event *event);
+
+/* An application's thread. The first is for a team that has just got its GPU. The second brings the
+ * recorder up to date with the kernels that have ended. */
+gyre_status gpu_completion_open_host_ring(struct gpu_completion *gpu_completion,
+                                          struct error *error);
+void gpu_completion_fetch_timings(struct gpu_completion *gpu_completion);
+
+/* Any thread. The same, but only with what the kernels have spilled; says whether there was any. */
+bool gpu_completion_read_host_ring(struct gpu_completion *gpu_completion);
+
+/* The rest is for the loop's thread. */
+void gpu_completion_start(struct gpu_completion *gpu_completion);
+void gpu_completion_on_departure(struct gpu_completion *gpu_completion, int rank);
+
+/* Returns false while requests remain. */
+bool gpu_completion_close(struct gpu_completion *gpu_completion);
+
+/* Any thread, when nothing uses the team any more. */
+void gpu_completion_free(struct gpu_completion *gpu_completion);

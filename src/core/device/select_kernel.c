@@ -1,0 +1,411 @@
+#include "core/device/select_kernel.h"
+
+#include "core/op/region.h"
+#include "core/plan/gpu_hierarchical.h"
+#include "core/plan/tuning.h"
+
+#include <stdlib.h>
+
+/* ---- Collectives ---- */
+
+static struct gpu_open_buffer find_open(const struct comm_state *cstate, const char *start,
+                                        size_t bytes)
+{
+    struct gpu_open_buffer open = {0};
+    gyre_region *buffer = region_find(cstate->serial, GYRE_GPU, start, bytes);
+    if (buffer && buffer->window && buffer->serial >> (64 - OPEN_SERIAL_SHIFT) == 0) {
+        open = gpu_window_span(buffer->window);
+        open.place = buffer->serial << OPEN_SERIAL_SHIFT | (uint64_t)(start - buffer->base);
+    }
+    region_drop(buffer);
+    return open;
+}
+
+static void offer_buffers(struct gpu_launch *launch, const struct comm_state *cstate)
+{
+    struct gpu_open_buffer in = find_open(cstate, launch->in, launch->bytes);
+    struct gpu_open_buffer out = find_open(cstate, launch->out, launch->bytes);
+    if (in.place && out.place) {
+        launch->open_in = in;
+        launch->open_out = out;
+    }
+}
+
+static struct gpu_limits limits_of(const struct comm_state *cstate)
+{
+    const struct gpu_facts *facts = gpu_facts_of(cstate->gpu);
+    return (struct gpu_limits){facts->lanes, (uint32_t)least(BLOCK_THREADS, facts->block_threads)};
+}
+
+static void take_shape(struct gpu_job *job, struct gpu_shape shape, enum op_kind kind)
+{
+    struct gpu_launch *launch = &job->launch;
+    job->threads = shape.threads;
+    launch->piece_vectors = shape.piece_vectors;
+    launch->slice_bytes = shape.slice_bytes;
+    launch->in_stride = kind == KIND_ALLGATHER ? 0 : shape.slice_bytes;
+    launch->out_stride = kind == KIND_REDUCESCATTER ? 0 : shape.slice_bytes;
+}
+
+static bool has_whole_words(const struct gpu_launch *launch)
+{
+    const struct norm *norm = &launch->norm;
+    uintptr_t edges = (uintptr_t)launch->in | (uintptr_t)launch->out | (uintptr_t)norm->residual |
+                      (uintptr_t)norm->new_residual | (uintptr_t)norm->weight |
+                      launch->bytes / greatest(norm->tokens, 1);
+    return edges % LL_PACKET_DATA_BYTES == 0;
+}
+
+/* These return how many blocks there are beside the one that minds the records. */
+
+/* `first` is the kernel for the first way. */
+static uint32_t shape_reg_tiles(struct gpu_job *job, struct gpu_reg_tiles reg_tiles,
+                                enum gpu_kernel first)
+{
+    job->kernel = first + (reg_tiles.way - GPU_ONE_SHOT);
+    job->threads = reg_tiles.threads;
+    job->launch.tiling = reg_tiles.tiling;
+    return reg_tiles.blocks;
+}
+
+/* The RMSNorm as a kernel of its own. */
+static void add_norm(struct gpu_job *job, const struct comm_state *cstate)
+{
+    enum {
+        NORM_BLOCKS_A_PROCESSOR = 8
+    };
+    const struct gpu_facts *facts = gpu_facts_of(cstate->gpu);
+    const struct gpu_launch *launch = &job->launch;
+    const size_t words = divide_up(launch->bytes / launch->norm.tokens, LL_PACKET_DATA_BYTES);
+    job->norm.kernel = has_whole_words(launch) ? KERNEL_NORM_ROWS : KERNEL_NORM_RAGGED;
+    job->norm.blocks =
+        (uint32_t)least(launch->norm.tokens, (size_t)NORM_BLOCKS_A_PROCESSOR * facts->processors);
+    job->norm.threads =
+        (uint32_t)least(round_up(divide_up(words, ROW_BATCH), facts->lanes), BLOCK_THREADS);
+}
+
+static uint32_t shape_columns(struct gpu_job *job, const struct comm_state *cstate,
+                              struct gpu_reg_tiles reg_tiles)
+{
+    const struct gpu_facts *facts = gpu_facts_of(cstate->gpu);
+    const uint32_t pieces = reg_tiles.tiling.row_threads.value / reg_tiles.threads;
+    const uint32_t warps = reg_tiles.blocks * reg_tiles.threads / facts->lanes;
+    job->row_blocks = pieces;
+    if (!has_whole_words(&job->launch))
+        return shape_reg_tiles(job, reg_tiles, KERNEL_UNALIGNED_ONE_SHOT);
+    job->norm.kernel = KERNEL_NONE;
+    if (pieces <= 1)
+        return shape_reg_tiles(job, reg_tiles, KERNEL_RMSNORM_BLOCK_ONE_SHOT);
+    if (pieces <= facts->cluster_blocks &&
+        gpu_cluster_fits(&cstate->geometry, (size_t)pieces * reg_tiles.threads)) {
+        /* The first cluster minds the records, and its other blocks end at once. */
+        job->clustered = true;
+        return shape_reg_tiles(job, reg_tiles, KERNEL_RMSNORM_CLUSTER_ONE_SHOT) + pieces - 1;
+    }
+    job->launch.kept_ll_packets = warps * gpu_way_depth(reg_tiles.way);
+    return shape_reg_tiles(job, reg_tiles, KERNEL_RMSNORM_LL_ONE_SHOT);
+}
+
+/* For an all-reduce by packets; it may change the `shape`. */
+static struct gpu_reg_tiles find_columns(const struct gpu_launch *launch,
+                                         const struct comm_state *cstate, struct gpu_shape *shape)
+{
+    const size_t tokens = launch->norm.tokens;
+    if (tokens == 0 || shape->method == SHAPE_LARGE ||
+        launch->bytes / tokens % LL_PACKET_DATA_BYTES)
+        return (struct gpu_reg_tiles){0};
+    return gpu_columns_for(&cstate->geometry, shape,
+                           (struct gpu_rows){tokens, launch->bytes / tokens / LL_PACKET_DATA_BYTES},
+                           limits_of(cstate));
+}
+
+static uint32_t shape_sliced(struct gpu_job *job, const struct comm_state *cstate,
+                             const struct call *call)
+{
+    static const enum gpu_kernel reducers[] = {KERNEL_ONE_SHOT, KERNEL_SMALL, KERNEL_LARGE};
+
+    struct gpu_launch *launch = &job->launch;
+    enum op_kind kind = op_desc_kind(&call->desc);
+    if (kind == KIND_REDUCESCATTER)
+        launch->bytes *= (size_t)cstate->size;
+    struct gpu_shape shape = gpu_shape_for(&cstate->geometry, kind, launch->bytes);
+    struct gpu_reg_tiles reg_tiles = find_columns(launch, cstate, &shape);
+    if (op_desc_reduces(&call->desc))
+        job->kernel = reducers[shape.method];
+    else
+        job->kernel = shape.method == SHAPE_SMALL ? KERNEL_SMALL_MOVE : KERNEL_LARGE_MOVE;
+    take_shape(job, shape, kind);
+    job->norm.follows_ll_packets = shape.method != SHAPE_LARGE;
+    if (reg_tiles.way)
+        return shape_columns(job, cstate, reg_tiles);
+    if (kind != KIND_ALLREDUCE)
+        return shape.blocks;
+
+    if (shape.method == SHAPE_LARGE)
+        offer_buffers(launch, cstate);
+    else if (launch->op == GYRE_SUM && norm_takes(job->dtype) &&
+             launch->bytes % LL_PACKET_DATA_BYTES == 0)
+        reg_tiles = gpu_reg_tiles_for(&cstate->geometry, shape,
+                                      launch->bytes / LL_PACKET_DATA_BYTES, limits_of(cstate));
+    if (!reg_tiles.way)
+        return shape.blocks;
+    bool aligned = ((uintptr_t)launch->in | (uintptr_t)launch->out) % LL_PACKET_DATA_BYTES == 0;
+    return shape_reg_tiles(job, reg_tiles,
+                           aligned ? KERNEL_SUM_ONE_SHOT : KERNEL_UNALIGNED_ONE_SHOT);
+}
+
+static uint32_t shape_dispatch(struct gpu_job *job, const struct comm_state *cstate)
+{
+    struct gpu_launch *launch = &job->launch;
+    size_t block = launch->routing.capacity * launch->routing.row_bytes;
+    struct gpu_shape shape = gpu_dispatch_shape_for(&cstate->geometry, block);
+    launch->slice_bytes = launch->in_stride = launch->out_stride = block;
+    job->kernel = shape.method == SHAPE_SMALL ? KERNEL_SMALL_DISPATCH : KERNEL_LARGE_DISPATCH;
+    job->threads = shape.threads;
+    return shape.blocks;
+}
+
+static uint32_t shape_hierarchical(struct gpu_job *job, const struct comm_state *cstate,
+                                   const struct call *call)
+{
+    job->kernel = KERNEL_HIERARCHICAL;
+    return hierarchical_plan(&job->hierarchical, call, &cstate->layout, &cstate->geometry);
+}
+
+static uint32_t shape_move(struct gpu_job *job, const struct comm_state *cstate,
+                           const struct call *call)
+{
+    struct gpu_move_launch *move = &job->move;
+    /* Only there can two ranks with equal records differ on whether a block is empty. */
+    bool even_empty = op_desc_kind(&call->desc) == KIND_ALLTOALL && call->desc.call & CALL_VARIED;
+    size_t longest = even_empty;
+    job->kernel = KERNEL_BLOCKS;
+    move->task_count = 0;
+    for (int peer = 0; peer < cstate->size; peer++) {
+        struct extent sent = call_source(call, cstate->rank, peer);
+        struct extent received = call_target(call, peer, cstate->rank);
+        char *from = sent.bytes > 0 ? (char *)call->in + sent.offset : NULL;
+        char *to = received.bytes > 0 ? call->out + received.offset : NULL;
+        longest = greatest(longest, greatest(sent.bytes, received.bytes));
+        if (peer == cstate->rank) {
+            move->launch.in = from;
+            move->launch.out = to;
+            move->launch.bytes = received.bytes;
+            continue;
+        }
+        if (to || even_empty)
+            move->tasks[move->task_count++] =
+                (struct gpu_task){.buffer = to, .bytes = received.bytes, .peer = (uint8_t)peer};
+        if (from || even_empty)
+            move->tasks[move->task_count++] = (struct gpu_task){
+                .buffer = from, .bytes = sent.bytes, .peer = (uint8_t)peer, .sending = 1};
+    }
+    return (uint32_t)least(divide_up(longest, CHUNK_GRAIN), cstate->geometry.channels);
+}
+
+static void begin_job(struct gpu_job *job, void *stream)
+{
+    job->stream = job->actual_stream = stream;
+    job->dtype = 0;
+    job->blocks = job->row_blocks = 0;
+    job->clustered = false;
+    job->norm.kernel = KERNEL_NONE;
+    job->norm.follows_ll_packets = false;
+    job->threads = BLOCK_THREADS;
+    for (size_t route = 0; route < GPU_MAX_ROUTES; route++) {
+        job->gpus[route] = NULL;
+        job->events[route] = NULL;
+    }
+}
+
+static void make_collective(struct gpu_job *job, struct gpu_op *op)
+{
+    const struct comm_state *cstate = op->cstate;
+    const struct op_desc *desc = &op->call.desc;
+    begin_job(job, op->stream);
+    job->gpus[0] = cstate->gpu;
+    job->launch =
+        (struct gpu_launch){.count = desc->count,
+                            .call = desc->call,
+                            .scale = desc->scale,
+                            .timeout = op->timeout,
+                            .op = desc->call & CALL_SCALED ? OP_SCALED_SUM : (int)op_desc_op(desc),
+                            .in = op->call.in,
+                            .out = op->call.out,
+                            .bytes = op->call.bytes,
+                            .scale_at = op->scale_at,
+                            .norm = op->norm,
+                            .routing = op->routing};
+    if (op_desc_reduces(desc))
+        job->dtype = op_desc_dtype(desc);
+    if (op->norm.tokens > 0)
+        add_norm(job, cstate);
+
+    if (desc->call & CALL_DISPATCH)
+        job->blocks = shape_dispatch(job, cstate);
+    else if (gpu_has_shape(&cstate->geometry, desc))
+        job->blocks = shape_sliced(job, cstate, &op->call);
+    else if (op_desc_reduces(desc))
+        job->blocks = shape_hierarchical(job, cstate, &op->call);
+    else
+        job->blocks = shape_move(job, cstate, &op->call);
+    job->blocks++; /* for the records */
+    op->job = job;
+    op->route = 0;
+}
+
+/* ---- Messages ---- */
+
+static bool is_send(const struct gpu_op *op)
+{
+    return op_desc_kind(&op->call.desc) == KIND_SEND;
+}
+
+static bool same_route(const struct gpu_op *a, const struct gpu_op *b)
+{
+    return a->home == b->home && a->cstate == b->cstate;
+}
+
+static bool same_queue(const struct gpu_op *a, const struct gpu_op *b)
+{
+    return same_route(a, b) && a->peer == b->peer && is_send(a) == is_send(b);
+}
+
+/* Collectives first, then messages by queue; equals keep their order. A GPU has room for only a few
+ * collectives at once, so all ranks launch theirs in one order of communicators. */
+static int compare(const void *left, const void *right)
+{
+    enum {
+        KEYS = 6
+    };
+    uint64_t keys[2][KEYS] = {0};
+    for (int side = 0; side < 2; side++) {
+        const struct gpu_op *op = *(struct gpu_op *const *)(side ? right : left);
+        uint64_t *key = keys[side];
+        if (gpu_op_is_message(op)) {
+            key[0] = 1;
+            key[1] = (uintptr_t)op->home;
+            key[2] = op->cstate->serial;
+            key[3] = (uint64_t)op->peer;
+            key[4] = is_send(op);
+        } else {
+            key[1] = comm_state_token(op->cstate);
+        }
+        key[KEYS - 1] = (uintptr_t)op;
+    }
+    for (size_t i = 0; i < KEYS; i++) {
+        if (keys[0][i] != keys[1][i])
+            return keys[0][i] < keys[1][i] ? -1 : 1;
+    }
+    return 0;
+}
+
+/* One kernel serves a whole queue, which keeps its order. */
+static void arrange(struct gpu_op **ops, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        ops[i]->home = NULL;
+    if (count > 1)
+        qsort((void *)ops, count, sizeof(struct gpu_op *), compare);
+    for (size_t end = count, start = count; start-- > 0;) {
+        if (start > 0 && gpu_op_is_message(ops[start - 1]) &&
+            same_queue(ops[start - 1], ops[start]))
+            continue;
+        while (end > start)
+            ops[--end]->home = ops[start]->stream;
+    }
+    if (count > 1)
+        qsort((void *)ops, count, sizeof(struct gpu_op *), compare);
+}
+
+static void begin_messages(struct gpu_job *job, void *stream)
+{
+    begin_job(job, stream);
+    job->kernel = KERNEL_MESSAGES;
+    job->messages.timeout_count = 0;
+    job->messages.task_count = 0;
+}
+
+/* When the table is full its last entry serves the rest, none of which then ends early. */
+static uint8_t add_timeout(struct gpu_message_launch *launch, uint64_t timeout)
+{
+    uint32_t index = 0;
+    while (index < launch->timeout_count && launch->timeouts[index] != timeout)
+        index++;
+    if (index == GPU_MAX_TIMEOUTS)
+        timeout = greatest(timeout, launch->timeouts[--index]);
+    launch->timeouts[index] = timeout;
+    launch->timeout_count += index == launch->timeout_count;
+    return (uint8_t)index;
+}
+
+static void add_message(struct gpu_job *job, struct gpu_op *op)
+{
+    struct gpu_message_launch *launch = &job->messages;
+    op->job = job;
+    for (op->route = 0; job->gpus[op->route] && job->gpus[op->route] != op->cstate->gpu;)
+        op->route++;
+    job->gpus[op->route] = op->cstate->gpu;
+    job->blocks = (uint32_t)greatest(job->blocks, op->cstate->geometry.channels);
+    uint8_t timeout = add_timeout(launch, op->timeout);
+    launch->tasks[launch->task_count++] =
+        (struct gpu_task){.buffer = op->call.out,
+                          .bytes = op->call.bytes,
+                          .dtype = op_desc_dtype(&op->call.desc),
+                          .tag = (uint32_t)op->tag,
+                          .length_word = op->length_word,
+                          .peer = (uint8_t)op->peer,
+                          .route = op->route % GPU_MAX_ROUTES,
+                          .timeout = timeout % GPU_MAX_TIMEOUTS,
+                          .sending = is_send(op),
+                          .exact = op->cstate->signals->hold_time && !op->length_word};
+}
+
+static bool has_room(const struct gpu_job *job, const struct gpu_op *op, size_t tasks)
+{
+    return job && job->stream == op->home && gpu_same_device(job->gpus[0], op->cstate->gpu) &&
+           !job->gpus[GPU_MAX_ROUTES - 1] && job->messages.task_count + tasks <= GPU_MAX_TASKS;
+}
+
+/* For more messages than one kernel takes. Each wave has the next few of every queue, so the
+ * oldest message that is left anywhere is always in a running wave at both of its ends. */
+static size_t make_waves(struct gpu_job *jobs, struct gpu_op **ops, size_t count)
+{
+    size_t queues = 1, waves = 0, depth = 0;
+    for (size_t i = 1; i < count; i++)
+        queues += !same_queue(ops[i - 1], ops[i]);
+    for (size_t i = 0; i < count; i++) {
+        depth = i > 0 && same_queue(ops[i - 1], ops[i]) ? depth + 1 : 0;
+        size_t wave = depth / greatest(GPU_MAX_TASKS / queues, 1);
+        if (wave == waves)
+            begin_messages(&jobs[waves++], ops[i]->home);
+        add_message(&jobs[wave], ops[i]);
+    }
+    return waves;
+}
+
+size_t gpu_jobs_make(struct gpu_job *jobs, struct gpu_op **ops, size_t count)
+{
+    size_t made = 0, next = 0;
+    arrange(ops, count);
+    for (; next < count && !gpu_op_is_message(ops[next]); next++)
+        make_collective(&jobs[made++], ops[next]);
+
+    for (struct gpu_job *open = NULL; next < count;) {
+        size_t run = 1;
+        while (next + run < count && same_route(ops[next], ops[next + run]))
+            run++;
+        if (run > GPU_MAX_TASKS) {
+            made += make_waves(&jobs[made], &ops[next], run);
+            next += run;
+            continue;
+        }
+        if (!has_room(open, ops[next], run)) {
+            open = &jobs[made++];
+            begin_messages(open, ops[next]->home);
+        }
+        for (; run > 0; run--)
+            add_message(open, ops[next++]);
+    }
+    return made;
+}

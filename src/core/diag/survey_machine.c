@@ -1,0 +1,168 @@
+/* What this machine offers, a topic at a time. What cannot be found out is a fact too. */
+#include "config/setting.h"
+#include "core/diag/survey.h"
+#include "gpu/inventory.h"
+#include "net/interface.h"
+#include "net/rdma/port.h"
+#include "net/shm/shm_folder.h"
+
+#include <inttypes.h>
+#include <sodium.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/sysmacros.h>
+
+enum {
+    LEAST_COMPUTE_CAPABILITY = 8,
+    AMPLE_OPEN_FILES = 4096
+};
+
+#define AMPLE_LOCKED_MEMORY (1024 * MIB)
+
+static PRINTF_LIKE(1, 2) struct phrase phrase_of(const char *format, ...)
+{
+    struct phrase phrase;
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(phrase.text, sizeof phrase.text, format, arguments);
+    va_end(arguments);
+    return phrase;
+}
+
+static void report_host(const struct runtime *runtime, const struct survey *survey)
+{
+    const struct identity *identity = &runtime->net.identity;
+    const char *origin = runtime->config->origins[SETTING_HOSTID];
+    int cores = 0;
+    for (size_t i = 0; i < COUNT_OF(identity->cores); i++)
+        cores += __builtin_popcountll(identity->cores[i]);
+    survey_report(survey, "host", "name", identity->hostname, "", "");
+    survey_report(survey, "host", "identity", phrase_of("%016" PRIx64, identity->host).text,
+                  phrase_of("from %s", origin ? origin : "the kernel's boot id").text, "");
+    survey_report(survey, "host", "processors", phrase_of("%d", cores).text, "", "");
+}
+
+static void report_loop(const struct runtime *runtime, const struct survey *survey)
+{
+    const char *name = loop_name(runtime->net.loop);
+    bool fell_back = runtime->config->loop == LOOP_AUTO && strcmp(name, "epoll") == 0;
+    survey_report(survey, "loop", "backend", name, fell_back ? "io_uring does not work here" : "",
+                  fell_back ? "allow io_uring in the seccomp profile and the io_uring_disabled "
+                              "sysctl; or set GYRE_LOOP=epoll"
+                            : "");
+}
+
+static void report_limits(const struct runtime *runtime, const struct survey *survey)
+{
+    struct rlimit files = {0}, locked = {0};
+    getrlimit(RLIMIT_NOFILE, &files);
+    getrlimit(RLIMIT_MEMLOCK, &locked);
+    bool few = files.rlim_cur < AMPLE_OPEN_FILES;
+    survey_report(survey, "limit", "open files", phrase_of("%ju", (uintmax_t)files.rlim_cur).text,
+                  few ? "each communicator holds descriptors for every peer" : "",
+                  few ? "raise `ulimit -n` for a job of hundreds of ranks" : "");
+    bool little = runtime->net.wants_rdma && locked.rlim_cur < AMPLE_LOCKED_MEMORY;
+    survey_report(
+        survey, "limit", "locked memory",
+        locked.rlim_cur == RLIM_INFINITY ? "unlimited" : parse_show_size(locked.rlim_cur).text,
+        little ? "RDMA pins its buffers" : "", little ? remedy_for("rdma", "ulimit -l") : "");
+}
+
+static void report_shm(const struct runtime *runtime, const struct survey *survey)
+{
+    struct error error;
+    dev_t device = runtime->net.identity.shm_device - 1;
+    if (shm_folder_try(&error) == GYRE_OK)
+        survey_report(survey, "shm", SHM_FOLDER, "usable",
+                      phrase_of("on device %u:%u", major(device), minor(device)).text, "");
+    else
+        survey_report(survey, "shm", SHM_FOLDER, "unusable", error.text,
+                      remedy_for("shm", error.text));
+}
+
+static void report_interface(const struct interface *interface, void *survey)
+{
+    static const char *const doubts[] = {[PROMISE_V4] = "",
+                                         [PROMISE_V6] = "",
+                                         [PROMISE_CONTAINER_BRIDGE] =
+                                             "tried late: a container bridge",
+                                         [PROMISE_LINK_LOCAL_V4] = "tried last: link-local",
+                                         [PROMISE_LOOPBACK] = "within this host only",
+                                         [PROMISE_LINK_LOCAL_V6] = "not used: link-local"};
+    bool ruled_out = !interface->allowed && interface->promise < PROMISE_LOOPBACK;
+    survey_report(survey, "interface", interface->name,
+                  address_describe_host(&interface->address).text,
+                  ruled_out ? "not used: the interface setting" : doubts[interface->promise], "");
+}
+
+static void report_gpu(const struct gpu_entry *gpu, void *survey)
+{
+    char uuid[2 * sizeof gpu->uuid + 1];
+    sodium_bin2hex(uuid, sizeof uuid, gpu->uuid, sizeof gpu->uuid);
+    struct phrase ordinal = phrase_of("%d", gpu->ordinal), reason = {""};
+    const char *remedy = "";
+    if (gpu->major < LEAST_COMPUTE_CAPABILITY) {
+        reason = phrase_of("Gyre needs compute capability %d.0", LEAST_COMPUTE_CAPABILITY);
+        remedy = "use host buffers, or a newer GPU";
+    } else if (!gpu->shareable) {
+        reason = phrase_of("the driver cannot hand its memory to another process");
+        remedy = "use host buffers, or a driver with virtual memory management";
+    } else if (gpu->others > 0) {
+        reason = phrase_of("the driver reports peer access to %d of %d others", gpu->others_reached,
+                           gpu->others);
+        remedy = gpu->others_reached < gpu->others ? remedy_for("peer", reason.text) : "";
+    }
+    char value[256];
+    (void)snprintf(value, sizeof value, "%s, sm_%d%d, GPU-%.8s-%.4s-%.4s-%.4s-%.12s", gpu->name,
+                   gpu->major, gpu->minor, uuid, uuid + 8, uuid + 12, uuid + 16, uuid + 20);
+    survey_report(survey, "gpu", ordinal.text, value, reason.text, remedy);
+}
+
+static void report_rdma(const struct survey *survey)
+{
+    struct error error;
+    struct port_list ports = {0};
+    struct port any;
+    gyre_status status = port_list_take(&ports, &error);
+    if (status == GYRE_OK && ports.count == 0)
+        status = port_choose(&ports, "", &(struct pci_place){0}, &any, &error);
+    if (status != GYRE_OK)
+        survey_report(survey, "rdma", "ports", "none", error.text, remedy_for("rdma", error.text));
+    for (const struct port *port = ports.items; port < ports.items + ports.count; port++) {
+        const char *reason = port->active ? "" : "it is not active";
+        survey_report(
+            survey, "rdma", phrase_of("%s:%d", port->device, port->number).text,
+            phrase_of("%s, %u Gb/s", address_describe_host(&port->address).text, port->speed).text,
+            reason, port->active ? "" : remedy_for("rdma", reason));
+    }
+}
+
+static void report_settings(const struct config *config, const struct survey *survey)
+{
+    for (enum setting_id id = 0; id < SETTING_COUNT; id++)
+        survey_report(survey, "setting", setting_table[id].name, setting_show(config, id).text,
+                      phrase_of("from %s", setting_origin(config, id)).text, "");
+}
+
+void survey_machine(const struct runtime *runtime, struct survey *survey)
+{
+    struct error error;
+    struct address_list chosen;
+    report_host(runtime, survey);
+    report_loop(runtime, survey);
+    report_limits(runtime, survey);
+    report_shm(runtime, survey);
+    if (interfaces_for_each(runtime->config, report_interface, survey, &error) != GYRE_OK ||
+        interfaces_choose(runtime->config, &chosen, &error) != GYRE_OK)
+        survey_report(survey, "interface", "choice", "none", error.text,
+                      "name an interface that is up in GYRE_INTERFACE, or meet by an address");
+    if (gpu_inventory(report_gpu, survey, &error) != GYRE_OK)
+        survey_report(
+            survey, "gpu", "devices", "none", error.text,
+            "if the host has a GPU, check `nvidia-smi`, CUDA_VISIBLE_DEVICES and that the "
+            "container is given it");
+    report_rdma(survey);
+    report_settings(runtime->config, survey);
+}

@@ -1,0 +1,57 @@
+/* Long messages from a buffer that its owner has opened to peers. The receiver reads it for itself,
+ * which is one copy where the rings take two, and then accepts none of it. The sender's empty piece
+ * in reply shows that it still stood by the buffer when the reading ended. */
+#include "core/msg/peer.h"
+#include "core/op/region.h"
+#include "core/plan/tuning.h"
+
+#include <string.h>
+
+struct remote_buffer rndv_get_locate(const struct msg *msg)
+{
+    const struct comm_state *cstate = msg->matcher->cstate;
+    struct remote_buffer remote_buffer = {0};
+    if (msg->bytes < PULL_BYTES || !wire_link(cstate->wires[msg->peer])->transport->get)
+        return remote_buffer;
+    gyre_region *buffer = region_find(cstate->serial, GYRE_HOST, msg->buffer, msg->bytes);
+    if (buffer) {
+        remote_buffer.serial = buffer->serial;
+        remote_buffer.place =
+            (uintptr_t)msg->buffer - (buffer->serial == REGISTERED ? 0 : (uintptr_t)buffer->base);
+    }
+    region_drop(buffer);
+    return remote_buffer;
+}
+
+static bool read_piece(const struct msg *msg, struct link *link, size_t bytes)
+{
+    char *to = msg->buffer + msg->moved;
+    uint64_t serial = msg->source.serial, place = msg->source.place + msg->moved;
+    if (serial == REGISTERED)
+        return link->transport->get && link->transport->get(link, to, place, bytes);
+
+    gyre_region *buffer = region_find_serial(msg->matcher->cstate->serial, GYRE_HOST, serial);
+    const struct shared_mem *theirs = buffer ? &buffer->mappings[msg->peer] : NULL;
+    bool mapped =
+        theirs && theirs->base && place <= theirs->bytes && bytes <= theirs->bytes - place;
+    if (mapped)
+        memcpy(to, (const char *)theirs->base + place, bytes);
+    region_drop(buffer);
+    return mapped;
+}
+
+bool rndv_get_poll(struct matcher *matcher)
+{
+    if (list_empty(&matcher->rndv_gets) || comm_state_has_failed(matcher->cstate))
+        return false;
+    struct msg *msg = list_take(&matcher->rndv_gets, struct msg, node);
+    struct wire *wire = matcher->cstate->wires[msg->peer];
+    size_t bytes = least(msg->bytes - msg->moved, PIECE_LIMIT);
+    bool read = wire && read_piece(msg, wire_link(wire), bytes);
+    msg->moved = read ? msg->moved + bytes : 0; /* else all of it comes by the wire */
+    if (read && msg->moved < msg->bytes)
+        list_append(&matcher->rndv_gets, &msg->node);
+    else
+        recv_send_cts(msg);
+    return true;
+}

@@ -1,0 +1,114 @@
+/* The matcher's sending half. */
+#include "core/msg/peer.h"
+#include "core/plan/tuning.h"
+
+static struct wire *wire_of(const struct msg *msg)
+{
+    return msg->matcher->cstate->wires[msg->peer];
+}
+
+static void on_sent(struct frame *frame)
+{
+    struct msg *msg = container_of(frame, struct msg, frame);
+    loop_stay_awake(msg->matcher->cstate->loop);
+    msg_finish(msg);
+}
+
+static void send_piece(struct frame *frame)
+{
+    struct msg *msg = container_of(frame, struct msg, frame);
+    size_t bytes = least(msg->bytes - msg->moved, PIECE_LIMIT);
+    const char *from = bytes > 0 ? msg->buffer + msg->moved : NULL;
+    msg->moved += bytes;
+    frame->sent = msg->moved < msg->bytes ? send_piece : on_sent;
+
+    struct writer head = frame_head(frame);
+    write_u64(&head, msg->id);
+    wire_send(wire_of(msg), frame, FRAME_PIECE, &head, from, bytes);
+}
+
+static void write_envelope(struct writer *head, const struct msg *msg)
+{
+    write_u8(head, (uint8_t)msg->msg_class);
+    if (msg->msg_class == MSG_CLASS_COLLECTIVES)
+        write_desc(head, &msg->matcher->current);
+    write_u64(head, msg->tag);
+}
+
+static void send_whole(struct msg_peer *peer, struct msg *msg)
+{
+    struct writer head = frame_head(&msg->frame);
+    write_envelope(&head, msg);
+    msg->frame.sent = on_sent;
+    msg->moved = msg->bytes;
+    list_append(&peer->leaving, &msg->node);
+    wire_send(wire_of(msg), &msg->frame, FRAME_MESSAGE, &head, msg->buffer, msg->bytes);
+}
+
+static void send_rts(struct msg_peer *peer, struct msg *msg, struct remote_buffer source)
+{
+    msg->id = ++peer->last_id;
+    msg_index(&peer->awaiting_cts, msg, msg->id);
+    HEAD_WRITER(head);
+    write_envelope(&head, msg);
+    write_u64(&head, msg->bytes);
+    write_u64(&head, msg->id);
+    write_u64(&head, source.serial);
+    write_u64(&head, source.place);
+    wire_post(wire_of(msg), FRAME_RTS, &head);
+}
+
+static void spend_credit(struct msg_peer *peer, enum msg_class msg_class)
+{
+    size_t *credit = &peer->out[msg_class].credit;
+    struct msg *msg;
+    while (*credit >= ENVELOPE_COST &&
+           (msg = list_take(&peer->out[msg_class].waiting, struct msg, node))) {
+        *credit -= ENVELOPE_COST;
+        struct remote_buffer source = rndv_get_locate(msg);
+        if (!source.serial && msg->bytes <= EAGER_BYTES && msg->bytes + CREDIT_RESERVE <= *credit) {
+            *credit -= msg->bytes;
+            send_whole(peer, msg);
+        } else {
+            send_rts(peer, msg, source);
+        }
+    }
+}
+
+void matcher_send(struct matcher *matcher, struct msg *msg)
+{
+    struct msg_peer *peer = &matcher->peers[msg->peer];
+    msg->matcher = matcher;
+    list_append(&peer->out[msg->msg_class].waiting, &msg->node);
+    if (wire_of(msg))
+        spend_credit(peer, msg->msg_class);
+    else if (peer->departed && msg->msg_class == MSG_CLASS_MESSAGES)
+        msg_orphan(msg);
+}
+
+bool send_on_credit(struct matcher *matcher, int peer, struct reader *head)
+{
+    struct msg_peer *them = &matcher->peers[peer];
+    enum msg_class msg_class = read_u8(head);
+    size_t bytes = read_u32(head);
+    if (head->broken || msg_class >= MSG_CLASS_COUNT ||
+        them->out[msg_class].credit + bytes > CREDIT_WINDOW)
+        return false;
+    them->out[msg_class].credit += bytes;
+    spend_credit(them, msg_class);
+    return true;
+}
+
+bool send_on_cts(struct matcher *matcher, int peer, struct reader *head)
+{
+    struct msg_peer *them = &matcher->peers[peer];
+    struct msg *msg = msg_find(&them->awaiting_cts, read_u64(head));
+    uint64_t wanted = read_u64(head);
+    if (head->broken || !msg || wanted > msg->bytes)
+        return false;
+    msg->bytes = wanted;
+    msg_unlink(msg);
+    list_append(&them->leaving, &msg->node);
+    send_piece(&msg->frame);
+    return true;
+}

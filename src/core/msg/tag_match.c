@@ -1,0 +1,195 @@
+/* The matcher's life, its comparison of records, and the sorting of frames. */
+#include "core/msg/peer.h"
+
+#include <stdlib.h>
+
+gyre_status matcher_init(struct matcher *matcher, struct comm_state *cstate, struct error *error)
+{
+    *matcher = (struct matcher){.cstate = cstate};
+    list_init(&matcher->orphans);
+    list_init(&matcher->rndv_gets);
+    matcher->peers = calloc((size_t)cstate->size, sizeof *matcher->peers);
+    if (!matcher->peers)
+        return error_no_memory(error);
+    for (int rank = 0; rank < cstate->size; rank++) {
+        struct msg_peer *peer = &matcher->peers[rank];
+        list_init(&peer->leaving);
+        for (int msg_class = 0; msg_class < MSG_CLASS_COUNT; msg_class++) {
+            peer->out[msg_class].credit = peer->in[msg_class].credit = CREDIT_WINDOW;
+            list_init(&peer->out[msg_class].waiting);
+        }
+    }
+    return GYRE_OK;
+}
+
+void matcher_free(struct matcher *matcher)
+{
+    for (int rank = 0; matcher->peers && rank < matcher->cstate->size; rank++)
+        free(matcher->peers[rank].keeping);
+    for (struct envelope *envelope;
+         (envelope = tree_take(&matcher->early, struct envelope, index));)
+        free(envelope);
+    free(matcher->peers);
+    matcher->peers = NULL;
+}
+
+static bool agrees(struct matcher *matcher, int peer)
+{
+    const struct op_desc *ours = &matcher->current, *theirs = &matcher->peers[peer].at;
+    if (theirs->sequence != ours->sequence || op_desc_matches(ours, theirs))
+        return true;
+    comm_state_fail_mismatch(matcher->cstate, ours, peer, theirs);
+    return false;
+}
+
+bool matcher_enter(struct matcher *matcher, const struct op_desc *desc)
+{
+    matcher->current = *desc;
+    for (int peer = 0; peer < matcher->cstate->size; peer++) {
+        if (!agrees(matcher, peer))
+            return false;
+    }
+    return true;
+}
+
+void matcher_send_desc(struct matcher *matcher, int peer)
+{
+    HEAD_WRITER(head);
+    write_u8(&head, MSG_CLASS_COLLECTIVES);
+    write_desc(&head, &matcher->current);
+    if (matcher->cstate->wires[peer])
+        wire_post(matcher->cstate->wires[peer], FRAME_OP_DESC, &head);
+}
+
+void matcher_start_stall_query(struct matcher *matcher)
+{
+    const struct comm_state *cstate = matcher->cstate;
+    for (int peer = 0; peer < cstate->size; peer++) {
+        matcher->peers[peer].answered = false;
+        if (peer != cstate->rank && cstate->wires[peer])
+            wire_post(cstate->wires[peer], FRAME_STALL_QUERY, NULL);
+    }
+}
+
+bool matcher_stall_query_is_complete(const struct matcher *matcher)
+{
+    const struct comm_state *cstate = matcher->cstate;
+    for (int peer = 0; peer < cstate->size; peer++) {
+        if (peer != cstate->rank && cstate->wires[peer] && !matcher->peers[peer].answered)
+            return false;
+    }
+    return true;
+}
+
+bool matcher_has_entered(const struct matcher *matcher, int peer, uint64_t sequence)
+{
+    return matcher->peers[peer].at.sequence >= sequence;
+}
+
+int matcher_missing_rank(const struct matcher *matcher, bool *certain)
+{
+    int silent = NO_PEER;
+    for (int peer = 0; peer < matcher->cstate->size; peer++) {
+        const struct msg_peer *them = &matcher->peers[peer];
+        if (peer == matcher->cstate->rank || them->departed ||
+            matcher_has_entered(matcher, peer, matcher->current.sequence))
+            continue;
+        if (them->answered) {
+            *certain = true;
+            return peer;
+        }
+        silent = silent == NO_PEER ? peer : silent;
+    }
+    *certain = silent == NO_PEER;
+    return silent;
+}
+
+static bool on_frame_with_desc(struct matcher *matcher, int peer, enum frame_kind kind,
+                               struct reader *head, size_t body_bytes)
+{
+    enum msg_class msg_class = read_u8(head);
+    if (msg_class == MSG_CLASS_COLLECTIVES)
+        matcher->peers[peer].at = read_desc(head);
+    if (head->broken || msg_class >= MSG_CLASS_COUNT)
+        return false;
+    matcher->peers[peer].answered |= kind == FRAME_OP_DESC;
+    if (!agrees(matcher, peer) || kind == FRAME_OP_DESC)
+        return true;
+    return recv_on_envelope(matcher, peer, msg_class, kind == FRAME_RTS, head, body_bytes);
+}
+
+bool matcher_on_frame(struct matcher *matcher, int peer, enum frame_kind kind, struct reader *head,
+                      size_t body_bytes)
+{
+    loop_stay_awake(matcher->cstate->loop);
+    switch (kind) {
+    case FRAME_OP_DESC:
+    case FRAME_MESSAGE:
+    case FRAME_RTS:
+        return on_frame_with_desc(matcher, peer, kind, head, body_bytes);
+    case FRAME_STALL_QUERY:
+        matcher_send_desc(matcher, peer);
+        return true;
+    case FRAME_PIECE:
+        return recv_on_piece(matcher, peer, head, body_bytes);
+    case FRAME_CTS:
+        return send_on_cts(matcher, peer, head);
+    case FRAME_CREDIT:
+        return send_on_credit(matcher, peer, head);
+    default:
+        return false;
+    }
+}
+
+/* A collective with a rank that has left is its lane's business. */
+static void orphan_if_message(struct msg *msg)
+{
+    if (msg->msg_class != MSG_CLASS_MESSAGES)
+        return;
+    msg_unlink(msg);
+    list_append(&msg->matcher->orphans, &msg->node);
+}
+
+static void orphan_listed(struct list *msgs)
+{
+    list_for_each (msg, msgs, struct msg, node)
+        orphan_if_message(msg);
+}
+
+static void orphan_indexed(struct tree *msgs)
+{
+    for (struct tree_node *node = tree_first(msgs), *next; node; node = next) {
+        next = tree_next(node);
+        orphan_if_message(container_of(node, struct msg, index));
+    }
+}
+
+bool matcher_poll(struct matcher *matcher)
+{
+    if (list_empty(&matcher->orphans) || comm_state_has_failed(matcher->cstate))
+        return rndv_get_poll(matcher);
+    for (int i = 0; i < LOOP_BATCH && !list_empty(&matcher->orphans); i++)
+        msg_orphan(list_take(&matcher->orphans, struct msg, node));
+    return true;
+}
+
+void matcher_on_closed(struct matcher *matcher, int peer)
+{
+    struct msg_peer *them = &matcher->peers[peer];
+    if (comm_state_has_failed(matcher->cstate))
+        return;
+    them->departed = true;
+    /* A peer can read a message, finish and leave before we hear that the message has gone. */
+    list_for_each (msg, &them->leaving, struct msg, node) {
+        if (msg->moved == msg->bytes)
+            msg_finish(msg);
+    }
+    orphan_listed(&them->leaving);
+    orphan_indexed(&them->awaiting_cts);
+    orphan_listed(&them->out[MSG_CLASS_MESSAGES].waiting);
+    orphan_indexed(&them->awaiting_data);
+    orphan_indexed(&them->in[MSG_CLASS_MESSAGES].posted);
+    /* Its offers stay, each to end one receive, so that no later message takes their place. */
+    if (++matcher->departed == matcher->cstate->size - 1)
+        orphan_indexed(&matcher->from_anybody);
+}

@@ -1,0 +1,94 @@
+/* Messages between ranks, matched by channel, peer and tag, over any transport. The loop's thread.
+ *
+ * A short message goes at once, if the receiver has lent us the room to keep it; a long one is
+ * offered, and follows in pieces once a receive has accepted it. So the wires never stall, and a
+ * fast sender cannot fill a slow receiver's memory.
+ *
+ * A collective's message carries its sender's operation record, which is compared with ours before
+ * any byte is delivered. */
+#pragma once
+
+#include "base/tree.h"
+#include "core/op/comm_state.h"
+
+enum msg_class {
+    MSG_CLASS_COLLECTIVES,
+    MSG_CLASS_MESSAGES,
+    MSG_CLASS_COUNT
+};
+
+/* Where an offered message lies, if its sender has opened that buffer to peers. */
+struct remote_buffer {
+    uint64_t serial; /* the buffer's; 0 for none */
+    uint64_t place;  /* an offset in an allocation, or the address of registered memory */
+};
+
+struct msg {
+    /* The caller sets these, and zeroes the rest. */
+    enum msg_class msg_class;
+    int peer; /* NO_PEER receives from anybody, and becomes the sender */
+    uint64_t tag;
+    char *buffer;
+    size_t bytes;                     /* to send, or of room */
+    void (*on_done)(struct msg *msg); /* or NULL; it may run inside the call */
+
+    bool done;
+    bool orphaned;  /* on MSG_CLASS_MESSAGES: done only because the peer has left */
+    size_t length;  /* of the message that was received, which may be more than was kept */
+    uint64_t scale; /* from its record */
+
+    /* The matcher's. */
+    struct list node;       /* while it waits its turn */
+    struct tree_node index; /* while a frame may name it, by its tag or its id */
+    struct matcher *matcher;
+    uint64_t id; /* of its offer; until a receive is matched, its turn */
+    bool matched;
+    size_t moved;
+    struct remote_buffer source;
+    struct frame frame;
+};
+
+struct matcher {
+    struct comm_state *cstate;
+    struct op_desc current; /* the last collective that we entered */
+    struct msg_peer *peers;
+    struct tree from_anybody; /* posted receives, by tag */
+    struct tree early;        /* letters, by tag and origin */
+    struct list rndv_gets;
+    struct list orphans; /* whose peers have left */
+    uint64_t turns;      /* orders receives and letters across peers */
+    int departed;        /* how many peers */
+};
+
+gyre_status matcher_init(struct matcher *matcher, struct comm_state *cstate, struct error *error);
+void matcher_free(struct matcher *matcher);
+
+/* Enters a collective. Fails the team, and returns false, if a peer has entered another. */
+bool matcher_enter(struct matcher *matcher, const struct op_desc *desc);
+
+/* Sends the current record with no message. */
+void matcher_send_desc(struct matcher *matcher, int peer);
+
+/* Asks all peers for their records, as a plan's next message may be late through no fault of its
+ * sender. matcher_missing_rank then gives a rank that has not entered the current collective, or
+ * NO_PEER, and says whether more answers could change that. */
+void matcher_start_stall_query(struct matcher *matcher);
+int matcher_missing_rank(const struct matcher *matcher, bool *certain);
+bool matcher_stall_query_is_complete(const struct matcher *matcher);
+bool matcher_has_entered(const struct matcher *matcher, int peer, uint64_t sequence);
+
+/* The transfer and its buffer are the matcher's until it is done, or all the wires have closed. */
+void matcher_send(struct matcher *matcher, struct msg *msg);
+void matcher_receive(struct matcher *matcher, struct msg *msg);
+
+/* Takes back a receive, unless a message has matched it. */
+bool matcher_withdraw(struct msg *msg);
+
+/* Does a bounded amount of the work that needs no wire, and says whether there was any. */
+bool matcher_poll(struct matcher *matcher);
+
+/* The peer's wire calls these. The first returns false if the frame breaks the protocol. */
+bool matcher_on_frame(struct matcher *matcher, int peer, enum frame_kind kind, struct reader *head,
+                      size_t body_bytes);
+void matcher_on_body(struct matcher *matcher, int peer);
+void matcher_on_closed(struct matcher *matcher, int peer);

@@ -1,0 +1,25 @@
+/* A communicator's watches: requests that wait for its end. The loop's thread, except where it says
+ * otherwise. */
+#pragma once
+
+#include "core/op/request.h"
+
+struct watches {
+    struct comm_state *cstate;
+    struct list requests;
+    struct expiry expiry;
+    int departed; /* the first rank to leave, or NO_PEER */
+    struct loop_task finishing;
+    bool is_finishing;
+};
+
+void watches_init(struct watches *watches, struct comm_state *cstate);
+
+/* Any thread: all of gyre_comm_watch, once its arguments are checked. */
+gyre_status watches_submit(struct watches *watches, const gyre_opts *opts, struct error *error);
+
+void watches_on_departure(struct watches *watches, int rank);
+void watches_on_failure(struct watches *watches);
+
+/* After the failure: whether all have finished. */
+bool watches_are_quiet(const struct watches *watches);

@@ -1,0 +1,296 @@
+/* The side of a put or a get that was called. */
+#include "core/rma/peer.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+
+static_assert(sizeof(struct extent) == 16 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
+              "blocks go on the wire as they are");
+
+struct map {
+    struct tree_node node;
+    uint8_t token[TOKEN_BYTES];
+    struct peer_mapping peer_mapping;
+    bool fleeting; /* not to be kept */
+};
+
+static gyre_request *first_of(const struct rma_origin *origin)
+{
+    return list_first(&origin->requests, gyre_request, task.node);
+}
+
+/* ---- Maps ---- */
+
+static void free_map(struct map *map)
+{
+    gpu_mapping_retire(map->peer_mapping.mapping);
+    free(map);
+}
+
+static struct map *take_map(struct rma_origin *origin, const uint8_t *token)
+{
+    struct tree_key key = token_key(token);
+    struct map *map = tree_item(tree_find(&origin->maps, key.major, key.minor), struct map, node);
+    if (map)
+        tree_remove(&map->node);
+    return map;
+}
+
+static void keep_map(struct rma_origin *origin, struct map *map)
+{
+    struct tree_key key = token_key(map->token);
+    tree_insert(&origin->maps, &map->node, key.major, key.minor);
+}
+
+static struct gpu_ipc_handle read_ipc_handle(struct reader *head)
+{
+    struct gpu_ipc_handle ipc = {.token = read_u64(head)};
+    ipc.address = read_u64(head);
+    ipc.has_handle = read_u8(head);
+    ipc.offset = read_u64(head);
+    read_bytes(head, ipc.handle, sizeof ipc.handle);
+    return ipc;
+}
+
+/* NULL if there is no way, or memory is short. */
+static struct peer_mapping *find_peer_mapping(struct rma_peer *rma_peer, const uint8_t *token,
+                                              struct reader *head)
+{
+    struct rma_origin *origin = &rma_peer->origin;
+    struct gpu_ipc_handle ipc = read_ipc_handle(head);
+    uint64_t serial = read_u64(head), place = read_u64(head);
+    if ((origin->neighbour = region_find_token(token)))
+        origin->neighbour->users++;
+    else if (ipc.token == gpu_ipc_token(rma_peer->cstate->gpu))
+        return NULL; /* it has just been deregistered */
+    if ((origin->map = take_map(origin, token)))
+        return &origin->map->peer_mapping;
+    if (!(origin->map = calloc(1, sizeof *origin->map)))
+        return NULL;
+    memcpy(origin->map->token, token, TOKEN_BYTES);
+    origin->map->peer_mapping.ipc = ipc;
+    origin->allocation =
+        serial ? region_find_serial(rma_peer->cstate->serial, GYRE_GPU, serial) : NULL;
+    if (origin->allocation && origin->allocation->window) {
+        struct gpu_open_buffer span = gpu_window_span(origin->allocation->window);
+        origin->map->peer_mapping.base = span.window + (size_t)rma_peer->peer * span.stride + place;
+        origin->map->fleeting = true;
+    }
+    return &origin->map->peer_mapping;
+}
+
+static void put_map_back(struct rma_origin *origin)
+{
+    if (origin->map && origin->map->peer_mapping.base && !origin->map->fleeting)
+        keep_map(origin, origin->map);
+    else if (origin->map)
+        free_map(origin->map);
+    if (origin->neighbour)
+        target_release(origin->neighbour);
+    region_drop(origin->allocation);
+    origin->neighbour = NULL;
+    origin->map = NULL;
+    origin->allocation = NULL;
+}
+
+static bool on_forget(struct rma_origin *origin, struct reader *head)
+{
+    uint8_t token[TOKEN_BYTES];
+    read_bytes(head, token, sizeof token);
+    struct map *map = take_map(origin, token);
+    if (map)
+        free_map(map);
+    if (origin->map && memcmp(origin->map->token, token, sizeof token) == 0)
+        origin->map->fleeting = true;
+    return !head->broken;
+}
+
+void origin_free(struct rma_origin *origin)
+{
+    for (struct map *map; (map = tree_take(&origin->maps, struct map, node));)
+        free_map(map);
+}
+
+/* ---- Completion ---- */
+
+void origin_finish(gyre_request *request, const struct error *error)
+{
+    bool needs_app_work = request->kind == &app_work_rma_kind;
+    gpu_event_drop(rma_op_of(request)->ready);
+    expiry_remove(request);
+    request_finish(request, error);
+    if (needs_app_work)
+        app_work_announce();
+}
+
+static void on_notice_sent(struct msg *msg)
+{
+    gyre_request *request = container_of(msg, gyre_request, msg);
+    struct error error;
+    list_remove(&request->task.node);
+    if (msg->orphaned)
+        comm_state_explain_departure(request->cstate, &request->call.desc, msg->peer, &error);
+    origin_finish(request, msg->orphaned ? &error : NULL);
+}
+
+static void conclude(struct rma_peer *rma_peer, gyre_request *request)
+{
+    const struct rma_op *rma_op = rma_op_of(request);
+    const struct error *answer = &rma_peer->origin.answer;
+    if (rma_op->notice && comm_state_has_failed(rma_peer->cstate))
+        answer = &rma_peer->cstate->cause;
+    list_remove(&request->task.node);
+    if (answer->status != GYRE_OK || !rma_op->notice) {
+        origin_finish(request, answer->status == GYRE_OK ? NULL : answer);
+        return;
+    }
+    list_append(&rma_peer->rma->notifying, &request->task.node);
+    request->msg = (struct msg){.msg_class = MSG_CLASS_MESSAGES,
+                                .peer = rma_peer->peer,
+                                .tag = (uint64_t)rma_op->notice_tag,
+                                .buffer = rma_op->notice,
+                                .bytes = rma_op->notice_bytes,
+                                .on_done = on_notice_sent};
+    matcher_send(rma_peer->rma->msg_requests->matcher, &request->msg);
+}
+
+/* The peer has left, or the team has failed. */
+static bool abandon(struct rma_peer *rma_peer, gyre_request *request)
+{
+    struct rma_origin *origin = &rma_peer->origin;
+    struct comm_state *cstate = rma_peer->cstate;
+    if (origin->state == ORIGIN_MOVING && !rma_stream_is_over(&origin->data_stream))
+        return rma_stream_advance(&origin->data_stream);
+    rma_stream_end(&origin->data_stream);
+    put_map_back(origin);
+    origin->state = ORIGIN_IDLE;
+    if (comm_state_has_failed(cstate))
+        origin->answer = cstate->cause;
+    else
+        comm_state_explain_departure(cstate, &request->call.desc, rma_peer->peer, &origin->answer);
+    conclude(rma_peer, request);
+    return true;
+}
+
+/* ---- A transfer's steps ---- */
+
+static void on_ask_sent(struct frame *frame)
+{
+    container_of(frame, struct rma_origin, ask)->ask_on_wire = false;
+}
+
+static bool stream_is_ready(struct comm_state *cstate, struct rma_op *rma_op)
+{
+    struct error error;
+    gyre_status status = rma_op->ready ? gpu_event_query(rma_op->ready, &error) : GYRE_OK;
+    if (status == GYRE_PENDING)
+        return false;
+    if (status != GYRE_OK)
+        comm_state_blame(cstate, status, cstate->rank, "at %s %s",
+                         comm_state_who(cstate, cstate->rank).text, error.text);
+    gpu_event_drop(rma_op->ready);
+    rma_op->ready = NULL;
+    return status == GYRE_OK;
+}
+
+static bool ask(struct rma_peer *rma_peer, gyre_request *request)
+{
+    struct rma_origin *origin = &rma_peer->origin;
+    struct rma_op *rma_op = rma_op_of(request);
+    struct wire *wire = rma_peer->cstate->wires[rma_peer->peer];
+    if (!wire || !stream_is_ready(rma_peer->cstate, rma_op))
+        return false;
+    bool putting = op_desc_kind(&request->call.desc) == KIND_PUT;
+    bool direct = rma_op->on_gpu && rma_peer_has_peer_memory(rma_peer) && !rma_op->indirect;
+    origin->data_stream = (struct rma_stream){.cstate = rma_peer->cstate,
+                                              .peer = rma_peer->peer,
+                                              .outgoing = putting,
+                                              .on_gpu = rma_op->on_gpu,
+                                              .base = request->call.out,
+                                              .blocks = rma_op->blocks,
+                                              .total = request->call.bytes,
+                                              .queue = request->queue,
+                                              .far_blocks = rma_op->blocks + rma_op->count};
+    origin->ask = (struct frame){.sent = on_ask_sent};
+    struct writer head = frame_head(&origin->ask);
+    write_bytes(&head, rma_op->token, TOKEN_BYTES);
+    write_u8(&head, (putting ? FLAG_PUT : 0) | (rma_op->on_gpu ? FLAG_GPU : 0) |
+                        (direct ? FLAG_DIRECT : 0));
+    origin->ask_on_wire = true;
+    origin->state = ORIGIN_ASKED;
+    wire_send(wire, &origin->ask, FRAME_RMA_REQUEST, &head, origin->data_stream.far_blocks,
+              rma_op->count * sizeof(struct extent));
+    return true;
+}
+
+static bool move(struct rma_peer *rma_peer)
+{
+    struct rma_origin *origin = &rma_peer->origin;
+    bool busy = rma_stream_advance(&origin->data_stream);
+    if (!rma_stream_is_over(&origin->data_stream) || comm_state_has_failed(rma_peer->cstate))
+        return busy;
+    rma_stream_end(&origin->data_stream);
+    put_map_back(origin);
+    origin->state = ORIGIN_FINISHED;
+    rma_peer_post(rma_peer, FRAME_RMA_FINISH, NULL);
+    return true;
+}
+
+bool origin_advance(struct rma_peer *rma_peer)
+{
+    struct rma_origin *origin = &rma_peer->origin;
+    gyre_request *request = first_of(origin);
+    if (!request)
+        return false;
+    if (origin->state == ORIGIN_ANSWERED && !origin->ask_on_wire) {
+        origin->state = ORIGIN_IDLE;
+        rma_op_of(request)->indirect = origin->data_stream.unreachable;
+        if (!origin->data_stream.unreachable || origin->answer.status != GYRE_OK)
+            conclude(rma_peer, request);
+        return true;
+    }
+    if (rma_peer->closed)
+        return abandon(rma_peer, request);
+    if (comm_state_has_failed(rma_peer->cstate))
+        return false;
+    if (origin->state == ORIGIN_IDLE)
+        return ask(rma_peer, request);
+    return origin->state == ORIGIN_MOVING && move(rma_peer);
+}
+
+static bool on_grant(struct rma_peer *rma_peer, struct reader *head)
+{
+    struct rma_stream *data_stream = &rma_peer->origin.data_stream;
+    unsigned flags = read_u8(head);
+    if (flags & FLAG_DIRECT && !(data_stream->on_gpu && rma_peer_has_peer_memory(rma_peer)))
+        return false;
+    data_stream->peer_on_gpu = flags & FLAG_GPU;
+    if (flags & FLAG_DIRECT) {
+        data_stream->peer_mapping =
+            find_peer_mapping(rma_peer, rma_op_of(first_of(&rma_peer->origin))->token, head);
+        data_stream->stopped = data_stream->unreachable =
+            !data_stream->peer_mapping || head->broken;
+    }
+    rma_peer->origin.state = ORIGIN_MOVING;
+    return !head->broken;
+}
+
+bool origin_on_frame(struct rma_peer *rma_peer, enum frame_kind kind, struct reader *head)
+{
+    struct rma_origin *origin = &rma_peer->origin;
+    if (kind == FRAME_RMA_FORGET)
+        return on_forget(origin, head);
+    if (kind == FRAME_RMA_GRANT)
+        return origin->state == ORIGIN_ASKED && on_grant(rma_peer, head);
+    if (kind == FRAME_RMA_STOP) {
+        rma_stream_stop(&origin->data_stream);
+        origin->state = origin->state == ORIGIN_ASKED ? ORIGIN_MOVING : origin->state;
+        return origin->state == ORIGIN_MOVING || origin->state == ORIGIN_FINISHED;
+    }
+    if (origin->state != ORIGIN_FINISHED)
+        return false;
+    read_error(head, &origin->answer, true);
+    origin->state = ORIGIN_ANSWERED;
+    return true;
+}

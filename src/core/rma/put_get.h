@@ -1,0 +1,65 @@
+/* A communicator's puts and gets: those that this rank asks for, and those on the regions that it
+ * keeps. The loop's thread, except where it says otherwise. */
+#pragma once
+
+#include "core/msg/requests.h"
+#include "core/op/region.h"
+
+/* What a request for a put or a get owns. Its call has the buffer as `out`. */
+struct rma_op {
+    int peer;
+    bool on_gpu;
+    bool indirect; /* its region has proved to be out of reach */
+    uint8_t token[TOKEN_BYTES];
+    struct gpu_event *ready; /* held: the caller's stream has reached the call; or NULL */
+    char *notice;            /* or NULL */
+    size_t notice_bytes;
+    int notice_tag;
+    size_t count;
+    struct extent blocks[]; /* ours, then as many of the peer's, then the notice; none is empty */
+};
+
+struct rma {
+    /* Fixed. */
+    struct comm_state *cstate;
+    struct msg_requests *msg_requests;
+
+    /* Shared. */
+    struct inbox submitted;
+
+    /* The loop's. */
+    struct list node; /* among the docks that have a berth */
+    struct loop_poller poller;
+    struct list fresh;         /* requests that have yet to be taken in */
+    struct rma_peer **by_peer; /* NULL until there is any */
+    struct list rma_peers;
+    struct list notifying; /* requests whose notices are on their way */
+    struct expiry expiry;
+    bool released;
+};
+
+/* With a GPU, even a transfer of host memory may wait behind another's errands. */
+extern const struct request_kind plain_rma_kind, app_work_rma_kind;
+
+void rma_init(struct rma *rma, struct msg_requests *msg_requests);
+
+/* Any thread. The request is of one of those kinds, and accepted. */
+void rma_submit(struct rma *rma, gyre_request *request);
+
+/* Any thread. Finishes `request` when no transfer uses the region any more, which has left the
+ * register. Takes over a hold. */
+void rma_revoke(gyre_region *region, gyre_request *request);
+
+/* As for a lane. */
+void rma_start(struct rma *rma);
+void rma_release(struct rma *rma);
+
+/* After the release; and once that is true. */
+bool rma_is_quiet(struct rma *rma);
+void rma_close(struct rma *rma);
+
+/* As for the proxy. */
+bool rma_on_frame(struct rma *rma, int peer, enum frame_kind kind, struct reader *head,
+                  size_t body_bytes);
+bool rma_on_body(struct rma *rma, int peer);
+void rma_on_closed(struct rma *rma, int peer);
