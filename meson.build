@@ -35,6 +35,7 @@ if meson.is_subproject()
 endif
 
 subdir('src/nccl')
+subdir('src/cli/common')
 subdir('bench')
 subdir('src/cli')
 subdir('examples')

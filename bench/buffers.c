@@ -3,9 +3,9 @@
 #include "base/dtype.h"
 #include "base/util.h"
 #include "bench/data.h"
-#include "bench/device.h"
 #include "bench/operands.h"
-#include "bench/say.h"
+#include "cli/common/device.h"
+#include "cli/common/say.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -2,9 +2,9 @@
 
 #include "base/clock.h"
 #include "base/util.h"
-#include "bench/device.h"
 #include "bench/operands.h"
-#include "bench/say.h"
+#include "cli/common/device.h"
+#include "cli/common/say.h"
 
 #include <sched.h>
 #include <semaphore.h>

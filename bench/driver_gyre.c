@@ -1,9 +1,9 @@
 /* Gyre itself, through its public API. */
 #include "bench/driver.h"
 
-#include "bench/say.h"
-#include "bench/transfer.h"
+#include "bench/rma.h"
 #include "bench/unfused.h"
+#include "cli/common/say.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -3,8 +3,8 @@
 #include "base/clock.h"
 #include "base/util.h"
 #include "bench/measure.h"
-#include "bench/muster.h"
-#include "bench/say.h"
+#include "bench/start_barrier.h"
+#include "cli/common/say.h"
 
 #include <inttypes.h>
 #include <pthread.h>

@@ -1,8 +1,8 @@
 /* Places this process's ranks on threads and GPUs, and runs the benchmark on them. */
 #pragma once
 
-#include "bench/device.h"
 #include "bench/driver.h"
+#include "cli/common/device.h"
 
 /* Whether the choice of memory depends on there being a GPU. */
 bool job_may_use_gpu(const struct options *options);

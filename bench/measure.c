@@ -6,10 +6,10 @@
 #include "bench/buffers.h"
 #include "bench/burst.h"
 #include "bench/data.h"
-#include "bench/device.h"
 #include "bench/report.h"
-#include "bench/say.h"
 #include "bench/timing.h"
+#include "cli/common/device.h"
+#include "cli/common/say.h"
 
 #include <time.h>
 

@@ -2,8 +2,8 @@
  * takes the next of many such routings. Any rank can work out what another sends. */
 #include "base/dtype.h"
 #include "bench/data.h"
-#include "bench/device.h"
 #include "bench/operands.h"
+#include "cli/common/device.h"
 #include "config/config.h"
 
 #include <stdlib.h>

@@ -3,8 +3,8 @@
 #include "base/clock.h"
 #include "base/dtype.h"
 #include "base/util.h"
-#include "bench/flag.h"
-#include "bench/say.h"
+#include "cli/common/flag.h"
+#include "cli/common/say.h"
 
 #include <assert.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 /* Gyre's GPU operations, with CUDA's host functions in place of Gyre's callbacks. */
 #include "bench/job.h"
-#include "bench/say.h"
+#include "cli/common/say.h"
 
 static const char introduction[] =
     "Usage: bench-hostfunc OP [-n THREADS] [OPTION...]\n"

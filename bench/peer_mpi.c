@@ -1,7 +1,7 @@
 /* MPI's operations on host memory. MPI's default error handler ends the job on any failure. */
 #include "base/dtype.h"
 #include "bench/job.h"
-#include "bench/say.h"
+#include "cli/common/say.h"
 
 #include <limits.h>
 #include <mpi.h>

@@ -2,7 +2,7 @@
 #include "base/clock.h"
 #include "base/dtype.h"
 #include "bench/job.h"
-#include "bench/say.h"
+#include "cli/common/say.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>

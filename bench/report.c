@@ -3,7 +3,7 @@
 #include "base/dtype.h"
 #include "base/util.h"
 #include "bench/burst.h"
-#include "bench/say.h"
+#include "cli/common/say.h"
 
 #include <errno.h>
 #include <inttypes.h>

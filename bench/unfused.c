@@ -1,9 +1,9 @@
 #include "bench/unfused.h"
 
 #include "base/util.h"
-#include "bench/cuda.h"
-#include "bench/say.h"
 #include "bench/unfused_arguments.h"
+#include "cli/common/cuda.h"
+#include "cli/common/say.h"
 
 extern const char unfused_image[];
 

@@ -1,10 +1,10 @@
 /* A kernel with a thread for each rank, which raises a flag in that rank's memory and spins on the
  * one that it raises here. It shares nothing with Gyre's kernels, and the driver compiles it. */
 #include "base/util.h"
-#include "bench/cuda.h"
-#include "bench/device.h"
 #include "bench/floor/signal.h"
-#include "bench/say.h"
+#include "cli/common/cuda.h"
+#include "cli/common/device.h"
+#include "cli/common/say.h"
 
 /* A rank's memory has a slot of 256 bytes for each rank: that rank's flag, and 128 bytes on, the
  * round that its thread here has reached. A wait of 2^27 polls, tens of seconds, ends in a trap. */

@@ -3,7 +3,7 @@
 #include "base/util.h"
 #include "bench/floor/signal.h"
 #include "bench/job.h"
-#include "bench/say.h"
+#include "cli/common/say.h"
 
 #include <sched.h>
 #include <stdlib.h>

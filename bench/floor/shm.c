@@ -1,7 +1,7 @@
 /* Each rank raises a counter in shared memory, and spins until the others' have caught up. */
 #include "base/util.h"
 #include "bench/floor/signal.h"
-#include "bench/say.h"
+#include "cli/common/say.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,6 +1,6 @@
 /* Each rank sends 8 bytes to every other over loopback, and spins in recv for theirs. */
 #include "bench/floor/signal.h"
-#include "bench/say.h"
+#include "cli/common/say.h"
 
 #include <errno.h>
 #include <netinet/in.h>

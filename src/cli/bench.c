@@ -1,7 +1,7 @@
 /* gyre bench: decides where the ranks run. The measuring is in bench/. */
 #include "bench/job.h"
-#include "bench/say.h"
 #include "cli/command.h"
+#include "cli/common/say.h"
 #include "cli/gpus.h"
 #include "cli/launch.h"
 

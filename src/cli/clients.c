@@ -1,6 +1,6 @@
 #include "cli/clients.h"
 
-#include "bench/say.h"
+#include "cli/common/say.h"
 #include "cli/preload.h"
 
 #include <fcntl.h>

@@ -1,9 +1,9 @@
 /* gyre doctor. In a job each rank writes its own part of the report, and rank 0 prints them all. */
-#include "bench/device.h"
-#include "bench/flag.h"
-#include "bench/say.h"
 #include "cli/clients.h"
 #include "cli/command.h"
+#include "cli/common/device.h"
+#include "cli/common/flag.h"
+#include "cli/common/say.h"
 #include "cli/facts.h"
 #include "cli/launch.h"
 

@@ -1,7 +1,7 @@
 #include "cli/facts.h"
 
 #include "base/utf8.h"
-#include "bench/say.h"
+#include "cli/common/say.h"
 
 #include <stdbool.h>
 #include <string.h>

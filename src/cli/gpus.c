@@ -1,6 +1,6 @@
 #include "cli/gpus.h"
 
-#include "bench/say.h"
+#include "cli/common/say.h"
 
 #include <errno.h>
 #include <sys/wait.h>

@@ -3,7 +3,7 @@
 #include "cli/launch.h"
 
 #include "base/util.h"
-#include "bench/say.h"
+#include "cli/common/say.h"
 #include "cli/orphans.h"
 #include "cli/spawn.h"
 

@@ -1,7 +1,7 @@
 /* The gyre command: finds the subcommand. */
 #include "base/util.h"
-#include "bench/say.h"
 #include "cli/command.h"
+#include "cli/common/say.h"
 #include "gyre.h"
 
 #include <stdio.h>

@@ -1,7 +1,7 @@
 #include "cli/preload.h"
 
 #include "base/util.h"
-#include "bench/say.h"
+#include "cli/common/say.h"
 #include "gyre.h"
 
 #include <dlfcn.h>

@@ -1,8 +1,8 @@
 /* gyre run */
-#include "bench/flag.h"
-#include "bench/say.h"
 #include "cli/clients.h"
 #include "cli/command.h"
+#include "cli/common/flag.h"
+#include "cli/common/say.h"
 #include "cli/launch.h"
 #include "cli/preload.h"
 #include "cli/spawn.h"

@@ -1,6 +1,6 @@
 #include "cli/spawn.h"
 
-#include "bench/say.h"
+#include "cli/common/say.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -2,9 +2,9 @@
 #include "cli/status.h"
 
 #include "base/util.h"
-#include "bench/flag.h"
-#include "bench/say.h"
 #include "cli/command.h"
+#include "cli/common/flag.h"
+#include "cli/common/say.h"
 
 #include <errno.h>
 #include <limits.h>

@@ -2,8 +2,8 @@
 #include "base/clock.h"
 #include "base/dtype.h"
 #include "base/util.h"
+#include "cli/common/escape.h"
 #include "cli/status.h"
-#include "cli/trace/escape.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -1,8 +1,8 @@
 /* The suite on host buffers, for each transport and layout. */
 #include "base/util.h"
 #include "conformance/host_memory.h"
+#include "conformance/rma.h"
 #include "conformance/suite.h"
-#include "conformance/transfers.h"
 #include "host/paths.h"
 #include "support/process.h"
 

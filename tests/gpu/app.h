@@ -1,7 +1,7 @@
 /* Calling the CUDA driver as an application does, and failing the job if it refuses. */
 #pragma once
 
-#include "bench/cuda.h"
+#include "cli/common/cuda.h"
 #include "support/check.h"
 
 #define CHECK_CUDA(call) app_check(__FILE__, __LINE__, #call, libcuda.call)

@@ -19,11 +19,11 @@ gpu_tests = executable(
   'test_conformance.c', 'test_interference.c', 'test_refusal.c',
   'test_groups.c', '../messages/several.c',
   'test_recording.c', '../record/traced.c',
-  'test_layers.c', 'test_memory.c', 'test_streams.c',
+  'test_fused.c', 'test_memory.c', 'test_streams.c',
   'test_messages.c', 'test_poison.c', 'test_suspension.c',
   dependencies: [gpu_rig_dep, getenv_spy_dep, base_dep],
   export_dynamic: true) # so that the driver gets the spy's getenv
-gpu_fault_tests = executable('gpu-fault-tests', 'test_faults.c', 'test_recovery.c', 'test_transfers.c',
+gpu_fault_tests = executable('gpu-fault-tests', 'test_faults.c', 'test_recovery.c', 'test_rma.c',
                              dependencies: gpu_rig_dep)
 gpu_memcheck = executable(
   'gpu-memcheck', 'memcheck.c', 'app.c', '../support/check.c', '../support/port.c',

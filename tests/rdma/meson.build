@@ -1,5 +1,5 @@
 test('rdma-choice',
-     executable('test_rdma_choice', 'test_choice.c', dependencies: [criterion, core_dep]),
+     executable('test_rdma_choice', 'test_port_choice.c', dependencies: [criterion, core_dep]),
      args: '--jobs=1', suite: 'rdma')
 
 if not have_rdma

@@ -1,8 +1,8 @@
 /* The collectives' conformance suite and the rest of the API, over RDMA. */
 #include "base/util.h"
 #include "conformance/host_memory.h"
+#include "conformance/rma.h"
 #include "conformance/suite.h"
-#include "conformance/transfers.h"
 #include "host/paths.h"
 #include "host/trial.h"
 #include "rdma/guest.h"

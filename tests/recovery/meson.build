@@ -1,7 +1,7 @@
 test_recovery = executable(
   'test_recovery',
   'survivors.c', '../host/paths.c', '../host/tally.c', '../host/trial.c',
-  'test_grow.c', 'test_holdup.c', 'test_shrink.c',
+  'test_grow.c', 'test_stall.c', 'test_shrink.c',
   dependencies: [support_dep, reference_dep, libm])
 
 foreach suite : ['grow', 'stall', 'shrink']

@@ -1,6 +1,6 @@
 #include "support/job.h"
 
-#include "support/board.h"
+#include "support/job_memory.h"
 #include "support/port.h"
 #include "support/process.h"
 #include "support/spawn.h"

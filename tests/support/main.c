@@ -1,5 +1,5 @@
 /* A test program is both Criterion's runner and each process of its jobs. */
-#include "support/board.h"
+#include "support/job_memory.h"
 
 #include <criterion/criterion.h>
 #include <stdlib.h>

@@ -17,7 +17,7 @@ unoptimized = declare_dependency(compile_args: '-O0')
 # Jobs of real processes: see job.h. It brings the program's main().
 support_dep = declare_dependency(
   link_whole: static_library(
-    'support', 'board.c', 'check.c', 'job.c', 'main.c', 'port.c', 'process.c', 'rank.c', 'spawn.c',
+    'support', 'job_memory.c', 'check.c', 'job.c', 'main.c', 'port.c', 'process.c', 'rank.c', 'spawn.c',
     include_directories: support_include,
     implicit_include_directories: false,
     dependencies: criterion.partial_dependency(compile_args: true, includes: true)),

@@ -1,7 +1,7 @@
 #include "support/rank.h"
 
-#include "support/board.h"
 #include "support/check.h"
+#include "support/job_memory.h"
 #include "support/process.h"
 
 #include <pthread.h>

@@ -1,7 +1,7 @@
 #include "support/spawn.h"
 
 #include "base/util.h"
-#include "support/board.h"
+#include "support/job_memory.h"
 
 #include <fcntl.h>
 #include <limits.h>

@@ -2,10 +2,10 @@
 #include "cli/command.h"
 
 #include "base/util.h"
-#include "bench/device.h"
-#include "bench/flag.h"
 #include "bench/options.h"
-#include "bench/say.h"
+#include "cli/common/device.h"
+#include "cli/common/flag.h"
+#include "cli/common/say.h"
 #include "cli/gpus.h"
 #include "cli/launch.h"
 #include "cli/replay/player.h"

@@ -1,7 +1,7 @@
 /* The nodes of one Chakra file and their dependencies. A node is known by its place in the file. */
 #pragma once
 
-#include "cli/trace/array.h"
+#include "cli/common/array.h"
 
 struct dependency {
     uint64_t on; /* an id, and after graph_link's first pass a place */

@@ -1,7 +1,7 @@
 #include "cli/replay/match.h"
 
 #include "base/util.h"
-#include "cli/trace/escape.h"
+#include "cli/common/escape.h"
 #include "cli/trace/warning.h"
 #include "format/trace_format.h"
 

@@ -2,8 +2,8 @@
 
 #include "base/clock.h"
 #include "base/util.h"
-#include "bench/device.h"
-#include "bench/say.h"
+#include "cli/common/device.h"
+#include "cli/common/say.h"
 #include "format/trace_format.h"
 
 #include <inttypes.h>

@@ -4,8 +4,8 @@
 
 #include "base/dtype.h"
 #include "base/util.h"
+#include "cli/common/escape.h"
 #include "cli/trace/chakra.h"
-#include "cli/trace/escape.h"
 #include "cli/trace/warning.h"
 
 #include <errno.h>

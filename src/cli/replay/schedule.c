@@ -2,7 +2,7 @@
 #include "cli/replay/schedule.h"
 
 #include "base/util.h"
-#include "bench/say.h"
+#include "cli/common/say.h"
 
 #include <errno.h>
 #include <fcntl.h>

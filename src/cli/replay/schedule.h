@@ -4,7 +4,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "cli/trace/array.h"
+#include "cli/common/array.h"
 
 #include <pthread.h>
 #include <stdbool.h>

@@ -1,9 +1,9 @@
 /* A workload's groups. Its files are read in reader.c. */
 #include "cli/replay/workload.h"
 
-#include "bench/say.h"
+#include "cli/common/escape.h"
+#include "cli/common/say.h"
 #include "cli/trace/chakra.h"
-#include "cli/trace/escape.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,6 +1,6 @@
 /* Stands in for all that needs Chakra's format, in a build without its libraries. */
-#include "bench/say.h"
 #include "cli/command.h"
+#include "cli/common/say.h"
 #include "cli/trace/views.h"
 
 #include <stdio.h>

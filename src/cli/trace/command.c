@@ -2,8 +2,8 @@
 #include "cli/command.h"
 
 #include "base/util.h"
-#include "bench/flag.h"
-#include "bench/say.h"
+#include "cli/common/flag.h"
+#include "cli/common/say.h"
 #include "cli/trace/views.h"
 #include "cli/trace/warning.h"
 #include "config/config.h"

@@ -4,9 +4,9 @@
 
 #include "base/dtype.h"
 #include "base/util.h"
-#include "bench/say.h"
+#include "cli/common/escape.h"
+#include "cli/common/say.h"
 #include "cli/trace/chakra.h"
-#include "cli/trace/escape.h"
 #include "cli/trace/nodes.h"
 #include "cli/trace/times.h"
 

@@ -8,8 +8,9 @@ foreach library : chakra_deps
   have_chakra = have_chakra and library.found()
 endforeach
 
-trace_sources = files('array.c', 'clocks.c', 'escape.c', 'paths.c', 'perfetto.c', 'rank_file.c',
-                      'recording.c', 'summary.c', 'times.c', 'warning.c')
+trace_sources = [common_array, common_escape]
+trace_sources += files('clocks.c', 'paths.c', 'perfetto.c', 'rank_file.c', 'recording.c',
+  'summary.c', 'times.c', 'warning.c')
 trace_commands = files('command.c')
 chakra_header = []
 if have_chakra

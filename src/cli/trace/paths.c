@@ -1,6 +1,6 @@
 #include "cli/trace/paths.h"
 
-#include "bench/say.h"
+#include "cli/common/say.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -1,7 +1,7 @@
 /* Finds and makes the files of a trace, which share a prefix. */
 #pragma once
 
-#include "cli/trace/array.h"
+#include "cli/common/array.h"
 
 #include "base/error.h"
 

@@ -4,7 +4,7 @@
 
 #include "base/dtype.h"
 #include "base/util.h"
-#include "cli/trace/escape.h"
+#include "cli/common/escape.h"
 #include "cli/trace/times.h"
 
 #include <inttypes.h>

@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/util.h"
-#include "cli/trace/escape.h"
+#include "cli/common/escape.h"
 #include "cli/trace/times.h"
 
 #include <inttypes.h>

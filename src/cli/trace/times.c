@@ -1,7 +1,7 @@
 #include "cli/trace/times.h"
 
 #include "base/util.h"
-#include "cli/trace/escape.h"
+#include "cli/common/escape.h"
 #include "config/parse.h"
 
 #include <inttypes.h>

@@ -1,7 +1,7 @@
 /* The table of times by operation and size, for a summary and for a replay. */
 #pragma once
 
-#include "cli/trace/array.h"
+#include "cli/common/array.h"
 
 #include <stdbool.h>
 #include <stdio.h>

@@ -1,8 +1,8 @@
 #include "cli/trace/warning.h"
 
 #include "base/utf8.h"
-#include "bench/say.h"
-#include "cli/trace/array.h"
+#include "cli/common/array.h"
+#include "cli/common/say.h"
 
 #include <inttypes.h>
 #include <stdarg.h>

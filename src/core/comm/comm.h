@@ -1,19 +1,19 @@
 /* The communicator. Its life is split by phase, a file each:
  *
- *   create.c    the application's call
- *   join.c      finding the meeting, to get the member table
- *   grow.c      the same, for the ranks of a communicator that takes in newcomers
- *   split.c     or getting the table from a parent
- *   shrink.c    or from the consensus of a parent's survivors
- *   connect.c      connecting to every member, by the best path
+ *   create.c         the application's call
+ *   join.c           finding the meeting, to get the member table
+ *   grow.c           the same, for the ranks of a communicator that takes in newcomers
+ *   split.c          or getting the table from a parent
+ *   shrink/shrink.c  or from the consensus of a parent's survivors
+ *   connect.c        connecting to every member, by the best path
  *   paths/vote.c     proving the paths that the ranks share, and voting on them
- *   peers.c     a working communicator: frames, heartbeats, departures
- *   setup_call.c  what alloc.c and suspend.c share
- *   alloc.c     memory that the ranks map together
- *   suspend.c   giving the GPU's scratch up for a while
- *   status.c    telling what it is doing
- *   tracing.c   its place in a trace
- *   destroy.c       failure, destruction and freeing
+ *   peers.c          a working communicator: frames, heartbeats, departures
+ *   setup_call.c     what alloc.c and suspend.c share
+ *   alloc.c          memory that the ranks map together
+ *   suspend.c        giving the GPU's scratch up for a while
+ *   diag/status.c    telling what it is doing
+ *   tracing.c        its place in a trace
+ *   destroy.c        failure, destruction and freeing
  *
  * From the table on, the phases need nothing but the members. */
 #pragma once

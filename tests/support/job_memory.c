@@ -1,4 +1,4 @@
-#include "support/board.h"
+#include "support/job_memory.h"
 
 #include <limits.h>
 #include <linux/futex.h>

@@ -1,6 +1,6 @@
-#include "bench/transfer.h"
+#include "bench/rma.h"
 
-#include "bench/say.h"
+#include "cli/common/say.h"
 
 #include <poll.h>
 

@@ -1,4 +1,4 @@
-#include "cli/trace/escape.h"
+#include "cli/common/escape.h"
 
 #include "base/utf8.h"
 

@@ -1,4 +1,4 @@
-#include "bench/say.h"
+#include "cli/common/say.h"
 
 #include "base/utf8.h"
 

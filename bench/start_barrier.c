@@ -1,9 +1,9 @@
 /* Rank 0 listens on an abstract socket, which leaves no file behind. The others connect, and its
  * closing the connections releases them. */
-#include "bench/muster.h"
+#include "bench/start_barrier.h"
 
 #include "base/clock.h"
-#include "bench/say.h"
+#include "cli/common/say.h"
 
 #include <errno.h>
 #include <poll.h>

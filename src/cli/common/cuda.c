@@ -1,4 +1,4 @@
-#include "bench/cuda.h"
+#include "cli/common/cuda.h"
 
 #include <dlfcn.h>
 #include <pthread.h>

@@ -1,7 +1,7 @@
 /* device.h and unfused.h for a build without CUDA. The survey finds no GPU, so the rest is never
  * reached. */
-#include "bench/device.h"
 #include "bench/unfused.h"
+#include "cli/common/device.h"
 
 #include <glob.h>
 #include <stdbool.h>

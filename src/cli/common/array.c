@@ -1,7 +1,7 @@
-#include "cli/trace/array.h"
+#include "cli/common/array.h"
 
 #include "base/util.h"
-#include "bench/say.h"
+#include "cli/common/say.h"
 
 void *array_grow(void *items, uint32_t *capacity, size_t item_bytes)
 {

@@ -2,7 +2,7 @@
 #include "gpu/rig_memory.h"
 
 #include "base/util.h"
-#include "conformance/transfers.h"
+#include "conformance/rma.h"
 #include "support/process.h"
 
 /* A job's variant. */

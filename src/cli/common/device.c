@@ -1,7 +1,7 @@
-#include "bench/device.h"
+#include "cli/common/device.h"
 
-#include "bench/cuda.h"
-#include "bench/say.h"
+#include "cli/common/cuda.h"
+#include "cli/common/say.h"
 
 #include <limits.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-#include "conformance/transfers.h"
+#include "conformance/rma.h"
 
 #include "base/util.h"
 #include "conformance/way.h"

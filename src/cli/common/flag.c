@@ -1,6 +1,6 @@
-#include "bench/flag.h"
+#include "cli/common/flag.h"
 
-#include "bench/say.h"
+#include "cli/common/say.h"
 #include "config/config.h"
 #include "config/parse.h"
 
