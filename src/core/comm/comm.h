@@ -20,6 +20,7 @@
 
 #include "core/coll/coll_queue.h"
 #include "core/coll/stall.h"
+#include "core/comm/paths/state.h"
 #include "core/comm/runtime.h"
 #include "core/comm/shrink/consensus.h"
 #include "core/comm/tracing.h"
@@ -31,7 +32,6 @@
 #include "net/bootstrap/root.h"
 #include "net/bootstrap/root_address.h"
 #include "net/liveness.h"
-#include "net/rdma/nic.h"
 
 enum phase {
     PHASE_JOINING,
@@ -41,40 +41,6 @@ enum phase {
     PHASE_FAILING, /* wires are closing, or an errand is out */
     PHASE_FAILED,  /* requests complete with the cause */
     PHASE_CLOSED   /* the loop is done with it */
-};
-
-enum stage_id {
-    /* Forming. */
-    STAGE_LINKS,
-    STAGE_SHM_COLL,
-    STAGE_GPU_ALLOCATE,
-    STAGE_GPU_ATTACH,
-    STAGE_GPU_CHECK,
-    STAGE_GPU_READ,
-    STAGE_GPU_ALONE,
-    STAGE_RDMA_OPEN,
-    STAGE_RDMA_CONNECT,
-    STAGE_RDMA_PROBE,
-    /* An allocation. */
-    STAGE_ALLOC_CREATE,
-    STAGE_ALLOC_ATTACH,
-    /* A suspension, and its end. */
-    STAGE_SUSPEND_DRAIN,
-    STAGE_SUSPEND_SAVE,
-    STAGE_SUSPEND_UNMAP,
-    STAGE_RESUME_RESTORE,
-    STAGE_RESUME_ATTACH,
-    STAGE_RESUME_REOPEN,
-    STAGES
-};
-
-/* How far a pair has got from TCP to RDMA. */
-struct rdma_pair {
-    struct address address; /* of the peer's port */
-    bool chosen;            /* to be connected; fixed from then on, like the address */
-    bool proved_here, proved_there;
-    char refusal[200];
-    struct rdma_nic_target our_gpudirect_buffer; /* the peer's share of it */
 };
 
 struct peer {
@@ -99,7 +65,6 @@ struct attempt {
 };
 
 struct join {
-    struct root_address root_address;
     int incumbents;                   /* how many ranks its parent has, if that grows */
     struct bootstrap_root *bootstrap; /* if this rank hosts it */
     struct error cannot_host;
@@ -125,25 +90,6 @@ struct split {
     uint8_t *entries; /* by the parent's rank */
 };
 
-/* A run of stages. */
-struct stage_range {
-    enum stage_id first, last;
-    void (*conclude)(gyre_comm *comm);
-};
-
-struct agreement {
-    const struct stage_range *stage_range;
-    uint64_t subject; /* ranks that vote on different ones are a mismatch */
-    enum stage_id stage;
-    uint64_t vote_count;       /* of this rank, in the communicator's whole life */
-    bool voted;                /* in this stage */
-    struct shared_mem region;  /* that this rank hands round */
-    struct gpu_window *window; /* in which it maps the others' */
-    /* Each is the objection of the lowest rank that has one; its status is GYRE_OK if none has. */
-    struct error cast_votes[2]; /* by the vote's parity, as a peer can be one vote ahead */
-    struct error vote_errors[STAGES];
-};
-
 /* The one gyre_alloc, suspension or resumption that may be under way. */
 struct setup_call {
     atomic_bool busy;
@@ -155,19 +101,6 @@ struct setup_call {
     gyre_region *buffer; /* these two are an allocation's */
     void **result;
     bool drained; /* a suspension's */
-};
-
-struct rdma {
-    char gpu_address[GPU_PCI_ADDRESS_BYTES];
-    struct rdma_nic *nic; /* NULL unless a pair uses it; fixed once the team is open */
-    struct error trouble; /* with opening it */
-    bool warned;
-    bool attached;                       /* to the loop */
-    void (*look_again)(gyre_comm *comm); /* while a stage waits, and no errand is out */
-    struct loop_timer timeout;
-    uint64_t gpudirect_peers,
-        gpudirect_heard;            /* to whom we open GPU memory, and who does so to us */
-    struct error gpudirect_trouble; /* why we open none, though we tried */
 };
 
 struct gyre_comm {
@@ -197,6 +130,7 @@ struct gyre_comm {
     struct list listed; /* in the runtime */
     enum phase phase;
     struct member self;
+    struct root_address root_address; /* where it, or its nearest ancestor, was bootstrapped */
     struct matcher matcher;
     struct join join;
     struct split split;
@@ -255,18 +189,6 @@ gyre_status comm_begin_bootstrap(gyre_comm *comm, const gyre_comm_spec *spec, gy
 gyre_status comm_await(gyre_comm *comm, gyre_request *stack, gyre_comm **created,
                        struct error *error);
 
-/* Lets host memory go by RDMA without a copy, if it can, until rdma_nic_deregister of `name`. */
-void rdma_paths_register(gyre_comm *comm, const void *name, void *base, size_t bytes);
-/* The same for the caller's own memory, which a fork may make copy-on-write. */
-void rdma_paths_register_private(gyre_comm *comm, const void *name, void *base, size_t bytes);
-
-/* Once it has formed: why a peer is not reached by shared memory, RDMA, GPU peer memory or
- * GPUDirect. */
-void mesh_explain(const struct peer *peer, struct error *why_not);
-void rdma_paths_explain(const struct peer *peer, struct error *why_not);
-void gpu_paths_explain(const struct peer *peer, struct error *why_not);
-void gpu_direct_explain(const struct peer *peer, struct error *why_not);
-
 /* Any thread. */
 void comm_destroy(gyre_comm *comm);
 
@@ -302,22 +224,6 @@ void mesh_stop(gyre_comm *comm);
 /* Whether a peer that has no wire would get one at once if it lived, however large the job is. */
 bool mesh_expects(const struct peer *peer);
 
-void agree_start_forming(gyre_comm *comm);
-void agree_start(gyre_comm *comm, const struct stage_range *stage_range, uint64_t subject);
-bool agree_on_vote(struct peer *peer, struct reader *head);
-void agree_proceed(gyre_comm *comm); /* as far as the votes and departures allow */
-
-bool rdma_paths_on_frame(struct peer *peer, enum frame_kind kind, struct reader *head);
-/* Once the wires have closed. If it returns false, end_if_quiet will run again. */
-bool rdma_paths_close(gyre_comm *comm);
-void rdma_paths_free(gyre_comm *comm); /* leaves the fabric to the next sweep */
-
-/* In this order, in the last stage of forming. The first is an errand's part. */
-void gpu_direct_prepare(gyre_comm *comm);
-gyre_status gpu_direct_announce(gyre_comm *comm, struct error *error);
-bool gpu_direct_on_frame(struct peer *peer, struct reader *head);
-void gpu_direct_conclude(gyre_comm *comm);
-
 /* With the last objection, if any; `what` is such as "suspend". The second only frees its place. */
 void setup_call_finish(gyre_comm *comm, const struct error *vote_error, const char *what);
 void setup_call_abandon(gyre_comm *comm);
@@ -336,6 +242,7 @@ void comm_send_app_work(gyre_comm *comm, void (*run)(struct app_work *),
                         void (*then)(struct loop_task *));
 gyre_comm *comm_app_work_returned(struct loop_task *task);
 
+void comm_on_connected(gyre_comm *comm);
 void comm_on_formed(gyre_comm *comm);
 
 /* Ends the set-up call that is under way. */

@@ -28,7 +28,7 @@ static void go_on_if_complete(gyre_comm *comm)
 {
     if (comm->phase == PHASE_CONNECTING && comm->connected == comm->cstate.size - 1 &&
         !comm_state_has_failed(&comm->cstate))
-        agree_start_forming(comm);
+        comm_on_connected(comm);
 }
 
 static void connect_peer(struct peer *peer, struct wire *wire)
@@ -69,7 +69,7 @@ static void on_trouble(struct endpoint *endpoint, const struct error *error)
 
 static struct credentials pass_to(const gyre_comm *comm, const struct member *member)
 {
-    struct credentials credentials = comm->join.root_address.credentials;
+    struct credentials credentials = comm->root_address.credentials;
     memcpy(credentials.endpoint, member->endpoint, ENDPOINT_NAME_BYTES);
     return credentials;
 }
@@ -129,11 +129,6 @@ static gyre_status may_share_memory(const struct peer *peer, struct error *why_n
     if (ours->identity.shm_device != theirs->identity.shm_device)
         return error_set(why_not, GYRE_ERR_UNSUPPORTED, "each has a /dev/shm of its own");
     return GYRE_OK;
-}
-
-void mesh_explain(const struct peer *peer, struct error *why_not)
-{
-    error_set(why_not, GYRE_ERR_UNSUPPORTED, "%s", peer->refusal);
 }
 
 static gyre_status call(struct peer *peer, const struct transport *transport,

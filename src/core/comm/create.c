@@ -1,6 +1,7 @@
 /* Creation, from the application's call to the completion of its request. */
 #include "base/descriptor.h"
 #include "base/handle.h"
+#include "core/comm/paths/paths.h"
 #include "core/comm/split.h"
 
 #include <sodium.h>
@@ -86,6 +87,29 @@ void comm_on_formed(gyre_comm *comm)
     comm_settle(comm, NULL);
 }
 
+static void open_trace(struct app_work *app_work)
+{
+    tracing_open_file(container_of(app_work, gyre_comm, app_work));
+}
+
+static void on_trace_opened(struct loop_task *task)
+{
+    gyre_comm *comm = comm_app_work_returned(task);
+    if (comm)
+        paths_agree(comm, comm_on_formed);
+}
+
+void comm_on_connected(gyre_comm *comm)
+{
+    comm->phase = PHASE_AGREEING;
+    split_leave_parent(comm);
+    shrink_end(comm, NULL);
+    if (tracing_enrol(comm))
+        comm_send_app_work(comm, open_trace, on_trace_opened);
+    else
+        paths_agree(comm, comm_on_formed);
+}
+
 bool comm_is_lagging(const void *context, int rank)
 {
     const gyre_comm *comm = context;
@@ -150,13 +174,13 @@ static gyre_status find_root_address(gyre_comm *comm, const gyre_comm_spec *spec
 {
     struct join *join = &comm->join;
     if (spec->id)
-        return root_address_from_id(&join->root_address, spec->id, &comm->self.identity, error);
+        return root_address_from_id(&comm->root_address, spec->id, &comm->self.identity, error);
     if (!spec->address) /* a rank alone needs none */
         return GYRE_OK;
-    if (root_address_from_address(&join->root_address, spec, comm->cstate.config, hosting, error) !=
+    if (root_address_from_address(&comm->root_address, spec, comm->cstate.config, hosting, error) !=
         GYRE_OK)
         return error->status;
-    if (root_address_resolve(&join->root_address, &join->obstacle) <= GYRE_PENDING)
+    if (root_address_resolve(&comm->root_address, &join->obstacle) <= GYRE_PENDING)
         return GYRE_OK;
     *error = join->obstacle;
     return error->status;
@@ -292,11 +316,11 @@ gyre_status comm_begin_bootstrap(gyre_comm *comm, const gyre_comm_spec *spec, gy
 {
     struct comm_state *cstate = &comm->cstate;
     const struct root_address *former =
-        comm->split.parent ? &comm->split.parent->join.root_address : NULL;
+        comm->split.parent ? &comm->split.parent->root_address : NULL;
     gyre_request stack, *request = NULL;
     comm->deadline =
         deadline_after(cstate->loop, opts_timeout(opts, cstate->config->create_timeout));
-    if (root_address_choose_listener(&comm->join.root_address, spec->listen, former, cstate->config,
+    if (root_address_choose_listener(&comm->root_address, spec->listen, former, cstate->config,
                                      error) != GYRE_OK ||
         !(request = comm_accept(comm, &stack, created, opts, error))) {
         comm_state_drop(cstate);

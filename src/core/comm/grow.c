@@ -5,8 +5,8 @@
 static gyre_status find_root_address(gyre_comm *comm, const gyre_comm *parent,
                                      const gyre_comm_spec *spec, struct error *error)
 {
-    struct root_address *root_address = &comm->join.root_address;
-    const struct root_address *former = &parent->join.root_address;
+    struct root_address *root_address = &comm->root_address;
+    const struct root_address *former = &parent->root_address;
     struct error *obstacle = &comm->join.obstacle;
     if (spec->id)
         return root_address_from_id(root_address, spec->id, &comm->self.identity, error);

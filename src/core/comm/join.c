@@ -21,12 +21,12 @@ static void try_way(gyre_comm *comm);
 /* The meeting is rank 0's, unless it is an id's. */
 static int host_rank(const gyre_comm *comm)
 {
-    return comm->join.root_address.is_id ? NO_PEER : 0;
+    return comm->root_address.is_id ? NO_PEER : 0;
 }
 
 static const char *host_name(const gyre_comm *comm)
 {
-    return comm->join.root_address.is_id ? "the process that made the id" : "rank 0";
+    return comm->root_address.is_id ? "the process that made the id" : "rank 0";
 }
 
 /* Whether this rank was to open the meeting, and found its address taken. A communicator that grows
@@ -147,11 +147,10 @@ static void on_wire_closed(void *context)
  * meeting. */
 static gyre_status open_endpoints(gyre_comm *comm, const struct address *local, struct error *error)
 {
-    const struct join *join = &comm->join;
     struct address bind_to = address_with_port(local, 0);
-    if (join->root_address.listening != LISTEN_WHERE_MET)
-        bind_to = join->root_address.listen;
-    else if (address_is_loopback(local) && join->root_address.exposed)
+    if (comm->root_address.listening != LISTEN_WHERE_MET)
+        bind_to = comm->root_address.listen;
+    else if (address_is_loopback(local) && comm->root_address.exposed)
         bind_to = address_wildcard(0);
     if (mesh_open_endpoints(comm, &bind_to, error) != GYRE_OK)
         return error->status;
@@ -220,7 +219,7 @@ static void enter(gyre_comm *comm, struct wire *wire)
 static void look_up(struct app_work *app_work)
 {
     gyre_comm *comm = container_of(app_work, gyre_comm, app_work);
-    comm->outcome.status = root_address_resolve(&comm->join.root_address, &comm->outcome);
+    comm->outcome.status = root_address_resolve(&comm->root_address, &comm->outcome);
 }
 
 static void on_looked_up(struct loop_task *task)
@@ -242,7 +241,7 @@ static void on_looked_up(struct loop_task *task)
 static void on_retry(struct loop_timer *timer)
 {
     gyre_comm *comm = container_of(timer, gyre_comm, join.retry);
-    if (comm->join.root_address.is_named && timer->due >= comm->join.looked_up + LOOKUP_INTERVAL)
+    if (comm->root_address.is_named && timer->due >= comm->join.looked_up + LOOKUP_INTERVAL)
         comm_send_app_work(comm, look_up, on_looked_up);
     else
         set_out(comm);
@@ -260,21 +259,21 @@ static bool cannot_call(const struct join *join)
 static void retry_later(gyre_comm *comm)
 {
     struct join *join = &comm->join;
-    if (cannot_call(join) && (join->pause == LONGEST_PAUSE || join->root_address.is_id)) {
+    if (cannot_call(join) && (join->pause == LONGEST_PAUSE || comm->root_address.is_id)) {
         comm_fail_setup(comm, &join->obstacle);
         return;
     }
     /* The kernel closes a killed rank 0's ring, and so its listener, a little after its death. */
-    bool is_port_lost = join->root_address.hosting && !join->bootstrap &&
-                        join->root_address.ways.count > 0 &&
+    bool is_port_lost = comm->root_address.hosting && !join->bootstrap &&
+                        comm->root_address.ways.count > 0 &&
                         (join->pause == LONGEST_PAUSE || join->any_silent);
-    if (is_port_lost && root_address_try_next_port(&join->root_address)) {
+    if (is_port_lost && root_address_try_next_port(&comm->root_address)) {
         join->pause = 0;
-    } else if (is_usurped(comm) && (is_port_lost || join->root_address.ways.count == 0)) {
+    } else if (is_usurped(comm) && (is_port_lost || comm->root_address.ways.count == 0)) {
         comm_fail_setup(comm, &join->cannot_host);
         return;
     }
-    if (join->root_address.is_id && !join->any_silent) {
+    if (comm->root_address.is_id && !join->any_silent) {
         struct error error;
         error_set(&error, GYRE_ERR_PEER_LOST,
                   "%s; an id serves one communicator, and only while the process that made it "
@@ -304,10 +303,10 @@ static bool any_attempt_is_out(const struct join *join)
 }
 
 /* That nobody is at a port which the meeting takes only at need explains nothing. */
-static void note_obstacle(struct join *join, const struct address *way, const struct error *error)
+static void note_obstacle(gyre_comm *comm, const struct address *way, const struct error *error)
 {
-    if (!join->root_address.job.seed || address_port(way) == join->root_address.host_port.port)
-        join->obstacle = *error;
+    if (!comm->root_address.job.seed || address_port(way) == comm->root_address.host_port.port)
+        comm->join.obstacle = *error;
 }
 
 static void on_dialled(struct dial *dial, struct wire *wire, const struct error *error)
@@ -323,7 +322,7 @@ static void on_dialled(struct dial *dial, struct wire *wire, const struct error 
         stop_attempts(join, NULL);
         comm_fail_setup(comm, error);
     } else {
-        note_obstacle(join, &dial->address, error);
+        note_obstacle(comm, &dial->address, error);
         join->any_silent |= error->status == GYRE_ERR_TIMEOUT;
         try_way(comm);
     }
@@ -339,21 +338,21 @@ static void try_way(gyre_comm *comm)
     struct join *join = &comm->join;
     const struct net *net = &comm->runtime->net;
     loop_timer_stop(&join->retry);
-    while (join->way < join->root_address.ways.count) {
+    while (join->way < comm->root_address.ways.count) {
         struct attempt *attempt = &join->attempts[join->way];
-        const struct address *way = &join->root_address.ways.items[join->way++];
+        const struct address *way = &comm->root_address.ways.items[join->way++];
         struct error error;
         *attempt = (struct attempt){comm,
-                                    {.credentials = join->root_address.credentials,
-                                     .job = join->root_address.job,
+                                    {.credentials = comm->root_address.credentials,
+                                     .job = comm->root_address.job,
                                      .rank = comm->cstate.rank,
                                      .done = on_dialled}};
         if (dial_start(&attempt->dial, net->loop, net->tcp, way,
                        is_usurped(comm) ? RIVAL_TIMEOUT : ROUTE_TIMEOUT, &error) != GYRE_OK) {
-            note_obstacle(join, way, &error);
+            note_obstacle(comm, way, &error);
             continue;
         }
-        if (join->way < join->root_address.ways.count)
+        if (join->way < comm->root_address.ways.count)
             loop_timer_start(net->loop, &join->retry, loop_now(net->loop) + HEAD_START,
                              on_head_start_over);
         return;
@@ -375,8 +374,8 @@ static void open_bootstrap(gyre_comm *comm)
     struct join *join = &comm->join;
     struct error error;
     join->cannot_host.status = GYRE_OK;
-    if (bootstrap_open(&comm->runtime->net, &join->root_address.credentials,
-                       &join->root_address.job, &join->root_address.bind_to, &join->bootstrap,
+    if (bootstrap_open(&comm->runtime->net, &comm->root_address.credentials,
+                       &comm->root_address.job, &comm->root_address.bind_to, &join->bootstrap,
                        &error) == GYRE_OK)
         bootstrap_on_trouble(join->bootstrap, on_bootstrap_trouble, comm);
     if (join->bootstrap || join->incumbents > 0)
@@ -386,14 +385,14 @@ static void open_bootstrap(gyre_comm *comm)
         "%s; the address must be rank 0's own (or 0.0.0.0), with a free port, and rank 0 must "
         "not be claimed twice",
         error.text);
-    if (!address_is_own(&join->root_address.bind_to))
-        join->root_address.ways.count = 0;
+    if (!address_is_own(&comm->root_address.bind_to))
+        comm->root_address.ways.count = 0;
 }
 
 static void set_out(gyre_comm *comm)
 {
     struct join *join = &comm->join;
-    if (join->root_address.hosting && !join->bootstrap && join->root_address.ways.count > 0)
+    if (comm->root_address.hosting && !join->bootstrap && comm->root_address.ways.count > 0)
         open_bootstrap(comm);
     join->way = 0;
     join->any_silent = false;
@@ -402,8 +401,7 @@ static void set_out(gyre_comm *comm)
 
 void join_start(gyre_comm *comm)
 {
-    if (comm->cstate.size > 1 ||
-        comm->join.root_address.is_id) { /* an id's meeting waits to be used */
+    if (comm->cstate.size > 1 || comm->root_address.is_id) { /* an id's meeting waits to be used */
         comm->join.looked_up = loop_now(comm->cstate.loop);
         set_out(comm);
         return;

@@ -1,4 +1,5 @@
 /* The wires to the peers, once they are up: sorting their frames, and noticing death. */
+#include "core/comm/paths/paths.h"
 #include "core/comm/split.h"
 
 #include <errno.h>

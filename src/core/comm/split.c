@@ -161,7 +161,7 @@ static void start(void *argument)
     struct error error;
     comm_start_polling(comm);
     split_follow_parent(comm);
-    comm->join.root_address = parent->join.root_address;
+    comm->root_address = parent->root_address;
     if (parent->cstate.size > 1 &&
         mesh_open_endpoints(comm, &parent->tcp_endpoint.address, &error) != GYRE_OK)
         comm_fail_setup(comm, &error);

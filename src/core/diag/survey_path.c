@@ -1,8 +1,13 @@
 /* The reasons that forming kept for each path that it did not take. */
-#include "core/comm/comm.h"
+#include "core/comm/paths/paths.h"
 #include "core/diag/survey.h"
 
 #include <string.h>
+
+static void mesh_explain(const struct peer *peer, struct error *why_not)
+{
+    error_set(why_not, GYRE_ERR_UNSUPPORTED, "%s", peer->refusal);
+}
 
 /* The paths for each kind of memory, the best first. The last is never refused. */
 static const struct path_entry {

@@ -204,7 +204,7 @@ void gpu_paths_explain(const struct peer *peer, struct error *why_not)
 {
     const struct comm_state *cstate = &peer->comm->cstate;
     if (!(host_mates(cstate) >> peer->rank & 1)) {
-        mesh_explain(peer, why_not);
+        error_set(why_not, GYRE_ERR_UNSUPPORTED, "%s", peer->refusal);
         return;
     }
     const struct error *vote_error = first_vote_error(peer->comm);

@@ -118,7 +118,7 @@ static gyre_status open_rdma_nic(gyre_comm *comm, struct error *error)
     const struct config *config = comm->cstate.config;
     if (check_settings(config, error) != GYRE_OK)
         return error->status;
-    if (!comm->join.root_address.keyed)
+    if (!comm->root_address.keyed)
         return error_set(error, GYRE_ERR_UNSUPPORTED,
                          "Gyre stays on loopback, because there is no GYRE_KEY");
     struct rdma_nic_spec spec = {.rank = comm->cstate.rank,
@@ -169,7 +169,7 @@ static void make_token(const gyre_comm *comm, int from, int to, uint8_t *token)
 {
     static const uint8_t purpose[] = "rdma";
     crypto_generichash_state state;
-    crypto_generichash_init(&state, comm->join.root_address.credentials.key, KEY_BYTES,
+    crypto_generichash_init(&state, comm->root_address.credentials.key, KEY_BYTES,
                             RDMA_NIC_TOKEN_BYTES);
     crypto_generichash_update(&state, purpose, sizeof purpose);
     crypto_generichash_update(&state, comm->cstate.members[from].endpoint, ENDPOINT_NAME_BYTES);

@@ -1,7 +1,7 @@
 /* A stage of the agreement: each rank tries something, and then all vote on it. */
 #pragma once
 
-#include "core/comm/comm.h"
+#include "core/comm/paths/paths.h"
 
 /* Each part may be NULL. The first to fail ends the stage, and its error is the rank's objection.
  */

@@ -184,32 +184,15 @@ static void conclude_forming(gyre_comm *comm)
     stage_close_memory(comm);
     gpu_direct_conclude(comm);
     if (gpu_paths_conclude(comm, &error) == GYRE_OK && host_paths_conclude(comm, &error) == GYRE_OK)
-        comm_on_formed(comm);
+        comm->agreement.on_formed(comm);
     else
         comm_fail_setup(comm, &error);
 }
 
 static const struct stage_range forming = {STAGE_LINKS, STAGE_RDMA_PROBE, conclude_forming};
 
-static void open_trace(struct app_work *app_work)
+void paths_agree(gyre_comm *comm, void (*done)(gyre_comm *comm))
 {
-    tracing_open_file(container_of(app_work, gyre_comm, app_work));
-}
-
-static void on_trace_opened(struct loop_task *task)
-{
-    gyre_comm *comm = comm_app_work_returned(task);
-    if (comm)
-        agree_start(comm, &forming, comm->fingerprint);
-}
-
-void agree_start_forming(gyre_comm *comm)
-{
-    comm->phase = PHASE_AGREEING;
-    split_leave_parent(comm);
-    shrink_end(comm, NULL);
-    if (tracing_enrol(comm))
-        comm_send_app_work(comm, open_trace, on_trace_opened);
-    else
-        agree_start(comm, &forming, comm->fingerprint);
+    comm->agreement.on_formed = done;
+    agree_start(comm, &forming, comm->fingerprint);
 }

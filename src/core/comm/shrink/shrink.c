@@ -273,7 +273,7 @@ static void on_made(struct loop_task *task)
     comm->full_size = parent->full_size;
     memcpy(comm->full_name, parent->full_name, sizeof comm->full_name);
     comm->terms = parent->terms;
-    comm->join.root_address = parent->join.root_address;
+    comm->root_address = parent->root_address;
     comm_count_in(comm);
     comm_start_polling(comm);
     if (shrink->stop.status != GYRE_OK) {
