@@ -3,6 +3,7 @@
 #include "base/dtype.h"
 #include "base/wait.h"
 #include "core/coll/shm_layout.h"
+#include "core/op/conn.h"
 #include "core/reduce/copy.h"
 
 #include <errno.h>
@@ -75,7 +76,7 @@ static gyre_status set_up(struct shm_coll *shm_coll, size_t scratch_bytes, struc
     for (int rank = 0; rank < cstate->size; rank++) {
         if (rank == cstate->rank)
             continue;
-        int doorbell = wire_link(cstate->wires[rank])->doorbell;
+        int doorbell = wire_link(conn_wire(cstate, rank))->doorbell;
         shm_coll->doorbells[rank] = descriptor_open(fcntl(doorbell, F_DUPFD_CLOEXEC, 0));
         if (shm_coll->doorbells[rank] < 0)
             return error_system(error, errno, "cannot keep a peer's doorbell");

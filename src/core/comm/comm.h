@@ -231,7 +231,7 @@ void setup_call_abandon(gyre_comm *comm);
 void peers_adopt(struct peer *peer, struct wire *wire);
 void peers_move(struct peer *peer, struct link *link); /* the peer does the same */
 void peers_on_spare_closed(void *context); /* what counted among `open_wires`, but for no peer */
-bool peers_connect_self(struct msg_requests *msg_requests);
+void peers_connect_self(struct comm_state *cstate, int rank);
 void peers_start_ticking(gyre_comm *comm);
 struct phrase peers_describe_silence(uint64_t liveness);
 void peers_part(gyre_comm *comm);

@@ -222,6 +222,7 @@ static void dial_more(gyre_comm *comm)
         struct address address = shm_folder_address(comm->cstate.members[peer->rank].endpoint);
         struct error why_not;
         comm->dialling++;
+        conn_set_connecting(&comm->cstate, peer->rank);
         if (may_share_memory(peer, &why_not) != GYRE_OK ||
             call(peer, &shm_transport, &address, on_shm_answer, &why_not) != GYRE_OK)
             fall_back(peer, &why_not);

@@ -220,10 +220,11 @@ static gyre_status prepare(gyre_comm *comm, const gyre_comm_spec *spec, const gy
 
     cstate->handle = handle_open(HANDLE_COMM, comm);
     comm->peers = calloc((size_t)spec->size, sizeof *comm->peers);
-    cstate->wires = (struct wire **)calloc((size_t)spec->size, sizeof(struct wire *));
+    cstate->conns = calloc((size_t)spec->size, sizeof *cstate->conns);
+    cstate->connect = peers_connect_self;
     cstate->leavers = calloc((size_t)spec->size, sizeof *cstate->leavers);
     cstate->recorder = recorder_create(spec->size, tracing_hurry, comm->runtime->tracer);
-    if (!cstate->handle || !comm->peers || !cstate->wires || !cstate->leavers || !cstate->recorder)
+    if (!cstate->handle || !comm->peers || !cstate->conns || !cstate->leavers || !cstate->recorder)
         return error_no_memory(error);
     for (int rank = 0; rank < spec->size; rank++) {
         comm->peers[rank] = (struct peer){.comm = comm, .rank = rank, .region = SHARED_MEM_NONE};
@@ -232,8 +233,8 @@ static gyre_status prepare(gyre_comm *comm, const gyre_comm_spec *spec, const gy
     if (matcher_init(&comm->matcher, cstate, error) != GYRE_OK)
         return error->status;
     coll_queue_init(&comm->coll_queue, &comm->matcher);
-    msg_requests_init(&comm->msg_requests, &comm->matcher, peers_connect_self);
-    rma_init(&comm->rma, &comm->msg_requests);
+    msg_requests_init(&comm->msg_requests, &comm->matcher);
+    rma_init(&comm->rma, &comm->matcher);
     gpu_completion_init(&comm->gpu_completion, cstate);
     watches_init(&comm->watches, cstate);
     const struct gpu *inherited = parent ? parent->cstate.gpu : NULL;

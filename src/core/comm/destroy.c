@@ -224,7 +224,7 @@ void end_free(struct comm_state *cstate)
     layout_free(&cstate->layout);
     pthread_mutex_destroy(&cstate->lock);
     free(cstate->members);
-    free((void *)cstate->wires);
+    free(cstate->conns);
     free((void *)cstate->leavers);
     free(comm->peers);
     free(comm);

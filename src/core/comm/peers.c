@@ -25,9 +25,7 @@ static void blame(struct peer *peer, const char *reason)
 
 static void hang_up(struct peer *peer)
 {
-    struct wire **wire = &peer->comm->cstate.wires[peer->rank];
-    wire_close(*wire);
-    *wire = NULL;
+    wire_close(conn_set_closed(&peer->comm->cstate, peer->rank));
 }
 
 static void on_lost(void *owner, const char *reason)
@@ -83,7 +81,7 @@ static bool on_frame(void *owner, enum frame_kind kind, struct reader *head, siz
     switch (kind) {
     case FRAME_HEARTBEAT:
         if (comm->phase == PHASE_JOINING) /* without the table we do not know when to tick */
-            wire_post(comm->cstate.wires[peer->rank], FRAME_HEARTBEAT, NULL);
+            conn_post(&comm->cstate, peer->rank, FRAME_HEARTBEAT, NULL);
         return true;
     case FRAME_VOTE:
         return agree_on_vote(peer, head);
@@ -135,7 +133,7 @@ static const struct wire_handler handler = {on_frame, on_body, on_lost};
 
 void peers_adopt(struct peer *peer, struct wire *wire)
 {
-    peer->comm->cstate.wires[peer->rank] = wire;
+    conn_set_up(&peer->comm->cstate, peer->rank, wire);
     peer->comm->open_wires++;
     peer->liveness = (struct liveness){0};
     wire_hand_over(wire, &handler, peer);
@@ -155,7 +153,7 @@ void peers_on_spare_closed(void *context)
 void peers_move(struct peer *peer, struct link *link)
 {
     gyre_comm *comm = peer->comm;
-    struct wire *old = comm->cstate.wires[peer->rank];
+    struct wire *old = conn_wire(&comm->cstate, peer->rank);
     peer->transport = link->transport;
     struct wire *wire = wire_open(comm->cstate.loop, link, &handler, peer);
     if (!wire) {
@@ -167,10 +165,10 @@ void peers_move(struct peer *peer, struct link *link)
     peers_adopt(peer, wire);
 }
 
-bool peers_connect_self(struct msg_requests *msg_requests)
+void peers_connect_self(struct comm_state *cstate, int rank)
 {
-    gyre_comm *comm = container_of(msg_requests, gyre_comm, msg_requests);
-    struct peer *self = &comm->peers[comm->cstate.rank];
+    gyre_comm *comm = container_of(cstate, gyre_comm, cstate);
+    struct peer *self = &comm->peers[rank];
     struct link *link = NULL;
     struct wire *wire = NULL;
     struct error error;
@@ -180,7 +178,6 @@ bool peers_connect_self(struct msg_requests *msg_requests)
         peers_adopt(self, wire);
     else
         comm_state_blame_self(&comm->cstate, GYRE_ERR_NO_MEMORY, "ran out of memory");
-    return wire != NULL;
 }
 
 struct phrase peers_describe_silence(uint64_t liveness)
@@ -231,7 +228,7 @@ static void on_tick(struct loop_timer *timer)
     gyre_comm *comm = container_of(timer, gyre_comm, tick);
     for (int rank = 0; rank < comm->cstate.size; rank++) {
         struct peer *peer = &comm->peers[rank];
-        struct wire *wire = comm->cstate.wires[rank];
+        struct wire *wire = conn_wire(&comm->cstate, rank);
         if (rank == comm->cstate.rank || (!wire && !mesh_expects(peer)))
             continue;
         if (!is_alive(peer, wire))
@@ -275,8 +272,7 @@ void peers_part(gyre_comm *comm)
     write_u64(&goodbye, atomic_load(&comm->coll_queue.completed));
     write_u32(&goodbye, (uint32_t)cstate->cause.peer);
     for (int rank = 0; rank < cstate->size; rank++) {
-        struct wire *wire = cstate->wires[rank];
-        cstate->wires[rank] = NULL;
+        struct wire *wire = conn_set_closed(cstate, rank);
         if (wire && wire_link(wire)->transport == &self_transport) {
             wire_close(wire);
         } else if (wire && (cstate->left_cleanly || follows)) {

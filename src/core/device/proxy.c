@@ -1,6 +1,8 @@
 /* The acquires and releases here pair with those of kernels/prims/fifo.cuh. */
 #include "core/device/proxy.h"
 
+#include "core/op/conn.h"
+
 #include "core/plan/tuning.h"
 #include "gpu/gpu.h"
 
@@ -82,8 +84,8 @@ static bool send_desc(struct proxy *proxy)
         write_u64(&head, high);
     }
     for (int peer = 0; peer < cstate->size; peer++) {
-        if (is_far(cstate, peer) && cstate->wires[peer])
-            wire_post(cstate->wires[peer], FRAME_GPU_OP_DESC, &head);
+        if (is_far(cstate, peer))
+            conn_post(cstate, peer, FRAME_GPU_OP_DESC, &head);
     }
     proxy->descs++;
     return true;
@@ -124,7 +126,7 @@ static void send_eager(const struct comm_state *cstate, struct fifo_name fifo,
     write_bytes(
         &head, fifo_ends_of(cstate, true) + eager_slot_offset(&cstate->geometry, fifo.peer, number),
         slot->bytes);
-    wire_post(cstate->wires[fifo.peer], FRAME_GPU_SLOT, &head);
+    conn_post(cstate, fifo.peer, FRAME_GPU_SLOT, &head);
 }
 
 static bool send_slots(const struct proxy *proxy, struct fifo_name fifo,
@@ -149,7 +151,7 @@ static bool send_slots(const struct proxy *proxy, struct fifo_name fifo,
         struct writer head = frame_head(frame);
         write_slot(&head, fifo, slot, put);
         frame->owed = true; /* the kernel may have finished */
-        wire_send(cstate->wires[fifo.peer], frame, FRAME_GPU_SLOT, &head,
+        wire_send(conn_wire(cstate, fifo.peer), frame, FRAME_GPU_SLOT, &head,
                   fifo_end_slot(&cstate->geometry, fifo_end, proxy_state->filled),
                   slot->bytes - put);
     }
@@ -165,7 +167,7 @@ static bool send_freed(const struct comm_state *cstate, struct fifo_name fifo,
     HEAD_WRITER(head);
     write_fifo(&head, fifo);
     write_u64(&head, freed);
-    wire_post(cstate->wires[fifo.peer], FRAME_GPU_FREED, &head);
+    conn_post(cstate, fifo.peer, FRAME_GPU_FREED, &head);
     proxy_state->freed = freed;
     return true;
 }
@@ -181,7 +183,7 @@ bool proxy_pump(struct proxy *proxy)
         busy = true;
     size_t channels = cstate->geometry.channels, fifos = GPU_TRAFFIC_CLASSES * channels;
     for (int peer = 0; peer < cstate->size; peer++) {
-        for (size_t i = 0; is_far(cstate, peer) && cstate->wires[peer] && i < fifos; i++) {
+        for (size_t i = 0; is_far(cstate, peer) && conn_wire(cstate, peer) && i < fifos; i++) {
             struct fifo_name fifo = {peer, (uint8_t)(i / channels), (uint8_t)(i % channels)};
             struct proxy_state *proxy_state = &proxy->proxy_states[(size_t)peer * fifos + i];
             busy |= send_slots(proxy, fifo, proxy_state);
@@ -222,7 +224,7 @@ static bool on_slot(struct proxy *proxy, struct fifo_name fifo, struct reader *h
                    fifo_ends_of(cstate, false) + eager_slot_offset(geometry, fifo.peer, number),
                    bytes);
     proxy->filling[fifo.peer] = fifo_end;
-    wire_expect_body(cstate->wires[fifo.peer], fifo_end_slot(geometry, fifo_end, number), body);
+    wire_expect_body(conn_wire(cstate, fifo.peer), fifo_end_slot(geometry, fifo_end, number), body);
     return !head->broken;
 }
 

@@ -13,7 +13,7 @@ static size_t cost_of(const struct envelope *envelope)
 /* Letters that nobody receives can leave less than a batch in circulation. */
 static void return_credit(struct matcher *matcher, int peer, enum msg_class msg_class)
 {
-    struct wire *wire = matcher->cstate->wires[peer];
+    struct wire *wire = conn_wire(matcher->cstate, peer);
     __auto_type in = &matcher->peers[peer].in[msg_class];
     if (in->owed < (in->credit < ENVELOPE_COST ? 1 : CREDIT_BATCH) || !wire)
         return;
@@ -29,7 +29,7 @@ static void return_credit(struct matcher *matcher, int peer, enum msg_class msg_
 void recv_send_cts(struct msg *msg)
 {
     struct msg_peer *peer = &msg->matcher->peers[msg->peer];
-    struct wire *wire = msg->matcher->cstate->wires[msg->peer];
+    struct wire *wire = conn_wire(msg->matcher->cstate, msg->peer);
     msg_index(&peer->awaiting_data, msg, msg->id);
     HEAD_WRITER(head);
     write_u64(&head, msg->id);
@@ -145,8 +145,8 @@ static void fill(struct matcher *matcher, struct msg *msg, size_t bytes)
     struct msg_peer *peer = &matcher->peers[msg->peer];
     peer->filling = msg;
     peer->coming = bytes;
-    wire_expect_body(matcher->cstate->wires[msg->peer], bytes > 0 ? msg->buffer + msg->moved : NULL,
-                     bytes);
+    wire_expect_body(conn_wire(matcher->cstate, msg->peer),
+                     bytes > 0 ? msg->buffer + msg->moved : NULL, bytes);
 }
 
 static void keep(struct matcher *matcher, int peer, const struct envelope *envelope,
@@ -159,7 +159,7 @@ static void keep(struct matcher *matcher, int peer, const struct envelope *envel
     }
     *kept = *envelope;
     matcher->peers[peer].keeping = kept;
-    wire_expect_body(matcher->cstate->wires[peer], kept->body, body_bytes);
+    wire_expect_body(conn_wire(matcher->cstate, peer), kept->body, body_bytes);
 }
 
 bool recv_on_envelope(struct matcher *matcher, int peer, enum msg_class msg_class, bool is_rts,

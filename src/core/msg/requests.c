@@ -55,12 +55,12 @@ static void cut_short(gyre_request *request, bool cancelled)
 
 static void begin(struct msg_requests *msg_requests, gyre_request *request)
 {
-    const struct comm_state *cstate = request->cstate;
+    struct comm_state *cstate = request->cstate;
     struct msg *msg = &request->msg;
     list_append(&msg_requests->requests, &request->task.node);
-    if (comm_state_has_failed(cstate) ||
-        (msg->peer == cstate->rank && !cstate->wires[cstate->rank] &&
-         !msg_requests->connect_self(msg_requests)))
+    if (msg->peer != NO_PEER)
+        conn_require(cstate, msg->peer);
+    if (comm_state_has_failed(cstate))
         return;
     expiry_add(&msg_requests->expiry, request);
     msg->on_done = on_transferred;
@@ -106,12 +106,11 @@ void msg_requests_submit(struct msg_requests *msg_requests, gyre_request *reques
     loop_wake(loop);
 }
 
-void msg_requests_init(struct msg_requests *msg_requests, struct matcher *matcher,
-                       bool (*connect_self)(struct msg_requests *))
+void msg_requests_init(struct msg_requests *msg_requests, struct matcher *matcher)
 {
     *msg_requests =
         (struct msg_requests){.matcher = matcher,
-                              .connect_self = connect_self,
+
                               .poller = {.poll = msg_requests_poll, .arm = msg_requests_arm},
                               .expiry.expire = cut_short};
     list_init(&msg_requests->fresh);

@@ -6,7 +6,6 @@
 struct msg_requests {
     /* Fixed. */
     struct matcher *matcher;
-    bool (*connect_self)(struct msg_requests *msg_requests); /* gives this rank a wire to itself */
 
     /* Shared. */
     struct inbox submitted;
@@ -21,8 +20,7 @@ struct msg_requests {
 
 extern const struct request_kind message_kind;
 
-void msg_requests_init(struct msg_requests *msg_requests, struct matcher *matcher,
-                       bool (*connect_self)(struct msg_requests *));
+void msg_requests_init(struct msg_requests *msg_requests, struct matcher *matcher);
 
 /* Any thread. The request is of message_kind, and accepted. Its call's record says which way, and
  * its transfer is filled in. */

@@ -11,7 +11,7 @@ struct remote_buffer rndv_get_locate(const struct msg *msg)
 {
     const struct comm_state *cstate = msg->matcher->cstate;
     struct remote_buffer remote_buffer = {0};
-    if (msg->bytes < PULL_BYTES || !wire_link(cstate->wires[msg->peer])->transport->get)
+    if (msg->bytes < PULL_BYTES || !wire_link(conn_wire(cstate, msg->peer))->transport->get)
         return remote_buffer;
     gyre_region *buffer = region_find(cstate->serial, GYRE_HOST, msg->buffer, msg->bytes);
     if (buffer) {
@@ -45,7 +45,7 @@ bool rndv_get_poll(struct matcher *matcher)
     if (list_empty(&matcher->rndv_gets) || comm_state_has_failed(matcher->cstate))
         return false;
     struct msg *msg = list_take(&matcher->rndv_gets, struct msg, node);
-    struct wire *wire = matcher->cstate->wires[msg->peer];
+    struct wire *wire = conn_wire(matcher->cstate, msg->peer);
     size_t bytes = least(msg->bytes - msg->moved, PIECE_LIMIT);
     bool read = wire && read_piece(msg, wire_link(wire), bytes);
     msg->moved = read ? msg->moved + bytes : 0; /* else all of it comes by the wire */

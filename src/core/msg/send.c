@@ -4,7 +4,7 @@
 
 static struct wire *wire_of(const struct msg *msg)
 {
-    return msg->matcher->cstate->wires[msg->peer];
+    return conn_wire(msg->matcher->cstate, msg->peer);
 }
 
 static void on_sent(struct frame *frame)

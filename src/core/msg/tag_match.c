@@ -57,8 +57,7 @@ void matcher_send_desc(struct matcher *matcher, int peer)
     HEAD_WRITER(head);
     write_u8(&head, MSG_CLASS_COLLECTIVES);
     write_desc(&head, &matcher->current);
-    if (matcher->cstate->wires[peer])
-        wire_post(matcher->cstate->wires[peer], FRAME_OP_DESC, &head);
+    conn_post(matcher->cstate, peer, FRAME_OP_DESC, &head);
 }
 
 void matcher_start_stall_query(struct matcher *matcher)
@@ -66,8 +65,8 @@ void matcher_start_stall_query(struct matcher *matcher)
     const struct comm_state *cstate = matcher->cstate;
     for (int peer = 0; peer < cstate->size; peer++) {
         matcher->peers[peer].answered = false;
-        if (peer != cstate->rank && cstate->wires[peer])
-            wire_post(cstate->wires[peer], FRAME_STALL_QUERY, NULL);
+        if (peer != cstate->rank)
+            conn_post(cstate, peer, FRAME_STALL_QUERY, NULL);
     }
 }
 
@@ -75,7 +74,8 @@ bool matcher_stall_query_is_complete(const struct matcher *matcher)
 {
     const struct comm_state *cstate = matcher->cstate;
     for (int peer = 0; peer < cstate->size; peer++) {
-        if (peer != cstate->rank && cstate->wires[peer] && !matcher->peers[peer].answered)
+        if (peer != cstate->rank && conn_state(cstate, peer) == CONN_UP &&
+            !matcher->peers[peer].answered)
             return false;
     }
     return true;

@@ -9,7 +9,7 @@
 #pragma once
 
 #include "base/tree.h"
-#include "core/op/comm_state.h"
+#include "core/op/conn.h"
 
 enum msg_class {
     MSG_CLASS_COLLECTIVES,

@@ -22,6 +22,8 @@ struct comm_state {
     struct gpu_signals *signals;                /* its own */
     void (*on_failure)(struct loop_task *task); /* runs once, as `failure`, and owns a hold */
     void (*free)(struct comm_state *cstate);    /* on any thread */
+    /* Starts an idle connection, or fails the communicator. */
+    void (*connect)(struct comm_state *cstate, int rank);
 
     /* Fixed before the status becomes GYRE_OK. */
     struct member *members;
@@ -41,7 +43,7 @@ struct comm_state {
     atomic_int *leavers; /* by rank: whose destroy made it leave; usually its own */
 
     /* The loop's. */
-    struct wire **wires; /* by rank; NULL before and after a peer is connected */
+    struct conn *conns; /* by rank; see conn.h */
 };
 
 /* Everything here is for any thread. */

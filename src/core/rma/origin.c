@@ -152,7 +152,7 @@ static void conclude(struct rma_peer *rma_peer, gyre_request *request)
                                 .buffer = rma_op->notice,
                                 .bytes = rma_op->notice_bytes,
                                 .on_done = on_notice_sent};
-    matcher_send(rma_peer->rma->msg_requests->matcher, &request->msg);
+    matcher_send(rma_peer->rma->matcher, &request->msg);
 }
 
 /* The peer has left, or the team has failed. */
@@ -198,7 +198,7 @@ static bool ask(struct rma_peer *rma_peer, gyre_request *request)
 {
     struct rma_origin *origin = &rma_peer->origin;
     struct rma_op *rma_op = rma_op_of(request);
-    struct wire *wire = rma_peer->cstate->wires[rma_peer->peer];
+    struct wire *wire = conn_wire(rma_peer->cstate, rma_peer->peer);
     if (!wire || !stream_is_ready(rma_peer->cstate, rma_op))
         return false;
     bool putting = op_desc_kind(&request->call.desc) == KIND_PUT;

@@ -34,7 +34,7 @@ static struct rma_peer *open_rma_peer(struct rma *rma, int peer)
     rma_peer->rma = rma;
     rma_peer->cstate = cstate;
     rma_peer->peer = peer;
-    rma_peer->closed = !cstate->wires[peer];
+    rma_peer->closed = conn_state(cstate, peer) == CONN_CLOSED;
     list_init(&rma_peer->origin.requests);
     if (list_empty(&rma->rma_peers))
         list_append(&rma_engines, &rma->node);
@@ -44,8 +44,7 @@ static struct rma_peer *open_rma_peer(struct rma *rma, int peer)
 
 void rma_peer_post(const struct rma_peer *rma_peer, enum frame_kind kind, const struct writer *head)
 {
-    if (rma_peer->cstate->wires[rma_peer->peer])
-        wire_post(rma_peer->cstate->wires[rma_peer->peer], kind, head);
+    conn_post(rma_peer->cstate, rma_peer->peer, kind, head);
 }
 
 bool rma_on_frame(struct rma *rma, int peer, enum frame_kind kind, struct reader *head,
@@ -104,8 +103,7 @@ static void take_in(struct rma *rma, gyre_request *request)
 {
     struct comm_state *cstate = rma->cstate;
     int peer = rma_op_of(request)->peer;
-    if (peer == cstate->rank && !cstate->wires[peer] && !comm_state_has_failed(cstate))
-        rma->msg_requests->connect_self(rma->msg_requests);
+    conn_require(cstate, peer);
     struct rma_peer *rma_peer = comm_state_has_failed(cstate) ? NULL : open_rma_peer(rma, peer);
     if (!rma_peer) {
         origin_finish(request, &cstate->cause);
@@ -188,10 +186,10 @@ void rma_revoke(gyre_region *region, gyre_request *request)
 
 /* ---- Life ---- */
 
-void rma_init(struct rma *rma, struct msg_requests *msg_requests)
+void rma_init(struct rma *rma, struct matcher *matcher)
 {
-    *rma = (struct rma){.cstate = msg_requests->matcher->cstate,
-                        .msg_requests = msg_requests,
+    *rma = (struct rma){.cstate = matcher->cstate,
+                        .matcher = matcher,
                         .poller = {.poll = rma_poll, .arm = rma_arm},
                         .expiry.expire = time_out};
     list_init(&rma->fresh);

@@ -2,8 +2,9 @@
  * keeps. The loop's thread, except where it says otherwise. */
 #pragma once
 
-#include "core/msg/requests.h"
+#include "core/msg/tag_match.h"
 #include "core/op/region.h"
+#include "core/op/request.h"
 
 /* What a request for a put or a get owns. Its call has the buffer as `out`. */
 struct rma_op {
@@ -22,7 +23,7 @@ struct rma_op {
 struct rma {
     /* Fixed. */
     struct comm_state *cstate;
-    struct msg_requests *msg_requests;
+    struct matcher *matcher;
 
     /* Shared. */
     struct inbox submitted;
@@ -41,7 +42,7 @@ struct rma {
 /* With a GPU, even a transfer of host memory may wait behind another's errands. */
 extern const struct request_kind plain_rma_kind, app_work_rma_kind;
 
-void rma_init(struct rma *rma, struct msg_requests *msg_requests);
+void rma_init(struct rma *rma, struct matcher *matcher);
 
 /* Any thread. The request is of one of those kinds, and accepted. */
 void rma_submit(struct rma *rma, gyre_request *request);

@@ -29,7 +29,7 @@ static void step(const struct rma_stream *data_stream, struct cursor *cursor, si
 
 static struct wire *wire_of(const struct rma_stream *data_stream)
 {
-    return data_stream->cstate->wires[data_stream->peer];
+    return conn_wire(data_stream->cstate, data_stream->peer);
 }
 
 static char *wired_place(const struct rma_stream *data_stream)

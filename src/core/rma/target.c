@@ -215,7 +215,7 @@ bool target_on_frame(struct rma_peer *rma_peer, enum frame_kind kind, struct rea
     target->count = body_bytes / sizeof(struct extent);
     target->blocks = malloc(greatest(body_bytes, 1));
     target->state = TARGET_READING;
-    wire_expect_body(rma_peer->cstate->wires[rma_peer->peer], target->blocks,
+    wire_expect_body(conn_wire(rma_peer->cstate, rma_peer->peer), target->blocks,
                      target->blocks ? body_bytes : 0);
     return true;
 }

@@ -87,8 +87,7 @@ gyre_status gpu_direct_announce(gyre_comm *comm, struct error *error)
         HEAD_WRITER(head);
         write_u64(&head, peer->rdma.our_gpudirect_buffer.address);
         write_u32(&head, peer->rdma.our_gpudirect_buffer.key);
-        if (cstate->wires[peer->rank])
-            wire_post(cstate->wires[peer->rank], FRAME_RDMA_GPUDIRECT, &head);
+        conn_post(cstate, peer->rank, FRAME_RDMA_GPUDIRECT, &head);
     }
     return GYRE_OK;
 }

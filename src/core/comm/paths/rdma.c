@@ -25,7 +25,7 @@
 
 static struct wire *wire_to(const struct peer *peer)
 {
-    return peer->comm->cstate.wires[peer->rank];
+    return conn_wire(&peer->comm->cstate, peer->rank);
 }
 
 /* Whether the pair may yet move. */

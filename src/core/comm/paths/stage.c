@@ -4,8 +4,8 @@
 
 static struct link *link_to(const gyre_comm *comm, int rank, struct error *error)
 {
-    if (comm->cstate.wires[rank])
-        return wire_link(comm->cstate.wires[rank]);
+    if (conn_state(&comm->cstate, rank) == CONN_UP)
+        return wire_link(conn_wire(&comm->cstate, rank));
     error_blame(error, GYRE_ERR_CLOSED, rank, "%s has left",
                 comm_state_number(&comm->cstate, rank).text);
     return NULL;

@@ -51,8 +51,8 @@ static void vote(gyre_comm *comm)
     write_u64(&head, agreement->subject);
     write_error(&head, &comm->outcome);
     for (int rank = 0; rank < cstate->size; rank++) {
-        if (rank != cstate->rank && cstate->wires[rank])
-            wire_post(cstate->wires[rank], FRAME_VOTE, &head);
+        if (rank != cstate->rank)
+            conn_post(cstate, rank, FRAME_VOTE, &head);
     }
     agreement->voted = true;
     agreement->vote_count++;
