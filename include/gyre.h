@@ -233,21 +233,23 @@ GYRE_API gyre_status gyre_log(gyre_log_level level, const char *text);
 
 /* ---- Communicators --------------------------------------------------------------------------- */
 
-/* Plain bytes that hold a meeting place and a random key: keep them as secret as the job's data. */
+/* Plain bytes that hold a bootstrap address and a random key: keep them as secret as the job's
+ * data. */
 typedef struct gyre_id {
     unsigned char bytes[128];
 } gyre_id;
 
-/* Opens a meeting place in this process for one communicator. The application hands the id to all
- * ranks; this process need not be one of them, but must stay initialised until they have all been
- * created. It blocks briefly. Not on the progress thread. */
+/* Makes this process the bootstrap root of one communicator: the place where its ranks find each
+ * other. The application hands the id to all ranks; this process need not be one of them, but must
+ * stay initialised until they have all been created. It blocks briefly. Not on the progress
+ * thread. */
 GYRE_API gyre_status gyre_id_create(gyre_id *id);
 
 typedef struct gyre_comm_spec {
     size_t struct_size; /* set by GYRE_COMM_SPEC_INIT or GYRE_COMM_SPEC; 0 is an error */
     int rank;           /* or GYRE_ANY_RANK, for one that no other claims; see gyre_comm_grow */
     int size;           /* 0 takes rank and size from the launcher */
-    /* Where ranks meet: "host:port" or "[v6]:port" of rank 0, or an id, not both. With neither,
+    /* The bootstrap root: "host:port" or "[v6]:port" of rank 0, or an id, not both. With neither,
      * the launcher's address. */
     const char *address;
     const gyre_id *id;
@@ -256,7 +258,7 @@ typedef struct gyre_comm_spec {
      * trusted. */
     const char *key;
     /* "host" or "host:port" at which peers reach this rank. The default is by the `interface`
-     * setting, or else the address from which this rank reaches the meeting place. */
+     * setting, or else the address from which this rank reaches the bootstrap root. */
     const char *listen;
     /* For messages, at most 63 bytes, the same on all ranks. Communicators that are being created
      * at one address at the same time need different names. */
@@ -314,8 +316,8 @@ GYRE_API int gyre_comm_size(const gyre_comm *comm);
 GYRE_API gyre_status gyre_comm_status(const gyre_comm *comm);
 
 /* Sets `*path` to a static name for how buffers in `memory` reach `peer`: "self", "shm", "rdma" or
- * "tcp", and for the GPU "self", "peer" (peer memory), "direct" (GPUDirect RDMA) or "relay" (pinned
- * memory, then the host's path). */
+ * "tcp", and for the GPU "self", "peer" (peer memory), "direct" (GPUDirect RDMA) or "relay" (the
+ * proxy: pinned memory, then the host's path). */
 GYRE_API gyre_status gyre_comm_path(const gyre_comm *comm, int peer, gyre_memory memory,
                                     const char **path);
 
