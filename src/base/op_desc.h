@@ -1,36 +1,16 @@
-/* The operation record: what a rank says that it is doing. A collective succeeds only after all
- * ranks' records have matched. Plain words, shared with the kernels. */
+/* The operation descriptor: what a rank says that it is doing. A collective succeeds only after all
+ * ranks' descriptors have matched. Plain words, shared with the kernels; for any thread. */
 #pragma once
 
+#include "base/op_table.h"
 #include "gyre.h"
 
-#include <stdbool.h>
-
-enum op_kind {
-    KIND_ALLREDUCE = 1,
-    KIND_REDUCE = 2,
-    KIND_REDUCESCATTER = 3,
-    KIND_BROADCAST = 4,
-    KIND_ALLGATHER = 5,
-    KIND_GATHER = 6,
-    KIND_SCATTER = 7,
-    KIND_ALLTOALL = 8,
-    KIND_BARRIER = 9,
-    /* Not collectives: their records only name them. */
-    KIND_SEND = 10,
-    KIND_RECEIVE = 11,
-    KIND_PUT = 14,
-    KIND_GET = 15
-};
-
-/* Flags in a record's `call`. */
+/* Flags in a descriptor's `call`. */
 enum {
     CALL_VARIED = 1 << 24, /* blocks differ in length; `count` is a hash of those that all know */
     CALL_SCALED = 1 << 25,
-    CALL_LENGTH = 1 << 26,  /* the broadcast that announces the length of the next */
-    CALL_SETUP = 1 << 27,   /* of a set-up call, whose setup_name takes the reduction's place */
-    CALL_RMSNORM = 1 << 28, /* an all-reduce that an RMSNorm follows; see op_desc_hidden */
-    CALL_DISPATCH = 1 << 29 /* a dispatch; `count` is its capacity, and above that its width */
+    CALL_LENGTH = 1 << 26, /* the collective that announces the lengths of the next */
+    CALL_SETUP = 1 << 27   /* of a set-up call, whose setup_name takes the reduction's place */
 };
 
 enum setup_name {
@@ -41,10 +21,10 @@ enum setup_name {
 };
 
 struct op_desc {
-    uint64_t sequence; /* the first collective of a lane is 1 */
-    uint64_t count;
-    uint64_t call;  /* kind, dtype, reduction, flags and root; see op_desc_call */
-    uint64_t scale; /* from reduce_scale_bits; each rank's own, and so not compared */
+    uint64_t sequence; /* from 1; host and GPU collectives are counted apart */
+    uint64_t count;    /* of a dispatch: its capacity, and above that its width */
+    uint64_t call;     /* kind, dtype, reduction, flags and root; see op_desc_call */
+    uint64_t scale;    /* from reduce_scale_bits; each rank's own, and so not compared */
 };
 
 static inline uint64_t op_desc_call(enum op_kind kind, gyre_dtype dtype, gyre_op op, int root)
@@ -72,6 +52,7 @@ static inline int op_desc_root(const struct op_desc *desc)
     return (uint16_t)(desc->call >> 32);
 }
 
+/* Where a KIND_RMSNORM has the length of its rows. */
 #define OP_DESC_HIDDEN_SHIFT 48
 
 static inline unsigned op_desc_hidden(const struct op_desc *desc)
@@ -79,9 +60,19 @@ static inline unsigned op_desc_hidden(const struct op_desc *desc)
     return (unsigned)(desc->call >> OP_DESC_HIDDEN_SHIFT);
 }
 
+static inline enum op_kind op_desc_pattern(const struct op_desc *desc)
+{
+    return op_info(op_desc_kind(desc))->pattern;
+}
+
+static inline bool op_desc_has(const struct op_desc *desc, unsigned traits)
+{
+    return op_has(op_desc_kind(desc), traits);
+}
+
 static inline bool op_desc_reduces(const struct op_desc *desc)
 {
-    return op_desc_kind(desc) <= KIND_REDUCESCATTER;
+    return op_desc_has(desc, OP_REDUCES);
 }
 
 static inline bool op_desc_matches(const struct op_desc *a, const struct op_desc *b)

@@ -317,11 +317,7 @@ bool trace_expand(struct trace_operation *last, struct trace_record *record)
 
 const char *trace_kind_name(unsigned kind)
 {
-    static const char *const names[TRACE_KINDS] = {
-        "unknown", "allreduce", "reduce",  "reducescatter", "broadcast", "allgather", "gather",
-        "scatter", "alltoall",  "barrier", "send",          "recv",      "rmsnorm",   "dispatch",
-        "put",     "get"};
-    return names[kind < TRACE_KINDS ? kind : 0];
+    return op_info(kind)->trace_name;
 }
 
 const char *trace_path_name(unsigned path)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/bytes.h"
+#include "base/op_table.h"
 
 #define TRACE_SUFFIX ".gtrace"
 
@@ -32,21 +33,9 @@ enum trace_type {
 };
 
 enum trace_kind {
-    TRACE_ALLREDUCE = 1,
-    TRACE_REDUCE = 2,
-    TRACE_REDUCESCATTER = 3,
-    TRACE_BROADCAST = 4,
-    TRACE_ALLGATHER = 5,
-    TRACE_GATHER = 6,
-    TRACE_SCATTER = 7,
-    TRACE_ALLTOALL = 8,
-    TRACE_BARRIER = 9,
-    TRACE_SEND = 10,
-    TRACE_RECEIVE = 11,
-    TRACE_RMSNORM = 12,
-    TRACE_DISPATCH = 13,
-    TRACE_PUT = 14,
-    TRACE_GET = 15,
+#define ROW(id, number, ...) TRACE_##id = (number),
+    OP_TABLE(ROW)
+#undef ROW
     TRACE_KINDS
 };
 
@@ -192,17 +181,15 @@ const char *trace_path_name(unsigned path);
 
 static inline bool trace_is_collective(unsigned kind)
 {
-    return (kind >= TRACE_ALLREDUCE && kind <= TRACE_BARRIER) || kind == TRACE_RMSNORM ||
-           kind == TRACE_DISPATCH;
+    return op_has(kind, OP_COLLECTIVE);
 }
 
 static inline bool trace_has_root(unsigned kind)
 {
-    return kind == TRACE_REDUCE || kind == TRACE_BROADCAST || kind == TRACE_GATHER ||
-           kind == TRACE_SCATTER;
+    return op_has(kind, OP_ROOTED);
 }
 
 static inline bool trace_reduces(unsigned kind)
 {
-    return (kind >= TRACE_ALLREDUCE && kind <= TRACE_REDUCESCATTER) || kind == TRACE_RMSNORM;
+    return op_has(kind, OP_REDUCES);
 }

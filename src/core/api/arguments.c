@@ -105,7 +105,7 @@ static bool may_overlap(const struct call *call, const struct comm_state *cstate
                         struct extent input, struct extent output)
 {
     int self = cstate->rank;
-    if (op_desc_kind(&call->desc) != KIND_ALLTOALL &&
+    if (op_desc_pattern(&call->desc) != KIND_ALLTOALL &&
         call->in + call_source(call, self, self).offset ==
             call->out + call_target(call, self, self).offset)
         return !call->in_blocks || are_disjoint(call->in_blocks, cstate->size); /* in place */
@@ -122,7 +122,8 @@ static bool may_overlap(const struct call *call, const struct comm_state *cstate
 static gyre_status check_buffers(const struct arguments *given, const struct comm_state *cstate,
                                  struct call *call, size_t bytes)
 {
-    bool is_whole = given->kind == KIND_ALLREDUCE; /* a short cut for the commonest */
+    bool is_whole =
+        op_desc_pattern(&call->desc) == KIND_ALLREDUCE; /* a short cut for the commonest */
     struct extent input =
         is_whole ? (struct extent){0, bytes} : call_input(call, cstate->rank, cstate->size);
     struct extent output = is_whole ? input : call_output(call, cstate->rank, cstate->size);
@@ -171,16 +172,11 @@ static gyre_status copy_input(struct call *call, void **owned)
     return GYRE_OK;
 }
 
-static bool has_a_block_for_each_rank(enum op_kind kind)
-{
-    return kind != KIND_ALLREDUCE && kind != KIND_REDUCE && kind != KIND_BROADCAST;
-}
-
 gyre_status arguments_make_call(const struct arguments *given, const gyre_comm *comm,
                                 const gyre_opts *opts, struct call *call, void **owned)
 {
     const struct comm_state *cstate = &comm->cstate;
-    size_t copies = has_a_block_for_each_rank(given->kind) ? (size_t)cstate->size : 1, bytes = 0;
+    size_t copies = op_has(given->kind, OP_BLOCKS) ? (size_t)cstate->size : 1, bytes = 0;
     if (api_measure(given->function, given->count, copies, given->dtype, &bytes) != GYRE_OK ||
         api_check_rank(given->function, comm, "root", given->root) != GYRE_OK)
         return error_last()->status;

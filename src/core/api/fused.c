@@ -102,7 +102,7 @@ gyre_status gyre_allreduce_rmsnorm(gyre_comm *comm, const void *in, const void *
                                    const gyre_opts *opts)
 {
     const struct arguments sum = {.function = __func__,
-                                  .kind = KIND_ALLREDUCE,
+                                  .kind = KIND_RMSNORM,
                                   .in = in,
                                   .out = out,
                                   .count = saturating_product(tokens, hidden),
@@ -115,7 +115,7 @@ gyre_status gyre_allreduce_rmsnorm(gyre_comm *comm, const void *in, const void *
         make_call(&sum, comm, &options, &call) != GYRE_OK ||
         check_norm(__func__, comm, &call, &norm, &options) != GYRE_OK)
         return error_last()->status;
-    call.desc.call |= CALL_RMSNORM | (uint64_t)hidden << OP_DESC_HIDDEN_SHIFT;
+    call.desc.call |= (uint64_t)hidden << OP_DESC_HIDDEN_SHIFT;
     if (options.memory == GYRE_GPU)
         return api_submit_gpu(comm, &(struct gpu_op){.call = call, .norm = norm}, &options);
 
@@ -175,7 +175,7 @@ gyre_status gyre_dispatch(gyre_comm *comm, const void *in, const int32_t *in_cou
                           const gyre_opts *opts)
 {
     const struct arguments padded = {.function = __func__,
-                                     .kind = KIND_ALLTOALL,
+                                     .kind = KIND_DISPATCH,
                                      .in = in,
                                      .out = out,
                                      .count = saturating_product(capacity, width),
@@ -194,7 +194,7 @@ gyre_status gyre_dispatch(gyre_comm *comm, const void *in, const int32_t *in_cou
         check_routing(__func__, comm, &call, &routing, &options) != GYRE_OK)
         return error_last()->status;
     call.desc.count = (uint64_t)width << 32 | capacity;
-    call.desc.call |= CALL_VARIED | CALL_DISPATCH;
+    call.desc.call |= CALL_VARIED;
     if (options.memory == GYRE_GPU)
         return api_submit_gpu(comm, &(struct gpu_op){.call = call, .routing = routing}, &options);
     return dispatch_on_host(comm, &call, &routing, &options);

@@ -148,7 +148,7 @@ static size_t riding_bytes(const struct shm_coll *shm_coll, const struct call *c
     int size = shm_coll->cstate->size;
     if (desc->call & CALL_VARIED)
         return SIZE_MAX;
-    if (op_desc_kind(desc) == KIND_ALLREDUCE)
+    if (op_desc_pattern(desc) == KIND_ALLREDUCE)
         return call->bytes <= shm_coll_one_shot_bytes(size) ? call->bytes : SIZE_MAX;
     size_t bytes = call_input(call, op_desc_root(desc), size).bytes;
     return bytes <= SHM_COLL_SLOT_BYTES ? bytes : SIZE_MAX;
@@ -157,7 +157,7 @@ static size_t riding_bytes(const struct shm_coll *shm_coll, const struct call *c
 void shm_coll_begin(struct shm_coll *shm_coll, const struct call *call)
 {
     const struct comm_state *cstate = shm_coll->cstate;
-    bool is_allreduce = op_desc_kind(&call->desc) == KIND_ALLREDUCE;
+    bool is_allreduce = op_desc_pattern(&call->desc) == KIND_ALLREDUCE;
     shm_coll->call = call;
     shm_coll->matched = 0;
     shm_coll->awaited = NO_PEER;
@@ -220,7 +220,7 @@ static const char *riding_share(const struct shm_coll *shm_coll, int rank)
 {
     int self = shm_coll->cstate->rank;
     const char *input = rank == self ? shm_coll->call->in : payload_of(shm_coll, rank);
-    if (op_desc_kind(&shm_coll->call->desc) == KIND_ALLREDUCE)
+    if (op_desc_pattern(&shm_coll->call->desc) == KIND_ALLREDUCE)
         return input;
     return input + call_source(shm_coll->call, rank, self).offset;
 }

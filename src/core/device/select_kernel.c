@@ -125,7 +125,7 @@ static uint32_t shape_sliced(struct gpu_job *job, const struct comm_state *cstat
     static const enum gpu_kernel reducers[] = {KERNEL_ONE_SHOT, KERNEL_SMALL, KERNEL_LARGE};
 
     struct gpu_launch *launch = &job->launch;
-    enum op_kind kind = op_desc_kind(&call->desc);
+    enum op_kind kind = op_desc_pattern(&call->desc);
     if (kind == KIND_REDUCESCATTER)
         launch->bytes *= (size_t)cstate->size;
     struct gpu_shape shape = gpu_shape_for(&cstate->geometry, kind, launch->bytes);
@@ -241,7 +241,7 @@ static void make_collective(struct gpu_job *job, struct gpu_op *op)
     if (op->norm.tokens > 0)
         add_norm(job, cstate);
 
-    if (desc->call & CALL_DISPATCH)
+    if (op_desc_kind(desc) == KIND_DISPATCH)
         job->blocks = shape_dispatch(job, cstate);
     else if (gpu_has_shape(&cstate->geometry, desc))
         job->blocks = shape_sliced(job, cstate, &op->call);

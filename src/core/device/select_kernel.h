@@ -27,7 +27,7 @@ struct gpu_op {
 
 static inline bool gpu_op_is_message(const struct gpu_op *op)
 {
-    return op_desc_kind(&op->call.desc) >= KIND_SEND;
+    return !op_desc_has(&op->call.desc, OP_COLLECTIVE);
 }
 
 /* Makes a job of each collective, and as few as it can of each stream's messages; never more than

@@ -5,28 +5,8 @@
 
 static bool flows(const struct op_desc *desc, int from, int to)
 {
-    switch (op_desc_kind(desc)) {
-    case KIND_BROADCAST:
-    case KIND_SCATTER:
-        return from == op_desc_root(desc);
-    case KIND_REDUCE:
-    case KIND_GATHER:
-        return to == op_desc_root(desc);
-    default:
-        return true;
-    }
-}
-
-static bool input_has_blocks(const struct op_desc *desc)
-{
-    enum op_kind kind = op_desc_kind(desc);
-    return kind == KIND_REDUCESCATTER || kind == KIND_SCATTER || kind == KIND_ALLTOALL;
-}
-
-static bool output_has_blocks(const struct op_desc *desc)
-{
-    enum op_kind kind = op_desc_kind(desc);
-    return kind == KIND_ALLGATHER || kind == KIND_GATHER || kind == KIND_ALLTOALL;
+    return (!op_desc_has(desc, OP_FROM_ROOT) || from == op_desc_root(desc)) &&
+           (!op_desc_has(desc, OP_TO_ROOT) || to == op_desc_root(desc));
 }
 
 static struct extent regular_block(const struct op_desc *desc, int index)
@@ -42,7 +22,7 @@ struct extent call_source(const struct call *call, int from, int to)
                                : (struct extent){0, call->out_blocks[from].bytes};
     if (!flows(&call->desc, from, to))
         return (struct extent){0, 0};
-    return regular_block(&call->desc, input_has_blocks(&call->desc) ? to : 0);
+    return regular_block(&call->desc, op_desc_has(&call->desc, OP_IN_BLOCKS) ? to : 0);
 }
 
 struct extent call_target(const struct call *call, int from, int to)
@@ -52,7 +32,7 @@ struct extent call_target(const struct call *call, int from, int to)
                                 : (struct extent){0, call->in_blocks[to].bytes};
     if (!flows(&call->desc, from, to))
         return (struct extent){0, 0};
-    return regular_block(&call->desc, output_has_blocks(&call->desc) ? from : 0);
+    return regular_block(&call->desc, op_desc_has(&call->desc, OP_OUT_BLOCKS) ? from : 0);
 }
 
 static struct extent hull(const struct extent *blocks, int size)
@@ -73,7 +53,8 @@ struct extent call_input(const struct call *call, int rank, int size)
         return hull(call->in_blocks, size);
     /* Every rank that has an input at all sends to the root, which is 0 where there is none. */
     size_t block = call_source(call, rank, op_desc_root(&call->desc)).bytes;
-    return (struct extent){0, input_has_blocks(&call->desc) ? block * (size_t)size : block};
+    return (struct extent){0,
+                           op_desc_has(&call->desc, OP_IN_BLOCKS) ? block * (size_t)size : block};
 }
 
 struct extent call_output(const struct call *call, int rank, int size)
@@ -81,5 +62,6 @@ struct extent call_output(const struct call *call, int rank, int size)
     if (call->out_blocks)
         return hull(call->out_blocks, size);
     size_t block = call_target(call, op_desc_root(&call->desc), rank).bytes;
-    return (struct extent){0, output_has_blocks(&call->desc) ? block * (size_t)size : block};
+    return (struct extent){0,
+                           op_desc_has(&call->desc, OP_OUT_BLOCKS) ? block * (size_t)size : block};
 }

@@ -21,7 +21,7 @@ static size_t all_blocks(const struct problem *problem)
 static const struct algorithm *choose_reduction(const struct problem *problem)
 {
     const struct op_desc *desc = &problem->call->desc;
-    if (op_desc_kind(desc) == KIND_ALLREDUCE)
+    if (op_desc_pattern(desc) == KIND_ALLREDUCE)
         return &allreduce_by_shards;
     if (problem->layout->size <= EXCHANGE_PEERS || desc->call & CALL_VARIED)
         return &reduce_two_shot;
@@ -38,7 +38,7 @@ const struct algorithm *plan_choose(const struct problem *problem)
     const struct layout *layout = problem->layout;
     size_t size = (size_t)layout->size, block = desc->count * problem->element_bytes;
     bool few = size <= EXCHANGE_PEERS;
-    switch (op_desc_kind(desc)) {
+    switch (op_desc_pattern(desc)) {
     case KIND_BROADCAST:
         if (block > SMALL_SHARD_BYTES && size > 2)
             return &move_by_spreading;

@@ -11,7 +11,7 @@
 static struct extent block_of(const struct call *call, int rank, int size, int owner)
 {
     const struct op_desc *desc = &call->desc;
-    if (op_desc_kind(desc) == KIND_REDUCESCATTER)
+    if (op_desc_pattern(desc) == KIND_REDUCESCATTER)
         return call_source(call, rank, owner);
     size_t bytes = desc->count * dtype_bytes(op_desc_dtype(desc));
     struct part part = part_of(divide_up(bytes, VECTOR_BYTES), size, owner);
@@ -45,7 +45,7 @@ static size_t assign_leaders(struct gpu_hierarchical_launch *plan, const struct 
 uint32_t hierarchical_plan(struct gpu_hierarchical_launch *plan, const struct call *call,
                            const struct layout *layout, const struct gpu_geometry *geometry)
 {
-    enum op_kind kind = op_desc_kind(&call->desc);
+    enum op_kind kind = op_desc_pattern(&call->desc);
     *plan = (struct gpu_hierarchical_launch){.launch = plan->launch, .hosts = layout->hosts};
     plan->root = kind == KIND_ALLREDUCE ? TO_EVERYBODY : TO_EACH_OWNER;
     if (kind == KIND_REDUCE)

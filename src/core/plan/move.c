@@ -18,7 +18,7 @@ static void make_direct(struct plan *plan, const struct problem *problem, uint64
 {
     (void)round;
     const struct call *call = problem->call;
-    enum op_kind kind = op_desc_kind(&call->desc);
+    enum op_kind kind = op_desc_pattern(&call->desc);
     int self = problem->rank, size = problem->layout->size;
     /* An empty block is sent too where that is the cheapest way to hear from everybody. */
     bool every_pair = size <= EXCHANGE_PEERS || kind == KIND_ALLGATHER || kind == KIND_ALLTOALL;
@@ -114,7 +114,7 @@ const struct algorithm move_by_doubling = {plan_one_round, make_doubling};
 static int dealer_of(const struct problem *problem)
 {
     const struct op_desc *desc = &problem->call->desc;
-    return op_desc_kind(desc) == KIND_BROADCAST ? op_desc_root(desc) : NO_PEER;
+    return op_desc_pattern(desc) == KIND_BROADCAST ? op_desc_root(desc) : NO_PEER;
 }
 
 static struct extent block_of(const struct problem *problem, int owner)

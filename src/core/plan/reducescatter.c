@@ -26,7 +26,7 @@ const struct algorithm reduce_small = {plan_one_round, make_small};
 
 static bool is_rooted(const struct problem *problem)
 {
-    return op_desc_kind(&problem->call->desc) == KIND_REDUCE;
+    return op_desc_pattern(&problem->call->desc) == KIND_REDUCE;
 }
 
 static struct extent block_of(const struct problem *problem, int owner)

@@ -64,7 +64,7 @@ size_t gpu_proxy_bytes(const struct gpu_geometry *geometry);
  * other's memory. */
 static inline bool gpu_has_shape(const struct gpu_geometry *geometry, const struct op_desc *desc)
 {
-    enum op_kind kind = op_desc_kind(desc);
+    enum op_kind kind = op_desc_pattern(desc);
     return !geometry->proxied && !(desc->call & CALL_VARIED) &&
            (kind == KIND_ALLREDUCE || kind == KIND_REDUCESCATTER || kind == KIND_ALLGATHER ||
             kind == KIND_ALLTOALL);

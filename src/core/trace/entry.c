@@ -2,10 +2,6 @@
 
 #include "base/util.h"
 
-_Static_assert((int)KIND_ALLREDUCE == TRACE_ALLREDUCE && (int)KIND_BARRIER == TRACE_BARRIER &&
-                   (int)KIND_RECEIVE == TRACE_RECEIVE,
-               "a record's kinds are the trace's");
-
 static uint64_t sum_of(const struct extent *blocks, int size)
 {
     uint64_t bytes = 0;
@@ -17,11 +13,11 @@ static uint64_t sum_of(const struct extent *blocks, int size)
 struct volume entry_measure(const struct call *call, int rank, int size)
 {
     unsigned kind = op_desc_kind(&call->desc);
-    if (kind == TRACE_SEND || kind == TRACE_PUT)
+    if (kind == KIND_SEND || kind == KIND_PUT)
         return (struct volume){.in = call->bytes};
-    if (kind == TRACE_RECEIVE || kind == TRACE_GET)
+    if (kind == KIND_RECEIVE || kind == KIND_GET)
         return (struct volume){.out = call->bytes};
-    if (kind >= TRACE_BARRIER ||
+    if (kind == KIND_BARRIER ||
         (call->desc.call & CALL_VARIED && !call->in_blocks && !call->out_blocks))
         return (struct volume){call->bytes, call->bytes};
     return (struct volume){
@@ -41,7 +37,7 @@ void entry_spell_out(const struct entry *entry, struct instant near, struct trac
         .reduction = trace_reduces(kind) ? (uint8_t)op_desc_op(&desc) : 0,
         .status = entry->status,
         .flags = (entry->replayed ? TRACE_REPLAYED : 0) |
-                 (entry->call & CALL_VARIED && kind != TRACE_DISPATCH ? TRACE_VARIED : 0) |
+                 (entry->call & CALL_VARIED && kind != KIND_DISPATCH ? TRACE_VARIED : 0) |
                  (entry->call & CALL_SCALED ? TRACE_SCALED : 0) |
                  (entry->call & CALL_SETUP ? TRACE_INTERNAL : 0),
         .peer =

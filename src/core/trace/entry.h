@@ -26,8 +26,6 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ && GYRE_HOST == 0, "see
 
 static inline unsigned entry_kind(const struct entry *entry)
 {
-    if (entry->call & (CALL_RMSNORM | CALL_DISPATCH))
-        return entry->call & CALL_RMSNORM ? TRACE_RMSNORM : TRACE_DISPATCH;
     return entry->call & 0xff;
 }
 
@@ -40,7 +38,7 @@ struct volume entry_measure(const struct call *call, int rank, int size);
 
 static inline struct volume entry_volume(const struct call *call, int rank, int size)
 {
-    if (op_desc_kind(&call->desc) == KIND_ALLREDUCE)
+    if (op_desc_pattern(&call->desc) == KIND_ALLREDUCE)
         return (struct volume){call->bytes, call->bytes};
     return entry_measure(call, rank, size);
 }

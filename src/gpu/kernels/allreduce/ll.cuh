@@ -170,7 +170,7 @@ template <typename Format>
 DEVICE void reduce_ll_packets(const gpu_launch &launch)
 {
     uint32_t ll_packets = ll_packets_in(launch.slice_bytes);
-    bool gathers = kind_of(launch) == KIND_ALLREDUCE;
+    bool gathers = kind_of(launch) != KIND_REDUCESCATTER;
     run_round(launch, gathers ? 2 * ll_packets : ll_packets, [&](const Round &round) {
         if (is_quick(launch))
             reduce_slices<Format>(round, Words<true>{launch}, ll_packets, gathers);

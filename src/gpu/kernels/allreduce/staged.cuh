@@ -192,7 +192,7 @@ DEVICE void run_pipeline(const Round &round, unsigned extra, Early early, Late l
 template <typename Format>
 DEVICE void reduce_chunks(const Round &round, Operands &operands)
 {
-    bool gathers = kind_of(round.launch) == KIND_ALLREDUCE;
+    bool gathers = kind_of(round.launch) != KIND_REDUCESCATTER;
     run_pipeline(
         round, gathers ? 2 : 1,
         [&](const Chunk &sent, const Chunk &reduced) {
