@@ -9,8 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include <stdlib.h>
-
 static void go_on_without_the_last_rank(struct rig *rig)
 {
     rig->size--;

@@ -176,7 +176,7 @@ struct gpu_control {
 
 /* The start of each rank's region. Peers write here; a rank waits only on its own. */
 struct gpu_header {
-    struct gpu_flag gave_up;        /* for peers to read */
+    struct gpu_flag gave_up, stopped_writing; /* for peers to read */
     uint64_t steps[GPU_MAX_BLOCKS]; /* this rank's alone: the flags that each block has raised */
     struct fifo_counts counts[GPU_TRAFFIC_CLASSES][GPU_MAX_CHANNELS][GPU_MAX_RANKS]; /* likewise */
     struct gpu_device_ring device_rings[GPU_TRAFFIC_CLASSES];                        /* likewise */

@@ -29,12 +29,6 @@ RARELY void poison(char *buffer, uint64_t bytes, Filler filler)
         store_relaxed(buffer + (i < head ? i : i + 8 * words), char(-1));
 }
 
-DEVICE void pause_for(uint64_t duration)
-{
-    for (const uint64_t start = nanoseconds(); nanoseconds() - start < duration;)
-        nap();
-}
-
 /* One thread of a block. The host logs the cause before it lets the hold expire; should it fail to,
  * the kernel has its own clock. */
 RARELY void hold_stream(const gpu_signals *signals)
@@ -50,13 +44,27 @@ RARELY void hold_stream(const gpu_signals *signals)
 
 /* The blocks that entered before the failure may be writing results, and may leave without seeing
  * it. All of them are running, so this needs no room for others. To be quick they leave with no
- * fence, and peers that write to open buffers say nothing at all: both get time instead. */
-DEVICE void await_writers(const gpu_launch &launch)
+ * fence, so their last stores get time instead. */
+DEVICE void await_own_writers(const gpu_route &route)
 {
-    constexpr uint64_t LONGEST_STORE = 1000000, BYTES_A_NANOSECOND = 8;
-    while (round_counter_running(load_acquire(&launch.route.control->round_counter)) > 0)
+    constexpr uint64_t LONGEST_STORE = 1000000;
+    while (round_counter_running(load_acquire(&route.control->round_counter)) > 0)
         nap();
-    pause_for(LONGEST_STORE + (launch.open_out.place ? launch.bytes / BYTES_A_NANOSECOND : 0));
+    for (const uint64_t start = nanoseconds(); nanoseconds() - start < LONGEST_STORE;)
+        nap();
+}
+
+/* Peers may be writing to open buffers. One that stays silent is dead, absent or stalled. */
+DEVICE void await_peer_writers(const gpu_route &route)
+{
+    constexpr uint64_t LONGEST_WAIT = 500000000;
+    const uint64_t start = nanoseconds();
+    store_release(&header_of(route, route.geometry.rank).stopped_writing.value, uint64_t(1));
+    for (int peer = 0; peer < route.geometry.size; peer++) {
+        while (!load_acquire(&header_of(route, peer).stopped_writing.value) &&
+               nanoseconds() - start < LONGEST_WAIT)
+            nap();
+    }
 }
 
 /* The receives of a collective that only moves data. Its `launch.out` is just its own block. */
@@ -76,7 +84,9 @@ RARELY void fail_round(const gpu_launch &launch, uint64_t sequence, Receives rec
     const bool is_first = __syncthreads_or(first == 0 || first >= sequence);
     if (is_first && threadIdx.x == 0) {
         store_relaxed(poisoned, first ? first : sequence);
-        await_writers(launch);
+        await_own_writers(launch.route);
+        if (launch.open_out.place && !load_acquire(&launch.route.signals->detached))
+            await_peer_writers(launch.route);
     }
     __syncthreads();
 

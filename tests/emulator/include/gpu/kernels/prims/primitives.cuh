@@ -144,7 +144,7 @@ Word fetch_add(Word *word, Value value)
 }
 
 /* The one that is stronger. It stands for a pause or a fence, which ThreadSanitizer cannot see; see
- * await_writers and close_if_over. */
+ * await_own_writers and close_if_over. */
 template <typename Word, typename Value>
 void add(Word *word, Value value)
 {
