@@ -21,6 +21,7 @@ static gyre_status fill(struct error *error, gyre_status status, int peer, const
     memcpy(error->text, text, sizeof text);
     error->status = status;
     error->peer = peer;
+    error->refusal = REFUSAL_OTHER;
     return status;
 }
 
@@ -49,8 +50,35 @@ gyre_status error_system(struct error *error, int code, const char *format, ...)
     va_start(arguments, format);
     fill(error, status, NO_PEER, format, arguments);
     va_end(arguments);
-    return error_set(error, status, "%s: %s%s", error->text, error_describe(code),
-                     code == EMFILE ? " (raise `ulimit -n`)" : "");
+    error_set(error, status, "%s: %s%s", error->text, error_describe(code),
+              code == EMFILE ? " (raise `ulimit -n`)" : "");
+    return code == EMFILE || code == ENFILE ? error_classify(error, REFUSAL_OPEN_FILES) : status;
+}
+
+gyre_status error_refuse(struct error *error, enum refusal refusal, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    fill(error, GYRE_ERR_UNSUPPORTED, NO_PEER, format, arguments);
+    va_end(arguments);
+    return error_classify(error, refusal);
+}
+
+gyre_status error_wrap(struct error *error, const struct error *cause, const char *format, ...)
+{
+    enum refusal refusal = cause->refusal;
+    va_list arguments;
+    va_start(arguments, format);
+    fill(error, cause->status, cause->peer, format, arguments);
+    va_end(arguments);
+    return error_classify(error, refusal);
+}
+
+gyre_status error_classify(struct error *error, enum refusal refusal)
+{
+    if (error->refusal == REFUSAL_OTHER)
+        error->refusal = refusal;
+    return error->status;
 }
 
 gyre_status error_no_memory(struct error *error)

@@ -2,6 +2,7 @@
  * reads the environment, so the progress thread may use it. */
 #pragma once
 
+#include "base/refusal.h"
 #include "gyre.h"
 
 #define PRINTF_LIKE(text, first) __attribute__((format(printf, text, first)))
@@ -14,6 +15,7 @@ enum {
 struct error {
     gyre_status status;
     int peer; /* the rank at fault, or NO_PEER */
+    enum refusal refusal;
     char text[ERROR_TEXT_BYTES];
 };
 
@@ -25,6 +27,15 @@ gyre_status error_blame(struct error *error, gyre_status status, int peer, const
 /* Appends the meaning of the errno value `code`. */
 gyre_status error_system(struct error *error, int code, const char *format, ...) PRINTF_LIKE(3, 4);
 gyre_status error_no_memory(struct error *error);
+/* GYRE_ERR_UNSUPPORTED, for a path. */
+gyre_status error_refuse(struct error *error, enum refusal refusal, const char *format, ...)
+    PRINTF_LIKE(3, 4);
+/* `cause` with a new text, which usually quotes the old one. */
+gyre_status error_wrap(struct error *error, const struct error *cause, const char *format, ...)
+    PRINTF_LIKE(3, 4);
+
+/* Gives `error` this code unless it has one, and returns its status. */
+gyre_status error_classify(struct error *error, enum refusal refusal);
 
 /* The meaning of an errno value, untranslated. */
 const char *error_describe(int code);

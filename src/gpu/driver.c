@@ -14,6 +14,8 @@ bool driver_succeeded(const struct driver *driver, CUresult result, const char *
     driver->cuGetErrorName(result, &name);
     error_set(error, result == CUDA_ERROR_OUT_OF_MEMORY ? GYRE_ERR_NO_MEMORY : GYRE_ERR_CUDA,
               "%s failed with %s (%d)", call, name ? name : "an unknown error", (int)result);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY)
+        error->refusal = REFUSAL_GPU_MEMORY;
     return false;
 }
 

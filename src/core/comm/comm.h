@@ -48,6 +48,7 @@ struct peer {
     int rank;
     const struct transport *transport; /* NULL until connected; fixed once the team is open */
     char refusal[200];                 /* why not shared memory */
+    enum refusal refusal_code;
     struct rdma_pair rdma;
     struct dial dial;
     uint64_t votes;

@@ -1,6 +1,7 @@
 /* One wire to every other member. The higher rank of a pair calls: over shared memory if the two
  * seem to have it, and over TCP if not, or if that call fails. The handshake then runs over the
  * path itself, so a pair's path is proved and agreed by the time that it has a wire. */
+#include "config/setting.h"
 #include "core/comm/comm.h"
 #include "net/shm/shm_folder.h"
 
@@ -45,7 +46,8 @@ static void connect_peer(struct peer *peer, struct wire *wire)
 
 /* ---- Answering. A higher rank can have the table, and call, before we have it. ---- */
 
-static void on_admitted(struct endpoint *endpoint, struct wire *wire, int rank, const char *refusal)
+static void on_admitted(struct endpoint *endpoint, struct wire *wire, int rank, const char *refusal,
+                        enum refusal code)
 {
     gyre_comm *comm = endpoint->owner;
     bool numbered = !comm->renumbered || comm->cstate.members;
@@ -56,6 +58,7 @@ static void on_admitted(struct endpoint *endpoint, struct wire *wire, int rank, 
         wire_close(wire);
     } else {
         note(comm->peers[rank].refusal, sizeof comm->peers[rank].refusal, refusal);
+        comm->peers[rank].refusal_code = code;
         connect_peer(&comm->peers[rank], wire);
     }
 }
@@ -78,12 +81,11 @@ static gyre_status open_shm_endpoint(gyre_comm *comm, struct error *error)
 {
     const struct config *config = comm->cstate.config;
     struct address address = shm_folder_address(comm->self.endpoint);
-    if (config->transport == TRANSPORT_TCP)
-        return error_set(error, GYRE_ERR_UNSUPPORTED, "has GYRE_TRANSPORT=tcp");
-    if (config->transport == TRANSPORT_RDMA)
-        return error_set(error, GYRE_ERR_UNSUPPORTED, "has GYRE_TRANSPORT=rdma");
+    if (config->transport != TRANSPORT_AUTO && config->transport != TRANSPORT_SHM)
+        return error_refuse(error, REFUSAL_TRANSPORT_FORCED, "has GYRE_TRANSPORT=%s",
+                            setting_show(config, SETTING_TRANSPORT).text);
     if (!config->shm)
-        return error_set(error, GYRE_ERR_UNSUPPORTED, "has GYRE_SHM off");
+        return error_refuse(error, REFUSAL_SHM_OFF, "has GYRE_SHM off");
     return endpoint_open(&comm->shm_endpoint, &comm->runtime->net, &shm_transport, &address, error);
 }
 
@@ -107,6 +109,7 @@ gyre_status mesh_open_endpoints(gyre_comm *comm, const struct address *bind_to, 
     if (comm->self.shm_forced && error_is_shortage(&refusal))
         return error_set(error, refusal.status, "%s, and GYRE_TRANSPORT is shm", refusal.text);
     note(comm->self.shm_refusal, sizeof comm->self.shm_refusal, refusal.text);
+    comm->self.shm_refusal_code = refusal.refusal;
     return GYRE_OK;
 }
 
@@ -117,17 +120,18 @@ static gyre_status may_share_memory(const struct peer *peer, struct error *why_n
     const struct comm_state *cstate = &peer->comm->cstate;
     const struct member *ours = &cstate->members[cstate->rank],
                         *theirs = &cstate->members[peer->rank];
+    const struct member *refuser = theirs->shm_refusal[0] ? theirs : ours;
     if (ours->identity.host != theirs->identity.host)
-        return error_set(why_not, GYRE_ERR_UNSUPPORTED,
-                         ours->identity.kernel == theirs->identity.kernel
-                             ? "they have one kernel, but GYRE_HOSTID makes them different hosts"
-                             : "they are on different hosts");
-    if (theirs->shm_refusal[0] || ours->shm_refusal[0])
-        return error_set(why_not, GYRE_ERR_UNSUPPORTED, "rank %d %s",
-                         theirs->shm_refusal[0] ? peer->rank : cstate->rank,
-                         theirs->shm_refusal[0] ? theirs->shm_refusal : ours->shm_refusal);
+        return ours->identity.kernel == theirs->identity.kernel
+                   ? error_refuse(
+                         why_not, REFUSAL_OTHER_HOSTID,
+                         "they have one kernel, but GYRE_HOSTID makes them different hosts")
+                   : error_refuse(why_not, REFUSAL_OTHER_HOST, "they are on different hosts");
+    if (refuser->shm_refusal[0])
+        return error_refuse(why_not, refuser->shm_refusal_code, "rank %d %s",
+                            (int)(refuser - cstate->members), refuser->shm_refusal);
     if (ours->identity.shm_device != theirs->identity.shm_device)
-        return error_set(why_not, GYRE_ERR_UNSUPPORTED, "each has a /dev/shm of its own");
+        return error_refuse(why_not, REFUSAL_OTHER_SHM, "each has a /dev/shm of its own");
     return GYRE_OK;
 }
 
@@ -141,6 +145,7 @@ static gyre_status call(struct peer *peer, const struct transport *transport,
         (struct dial){.credentials = pass_to(peer->comm, &cstate->members[peer->rank]),
                       .rank = cstate->rank,
                       .note = peer->refusal,
+                      .refusal = peer->refusal_code,
                       .liveness = transport == &shm_transport ? 0 : peer->comm->terms.liveness,
                       .done = done};
     return dial_start(&peer->dial, cstate->loop, transport, address, NEVER, error);
@@ -193,6 +198,7 @@ static void fall_back(struct peer *peer, const struct error *why)
     const struct member *theirs = &comm->cstate.members[peer->rank];
     struct error error;
     note(peer->refusal, sizeof peer->refusal, why->text);
+    peer->refusal_code = why->refusal;
     bool is_forced = comm->self.shm_forced || theirs->shm_forced;
     if (is_forced && peer->dial.troubled) {
         give_up_on(peer, why);

@@ -22,5 +22,5 @@ void survey_machine(const struct runtime *runtime, struct survey *survey);
 void survey_path(const gyre_comm *comm, int peer, gyre_memory memory, const char *used,
                  const struct survey *survey);
 
-/* What to do about `reason`, which refuses the path "shm", "rdma", "peer" or "direct". */
-const char *remedy_for(const char *path, const char *reason);
+/* What to do about a refusal of the path "shm", "rdma", "peer" or "direct". */
+const char *remedy_for(const char *path, enum refusal refusal);

@@ -64,10 +64,11 @@ static void report_limits(const struct runtime *runtime, const struct survey *su
                   few ? "each communicator holds descriptors for every peer" : "",
                   few ? "raise `ulimit -n` for a job of hundreds of ranks" : "");
     bool little = runtime->net.wants_rdma && locked.rlim_cur < AMPLE_LOCKED_MEMORY;
-    survey_report(
-        survey, "limit", "locked memory",
-        locked.rlim_cur == RLIM_INFINITY ? "unlimited" : parse_show_size(locked.rlim_cur).text,
-        little ? "RDMA pins its buffers" : "", little ? remedy_for("rdma", "ulimit -l") : "");
+    survey_report(survey, "limit", "locked memory",
+                  locked.rlim_cur == RLIM_INFINITY ? "unlimited"
+                                                   : parse_show_size(locked.rlim_cur).text,
+                  little ? "RDMA pins its buffers" : "",
+                  little ? remedy_for("rdma", REFUSAL_LOCKED_MEMORY) : "");
 }
 
 static void report_shm(const struct runtime *runtime, const struct survey *survey)
@@ -79,7 +80,7 @@ static void report_shm(const struct runtime *runtime, const struct survey *surve
                       phrase_of("on device %u:%u", major(device), minor(device)).text, "");
     else
         survey_report(survey, "shm", SHM_FOLDER, "unusable", error.text,
-                      remedy_for("shm", error.text));
+                      remedy_for("shm", error.refusal));
 }
 
 static void report_interface(const struct interface *interface, void *survey)
@@ -112,7 +113,7 @@ static void report_gpu(const struct gpu_entry *gpu, void *survey)
     } else if (gpu->others > 0) {
         reason = phrase_of("the driver reports peer access to %d of %d others", gpu->others_reached,
                            gpu->others);
-        remedy = gpu->others_reached < gpu->others ? remedy_for("peer", reason.text) : "";
+        remedy = gpu->others_reached < gpu->others ? remedy_for("peer", REFUSAL_OTHER) : "";
     }
     char value[256];
     (void)snprintf(value, sizeof value, "%s, sm_%d%d, GPU-%.8s-%.4s-%.4s-%.4s-%.12s", gpu->name,
@@ -129,13 +130,14 @@ static void report_rdma(const struct survey *survey)
     if (status == GYRE_OK && ports.count == 0)
         status = port_choose(&ports, "", &(struct pci_place){0}, &any, &error);
     if (status != GYRE_OK)
-        survey_report(survey, "rdma", "ports", "none", error.text, remedy_for("rdma", error.text));
+        survey_report(survey, "rdma", "ports", "none", error.text,
+                      remedy_for("rdma", error.refusal));
     for (const struct port *port = ports.items; port < ports.items + ports.count; port++) {
         const char *reason = port->active ? "" : "it is not active";
         survey_report(
             survey, "rdma", phrase_of("%s:%d", port->device, port->number).text,
             phrase_of("%s, %u Gb/s", address_describe_host(&port->address).text, port->speed).text,
-            reason, port->active ? "" : remedy_for("rdma", reason));
+            reason, port->active ? "" : remedy_for("rdma", REFUSAL_RDMA_PORT_DOWN));
     }
 }
 

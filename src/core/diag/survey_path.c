@@ -6,7 +6,7 @@
 
 static void mesh_explain(const struct peer *peer, struct error *why_not)
 {
-    error_set(why_not, GYRE_ERR_UNSUPPORTED, "%s", peer->refusal);
+    error_refuse(why_not, peer->refusal_code, "%s", peer->refusal);
 }
 
 /* The paths for each kind of memory, the best first. The last is never refused. */
@@ -25,7 +25,7 @@ void survey_path(const gyre_comm *comm, int peer, gyre_memory memory, const char
         struct error why_not;
         path_entry->explain(&comm->peers[peer], &why_not);
         survey_report(survey, "path", path_entry->name, "refused", why_not.text,
-                      remedy_for(path_entry->name, why_not.text));
+                      remedy_for(path_entry->name, why_not.refusal));
     }
     survey_report(survey, "path", used, "used", "", "");
 }

@@ -66,7 +66,8 @@ struct endpoint {
     struct credentials credentials;
     struct job_tag job;
     /* The caller knows the key. Take the wire with wire_hand_over. */
-    void (*admit)(struct endpoint *endpoint, struct wire *wire, int rank, const char *note);
+    void (*admit)(struct endpoint *endpoint, struct wire *wire, int rank, const char *note,
+                  enum refusal refusal);
     /* This process cannot take a call, which may be for this endpoint. It must close no endpoint.
      */
     void (*trouble)(struct endpoint *endpoint, const struct error *error);
@@ -90,7 +91,8 @@ struct dial {
     struct credentials credentials;
     struct job_tag job;
     int rank;
-    const char *note; /* for the other side's `admit`, or NULL; must outlive the dial */
+    const char *note;     /* for the other side's `admit`, or NULL; must outlive the dial */
+    enum refusal refusal; /* likewise: why the caller did not take a better path */
     /* Unless this liveness period is 0 or NEVER, the call rides out an outage of three quarters of
      * it: it is repeated while it gets no connection, for silence or for lack of a route. */
     uint64_t liveness;

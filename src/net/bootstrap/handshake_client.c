@@ -87,6 +87,7 @@ static bool on_challenge(struct dial *dial, struct reader *head)
     handshake_write_mac(&proof, transcript, FRAME_PROOF, dial->credentials.key);
     write_u32(&proof, (uint32_t)dial->rank);
     write_text(&proof, dial->note ? dial->note : "");
+    write_u8(&proof, (uint8_t)dial->refusal);
     write_u64(&proof, dial->job.launch);
     write_u64(&proof, dial->job.seed);
     write_u8(&proof, dial->job.grows);

@@ -125,6 +125,7 @@ static bool on_proof(struct pending_conn *pending_conn, struct reader *head)
     struct job_tag job;
     int rank = (int)read_u32(head);
     read_text(head, note, sizeof note);
+    enum refusal code = read_refusal(head);
     job.launch = read_u64(head);
     job.seed = read_u64(head);
     job.grows = read_u8(head) != 0;
@@ -146,7 +147,7 @@ static bool on_proof(struct pending_conn *pending_conn, struct reader *head)
     handshake_write_mac(&welcome, transcript, FRAME_WELCOME, endpoint->credentials.key);
     wire_post(pending_conn->wire, FRAME_WELCOME, &welcome);
     if (!wire_errno(pending_conn->wire))
-        endpoint->admit(endpoint, dismiss(pending_conn), rank, note);
+        endpoint->admit(endpoint, dismiss(pending_conn), rank, note, code);
     return true;
 }
 

@@ -23,6 +23,7 @@ void member_write(struct writer *writer, const struct member *member)
     write_u8(writer, member->wants_rdma);
     write_u8(writer, member->shm_forced);
     write_text(writer, member->shm_refusal);
+    write_u8(writer, (uint8_t)member->shm_refusal_code);
     write_u64(writer, member->liveness);
     write_u64(writer, member->scratch);
     write_u64(writer, member->gpu_scratch);
@@ -51,6 +52,7 @@ void member_read(struct reader *reader, struct member *member)
     member->wants_rdma = read_u8(reader) != 0;
     member->shm_forced = read_u8(reader) != 0;
     read_text(reader, member->shm_refusal, sizeof member->shm_refusal);
+    member->shm_refusal_code = read_refusal(reader);
     member->liveness = read_u64(reader);
     member->scratch = read_u64(reader);
     member->gpu_scratch = read_u64(reader);

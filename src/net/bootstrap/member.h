@@ -25,6 +25,7 @@ struct member {
     bool wants_rdma;
     bool shm_forced;
     char shm_refusal[128]; /* why it has no socket in /dev/shm, or "" */
+    enum refusal shm_refusal_code;
 
     /* The ranks use the least of each. */
     uint64_t liveness;

@@ -266,10 +266,12 @@ static void on_guest_trouble(void *owner, int code)
     send_away(client, &client->bootstrap->failure);
 }
 
-static void on_admitted(struct endpoint *endpoint, struct wire *wire, int rank, const char *note)
+static void on_admitted(struct endpoint *endpoint, struct wire *wire, int rank, const char *note,
+                        enum refusal refusal)
 {
     static const struct wire_handler handler = {.frame = on_frame, .lost = on_lost};
 
+    (void)refusal;
     (void)rank;
     (void)note;
     struct bootstrap_root *bootstrap = endpoint->owner;

@@ -15,13 +15,13 @@ bool rdma_nic_is_possible(void)
 
 gyre_status port_list_take(struct port_list *list, struct error *error)
 {
-    return error_set(error, GYRE_ERR_UNSUPPORTED, "this build of Gyre has no RDMA");
+    return error_refuse(error, REFUSAL_RDMA_NOT_BUILT, "this build of Gyre has no RDMA");
 }
 
 gyre_status rdma_nic_open(const struct rdma_nic_spec *spec, struct rdma_nic **opened,
                           struct error *error)
 {
-    return error_set(error, GYRE_ERR_UNSUPPORTED, "this build of Gyre has no RDMA");
+    return error_refuse(error, REFUSAL_RDMA_NOT_BUILT, "this build of Gyre has no RDMA");
 }
 
 struct address rdma_nic_address(const struct rdma_nic *nic)

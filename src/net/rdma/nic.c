@@ -1,5 +1,6 @@
 /* Opening a fabric and freeing it, on an application's thread. */
 #include "base/descriptor.h"
+#include "base/retired.h"
 #include "net/rdma/state.h"
 
 #include <errno.h>
@@ -12,7 +13,7 @@
 /* The loop stays with one WRITE until it completes, and heartbeats wait behind it. */
 #define WRITE_LIMIT (4 * MIB)
 
-static struct inbox retired;
+static struct retired_list retired;
 
 bool rdma_nic_is_possible(void)
 {
@@ -29,10 +30,8 @@ static void tame(int fd)
 static gyre_status choose_port(struct rdma_nic *nic, const struct rdma_nic_spec *spec,
                                struct error *error)
 {
-    nic->connections = verbs.create_event_channel();
-    if (!nic->connections)
-        return error_set(error, GYRE_ERR_UNSUPPORTED, "there is no usable RDMA device (%s)",
-                         error_describe(errno));
+    if (port_open_channel(&nic->connections, error) != GYRE_OK)
+        return error->status;
     tame(nic->connections->fd);
 
     char entry[64];
@@ -72,11 +71,6 @@ static gyre_status open_device(struct rdma_nic *nic, struct error *error)
 gyre_status rdma_nic_open(const struct rdma_nic_spec *spec, struct rdma_nic **opened,
                           struct error *error)
 {
-    if (!rdma_nic_is_possible())
-        return error_set(error, GYRE_ERR_UNSUPPORTED,
-                         "there is no RDMA device (no /dev/infiniband/rdma_cm)");
-    if (verbs_load(error) != GYRE_OK)
-        return error->status;
     struct rdma_nic *nic = calloc(1, sizeof *nic + (size_t)spec->size * sizeof *nic->links);
     if (!nic)
         return error_no_memory(error);
@@ -112,8 +106,9 @@ struct address rdma_nic_address(const struct rdma_nic *nic)
 }
 
 /* Every event was acknowledged when it was read, so none of this waits for one. */
-static void destroy(struct rdma_nic *nic)
+static bool destroy(struct list *node)
 {
+    struct rdma_nic *nic = container_of(node, struct rdma_nic, retired);
     for (int peer = 0; peer < nic->size; peer++) {
         connect_forget(&nic->links[peer].id);
         queue_pair_destroy(&nic->links[peer]);
@@ -140,23 +135,20 @@ static void destroy(struct rdma_nic *nic)
         verbs.destroy_event_channel(nic->connections);
     }
     free(nic);
+    return true;
 }
 
 void rdma_nic_retire(struct rdma_nic *nic)
 {
-    inbox_push(&retired, &nic->retired);
+    retired_add(&retired, &nic->retired);
 }
 
 void rdma_nic_sweep(void)
 {
     /* One sweep at a time, or a domain could be freed before a region in it. */
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    struct list nics;
-    list_init(&nics);
     pthread_mutex_lock(&lock);
     memory_sweep(NULL);
-    inbox_collect(&retired, &nics);
-    for (struct rdma_nic *nic; (nic = list_take(&nics, struct rdma_nic, retired));)
-        destroy(nic);
+    retired_sweep(&retired, destroy);
     pthread_mutex_unlock(&lock);
 }

@@ -79,17 +79,26 @@ gyre_status port_list_read(struct port_list *list, struct rdma_event_channel *ch
     return GYRE_OK;
 }
 
-gyre_status port_list_take(struct port_list *list, struct error *error)
+gyre_status port_open_channel(struct rdma_event_channel **channel, struct error *error)
 {
     if (!rdma_nic_is_possible())
-        return error_set(error, GYRE_ERR_UNSUPPORTED,
-                         "there is no RDMA device (no /dev/infiniband/rdma_cm)");
+        return error_refuse(error, REFUSAL_RDMA_NO_DEVICE,
+                            "there is no RDMA device (no /dev/infiniband/rdma_cm)");
     if (verbs_load(error) != GYRE_OK)
         return error->status;
-    struct rdma_event_channel *channel = verbs.create_event_channel();
-    if (!channel)
-        return error_set(error, GYRE_ERR_UNSUPPORTED, "there is no usable RDMA device (%s)",
-                         error_describe(errno));
+    *channel = verbs.create_event_channel();
+    if (*channel)
+        return GYRE_OK;
+    return error_refuse(
+        error, errno == EMFILE || errno == ENFILE ? REFUSAL_OPEN_FILES : REFUSAL_RDMA_NO_DEVICE,
+        "there is no usable RDMA device (%s)", error_describe(errno));
+}
+
+gyre_status port_list_take(struct port_list *list, struct error *error)
+{
+    struct rdma_event_channel *channel = NULL;
+    if (port_open_channel(&channel, error) != GYRE_OK)
+        return error->status;
     gyre_status status = port_list_read(list, channel, error);
     verbs.destroy_event_channel(channel);
     return status;

@@ -23,12 +23,15 @@ struct port_list {
     struct port items[32];
 };
 
-/* The InfiniBand and RoCE ports that have an address. The libraries must be loaded. */
+/* Loads the libraries, and makes a channel for rdmacm's events. */
 struct rdma_event_channel;
+gyre_status port_open_channel(struct rdma_event_channel **channel, struct error *error);
+
+/* The InfiniBand and RoCE ports that have an address. */
 gyre_status port_list_read(struct port_list *list, struct rdma_event_channel *channel,
                            struct error *error);
 
-/* The same for a survey: it loads the libraries, and has a channel of its own. */
+/* The same for a survey, with a channel of its own. */
 gyre_status port_list_take(struct port_list *list, struct error *error);
 
 /* Where the device lies that `entry`, a path in sysfs, leads to. */

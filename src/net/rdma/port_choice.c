@@ -67,11 +67,12 @@ gyre_status port_choose(const struct port_list *list, const char *wanted,
         return GYRE_OK;
     }
     if (inactive)
-        return error_set(error, GYRE_ERR_UNSUPPORTED, "port %s:%d is not active", inactive->device,
-                         inactive->number);
-    if (wanted[0])
-        return error_set(error, GYRE_ERR_INVALID,
-                         "GYRE_RDMA_DEVICE is \"%.64s\", but no such port has an IP address",
-                         wanted);
-    return error_set(error, GYRE_ERR_UNSUPPORTED, "no InfiniBand or RoCE port has an IP address");
+        return error_refuse(error, REFUSAL_RDMA_PORT_DOWN, "port %s:%d is not active",
+                            inactive->device, inactive->number);
+    if (!wanted[0])
+        return error_refuse(error, REFUSAL_RDMA_NO_ADDRESS,
+                            "no InfiniBand or RoCE port has an IP address");
+    error_set(error, GYRE_ERR_INVALID,
+              "GYRE_RDMA_DEVICE is \"%.64s\", but no such port has an IP address", wanted);
+    return error_classify(error, REFUSAL_RDMA_NO_SUCH_PORT);
 }

@@ -14,8 +14,8 @@ static gyre_status load(struct error *error)
     void *ibv = dlopen("libibverbs.so.1", RTLD_NOW | RTLD_LOCAL);
     void *rdma = ibv ? dlopen("librdmacm.so.1", RTLD_NOW | RTLD_LOCAL) : NULL;
     if (!rdma)
-        return error_set(error, GYRE_ERR_UNSUPPORTED, "the RDMA libraries do not load (%s)",
-                         dlerror());
+        return error_refuse(error, REFUSAL_RDMA_LIBRARIES, "the RDMA libraries do not load (%s)",
+                            dlerror());
     const struct {
         void **pointer;
         void *library;
@@ -28,8 +28,8 @@ static gyre_status load(struct error *error)
     for (size_t i = 0; i < COUNT_OF(calls); i++) {
         *calls[i].pointer = dlsym(calls[i].library, calls[i].name);
         if (!*calls[i].pointer)
-            return error_set(error, GYRE_ERR_UNSUPPORTED,
-                             "the RDMA libraries are too old: they lack %s", calls[i].name);
+            return error_refuse(error, REFUSAL_RDMA_LIBRARIES,
+                                "the RDMA libraries are too old: they lack %s", calls[i].name);
     }
     *(void **)&verbs.reg_dmabuf_mr = dlsym(ibv, "ibv_reg_dmabuf_mr");
     *(void **)&verbs.is_fork_initialized = dlsym(ibv, "ibv_is_fork_initialized");
@@ -55,6 +55,7 @@ gyre_status verbs_cannot_pin(struct error *error, const char *what)
     if ((code != ENOMEM && code != EPERM) || getrlimit(RLIMIT_MEMLOCK, &limit) < 0 ||
         limit.rlim_cur == RLIM_INFINITY)
         return error_system(error, code, "cannot pin %s", what);
-    return error_set(error, GYRE_ERR_NO_MEMORY, "cannot pin %s; raise `ulimit -l` from %zu KiB",
-                     what, (size_t)limit.rlim_cur / KIB);
+    error_set(error, GYRE_ERR_NO_MEMORY, "cannot pin %s; raise `ulimit -l` from %zu KiB", what,
+              (size_t)limit.rlim_cur / KIB);
+    return error_classify(error, REFUSAL_LOCKED_MEMORY);
 }

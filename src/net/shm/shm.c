@@ -258,7 +258,8 @@ static struct link *wrap(struct loop *loop, int fd)
 static gyre_status shm_listen(struct loop *loop, const struct address *address,
                               struct listener **listener, struct error *error)
 {
-    return acceptor_open(loop, address, SOCK_SEQPACKET, wrap, listener, error);
+    gyre_status status = acceptor_open(loop, address, SOCK_SEQPACKET, wrap, listener, error);
+    return status == GYRE_OK ? GYRE_OK : error_classify(error, REFUSAL_SHM_LISTEN);
 }
 
 static gyre_status shm_connect(struct loop *loop, const struct address *address, struct link **made,
@@ -274,6 +275,7 @@ static gyre_status shm_connect(struct loop *loop, const struct address *address,
     if (fd < 0 || connect(fd, &address->any, address_length(address)) < 0) {
         int code = errno;
         error_system(error, code, "cannot connect to %s", address_describe(address).text);
+        error_classify(error, REFUSAL_SHM_CONNECT);
         if (fd >= 0 && code != ENOMEM && code != ENOBUFS)
             error->status = GYRE_ERR_PEER_LOST;
         descriptor_close(&fd);

@@ -85,5 +85,5 @@ gyre_status shm_folder_try(struct error *error)
     else
         unlink(address.path.sun_path);
     descriptor_close(&fd);
-    return status;
+    return status == GYRE_OK ? GYRE_OK : error_classify(error, REFUSAL_SHM_LISTEN);
 }

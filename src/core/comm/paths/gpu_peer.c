@@ -65,11 +65,12 @@ static gyre_status check_links(gyre_comm *comm, struct error *error)
     const struct comm_state *cstate = &comm->cstate;
     uint64_t others = host_mates(cstate) & ~(UINT64_C(1) << cstate->rank);
     if (others && !cstate->config->gpu_peer)
-        return error_set(error, GYRE_ERR_UNSUPPORTED, "GYRE_GPU_PEER is off");
+        return error_refuse(error, REFUSAL_GPU_PEER_OFF, "GYRE_GPU_PEER is off");
     for (int rank = 0; rank < cstate->size; rank++) {
         if (others >> rank & 1 && !stage_shares_memory(comm, rank))
-            return error_set(error, GYRE_ERR_UNSUPPORTED, "it shares no memory with rank %d: %s",
-                             rank, comm->peers[rank].refusal);
+            return error_refuse(error, comm->peers[rank].refusal_code,
+                                "it shares no memory with rank %d: %s", rank,
+                                comm->peers[rank].refusal);
     }
     return GYRE_OK;
 }
@@ -120,10 +121,10 @@ static gyre_status probe(gyre_comm *comm, uint64_t pattern, struct error *error)
 static gyre_status attach(gyre_comm *comm, struct error *error)
 {
     if (stage_attach_all(comm, error) != GYRE_OK)
-        return error_set(error, error->status,
-                         "%s; the usual cause is that no NVLink or PCIe path joins the two GPUs, "
-                         "or that one is hidden from the other's process",
-                         error->text);
+        return error_wrap(error, error,
+                          "%s; the usual cause is that no NVLink or PCIe path joins the two GPUs, "
+                          "or that one is hidden from the other's process",
+                          error->text);
     return probe(comm, pattern_of(&comm->self), error);
 }
 
@@ -158,9 +159,10 @@ static gyre_status check_writes(gyre_comm *comm, struct error *error)
     gyre_status status = find_flaw(comm, &rank, &found, error);
     if (status != GYRE_OK || rank == NO_PEER)
         return status;
-    return error_set(error, GYRE_ERR_UNSUPPORTED,
-                     "what rank %d wrote to its GPU %s; the usual cause is PCIe ACS or the IOMMU",
-                     rank, found ? "was corrupted" : "never arrived");
+    return error_refuse(
+        error, REFUSAL_GPU_PEER_BLOCKED,
+        "what rank %d wrote to its GPU %s; the usual cause is PCIe ACS or the IOMMU", rank,
+        found ? "was corrupted" : "never arrived");
 }
 
 const struct stage gpu_check_stage = {.applies = all_attached, .app_work = check_writes};
@@ -178,8 +180,8 @@ static gyre_status check_reads(gyre_comm *comm, struct error *error)
         return error->status;
     if (rank == NO_PEER)
         return GYRE_OK;
-    return error_set(
-        error, GYRE_ERR_UNSUPPORTED,
+    return error_refuse(
+        error, REFUSAL_GPU_PEER_BLOCKED,
         "what it read from the GPU of rank %d was wrong; the usual cause is PCIe ACS or "
         "the IOMMU",
         rank);
@@ -204,12 +206,12 @@ void gpu_paths_explain(const struct peer *peer, struct error *why_not)
 {
     const struct comm_state *cstate = &peer->comm->cstate;
     if (!(host_mates(cstate) >> peer->rank & 1)) {
-        error_set(why_not, GYRE_ERR_UNSUPPORTED, "%s", peer->refusal);
+        error_refuse(why_not, peer->refusal_code, "%s", peer->refusal);
         return;
     }
     const struct error *vote_error = first_vote_error(peer->comm);
-    error_set(why_not, vote_error->status, "at %s: %s",
-              comm_state_who(cstate, vote_error->peer).text, vote_error->text);
+    error_wrap(why_not, vote_error, "at %s: %s", comm_state_who(cstate, vote_error->peer).text,
+               vote_error->text);
 }
 
 /* The rank that objected first says why. */

@@ -55,9 +55,10 @@ static gyre_status prove(gyre_comm *comm, int peer, struct error *error)
         gpu_gpudirect_read(cstate->gpu, share + TRIAL_BYTES, copy, TRIAL_BYTES, error) != GYRE_OK)
         return error->status;
     if (memcmp(pattern, copy, TRIAL_BYTES) != 0)
-        return error_set(error, GYRE_ERR_SYSTEM,
-                         "what the NIC wrote never reached the GPU; the usual cause is PCIe ACS or "
-                         "the IOMMU");
+        return error_refuse(
+            error, REFUSAL_GPUDIRECT_BLOCKED,
+            "what the NIC wrote never reached the GPU; the usual cause is PCIe ACS or "
+            "the IOMMU");
     return GYRE_OK;
 }
 
@@ -71,6 +72,8 @@ void gpu_direct_prepare(gyre_comm *comm)
         comm->rdma.gpudirect_peers = peers;
         return;
     }
+    if (trouble->refusal == REFUSAL_GPU_MEMORY) /* that remedy is for the kernels' scratch */
+        trouble->refusal = REFUSAL_OTHER;
     log_write(LOG_WARN, "\"%s\": GYRE_GPUDIRECT is on, but rank %d goes through host memory: %s",
               cstate->name, cstate->rank, trouble->text);
     for (int rank = 0; rank < cstate->size; rank++)
@@ -116,13 +119,13 @@ void gpu_direct_explain(const struct peer *peer, struct error *why_not)
 {
     const gyre_comm *comm = peer->comm;
     if (peer->transport != &rdma_transport)
-        error_set(why_not, GYRE_ERR_UNSUPPORTED, "their host buffers do not go by RDMA");
+        error_refuse(why_not, REFUSAL_GPUDIRECT_NO_NIC, "their host buffers do not go by RDMA");
     else if (!comm->cstate.config->gpudirect)
-        error_set(why_not, GYRE_ERR_UNSUPPORTED, "GYRE_GPUDIRECT is off");
+        error_refuse(why_not, REFUSAL_GPUDIRECT_OFF, "GYRE_GPUDIRECT is off");
     else if (!comm->rdma.gpudirect_peers)
-        error_set(why_not, GYRE_ERR_UNSUPPORTED, "at rank %d: %s", comm->cstate.rank,
-                  comm->rdma.gpudirect_trouble.text);
+        error_refuse(why_not, comm->rdma.gpudirect_trouble.refusal, "at rank %d: %s",
+                     comm->cstate.rank, comm->rdma.gpudirect_trouble.text);
     else
-        error_set(why_not, GYRE_ERR_UNSUPPORTED, "rank %d has opened no GPU memory to its NIC",
-                  peer->rank);
+        error_refuse(why_not, REFUSAL_GPUDIRECT_AT_PEER,
+                     "rank %d has opened no GPU memory to its NIC", peer->rank);
 }

@@ -52,6 +52,7 @@ static void keep_refusal(struct peer *peer, int refuser, const struct error *why
     struct error error;
     (void)snprintf(peer->rdma.refusal, sizeof peer->rdma.refusal, "at rank %d, %.160s", refuser,
                    why->text);
+    peer->rdma.refusal_code = why->refusal;
     if (comm->rdma.attached)
         rdma_nic_drop(comm->rdma.nic, peer->rank);
     if (cstate->config->transport != TRANSPORT_RDMA) {
@@ -75,6 +76,7 @@ static void refuse(struct peer *peer, const struct error *why)
     const struct comm_state *cstate = &peer->comm->cstate;
     HEAD_WRITER(head);
     write_error(&head, why);
+    write_u8(&head, (uint8_t)why->refusal);
     wire_post(wire_to(peer), FRAME_RDMA_REFUSAL, &head);
     keep_refusal(peer, cstate->rank, why);
 }
@@ -107,9 +109,9 @@ static void end_waiting(gyre_comm *comm)
 static gyre_status check_settings(const struct config *config, struct error *error)
 {
     if (config->transport == TRANSPORT_TCP)
-        return error_set(error, GYRE_ERR_UNSUPPORTED, "GYRE_TRANSPORT is tcp");
+        return error_refuse(error, REFUSAL_TRANSPORT_FORCED, "GYRE_TRANSPORT is tcp");
     if (!config->rdma)
-        return error_set(error, GYRE_ERR_UNSUPPORTED, "GYRE_RDMA is off");
+        return error_refuse(error, REFUSAL_RDMA_OFF, "GYRE_RDMA is off");
     return GYRE_OK;
 }
 
@@ -119,8 +121,8 @@ static gyre_status open_rdma_nic(gyre_comm *comm, struct error *error)
     if (check_settings(config, error) != GYRE_OK)
         return error->status;
     if (!comm->root_address.keyed)
-        return error_set(error, GYRE_ERR_UNSUPPORTED,
-                         "Gyre stays on loopback, because there is no GYRE_KEY");
+        return error_refuse(error, REFUSAL_NO_KEY,
+                            "Gyre stays on loopback, because there is no GYRE_KEY");
     struct rdma_nic_spec spec = {.rank = comm->cstate.rank,
                                  .size = comm->cstate.size,
                                  .device = config->rdma_device,
@@ -391,6 +393,7 @@ bool rdma_paths_on_frame(struct peer *peer, enum frame_kind kind, struct reader 
         peer->rdma.address = address_read(head);
     } else if (kind == FRAME_RDMA_REFUSAL) {
         read_error(head, &why, false);
+        why.refusal = read_refusal(head);
         keep_refusal(peer, peer->rank, &why);
     } else {
         peer->rdma.proved_there = true;
@@ -405,10 +408,10 @@ void rdma_paths_explain(const struct peer *peer, struct error *why_not)
 {
     /* With no refusal, no rank wanted RDMA, so this rank's own reason is as good as any. */
     if (peer->rdma.refusal[0])
-        error_set(why_not, GYRE_ERR_UNSUPPORTED, "%s", peer->rdma.refusal);
+        error_refuse(why_not, peer->rdma.refusal_code, "%s", peer->rdma.refusal);
     else if (check_settings(peer->comm->cstate.config, why_not) == GYRE_OK)
-        error_set(why_not, GYRE_ERR_UNSUPPORTED, "rank %d found no RDMA device that it can use",
-                  peer->comm->cstate.rank);
+        error_refuse(why_not, REFUSAL_RDMA_NO_DEVICE,
+                     "rank %d found no RDMA device that it can use", peer->comm->cstate.rank);
 }
 
 static void warn_of_copy(const gyre_comm *comm, size_t bytes, const char *reason)

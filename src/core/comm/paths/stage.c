@@ -51,8 +51,8 @@ gyre_status stage_attach_all(gyre_comm *comm, struct error *error)
         if (stage_shares_memory(comm, rank) &&
             gpu_window_attach(comm->agreement.window, rank, cstate->members[rank].gpu_uuid,
                               &comm->peers[rank].region, error) != GYRE_OK)
-            return error_set(error, error->status, "cannot map the memory of %s: %s",
-                             comm_state_number(cstate, rank).text, error->text);
+            return error_wrap(error, error, "cannot map the memory of %s: %s",
+                              comm_state_number(cstate, rank).text, error->text);
     }
     return GYRE_OK;
 }

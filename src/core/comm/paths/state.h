@@ -36,6 +36,7 @@ struct rdma_pair {
     bool chosen;            /* to be connected; fixed from then on, like the address */
     bool proved_here, proved_there;
     char refusal[200];
+    enum refusal refusal_code;
     struct rdma_nic_target our_gpudirect_buffer; /* the peer's share of it */
 };
 

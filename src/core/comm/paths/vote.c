@@ -32,8 +32,11 @@ static void count_vote(struct peer *voter, uint64_t subject, const struct error 
     size_t parity = ++voter->votes % 2;
     struct error *cast_vote = &voter->comm->agreement.cast_votes[parity];
     voter->subjects[parity] = subject;
-    if (vote->status != GYRE_OK && (cast_vote->status == GYRE_OK || voter->rank < cast_vote->peer))
-        error_blame(cast_vote, vote->status, voter->rank, "%s", vote->text);
+    if (vote->status != GYRE_OK &&
+        (cast_vote->status == GYRE_OK || voter->rank < cast_vote->peer)) {
+        *cast_vote = *vote;
+        cast_vote->peer = voter->rank;
+    }
 }
 
 static void try_part(gyre_comm *comm, gyre_status (*part)(gyre_comm *, struct error *))
@@ -50,6 +53,7 @@ static void vote(gyre_comm *comm)
     HEAD_WRITER(head);
     write_u64(&head, agreement->subject);
     write_error(&head, &comm->outcome);
+    write_u8(&head, (uint8_t)comm->outcome.refusal);
     for (int rank = 0; rank < cstate->size; rank++) {
         if (rank != cstate->rank)
             conn_post(cstate, rank, FRAME_VOTE, &head);
@@ -103,6 +107,7 @@ bool agree_on_vote(struct peer *peer, struct reader *head)
     struct error vote;
     uint64_t subject = read_u64(head);
     read_error(head, &vote, true);
+    vote.refusal = read_refusal(head);
     if (head->broken || peer->votes > peer->comm->agreement.vote_count)
         return false;
     count_vote(peer, subject, &vote);

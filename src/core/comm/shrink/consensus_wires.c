@@ -242,10 +242,12 @@ bool consensus_make_peers(struct consensus *consensus)
     return consensus->peers != NULL;
 }
 
-static void on_admitted(struct endpoint *endpoint, struct wire *wire, int rank, const char *note)
+static void on_admitted(struct endpoint *endpoint, struct wire *wire, int rank, const char *note,
+                        enum refusal refusal)
 {
     static const struct wire_handler handler = {.frame = on_inward_frame, .lost = on_inward_lost};
 
+    (void)refusal;
     struct consensus *consensus = endpoint->owner;
     const struct comm_state *cstate = consensus->cstate;
     uint64_t session = strtoull(note, NULL, 10);
