@@ -61,6 +61,13 @@ static inline void list_remove(struct list *node)
     node->next = node->previous = NULL;
 }
 
+/* From whichever list it is in, to the end of `to`. */
+static inline void list_move_node(struct list *to, struct list *node)
+{
+    list_remove(node);
+    list_append(to, node);
+}
+
 /* The list must not be empty. */
 static inline struct list *list_pop(struct list *head)
 {

@@ -3,6 +3,7 @@
 
 #include "base/handle.h"
 #include "core/comm/comm.h"
+#include "core/device/group_launch.h"
 #include "core/op/group.h"
 
 /* Each of these leaves any failure in the thread's last error. */

@@ -67,7 +67,7 @@ gyre_status gyre_queue_drain(gyre_queue *queue, size_t *ran)
     if (!(queue = api_queue(__func__, queue)) || api_check_thread(__func__) != GYRE_OK)
         return error_last()->status;
     gpu_sweep_if_due();
-    size_t count = queue_drain(queue);
+    size_t count = queue_drain(queue, app_work_run_for_queue);
     if (ran)
         *ran = count;
     return GYRE_OK;

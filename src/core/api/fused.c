@@ -123,8 +123,7 @@ gyre_status gyre_allreduce_rmsnorm(gyre_comm *comm, const void *in, const void *
         *request = api_open_request(comm, &stack, &rmsnorm_kind, &call, NULL, &options);
     if (!request)
         return error_last()->status;
-    request->rmsnorm.norm = norm;
-    request->rmsnorm.done = 0;
+    *request_state(request, struct rmsnorm_state) = (struct rmsnorm_state){.norm = norm};
     coll_queue_submit(&comm->coll_queue, request);
     return request_conclude(request, &stack, error_last());
 }

@@ -54,12 +54,7 @@ static gyre_status submit(gyre_comm *comm, const struct message *message, const 
     gyre_request *request = api_open_request(comm, &stack, &message_kind, &call, NULL, &options);
     if (!request)
         return error_last()->status;
-    request->msg = (struct msg){.msg_class = MSG_CLASS_MESSAGES,
-                                .peer = message->peer,
-                                .tag = (uint64_t)message->tag,
-                                .buffer = call.out,
-                                .bytes = call.bytes};
-    msg_requests_submit(&comm->msg_requests, request);
+    msg_requests_submit(&comm->msg_requests, request, message->peer, message->tag);
     return request_conclude(request, &stack, error_last());
 }
 
@@ -98,10 +93,10 @@ gyre_status gyre_group_end(const gyre_opts *opts)
     if (options.timeout_ms)
         return api_fail(GYRE_ERR_INVALID, "%s takes no time-out; give one to each operation",
                         __func__);
-    if (group_is_nested(group)) {
+    if (group->depth > 1) {
         if (opts_are_async(&options) || options.result)
             return api_fail(GYRE_ERR_INVALID, "only the outermost %s reports a result", __func__);
-        group_end_inner(group);
+        group->depth--;
         return GYRE_OK;
     }
 

@@ -2,6 +2,13 @@
 
 #include <stdlib.h>
 
+struct broadcast_state {
+    void **data;
+    size_t *bytes;
+    void *source; /* the root's */
+    uint64_t length;
+};
+
 static struct call broadcast_of(void *buffer, size_t bytes, int root)
 {
     return (struct call){
@@ -14,19 +21,17 @@ static struct call broadcast_of(void *buffer, size_t bytes, int root)
 void broadcast_bytes_prepare(gyre_request *request, void **data, size_t *bytes, int root)
 {
     bool is_root = root == request->cstate->rank;
-    request->broadcast_bytes.data = data;
-    request->broadcast_bytes.bytes = bytes;
-    request->broadcast_bytes.source = is_root ? *data : NULL;
-    request->broadcast_bytes.length = is_root ? *bytes : 0;
-    request->call = broadcast_of(&request->broadcast_bytes.length,
-                                 sizeof request->broadcast_bytes.length, root);
+    struct broadcast_state *state = request_state(request, struct broadcast_state);
+    *state = (struct broadcast_state){data, bytes, is_root ? *data : NULL, is_root ? *bytes : 0};
+    request->call = broadcast_of(&state->length, sizeof state->length, root);
     request->call.desc.call |= CALL_LENGTH;
 }
 
 static bool go_on(gyre_request *request)
 {
+    const struct broadcast_state *state = request_state(request, struct broadcast_state);
     int root = op_desc_root(&request->call.desc);
-    size_t length = request->broadcast_bytes.length;
+    size_t length = state->length;
     if (!(request->call.desc.call & CALL_LENGTH))
         return false;
     if (length > BROADCAST_BYTES_LIMIT)
@@ -36,17 +41,17 @@ static bool go_on(gyre_request *request)
     else if (root != request->cstate->rank && !(request->owned = malloc(greatest(length, 1))))
         comm_state_blame_self(request->cstate, GYRE_ERR_NO_MEMORY,
                               "has no memory for a broadcast's bytes");
-    request->call = broadcast_of(request->owned ? request->owned : request->broadcast_bytes.source,
-                                 length, root);
+    request->call = broadcast_of(request->owned ? request->owned : state->source, length, root);
     return true;
 }
 
 static void hand_over(gyre_request *request, bool succeeded)
 {
+    const struct broadcast_state *state = request_state(request, struct broadcast_state);
     if (!succeeded || !request->owned)
         return;
-    *request->broadcast_bytes.data = request->owned;
-    *request->broadcast_bytes.bytes = request->broadcast_bytes.length;
+    *state->data = request->owned;
+    *state->bytes = state->length;
     request->owned = NULL;
 }
 

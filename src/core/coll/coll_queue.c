@@ -37,21 +37,21 @@ static bool take_or_ask_for_progress_lock(struct coll_queue *coll_queue)
 
 static bool has_work(const struct coll_queue *coll_queue)
 {
-    return atomic_load(&coll_queue->occupied) || !inbox_empty(&coll_queue->submitted);
+    return atomic_load(&coll_queue->occupied) || !inbox_empty(&coll_queue->requests.submitted);
 }
 
 /* Returns whether the loop has asked for it. */
 static bool release_progress_lock(struct coll_queue *coll_queue)
 {
     /* The exchange publishes this store. */
-    atomic_store_explicit(&coll_queue->occupied, !list_empty(&coll_queue->requests),
+    atomic_store_explicit(&coll_queue->occupied, !list_empty(&coll_queue->requests.active),
                           memory_order_relaxed);
     return atomic_exchange(&coll_queue->progress_lock, PROGRESS_LOCK_FREE) == PROGRESS_LOCK_WANTED;
 }
 
 static gyre_request *first_of(const struct coll_queue *coll_queue)
 {
-    return list_first(&coll_queue->requests, gyre_request, task.node);
+    return list_first(&coll_queue->requests.active, gyre_request, task.node);
 }
 
 /* ---- Driving, with the wheel held ---- */
@@ -66,14 +66,14 @@ static uint64_t soonest_deadline(const struct list *requests)
 
 static void collect(struct coll_queue *coll_queue)
 {
-    if (inbox_empty(&coll_queue->submitted))
+    if (inbox_empty(&coll_queue->requests.submitted))
         return;
     struct list fresh;
     list_init(&fresh);
-    inbox_collect(&coll_queue->submitted, &fresh);
-    uint64_t earlier = list_empty(&coll_queue->requests) ? NEVER : coll_queue->deadline;
+    inbox_collect(&coll_queue->requests.submitted, &fresh);
+    uint64_t earlier = list_empty(&coll_queue->requests.active) ? NEVER : coll_queue->deadline;
     coll_queue->deadline = least(earlier, soonest_deadline(&fresh));
-    list_move(&coll_queue->requests, &fresh);
+    list_move(&coll_queue->requests.active, &fresh);
 }
 
 /* Finds whom an overdue call waits for, or returns false while a roll call goes on. */
@@ -109,12 +109,11 @@ static void judge(struct coll_queue *coll_queue, const struct call *call)
     if (coll_queue->deadline == NEVER || loop_now(cstate->loop) < coll_queue->deadline)
         return;
     coll_queue->deadline =
-        soonest_deadline(&coll_queue->requests); /* that one may have completed */
+        soonest_deadline(&coll_queue->requests.active); /* that one may have completed */
     int awaited = NO_PEER;
     if (loop_now(cstate->loop) < coll_queue->deadline || !find_awaited(coll_queue, &awaited))
         return;
-    comm_state_explain_timeout(cstate, &call->desc, awaited, &cause);
-    comm_state_fail(cstate, &cause);
+    comm_state_fail_timeout(cstate, &call->desc, awaited);
 }
 
 /* Plans use the wires, which are the loop's. */
@@ -201,17 +200,12 @@ static bool drive(struct coll_queue *coll_queue)
     return true;
 }
 
-static bool fail_some(struct coll_queue *coll_queue)
+static void on_released(gyre_request *request, enum interruption why)
 {
-    collect(coll_queue);
-    bool any = !list_empty(&coll_queue->requests);
-    for (int i = 0; i < LOOP_BATCH && !list_empty(&coll_queue->requests); i++) {
-        gyre_request *request = list_take(&coll_queue->requests, gyre_request, task.node);
-        if (!request->submitted)
-            request->submitted = ticks_now();
-        request_finish(request, &coll_queue->cstate->cause);
-    }
-    return any;
+    (void)why;
+    if (!request->submitted)
+        request->submitted = ticks_now();
+    request_queue_finish(request, &request->cstate->cause);
 }
 
 /* ---- A waiting thread ---- */
@@ -253,7 +247,7 @@ void coll_queue_submit(struct coll_queue *coll_queue, gyre_request *request)
     /* A callback's call on an idle lane starts in the next turn, so one reading serves both. */
     if (!loop_is_current() || has_work(coll_queue) || coll_queue->cstate->recorder->tracer)
         request->submitted = ticks_now();
-    inbox_push(&coll_queue->submitted, &request->task.node);
+    inbox_push(&coll_queue->requests.submitted, &request->task.node);
     if (!caller_drives)
         loop_wake(loop);
 }
@@ -262,7 +256,7 @@ void coll_queue_submit(struct coll_queue *coll_queue, gyre_request *request)
 static void hand_progress_lock_back(struct coll_queue *coll_queue)
 {
     struct loop *loop = coll_queue->cstate->loop;
-    bool leaves_work = !list_empty(&coll_queue->requests);
+    bool leaves_work = !list_empty(&coll_queue->requests.active);
     if (release_progress_lock(coll_queue) || leaves_work)
         loop_wake(loop);
 }
@@ -311,7 +305,7 @@ enum inline_result coll_queue_try_inline(struct coll_queue *coll_queue, struct c
 void coll_queue_carry_on(struct coll_queue *coll_queue, gyre_request *request)
 {
     request->runner = coll_queue;
-    list_append(&coll_queue->requests, &request->task.node);
+    list_append(&coll_queue->requests.active, &request->task.node);
     coll_queue->state = IN_SHM_COLL;
     coll_queue->deadline = request->deadline;
     request->submitted = request->started = coll_queue->inline_began;
@@ -324,7 +318,7 @@ void coll_queue_carry_on(struct coll_queue *coll_queue, gyre_request *request)
 
 static bool coll_queue_poll(struct loop_poller *poller)
 {
-    struct coll_queue *coll_queue = container_of(poller, struct coll_queue, poller);
+    struct coll_queue *coll_queue = container_of(poller, struct coll_queue, requests.poller);
     if (!has_work(coll_queue) || !take_progress_lock(coll_queue))
         return false;
     if (coll_queue->shm_coll)
@@ -333,7 +327,8 @@ static bool coll_queue_poll(struct loop_poller *poller)
     const gyre_request *first = first_of(coll_queue);
     bool has_proxy_fifo =
         first && first->on_stack && coll_queue->shm_coll && coll_queue->state <= IN_SHM_COLL;
-    bool busy = coll_queue->released ? fail_some(coll_queue) : drive(coll_queue);
+    bool busy = coll_queue->requests.released ? request_queue_flush(&coll_queue->requests)
+                                              : drive(coll_queue);
     bool caller_resumes = has_proxy_fifo && !first_of(coll_queue);
     release_progress_lock(coll_queue);
     /* It will drive its next calls itself. A loop that went on spinning on its core would make them
@@ -347,12 +342,12 @@ static bool coll_queue_poll(struct loop_poller *poller)
 
 static uint64_t coll_queue_arm(struct loop_poller *poller)
 {
-    struct coll_queue *coll_queue = container_of(poller, struct coll_queue, poller);
+    struct coll_queue *coll_queue = container_of(poller, struct coll_queue, requests.poller);
     if (!has_work(coll_queue) || !take_or_ask_for_progress_lock(coll_queue))
         return NEVER;
     collect(coll_queue);
     uint64_t timeout = NEVER;
-    if (first_of(coll_queue) && coll_queue->released) {
+    if (first_of(coll_queue) && coll_queue->requests.released) {
         timeout = 0;
     } else if (first_of(coll_queue) && !comm_state_has_failed(coll_queue->cstate)) {
         if (coll_queue->shm_coll && coll_queue->state <= IN_SHM_COLL)
@@ -368,16 +363,11 @@ static uint64_t coll_queue_arm(struct loop_poller *poller)
 
 void coll_queue_init(struct coll_queue *coll_queue, struct matcher *matcher)
 {
-    *coll_queue = (struct coll_queue){.cstate = matcher->cstate,
-                                      .matcher = matcher,
-                                      .limit = UINT64_MAX,
-                                      .poller = {.poll = coll_queue_poll, .arm = coll_queue_arm}};
-    list_init(&coll_queue->requests);
-}
-
-void coll_queue_start(struct coll_queue *coll_queue)
-{
-    loop_add_poller(coll_queue->cstate->loop, &coll_queue->poller);
+    static const struct request_queue_ops ops = {
+        .interrupt = on_released, .poller = {.poll = coll_queue_poll, .arm = coll_queue_arm}};
+    *coll_queue =
+        (struct coll_queue){.cstate = matcher->cstate, .matcher = matcher, .limit = UINT64_MAX};
+    request_queue_init(&coll_queue->requests, matcher->cstate, &ops);
 }
 
 void coll_queue_on_departure(struct coll_queue *coll_queue, int rank, uint64_t completed)
@@ -417,21 +407,17 @@ int coll_queue_awaited(struct coll_queue *coll_queue)
     return awaited;
 }
 
-void coll_queue_release(struct coll_queue *coll_queue)
-{
-    coll_queue->released = true;
-}
-
 bool coll_queue_close(struct coll_queue *coll_queue)
 {
     if (!take_progress_lock(coll_queue))
         return false;
-    fail_some(coll_queue);
+    collect(coll_queue);
+    request_queue_flush(&coll_queue->requests);
     if (first_of(coll_queue)) {
         release_progress_lock(coll_queue);
         return false;
     }
-    loop_remove_poller(coll_queue->cstate->loop, &coll_queue->poller);
+    request_queue_stop(&coll_queue->requests);
     shm_coll_close(coll_queue->shm_coll);
     executor_free(coll_queue->executor);
     return true; /* and the wheel stays taken */

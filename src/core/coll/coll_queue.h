@@ -8,7 +8,7 @@
 
 #include "core/coll/executor.h"
 #include "core/coll/shm_coll.h"
-#include "core/op/request.h"
+#include "core/op/request_queue.h"
 
 enum progress_lock {
     PROGRESS_LOCK_FREE,
@@ -24,7 +24,6 @@ struct coll_queue {
     struct executor *executor;
 
     /* Shared. */
-    struct inbox submitted;
     _Atomic(enum progress_lock) progress_lock;
     atomic_bool occupied;       /* `requests` is not empty */
     _Atomic uint64_t completed; /* the last sequence that succeeded */
@@ -33,7 +32,6 @@ struct coll_queue {
     atomic_int limiter;         /* the rank that set it */
 
     /* The driver's. */
-    struct list requests;
     enum {
         NOT_BEGUN,
         IN_SHM_COLL,
@@ -45,9 +43,9 @@ struct coll_queue {
     uint64_t inline_began;    /* when the last rush began, in ticks */
     uint64_t stall_query_end; /* 0 unless the first is overdue */
 
-    /* The loop's. */
-    struct loop_poller poller;
-    bool released;
+    /* Its active list is the driver's. Any thread may drive, and the queue's timer is the loop's,
+     * so the driver takes requests in and keeps their deadline by itself. */
+    struct request_queue requests;
 };
 
 extern const struct request_kind coll_queue_kind;
@@ -74,7 +72,6 @@ enum inline_result coll_queue_try_inline(struct coll_queue *coll_queue, struct c
 void coll_queue_carry_on(struct coll_queue *coll_queue, gyre_request *request);
 
 /* The rest is for the loop's thread. */
-void coll_queue_start(struct coll_queue *coll_queue);
 
 /* `rank` has left, after completing `completed` collectives. Later ones fail. */
 void coll_queue_on_departure(struct coll_queue *coll_queue, int rank, uint64_t completed);
@@ -87,9 +84,6 @@ bool coll_queue_peek(const struct coll_queue *coll_queue, struct entry *entry);
 
 /* A rank whose data that collective needs, or NO_PEER if the loop cannot tell. */
 int coll_queue_awaited(struct coll_queue *coll_queue);
-
-/* The team has failed and its wires have let go of all buffers: requests may now complete. */
-void coll_queue_release(struct coll_queue *coll_queue);
 
 /* After the release: frees the engines and returns true, unless a thread is still driving
  * or requests remain. */

@@ -5,12 +5,12 @@
 
 static bool wind_up(gyre_request *request)
 {
-    const struct norm *norm = &request->rmsnorm.norm;
-    size_t *done = &request->rmsnorm.done;
-    for (size_t elements = 0; *done < norm->tokens && elements < NORM_ROUND_ELEMENTS;
+    struct rmsnorm_state *state = request_state(request, struct rmsnorm_state);
+    const struct norm *norm = &state->norm;
+    for (size_t elements = 0; state->done < norm->tokens && elements < NORM_ROUND_ELEMENTS;
          elements += norm->hidden)
-        normalise_row(norm, op_desc_dtype(&request->call.desc), request->call.out, (*done)++);
-    return *done < norm->tokens;
+        normalise_row(norm, op_desc_dtype(&request->call.desc), request->call.out, state->done++);
+    return state->done < norm->tokens;
 }
 
 const struct request_kind rmsnorm_kind = {

@@ -2,7 +2,13 @@
  */
 #pragma once
 
+#include "base/rmsnorm_args.h"
 #include "core/coll/coll_queue.h"
 
-/* The submitter fills in the request's `normed`. */
+/* The request's state, which the submitter fills in. */
+struct rmsnorm_state {
+    struct norm norm;
+    size_t done; /* of its tokens */
+};
+
 extern const struct request_kind rmsnorm_kind;

@@ -152,10 +152,10 @@ void comm_start_deadline(gyre_comm *comm)
 void comm_start_polling(gyre_comm *comm)
 {
     list_append(&comm->runtime->comms, &comm->listed);
-    coll_queue_start(&comm->coll_queue);
-    msg_requests_start(&comm->msg_requests);
-    rma_start(&comm->rma);
-    gpu_completion_start(&comm->gpu_completion);
+    request_queue_start(&comm->coll_queue.requests);
+    request_queue_start(&comm->msg_requests.queue);
+    request_queue_start(&comm->rma.queue);
+    request_queue_start(&comm->gpu_completion.queue);
 }
 
 static void start(struct loop_task *task)

@@ -71,14 +71,14 @@ static void try_to_close(struct loop_timer *timer)
     gyre_comm *comm = container_of(timer, gyre_comm, closing_timer);
     struct loop *loop = comm->cstate.loop;
     if (atomic_load(&comm->shrinking) || !watches_are_quiet(&comm->watches) ||
-        !msg_requests_is_quiet(&comm->msg_requests) || !rma_is_quiet(&comm->rma) ||
+        !request_queue_drain(&comm->msg_requests.queue) || !rma_is_quiet(&comm->rma) ||
         !gpu_completion_close(&comm->gpu_completion) || !coll_queue_close(&comm->coll_queue)) {
         loop_timer_start(loop, timer, loop_now(loop) + CLOSING_RETRY, try_to_close);
         return;
     }
     comm->phase = PHASE_CLOSED;
     list_remove(&comm->listed);
-    msg_requests_close(&comm->msg_requests);
+    request_queue_stop(&comm->msg_requests.queue);
     rma_close(&comm->rma);
     endpoint_close(&comm->tcp_endpoint);
     consensus_close(&comm->consensus);
@@ -101,9 +101,9 @@ void end_if_quiet(gyre_comm *comm)
         setup_call_abandon(comm);
     if (comm->app_work.request)
         comm_settle(comm, &comm->cstate.cause);
-    coll_queue_release(&comm->coll_queue);
-    msg_requests_release(&comm->msg_requests);
-    rma_release(&comm->rma);
+    request_queue_release(&comm->coll_queue.requests);
+    request_queue_release(&comm->msg_requests.queue);
+    request_queue_release(&comm->rma.queue);
     if (comm->destroyed)
         try_to_close(&comm->closing_timer);
 }

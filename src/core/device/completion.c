@@ -10,7 +10,7 @@
 
 const struct request_kind gpu_collective_kind = {.binding = true};
 const struct request_kind gpu_message_kind = {.binding = true};
-const struct request_kind notify_kind = {.binding = false};
+const struct request_kind notify_kind = {.on_cancel = request_queue_on_cancel};
 
 bool gpu_completion_begin_launch(struct gpu_completion *gpu_completion, bool awaited)
 {
@@ -25,12 +25,12 @@ void gpu_completion_end_launch(struct gpu_completion *gpu_completion)
     atomic_fetch_sub(&gpu_completion->launching, 1);
 }
 
-void gpu_completion_submit(struct gpu_completion *gpu_completion, gyre_request *request)
+void gpu_completion_submit(struct gpu_completion *gpu_completion, gyre_request *request,
+                           struct gpu_wait wait)
 {
-    struct loop *loop =
-        gpu_completion->cstate->loop; /* the vigil may be gone once the request is in */
-    inbox_push(&gpu_completion->submitted, &request->task.node);
-    loop_wake(loop);
+    *request_state(request, struct gpu_wait) = wait;
+    request->runner = gpu_completion;
+    request_queue_submit(&gpu_completion->queue, request);
 }
 
 void gpu_completion_notice(struct gpu_completion *gpu_completion, struct gpu_event *event)
@@ -86,13 +86,18 @@ void gpu_completion_fetch_timings(struct gpu_completion *gpu_completion)
         gpu_fetch_timings(cstate->gpu, on_fetched, &gpu_completion->host_ring, &ignored);
 }
 
+static const struct gpu_wait *wait_of(const gyre_request *request)
+{
+    return request_state(request, const struct gpu_wait);
+}
+
 /* Whether `cstate` spoilt the stream's work. Leaving harms only kernels that were still waiting,
  * and a collective that gave up harms none before it. */
 static bool spoilt(const struct comm_state *cstate, const gyre_request *request,
                    struct error *error)
 {
-    bool gave_up =
-        comm_state_gpu_gave_up(cstate, error) && cstate->signals->ticket <= request->gpu.ticket;
+    bool gave_up = comm_state_gpu_gave_up(cstate, error) &&
+                   cstate->signals->ticket <= wait_of(request)->ticket;
     if (comm_state_has_failed(cstate) &&
         (gave_up || (request->kind == &notify_kind && !cstate->left_cleanly))) {
         *error = cstate->cause;
@@ -104,7 +109,7 @@ static bool spoilt(const struct comm_state *cstate, const gyre_request *request,
 static gyre_status check_stream(struct comm_state *cstate, const gyre_request *request,
                                 struct error *error)
 {
-    gyre_status status = gpu_event_query(request->gpu.event, error);
+    gyre_status status = gpu_event_query(wait_of(request)->event, error);
     if (status == GYRE_PENDING)
         return status;
     if (status != GYRE_OK) {
@@ -119,25 +124,11 @@ static gyre_status check_stream(struct comm_state *cstate, const gyre_request *r
     return failed ? error->status : GYRE_OK;
 }
 
-static gyre_status check(struct gpu_completion *gpu_completion, const gyre_request *request,
-                         struct error *error)
-{
-    gyre_status status = check_stream(gpu_completion->cstate, request, error);
-    if (status != GYRE_PENDING || request->kind->binding)
-        return status; /* a kernel may write to its buffers until the stream has passed it */
-    const char *name = gpu_completion->cstate->name;
-    if (atomic_load(&request->cancelled))
-        return error_set(error, GYRE_ERR_CANCELLED, "a wait on \"%s\" was cancelled", name);
-    if (request->deadline != NEVER && loop_now(gpu_completion->cstate->loop) >= request->deadline)
-        return error_set(error, GYRE_ERR_TIMEOUT, "a wait on \"%s\" timed out", name);
-    return GYRE_PENDING;
-}
-
 static gyre_status take_length(gyre_request *request, gyre_status status, struct error *error)
 {
     const struct comm_state *cstate = request->cstate;
     size_t room = request->call.bytes;
-    size_t length = gpu_length_return(cstate->gpu, request->gpu.length_word);
+    size_t length = gpu_length_return(cstate->gpu, wait_of(request)->length_word);
     if (status != GYRE_OK) {
         request->sender = NO_PEER;
         return status;
@@ -148,32 +139,39 @@ static gyre_status take_length(gyre_request *request, gyre_status status, struct
                : GYRE_OK;
 }
 
-static bool try_finish(struct gpu_completion *gpu_completion, gyre_request *request)
+static bool try_finish(gyre_request *request)
 {
     struct error error;
-    gyre_status status = check(gpu_completion, request, &error);
+    gyre_status status = check_stream(request->cstate, request, &error);
     if (status == GYRE_PENDING)
         return false;
-    list_remove(&request->task.node);
-    gpu_event_drop(request->gpu.event);
-    if (request->gpu.length_word)
+    gpu_event_drop(wait_of(request)->event);
+    if (wait_of(request)->length_word)
         status = take_length(request, status, &error);
-    request_finish(request, status == GYRE_OK ? NULL : &error);
+    request_queue_finish(request, status == GYRE_OK ? NULL : &error);
     return true;
 }
 
-static bool collect(struct gpu_completion *gpu_completion)
+static void begin(gyre_request *request)
 {
-    if (inbox_empty(&gpu_completion->submitted))
-        return false;
-    struct list fresh;
-    list_init(&fresh);
-    inbox_collect(&gpu_completion->submitted, &fresh);
-    for (gyre_request *request; (request = list_take(&fresh, gyre_request, task.node));)
-        list_append(request->kind == &gpu_collective_kind ? &gpu_completion->collectives
-                                                          : &gpu_completion->others,
-                    &request->task.node);
-    return true;
+    struct gpu_completion *gpu_completion = request->runner;
+    if (request->kind == &gpu_collective_kind)
+        list_move_node(&gpu_completion->collectives, &request->task.node);
+}
+
+/* Only for notifications: a kernel may write to an operation's buffers until the stream has passed
+ * it. */
+static void interrupt(gyre_request *request, enum interruption why)
+{
+    if (try_finish(request))
+        return;
+    gpu_event_drop(wait_of(request)->event);
+    request_queue_give_up(request, "a wait", why);
+}
+
+static bool has_requests(const struct gpu_completion *gpu_completion)
+{
+    return !list_empty(&gpu_completion->collectives) || !list_empty(&gpu_completion->queue.active);
 }
 
 static bool may_hold(const struct comm_state *cstate)
@@ -205,7 +203,8 @@ static void mind_hold(struct gpu_completion *gpu_completion)
 
 static bool gpu_completion_poll(struct loop_poller *poller)
 {
-    struct gpu_completion *gpu_completion = container_of(poller, struct gpu_completion, poller);
+    struct gpu_completion *gpu_completion =
+        container_of(poller, struct gpu_completion, queue.poller);
     struct comm_state *cstate = gpu_completion->cstate;
     struct error abort_reason;
     if (cstate->gpu && !comm_state_has_failed(cstate) &&
@@ -217,12 +216,12 @@ static bool gpu_completion_poll(struct loop_poller *poller)
     if (noted)
         gpu_completion->last_timings = loop_now(cstate->loop);
 
-    bool news = collect(gpu_completion);
+    bool news = request_queue_poll(&gpu_completion->queue);
     news |= proxy_pump(&gpu_completion->proxy);
     gyre_request *oldest = list_first(&gpu_completion->collectives, gyre_request, task.node);
-    news |= oldest && try_finish(gpu_completion, oldest);
-    list_for_each (request, &gpu_completion->others, gyre_request, task.node)
-        news |= try_finish(gpu_completion, request);
+    news |= oldest && try_finish(oldest);
+    list_for_each (request, &gpu_completion->queue.active, gyre_request, task.node)
+        news |= try_finish(request);
     if (news) {
         gpu_completion->last_news = loop_now(cstate->loop);
         loop_stay_awake(cstate->loop);
@@ -256,12 +255,13 @@ static uint64_t pause_for_timings(const struct gpu_completion *gpu_completion, u
 
 static uint64_t gpu_completion_arm(struct loop_poller *poller)
 {
-    struct gpu_completion *gpu_completion = container_of(poller, struct gpu_completion, poller);
+    struct gpu_completion *gpu_completion =
+        container_of(poller, struct gpu_completion, queue.poller);
     const struct comm_state *cstate = gpu_completion->cstate;
     if (gpu_completion_poll(poller))
         return 0;
     uint64_t now = loop_now(cstate->loop), timeout = NEVER;
-    bool on_gpu = !list_empty(&gpu_completion->collectives) || !list_empty(&gpu_completion->others);
+    bool on_gpu = has_requests(gpu_completion);
     if (cstate->gpu && !comm_state_has_failed(cstate)) {
         timeout = has_unwatched_work(gpu_completion, now) ? SLOWEST_POLL
                                                           : pause_for_timings(gpu_completion, now);
@@ -278,18 +278,12 @@ static uint64_t gpu_completion_arm(struct loop_poller *poller)
 
 void gpu_completion_init(struct gpu_completion *gpu_completion, struct comm_state *cstate)
 {
+    static const struct request_queue_ops ops = {
+        begin, interrupt, {.poll = gpu_completion_poll, .arm = gpu_completion_arm}};
     *gpu_completion =
-        (struct gpu_completion){.cstate = cstate,
-                                .proxy = {.cstate = cstate},
-                                .poller = {.poll = gpu_completion_poll, .arm = gpu_completion_arm},
-                                .hold_end = NEVER};
+        (struct gpu_completion){.cstate = cstate, .proxy = {.cstate = cstate}, .hold_end = NEVER};
+    request_queue_init(&gpu_completion->queue, cstate, &ops);
     list_init(&gpu_completion->collectives);
-    list_init(&gpu_completion->others);
-}
-
-void gpu_completion_start(struct gpu_completion *gpu_completion)
-{
-    loop_add_poller(gpu_completion->cstate->loop, &gpu_completion->poller);
 }
 
 void gpu_completion_on_departure(struct gpu_completion *gpu_completion, int rank)
@@ -305,11 +299,11 @@ bool gpu_completion_close(struct gpu_completion *gpu_completion)
     atomic_store(&gpu_completion->closing, true);
     if (atomic_load(&gpu_completion->launching))
         return false;
-    while (gpu_completion_poll(&gpu_completion->poller))
+    while (gpu_completion_poll(&gpu_completion->queue.poller))
         continue;
-    if (!list_empty(&gpu_completion->collectives) || !list_empty(&gpu_completion->others))
+    if (has_requests(gpu_completion))
         return false;
-    loop_remove_poller(gpu_completion->cstate->loop, &gpu_completion->poller);
+    request_queue_stop(&gpu_completion->queue);
     return true;
 }
 

@@ -3,25 +3,30 @@
 #pragma once
 
 #include "core/device/proxy.h"
-#include "core/op/request.h"
+#include "core/op/request_queue.h"
 #include "core/trace/host_ring.h"
 #include "gpu/gpu.h"
 
+/* What a request waits for. */
+struct gpu_wait {
+    struct gpu_event *event; /* held */
+    uint64_t ticket;         /* of a collective; else UINT64_MAX */
+    uint16_t length_word;    /* of a receive; else 0 */
+};
+
 struct gpu_completion {
     struct comm_state *cstate;
+    struct request_queue queue; /* messages and notifications stay in its active list */
 
     /* Shared. */
-    struct inbox submitted;
     atomic_size_t launching;
     atomic_bool closing;
     _Atomic(struct gpu_event *) noticed; /* held: follows the last launch that has no request */
     struct host_ring host_ring;
 
     /* The loop's. */
-    struct loop_poller poller;
     struct proxy proxy;
     struct list collectives; /* on the GPU, and so finishing in order */
-    struct list others;
     uint64_t last_news, last_look, last_timings;
     uint64_t hold_end; /* NEVER until a kernel holds its stream */
 };
@@ -36,8 +41,9 @@ void gpu_completion_init(struct gpu_completion *gpu_completion, struct comm_stat
 bool gpu_completion_begin_launch(struct gpu_completion *gpu_completion, bool awaited);
 void gpu_completion_end_launch(struct gpu_completion *gpu_completion);
 
-/* Any thread. The request is of one of those kinds, and accepted, and its `gpu` is filled in. */
-void gpu_completion_submit(struct gpu_completion *gpu_completion, gyre_request *request);
+/* Any thread. The request is of one of those kinds, and accepted. */
+void gpu_completion_submit(struct gpu_completion *gpu_completion, gyre_request *request,
+                           struct gpu_wait wait);
 
 /* Any thread: a kernel was launched for no request. Takes over the event; a capture has none. */
 void gpu_completion_notice(struct gpu_completion *gpu_completion, struct gpu_event *event);
@@ -52,7 +58,6 @@ void gpu_completion_fetch_timings(struct gpu_completion *gpu_completion);
 bool gpu_completion_read_host_ring(struct gpu_completion *gpu_completion);
 
 /* The rest is for the loop's thread. */
-void gpu_completion_start(struct gpu_completion *gpu_completion);
 void gpu_completion_on_departure(struct gpu_completion *gpu_completion, int rank);
 
 /* Returns false while requests remain. */

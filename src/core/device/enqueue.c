@@ -82,10 +82,9 @@ static void follow(struct gpu_op *op)
         gpu_completion_notice(op->gpu_completion, event);
         return;
     }
-    op->request->gpu.event = event;
-    op->request->gpu.ticket = gpu_op_is_message(op) ? UINT64_MAX : op->job->launch.ticket;
-    op->request->gpu.length_word = op->length_word;
-    gpu_completion_submit(op->gpu_completion, op->request);
+    uint64_t ticket = gpu_op_is_message(op) ? UINT64_MAX : op->job->launch.ticket;
+    gpu_completion_submit(op->gpu_completion, op->request,
+                          (struct gpu_wait){event, ticket, op->length_word});
 }
 
 /* Tells the job's kernel what only the recorder needs. */
@@ -252,10 +251,7 @@ gyre_status gpu_work_mark(struct gpu_completion *gpu_completion, void *stream,
         request_drop(request);
         return error->status;
     }
-    request->gpu.event = job.events[0];
-    request->gpu.ticket = UINT64_MAX;
-    request->gpu.length_word = 0;
     request_accept(request, opts);
-    gpu_completion_submit(gpu_completion, request);
+    gpu_completion_submit(gpu_completion, request, (struct gpu_wait){job.events[0], UINT64_MAX, 0});
     return GYRE_OK;
 }

@@ -1,1 +1,1 @@
-core_sources += files('completion.c', 'enqueue.c', 'proxy.c', 'select_kernel.c')
+core_sources += files('completion.c', 'enqueue.c', 'group_launch.c', 'proxy.c', 'select_kernel.c')

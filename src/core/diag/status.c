@@ -67,9 +67,9 @@ static void add_requests(const gyre_comm *comm, const struct list *requests,
 static void gather_messages(const gyre_comm *comm, struct status_communicator *status)
 {
     const struct comm_state *cstate = &comm->cstate;
-    add_requests(comm, &comm->msg_requests.requests, status);
-    add_requests(comm, &comm->msg_requests.fresh, status);
-    add_requests(comm, &comm->rma.notifying, status);
+    add_requests(comm, &comm->msg_requests.queue.active, status);
+    add_requests(comm, &comm->msg_requests.queue.fresh, status);
+    add_requests(comm, &comm->rma.queue.active, status);
     list_for_each (rma_peer, &comm->rma.rma_peers, struct rma_peer, node)
         add_requests(comm, &rma_peer->origin.requests, status);
     for (int peer = 0; cstate->signals && peer < cstate->size && peer < GPU_MAX_RANKS; peer++) {

@@ -5,16 +5,9 @@ static bool is_send(const gyre_request *request)
     return op_desc_kind(&request->call.desc) == KIND_SEND;
 }
 
-static void finish(gyre_request *request, const struct error *error)
+static void on_done(struct msg *msg)
 {
-    list_remove(&request->task.node);
-    expiry_remove(request);
-    request_finish(request, error);
-}
-
-static void on_transferred(struct msg *msg)
-{
-    gyre_request *request = container_of(msg, gyre_request, msg);
+    gyre_request *request = request_of_state(msg);
     const struct comm_state *cstate = request->cstate;
     struct error error = {.status = GYRE_OK};
     if (msg->orphaned && msg->peer == NO_PEER) {
@@ -29,112 +22,82 @@ static void on_transferred(struct msg *msg)
         request->call.bytes = msg->length;
     }
     loop_stay_awake(cstate->loop);
-    finish(request, error.status == GYRE_OK ? NULL : &error);
+    request_queue_finish(request, error.status == GYRE_OK ? NULL : &error);
 }
 
-/* A request is cancelled or overdue. Only a receive that nothing has matched can just be dropped.
- */
-static void cut_short(gyre_request *request, bool cancelled)
+/* Only a receive that nothing has matched can just be dropped. */
+static void interrupt(gyre_request *request, enum interruption why)
 {
     struct comm_state *cstate = request->cstate;
-    struct error error;
-    if (comm_state_has_failed(cstate))
+    struct msg *msg = request_state(request, struct msg);
+    if (why == REQUEST_RELEASED)
+        request_queue_finish(request, &cstate->cause);
+    else if (comm_state_has_failed(cstate))
         return;
-    if (!is_send(request) && matcher_withdraw(&request->msg)) {
-        error_set(&error, cancelled ? GYRE_ERR_CANCELLED : GYRE_ERR_TIMEOUT,
-                  "a receive on \"%s\" %s", cstate->name,
-                  cancelled ? "was cancelled" : "timed out");
-        finish(request, &error);
-    } else if (is_send(request) && cancelled) {
+    else if (!is_send(request) && matcher_withdraw(msg))
+        request_queue_give_up(request, "a receive", why);
+    else if (is_send(request) && why == REQUEST_CANCELLED)
         comm_state_blame_self(cstate, GYRE_ERR_CANCELLED, "cancelled a send");
-    } else if (is_send(request)) {
-        comm_state_explain_timeout(cstate, &request->call.desc, request->msg.peer, &error);
-        comm_state_fail(cstate, &error);
-    }
+    else if (is_send(request))
+        comm_state_fail_timeout(cstate, &request->call.desc, msg->peer);
 }
 
-static void begin(struct msg_requests *msg_requests, gyre_request *request)
+static void begin(gyre_request *request)
 {
-    struct comm_state *cstate = request->cstate;
-    struct msg *msg = &request->msg;
-    list_append(&msg_requests->requests, &request->task.node);
+    struct msg *msg = request_state(request, struct msg);
     if (msg->peer != NO_PEER)
-        conn_require(cstate, msg->peer);
-    if (comm_state_has_failed(cstate))
+        conn_require(request->cstate, msg->peer);
+    if (comm_state_has_failed(request->cstate))
         return;
-    expiry_add(&msg_requests->expiry, request);
-    msg->on_done = on_transferred;
     if (is_send(request))
-        matcher_send(msg_requests->matcher, msg);
+        matcher_send(request->runner, msg);
     else
-        matcher_receive(msg_requests->matcher, msg);
-    /* If it has finished it is gone, and another is the last. */
-    if (msg_requests->requests.previous == &request->task.node && atomic_load(&request->cancelled))
-        cut_short(request, true);
+        matcher_receive(request->runner, msg);
 }
 
-static bool msg_requests_poll(struct loop_poller *poller)
+static bool poll_requests(struct loop_poller *poller)
 {
-    struct msg_requests *msg_requests = container_of(poller, struct msg_requests, poller);
-    inbox_collect(&msg_requests->submitted, &msg_requests->fresh);
-    bool busy = !list_empty(&msg_requests->fresh) ||
-                (msg_requests->released && !list_empty(&msg_requests->requests));
-    for (int i = 0; i < LOOP_BATCH && !list_empty(&msg_requests->fresh); i++)
-        begin(msg_requests, list_take(&msg_requests->fresh, gyre_request, task.node));
-    busy |= matcher_poll(msg_requests->matcher);
-    for (int i = 0;
-         msg_requests->released && i < LOOP_BATCH && !list_empty(&msg_requests->requests); i++)
-        finish(list_take(&msg_requests->requests, gyre_request, task.node),
-               &msg_requests->matcher->cstate->cause);
+    struct msg_requests *requests = container_of(poller, struct msg_requests, queue.poller);
+    bool busy = request_queue_poll(&requests->queue);
+    busy |= matcher_poll(requests->matcher);
     if (busy)
-        loop_stay_awake(msg_requests->matcher->cstate->loop);
+        loop_stay_awake(requests->queue.cstate->loop);
     return busy;
 }
 
-static uint64_t msg_requests_arm(struct loop_poller *poller)
+static uint64_t arm(struct loop_poller *poller)
 {
-    return msg_requests_poll(poller) ? 0 : NEVER;
+    return poll_requests(poller) ? 0 : NEVER;
 }
 
-const struct request_kind message_kind = {.on_cancel = expiry_on_cancel, .in_groups = true};
-
-void msg_requests_submit(struct msg_requests *msg_requests, gyre_request *request)
+static void describe(const gyre_request *request, struct entry *entry)
 {
-    struct loop *loop = request->loop; /* the post may be gone once the request is in */
+    const struct msg *msg = request_state(request, const struct msg);
+    entry->call |= (uint64_t)(uint16_t)msg->peer << 32;
+    entry->sequence = msg->tag;
+    entry->bytes_out = least(entry->bytes_out, msg->bytes);
+}
+
+const struct request_kind message_kind = {
+    .on_cancel = request_queue_on_cancel, .describe = describe, .in_groups = true};
+
+void msg_requests_submit(struct msg_requests *requests, gyre_request *request, int peer, int tag)
+{
+    *request_state(request, struct msg) = (struct msg){.msg_class = MSG_CLASS_MESSAGES,
+                                                       .peer = peer,
+                                                       .tag = (uint64_t)tag,
+                                                       .buffer = request->call.out,
+                                                       .bytes = request->call.bytes,
+                                                       .on_done = on_done};
+    request->runner = requests->matcher;
     request->submitted = ticks_now();
-    inbox_push(&msg_requests->submitted, &request->task.node);
-    loop_wake(loop);
+    request_queue_submit(&requests->queue, request);
 }
 
-void msg_requests_init(struct msg_requests *msg_requests, struct matcher *matcher)
+void msg_requests_init(struct msg_requests *requests, struct matcher *matcher)
 {
-    *msg_requests =
-        (struct msg_requests){.matcher = matcher,
-
-                              .poller = {.poll = msg_requests_poll, .arm = msg_requests_arm},
-                              .expiry.expire = cut_short};
-    list_init(&msg_requests->fresh);
-    list_init(&msg_requests->requests);
-}
-
-void msg_requests_start(struct msg_requests *msg_requests)
-{
-    loop_add_poller(msg_requests->matcher->cstate->loop, &msg_requests->poller);
-}
-
-void msg_requests_release(struct msg_requests *msg_requests)
-{
-    msg_requests->released = true;
-    msg_requests_poll(&msg_requests->poller);
-}
-
-bool msg_requests_is_quiet(struct msg_requests *msg_requests)
-{
-    msg_requests_poll(&msg_requests->poller);
-    return list_empty(&msg_requests->fresh) && list_empty(&msg_requests->requests);
-}
-
-void msg_requests_close(struct msg_requests *msg_requests)
-{
-    loop_remove_poller(msg_requests->matcher->cstate->loop, &msg_requests->poller);
+    static const struct request_queue_ops ops = {
+        begin, interrupt, {.poll = poll_requests, .arm = arm}};
+    requests->matcher = matcher;
+    request_queue_init(&requests->queue, matcher->cstate, &ops);
 }

@@ -25,8 +25,8 @@ struct phrase comm_state_number(const struct comm_state *cstate, int rank)
     return member_number(member_of(cstate, rank), rank);
 }
 
-gyre_status comm_state_explain_timeout(const struct comm_state *cstate, const struct op_desc *desc,
-                                       int peer, struct error *error)
+static gyre_status explain_timeout(const struct comm_state *cstate, const struct op_desc *desc,
+                                   int peer, struct error *error)
 {
     if (peer == NO_PEER)
         return error_blame(error, GYRE_ERR_TIMEOUT, cstate->rank,
@@ -87,7 +87,7 @@ bool comm_state_gpu_gave_up(const struct comm_state *cstate, struct error *error
         explain_mismatch(cstate, &signals->ours, signals->peer, &signals->theirs, error);
         return true;
     case ABORT_REASON_TIMEOUT:
-        comm_state_explain_timeout(cstate, &signals->ours, signals->peer, error);
+        explain_timeout(cstate, &signals->ours, signals->peer, error);
         return true;
     case ABORT_REASON_DEPARTED:
         comm_state_explain_departure(cstate, &signals->ours, signals->peer, error);
@@ -275,5 +275,12 @@ void comm_state_fail_mismatch(struct comm_state *cstate, const struct op_desc *o
 {
     struct error cause;
     explain_mismatch(cstate, ours, peer, theirs, &cause);
+    comm_state_fail(cstate, &cause);
+}
+
+void comm_state_fail_timeout(struct comm_state *cstate, const struct op_desc *desc, int peer)
+{
+    struct error cause;
+    explain_timeout(cstate, desc, peer, &cause);
     comm_state_fail(cstate, &cause);
 }

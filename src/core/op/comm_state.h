@@ -98,13 +98,12 @@ void comm_state_abort(struct comm_state *cstate,
                       const char *reason); /* the application's words, or "" */
 void comm_state_fail_mismatch(struct comm_state *cstate, const struct op_desc *ours, int peer,
                               const struct op_desc *theirs);
+void comm_state_fail_timeout(struct comm_state *cstate, const struct op_desc *desc, int peer);
 
 /* Like comm_state_fail, but the peers of a working team see a clean end. */
 void comm_state_leave(struct comm_state *cstate);
 
 /* Explanations that host and GPU operations share. */
-gyre_status comm_state_explain_timeout(const struct comm_state *cstate, const struct op_desc *desc,
-                                       int peer, struct error *error);
 gyre_status comm_state_explain_departure(const struct comm_state *cstate,
                                          const struct op_desc *desc, int peer, struct error *error);
 gyre_status comm_state_explain_length(const struct comm_state *cstate, const struct op_desc *desc,

@@ -1,16 +1,9 @@
 #include "core/op/comm_watch.h"
 
-static void finish(gyre_request *request, const struct error *error)
-{
-    list_remove(&request->task.node);
-    expiry_remove(request);
-    request_finish(request, error);
-}
-
 /* Fills `error` and returns true if the communicator has ended for some rank. */
 static bool has_ended(const struct watches *watches, struct error *error)
 {
-    const struct comm_state *cstate = watches->cstate;
+    const struct comm_state *cstate = watches->queue.cstate;
     bool failed = comm_state_has_failed(cstate);
     int rank = failed && watches->departed == NO_PEER ? cstate->rank : watches->departed;
     if (failed && !cstate->left_cleanly)
@@ -24,31 +17,23 @@ static bool has_ended(const struct watches *watches, struct error *error)
 static void finish_batch(struct loop_task *task)
 {
     struct watches *watches = container_of(task, struct watches, finishing);
-    struct error error;
-    has_ended(watches, &error);
-    for (int i = 0; i < LOOP_BATCH && !list_empty(&watches->requests); i++)
-        finish(list_take(&watches->requests, gyre_request, task.node), &error);
-    watches->is_finishing = !list_empty(&watches->requests);
+    request_queue_flush(&watches->queue);
+    watches->is_finishing = !list_empty(&watches->queue.active);
     if (watches->is_finishing)
-        loop_post(watches->cstate->loop, task, finish_batch);
+        loop_post(watches->queue.cstate->loop, task, finish_batch);
 }
 
-static void finish_all(struct watches *watches)
+void watches_on_failure(struct watches *watches)
 {
     if (!watches->is_finishing)
         finish_batch(&watches->finishing);
 }
 
-void watches_on_failure(struct watches *watches)
-{
-    finish_all(watches);
-}
-
 void watches_on_departure(struct watches *watches, int rank)
 {
     if (watches->departed == NO_PEER)
-        watches->departed = atomic_load(&watches->cstate->leavers[rank]);
-    finish_all(watches);
+        watches->departed = atomic_load(&watches->queue.cstate->leavers[rank]);
+    watches_on_failure(watches);
 }
 
 bool watches_are_quiet(const struct watches *watches)
@@ -56,46 +41,48 @@ bool watches_are_quiet(const struct watches *watches)
     return !watches->is_finishing;
 }
 
-static void expire(gyre_request *request, bool cancelled)
+static void interrupt(gyre_request *request, enum interruption why)
 {
     struct error error;
-    if (!has_ended(request->runner, &error))
-        error_set(&error, cancelled ? GYRE_ERR_CANCELLED : GYRE_ERR_TIMEOUT, "a wait on \"%s\" %s",
-                  request->cstate->name, cancelled ? "was cancelled" : "timed out");
-    finish(request, &error);
+    if (has_ended(request->runner, &error))
+        request_queue_finish(request, &error);
+    else
+        request_queue_give_up(request, "a wait", why);
 }
 
 /* A failure that came first is reported like any other, so that a watcher has one path. */
-static void begin(struct loop_task *task)
+static void begin(gyre_request *request)
+{
+    struct error error;
+    if (has_ended(request->runner, &error))
+        request_queue_finish(request, &error);
+}
+
+static void take_in(struct loop_task *task)
 {
     gyre_request *request = container_of(task, gyre_request, task);
     struct watches *watches = request->runner;
-    struct error error;
-    list_append(&watches->requests, &task->node);
-    expiry_add(&watches->expiry, request);
-    if (has_ended(watches, &error))
-        finish(request, &error);
-    else if (atomic_load(&request->cancelled))
-        expire(request, true);
+    request_queue_begin(&watches->queue, request);
 }
 
 gyre_status watches_submit(struct watches *watches, const gyre_opts *opts, struct error *error)
 {
-    static const struct request_kind kind = {.on_cancel = expiry_on_cancel};
+    static const struct request_kind kind = {.on_cancel = request_queue_on_cancel};
 
-    struct loop *loop = watches->cstate->loop;
-    gyre_request stack, *request = request_open(&stack, &kind, watches->cstate, opts, error);
+    struct loop *loop = watches->queue.cstate->loop;
+    gyre_request stack, *request = request_open(&stack, &kind, watches->queue.cstate, opts, error);
     if (!request)
         return error->status;
     request->runner = watches;
     request->deadline = deadline_after(loop, opts_timeout(opts, NEVER));
     request_accept(request, opts);
-    loop_post(loop, &request->task, begin);
+    loop_post(loop, &request->task, take_in);
     return request_conclude(request, &stack, error);
 }
 
 void watches_init(struct watches *watches, struct comm_state *cstate)
 {
-    *watches = (struct watches){.cstate = cstate, .expiry.expire = expire, .departed = NO_PEER};
-    list_init(&watches->requests);
+    static const struct request_queue_ops ops = {.begin = begin, .interrupt = interrupt};
+    *watches = (struct watches){.departed = NO_PEER};
+    request_queue_init(&watches->queue, cstate, &ops);
 }

@@ -2,12 +2,11 @@
  * otherwise. */
 #pragma once
 
-#include "core/op/request.h"
+#include "core/op/request_queue.h"
 
+/* Tasks drive the queue, so that watches add no poller to the loop's turn. */
 struct watches {
-    struct comm_state *cstate;
-    struct list requests;
-    struct expiry expiry;
+    struct request_queue queue;
     int departed; /* the first rank to leave, or NO_PEER */
     struct loop_task finishing;
     bool is_finishing;

@@ -3,9 +3,9 @@
 #include "base/descriptor.h"
 #include "base/handle.h"
 #include "base/wait.h"
-#include "core/op/app_work.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
@@ -113,7 +113,7 @@ void queue_nudge(gyre_queue *queue)
     pthread_mutex_unlock(&queue->lock);
 }
 
-size_t queue_drain(gyre_queue *queue)
+size_t queue_drain(gyre_queue *queue, void (*run_app_work)(const gyre_queue *))
 {
     pthread_mutex_lock(&queue->lock);
     queue->holds++;
@@ -124,7 +124,7 @@ size_t queue_drain(gyre_queue *queue)
     queue->readable = false;
     pthread_mutex_unlock(&queue->lock);
 
-    app_work_run_for_queue(queue);
+    run_app_work(queue);
 
     pthread_mutex_lock(&queue->lock);
     for (; ran < limit && queue->ready > 0; ran++) {

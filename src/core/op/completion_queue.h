@@ -22,5 +22,5 @@ void queue_post(gyre_queue *queue, struct loop_task *task, void (*run)(struct lo
 /* Makes the descriptor readable, for an errand. */
 void queue_nudge(gyre_queue *queue);
 
-/* Runs its errands, then the tasks that are there, and returns how many tasks. */
-size_t queue_drain(gyre_queue *queue);
+/* Calls `run_app_work`, then runs the tasks that are there, and returns how many tasks. */
+size_t queue_drain(gyre_queue *queue, void (*run_app_work)(const gyre_queue *));

@@ -1,29 +1,36 @@
 /* A group: the operations that one thread submits between a beginning and an end. Those on the host
- * start at once and are only counted; those for the GPU wait here, to be launched together. */
+ * start at once and are only counted; those for the GPU wait, to be launched together. */
 #pragma once
 
-#include "core/device/enqueue.h"
+#include "core/op/request.h"
 
-struct group;
+struct group {
+    uint32_t number; /* for the recorder */
+
+    /* Its thread's. */
+    size_t depth;
+    void *deferred; /* what `launch` is to start and free */
+    /* Runs at the end, unless it is NULL. With `as_members` the end waits for what it starts. */
+    gyre_status (*launch)(struct group *group, bool as_members, struct error *error);
+
+    /* Shared. Whoever takes `pending` to 0 reads the rest. */
+    atomic_size_t pending; /* members, and one until the end */
+    atomic_bool failed;
+    struct error failure; /* written by whoever set `failed` */
+    gyre_request *end;
+};
 
 /* For the thread that the group is open on. */
 gyre_status group_begin(struct error *error);
 struct group *group_current(void); /* or NULL */
 
-/* Any thread: for the recorder. 0 for NULL. */
-uint32_t group_number(const struct group *group);
+static inline uint32_t group_number(const struct group *group)
+{
+    return group ? group->number : 0;
+}
 
-/* Takes over the operation, unless it fails. */
-gyre_status group_defer(struct group *group, const struct gpu_op *op, struct error *error);
-
-/* Whether the request is of an operation that this thread's group has yet to launch. */
-bool group_holds_back(const gyre_request *request);
-
-bool group_is_nested(const struct group *group);
-void group_end_inner(struct group *group);
-
-/* Ends the group. `end` is accepted, and finishes after the members that count: on the GPU they
- * count only if it is asynchronous. */
+/* Ends the outermost group. `end` is accepted, and finishes after the members that count: on the
+ * GPU they count only if it is asynchronous. */
 void group_end(struct group *group, gyre_request *end);
 
 /* For members: one call of the first promises one of the second, which is for any thread. */

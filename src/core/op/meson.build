@@ -1,2 +1,2 @@
 core_sources += files('app_work.c', 'comm_state.c', 'comm_watch.c', 'completion_queue.c',
-  'deadlines.c', 'group.c', 'region.c', 'request.c')
+  'group.c', 'region.c', 'request.c', 'request_queue.c')

@@ -204,11 +204,8 @@ struct entry request_entry(const gyre_request *request)
     entry.started = entry.ended = greatest(request->started, request->submitted);
     entry.group = group_number(request->group);
     entry.memory = (uint8_t)request->memory;
-    if (entry_kind(&entry) == KIND_SEND || entry_kind(&entry) == KIND_RECEIVE) {
-        entry.call |= (uint64_t)(uint16_t)request->msg.peer << 32;
-        entry.sequence = request->msg.tag;
-        entry.bytes_out = least(entry.bytes_out, request->msg.bytes);
-    }
+    if (request->kind->describe)
+        request->kind->describe(request, &entry);
     return entry;
 }
 

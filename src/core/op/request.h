@@ -1,10 +1,12 @@
 /* An operation from its submission to its one completion, by whichever way the caller chose. */
 #pragma once
 
-#include "base/rmsnorm_args.h"
-#include "core/msg/tag_match.h"
-#include "core/op/deadlines.h"
+#include "core/op/comm_state.h"
 #include "core/plan/call.h"
+
+enum {
+    REQUEST_STATE_WORDS = 44 /* the largest is a struct msg */
+};
 
 struct request_kind {
     /* On a thread that waits or tests: does what it can for the request. If `patient`, it may go on
@@ -17,6 +19,7 @@ struct request_kind {
     /* After that: makes `call` a further one, or gives false. */
     bool (*go_on)(gyre_request *request);
     void (*on_finish)(gyre_request *request, bool succeeded); /* before anybody hears of it */
+    void (*describe)(const gyre_request *request, struct entry *entry); /* what `call` lacks */
 
     bool binding;   /* cancelling it fails the team, as the ranks would be out of step */
     bool in_groups; /* a group that is open on the submitting thread takes it in */
@@ -46,7 +49,9 @@ struct gyre_request {
     uint64_t submitted; /* in ticks; 0 if the recorder is not to hear of it */
     uint64_t started;   /* in ticks, by a lane alone; 0 for as soon as it was submitted */
     int sender;
-    struct expiry_entry expiry;
+    struct request_queue *pending_in; /* from when it begins there until it finishes */
+    struct tree_node by_deadline;
+    struct loop_task cancellation;
     void *owned; /* freed with the request */
 
     /* Shared. */
@@ -58,31 +63,14 @@ struct gyre_request {
 
     gyre_request *handle; /* its latest; the slot stays with the memory, from request to request */
 
-    /* Not initialised by request_open. */
-    union {
-        struct msg msg;
-        struct {
-            struct gpu_event *event; /* held; NULL for a watch */
-            uint64_t ticket;
-            uint16_t length_word; /* for a receive */
-        } gpu;
-        struct {
-            void **data;
-            size_t *bytes;
-            void *source; /* the root's */
-            uint64_t length;
-        } broadcast_bytes;
-        struct {
-            struct norm norm;
-            size_t done; /* of its tokens */
-        } rmsnorm;
-        struct {
-            const char *in;
-            char *out;
-            int32_t *out_counts;
-        } dispatch;
-    };
+    uint64_t engine_state[REQUEST_STATE_WORDS]; /* not initialised by request_open */
 };
+
+/* The engine's own part of a request, which does not compile unless it fits; and the way back. */
+#define request_state(request, type)                                                               \
+    ((void)sizeof(char[sizeof(type) <= sizeof((request)->engine_state) ? 1 : -1]),                 \
+     (type *)(void *)(request)->engine_state)
+#define request_of_state(state) container_of((void *)(state), gyre_request, engine_state)
 
 static inline bool opts_are_async(const gyre_opts *opts)
 {

@@ -118,17 +118,15 @@ void origin_finish(gyre_request *request, const struct error *error)
 {
     bool needs_app_work = request->kind == &app_work_rma_kind;
     gpu_event_drop(rma_op_of(request)->ready);
-    expiry_remove(request);
-    request_finish(request, error);
+    request_queue_finish(request, error);
     if (needs_app_work)
         app_work_announce();
 }
 
 static void on_notice_sent(struct msg *msg)
 {
-    gyre_request *request = container_of(msg, gyre_request, msg);
+    gyre_request *request = request_of_state(msg);
     struct error error;
-    list_remove(&request->task.node);
     if (msg->orphaned)
         comm_state_explain_departure(request->cstate, &request->call.desc, msg->peer, &error);
     origin_finish(request, msg->orphaned ? &error : NULL);
@@ -140,19 +138,19 @@ static void conclude(struct rma_peer *rma_peer, gyre_request *request)
     const struct error *answer = &rma_peer->origin.answer;
     if (rma_op->notice && comm_state_has_failed(rma_peer->cstate))
         answer = &rma_peer->cstate->cause;
-    list_remove(&request->task.node);
     if (answer->status != GYRE_OK || !rma_op->notice) {
         origin_finish(request, answer->status == GYRE_OK ? NULL : answer);
         return;
     }
-    list_append(&rma_peer->rma->notifying, &request->task.node);
-    request->msg = (struct msg){.msg_class = MSG_CLASS_MESSAGES,
-                                .peer = rma_peer->peer,
-                                .tag = (uint64_t)rma_op->notice_tag,
-                                .buffer = rma_op->notice,
-                                .bytes = rma_op->notice_bytes,
-                                .on_done = on_notice_sent};
-    matcher_send(rma_peer->rma->matcher, &request->msg);
+    list_move_node(&rma_peer->rma->queue.active, &request->task.node);
+    struct msg *notice = request_state(request, struct msg);
+    *notice = (struct msg){.msg_class = MSG_CLASS_MESSAGES,
+                           .peer = rma_peer->peer,
+                           .tag = (uint64_t)rma_op->notice_tag,
+                           .buffer = rma_op->notice,
+                           .bytes = rma_op->notice_bytes,
+                           .on_done = on_notice_sent};
+    matcher_send(rma_peer->rma->matcher, notice);
 }
 
 /* The peer has left, or the team has failed. */

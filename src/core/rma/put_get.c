@@ -21,7 +21,7 @@ static struct rma_peer *find_rma_peer(const struct rma *rma, int peer)
 /* Fails the team if memory is short. */
 static struct rma_peer *open_rma_peer(struct rma *rma, int peer)
 {
-    struct comm_state *cstate = rma->cstate;
+    struct comm_state *cstate = rma->queue.cstate;
     if (!rma->by_peer)
         rma->by_peer = (struct rma_peer **)calloc((size_t)cstate->size, sizeof(struct rma_peer *));
     struct rma_peer *rma_peer = find_rma_peer(rma, peer);
@@ -52,7 +52,7 @@ bool rma_on_frame(struct rma *rma, int peer, enum frame_kind kind, struct reader
 {
     struct rma_peer *rma_peer =
         kind == FRAME_RMA_REQUEST ? open_rma_peer(rma, peer) : find_rma_peer(rma, peer);
-    loop_stay_awake(rma->cstate->loop);
+    loop_stay_awake(rma->queue.cstate->loop);
     if (!rma_peer)
         return false;
     if (kind == FRAME_RMA_REQUEST || kind == FRAME_RMA_FINISH)
@@ -93,51 +93,43 @@ void rma_on_closed(struct rma *rma, int peer)
 
 void rma_submit(struct rma *rma, gyre_request *request)
 {
-    struct loop *loop = request->loop; /* the dock may be gone once the request is in */
+    request->runner = rma;
     request->submitted = ticks_now();
-    inbox_push(&rma->submitted, &request->task.node);
-    loop_wake(loop);
+    request_queue_submit(&rma->queue, request);
 }
 
-static void take_in(struct rma *rma, gyre_request *request)
+static void begin(gyre_request *request)
 {
-    struct comm_state *cstate = rma->cstate;
+    struct comm_state *cstate = request->cstate;
     int peer = rma_op_of(request)->peer;
     conn_require(cstate, peer);
-    struct rma_peer *rma_peer = comm_state_has_failed(cstate) ? NULL : open_rma_peer(rma, peer);
-    if (!rma_peer) {
+    struct rma_peer *rma_peer =
+        comm_state_has_failed(cstate) ? NULL : open_rma_peer(request->runner, peer);
+    if (rma_peer)
+        list_move_node(&rma_peer->origin.requests, &request->task.node);
+    else
         origin_finish(request, &cstate->cause);
-        return;
-    }
-    list_append(&rma_peer->origin.requests, &request->task.node);
-    expiry_add(&rma->expiry, request);
 }
 
-static void time_out(gyre_request *request, bool cancelled)
+/* A cancellation fails the communicator by itself. */
+static void interrupt(gyre_request *request, enum interruption why)
 {
-    struct error cause;
-    (void)cancelled; /* that fails the team by itself */
-    comm_state_explain_timeout(request->cstate, &request->call.desc, rma_op_of(request)->peer,
-                               &cause);
-    comm_state_fail(request->cstate, &cause);
+    if (why == REQUEST_RELEASED)
+        origin_finish(request, &request->cstate->cause);
+    else
+        comm_state_fail_timeout(request->cstate, &request->call.desc, rma_op_of(request)->peer);
 }
 
 static bool rma_poll(struct loop_poller *poller)
 {
-    struct rma *rma = container_of(poller, struct rma, poller);
-    inbox_collect(&rma->submitted, &rma->fresh);
-    bool busy = !list_empty(&rma->fresh);
-    for (int i = 0; i < LOOP_BATCH && !list_empty(&rma->fresh); i++)
-        take_in(rma, list_take(&rma->fresh, gyre_request, task.node));
+    struct rma *rma = container_of(poller, struct rma, queue.poller);
+    bool busy = request_queue_poll(&rma->queue);
     list_for_each (rma_peer, &rma->rma_peers, struct rma_peer, node) {
         busy |= target_advance(rma_peer);
         busy |= origin_advance(rma_peer);
     }
-    for (gyre_request *request;
-         rma->released && (request = list_take(&rma->notifying, gyre_request, task.node));)
-        origin_finish(request, &rma->cstate->cause);
     if (busy)
-        loop_stay_awake(rma->cstate->loop);
+        loop_stay_awake(rma->queue.cstate->loop);
     return busy;
 }
 
@@ -148,7 +140,7 @@ static bool awaits_kernel(const struct rma_stream *data_stream)
 
 static uint64_t rma_arm(struct loop_poller *poller)
 {
-    struct rma *rma = container_of(poller, struct rma, poller);
+    struct rma *rma = container_of(poller, struct rma, queue.poller);
     if (rma_poll(poller))
         return 0;
     uint64_t timeout = NEVER;
@@ -188,29 +180,16 @@ void rma_revoke(gyre_region *region, gyre_request *request)
 
 void rma_init(struct rma *rma, struct matcher *matcher)
 {
-    *rma = (struct rma){.cstate = matcher->cstate,
-                        .matcher = matcher,
-                        .poller = {.poll = rma_poll, .arm = rma_arm},
-                        .expiry.expire = time_out};
-    list_init(&rma->fresh);
+    static const struct request_queue_ops ops = {
+        begin, interrupt, {.poll = rma_poll, .arm = rma_arm}};
+    *rma = (struct rma){.matcher = matcher};
+    request_queue_init(&rma->queue, matcher->cstate, &ops);
     list_init(&rma->rma_peers);
-    list_init(&rma->notifying);
-}
-
-void rma_start(struct rma *rma)
-{
-    loop_add_poller(rma->cstate->loop, &rma->poller);
-}
-
-void rma_release(struct rma *rma)
-{
-    rma->released = true;
-    rma_poll(&rma->poller);
 }
 
 bool rma_is_quiet(struct rma *rma)
 {
-    for (int i = 1; rma_poll(&rma->poller); i++) {
+    for (int i = 1; rma_poll(&rma->queue.poller); i++) {
         if (i == LOOP_BATCH)
             return false;
     }
@@ -229,5 +208,5 @@ void rma_close(struct rma *rma)
     }
     free((void *)rma->by_peer);
     list_remove(&rma->node);
-    loop_remove_poller(rma->cstate->loop, &rma->poller);
+    request_queue_stop(&rma->queue);
 }

@@ -4,7 +4,7 @@
 
 #include "core/msg/tag_match.h"
 #include "core/op/region.h"
-#include "core/op/request.h"
+#include "core/op/request_queue.h"
 
 /* What a request for a put or a get owns. Its call has the buffer as `out`. */
 struct rma_op {
@@ -21,22 +21,11 @@ struct rma_op {
 };
 
 struct rma {
-    /* Fixed. */
-    struct comm_state *cstate;
+    struct request_queue queue; /* its active requests are those whose notices are on their way */
     struct matcher *matcher;
-
-    /* Shared. */
-    struct inbox submitted;
-
-    /* The loop's. */
-    struct list node; /* among the docks that have a berth */
-    struct loop_poller poller;
-    struct list fresh;         /* requests that have yet to be taken in */
+    struct list node;          /* among the engines that have a peer */
     struct rma_peer **by_peer; /* NULL until there is any */
     struct list rma_peers;
-    struct list notifying; /* requests whose notices are on their way */
-    struct expiry expiry;
-    bool released;
 };
 
 /* With a GPU, even a transfer of host memory may wait behind another's errands. */
@@ -50,10 +39,6 @@ void rma_submit(struct rma *rma, gyre_request *request);
 /* Any thread. Finishes `request` when no transfer uses the region any more, which has left the
  * register. Takes over a hold. */
 void rma_revoke(gyre_region *region, gyre_request *request);
-
-/* As for a lane. */
-void rma_start(struct rma *rma);
-void rma_release(struct rma *rma);
 
 /* After the release; and once that is true. */
 bool rma_is_quiet(struct rma *rma);

@@ -1,5 +1,6 @@
 #include "core/rma/stream.h"
 
+#include "core/op/conn.h"
 #include "core/plan/tuning.h"
 
 static size_t left_of_block(const struct rma_stream *data_stream, const struct cursor *cursor)

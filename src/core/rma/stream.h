@@ -12,6 +12,7 @@
 
 #include "core/op/app_work.h"
 #include "gpu/copier.h"
+#include "net/wire.h"
 
 enum {
     RMA_STREAM_FRAMES = 32
