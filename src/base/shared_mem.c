@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-gyre_status shared_mem_create(struct shared_mem *region, size_t bytes, struct error *error)
+gyre_status shared_mem_create(struct shared_mem *mem, size_t bytes, struct error *error)
 {
     /* The kernel would refuse too, but with a SIGXFSZ that ends the process. */
     struct rlimit file_size;
@@ -26,36 +26,36 @@ gyre_status shared_mem_create(struct shared_mem *region, size_t bytes, struct er
     else
         status = shared_mem_map(&made, bytes, error);
     if (status == GYRE_OK)
-        *region = made;
+        *mem = made;
     else
         shared_mem_close(&made);
     return status;
 }
 
-gyre_status shared_mem_map(struct shared_mem *region, size_t bytes, struct error *error)
+gyre_status shared_mem_map(struct shared_mem *mem, size_t bytes, struct error *error)
 {
     /* Touching a page beyond the end would raise SIGBUS; the seal keeps the end where it is. */
     struct stat file;
-    int seals = fcntl(region->fd, F_GET_SEALS);
+    int seals = fcntl(mem->fd, F_GET_SEALS);
     if ((seals < 0 && errno != EINVAL && errno != EBADF) ||
-        (seals >= 0 && fstat(region->fd, &file) < 0))
+        (seals >= 0 && fstat(mem->fd, &file) < 0))
         return error_system(error, errno, "cannot examine a shared region");
-    if (region->memory != GYRE_HOST || region->bytes != bytes || seals < 0 ||
-        !(seals & F_SEAL_SHRINK) || (size_t)file.st_size < bytes)
+    if (mem->memory != GYRE_HOST || mem->bytes != bytes || seals < 0 || !(seals & F_SEAL_SHRINK) ||
+        (size_t)file.st_size < bytes)
         return error_set(error, GYRE_ERR_MISMATCH, "a shared region is not of the agreed size");
 
-    void *base = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, region->fd, 0);
+    void *base = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, mem->fd, 0);
     if (base == MAP_FAILED)
         return error_system(error, errno, "cannot map %zu bytes of shared memory", bytes);
     madvise(base, bytes, MADV_DONTFORK);
-    region->base = base;
+    mem->base = base;
     return GYRE_OK;
 }
 
-void shared_mem_close(struct shared_mem *region)
+void shared_mem_close(struct shared_mem *mem)
 {
-    descriptor_close(&region->fd);
-    if (region->memory == GYRE_HOST && region->base)
-        munmap(region->base, region->bytes);
-    region->base = NULL;
+    descriptor_close(&mem->fd);
+    if (mem->memory == GYRE_HOST && mem->base)
+        munmap(mem->base, mem->bytes);
+    mem->base = NULL;
 }

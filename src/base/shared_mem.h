@@ -17,10 +17,10 @@ struct shared_mem {
 
 /* Zeroed, mapped host memory. It is in no file system, so a small /dev/shm cannot fault it and a
  * killed process leaves nothing behind. */
-gyre_status shared_mem_create(struct shared_mem *region, size_t bytes, struct error *error);
+gyre_status shared_mem_create(struct shared_mem *mem, size_t bytes, struct error *error);
 
-/* Maps an imported host region, which must be of `bytes`. */
-gyre_status shared_mem_map(struct shared_mem *region, size_t bytes, struct error *error);
+/* Maps an imported host mem, which must be of `bytes`. */
+gyre_status shared_mem_map(struct shared_mem *mem, size_t bytes, struct error *error);
 
 /* Closes the descriptor, and unmaps host memory. */
-void shared_mem_close(struct shared_mem *region);
+void shared_mem_close(struct shared_mem *mem);

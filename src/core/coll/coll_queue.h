@@ -53,10 +53,10 @@ extern const struct request_kind coll_queue_kind;
 /* Its `help`, for kinds that build on it. */
 void coll_queue_help(gyre_request *request, bool patient);
 
-void coll_queue_init(struct coll_queue *coll_queue, struct matcher *matcher);
+void coll_queue_init(struct coll_queue *queue, struct matcher *matcher);
 
 /* Any thread. The request is accepted. */
-void coll_queue_submit(struct coll_queue *coll_queue, gyre_request *request);
+void coll_queue_submit(struct coll_queue *queue, gyre_request *request);
 
 /* For a blocking call, whose time is mostly that of making a request: tries to do without one.
  * After INLINE_BEGUN the caller holds the wheel, and must pass a request for `call` to
@@ -68,23 +68,23 @@ enum inline_result {
     INLINE_DONE
 };
 
-enum inline_result coll_queue_try_inline(struct coll_queue *coll_queue, struct call *call);
-void coll_queue_carry_on(struct coll_queue *coll_queue, gyre_request *request);
+enum inline_result coll_queue_try_inline(struct coll_queue *queue, struct call *call);
+void coll_queue_carry_on(struct coll_queue *queue, gyre_request *request);
 
 /* The rest is for the loop's thread. */
 
 /* `rank` has left, after completing `completed` collectives. Later ones fail. */
-void coll_queue_on_departure(struct coll_queue *coll_queue, int rank, uint64_t completed);
+void coll_queue_on_departure(struct coll_queue *queue, int rank, uint64_t completed);
 
 /* The collective in progress, if the loop can tell. */
-bool coll_queue_current(struct coll_queue *coll_queue, struct op_desc *desc);
+bool coll_queue_current(struct coll_queue *queue, struct op_desc *desc);
 
 /* The same for the recorder, and whoever holds the wheel. */
-bool coll_queue_peek(const struct coll_queue *coll_queue, struct entry *entry);
+bool coll_queue_peek(const struct coll_queue *queue, struct entry *entry);
 
 /* A rank whose data that collective needs, or NO_PEER if the loop cannot tell. */
-int coll_queue_awaited(struct coll_queue *coll_queue);
+int coll_queue_awaited(struct coll_queue *queue);
 
 /* After the release: frees the engines and returns true, unless a thread is still driving
  * or requests remain. */
-bool coll_queue_close(struct coll_queue *coll_queue);
+bool coll_queue_close(struct coll_queue *queue);

@@ -41,44 +41,43 @@ gyre_status shm_coll_make_memory(const struct comm_state *cstate, size_t scratch
     return GYRE_OK;
 }
 
-void shm_coll_close(struct shm_coll *shm_coll)
+void shm_coll_close(struct shm_coll *shm)
 {
-    if (!shm_coll)
+    if (!shm)
         return;
-    for (int rank = 0; shm_coll->doorbells && rank < shm_coll->cstate->size; rank++)
-        descriptor_close(&shm_coll->doorbells[rank]);
-    shared_mem_close(&shm_coll->region);
-    free(shm_coll->doorbells);
-    free(shm_coll->reducer);
-    free(shm_coll);
+    for (int rank = 0; shm->doorbells && rank < shm->cstate->size; rank++)
+        descriptor_close(&shm->doorbells[rank]);
+    shared_mem_close(&shm->region);
+    free(shm->doorbells);
+    free(shm->reducer);
+    free(shm);
 }
 
-static gyre_status set_up(struct shm_coll *shm_coll, size_t scratch_bytes, struct error *error)
+static gyre_status set_up(struct shm_coll *shm, size_t scratch_bytes, struct error *error)
 {
-    const struct comm_state *cstate = shm_coll->cstate;
-    shm_coll->cell_bytes = cell_bytes_for(cstate, scratch_bytes);
-    shm_coll->rank_area_bytes = rank_area_bytes_for(cstate, scratch_bytes);
-    shm_coll->reducer = reducer_create(cstate->size);
-    shm_coll->doorbells = malloc((size_t)cstate->size * sizeof(int));
-    if (shm_coll->doorbells)
-        memset(shm_coll->doorbells, -1, (size_t)cstate->size * sizeof(int));
-    if (!shm_coll->reducer || !shm_coll->doorbells)
+    const struct comm_state *cstate = shm->cstate;
+    shm->cell_bytes = cell_bytes_for(cstate, scratch_bytes);
+    shm->rank_area_bytes = rank_area_bytes_for(cstate, scratch_bytes);
+    shm->reducer = reducer_create(cstate->size);
+    shm->doorbells = malloc((size_t)cstate->size * sizeof(int));
+    if (shm->doorbells)
+        memset(shm->doorbells, -1, (size_t)cstate->size * sizeof(int));
+    if (!shm->reducer || !shm->doorbells)
         return error_no_memory(error);
 
-    if (!shm_coll->region.base &&
-        shared_mem_map(&shm_coll->region, region_bytes_for(cstate, scratch_bytes), error) !=
-            GYRE_OK)
+    if (!shm->region.base &&
+        shared_mem_map(&shm->region, region_bytes_for(cstate, scratch_bytes), error) != GYRE_OK)
         return error->status;
-    descriptor_close(&shm_coll->region.fd);
-    if (memcmp(shm_coll->region.base, cstate->members[0].endpoint, ENDPOINT_NAME_BYTES) != 0)
+    descriptor_close(&shm->region.fd);
+    if (memcmp(shm->region.base, cstate->members[0].endpoint, ENDPOINT_NAME_BYTES) != 0)
         return error_set(error, GYRE_ERR_UNSUPPORTED, "memory from rank 0 is not really shared");
 
     for (int rank = 0; rank < cstate->size; rank++) {
         if (rank == cstate->rank)
             continue;
         int doorbell = wire_link(conn_wire(cstate, rank))->doorbell;
-        shm_coll->doorbells[rank] = descriptor_open(fcntl(doorbell, F_DUPFD_CLOEXEC, 0));
-        if (shm_coll->doorbells[rank] < 0)
+        shm->doorbells[rank] = descriptor_open(fcntl(doorbell, F_DUPFD_CLOEXEC, 0));
+        if (shm->doorbells[rank] < 0)
             return error_system(error, errno, "cannot keep a peer's doorbell");
     }
     return GYRE_OK;
@@ -87,65 +86,65 @@ static gyre_status set_up(struct shm_coll *shm_coll, size_t scratch_bytes, struc
 gyre_status shm_coll_open(struct shm_coll **opened, struct comm_state *cstate, size_t scratch_bytes,
                           struct shared_mem *region, struct error *error)
 {
-    struct shm_coll *shm_coll = calloc(1, sizeof *shm_coll);
-    if (!shm_coll) {
+    struct shm_coll *shm = calloc(1, sizeof *shm);
+    if (!shm) {
         shared_mem_close(region);
         return error_no_memory(error);
     }
-    shm_coll->cstate = cstate;
-    shm_coll->region = *region;
+    shm->cstate = cstate;
+    shm->region = *region;
     *region = SHARED_MEM_NONE;
-    gyre_status status = set_up(shm_coll, scratch_bytes, error);
+    gyre_status status = set_up(shm, scratch_bytes, error);
     if (status == GYRE_OK)
-        *opened = shm_coll;
+        *opened = shm;
     else
-        shm_coll_close(shm_coll);
+        shm_coll_close(shm);
     return status;
 }
 
 /* ---- Sleeping. All of the board's words are sequentially consistent, so a rank that says it is
  * asleep and then finds nothing new is sure to be seen asleep by whoever publishes next. ---- */
 
-void shm_coll_arm(struct shm_coll *shm_coll)
+void shm_coll_arm(struct shm_coll *shm)
 {
-    shm_coll->armed = true;
-    atomic_store(&shm_coll_rank_area(shm_coll, shm_coll->cstate->rank)->asleep, true);
+    shm->armed = true;
+    atomic_store(&shm_coll_rank_area(shm, shm->cstate->rank)->asleep, true);
 }
 
-void shm_coll_disarm(struct shm_coll *shm_coll)
+void shm_coll_disarm(struct shm_coll *shm)
 {
-    if (shm_coll->armed)
-        atomic_store(&shm_coll_rank_area(shm_coll, shm_coll->cstate->rank)->asleep, false);
-    shm_coll->armed = false;
+    if (shm->armed)
+        atomic_store(&shm_coll_rank_area(shm, shm->cstate->rank)->asleep, false);
+    shm->armed = false;
 }
 
-void shm_coll_wake_peers(const struct shm_coll *shm_coll)
+void shm_coll_wake_peers(const struct shm_coll *shm)
 {
-    for (int rank = 0; rank < shm_coll->cstate->size; rank++) {
-        atomic_bool *asleep = &shm_coll_rank_area(shm_coll, rank)->asleep;
-        if (rank != shm_coll->cstate->rank && atomic_load(asleep) && atomic_exchange(asleep, false))
-            eventfd_ring(shm_coll->doorbells[rank]);
+    for (int rank = 0; rank < shm->cstate->size; rank++) {
+        atomic_bool *asleep = &shm_coll_rank_area(shm, rank)->asleep;
+        if (rank != shm->cstate->rank && atomic_load(asleep) && atomic_exchange(asleep, false))
+            eventfd_ring(shm->doorbells[rank]);
     }
 }
 
 /* ---- Running ---- */
 
-static struct slot *slot_of(const struct shm_coll *shm_coll, int rank)
+static struct slot *slot_of(const struct shm_coll *shm, int rank)
 {
-    return &shm_coll_rank_area(shm_coll, rank)->slots[shm_coll->call->desc.sequence % 2];
+    return &shm_coll_rank_area(shm, rank)->slots[shm->call->desc.sequence % 2];
 }
 
-static char *payload_of(const struct shm_coll *shm_coll, int rank)
+static char *payload_of(const struct shm_coll *shm, int rank)
 {
-    struct slot *slot = slot_of(shm_coll, rank);
-    return shm_coll->inline_bytes <= sizeof slot->tiny ? slot->tiny : slot->small;
+    struct slot *slot = slot_of(shm, rank);
+    return shm->inline_bytes <= sizeof slot->tiny ? slot->tiny : slot->small;
 }
 
 /* The same on every rank whose record matches. */
-static size_t riding_bytes(const struct shm_coll *shm_coll, const struct call *call)
+static size_t riding_bytes(const struct shm_coll *shm, const struct call *call)
 {
     const struct op_desc *desc = &call->desc;
-    int size = shm_coll->cstate->size;
+    int size = shm->cstate->size;
     if (desc->call & CALL_VARIED)
         return SIZE_MAX;
     if (op_desc_pattern(desc) == KIND_ALLREDUCE)
@@ -154,127 +153,125 @@ static size_t riding_bytes(const struct shm_coll *shm_coll, const struct call *c
     return bytes <= SHM_COLL_SLOT_BYTES ? bytes : SIZE_MAX;
 }
 
-void shm_coll_begin(struct shm_coll *shm_coll, const struct call *call)
+void shm_coll_begin(struct shm_coll *shm, const struct call *call)
 {
-    const struct comm_state *cstate = shm_coll->cstate;
+    const struct comm_state *cstate = shm->cstate;
     bool is_allreduce = op_desc_pattern(&call->desc) == KIND_ALLREDUCE;
-    shm_coll->call = call;
-    shm_coll->matched = 0;
-    shm_coll->awaited = NO_PEER;
-    shm_coll->first_round = shm_coll->end_round;
-    shm_coll->inline_bytes = riding_bytes(shm_coll, call);
-    if (shm_coll->inline_bytes == SIZE_MAX) {
+    shm->call = call;
+    shm->matched = 0;
+    shm->awaited = NO_PEER;
+    shm->first_round = shm->end_round;
+    shm->inline_bytes = riding_bytes(shm, call);
+    if (shm->inline_bytes == SIZE_MAX) {
         if (is_allreduce)
-            shm_coll_plan_rounds(shm_coll);
-    } else if (shm_coll->inline_bytes > 0 &&
+            shm_coll_plan_rounds(shm);
+    } else if (shm->inline_bytes > 0 &&
                (is_allreduce || call_input(call, cstate->rank, cstate->size).bytes > 0)) {
-        memcpy(payload_of(shm_coll, cstate->rank), call->in, shm_coll->inline_bytes);
+        memcpy(payload_of(shm, cstate->rank), call->in, shm->inline_bytes);
     }
 
-    struct slot *slot = slot_of(shm_coll, shm_coll->cstate->rank);
+    struct slot *slot = slot_of(shm, shm->cstate->rank);
     __atomic_store_n(&slot->count, call->desc.count, __ATOMIC_RELAXED); /* see shm_coll_recall */
     __atomic_store_n(&slot->call, call->desc.call, __ATOMIC_RELAXED);
     slot->scale = call->desc.scale;
     atomic_store(&slot->sequence, call->desc.sequence);
-    shm_coll_wake_peers(shm_coll);
+    shm_coll_wake_peers(shm);
 }
 
-void shm_coll_move_call(struct shm_coll *shm_coll, const struct call *call)
+void shm_coll_move_call(struct shm_coll *shm, const struct call *call)
 {
-    shm_coll->call = call;
+    shm->call = call;
 }
 
-bool shm_coll_descs_match(struct shm_coll *shm_coll)
+bool shm_coll_descs_match(struct shm_coll *shm)
 {
-    const struct op_desc *ours = &shm_coll->call->desc;
-    for (; shm_coll->matched < shm_coll->cstate->size; shm_coll->matched++) {
-        if (shm_coll->matched == shm_coll->cstate->rank)
+    const struct op_desc *ours = &shm->call->desc;
+    for (; shm->matched < shm->cstate->size; shm->matched++) {
+        if (shm->matched == shm->cstate->rank)
             continue;
-        const struct slot *slot = slot_of(shm_coll, shm_coll->matched);
-        shm_coll->awaited = shm_coll->matched;
+        const struct slot *slot = slot_of(shm, shm->matched);
+        shm->awaited = shm->matched;
         if (atomic_load(&slot->sequence) != ours->sequence)
             return false;
         struct op_desc theirs = {ours->sequence, slot->count, slot->call, 0};
         if (!op_desc_matches(ours, &theirs)) {
-            comm_state_fail_mismatch(shm_coll->cstate, ours, shm_coll->matched, &theirs);
+            comm_state_fail_mismatch(shm->cstate, ours, shm->matched, &theirs);
             return false;
         }
     }
-    shm_coll->awaited = NO_PEER;
+    shm->awaited = NO_PEER;
     return true;
 }
 
-void shm_coll_reduce(const struct shm_coll *shm_coll, void *out, size_t bytes,
-                     const char *(*input)(const struct shm_coll *shm_coll, int rank))
+void shm_coll_reduce(const struct shm_coll *shm, void *out, size_t bytes,
+                     const char *(*input)(const struct shm_coll *shm, int rank))
 {
-    const struct op_desc *desc = &shm_coll->call->desc;
-    for (int rank = 0; rank < shm_coll->cstate->size; rank++)
-        reducer_add(shm_coll->reducer, input(shm_coll, rank),
-                    desc->call & CALL_SCALED ? slot_of(shm_coll, rank)->scale : 0);
-    reducer_run(shm_coll->reducer, desc, out,
-                bytes >> __builtin_ctzl(dtype_bytes(op_desc_dtype(desc))), false, false);
+    const struct op_desc *desc = &shm->call->desc;
+    for (int rank = 0; rank < shm->cstate->size; rank++)
+        reducer_add(shm->reducer, input(shm, rank),
+                    desc->call & CALL_SCALED ? slot_of(shm, rank)->scale : 0);
+    reducer_run(shm->reducer, desc, out, bytes >> __builtin_ctzl(dtype_bytes(op_desc_dtype(desc))),
+                false, false);
 }
 
 /* What `rank` has put in its slot for us. */
-static const char *riding_share(const struct shm_coll *shm_coll, int rank)
+static const char *riding_share(const struct shm_coll *shm, int rank)
 {
-    int self = shm_coll->cstate->rank;
-    const char *input = rank == self ? shm_coll->call->in : payload_of(shm_coll, rank);
-    if (op_desc_pattern(&shm_coll->call->desc) == KIND_ALLREDUCE)
+    int self = shm->cstate->rank;
+    const char *input = rank == self ? shm->call->in : payload_of(shm, rank);
+    if (op_desc_pattern(&shm->call->desc) == KIND_ALLREDUCE)
         return input;
-    return input + call_source(shm_coll->call, rank, self).offset;
+    return input + call_source(shm->call, rank, self).offset;
 }
 
 /* The peers have entered this call, and so are done with our other slot. The next is often alike.
  */
-static void prepare_next_slot(const struct shm_coll *shm_coll)
+static void prepare_next_slot(const struct shm_coll *shm)
 {
-    struct slot *next = &shm_coll_rank_area(shm_coll, shm_coll->cstate->rank)
-                             ->slots[(shm_coll->call->desc.sequence + 1) % 2];
+    struct slot *next =
+        &shm_coll_rank_area(shm, shm->cstate->rank)->slots[(shm->call->desc.sequence + 1) % 2];
     copy_prepare(next, 1);
-    if (shm_coll->inline_bytes > sizeof next->tiny)
-        copy_prepare(next->small, least(shm_coll->inline_bytes, SHM_COLL_PREPARED_BYTES));
+    if (shm->inline_bytes > sizeof next->tiny)
+        copy_prepare(next->small, least(shm->inline_bytes, SHM_COLL_PREPARED_BYTES));
 }
 
-enum progress shm_coll_advance(struct shm_coll *shm_coll)
+enum progress shm_coll_advance(struct shm_coll *shm)
 {
-    const struct call *call = shm_coll->call;
-    if (shm_coll->first_round != shm_coll->end_round)
-        return shm_coll_advance_rounds(shm_coll);
-    if (!shm_coll_descs_match(shm_coll))
+    const struct call *call = shm->call;
+    if (shm->first_round != shm->end_round)
+        return shm_coll_advance_rounds(shm);
+    if (!shm_coll_descs_match(shm))
         return PROGRESS_WAITING;
-    if (shm_coll->inline_bytes == SIZE_MAX)
+    if (shm->inline_bytes == SIZE_MAX)
         return PROGRESS_DECLINED;
-    prepare_next_slot(shm_coll);
+    prepare_next_slot(shm);
     if (call->bytes > 0 && op_desc_reduces(&call->desc)) {
-        shm_coll_reduce(shm_coll, call->out, call->bytes, riding_share);
+        shm_coll_reduce(shm, call->out, call->bytes, riding_share);
         return PROGRESS_DONE;
     }
-    for (int rank = 0; call->bytes > 0 && rank < shm_coll->cstate->size; rank++) {
-        struct extent target = call_target(call, rank, shm_coll->cstate->rank);
-        if (target.bytes > 0 && call->out + target.offset != riding_share(shm_coll, rank))
-            memcpy(call->out + target.offset, riding_share(shm_coll, rank), target.bytes);
+    for (int rank = 0; call->bytes > 0 && rank < shm->cstate->size; rank++) {
+        struct extent target = call_target(call, rank, shm->cstate->rank);
+        if (target.bytes > 0 && call->out + target.offset != riding_share(shm, rank))
+            memcpy(call->out + target.offset, riding_share(shm, rank), target.bytes);
     }
     return PROGRESS_DONE;
 }
 
-int shm_coll_awaited(const struct shm_coll *shm_coll)
+int shm_coll_awaited(const struct shm_coll *shm)
 {
-    return shm_coll->awaited;
+    return shm->awaited;
 }
 
-bool shm_coll_has_entered(const struct shm_coll *shm_coll, int rank, uint64_t sequence)
+bool shm_coll_has_entered(const struct shm_coll *shm, int rank, uint64_t sequence)
 {
-    return atomic_load(&shm_coll_rank_area(shm_coll, rank)->slots[sequence % 2].sequence) >=
-           sequence;
+    return atomic_load(&shm_coll_rank_area(shm, rank)->slots[sequence % 2].sequence) >= sequence;
 }
 
 /* The slot's sequence publishes the rest. If the driver goes two collectives on meanwhile, the
  * record may be a blend, but then its collective is no longer waiting. */
-bool shm_coll_recall(const struct shm_coll *shm_coll, uint64_t sequence, struct op_desc *desc)
+bool shm_coll_recall(const struct shm_coll *shm, uint64_t sequence, struct op_desc *desc)
 {
-    const struct slot *slot =
-        &shm_coll_rank_area(shm_coll, shm_coll->cstate->rank)->slots[sequence % 2];
+    const struct slot *slot = &shm_coll_rank_area(shm, shm->cstate->rank)->slots[sequence % 2];
     if (atomic_load(&slot->sequence) != sequence)
         return false;
     *desc = (struct op_desc){.sequence = sequence,

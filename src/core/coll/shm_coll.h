@@ -17,26 +17,26 @@ gyre_status shm_coll_make_memory(const struct comm_state *cstate, size_t scratch
 /* Takes over the region. The loop's thread. */
 gyre_status shm_coll_open(struct shm_coll **opened, struct comm_state *cstate, size_t scratch_bytes,
                           struct shared_mem *region, struct error *error);
-void shm_coll_close(struct shm_coll *shm_coll);
+void shm_coll_close(struct shm_coll *shm);
 
 /* `call` must live until it is done. */
-void shm_coll_begin(struct shm_coll *shm_coll, const struct call *call);
+void shm_coll_begin(struct shm_coll *shm, const struct call *call);
 
 /* The call that has begun is now at this address. */
-void shm_coll_move_call(struct shm_coll *shm_coll, const struct call *call);
+void shm_coll_move_call(struct shm_coll *shm, const struct call *call);
 
 /* Does a bounded amount of work. It runs all-reduces, and other calls that are small. */
-enum progress shm_coll_advance(struct shm_coll *shm_coll);
+enum progress shm_coll_advance(struct shm_coll *shm);
 
 /* Asks the peers to wake our loop at their next move. Advance once more before sleeping. */
-void shm_coll_arm(struct shm_coll *shm_coll);
-void shm_coll_disarm(struct shm_coll *shm_coll);
+void shm_coll_arm(struct shm_coll *shm);
+void shm_coll_disarm(struct shm_coll *shm);
 
 /* A rank that the call is waiting for, or NO_PEER. */
-int shm_coll_awaited(const struct shm_coll *shm_coll);
+int shm_coll_awaited(const struct shm_coll *shm);
 
 /* Any thread. Whether `rank` has entered the collective of this number, in which we are. */
-bool shm_coll_has_entered(const struct shm_coll *shm_coll, int rank, uint64_t sequence);
+bool shm_coll_has_entered(const struct shm_coll *shm, int rank, uint64_t sequence);
 
 /* Any thread. This rank's record of that collective, less the scale, if it has entered it. */
-bool shm_coll_recall(const struct shm_coll *shm_coll, uint64_t sequence, struct op_desc *desc);
+bool shm_coll_recall(const struct shm_coll *shm, uint64_t sequence, struct op_desc *desc);

@@ -47,22 +47,22 @@ struct shm_coll {
     uint64_t staged, reduced, gathered;
 };
 
-static inline struct rank_area *shm_coll_rank_area(const struct shm_coll *shm_coll, int rank)
+static inline struct rank_area *shm_coll_rank_area(const struct shm_coll *shm, int rank)
 {
-    return (struct rank_area *)((char *)shm_coll->region.base + CACHE_LINE +
-                                (size_t)rank * shm_coll->rank_area_bytes);
+    return (struct rank_area *)((char *)shm->region.base + CACHE_LINE +
+                                (size_t)rank * shm->rank_area_bytes);
 }
 
 /* Call after publishing anything. */
-void shm_coll_wake_peers(const struct shm_coll *shm_coll);
+void shm_coll_wake_peers(const struct shm_coll *shm);
 
 /* Whether all records are in and match ours. Fails the team if one differs. */
-bool shm_coll_descs_match(struct shm_coll *shm_coll);
+bool shm_coll_descs_match(struct shm_coll *shm);
 
 /* Folds `bytes` of each rank's `input(board, rank)`, in rank order. */
-void shm_coll_reduce(const struct shm_coll *shm_coll, void *out, size_t bytes,
-                     const char *(*input)(const struct shm_coll *shm_coll, int rank));
+void shm_coll_reduce(const struct shm_coll *shm, void *out, size_t bytes,
+                     const char *(*input)(const struct shm_coll *shm, int rank));
 
 /* The large algorithm. */
-void shm_coll_plan_rounds(struct shm_coll *shm_coll);
-enum progress shm_coll_advance_rounds(struct shm_coll *shm_coll);
+void shm_coll_plan_rounds(struct shm_coll *shm);
+enum progress shm_coll_advance_rounds(struct shm_coll *shm);

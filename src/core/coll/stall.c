@@ -86,12 +86,12 @@ bool stall_find(struct coll_queue *coll_queue, gyre_memory memory, struct stall 
 
 /* ---- The warning ---- */
 
-static void warn(const struct stall_watchdog *stall_watchdog, gyre_memory memory)
+static void warn(const struct stall_watchdog *watchdog, gyre_memory memory)
 {
-    const struct comm_state *cstate = stall_watchdog->coll_queue->cstate;
+    const struct comm_state *cstate = watchdog->coll_queue->cstate;
     struct stall stall;
-    if (!stall_find(stall_watchdog->coll_queue, memory, &stall) ||
-        stall.desc.sequence != stall_watchdog->seen[memory].sequence)
+    if (!stall_find(watchdog->coll_queue, memory, &stall) ||
+        stall.desc.sequence != watchdog->seen[memory].sequence)
         return;
     bool anybody = stall.first != NO_PEER;
     log_write(LOG_WARN, "rank %d has been in %s%s on \"%s\" for %s; %s%s", cstate->rank,
@@ -103,23 +103,23 @@ static void warn(const struct stall_watchdog *stall_watchdog, gyre_memory memory
 
 static void on_answers(struct loop_timer *timer)
 {
-    struct stall_watchdog *stall_watchdog = container_of(timer, struct stall_watchdog, answers);
-    struct coll_queue *coll_queue = stall_watchdog->coll_queue;
+    struct stall_watchdog *watchdog = container_of(timer, struct stall_watchdog, answers);
+    struct coll_queue *coll_queue = watchdog->coll_queue;
     struct loop *loop = coll_queue->cstate->loop;
     /* A rank that is slow to answer may well have entered. */
     if (!coll_queue->shm_coll && !matcher_stall_query_is_complete(coll_queue->matcher) &&
-        ++stall_watchdog->waits < MOST_WAITS_FOR_ANSWERS)
+        ++watchdog->waits < MOST_WAITS_FOR_ANSWERS)
         loop_timer_start(loop, timer, loop_now(loop) + STALL_TIMEOUT, on_answers);
     else
-        warn(stall_watchdog, GYRE_HOST);
+        warn(watchdog, GYRE_HOST);
 }
 
 /* Whether this is the look at which a collective has waited long enough. */
-static bool look(struct stall_watchdog *stall_watchdog, gyre_memory memory)
+static bool look(struct stall_watchdog *watchdog, gyre_memory memory)
 {
     struct stall stall;
-    __auto_type seen = &stall_watchdog->seen[memory];
-    if (!stall_find(stall_watchdog->coll_queue, memory, &stall))
+    __auto_type seen = &watchdog->seen[memory];
+    if (!stall_find(watchdog->coll_queue, memory, &stall))
         return false;
     if (stall.desc.sequence != seen->sequence)
         seen->looks = 0;
@@ -129,31 +129,30 @@ static bool look(struct stall_watchdog *stall_watchdog, gyre_memory memory)
 
 static void on_timer(struct loop_timer *timer)
 {
-    struct stall_watchdog *stall_watchdog = container_of(timer, struct stall_watchdog, timer);
-    struct loop *loop = stall_watchdog->coll_queue->cstate->loop;
-    if (look(stall_watchdog, GYRE_GPU))
-        warn(stall_watchdog, GYRE_GPU);
-    if (look(stall_watchdog, GYRE_HOST)) {
-        stall_ask(stall_watchdog->coll_queue);
-        stall_watchdog->waits = 0;
-        loop_timer_start(loop, &stall_watchdog->answers, loop_now(loop) + STALL_TIMEOUT,
-                         on_answers);
+    struct stall_watchdog *watchdog = container_of(timer, struct stall_watchdog, timer);
+    struct loop *loop = watchdog->coll_queue->cstate->loop;
+    if (look(watchdog, GYRE_GPU))
+        warn(watchdog, GYRE_GPU);
+    if (look(watchdog, GYRE_HOST)) {
+        stall_ask(watchdog->coll_queue);
+        watchdog->waits = 0;
+        loop_timer_start(loop, &watchdog->answers, loop_now(loop) + STALL_TIMEOUT, on_answers);
     }
-    stall_watchdog_start(stall_watchdog, stall_watchdog->coll_queue);
+    stall_watchdog_start(watchdog, watchdog->coll_queue);
 }
 
-void stall_watchdog_start(struct stall_watchdog *stall_watchdog, struct coll_queue *coll_queue)
+void stall_watchdog_start(struct stall_watchdog *watchdog, struct coll_queue *coll_queue)
 {
     const struct comm_state *cstate = coll_queue->cstate;
-    stall_watchdog->coll_queue = coll_queue;
+    watchdog->coll_queue = coll_queue;
     if (cstate->config->warn_after != NEVER && cstate->size > 1)
-        loop_timer_start(cstate->loop, &stall_watchdog->timer,
+        loop_timer_start(cstate->loop, &watchdog->timer,
                          loop_now(cstate->loop) + cstate->config->warn_after / (LOOKS_TO_WARN - 1),
                          on_timer);
 }
 
-void stall_watchdog_stop(struct stall_watchdog *stall_watchdog)
+void stall_watchdog_stop(struct stall_watchdog *watchdog)
 {
-    loop_timer_stop(&stall_watchdog->timer);
-    loop_timer_stop(&stall_watchdog->answers);
+    loop_timer_stop(&watchdog->timer);
+    loop_timer_stop(&watchdog->answers);
 }

@@ -34,5 +34,5 @@ struct stall_watchdog {
     } seen[GYRE_GPU + 1];
 };
 
-void stall_watchdog_start(struct stall_watchdog *stall_watchdog, struct coll_queue *coll_queue);
-void stall_watchdog_stop(struct stall_watchdog *stall_watchdog);
+void stall_watchdog_start(struct stall_watchdog *watchdog, struct coll_queue *coll_queue);
+void stall_watchdog_stop(struct stall_watchdog *watchdog);

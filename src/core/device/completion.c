@@ -12,33 +12,33 @@ const struct request_kind gpu_collective_kind = {.binding = true};
 const struct request_kind gpu_message_kind = {.binding = true};
 const struct request_kind notify_kind = {.on_cancel = request_queue_on_cancel};
 
-bool gpu_completion_begin_launch(struct gpu_completion *gpu_completion, bool awaited)
+bool gpu_completion_begin_launch(struct gpu_completion *completion, bool awaited)
 {
-    atomic_fetch_add(&gpu_completion->launching, 1);
-    if (awaited || gpu_completion->cstate->geometry.proxied)
-        loop_wake(gpu_completion->cstate->loop); /* its waking overlaps the launch */
-    return !atomic_load(&gpu_completion->closing);
+    atomic_fetch_add(&completion->launching, 1);
+    if (awaited || completion->cstate->geometry.proxied)
+        loop_wake(completion->cstate->loop); /* its waking overlaps the launch */
+    return !atomic_load(&completion->closing);
 }
 
-void gpu_completion_end_launch(struct gpu_completion *gpu_completion)
+void gpu_completion_end_launch(struct gpu_completion *completion)
 {
-    atomic_fetch_sub(&gpu_completion->launching, 1);
+    atomic_fetch_sub(&completion->launching, 1);
 }
 
-void gpu_completion_submit(struct gpu_completion *gpu_completion, gyre_request *request,
+void gpu_completion_submit(struct gpu_completion *completion, gyre_request *request,
                            struct gpu_wait wait)
 {
     *request_state(request, struct gpu_wait) = wait;
-    request->runner = gpu_completion;
-    request_queue_submit(&gpu_completion->queue, request);
+    request->runner = completion;
+    request_queue_submit(&completion->queue, request);
 }
 
-void gpu_completion_notice(struct gpu_completion *gpu_completion, struct gpu_event *event)
+void gpu_completion_notice(struct gpu_completion *completion, struct gpu_event *event)
 {
-    struct gpu_event *earlier = event ? atomic_exchange(&gpu_completion->noticed, event) : NULL;
+    struct gpu_event *earlier = event ? atomic_exchange(&completion->noticed, event) : NULL;
     gpu_event_drop(earlier);
-    if (event ? !earlier : gpu_completion->cstate->geometry.proxied)
-        loop_wake(gpu_completion->cstate->loop);
+    if (event ? !earlier : completion->cstate->geometry.proxied)
+        loop_wake(completion->cstate->loop);
 }
 
 /* What an operation that a kernel gave up ends with. */
@@ -52,25 +52,23 @@ static gyre_status failure_of(const void *context)
     return abort_reason.status;
 }
 
-gyre_status gpu_completion_open_host_ring(struct gpu_completion *gpu_completion,
-                                          struct error *error)
+gyre_status gpu_completion_open_host_ring(struct gpu_completion *completion, struct error *error)
 {
-    const struct comm_state *cstate = gpu_completion->cstate;
+    const struct comm_state *cstate = completion->cstate;
     struct gpu_clock *clock = gpu_clock_of(gpu_facts_of(cstate->gpu)->uuid);
     if (!clock)
         return error_no_memory(error);
     const struct gpu_timing *timings = gpu_host_ring_create(
         cstate->gpu, cstate->recorder->tracer ? TRACED_TIMINGS : USUAL_TIMINGS, error);
     if (timings)
-        host_ring_open(&gpu_completion->host_ring, cstate->recorder, clock, cstate->signals,
-                       timings, failure_of, cstate);
+        host_ring_open(&completion->host_ring, cstate->recorder, clock, cstate->signals, timings,
+                       failure_of, cstate);
     return timings ? GYRE_OK : error->status;
 }
 
-bool gpu_completion_read_host_ring(struct gpu_completion *gpu_completion)
+bool gpu_completion_read_host_ring(struct gpu_completion *completion)
 {
-    return host_ring_has_news(&gpu_completion->host_ring) &&
-           host_ring_read(&gpu_completion->host_ring) > 0;
+    return host_ring_has_news(&completion->host_ring) && host_ring_read(&completion->host_ring) > 0;
 }
 
 static void on_fetched(void *host_ring, const struct gpu_device_ring *rings, uint64_t collectives)
@@ -78,12 +76,12 @@ static void on_fetched(void *host_ring, const struct gpu_device_ring *rings, uin
     host_ring_read_all(host_ring, &(struct fetched_timings){rings, collectives});
 }
 
-void gpu_completion_fetch_timings(struct gpu_completion *gpu_completion)
+void gpu_completion_fetch_timings(struct gpu_completion *completion)
 {
-    const struct comm_state *cstate = gpu_completion->cstate;
+    const struct comm_state *cstate = completion->cstate;
     struct error ignored; /* the application will hear it from its stream */
     if (cstate->gpu && atomic_load(&cstate->opened))
-        gpu_fetch_timings(cstate->gpu, on_fetched, &gpu_completion->host_ring, &ignored);
+        gpu_fetch_timings(cstate->gpu, on_fetched, &completion->host_ring, &ignored);
 }
 
 static const struct gpu_wait *wait_of(const gyre_request *request)
@@ -154,9 +152,9 @@ static bool try_finish(gyre_request *request)
 
 static void begin(gyre_request *request)
 {
-    struct gpu_completion *gpu_completion = request->runner;
+    struct gpu_completion *completion = request->runner;
     if (request->kind == &gpu_collective_kind)
-        list_move_node(&gpu_completion->collectives, &request->task.node);
+        list_move_node(&completion->collectives, &request->task.node);
 }
 
 /* Only for notifications: a kernel may write to an operation's buffers until the stream has passed
@@ -169,9 +167,9 @@ static void interrupt(gyre_request *request, enum interruption why)
     request_queue_give_up(request, "a wait", why);
 }
 
-static bool has_requests(const struct gpu_completion *gpu_completion)
+static bool has_requests(const struct gpu_completion *completion)
 {
-    return !list_empty(&gpu_completion->collectives) || !list_empty(&gpu_completion->queue.active);
+    return !list_empty(&completion->collectives) || !list_empty(&completion->queue.active);
 }
 
 static bool may_hold(const struct comm_state *cstate)
@@ -180,18 +178,17 @@ static bool may_hold(const struct comm_state *cstate)
 }
 
 /* A kernel that has given its verdict holds its stream, if the communicator is of that kind. */
-static void mind_hold(struct gpu_completion *gpu_completion)
+static void mind_hold(struct gpu_completion *completion)
 {
-    const struct comm_state *cstate = gpu_completion->cstate;
+    const struct comm_state *cstate = completion->cstate;
     struct gpu_signals *signals = cstate->signals;
     struct error abort_reason;
     if (!comm_state_has_failed(cstate) || !may_hold(cstate) ||
         !comm_state_gpu_gave_up(cstate, &abort_reason))
         return;
     uint64_t now = loop_now(cstate->loop);
-    gpu_completion->hold_end =
-        least(gpu_completion->hold_end, clock_after(now, signals->hold_time));
-    if (now < gpu_completion->hold_end)
+    completion->hold_end = least(completion->hold_end, clock_after(now, signals->hold_time));
+    if (now < completion->hold_end)
         return;
     log_write(LOG_ERROR,
               "rank %d ends its kernel with a CUDA error, as nobody has aborted \"%s\" in the "
@@ -203,27 +200,26 @@ static void mind_hold(struct gpu_completion *gpu_completion)
 
 static bool gpu_completion_poll(struct loop_poller *poller)
 {
-    struct gpu_completion *gpu_completion =
-        container_of(poller, struct gpu_completion, queue.poller);
-    struct comm_state *cstate = gpu_completion->cstate;
+    struct gpu_completion *completion = container_of(poller, struct gpu_completion, queue.poller);
+    struct comm_state *cstate = completion->cstate;
     struct error abort_reason;
     if (cstate->gpu && !comm_state_has_failed(cstate) &&
         comm_state_gpu_gave_up(cstate, &abort_reason))
         comm_state_fail(cstate, &abort_reason);
-    mind_hold(gpu_completion);
+    mind_hold(completion);
 
-    bool noted = gpu_completion_read_host_ring(gpu_completion);
+    bool noted = gpu_completion_read_host_ring(completion);
     if (noted)
-        gpu_completion->last_timings = loop_now(cstate->loop);
+        completion->last_timings = loop_now(cstate->loop);
 
-    bool news = request_queue_poll(&gpu_completion->queue);
-    news |= proxy_pump(&gpu_completion->proxy);
-    gyre_request *oldest = list_first(&gpu_completion->collectives, gyre_request, task.node);
+    bool news = request_queue_poll(&completion->queue);
+    news |= proxy_pump(&completion->proxy);
+    gyre_request *oldest = list_first(&completion->collectives, gyre_request, task.node);
     news |= oldest && try_finish(oldest);
-    list_for_each (request, &gpu_completion->queue.active, gyre_request, task.node)
+    list_for_each (request, &completion->queue.active, gyre_request, task.node)
         news |= try_finish(request);
     if (news) {
-        gpu_completion->last_news = loop_now(cstate->loop);
+        completion->last_news = loop_now(cstate->loop);
         loop_stay_awake(cstate->loop);
     }
     return news || noted;
@@ -231,84 +227,83 @@ static bool gpu_completion_poll(struct loop_poller *poller)
 
 /* Whether work with no request may be running. Its event is queried rarely, as the application is
  * probably launching more. */
-static bool has_unwatched_work(struct gpu_completion *gpu_completion, uint64_t now)
+static bool has_unwatched_work(struct gpu_completion *completion, uint64_t now)
 {
     struct gpu_event *event = NULL, *none = NULL;
     struct error ignored; /* the application will hear it from its stream */
-    if (now - gpu_completion->last_look >= SLOWEST_POLL) {
-        gpu_completion->last_look = now;
-        event = atomic_exchange(&gpu_completion->noticed, NULL);
+    if (now - completion->last_look >= SLOWEST_POLL) {
+        completion->last_look = now;
+        event = atomic_exchange(&completion->noticed, NULL);
     }
     bool looked = event != NULL;
     if (event && (gpu_event_query(event, &ignored) != GYRE_PENDING ||
-                  !atomic_compare_exchange_strong(&gpu_completion->noticed, &none, event)))
+                  !atomic_compare_exchange_strong(&completion->noticed, &none, event)))
         gpu_event_drop(event);
-    return looked || atomic_load(&gpu_completion->noticed);
+    return looked || atomic_load(&completion->noticed);
 }
 
 /* For kernels that the vigil has not heard of: those of graphs, whenever they were captured. */
-static uint64_t pause_for_timings(const struct gpu_completion *gpu_completion, uint64_t now)
+static uint64_t pause_for_timings(const struct gpu_completion *completion, uint64_t now)
 {
-    uint64_t longest = gpu_completion->cstate->recorder->tracer ? TRACED_IDLE_POLL : IDLE_POLL;
-    return least(greatest(now - gpu_completion->last_timings, HOST_RING_POLL), longest);
+    uint64_t longest = completion->cstate->recorder->tracer ? TRACED_IDLE_POLL : IDLE_POLL;
+    return least(greatest(now - completion->last_timings, HOST_RING_POLL), longest);
 }
 
 static uint64_t gpu_completion_arm(struct loop_poller *poller)
 {
-    struct gpu_completion *gpu_completion =
-        container_of(poller, struct gpu_completion, queue.poller);
-    const struct comm_state *cstate = gpu_completion->cstate;
+    struct gpu_completion *completion = container_of(poller, struct gpu_completion, queue.poller);
+    const struct comm_state *cstate = completion->cstate;
     if (gpu_completion_poll(poller))
         return 0;
     uint64_t now = loop_now(cstate->loop), timeout = NEVER;
-    bool on_gpu = has_requests(gpu_completion);
+    bool on_gpu = has_requests(completion);
     if (cstate->gpu && !comm_state_has_failed(cstate)) {
-        timeout = has_unwatched_work(gpu_completion, now) ? SLOWEST_POLL
-                                                          : pause_for_timings(gpu_completion, now);
-        on_gpu |= gpu_completion->proxy.proxy_states &&
-                  (gpu_in_graphs(cstate->gpu) || atomic_load(&gpu_completion->launching));
+        timeout =
+            has_unwatched_work(completion, now) ? SLOWEST_POLL : pause_for_timings(completion, now);
+        on_gpu |= completion->proxy.proxy_states &&
+                  (gpu_in_graphs(cstate->gpu) || atomic_load(&completion->launching));
     } else if (may_hold(cstate)) {
-        timeout = least(IDLE_POLL, clock_until(now, gpu_completion->hold_end));
+        timeout = least(IDLE_POLL, clock_until(now, completion->hold_end));
     }
     /* Backing off in proportion adds at most an eighth to any wait. */
     uint64_t pause =
-        least(greatest((now - gpu_completion->last_news) / 8, QUICKEST_POLL), SLOWEST_POLL);
+        least(greatest((now - completion->last_news) / 8, QUICKEST_POLL), SLOWEST_POLL);
     return on_gpu ? least(timeout, pause) : timeout;
 }
 
-void gpu_completion_init(struct gpu_completion *gpu_completion, struct comm_state *cstate)
+void gpu_completion_init(struct gpu_completion *completion, struct comm_state *cstate)
 {
     static const struct request_queue_ops ops = {
         begin, interrupt, {.poll = gpu_completion_poll, .arm = gpu_completion_arm}};
-    *gpu_completion =
+    *completion =
         (struct gpu_completion){.cstate = cstate, .proxy = {.cstate = cstate}, .hold_end = NEVER};
-    request_queue_init(&gpu_completion->queue, cstate, &ops);
-    list_init(&gpu_completion->collectives);
+    request_queue_init(&completion->queue, cstate, &ops);
+    list_init(&completion->collectives);
 }
 
-void gpu_completion_on_departure(struct gpu_completion *gpu_completion, int rank)
+void gpu_completion_on_departure(struct gpu_completion *completion, int rank)
 {
-    struct gpu_signals *signals = gpu_completion->cstate->signals;
+    struct gpu_signals *signals = completion->cstate->signals;
     if (signals && rank < GPU_MAX_RANKS)
         __atomic_store_n(&signals->departed, signals->departed | UINT64_C(1) << rank,
                          __ATOMIC_SEQ_CST);
 }
 
-bool gpu_completion_close(struct gpu_completion *gpu_completion)
+bool gpu_completion_close(struct gpu_completion *completion)
 {
-    atomic_store(&gpu_completion->closing, true);
-    if (atomic_load(&gpu_completion->launching))
+    atomic_store(&completion->closing, true);
+    if (atomic_load(&completion->launching))
         return false;
-    while (gpu_completion_poll(&gpu_completion->queue.poller))
+    while (gpu_completion_poll(&completion->queue.poller))
         continue;
-    if (has_requests(gpu_completion))
+    if (has_requests(completion))
         return false;
-    request_queue_stop(&gpu_completion->queue);
+    request_queue_stop(&completion->queue);
     return true;
 }
 
-void gpu_completion_free(struct gpu_completion *gpu_completion)
+void gpu_completion_free(struct gpu_completion *completion)
 {
-    gpu_event_drop(atomic_load(&gpu_completion->noticed));
-    proxy_free(&gpu_completion->proxy);
+    gpu_event_drop(atomic_load(&completion->noticed));
+    proxy_free(&completion->proxy);
 }

@@ -33,35 +33,34 @@ struct gpu_completion {
 
 extern const struct request_kind gpu_collective_kind, gpu_message_kind, notify_kind;
 
-void gpu_completion_init(struct gpu_completion *gpu_completion, struct comm_state *cstate);
+void gpu_completion_init(struct gpu_completion *completion, struct comm_state *cstate);
 
 /* Any thread. Between these the vigil stays open, and works the proxy: the launch may block until
  * its kernel has ended. `awaited` says that a request will follow. Gives false if it is too late.
  */
-bool gpu_completion_begin_launch(struct gpu_completion *gpu_completion, bool awaited);
-void gpu_completion_end_launch(struct gpu_completion *gpu_completion);
+bool gpu_completion_begin_launch(struct gpu_completion *completion, bool awaited);
+void gpu_completion_end_launch(struct gpu_completion *completion);
 
 /* Any thread. The request is of one of those kinds, and accepted. */
-void gpu_completion_submit(struct gpu_completion *gpu_completion, gyre_request *request,
+void gpu_completion_submit(struct gpu_completion *completion, gyre_request *request,
                            struct gpu_wait wait);
 
 /* Any thread: a kernel was launched for no request. Takes over the event; a capture has none. */
-void gpu_completion_notice(struct gpu_completion *gpu_completion, struct gpu_event *event);
+void gpu_completion_notice(struct gpu_completion *completion, struct gpu_event *event);
 
 /* An application's thread. The first is for a team that has just got its GPU. The second brings the
  * recorder up to date with the kernels that have ended. */
-gyre_status gpu_completion_open_host_ring(struct gpu_completion *gpu_completion,
-                                          struct error *error);
-void gpu_completion_fetch_timings(struct gpu_completion *gpu_completion);
+gyre_status gpu_completion_open_host_ring(struct gpu_completion *completion, struct error *error);
+void gpu_completion_fetch_timings(struct gpu_completion *completion);
 
 /* Any thread. The same, but only with what the kernels have spilled; says whether there was any. */
-bool gpu_completion_read_host_ring(struct gpu_completion *gpu_completion);
+bool gpu_completion_read_host_ring(struct gpu_completion *completion);
 
 /* The rest is for the loop's thread. */
-void gpu_completion_on_departure(struct gpu_completion *gpu_completion, int rank);
+void gpu_completion_on_departure(struct gpu_completion *completion, int rank);
 
 /* Returns false while requests remain. */
-bool gpu_completion_close(struct gpu_completion *gpu_completion);
+bool gpu_completion_close(struct gpu_completion *completion);
 
 /* Any thread, when nothing uses the team any more. */
-void gpu_completion_free(struct gpu_completion *gpu_completion);
+void gpu_completion_free(struct gpu_completion *completion);

@@ -26,7 +26,7 @@ struct cursor {
 
 struct data {
     struct frame frame;
-    struct rma_stream *data_stream;
+    struct rma_stream *stream;
     size_t bytes;
 };
 
@@ -73,18 +73,18 @@ struct rma_stream {
 };
 
 /* Does what can be done now, and says whether there was anything. Trouble fails the team. */
-bool rma_stream_advance(struct rma_stream *data_stream);
+bool rma_stream_advance(struct rma_stream *stream);
 
 /* Nothing more will move, but what is under way. */
-void rma_stream_stop(struct rma_stream *data_stream);
+void rma_stream_stop(struct rma_stream *stream);
 
 /* It has moved all or has stopped, and touches no memory any more. Then rma_stream_end is due. */
-bool rma_stream_is_over(const struct rma_stream *data_stream);
-void rma_stream_end(struct rma_stream *data_stream);
+bool rma_stream_is_over(const struct rma_stream *stream);
+void rma_stream_end(struct rma_stream *stream);
 
 /* These return false if the frame breaks the protocol, or the body was not the haul's. */
-bool rma_stream_on_credit(struct rma_stream *data_stream, struct reader *head);
-bool rma_stream_on_data(struct rma_stream *data_stream, size_t bytes);
-bool rma_stream_on_body(struct rma_stream *data_stream);
+bool rma_stream_on_credit(struct rma_stream *stream, struct reader *head);
+bool rma_stream_on_data(struct rma_stream *stream, size_t bytes);
+bool rma_stream_on_body(struct rma_stream *stream);
 
-void rma_stream_on_closed(struct rma_stream *data_stream);
+void rma_stream_on_closed(struct rma_stream *stream);
