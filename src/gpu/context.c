@@ -102,13 +102,7 @@ gyre_status gpu_probe_write(struct gpu *gpu, uint64_t pattern, struct error *err
 /* Only to pinned memory, as a copy to other memory may wait for kernels. */
 static bool fetch(struct gpu *gpu, const void *from, void *to, size_t bytes, struct error *error)
 {
-    const struct device *device = gpu->device;
-    struct saved_context saved_context = device_enter(device);
-    bool ok =
-        CUDA(device->driver, cuMemcpyDtoHAsync, to, (uintptr_t)from, bytes, device->setup_stream) &&
-        CUDA(device->driver, cuStreamSynchronize, device->setup_stream);
-    device_leave(device, saved_context);
-    return ok;
+    return device_read(gpu->device, to, (uintptr_t)from, bytes, error) == GYRE_OK;
 }
 
 static gyre_status read_words(struct gpu *gpu, const uint64_t *from, uint64_t *to, size_t count,

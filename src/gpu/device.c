@@ -71,6 +71,19 @@ static bool read_facts(struct device *device, struct error *error)
     return true;
 }
 
+static const struct {
+    const char *name; /* the dtype's follows it */
+    enum {
+        UNTYPED,
+        TYPED,
+        NORM
+    } dtypes;
+} kernels[KERNEL_KINDS] = {
+#define UNTYPED_ROW(id, name, ...) [KERNEL_##id] = {#name, UNTYPED},
+#define TYPED_ROW(id, name, ...) [KERNEL_##id] = {#name, TYPED},
+#define NORM_ROW(id, name, ...) [KERNEL_##id] = {#name, NORM},
+    KERNEL_TABLE(UNTYPED_ROW, TYPED_ROW, NORM_ROW, )};
+
 /* Asking for a function loads it now. A lazy load at its first launch would wait for the GPU. */
 static bool load_kernels(struct device *device, struct error *error)
 {
@@ -81,44 +94,13 @@ static bool load_kernels(struct device *device, struct error *error)
                   error->text);
         return false;
     }
-    static const char *const names[KERNEL_KINDS] = {
-        [KERNEL_PROBE] = "probe",
-        [KERNEL_DETACH] = "detach",
-        [KERNEL_BLOCKS] = "blocks",
-        [KERNEL_MESSAGES] = "messages",
-        [KERNEL_ONE_SHOT] = "one_shot_",
-        [KERNEL_SMALL] = "small_",
-        [KERNEL_LARGE] = "large_",
-        [KERNEL_SMALL_MOVE] = "small_move",
-        [KERNEL_LARGE_MOVE] = "large_move",
-        [KERNEL_HIERARCHICAL] = "hierarchical_",
-        [KERNEL_SUM_ONE_SHOT] = "sum_one_shot_",
-        [KERNEL_SUM_ONE_SHOT_PAIR] = "sum_one_shot_pair_",
-        [KERNEL_SUM_TWO_SHOT] = "sum_two_shot_",
-        [KERNEL_UNALIGNED_ONE_SHOT] = "unaligned_one_shot_",
-        [KERNEL_UNALIGNED_ONE_SHOT_PAIR] = "unaligned_one_shot_pair_",
-        [KERNEL_UNALIGNED_TWO_SHOT] = "unaligned_two_shot_",
-        [KERNEL_RMSNORM_BLOCK_ONE_SHOT] = "rmsnorm_block_one_shot_",
-        [KERNEL_RMSNORM_BLOCK_ONE_SHOT_PAIR] = "rmsnorm_block_one_shot_pair_",
-        [KERNEL_RMSNORM_BLOCK_TWO_SHOT] = "rmsnorm_block_two_shot_",
-        [KERNEL_RMSNORM_LL_ONE_SHOT] = "rmsnorm_ll_one_shot_",
-        [KERNEL_RMSNORM_LL_ONE_SHOT_PAIR] = "rmsnorm_ll_one_shot_pair_",
-        [KERNEL_RMSNORM_LL_TWO_SHOT] = "rmsnorm_ll_two_shot_",
-        [KERNEL_RMSNORM_CLUSTER_ONE_SHOT] = "rmsnorm_cluster_one_shot_",
-        [KERNEL_RMSNORM_CLUSTER_ONE_SHOT_PAIR] = "rmsnorm_cluster_one_shot_pair_",
-        [KERNEL_RMSNORM_CLUSTER_TWO_SHOT] = "rmsnorm_cluster_two_shot_",
-        [KERNEL_NORM_ROWS] = "norm_rows_",
-        [KERNEL_NORM_RAGGED] = "norm_ragged_",
-        [KERNEL_SMALL_DISPATCH] = "small_dispatch",
-        [KERNEL_LARGE_DISPATCH] = "large_dispatch",
-        [KERNEL_COPY_LIST] = "copy_list"};
-    for (int kernel = KERNEL_PROBE; kernel < KERNEL_KINDS; kernel++) {
-        for (int dtype = 0; dtype < DTYPE_COUNT; dtype++) {
-            if (kernel >= KERNEL_SUM_ONE_SHOT && !norm_takes((gyre_dtype)dtype))
+    for (int kernel = 0; kernel < KERNEL_KINDS; kernel++) {
+        for (gyre_dtype dtype = 0; kernels[kernel].name && (int)dtype < DTYPE_COUNT; dtype++) {
+            if (kernels[kernel].dtypes == NORM && !norm_takes(dtype))
                 continue;
             char name[64];
-            (void)snprintf(name, sizeof name, "%s%s", names[kernel],
-                           kernel >= KERNEL_ONE_SHOT ? dtype_name((gyre_dtype)dtype) : "");
+            (void)snprintf(name, sizeof name, "%s%s", kernels[kernel].name,
+                           kernels[kernel].dtypes == UNTYPED ? "" : dtype_name(dtype));
             if (!CUDA(driver, cuModuleGetFunction, &device->kernels[kernel][dtype], device->module,
                       name))
                 return false;
@@ -209,6 +191,26 @@ bool device_lives(const struct device *device)
     unsigned long long id = 0;
     return device->driver->cuCtxGetId(device->context, &id) == CUDA_SUCCESS &&
            id == device->context_id;
+}
+
+gyre_status device_read(const struct device *device, void *to, CUdeviceptr from, size_t bytes,
+                        struct error *error)
+{
+    struct saved_context saved_context = device_enter(device);
+    bool ok = CUDA(device->driver, cuMemcpyDtoHAsync, to, from, bytes, device->setup_stream) &&
+              CUDA(device->driver, cuStreamSynchronize, device->setup_stream);
+    device_leave(device, saved_context);
+    return ok ? GYRE_OK : error->status;
+}
+
+gyre_status device_write(const struct device *device, CUdeviceptr to, const void *from,
+                         size_t bytes, struct error *error)
+{
+    struct saved_context saved_context = device_enter(device);
+    bool ok = CUDA(device->driver, cuMemcpyHtoDAsync, to, from, bytes, device->setup_stream) &&
+              CUDA(device->driver, cuStreamSynchronize, device->setup_stream);
+    device_leave(device, saved_context);
+    return ok ? GYRE_OK : error->status;
 }
 
 static bool pin(const struct driver *driver, struct pinned *pinned, struct error *error)

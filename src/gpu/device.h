@@ -55,6 +55,13 @@ void device_unpin(struct device *device, struct pinned *pinned);
 struct gpu_control *device_take_control(struct device *device, struct error *error);
 void device_return_control(struct device *device, const struct gpu_control *control);
 
+/* These copy on the set-up stream, and wait. With host memory that is not pinned they may wait for
+ * kernels too. */
+gyre_status device_read(const struct device *device, void *to, CUdeviceptr from, size_t bytes,
+                        struct error *error);
+gyre_status device_write(const struct device *device, CUdeviceptr to, const void *from,
+                         size_t bytes, struct error *error);
+
 /* Whether the context has not been reset; after that its handles are not safe even to destroy. */
 bool device_lives(const struct device *device);
 

@@ -6,6 +6,7 @@
 #include "base/list.h"
 #include "base/shared_mem.h"
 #include "gpu/abi/kernel_args.h"
+#include "gpu/abi/kernel_table.h"
 
 struct gpu;
 struct gpu_event;
@@ -107,43 +108,6 @@ gyre_status gpu_check_pointer(const struct gpu *gpu, void *stream, const void *p
 /* Whether the stream is being captured. */
 gyre_status gpu_is_capturing(const struct gpu *gpu, void *stream, bool *capturing,
                              struct error *error);
-
-enum gpu_kernel {
-    KERNEL_NONE, /* the job only marks the stream */
-    KERNEL_PROBE,
-    KERNEL_DETACH,
-    KERNEL_BLOCKS,
-    KERNEL_MESSAGES,
-    KERNEL_SMALL_MOVE,
-    KERNEL_LARGE_MOVE,
-    KERNEL_SMALL_DISPATCH,
-    KERNEL_LARGE_DISPATCH,
-    KERNEL_COPY_LIST,
-    /* One for each dtype. */
-    KERNEL_ONE_SHOT,
-    KERNEL_SMALL,
-    KERNEL_LARGE,
-    KERNEL_HIERARCHICAL,
-    /* One for each dtype of norm_takes. */
-    KERNEL_SUM_ONE_SHOT,
-    KERNEL_SUM_ONE_SHOT_PAIR,
-    KERNEL_SUM_TWO_SHOT,
-    KERNEL_UNALIGNED_ONE_SHOT,
-    KERNEL_UNALIGNED_ONE_SHOT_PAIR,
-    KERNEL_UNALIGNED_TWO_SHOT,
-    KERNEL_RMSNORM_BLOCK_ONE_SHOT,
-    KERNEL_RMSNORM_BLOCK_ONE_SHOT_PAIR,
-    KERNEL_RMSNORM_BLOCK_TWO_SHOT,
-    KERNEL_RMSNORM_LL_ONE_SHOT,
-    KERNEL_RMSNORM_LL_ONE_SHOT_PAIR,
-    KERNEL_RMSNORM_LL_TWO_SHOT,
-    KERNEL_RMSNORM_CLUSTER_ONE_SHOT,
-    KERNEL_RMSNORM_CLUSTER_ONE_SHOT_PAIR,
-    KERNEL_RMSNORM_CLUSTER_TWO_SHOT,
-    KERNEL_NORM_ROWS,
-    KERNEL_NORM_RAGGED,
-    KERNEL_KINDS
-};
 
 struct gpu_job {
     void *stream;

@@ -55,25 +55,13 @@ void gpu_gpudirect_retire(struct gpu *gpu)
 gyre_status gpu_gpudirect_write(struct gpu *gpu, size_t offset, const void *from, size_t bytes,
                                 struct error *error)
 {
-    const struct device *device = gpu->device;
-    struct saved_context saved_context = device_enter(device);
-    bool ok = CUDA(device->driver, cuMemcpyHtoDAsync, gpu->gpudirect_buffer->base + offset, from,
-                   bytes, device->setup_stream) &&
-              CUDA(device->driver, cuStreamSynchronize, device->setup_stream);
-    device_leave(device, saved_context);
-    return ok ? GYRE_OK : error->status;
+    return device_write(gpu->device, gpu->gpudirect_buffer->base + offset, from, bytes, error);
 }
 
 gyre_status gpu_gpudirect_read(struct gpu *gpu, size_t offset, void *to, size_t bytes,
                                struct error *error)
 {
-    const struct device *device = gpu->device;
-    struct saved_context saved_context = device_enter(device);
-    bool ok = CUDA(device->driver, cuMemcpyDtoHAsync, to, gpu->gpudirect_buffer->base + offset,
-                   bytes, device->setup_stream) &&
-              CUDA(device->driver, cuStreamSynchronize, device->setup_stream);
-    device_leave(device, saved_context);
-    return ok ? GYRE_OK : error->status;
+    return device_read(gpu->device, to, gpu->gpudirect_buffer->base + offset, bytes, error);
 }
 
 void gpu_gpudirect_use(struct gpu *gpu, uint64_t peers)

@@ -1,6 +1,7 @@
 /* The application's own memory, opened to another rank. That takes the driver's older IPC handles,
  * as the shareable kind must be asked for at allocation. They serve only what cudaMalloc gave, and
  * only another process. */
+#include "base/retired.h"
 #include "gpu/copier.h"
 #include "gpu/state.h"
 
@@ -17,7 +18,7 @@ struct gpu_mapping {
     CUdeviceptr base;
 };
 
-static struct inbox retired_list;
+static struct retired_list retired_mappings;
 
 struct device *gpu_device_of(const struct gpu *gpu)
 {
@@ -79,40 +80,38 @@ void gpu_mapping_retire(struct gpu_mapping *mapping)
 {
     if (!mapping)
         return;
-    inbox_push(&retired_list, &mapping->retired);
+    retired_add(&retired_mappings, &mapping->retired);
     gpu_ask_for_sweep();
 }
 
-static bool close_retired(bool whatever_runs)
+static bool close_mapping(struct list *node)
 {
-    bool closed_all = true;
-    struct list retired;
-    list_init(&retired);
-    inbox_collect(&retired_list, &retired);
-    for (struct gpu_mapping *mapping;
-         (mapping = list_take(&retired, struct gpu_mapping, retired));) {
-        const struct device *device = mapping->device;
-        if (device_lives(device) && !whatever_runs && !gpus_are_calm(device)) {
-            gpu_mapping_retire(mapping);
-            closed_all = false;
-            continue;
-        }
-        if (device_lives(device)) {
-            struct saved_context saved_context = device_enter(device);
-            device->driver->cuIpcCloseMemHandle(mapping->base);
-            device_leave(device, saved_context);
-        }
-        free(mapping);
+    struct gpu_mapping *mapping = container_of(node, struct gpu_mapping, retired);
+    const struct device *device = mapping->device;
+    if (device_lives(device)) {
+        struct saved_context saved_context = device_enter(device);
+        device->driver->cuIpcCloseMemHandle(mapping->base);
+        device_leave(device, saved_context);
     }
-    return closed_all;
+    free(mapping);
+    return true;
+}
+
+static bool close_if_calm(struct list *node)
+{
+    const struct device *device = container_of(node, struct gpu_mapping, retired)->device;
+    return (!device_lives(device) || gpus_are_calm(device)) && close_mapping(node);
 }
 
 bool gpu_mappings_sweep(void)
 {
-    return close_retired(false);
+    bool closed_all = retired_sweep(&retired_mappings, close_if_calm);
+    if (!closed_all)
+        gpu_ask_for_sweep();
+    return closed_all;
 }
 
 void gpu_mappings_close(void)
 {
-    close_retired(true);
+    retired_sweep(&retired_mappings, close_mapping);
 }

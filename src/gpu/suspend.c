@@ -30,7 +30,6 @@ gyre_status gpu_doom(struct gpu *gpu, void *stream, struct error *error)
 static bool copy_region(struct gpu *gpu, char *copy, bool to_host, struct error *error)
 {
     struct device *device = gpu->device;
-    const struct driver *driver = device->driver;
     struct pinned *bounce = device_pin(device, BOUNCE_BYTES, error);
     bool ok = bounce != NULL;
     for (size_t at = 0, bytes; ok && at < gpu_scratch_bytes(gpu); at += bytes) {
@@ -38,11 +37,8 @@ static bool copy_region(struct gpu *gpu, char *copy, bool to_host, struct error 
         bytes = least(gpu_scratch_bytes(gpu) - at, BOUNCE_BYTES);
         if (!to_host)
             memcpy(bounce->base, copy + at, bytes);
-        ok = (to_host ? CUDA(driver, cuMemcpyDtoHAsync, bounce->base, there, bytes,
-                             device->setup_stream)
-                      : CUDA(driver, cuMemcpyHtoDAsync, there, bounce->base, bytes,
-                             device->setup_stream)) &&
-             CUDA(driver, cuStreamSynchronize, device->setup_stream);
+        ok = (to_host ? device_read(device, bounce->base, there, bytes, error)
+                      : device_write(device, there, bounce->base, bytes, error)) == GYRE_OK;
         if (ok && to_host)
             memcpy(copy + at, bounce->base, bytes);
     }

@@ -1,13 +1,14 @@
 /* Peer memory. Regions are the driver's shareable allocations: unlike the older IPC handles they
  * open within one process too, and a mapping outlives the process that made the memory. */
 #include "base/descriptor.h"
+#include "base/retired.h"
 #include "gpu/state.h"
 
 #include <stdlib.h>
 
 #define BY_DESCRIPTOR CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
 
-static struct inbox retired_list;
+static struct retired_list retired_windows;
 
 static CUdeviceptr place_of(const struct gpu_window *window, int rank)
 {
@@ -140,7 +141,7 @@ struct gpu_open_buffer gpu_window_span(const struct gpu_window *window)
 
 void gpu_window_retire(struct gpu_window *window)
 {
-    inbox_push(&retired_list, &window->retired);
+    retired_add(&retired_windows, &window->retired);
     gpu_ask_for_sweep();
 }
 
@@ -155,22 +156,21 @@ void gpu_window_unmap(struct gpu_window *window)
     device_leave(window->device, saved_context);
 }
 
-static void unreserve(struct gpu_window *window)
+static bool free_window(struct list *node)
 {
-    gpu_window_unmap(window);
-    struct saved_context saved_context = device_enter(window->device);
-    window->device->driver->cuMemAddressFree(window->base, (size_t)window->size * window->stride);
-    device_leave(window->device, saved_context);
+    struct gpu_window *window = container_of(node, struct gpu_window, retired);
+    const struct device *device = window->device;
+    if (window->base && device_lives(device)) {
+        gpu_window_unmap(window);
+        struct saved_context saved_context = device_enter(device);
+        device->driver->cuMemAddressFree(window->base, (size_t)window->size * window->stride);
+        device_leave(device, saved_context);
+    }
+    free(window);
+    return true;
 }
 
 void gpu_windows_sweep(void)
 {
-    struct list retired;
-    list_init(&retired);
-    inbox_collect(&retired_list, &retired);
-    list_for_each (window, &retired, struct gpu_window, retired) {
-        if (window->base && device_lives(window->device))
-            unreserve(window);
-        free(window);
-    }
+    retired_sweep(&retired_windows, free_window);
 }

@@ -2,8 +2,9 @@
  * requirement is one that a kernel in src/gpu/kernels takes for granted. */
 #include "goal.h"
 
+#include "core/device/gpu_tuning.h"
+#include "core/device/hierarchical.h"
 #include "core/msg/peer.h"
-#include "core/plan/gpu_hierarchical.h"
 #include "core/plan/tuning.h"
 #include "net/shm/ring.h"
 

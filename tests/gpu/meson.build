@@ -6,7 +6,7 @@ gpu_rig_dep = declare_dependency(
   link_with: static_library(
     'gpu-rig', 'app.c', 'crowded.c', 'rig.c', 'rig_memory.c', 'stuck.c', 'trial.c',
     '../host/tally.c', '../messages/gpu_payload.c', '../messages/payload.c',
-    '../host/trial.c', '../../src/core/plan/tuning.c',
+    '../host/trial.c', '../../src/core/device/gpu_tuning.c',
     include_directories: support_include,
     implicit_include_directories: false,
     dependencies: [bench_cuda_dep, criterion.partial_dependency(compile_args: true)]),

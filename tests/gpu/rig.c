@@ -1,6 +1,6 @@
 #include "gpu/rig.h"
 
-#include "core/plan/tuning.h"
+#include "core/device/gpu_tuning.h"
 #include "support/process.h"
 
 #include <stdio.h>

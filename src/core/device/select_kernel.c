@@ -1,8 +1,8 @@
 #include "core/device/select_kernel.h"
 
+#include "core/device/gpu_tuning.h"
+#include "core/device/hierarchical.h"
 #include "core/op/region.h"
-#include "core/plan/gpu_hierarchical.h"
-#include "core/plan/tuning.h"
 
 #include <stdlib.h>
 
@@ -58,11 +58,15 @@ static bool has_whole_words(const struct gpu_launch *launch)
 
 /* These return how many blocks there are beside the one that minds the records. */
 
-/* `first` is the kernel for the first way. */
+#define BY_WAY(family)                                                                             \
+    ((const enum gpu_kernel[]){[GPU_ONE_SHOT] = KERNEL_##family##_ONE_SHOT,                        \
+                               [GPU_ONE_SHOT_PAIR] = KERNEL_##family##_ONE_SHOT_PAIR,              \
+                               [GPU_TWO_SHOT] = KERNEL_##family##_TWO_SHOT})
+
 static uint32_t shape_reg_tiles(struct gpu_job *job, struct gpu_reg_tiles reg_tiles,
-                                enum gpu_kernel first)
+                                const enum gpu_kernel *by_way)
 {
-    job->kernel = first + (reg_tiles.way - GPU_ONE_SHOT);
+    job->kernel = by_way[reg_tiles.way];
     job->threads = reg_tiles.threads;
     job->launch.tiling = reg_tiles.tiling;
     return reg_tiles.blocks;
@@ -92,18 +96,18 @@ static uint32_t shape_columns(struct gpu_job *job, const struct comm_state *csta
     const uint32_t warps = reg_tiles.blocks * reg_tiles.threads / facts->lanes;
     job->row_blocks = pieces;
     if (!has_whole_words(&job->launch))
-        return shape_reg_tiles(job, reg_tiles, KERNEL_UNALIGNED_ONE_SHOT);
+        return shape_reg_tiles(job, reg_tiles, BY_WAY(UNALIGNED));
     job->norm.kernel = KERNEL_NONE;
     if (pieces <= 1)
-        return shape_reg_tiles(job, reg_tiles, KERNEL_RMSNORM_BLOCK_ONE_SHOT);
+        return shape_reg_tiles(job, reg_tiles, BY_WAY(RMSNORM_BLOCK));
     if (pieces <= facts->cluster_blocks &&
         gpu_cluster_fits(&cstate->geometry, (size_t)pieces * reg_tiles.threads)) {
         /* The first cluster minds the records, and its other blocks end at once. */
         job->clustered = true;
-        return shape_reg_tiles(job, reg_tiles, KERNEL_RMSNORM_CLUSTER_ONE_SHOT) + pieces - 1;
+        return shape_reg_tiles(job, reg_tiles, BY_WAY(RMSNORM_CLUSTER)) + pieces - 1;
     }
     job->launch.kept_ll_packets = warps * gpu_way_depth(reg_tiles.way);
-    return shape_reg_tiles(job, reg_tiles, KERNEL_RMSNORM_LL_ONE_SHOT);
+    return shape_reg_tiles(job, reg_tiles, BY_WAY(RMSNORM_LL));
 }
 
 /* For an all-reduce by packets; it may change the `shape`. */
@@ -122,7 +126,9 @@ static struct gpu_reg_tiles find_columns(const struct gpu_launch *launch,
 static uint32_t shape_sliced(struct gpu_job *job, const struct comm_state *cstate,
                              const struct call *call)
 {
-    static const enum gpu_kernel reducers[] = {KERNEL_ONE_SHOT, KERNEL_SMALL, KERNEL_LARGE};
+    static const enum gpu_kernel reducers[] = {[SHAPE_ONE_SHOT] = KERNEL_ONE_SHOT,
+                                               [SHAPE_SMALL] = KERNEL_SMALL,
+                                               [SHAPE_LARGE] = KERNEL_LARGE};
 
     struct gpu_launch *launch = &job->launch;
     enum op_kind kind = op_desc_pattern(&call->desc);
@@ -150,8 +156,7 @@ static uint32_t shape_sliced(struct gpu_job *job, const struct comm_state *cstat
     if (!reg_tiles.way)
         return shape.blocks;
     bool aligned = ((uintptr_t)launch->in | (uintptr_t)launch->out) % LL_PACKET_DATA_BYTES == 0;
-    return shape_reg_tiles(job, reg_tiles,
-                           aligned ? KERNEL_SUM_ONE_SHOT : KERNEL_UNALIGNED_ONE_SHOT);
+    return shape_reg_tiles(job, reg_tiles, aligned ? BY_WAY(SUM) : BY_WAY(UNALIGNED));
 }
 
 static uint32_t shape_dispatch(struct gpu_job *job, const struct comm_state *cstate)

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "base/util.h"
-#include "gpu/abi/kernel_args.h"
 
 /* ---- Plans ---- */
 
@@ -43,80 +42,4 @@ enum {
 static inline size_t shm_coll_one_shot_bytes(int size)
 {
     return size <= 2 ? SHM_COLL_SLOT_BYTES : SHM_COLL_SLOT_BYTES / 2 / (size_t)size;
-}
-
-/* ---- The GPU ---- */
-
-#define GPU_PROXIED_EAGER_BYTES 512 /* such a message goes in a frame's head */
-
-/* `sharers` ranks have their kernels on a GPU of `processors` multiprocessors at once. */
-uint32_t gpu_blocks_for(uint32_t processors, uint32_t sharers);
-
-/* With several islands there is a proxy, whose slots are as long as `proxy_bytes` allows. A slot is
- * never shorter than a kernel needs, so very little scratch for very many ranks is exceeded. */
-struct gpu_geometry gpu_geometry_for(int rank, int size, uint64_t p2p_domain, uint32_t blocks,
-                                     size_t scratch_bytes, size_t proxy_bytes);
-
-/* The pinned memory that a geometry needs; 0 without a proxy. */
-size_t gpu_proxy_bytes(const struct gpu_geometry *geometry);
-
-/* Whether a collective does without pipes: it has a slice for each rank, and all ranks reach each
- * other's memory. */
-static inline bool gpu_has_shape(const struct gpu_geometry *geometry, const struct op_desc *desc)
-{
-    enum op_kind kind = op_desc_pattern(desc);
-    return !geometry->proxied && !(desc->call & CALL_VARIED) &&
-           (kind == KIND_ALLREDUCE || kind == KIND_REDUCESCATTER || kind == KIND_ALLGATHER ||
-            kind == KIND_ALLTOALL);
-}
-
-/* For such a collective, whose larger buffer has `bytes`. */
-struct gpu_shape gpu_shape_for(const struct gpu_geometry *geometry, enum op_kind kind,
-                               size_t bytes);
-
-/* For a dispatch whose capacity comes to `block_bytes` for each rank. */
-struct gpu_shape gpu_dispatch_shape_for(const struct gpu_geometry *geometry, size_t block_bytes);
-
-/* How an all-reduce by packets goes if its words can stay in registers; see
- * kernels/allreduce/ll_reg.cuh. */
-struct gpu_reg_tiles {
-    enum gpu_way {
-        GPU_NO_WAY, /* the threads are too few */
-        GPU_ONE_SHOT,
-        GPU_ONE_SHOT_PAIR,
-        GPU_TWO_SHOT
-    } way;
-    uint32_t blocks, threads;
-    struct gpu_tiling tiling;
-};
-
-struct gpu_limits {
-    uint32_t lanes, threads; /* of a warp, and of a block */
-};
-
-struct gpu_rows {
-    size_t count, words;
-};
-
-static inline uint32_t gpu_way_depth(enum gpu_way way)
-{
-    return way == GPU_ONE_SHOT ? 1 : REG_TILE_DEPTH;
-}
-
-/* For a plain sum of `words` in that `shape`. */
-struct gpu_reg_tiles gpu_reg_tiles_for(const struct gpu_geometry *geometry, struct gpu_shape shape,
-                                       size_t words, struct gpu_limits limits);
-
-/* For a fused RMSNorm. By owners it needs two hops and slices with a span of each row, so then it
- * changes the `shape`. That and the deal hold for a rank whose buffers are not aligned too. */
-struct gpu_reg_tiles gpu_columns_for(const struct gpu_geometry *geometry, struct gpu_shape *shape,
-                                     struct gpu_rows rows, struct gpu_limits limits);
-
-/* Whether a cluster of so many threads is sure of its room on a GPU that ranks share. */
-bool gpu_cluster_fits(const struct gpu_geometry *geometry, size_t threads);
-
-/* The part of a communicator's host scratch that its proxy takes, if it has one. */
-static inline size_t gpu_proxy_share(size_t scratch_bytes)
-{
-    return scratch_bytes / 3 * 2;
 }

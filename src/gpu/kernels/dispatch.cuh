@@ -4,7 +4,7 @@
 #pragma once
 
 #include "gpu/kernels/allreduce/ll.cuh"
-#include "gpu/kernels/sendrecv.cuh"
+#include "gpu/kernels/broadcast_gather_scatter.cuh"
 
 /* By rank, in shared memory. */
 using Counts = uint32_t[GPU_MAX_RANKS];
@@ -72,12 +72,13 @@ DEVICE bool await_counts(const Round &round, SpinWait &spin, const Counts &sent,
 {
     bool failed = false;
     for (int rank = first_counted_rank(); rank < round.size() && !failed; rank += blockDim.x) {
-        ll_packet p = round.wrap(sent[rank]);
-        while (rank != round.rank() && !failed &&
-               !round.has_arrived(p = load_ll_packet(round.arrivals(0) + rank * LL_BUFFER_ROW)))
-            failed = !spin.lasts(round, rank);
-        failed |= unwrap(p) > round.launch.routing.capacity;
-        received[rank] = uint32_t(unwrap(p));
+        uint64_t count[1] = {sent[rank]};
+        failed = !await_ll_packets(
+            round, spin, count, [&](int) { return rank != round.rank(); },
+            [&](int) { return round.arrivals(0) + rank * LL_BUFFER_ROW; },
+            [&](int) { return rank; });
+        failed |= count[0] > round.launch.routing.capacity;
+        received[rank] = uint32_t(count[0]);
     }
     return !__syncthreads_or(failed);
 }

@@ -4,7 +4,7 @@
  * A host's ranks are then an island; after any objection each rank is one, and the proxy carries
  * all. */
 #include "core/comm/paths/stage.h"
-#include "core/plan/tuning.h"
+#include "core/device/gpu_tuning.h"
 
 #include <string.h>
 

@@ -7,7 +7,7 @@
  *
  * A rank that has both sent and heard RDMA_PROVED swaps the wire. */
 #include "core/comm/paths/stage.h"
-#include "core/plan/tuning.h"
+#include "core/device/gpu_tuning.h"
 
 #include <sodium.h>
 #include <stdio.h>

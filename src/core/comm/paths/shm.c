@@ -1,6 +1,6 @@
 /* Agreeing on how host collectives run: as plans, and on the board if all ranks share memory. */
 #include "core/comm/paths/stage.h"
-#include "core/plan/tuning.h"
+#include "core/device/gpu_tuning.h"
 
 static gyre_status offer_shm_coll(gyre_comm *comm, struct error *error)
 {

@@ -178,23 +178,3 @@ DEVICE void reduce_ll_packets(const gpu_launch &launch)
             reduce_slices<Format>(round, Words<false>{launch}, ll_packets, gathers);
     });
 }
-
-template <typename Access>
-DEVICE void move_slices(const Round &round, Access words, uint32_t ll_packets)
-{
-    SpinWait spin{};
-    push_slices(round, words, ll_packets);
-    collect_slices(round, words, spin, 0, ll_packets, true);
-}
-
-/* All-gather and all-to-all. */
-DEVICE void move_ll_packets(const gpu_launch &launch)
-{
-    uint32_t ll_packets = ll_packets_in(launch.slice_bytes);
-    run_round(launch, ll_packets, [&](const Round &round) {
-        if (is_quick(launch))
-            move_slices(round, Words<true>{launch}, ll_packets);
-        else
-            move_slices(round, Words<false>{launch}, ll_packets);
-    });
-}

@@ -151,7 +151,7 @@ struct OneShotPair : Dealt {
         }
         meanwhile();
         uint64_t theirs[DEPTH] = {};
-        const bool arrived = gather(
+        const bool arrived = await_ll_packets(
             round, spin, theirs, [&](int i) { return reg_tile.has(i); },
             [&](int i) { return places[i].from(round, peer); }, [&](int) { return peer; });
 #pragma unroll

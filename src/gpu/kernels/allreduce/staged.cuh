@@ -208,26 +208,3 @@ DEVICE void reduce_chunks(const Round &round, Operands &operands)
                 gather(gathered, false);
         });
 }
-
-/* All-gather and all-to-all. */
-DEVICE void move_chunks(const gpu_launch &launch)
-{
-    run_round(launch, 0, [&](const Round &round) {
-        const int self = round.rank();
-        const bool scatters = kind_of(launch) == KIND_ALLTOALL;
-        auto send = [&](const Chunk &chunk, const Chunk &) {
-            if (!chunk.exists())
-                return;
-            Slice piece = chunk.piece(self);
-            if (scatters)
-                scatter(chunk);
-            else
-                copy_bytes<INWARD>(chunk.new_cell(self, self), piece.in, piece.bytes,
-                                   Steps::workers());
-            if (piece.out != piece.in)
-                copy_bytes<THROUGH>(piece.out, piece.in, piece.bytes, Steps::workers());
-        };
-        run_pipeline(round, 1, send,
-                     [&](const Chunk &chunk, const Chunk &) { gather(chunk, scatters); });
-    });
-}

@@ -29,7 +29,7 @@ DEVICE Way find_buffers(const Round &round, Operands &operands)
     SpinWait spin{};
     bool failed = false, closed = false, ragged = false;
     for (int rank = threadIdx.x; rank < round.size() && !failed; rank += blockDim.x) {
-        uint64_t words[OP_DESC_WORDS];
+        uint64_t words[OP_DESC_WORDS] = {};
         failed = !await_desc(round, spin, rank, WORD_COUNT, words) ||
                  words[WORD_COUNT] != launch.count || words[WORD_CALL] != launch.call;
         operands.sources[rank] = locate(round, launch.open_in, rank, words[WORD_IN]);

@@ -60,45 +60,26 @@ DEVICE void push_to_all(const Round &round, ll_packet *to, uint64_t word)
     } while (first < round.size());
 }
 
-/* Waits for one place's packets of the ranks from `first` on, whose own is at `from`. Ours is
- * `own`, and so are those of the `skipped`. */
-template <int BATCH>
-DEVICE bool await_senders(const Round &round, SpinWait &spin, const ll_packet *from, int first,
-                          uint64_t own, ll_packet (&ll_packets)[BATCH], uint64_t skipped)
-{
-#pragma unroll
-    for (int i = 0; i < BATCH; i++)
-        ll_packets[i] = round.wrap(own);
-    for (unsigned missing = peers_in_batch<BATCH>(round, first, skipped);;) {
-#pragma unroll
-        for (int i = 0; i < BATCH; i++) {
-            if (missing >> i & 1)
-                ll_packets[i] = load_ll_packet(from + i * LL_BUFFER_ROW);
-        }
-        missing = 0;
-#pragma unroll
-        for (int i = 0; i < BATCH; i++)
-            missing |= round.has_arrived(ll_packets[i]) ? 0 : 1U << i;
-        if (!missing)
-            return true;
-        if (!spin.lasts(round, first + lowest_bit(missing)))
-            return false;
-    }
-}
-
-/* The same for all ranks, with take(sender, word) in rank order. */
+/* Waits for one place's packets, of which rank 0's is at `from`, and does take(sender, word) in
+ * rank order. Our word is `own`, and so are those of the `skipped`. */
 template <int BATCH, typename Take>
 DEVICE bool collect(const Round &round, SpinWait &spin, const ll_packet *from, uint64_t own,
                     Take take, uint64_t skipped = 0)
 {
     for (int first = 0; first < round.size(); first += BATCH, from += BATCH * LL_BUFFER_ROW) {
-        ll_packet ll_packets[BATCH];
-        if (!await_senders(round, spin, from, first, own, ll_packets, skipped))
+        const unsigned peers = peers_in_batch<BATCH>(round, first, skipped);
+        uint64_t words[BATCH];
+#pragma unroll
+        for (uint64_t &word : words)
+            word = own;
+        if (!await_ll_packets(
+                round, spin, words, [&](int i) { return peers >> i & 1; },
+                [&](int i) { return from + i * LL_BUFFER_ROW; }, [&](int i) { return first + i; }))
             return false;
 #pragma unroll
         for (int i = 0; i < BATCH; i++) {
             if (first + i < round.size())
-                take(first + i, unwrap(ll_packets[i]));
+                take(first + i, words[i]);
         }
     }
     return true;

@@ -4,48 +4,6 @@
 
 #include "gpu/kernels/prims/ll.cuh"
 
-/* For each i that is wanted(i), replaces words[i] with that of the packet at where(i), which comes
- * from sender(i). All lanes give the same answer. */
-template <int COUNT, typename Context, typename Wanted, typename Where, typename Sender>
-DEVICE bool gather(const Context &round, WarpSpinWait &spin, uint64_t (&words)[COUNT],
-                   Wanted wanted, Where where, Sender sender)
-{
-    const ll_packet *from[COUNT];
-    ll_packet ll_packets[COUNT];
-    bool late[COUNT], lasts = true;
-#pragma unroll
-    for (int i = 0; i < COUNT; i++) {
-        ll_packets[i] = round.wrap(words[i]);
-        from[i] = where(i);
-        late[i] = wanted(i);
-    }
-    auto first_late = [&] {
-        int peer = 0;
-#pragma unroll
-        for (int i = COUNT - 1; i >= 0; i--)
-            peer = late[i] ? sender(i) : peer;
-        return peer;
-    };
-    do {
-        bool waits = false;
-#pragma unroll
-        for (int i = 0; i < COUNT; i++) {
-            if (late[i])
-                ll_packets[i] = load_ll_packet(from[i]);
-        }
-#pragma unroll
-        for (int i = 0; i < COUNT; i++)
-            waits |= late[i] = !round.has_arrived(ll_packets[i]);
-        if (!any_lane(waits))
-            break;
-        lasts = spin.lasts(round, waits, first_late);
-    } while (lasts);
-#pragma unroll
-    for (int i = 0; i < COUNT; i++)
-        words[i] = unwrap(ll_packets[i]);
-    return lasts;
-}
-
 /* The words at one place of the ranks from `first` on, whose own is at `from`. Ours is `own`;
  * those of no rank are zeros, and so are the peers' if the lane has no place. */
 template <typename Context>
@@ -55,7 +13,7 @@ DEVICE bool gather_ranks(const Context &round, WarpSpinWait &spin, const ll_pack
 #pragma unroll
     for (int i = 0; i < LL_PACKET_BATCH; i++)
         words[i] = first + i == round.rank() ? own : 0;
-    return gather(
+    return await_ll_packets(
         round, spin, words, [&](int i) { return has_place & round.is_peer(first + i); },
         [&](int i) { return from + i * LL_BUFFER_ROW; }, [&](int i) { return first + i; });
 }

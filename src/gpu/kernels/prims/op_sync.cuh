@@ -142,6 +142,50 @@ DEVICE uint64_t unwrap(ll_packet p)
     return p.high << 32 | uint32_t(p.low);
 }
 
+/* The wait for LL packets. For each i that is wanted(i), replaces words[i] with that of the packet
+ * at where(i), which comes from sender(i). With a SpinWait each thread waits alone. With a
+ * WarpSpinWait every lane must call it, with or without packets, and all give the same answer. */
+template <int COUNT, typename Context, typename Spin, typename Wanted, typename Where,
+          typename Sender>
+DEVICE bool await_ll_packets(const Context &round, Spin &spin, uint64_t (&words)[COUNT],
+                             Wanted wanted, Where where, Sender sender)
+{
+    const ll_packet *from[COUNT];
+    ll_packet ll_packets[COUNT];
+    bool late[COUNT], lasts = true;
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) {
+        ll_packets[i] = round.wrap(words[i]);
+        from[i] = where(i);
+        late[i] = wanted(i);
+    }
+    auto first_late = [&] {
+        int peer = 0;
+#pragma unroll
+        for (int i = COUNT - 1; i >= 0; i--)
+            peer = late[i] ? sender(i) : peer;
+        return peer;
+    };
+    do {
+        bool waits = false;
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) {
+            if (late[i])
+                ll_packets[i] = load_ll_packet(from[i]);
+        }
+#pragma unroll
+        for (int i = 0; i < COUNT; i++)
+            waits |= late[i] = !round.has_arrived(ll_packets[i]);
+        if (!spin.anyone(waits))
+            break;
+        lasts = spin.lasts(round, waits, first_late);
+    } while (lasts);
+#pragma unroll
+    for (int i = 0; i < COUNT; i++)
+        words[i] = unwrap(ll_packets[i]);
+    return lasts;
+}
+
 DEVICE bool moves_data()
 {
     return blockIdx.x > 0;
@@ -175,11 +219,10 @@ template <int WORDS>
 DEVICE bool await_desc(const Round &round, SpinWait &spin, int sender, op_desc_word first,
                        uint64_t (&words)[WORDS])
 {
-    while (!read_desc(round, sender, first, words)) {
-        if (!spin.lasts(round, sender))
-            return false;
-    }
-    return true;
+    return await_ll_packets(
+        round, spin, words, [](int) { return true; },
+        [&](int i) { return &round.desc_from(sender).words[first + i]; },
+        [&](int) { return sender; });
 }
 
 DEVICE void publish_desc(const Round &round, op_desc_box &box)
@@ -337,7 +380,7 @@ DEVICE bool fetch_scales(const Round &round)
     SpinWait spin{};
     bool gave_up = false;
     for (int rank = threadIdx.x; rank < round.size() && !gave_up; rank += blockDim.x) {
-        uint64_t words[1];
+        uint64_t words[1] = {};
         gave_up = !await_desc(round, spin, rank, WORD_SCALE, words);
         scales()[rank] = words[0];
     }

@@ -127,7 +127,18 @@ struct SpinWait {
         return !is_due() || check(context, peer);
     }
 
-    /* Its two halves. */
+    /* For await_ll_packets; see WarpSpinWait. */
+    static DEVICE bool anyone(bool waits)
+    {
+        return waits;
+    }
+
+    template <typename Context, typename Peer>
+    DEVICE bool lasts(const Context &context, bool, Peer peer)
+    {
+        return !is_due() || check(context, peer());
+    }
+
     DEVICE bool is_due()
     {
         spin_pause();
@@ -145,6 +156,11 @@ struct SpinWait {
 /* For whole warps, which stay together. Longer code, but without a call, across which few registers
  * would survive. */
 struct WarpSpinWait : SpinWait {
+    static DEVICE bool anyone(bool waits)
+    {
+        return any_lane(waits);
+    }
+
     /* `peer` gives the one that this lane waits for, if it `waits`. */
     template <typename Context, typename Peer>
     DEVICE bool lasts(const Context &context, bool waits, Peer peer)

@@ -193,7 +193,7 @@ struct LlSquares : Squares<DEPTH> {
         for (uint32_t part = threadIdx.x; lasts && any_lane(part < this->parts);
              part += blockDim.x) {
             uint64_t sum[1] = {};
-            lasts = gather(
+            lasts = await_ll_packets(
                 Observer{round, Observer::NEVER}, spin, sum,
                 [&](int) { return part < this->parts; },
                 [&](int) { return round.kept(start + part); }, [&](int) { return round.rank(); });

@@ -1,4 +1,4 @@
-#include "core/plan/gpu_hierarchical.h"
+#include "core/device/hierarchical.h"
 
 #include "base/dtype.h"
 #include "core/plan/build.h"

@@ -1,4 +1,4 @@
-#include "core/plan/tuning.h"
+#include "core/device/gpu_tuning.h"
 
 /* Packets double the bytes, so they carry only so much of a rank's data in one hop. A second hop is
  * worth it sooner, if it saves traffic: that is, for more than two ranks. */
