@@ -1,5 +1,5 @@
 /* The wire's encoding: little-endian numbers and counted texts. Running off the end of the buffer
- * moves nothing and sets `broken`, so a caller checks once, after the last field. */
+ * moves nothing and sets `broken`, so a caller checks once, after the last field. Any thread. */
 #pragma once
 
 #include <stdbool.h>

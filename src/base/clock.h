@@ -1,5 +1,4 @@
-/* Time, in monotonic nanoseconds. The core reads it through loop_now, which a simulator replaces.
- */
+/* Monotonic nanoseconds, for any thread. The core uses loop_now, which a simulator replaces. */
 #pragma once
 
 #include <stdint.h>

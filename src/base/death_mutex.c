@@ -13,7 +13,7 @@ gyre_status death_mutex_hold(struct shared_mem *death_mutex, struct error *error
     pthread_mutexattr_init(&kind);
     pthread_mutexattr_setpshared(&kind, PTHREAD_PROCESS_SHARED);
     pthread_mutexattr_setrobust(&kind, PTHREAD_MUTEX_ROBUST);
-    /* A sandbox may have no robust mutexes. Then this one is never cut, and the sockets tell. */
+    /* A sandbox may have no robust mutexes. Then this one is never marked, and the sockets tell. */
     if (pthread_mutex_init(death_mutex->base, &kind) == 0)
         pthread_mutex_lock(death_mutex->base);
     pthread_mutexattr_destroy(&kind);

@@ -1,6 +1,6 @@
-/* The register of Gyre's file descriptors, so that a forked child can close them all: a child that
- * kept a socket open would hide its parent's death from the peers. None becomes 0, 1 or 2,
- * where the application has closed those and its printf would land in a socket. Any thread. */
+/* The table of Gyre's file descriptors, so that a forked child can close them all: a child that
+ * kept a socket open would hide its parent's death from the peers. None becomes 0, 1 or 2, where
+ * the application has closed those and its printf would land in a socket. Any thread. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,6 +1,6 @@
-/* A region: memory that another process can map, given its descriptor. Host and GPU memory alike
- * travel in this form; src/gpu makes and maps the GPU's. It lives until its last user lets go, so a
- * peer's death never takes it away. Any thread, one at a time. */
+/* Shared memory: memory that another process can map, given its descriptor. Host and GPU memory
+ * alike travel in this form; src/gpu makes and maps the GPU's. It lives until its last user lets
+ * go, so a peer's death never takes it away. Any thread, one at a time. */
 #pragma once
 
 #include "base/error.h"
@@ -10,7 +10,7 @@ struct shared_mem {
     int fd;     /* -1 once nobody else needs it */
     void *base; /* NULL until mapped */
     size_t bytes;
-    uint64_t serial; /* tells it from the other regions that a communicator hands round */
+    uint64_t serial; /* tells it from the other memory that a communicator passes round */
 };
 
 #define SHARED_MEM_NONE ((struct shared_mem){.fd = -1})
@@ -19,7 +19,7 @@ struct shared_mem {
  * killed process leaves nothing behind. */
 gyre_status shared_mem_create(struct shared_mem *mem, size_t bytes, struct error *error);
 
-/* Maps an imported host mem, which must be of `bytes`. */
+/* Maps imported host memory, which must be of `bytes`. */
 gyre_status shared_mem_map(struct shared_mem *mem, size_t bytes, struct error *error);
 
 /* Closes the descriptor, and unmaps host memory. */

@@ -1,4 +1,4 @@
-/* A piece of someone else's string. Letters and spaces are ASCII's, whatever the locale. */
+/* A piece of someone else's string. Letters and spaces are ASCII's, whatever the locale. Pure. */
 #pragma once
 
 #include <stdbool.h>
@@ -33,7 +33,7 @@ bool span_skip(struct span *span, const char *prefix);
 bool span_is(struct span span, const char *word);
 bool span_contains(struct span span, const char *word);
 
-/* How many slips of the finger lie between the two, case aside; SIZE_MAX for a very long `word`. */
+/* How many edits lie between the two, case aside; SIZE_MAX for a very long `word`. */
 size_t span_distance(struct span span, const char *word);
 
 /* The trimmed value of a variable in a list like `environ` (or NULL); empty if it is not set. */

@@ -1,6 +1,5 @@
 /* An intrusive ordered map (an AVL tree), for one thread or under a lock. It allocates nothing, so
- * it serves the fast paths and cannot fail. Members with equal keys stay in the order of insertion.
- */
+ * it serves the fast paths and cannot fail. Equal keys stay in the order of insertion. */
 #pragma once
 
 #include "base/util.h"
@@ -55,8 +54,7 @@ struct tree_node *tree_next(const struct tree_node *node);
 struct tree_node *tree_find(const struct tree *tree, uint64_t major, uint64_t minor);
 struct tree_node *tree_lower_bound(const struct tree *tree, uint64_t major, uint64_t minor);
 
-/* ---- An interval tree, of address ranges that may overlap. Its members are all of this kind. ----
- */
+/* ---- An interval tree: all its members are address ranges, which may overlap ---- */
 
 struct tree_range {
     struct tree_node node; /* its key is the address space and the start */

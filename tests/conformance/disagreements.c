@@ -98,7 +98,7 @@ void suite_check_disagreements(struct memory *memory)
     for (unsigned i = 0; i < COUNT_OF(quarrels); i += UNDER_TSAN ? 3 : 1) {
         if (quarrels[i][1].root >= memory->self->size)
             continue;
-        /* The fresh buffers of a new communicator would hide a stale record. */
+        /* The fresh buffers of a new communicator would hide a stale descriptor. */
         if (i % 2)
             batch_run(&quarrels[i][0], 1, memory);
         struct sample sample = quarrels[i][memory->self->rank == ODD_RANK];

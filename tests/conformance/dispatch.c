@@ -199,7 +199,7 @@ static void check_mistakes(struct memory *memory)
 
 void suite_check_dispatch(struct memory *memory)
 {
-    /* 27 and 109 rows just fit a GPU's inbox with 5 and 2 ranks. */
+    /* 27 and 109 rows just fit a GPU's LL buffer with 5 and 2 ranks. */
     static const struct shape shapes[] = {{0, 4, GYRE_F32},       {1, 1, GYRE_U8},
                                           {5, 7, GYRE_F16},       {1, 7168, GYRE_BF16},
                                           {9, 1001, GYRE_F64},    {16, 7168, GYRE_F8E4M3},

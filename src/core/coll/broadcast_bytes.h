@@ -1,4 +1,5 @@
-/* The broadcast whose length only the root knows: one request, which is two broadcasts in a row. */
+/* The broadcast whose length only the root knows: one request in the collective queue, which is two
+ * broadcasts in a row. The submitting thread prepares it. */
 #pragma once
 
 #include "core/coll/coll_queue.h"

@@ -8,8 +8,8 @@
 /* Beyond this, making a request of a blocking call costs little next to the wait. */
 #define INLINE_SPIN_LIMIT (5 * MICROSECOND)
 
-/* A rush within both limits is well under a microsecond, of which a second look at the clock would
- * be a good part. Unless it is traced, it counts as taking no time. */
+/* An inline call within both limits is well under a microsecond, of which a second look at the
+ * clock would be a good part. Unless it is traced, it counts as taking no time. */
 enum {
     INSTANT_TURNS = 16,
     INSTANT_BYTES = 1024
@@ -22,7 +22,7 @@ static bool take_progress_lock(struct coll_queue *queue)
            atomic_compare_exchange_strong(&queue->progress_lock, &free, PROGRESS_LOCK_TAKEN);
 }
 
-/* Takes the wheel, or has its holder wake the loop. */
+/* Takes the lock, or has its holder wake the loop. */
 static bool take_or_ask_for_progress_lock(struct coll_queue *queue)
 {
     while (!take_progress_lock(queue)) {
@@ -53,7 +53,7 @@ static gyre_request *first_of(const struct coll_queue *queue)
     return list_first(&queue->requests.active, gyre_request, task.node);
 }
 
-/* ---- Driving, with the wheel held ---- */
+/* ---- Driving, with the progress lock held ---- */
 
 static uint64_t soonest_deadline(const struct list *requests)
 {
@@ -75,7 +75,7 @@ static void collect(struct coll_queue *queue)
     list_move(&queue->requests.active, &fresh);
 }
 
-/* Finds whom an overdue call waits for, or returns false while a roll call goes on. */
+/* Finds whom an overdue call waits for, or returns false while a stall query goes on. */
 static bool find_awaited(struct coll_queue *queue, int *awaited)
 {
     if (queue->shm_coll) { /* plans begin there only when all ranks have entered */
@@ -95,7 +95,7 @@ static bool find_awaited(struct coll_queue *queue, int *awaited)
     return certain || now >= queue->stall_query_end;
 }
 
-/* Fails the team if the call can no longer finish, or not in time. */
+/* Fails the communicator if the call can no longer finish, or not in time. */
 static void judge(struct coll_queue *queue, const struct call *call)
 {
     struct comm_state *cstate = queue->cstate;
@@ -235,11 +235,11 @@ const struct request_kind coll_queue_kind = {
 
 void coll_queue_submit(struct coll_queue *queue, gyre_request *request)
 {
-    /* Once it is pushed, an asynchronous request may complete, and its callback free the lane. */
+    /* Once it is pushed, an asynchronous request may complete, and its callback free the queue. */
     struct loop *loop = queue->cstate->loop;
     bool caller_drives = request->on_stack && queue->shm_coll;
     request->runner = queue;
-    /* A callback's call on an idle lane starts in the next turn, so one reading serves both. */
+    /* A callback's call on an idle queue starts in the next turn, so one reading serves both. */
     if (!loop_is_current() || has_work(queue) || queue->cstate->recorder->tracer)
         request->submitted = ticks_now();
     inbox_push(&queue->requests.submitted, &request->task.node);
@@ -247,7 +247,7 @@ void coll_queue_submit(struct coll_queue *queue, gyre_request *request)
         loop_wake(loop);
 }
 
-/* The lane may be gone afterwards. */
+/* The queue may be gone afterwards. */
 static void hand_progress_lock_back(struct coll_queue *queue)
 {
     struct loop *loop = queue->cstate->loop;
@@ -281,8 +281,7 @@ enum inline_result coll_queue_try_inline(struct coll_queue *queue, struct call *
                         .crowded = cstate->crowded};
     enum progress progress;
     shm_coll_begin(queue->shm_coll, call);
-    bool is_short =
-        record_inline_start(queue, call); /* while our record is on its way to the peers */
+    bool is_short = record_inline_start(queue, call); /* while our descriptor travels */
     while ((progress = shm_coll_advance(queue->shm_coll)) == PROGRESS_WAITING && spin_again(&spin))
         continue;
     if (progress != PROGRESS_DONE)
@@ -303,8 +302,7 @@ void coll_queue_carry_on(struct coll_queue *queue, gyre_request *request)
     queue->deadline = request->deadline;
     request->submitted = request->started = queue->inline_began;
     shm_coll_move_call(queue->shm_coll, &request->call);
-    release_progress_lock(
-        queue); /* the caller is about to wait, and so to drive or to wake the loop */
+    release_progress_lock(queue); /* the caller is about to wait: to drive, or to wake the loop */
 }
 
 /* ---- The loop ---- */
@@ -318,10 +316,10 @@ static bool coll_queue_poll(struct loop_poller *poller)
         shm_coll_disarm(queue->shm_coll);
     collect(queue);
     const gyre_request *first = first_of(queue);
-    bool has_proxy_fifo =
+    bool has_blocking_caller =
         first && first->on_stack && queue->shm_coll && queue->state <= IN_SHM_COLL;
     bool busy = queue->requests.released ? request_queue_flush(&queue->requests) : drive(queue);
-    bool caller_resumes = has_proxy_fifo && !first_of(queue);
+    bool caller_resumes = has_blocking_caller && !first_of(queue);
     release_progress_lock(queue);
     /* It will drive its next calls itself. A loop that went on spinning on its core would make them
      * slow enough to take them over too, and so keep itself awake. */
@@ -411,5 +409,5 @@ bool coll_queue_close(struct coll_queue *queue)
     request_queue_stop(&queue->requests);
     shm_coll_close(queue->shm_coll);
     executor_free(queue->executor);
-    return true; /* and the wheel stays taken */
+    return true; /* and the progress lock stays taken */
 }

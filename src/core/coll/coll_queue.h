@@ -1,9 +1,9 @@
-/* The lane of a communicator's host collectives, which run one at a time in the order of their
- * submission: on the board if there is one and it runs such a call, else as plans.
+/* The queue of a communicator's host collectives, which run one at a time in the order of their
+ * submission: in shared memory (shm_coll.h) where that can run the call, and else as plans.
  *
- * Whoever holds the wheel drives. That is the loop, or, on the board, a thread that waits for one
- * of the collectives, so that a blocking call needs no hand-over. Such a thread wakes the loop if
- * it leaves work behind. */
+ * Whoever holds the progress lock drives the queue. That is the loop or, in shared memory, a thread
+ * that waits for one of the collectives, so that a blocking call needs no hand-over. Such a thread
+ * wakes the loop if it leaves work behind. */
 #pragma once
 
 #include "core/coll/executor.h"
@@ -17,7 +17,7 @@ enum progress_lock {
 };
 
 struct coll_queue {
-    /* Fixed before the team opens. */
+    /* Fixed before the communicator opens. */
     struct comm_state *cstate;
     struct matcher *matcher;
     struct shm_coll *shm_coll; /* or NULL */
@@ -40,7 +40,7 @@ struct coll_queue {
         WINDING_UP
     } state;                  /* of the first of them */
     uint64_t deadline;        /* none of theirs is sooner */
-    uint64_t inline_began;    /* when the last rush began, in ticks */
+    uint64_t inline_began;    /* when the last inline call began, in ticks */
     uint64_t stall_query_end; /* 0 unless the first is overdue */
 
     /* Its active list is the driver's. Any thread may drive, and the queue's timer is the loop's,
@@ -58,10 +58,9 @@ void coll_queue_init(struct coll_queue *queue, struct matcher *matcher);
 /* Any thread. The request is accepted. */
 void coll_queue_submit(struct coll_queue *queue, gyre_request *request);
 
-/* For a blocking call, whose time is mostly that of making a request: tries to do without one.
- * After INLINE_BEGUN the caller holds the wheel, and must pass a request for `call` to
- * coll_queue_carry_on.
- */
+/* The inline path: runs a blocking call without a request, which would be most of its time. After
+ * INLINE_BEGUN the caller holds the progress lock, and must pass a request for `call` to
+ * coll_queue_carry_on. */
 enum inline_result {
     INLINE_REFUSED,
     INLINE_BEGUN,
@@ -79,7 +78,7 @@ void coll_queue_on_departure(struct coll_queue *queue, int rank, uint64_t comple
 /* The collective in progress, if the loop can tell. */
 bool coll_queue_current(struct coll_queue *queue, struct op_desc *desc);
 
-/* The same for the recorder, and whoever holds the wheel. */
+/* The same for the recorder, and whoever holds the progress lock. */
 bool coll_queue_peek(const struct coll_queue *queue, struct entry *entry);
 
 /* A rank whose data that collective needs, or NO_PEER if the loop cannot tell. */

@@ -1,4 +1,5 @@
-/* The host's dispatch: two varied all-to-alls of the lane, of the counts and then of the rows. */
+/* The host's dispatch: two varied all-to-alls in the collective queue, of the counts and then of
+ * the rows. These functions are for the submitting thread. */
 #pragma once
 
 #include "core/coll/coll_queue.h"

@@ -100,8 +100,8 @@ static struct msg *prepare(const struct executor *executor, struct round *round,
     return &round->msgs[index];
 }
 
-static void reduction(const struct executor *executor, const struct round *round,
-                      const struct step *step)
+static void reduce_step(const struct executor *executor, const struct round *round,
+                        const struct step *step)
 {
     for (uint32_t i = 0; i < step->reduction.inputs; i++) {
         const struct operand *operand = &round->plan.operands[step->reduction.first + i];
@@ -137,15 +137,15 @@ static void start_round(struct executor *executor)
     }
 }
 
-/* Ranks that disagree may follow plans that never meet. So each one shows its record to its right-
- * hand neighbour whatever the plan, and somewhere round that ring two different records meet. */
+/* Ranks that disagree may follow plans that never meet. So each one sends its descriptor to the
+ * next rank whatever the plan, and somewhere round that ring two different descriptors meet. */
 static void show_desc(const struct executor *executor, const struct plan *first)
 {
     const struct comm_state *cstate = executor->matcher->cstate;
     int neighbour = (cstate->rank + 1) % cstate->size;
     for (uint32_t i = 0; i < first->step_count && first->steps[i].after == 0; i++) {
         if (first->steps[i].kind == STEP_SEND && first->steps[i].message.peer == neighbour)
-            return; /* it rides with that message */
+            return; /* it goes with that message */
     }
     if (neighbour != cstate->rank)
         matcher_send_desc(executor->matcher, neighbour);
@@ -167,7 +167,7 @@ void executor_begin(struct executor *executor, const struct call *call)
     show_desc(executor, &executor->rounds[0].plan);
 }
 
-/* Records say nothing of a varied all-to-all's blocks, so those are compared as they come. */
+/* Descriptors say nothing of a varied all-to-all's blocks, so those are compared as they come. */
 static void settle(const struct executor *executor, struct round *round)
 {
     for (; round->settled < round->started; round->settled++) {
@@ -188,7 +188,7 @@ static void settle(const struct executor *executor, struct round *round)
     }
 }
 
-/* Starts what can start, while `*budget` bytes of folding and copying last. */
+/* Starts what can start, while `*budget` bytes of reducing and copying last. */
 static bool advance_round(const struct executor *executor, struct round *round, size_t *budget)
 {
     uint32_t before = round->started;
@@ -201,7 +201,7 @@ static bool advance_round(const struct executor *executor, struct round *round, 
         if (step->kind == STEP_SEND) {
             matcher_send(executor->matcher, prepare(executor, round, index));
         } else if (step->kind == STEP_REDUCE) {
-            reduction(executor, round, step);
+            reduce_step(executor, round, step);
             *budget -= least(*budget, step->reduction.count * step->reduction.inputs *
                                           executor->problem.partial_bytes);
         } else if (step->kind == STEP_COPY) {

@@ -4,6 +4,6 @@
 enum progress {
     PROGRESS_WAITING, /* for a peer */
     PROGRESS_MADE,
-    PROGRESS_DECLINED, /* the records match, but this engine does not run such a call */
+    PROGRESS_DECLINED, /* the descriptors match, but this engine does not run such a call */
     PROGRESS_DONE
 };

@@ -1,4 +1,5 @@
-/* Gathers the inputs of one fold, and runs it as a call's record says. One thread at a time. */
+/* Gathers the inputs of one reduction, and runs it as a call's descriptor says. One thread at a
+ * time. */
 #pragma once
 
 #include "base/op_desc.h"

@@ -1,5 +1,5 @@
-/* The host's all-reduce with RMSNorm: a plain one into the output, whose rows are then normalised.
- */
+/* The host's all-reduce with RMSNorm: a plain one into the output, whose rows are then normalised
+ * by the thread that drives the collective queue. */
 #pragma once
 
 #include "base/rmsnorm_args.h"

@@ -1,13 +1,12 @@
-/* Large all-reduces on the board: reduce-scatter, then all-gather, a round at a time. In a round
- * each rank owns one piece.
+/* Large all-reduces in shared memory: reduce-scatter, then all-gather, a round at a time. In a
+ * round each rank owns one piece.
  *
  *   stage   copy the others' pieces of our input into our cells
- *   fold    our piece, from everybody's cells into our own cell and the output
+ *   reduce  our piece, from everybody's cells into our own cell and the output
  *   gather  the others' pieces, from their own cells into the output
  *
- * We stage a round only after gathering the one that last used its cells, so the peers have folded
- * from them. We fold a round only after the peers have staged it, so they have gathered that one.
- */
+ * We stage a round only after gathering the one that last used its cells, so the peers have reduced
+ * them. We reduce a round only after the peers have staged it, so they have gathered that one. */
 #include "core/coll/shm_layout.h"
 #include "core/reduce/copy.h"
 
@@ -82,7 +81,7 @@ static void deliver(const struct shm_coll *shm, struct extent piece, const char 
         memcpy(shm->call->out + piece.offset, cell, piece.bytes);
 }
 
-static void reduction(struct shm_coll *shm)
+static void reduce(struct shm_coll *shm)
 {
     int self = shm->cstate->rank;
     struct extent piece = piece_of(shm, shm->reduced, self);
@@ -110,7 +109,7 @@ enum progress shm_coll_advance_rounds(struct shm_coll *shm)
     if (has_room)
         stage(shm);
     else if (shm->reduced < shm->staged && all_reached(shm, STAGED, shm->reduced))
-        reduction(shm);
+        reduce(shm);
     else if (shm->gathered < shm->reduced && all_reached(shm, REDUCED, shm->gathered))
         gather(shm);
     else

@@ -1,4 +1,5 @@
-/* The board's life, its records, and small messages, which ride beside the record. */
+/* The segment's life, the comparison of descriptors, and small collectives, whose data lies beside
+ * the descriptor. */
 #include "base/descriptor.h"
 #include "base/dtype.h"
 #include "base/wait.h"
@@ -45,10 +46,9 @@ void shm_coll_close(struct shm_coll *shm)
 {
     if (!shm)
         return;
-    for (int rank = 0; shm->doorbells && rank < shm->cstate->size; rank++)
+    for (int rank = 0; rank < shm->cstate->size; rank++)
         descriptor_close(&shm->doorbells[rank]);
     shared_mem_close(&shm->region);
-    free(shm->doorbells);
     free(shm->reducer);
     free(shm);
 }
@@ -59,10 +59,7 @@ static gyre_status set_up(struct shm_coll *shm, size_t scratch_bytes, struct err
     shm->cell_bytes = cell_bytes_for(cstate, scratch_bytes);
     shm->rank_area_bytes = rank_area_bytes_for(cstate, scratch_bytes);
     shm->reducer = reducer_create(cstate->size);
-    shm->doorbells = malloc((size_t)cstate->size * sizeof(int));
-    if (shm->doorbells)
-        memset(shm->doorbells, -1, (size_t)cstate->size * sizeof(int));
-    if (!shm->reducer || !shm->doorbells)
+    if (!shm->reducer)
         return error_no_memory(error);
 
     if (!shm->region.base &&
@@ -86,11 +83,12 @@ static gyre_status set_up(struct shm_coll *shm, size_t scratch_bytes, struct err
 gyre_status shm_coll_open(struct shm_coll **opened, struct comm_state *cstate, size_t scratch_bytes,
                           struct shared_mem *region, struct error *error)
 {
-    struct shm_coll *shm = calloc(1, sizeof *shm);
+    struct shm_coll *shm = calloc(1, sizeof *shm + (size_t)cstate->size * sizeof(int));
     if (!shm) {
         shared_mem_close(region);
         return error_no_memory(error);
     }
+    memset(shm->doorbells, -1, (size_t)cstate->size * sizeof(int));
     shm->cstate = cstate;
     shm->region = *region;
     *region = SHARED_MEM_NONE;
@@ -102,7 +100,7 @@ gyre_status shm_coll_open(struct shm_coll **opened, struct comm_state *cstate, s
     return status;
 }
 
-/* ---- Sleeping. All of the board's words are sequentially consistent, so a rank that says it is
+/* ---- Sleeping. All of the segment's words are sequentially consistent, so a rank that says it is
  * asleep and then finds nothing new is sure to be seen asleep by whoever publishes next. ---- */
 
 void shm_coll_arm(struct shm_coll *shm)
@@ -140,8 +138,8 @@ static char *payload_of(const struct shm_coll *shm, int rank)
     return shm->inline_bytes <= sizeof slot->tiny ? slot->tiny : slot->small;
 }
 
-/* The same on every rank whose record matches. */
-static size_t riding_bytes(const struct shm_coll *shm, const struct call *call)
+/* The same on every rank whose descriptor matches. */
+static size_t inline_bytes_of(const struct shm_coll *shm, const struct call *call)
 {
     const struct op_desc *desc = &call->desc;
     int size = shm->cstate->size;
@@ -161,7 +159,7 @@ void shm_coll_begin(struct shm_coll *shm, const struct call *call)
     shm->matched = 0;
     shm->awaited = NO_PEER;
     shm->first_round = shm->end_round;
-    shm->inline_bytes = riding_bytes(shm, call);
+    shm->inline_bytes = inline_bytes_of(shm, call);
     if (shm->inline_bytes == SIZE_MAX) {
         if (is_allreduce)
             shm_coll_plan_rounds(shm);
@@ -215,7 +213,7 @@ void shm_coll_reduce(const struct shm_coll *shm, void *out, size_t bytes,
 }
 
 /* What `rank` has put in its slot for us. */
-static const char *riding_share(const struct shm_coll *shm, int rank)
+static const char *inline_input(const struct shm_coll *shm, int rank)
 {
     int self = shm->cstate->rank;
     const char *input = rank == self ? shm->call->in : payload_of(shm, rank);
@@ -246,13 +244,13 @@ enum progress shm_coll_advance(struct shm_coll *shm)
         return PROGRESS_DECLINED;
     prepare_next_slot(shm);
     if (call->bytes > 0 && op_desc_reduces(&call->desc)) {
-        shm_coll_reduce(shm, call->out, call->bytes, riding_share);
+        shm_coll_reduce(shm, call->out, call->bytes, inline_input);
         return PROGRESS_DONE;
     }
     for (int rank = 0; call->bytes > 0 && rank < shm->cstate->size; rank++) {
         struct extent target = call_target(call, rank, shm->cstate->rank);
-        if (target.bytes > 0 && call->out + target.offset != riding_share(shm, rank))
-            memcpy(call->out + target.offset, riding_share(shm, rank), target.bytes);
+        if (target.bytes > 0 && call->out + target.offset != inline_input(shm, rank))
+            memcpy(call->out + target.offset, inline_input(shm, rank), target.bytes);
     }
     return PROGRESS_DONE;
 }
@@ -268,7 +266,7 @@ bool shm_coll_has_entered(const struct shm_coll *shm, int rank, uint64_t sequenc
 }
 
 /* The slot's sequence publishes the rest. If the driver goes two collectives on meanwhile, the
- * record may be a blend, but then its collective is no longer waiting. */
+ * descriptor may be a blend, but then its collective is no longer waiting. */
 bool shm_coll_recall(const struct shm_coll *shm, uint64_t sequence, struct op_desc *desc)
 {
     const struct slot *slot = &shm_coll_rank_area(shm, shm->cstate->rank)->slots[sequence % 2];

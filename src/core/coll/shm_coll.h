@@ -1,6 +1,7 @@
-/* The shared-memory fast path, for a communicator whose ranks all share memory. Each rank writes on
- * its own seat of one region and reads the others', with no system call unless a peer sleeps. One
- * thread at a time may use a board: the one that drives its lane. */
+/* Shared-memory collectives, for a communicator whose ranks are all on one host. Each rank writes
+ * to its own area of one segment and reads the others', with no system call unless a peer sleeps.
+ * For the thread that holds the collective queue's progress lock, except where it says otherwise.
+ */
 #pragma once
 
 #include "base/shared_mem.h"
@@ -10,11 +11,11 @@
 
 struct shm_coll;
 
-/* Rank 0 makes the region, and hands it round. */
+/* Rank 0 makes the segment, and passes it to the others. */
 gyre_status shm_coll_make_memory(const struct comm_state *cstate, size_t scratch_bytes,
                                  struct shared_mem *region, struct error *error);
 
-/* Takes over the region. The loop's thread. */
+/* Takes over the segment. The loop's thread. */
 gyre_status shm_coll_open(struct shm_coll **opened, struct comm_state *cstate, size_t scratch_bytes,
                           struct shared_mem *region, struct error *error);
 void shm_coll_close(struct shm_coll *shm);
@@ -38,5 +39,5 @@ int shm_coll_awaited(const struct shm_coll *shm);
 /* Any thread. Whether `rank` has entered the collective of this number, in which we are. */
 bool shm_coll_has_entered(const struct shm_coll *shm, int rank, uint64_t sequence);
 
-/* Any thread. This rank's record of that collective, less the scale, if it has entered it. */
+/* Any thread. This rank's descriptor of that collective, less the scale, if it has entered it. */
 bool shm_coll_recall(const struct shm_coll *shm, uint64_t sequence, struct op_desc *desc);

@@ -1,4 +1,5 @@
-/* The board's inside: its shared layout, and what its algorithms have in common. */
+/* The layout of the segment, and what the shared-memory algorithms have in common. Threads are as
+ * in shm_coll.h. */
 #pragma once
 
 #include "core/coll/reducer.h"
@@ -6,15 +7,15 @@
 #include "core/plan/tuning.h"
 
 /* Two slots alternate. A peer can be one collective ahead but not two, because finishing one takes
- * our record of it. */
+ * our descriptor of it. */
 struct slot {
     alignas(CACHE_LINE) _Atomic uint64_t sequence; /* written last */
     uint64_t count, call, scale;
-    alignas(16) char tiny[32]; /* in the record's cache line */
+    alignas(16) char tiny[32]; /* in the descriptor's cache line */
     alignas(CACHE_LINE) char small[SHM_COLL_SLOT_BYTES];
 };
 
-/* Large messages go in rounds, which are counted over the board's whole life. */
+/* Large messages go in rounds, which are counted over the segment's whole life. */
 enum stage {
     STAGED,
     REDUCED,
@@ -34,17 +35,17 @@ struct shm_coll {
     struct comm_state *cstate;
     struct shared_mem region;
     size_t rank_area_bytes, cell_bytes;
-    int *doorbells; /* by rank; our own copies, as a wire may close at any time */
     struct reducer *reducer;
     bool armed;
 
     const struct call *call;
-    size_t
-        inline_bytes; /* the most that a rank puts in its slot; SIZE_MAX if the input is too long */
-    int matched;      /* the leading ranks whose records are in */
+    size_t inline_bytes; /* the most that a rank puts in its slot; SIZE_MAX if it is too long */
+    int matched;         /* the leading ranks whose descriptors are in */
     int awaited;
     uint64_t first_round, end_round; /* equal unless it is a large all-reduce */
     uint64_t staged, reduced, gathered;
+
+    int doorbells[]; /* by rank; our own copies, as a wire may close at any time */
 };
 
 static inline struct rank_area *shm_coll_rank_area(const struct shm_coll *shm, int rank)
@@ -56,10 +57,10 @@ static inline struct rank_area *shm_coll_rank_area(const struct shm_coll *shm, i
 /* Call after publishing anything. */
 void shm_coll_wake_peers(const struct shm_coll *shm);
 
-/* Whether all records are in and match ours. Fails the team if one differs. */
+/* Whether all descriptors are in and match ours. Fails the communicator if one differs. */
 bool shm_coll_descs_match(struct shm_coll *shm);
 
-/* Folds `bytes` of each rank's `input(board, rank)`, in rank order. */
+/* Reduces `bytes` of each rank's `input(shm, rank)`, in rank order. */
 void shm_coll_reduce(const struct shm_coll *shm, void *out, size_t bytes,
                      const char *(*input)(const struct shm_coll *shm, int rank));
 

@@ -2,9 +2,9 @@
 
 #define QUICKEST_POLL (10 * MICROSECOND)
 #define SLOWEST_POLL MILLISECOND
-/* How long the verdict of a graph's kernel can stay unknown to the peers, if nobody asks. */
+/* How long the abort reason of a graph's kernel can stay unknown to the peers, if nobody asks. */
 #define IDLE_POLL (250 * MILLISECOND)
-/* Kernels that run back to back fill the usual logbook in 6 ms, and the traced one in 100. */
+/* Kernels that run back to back fill the usual host ring in 6 ms, and the traced one in 100. */
 #define HOST_RING_POLL (4 * MILLISECOND)
 #define TRACED_IDLE_POLL (20 * MILLISECOND)
 
@@ -177,7 +177,7 @@ static bool may_hold(const struct comm_state *cstate)
     return cstate->signals && __atomic_load_n(&cstate->signals->hold, __ATOMIC_SEQ_CST) == HOLD_ON;
 }
 
-/* A kernel that has given its verdict holds its stream, if the communicator is of that kind. */
+/* A kernel that has given up holds its stream, if the communicator is of that kind. */
 static void mind_hold(struct gpu_completion *completion)
 {
     const struct comm_state *cstate = completion->cstate;
@@ -242,7 +242,7 @@ static bool has_unwatched_work(struct gpu_completion *completion, uint64_t now)
     return looked || atomic_load(&completion->noticed);
 }
 
-/* For kernels that the vigil has not heard of: those of graphs, whenever they were captured. */
+/* For kernels that the poller has not heard of: those of graphs, whenever they were captured. */
 static uint64_t pause_for_timings(const struct gpu_completion *completion, uint64_t now)
 {
     uint64_t longest = completion->cstate->recorder->tracer ? TRACED_IDLE_POLL : IDLE_POLL;

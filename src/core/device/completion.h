@@ -1,5 +1,6 @@
-/* Requests that only wait: for a point in a GPU stream. The vigil also works the proxy, and passes
- * a kernel's verdict on to the team. A GPU cannot wake the loop, so this polls. */
+/* The GPU completion poller: it finishes requests that wait for a point in a stream, pumps the
+ * proxy, and fails the communicator when a kernel gives up. A GPU cannot wake the loop, so this
+ * polls. The loop's thread, except where it says otherwise. */
 #pragma once
 
 #include "core/device/proxy.h"
@@ -35,7 +36,7 @@ extern const struct request_kind gpu_collective_kind, gpu_message_kind, notify_k
 
 void gpu_completion_init(struct gpu_completion *completion, struct comm_state *cstate);
 
-/* Any thread. Between these the vigil stays open, and works the proxy: the launch may block until
+/* Any thread. Between these the poller stays open, and pumps the proxy: the launch may block until
  * its kernel has ended. `awaited` says that a request will follow. Gives false if it is too late.
  */
 bool gpu_completion_begin_launch(struct gpu_completion *completion, bool awaited);
@@ -48,8 +49,8 @@ void gpu_completion_submit(struct gpu_completion *completion, gyre_request *requ
 /* Any thread: a kernel was launched for no request. Takes over the event; a capture has none. */
 void gpu_completion_notice(struct gpu_completion *completion, struct gpu_event *event);
 
-/* An application's thread. The first is for a team that has just got its GPU. The second brings the
- * recorder up to date with the kernels that have ended. */
+/* An application's thread. The first is for a communicator that has just got its GPU. The second
+ * brings the recorder up to date with the kernels that have ended. */
 gyre_status gpu_completion_open_host_ring(struct gpu_completion *completion, struct error *error);
 void gpu_completion_fetch_timings(struct gpu_completion *completion);
 
@@ -62,5 +63,5 @@ void gpu_completion_on_departure(struct gpu_completion *completion, int rank);
 /* Returns false while requests remain. */
 bool gpu_completion_close(struct gpu_completion *completion);
 
-/* Any thread, when nothing uses the team any more. */
+/* Any thread, when nothing uses the communicator any more. */
 void gpu_completion_free(struct gpu_completion *completion);

@@ -1,24 +1,23 @@
-/* What the matcher keeps for one peer; shared by its sending and receiving halves.
+/* What the matcher keeps for one peer; shared by its sending and receiving halves. The loop's
+ * thread. Only MSG_CLASS_COLLECTIVES has the descriptor in its frames:
  *
- *   MESSAGE  channel, record, tag; the body
- *   OFFER    channel, record, tag, length, id, whereabouts
- *   ACCEPT   id, how much is wanted
- *   PIECE    id; the body. An accepted offer gets one at least
- *   CREDIT   channel, bytes
- *   RECORD   channel, record
- *
- * Only MSG_CLASS_COLLECTIVES has the record. */
+ *   MESSAGE  class, descriptor, tag; the body
+ *   RTS      class, descriptor, tag, length, id, remote buffer
+ *   CTS      id, how much is wanted
+ *   PIECE    id; the body. Each CTS gets one at least
+ *   CREDIT   class, bytes
+ *   OP_DESC  class, descriptor */
 #pragma once
 
 #include "core/msg/tag_match.h"
 
-/* Credit is the receiver's memory for what has come before its receive, on one channel. */
+/* Credit is the receiver's memory for what has come before its receive, in one message class. */
 #define CREDIT_WINDOW (256 * KIB)
 #define CREDIT_BATCH (64 * KIB)     /* it goes back in such amounts, until it runs out */
-#define CREDIT_RESERVE (64 * KIB)   /* bodies leave this much for offers */
-#define ENVELOPE_COST ((size_t)128) /* of a message or an offer, besides any body */
+#define CREDIT_RESERVE (64 * KIB)   /* bodies leave this much for RTS frames */
+#define ENVELOPE_COST ((size_t)128) /* of a message or an RTS, besides any body */
 
-/* A message or an offer that has come. */
+/* An eager message or an RTS. It is kept while it is unexpected. */
 struct envelope {
     struct tree_node index;
     uint64_t tag;
@@ -47,7 +46,7 @@ struct msg_peer {
         struct tree posted; /* by tag */
     } in[MSG_CLASS_COUNT];
     struct op_desc at; /* the last collective that it entered */
-    bool answered;     /* the last roll call */
+    bool answered;     /* the last stall query */
     bool departed;
     struct tree awaiting_data; /* by id */
     /* The body that is coming goes to one of these. */

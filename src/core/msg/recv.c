@@ -10,7 +10,7 @@ static size_t cost_of(const struct envelope *envelope)
     return ENVELOPE_COST + (envelope->is_rts ? 0 : envelope->length);
 }
 
-/* Letters that nobody receives can leave less than a batch in circulation. */
+/* Messages that nobody receives can leave less than a batch in circulation. */
 static void return_credit(struct matcher *matcher, int peer, enum msg_class msg_class)
 {
     struct wire *wire = conn_wire(matcher->cstate, peer);
@@ -25,22 +25,20 @@ static void return_credit(struct matcher *matcher, int peer, enum msg_class msg_
     in->owed = 0;
 }
 
-/* Asks for whatever has not been pulled. */
+/* Asks for whatever has not been read by get. */
 void recv_send_cts(struct msg *msg)
 {
     struct msg_peer *peer = &msg->matcher->peers[msg->peer];
-    struct wire *wire = conn_wire(msg->matcher->cstate, msg->peer);
     msg_index(&peer->awaiting_data, msg, msg->id);
     HEAD_WRITER(head);
     write_u64(&head, msg->id);
     write_u64(&head, msg->bytes - msg->moved);
-    if (wire)
-        wire_post(wire, FRAME_CTS, &head);
-    else if (peer->departed && msg->msg_class == MSG_CLASS_MESSAGES)
+    conn_post(msg->matcher->cstate, msg->peer, FRAME_CTS, &head);
+    if (peer->departed && msg->msg_class == MSG_CLASS_MESSAGES)
         msg_orphan(msg);
 }
 
-/* Binds a receive to a letter, and leaves in `bytes` how much is to come. */
+/* Binds a receive to an envelope, and leaves in `bytes` how much is to come. */
 static void match(struct msg *msg, const struct envelope *envelope)
 {
     struct matcher *matcher = msg->matcher;
@@ -75,29 +73,30 @@ static void deliver_kept(struct msg *msg, struct envelope *envelope)
     free(envelope);
 }
 
-/* The second half of an early letter's key. */
+/* The second half of an unexpected message's key. */
 static uint64_t origin(enum msg_class msg_class, int peer)
 {
     return (uint64_t)msg_class << 32 | (uint32_t)peer;
 }
 
-/* The oldest letter for the receive from the first rank, from `peer` on, that has sent any. */
-static struct envelope *find_early_from(const struct msg *msg, int peer)
+/* The oldest unexpected message for the receive from the first rank, from `peer` on, that has sent
+ * any. */
+static struct envelope *find_unexpected_from(const struct msg *msg, int peer)
 {
-    struct envelope *envelope =
-        tree_item(tree_lower_bound(&msg->matcher->early, msg->tag, origin(msg->msg_class, peer)),
-                  struct envelope, index);
+    struct envelope *envelope = tree_item(
+        tree_lower_bound(&msg->matcher->unexpected, msg->tag, origin(msg->msg_class, peer)),
+        struct envelope, index);
     return envelope && envelope->tag == msg->tag && envelope->msg_class == msg->msg_class ? envelope
                                                                                           : NULL;
 }
 
-static struct envelope *find_early(const struct msg *msg)
+static struct envelope *find_unexpected(const struct msg *msg)
 {
     bool anybody = msg->peer == NO_PEER;
-    struct envelope *oldest = find_early_from(msg, anybody ? 0 : msg->peer);
+    struct envelope *oldest = find_unexpected_from(msg, anybody ? 0 : msg->peer);
     if (!anybody)
         return oldest && oldest->peer == msg->peer ? oldest : NULL;
-    for (struct envelope *other = oldest; other; other = find_early_from(msg, other->peer + 1))
+    for (struct envelope *other = oldest; other; other = find_unexpected_from(msg, other->peer + 1))
         oldest = other->turn < oldest->turn ? other : oldest;
     return oldest;
 }
@@ -107,7 +106,7 @@ void matcher_receive(struct matcher *matcher, struct msg *msg)
     int size = matcher->cstate->size;
     bool anybody = msg->peer == NO_PEER;
     msg->matcher = matcher;
-    struct envelope *envelope = find_early(msg);
+    struct envelope *envelope = find_unexpected(msg);
     if (envelope) {
         deliver_kept(msg, envelope);
         return;
@@ -129,7 +128,7 @@ bool matcher_withdraw(struct msg *msg)
     return !msg->matched;
 }
 
-/* The receive that was posted first, of those that would take the letter. */
+/* The receive that was posted first, of those that would take the message. */
 static struct msg *find_posted(const struct matcher *matcher, const struct envelope *envelope)
 {
     struct msg *named =
@@ -215,7 +214,7 @@ void matcher_on_body(struct matcher *matcher, int peer)
     if (envelope && msg) { /* posted while the body was coming */
         deliver_kept(msg, envelope);
     } else if (envelope) {
-        tree_insert(&matcher->early, &envelope->index, envelope->tag,
+        tree_insert(&matcher->unexpected, &envelope->index, envelope->tag,
                     origin(envelope->msg_class, peer));
     } else {
         msg->moved += them->coming;

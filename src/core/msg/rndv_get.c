@@ -1,6 +1,7 @@
-/* Long messages from a buffer that its owner has opened to peers. The receiver reads it for itself,
- * which is one copy where the rings take two, and then accepts none of it. The sender's empty piece
- * in reply shows that it still stood by the buffer when the reading ended. */
+/* Rendezvous by get, for long messages from a buffer that its owner has opened to peers. The
+ * receiver reads it for itself, which is one copy where the rings take two, and then sends a CTS
+ * for no bytes. The sender's empty piece in reply shows that the buffer was still valid when the
+ * reading ended. */
 #include "core/msg/peer.h"
 #include "core/op/region.h"
 #include "core/plan/tuning.h"

@@ -1,4 +1,4 @@
-/* The matcher's life, its comparison of records, and the sorting of frames. */
+/* The matcher's life, its comparison of descriptors, and the dispatch of frames. */
 #include "core/msg/peer.h"
 
 #include <stdlib.h>
@@ -27,7 +27,7 @@ void matcher_free(struct matcher *matcher)
     for (int rank = 0; matcher->peers && rank < matcher->cstate->size; rank++)
         free(matcher->peers[rank].keeping);
     for (struct envelope *envelope;
-         (envelope = tree_take(&matcher->early, struct envelope, index));)
+         (envelope = tree_take(&matcher->unexpected, struct envelope, index));)
         free(envelope);
     free(matcher->peers);
     matcher->peers = NULL;
@@ -141,7 +141,7 @@ bool matcher_on_frame(struct matcher *matcher, int peer, enum frame_kind kind, s
     }
 }
 
-/* A collective with a rank that has left is its lane's business. */
+/* A collective with a rank that has left is the collective queue's business. */
 static void orphan_if_message(struct msg *msg)
 {
     if (msg->msg_class != MSG_CLASS_MESSAGES)
@@ -189,7 +189,7 @@ void matcher_on_closed(struct matcher *matcher, int peer)
     orphan_listed(&them->out[MSG_CLASS_MESSAGES].waiting);
     orphan_indexed(&them->awaiting_data);
     orphan_indexed(&them->in[MSG_CLASS_MESSAGES].posted);
-    /* Its offers stay, each to end one receive, so that no later message takes their place. */
+    /* Its RTS frames stay, each to end one receive, so that no later message takes their place. */
     if (++matcher->departed == matcher->cstate->size - 1)
         orphan_indexed(&matcher->from_anybody);
 }

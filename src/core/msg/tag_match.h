@@ -1,11 +1,12 @@
-/* Messages between ranks, matched by channel, peer and tag, over any transport. The loop's thread.
+/* Tag matching: messages between ranks, matched by class, peer and tag, over any transport. The
+ * loop's thread.
  *
- * A short message goes at once, if the receiver has lent us the room to keep it; a long one is
- * offered, and follows in pieces once a receive has accepted it. So the wires never stall, and a
- * fast sender cannot fill a slow receiver's memory.
+ * A short message is eager: it goes at once, if the receiver has given us the credit. A long one
+ * goes by rendezvous: an RTS announces it, and it follows in pieces after the receiver's CTS. So
+ * the wires never stall, and a fast sender cannot fill a slow receiver's memory.
  *
- * A collective's message carries its sender's operation record, which is compared with ours before
- * any byte is delivered. */
+ * A collective's message carries its sender's operation descriptor, which is compared with ours
+ * before any byte is delivered. */
 #pragma once
 
 #include "base/tree.h"
@@ -17,7 +18,7 @@ enum msg_class {
     MSG_CLASS_COUNT
 };
 
-/* Where an offered message lies, if its sender has opened that buffer to peers. */
+/* Where a rendezvous message lies, if its sender has opened that buffer to peers. */
 struct remote_buffer {
     uint64_t serial; /* the buffer's; 0 for none */
     uint64_t place;  /* an offset in an allocation, or the address of registered memory */
@@ -35,13 +36,13 @@ struct msg {
     bool done;
     bool orphaned;  /* on MSG_CLASS_MESSAGES: done only because the peer has left */
     size_t length;  /* of the message that was received, which may be more than was kept */
-    uint64_t scale; /* from its record */
+    uint64_t scale; /* from its descriptor */
 
     /* The matcher's. */
     struct list node;       /* while it waits its turn */
     struct tree_node index; /* while a frame may name it, by its tag or its id */
     struct matcher *matcher;
-    uint64_t id; /* of its offer; until a receive is matched, its turn */
+    uint64_t id; /* of its RTS; until a receive is matched, its turn */
     bool matched;
     size_t moved;
     struct remote_buffer source;
@@ -53,31 +54,31 @@ struct matcher {
     struct op_desc current; /* the last collective that we entered */
     struct msg_peer *peers;
     struct tree from_anybody; /* posted receives, by tag */
-    struct tree early;        /* letters, by tag and origin */
+    struct tree unexpected;   /* envelopes, by tag and origin */
     struct list rndv_gets;
     struct list orphans; /* whose peers have left */
-    uint64_t turns;      /* orders receives and letters across peers */
+    uint64_t turns;      /* orders receives and envelopes across peers */
     int departed;        /* how many peers */
 };
 
 gyre_status matcher_init(struct matcher *matcher, struct comm_state *cstate, struct error *error);
 void matcher_free(struct matcher *matcher);
 
-/* Enters a collective. Fails the team, and returns false, if a peer has entered another. */
+/* Enters a collective. Fails the communicator, and returns false, if a peer has entered another. */
 bool matcher_enter(struct matcher *matcher, const struct op_desc *desc);
 
-/* Sends the current record with no message. */
+/* Sends the current descriptor with no message. */
 void matcher_send_desc(struct matcher *matcher, int peer);
 
-/* Asks all peers for their records, as a plan's next message may be late through no fault of its
- * sender. matcher_missing_rank then gives a rank that has not entered the current collective, or
- * NO_PEER, and says whether more answers could change that. */
+/* Asks all peers for their descriptors, as a plan's next message may be late through no fault of
+ * its sender. matcher_missing_rank then gives a rank that has not entered the current collective,
+ * or NO_PEER, and says whether more answers could change that. */
 void matcher_start_stall_query(struct matcher *matcher);
 int matcher_missing_rank(const struct matcher *matcher, bool *certain);
 bool matcher_stall_query_is_complete(const struct matcher *matcher);
 bool matcher_has_entered(const struct matcher *matcher, int peer, uint64_t sequence);
 
-/* The transfer and its buffer are the matcher's until it is done, or all the wires have closed. */
+/* The message and its buffer are the matcher's until it is done, or all the wires have closed. */
 void matcher_send(struct matcher *matcher, struct msg *msg);
 void matcher_receive(struct matcher *matcher, struct msg *msg);
 

@@ -53,7 +53,7 @@ void app_work_finish_request(struct app_work *app_work, const struct error *erro
 }
 
 /* A thread that makes several ranks waits for one at a time, and none forms without the others. So
- * a waiter also runs the errands of every other call that it made. */
+ * a waiter also runs the work of every other call that it made. */
 static struct app_work *take(const gyre_request *request, const gyre_queue *queue)
 {
     struct app_work *found = NULL;

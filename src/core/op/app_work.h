@@ -1,5 +1,6 @@
-/* Errands: set-up work that can block or read the environment, and so must not run on the loop.
- * The loop sends one to whichever application thread attends the set-up call, and gets it back. */
+/* Application-thread work: what can block, call CUDA or read the environment, and so must not run
+ * on the loop. The loop sends it to a thread that waits, tests or drains a queue, and gets it back.
+ */
 #pragma once
 
 #include "core/op/request.h"
@@ -9,7 +10,7 @@ struct app_work {
     gyre_request *request;
     pthread_t caller;
 
-    /* Or, with no request, by a put or a get: any thread that attends anything may run it. */
+    /* Or, with no request, by a put or a get: any thread that waits for anything may run it. */
     struct loop *loop;
     gyre_queue *queue; /* or NULL */
 
@@ -18,7 +19,7 @@ struct app_work {
     void (*then)(struct loop_task *task);
 };
 
-/* The kind of a set-up call's request: waiting for it runs errands. */
+/* The kind of a set-up call's request: waiting for it runs its work. */
 extern const struct request_kind setup_kind;
 void app_work_run(gyre_request *request, bool patient); /* its `help` */
 
@@ -26,13 +27,13 @@ void app_work_run(gyre_request *request, bool patient); /* its `help` */
 void app_work_send(struct app_work *app_work, void (*run)(struct app_work *),
                    void (*then)(struct loop_task *));
 
-/* Takes back an errand that was sent, unless it has started: then `then` is still to come. */
+/* Takes back work that was sent, unless it has started: then `then` is still to come. */
 bool app_work_recall(struct app_work *app_work);
 
-/* request_finish for a set-up call. No errand may be out. */
+/* request_finish for a set-up call. No work may be out. */
 void app_work_finish_request(struct app_work *app_work, const struct error *error);
 
-/* Wakes the attendants, after a request of theirs has finished otherwise. */
+/* Wakes the waiting threads, after a request of theirs has finished otherwise. */
 void app_work_announce(void);
 
 void app_work_run_for_queue(const gyre_queue *queue);

@@ -125,15 +125,13 @@ bool comm_state_gpu_gave_up(const struct comm_state *cstate, struct error *error
         error_blame(error, GYRE_ERR_USAGE, cstate->rank,
                     "%s launched a graph while \"%s\" was suspended",
                     comm_state_who(cstate, cstate->rank).text, cstate->name);
-        if (comm_state_has_failed(cstate))
-            *error = cstate->cause;
-        return true;
+        break;
     default: /* it saw the abort word, which is set after the status */
         error_set(error, GYRE_ERR_ABORTED, "\"%s\" was aborted", cstate->name);
-        if (comm_state_has_failed(cstate))
-            *error = cstate->cause;
-        return true;
     }
+    if (comm_state_has_failed(cstate))
+        *error = cstate->cause;
+    return true;
 }
 
 gyre_status comm_state_status(const struct comm_state *cstate, struct error *error)

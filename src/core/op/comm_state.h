@@ -1,4 +1,5 @@
-/* A communicator as its operations see it: who is in it, and whether it still works. */
+/* A communicator as its operations see it: who is in it, and whether it still works. The fields are
+ * grouped by the thread that owns them. */
 #pragma once
 
 #include "core/plan/layout.h"
@@ -64,7 +65,7 @@ static inline bool comm_state_has_failed(const struct comm_state *cstate)
     return atomic_load(&cstate->status) > GYRE_PENDING;
 }
 
-/* Random, and the same on all ranks. For a team that has opened. */
+/* Random, and the same on all ranks. For a communicator that has opened. */
 static inline uint64_t comm_state_token(const struct comm_state *cstate)
 {
     uint64_t token;
@@ -72,8 +73,8 @@ static inline uint64_t comm_state_token(const struct comm_state *cstate)
     return token;
 }
 
-/* The status, counting a kernel's verdict that the loop has yet to see. Fills `error` unless it is
- * GYRE_OK. Lock-free. */
+/* The status, counting a kernel's abort reason that the loop has yet to see. Fills `error` unless
+ * it is GYRE_OK. Lock-free. */
 gyre_status comm_state_status(const struct comm_state *cstate, struct error *error);
 
 /* Fills `error` and returns true if a kernel has given up. */
@@ -82,7 +83,7 @@ bool comm_state_gpu_gave_up(const struct comm_state *cstate, struct error *error
 /* At the end of its destruction, and again before it is freed. */
 void comm_state_close_handle(struct comm_state *cstate);
 
-/* The loop's thread, before the team is open. */
+/* The loop's thread, before the communicator is open. */
 void comm_state_renumber(struct comm_state *cstate, int rank, int size);
 
 /* From GYRE_PENDING to GYRE_OK, unless it has failed. */
@@ -100,7 +101,7 @@ void comm_state_fail_mismatch(struct comm_state *cstate, const struct op_desc *o
                               const struct op_desc *theirs);
 void comm_state_fail_timeout(struct comm_state *cstate, const struct op_desc *desc, int peer);
 
-/* Like comm_state_fail, but the peers of a working team see a clean end. */
+/* Like comm_state_fail, but the peers of a working communicator see a clean end. */
 void comm_state_leave(struct comm_state *cstate);
 
 /* Explanations that host and GPU operations share. */
@@ -111,6 +112,7 @@ gyre_status comm_state_explain_length(const struct comm_state *cstate, const str
 gyre_status comm_state_explain_truncation(const struct comm_state *cstate, int peer, size_t length,
                                           size_t room, struct error *error);
 
-/* As member_describe and member_number. Before the team is open, for the loop's thread only. */
+/* As member_describe and member_number. Before the communicator is open, for the loop's thread
+ * only. */
 struct phrase comm_state_who(const struct comm_state *cstate, int rank);
 struct phrase comm_state_number(const struct comm_state *cstate, int rank);

@@ -1,4 +1,5 @@
-/* A queue of callbacks that the application drains, with an eventfd that says when. Any thread. */
+/* The public gyre_queue: a queue of callbacks that the application drains, with an eventfd that
+ * says when. Any thread. */
 #pragma once
 
 #include "loop/loop.h"
@@ -19,7 +20,7 @@ void queue_forget(gyre_queue *queue);
 void queue_post(gyre_queue *queue, struct loop_task *task, void (*run)(struct loop_task *),
                 void (*posted)(struct loop_task *));
 
-/* Makes the descriptor readable, for an errand. */
+/* Makes the descriptor readable, for application-thread work. */
 void queue_nudge(gyre_queue *queue);
 
 /* Calls `run_app_work`, then runs the tasks that are there, and returns how many tasks. */

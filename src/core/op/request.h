@@ -1,4 +1,5 @@
-/* An operation from its submission to its one completion, by whichever way the caller chose. */
+/* An operation from its submission to its one completion, by whichever way the caller chose. The
+ * fields are grouped by who owns them; an engine is the runner. */
 #pragma once
 
 #include "core/op/comm_state.h"
@@ -14,14 +15,15 @@ struct request_kind {
     void (*help)(gyre_request *request, bool patient);
     /* These may be NULL too. */
     void (*on_cancel)(gyre_request *request);
-    /* In a lane, after its call: does a bounded part of some local work, or gives false. */
+    /* In the collective queue, after its call: does a bounded part of some local work, or gives
+     * false. */
     bool (*wind_up)(gyre_request *request);
     /* After that: makes `call` a further one, or gives false. */
     bool (*go_on)(gyre_request *request);
     void (*on_finish)(gyre_request *request, bool succeeded); /* before anybody hears of it */
     void (*describe)(const gyre_request *request, struct entry *entry); /* what `call` lacks */
 
-    bool binding;   /* cancelling it fails the team, as the ranks would be out of step */
+    bool binding;   /* cancelling it fails the communicator, as the ranks would be out of step */
     bool in_groups; /* a group that is open on the submitting thread takes it in */
 };
 
@@ -40,14 +42,16 @@ struct gyre_request {
     gyre_result *copy_to;
     bool on_stack; /* of a blocking call */
     uint64_t deadline;
-    struct comm_state **others; /* held and allocated: more teams whose failure it reports */
+    struct comm_state *
+        *others; /* held and allocated: more communicators whose failure it reports */
     size_t other_count;
     gyre_memory memory;
 
     /* The runner's. */
     struct call call;   /* its `bytes` become the result's */
     uint64_t submitted; /* in ticks; 0 if the recorder is not to hear of it */
-    uint64_t started;   /* in ticks, by a lane alone; 0 for as soon as it was submitted */
+    uint64_t
+        started; /* in ticks, by the collective queue alone; 0 for as soon as it was submitted */
     int sender;
     struct request_queue *pending_in; /* from when it begins there until it finishes */
     struct tree_node by_deadline;
@@ -82,7 +86,7 @@ static inline bool opts_are_async(const gyre_opts *opts)
 gyre_request *request_open(gyre_request *stack, const struct request_kind *kind,
                            struct comm_state *cstate, const gyre_opts *opts, struct error *error);
 
-/* The same for a request that belongs to no team. */
+/* The same for a request that belongs to no communicator. */
 gyre_request *request_open_alone(gyre_request *stack, const struct request_kind *kind,
                                  struct loop *loop, const gyre_opts *opts, struct error *error);
 

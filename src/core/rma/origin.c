@@ -1,4 +1,4 @@
-/* The side of a put or a get that was called. */
+/* The origin: the rank that called the put or the get. */
 #include "core/rma/peer.h"
 
 #include <assert.h>
@@ -12,7 +12,7 @@ struct map {
     struct tree_node node;
     uint8_t token[TOKEN_BYTES];
     struct peer_mapping peer_mapping;
-    bool fleeting; /* not to be kept */
+    bool transient; /* not to be kept */
 };
 
 static gyre_request *first_of(const struct rma_origin *origin)
@@ -54,15 +54,15 @@ static struct gpu_ipc_handle read_ipc_handle(struct reader *head)
 }
 
 /* NULL if there is no way, or memory is short. */
-static struct peer_mapping *find_peer_mapping(struct rma_peer *rma_peer, const uint8_t *token,
+static struct peer_mapping *find_peer_mapping(struct rma_peer *peer, const uint8_t *token,
                                               struct reader *head)
 {
-    struct rma_origin *origin = &rma_peer->origin;
+    struct rma_origin *origin = &peer->origin;
     struct gpu_ipc_handle ipc = read_ipc_handle(head);
     uint64_t serial = read_u64(head), place = read_u64(head);
     if ((origin->neighbour = region_find_token(token)))
         origin->neighbour->users++;
-    else if (ipc.token == gpu_ipc_token(rma_peer->cstate->gpu))
+    else if (ipc.token == gpu_ipc_token(peer->cstate->gpu))
         return NULL; /* it has just been deregistered */
     if ((origin->map = take_map(origin, token)))
         return &origin->map->peer_mapping;
@@ -70,19 +70,18 @@ static struct peer_mapping *find_peer_mapping(struct rma_peer *rma_peer, const u
         return NULL;
     memcpy(origin->map->token, token, TOKEN_BYTES);
     origin->map->peer_mapping.ipc = ipc;
-    origin->allocation =
-        serial ? region_find_serial(rma_peer->cstate->serial, GYRE_GPU, serial) : NULL;
+    origin->allocation = serial ? region_find_serial(peer->cstate->serial, GYRE_GPU, serial) : NULL;
     if (origin->allocation && origin->allocation->window) {
         struct gpu_open_buffer span = gpu_window_span(origin->allocation->window);
-        origin->map->peer_mapping.base = span.window + (size_t)rma_peer->peer * span.stride + place;
-        origin->map->fleeting = true;
+        origin->map->peer_mapping.base = span.window + (size_t)peer->rank * span.stride + place;
+        origin->map->transient = true;
     }
     return &origin->map->peer_mapping;
 }
 
 static void put_map_back(struct rma_origin *origin)
 {
-    if (origin->map && origin->map->peer_mapping.base && !origin->map->fleeting)
+    if (origin->map && origin->map->peer_mapping.base && !origin->map->transient)
         keep_map(origin, origin->map);
     else if (origin->map)
         free_map(origin->map);
@@ -102,7 +101,7 @@ static bool on_forget(struct rma_origin *origin, struct reader *head)
     if (map)
         free_map(map);
     if (origin->map && memcmp(origin->map->token, token, sizeof token) == 0)
-        origin->map->fleeting = true;
+        origin->map->transient = true;
     return !head->broken;
 }
 
@@ -132,158 +131,157 @@ static void on_notice_sent(struct msg *msg)
     origin_finish(request, msg->orphaned ? &error : NULL);
 }
 
-static void conclude(struct rma_peer *rma_peer, gyre_request *request)
+static void conclude(struct rma_peer *peer, gyre_request *request)
 {
-    const struct rma_op *rma_op = rma_op_of(request);
-    const struct error *answer = &rma_peer->origin.answer;
-    if (rma_op->notice && comm_state_has_failed(rma_peer->cstate))
-        answer = &rma_peer->cstate->cause;
-    if (answer->status != GYRE_OK || !rma_op->notice) {
+    const struct rma_op *op = rma_op_of(request);
+    const struct error *answer = &peer->origin.answer;
+    if (op->notice && comm_state_has_failed(peer->cstate))
+        answer = &peer->cstate->cause;
+    if (answer->status != GYRE_OK || !op->notice) {
         origin_finish(request, answer->status == GYRE_OK ? NULL : answer);
         return;
     }
-    list_move_node(&rma_peer->rma->queue.active, &request->task.node);
+    list_move_node(&peer->rma->queue.active, &request->task.node);
     struct msg *notice = request_state(request, struct msg);
     *notice = (struct msg){.msg_class = MSG_CLASS_MESSAGES,
-                           .peer = rma_peer->peer,
-                           .tag = (uint64_t)rma_op->notice_tag,
-                           .buffer = rma_op->notice,
-                           .bytes = rma_op->notice_bytes,
+                           .peer = peer->rank,
+                           .tag = (uint64_t)op->notice_tag,
+                           .buffer = op->notice,
+                           .bytes = op->notice_bytes,
                            .on_done = on_notice_sent};
-    matcher_send(rma_peer->rma->matcher, notice);
+    matcher_send(peer->rma->matcher, notice);
 }
 
-/* The peer has left, or the team has failed. */
-static bool abandon(struct rma_peer *rma_peer, gyre_request *request)
+/* The peer has left, or the communicator has failed. */
+static bool abandon(struct rma_peer *peer, gyre_request *request)
 {
-    struct rma_origin *origin = &rma_peer->origin;
-    struct comm_state *cstate = rma_peer->cstate;
-    if (origin->state == ORIGIN_MOVING && !rma_stream_is_over(&origin->data_stream))
-        return rma_stream_advance(&origin->data_stream);
-    rma_stream_end(&origin->data_stream);
+    struct rma_origin *origin = &peer->origin;
+    struct comm_state *cstate = peer->cstate;
+    if (origin->state == ORIGIN_MOVING && !rma_stream_is_over(&origin->stream))
+        return rma_stream_advance(&origin->stream);
+    rma_stream_end(&origin->stream);
     put_map_back(origin);
     origin->state = ORIGIN_IDLE;
     if (comm_state_has_failed(cstate))
         origin->answer = cstate->cause;
     else
-        comm_state_explain_departure(cstate, &request->call.desc, rma_peer->peer, &origin->answer);
-    conclude(rma_peer, request);
+        comm_state_explain_departure(cstate, &request->call.desc, peer->rank, &origin->answer);
+    conclude(peer, request);
     return true;
 }
 
 /* ---- A transfer's steps ---- */
 
-static void on_ask_sent(struct frame *frame)
+static void on_request_sent(struct frame *frame)
 {
-    container_of(frame, struct rma_origin, ask)->ask_on_wire = false;
+    container_of(frame, struct rma_origin, request_frame)->request_on_wire = false;
 }
 
-static bool stream_is_ready(struct comm_state *cstate, struct rma_op *rma_op)
+static bool stream_is_ready(struct comm_state *cstate, struct rma_op *op)
 {
     struct error error;
-    gyre_status status = rma_op->ready ? gpu_event_query(rma_op->ready, &error) : GYRE_OK;
+    gyre_status status = op->ready ? gpu_event_query(op->ready, &error) : GYRE_OK;
     if (status == GYRE_PENDING)
         return false;
     if (status != GYRE_OK)
         comm_state_blame(cstate, status, cstate->rank, "at %s %s",
                          comm_state_who(cstate, cstate->rank).text, error.text);
-    gpu_event_drop(rma_op->ready);
-    rma_op->ready = NULL;
+    gpu_event_drop(op->ready);
+    op->ready = NULL;
     return status == GYRE_OK;
 }
 
-static bool ask(struct rma_peer *rma_peer, gyre_request *request)
+static bool send_request(struct rma_peer *peer, gyre_request *request)
 {
-    struct rma_origin *origin = &rma_peer->origin;
-    struct rma_op *rma_op = rma_op_of(request);
-    struct wire *wire = conn_wire(rma_peer->cstate, rma_peer->peer);
-    if (!wire || !stream_is_ready(rma_peer->cstate, rma_op))
+    struct rma_origin *origin = &peer->origin;
+    struct rma_op *op = rma_op_of(request);
+    struct wire *wire = conn_wire(peer->cstate, peer->rank);
+    if (!wire || !stream_is_ready(peer->cstate, op))
         return false;
     bool putting = op_desc_kind(&request->call.desc) == KIND_PUT;
-    bool direct = rma_op->on_gpu && rma_peer_has_peer_memory(rma_peer) && !rma_op->indirect;
-    origin->data_stream = (struct rma_stream){.cstate = rma_peer->cstate,
-                                              .peer = rma_peer->peer,
-                                              .outgoing = putting,
-                                              .on_gpu = rma_op->on_gpu,
-                                              .base = request->call.out,
-                                              .blocks = rma_op->blocks,
-                                              .total = request->call.bytes,
-                                              .queue = request->queue,
-                                              .far_blocks = rma_op->blocks + rma_op->count};
-    origin->ask = (struct frame){.sent = on_ask_sent};
-    struct writer head = frame_head(&origin->ask);
-    write_bytes(&head, rma_op->token, TOKEN_BYTES);
-    write_u8(&head, (putting ? FLAG_PUT : 0) | (rma_op->on_gpu ? FLAG_GPU : 0) |
-                        (direct ? FLAG_DIRECT : 0));
-    origin->ask_on_wire = true;
-    origin->state = ORIGIN_ASKED;
-    wire_send(wire, &origin->ask, FRAME_RMA_REQUEST, &head, origin->data_stream.far_blocks,
-              rma_op->count * sizeof(struct extent));
+    bool direct = op->on_gpu && rma_peer_is_p2p(peer) && !op->indirect;
+    origin->stream = (struct rma_stream){.cstate = peer->cstate,
+                                         .peer = peer->rank,
+                                         .outgoing = putting,
+                                         .on_gpu = op->on_gpu,
+                                         .base = request->call.out,
+                                         .blocks = op->blocks,
+                                         .total = request->call.bytes,
+                                         .queue = request->queue,
+                                         .far_blocks = op->blocks + op->count};
+    origin->request_frame = (struct frame){.sent = on_request_sent};
+    struct writer head = frame_head(&origin->request_frame);
+    write_bytes(&head, op->token, TOKEN_BYTES);
+    write_u8(&head,
+             (putting ? FLAG_PUT : 0) | (op->on_gpu ? FLAG_GPU : 0) | (direct ? FLAG_DIRECT : 0));
+    origin->request_on_wire = true;
+    origin->state = ORIGIN_REQUESTED;
+    wire_send(wire, &origin->request_frame, FRAME_RMA_REQUEST, &head, origin->stream.far_blocks,
+              op->count * sizeof(struct extent));
     return true;
 }
 
-static bool move(struct rma_peer *rma_peer)
+static bool move(struct rma_peer *peer)
 {
-    struct rma_origin *origin = &rma_peer->origin;
-    bool busy = rma_stream_advance(&origin->data_stream);
-    if (!rma_stream_is_over(&origin->data_stream) || comm_state_has_failed(rma_peer->cstate))
+    struct rma_origin *origin = &peer->origin;
+    bool busy = rma_stream_advance(&origin->stream);
+    if (!rma_stream_is_over(&origin->stream) || comm_state_has_failed(peer->cstate))
         return busy;
-    rma_stream_end(&origin->data_stream);
+    rma_stream_end(&origin->stream);
     put_map_back(origin);
     origin->state = ORIGIN_FINISHED;
-    rma_peer_post(rma_peer, FRAME_RMA_FINISH, NULL);
+    conn_post(peer->cstate, peer->rank, FRAME_RMA_FINISH, NULL);
     return true;
 }
 
-bool origin_advance(struct rma_peer *rma_peer)
+bool origin_advance(struct rma_peer *peer)
 {
-    struct rma_origin *origin = &rma_peer->origin;
+    struct rma_origin *origin = &peer->origin;
     gyre_request *request = first_of(origin);
     if (!request)
         return false;
-    if (origin->state == ORIGIN_ANSWERED && !origin->ask_on_wire) {
+    if (origin->state == ORIGIN_ANSWERED && !origin->request_on_wire) {
         origin->state = ORIGIN_IDLE;
-        rma_op_of(request)->indirect = origin->data_stream.unreachable;
-        if (!origin->data_stream.unreachable || origin->answer.status != GYRE_OK)
-            conclude(rma_peer, request);
+        rma_op_of(request)->indirect = origin->stream.unreachable;
+        if (!origin->stream.unreachable || origin->answer.status != GYRE_OK)
+            conclude(peer, request);
         return true;
     }
-    if (rma_peer->closed)
-        return abandon(rma_peer, request);
-    if (comm_state_has_failed(rma_peer->cstate))
+    if (peer->closed)
+        return abandon(peer, request);
+    if (comm_state_has_failed(peer->cstate))
         return false;
     if (origin->state == ORIGIN_IDLE)
-        return ask(rma_peer, request);
-    return origin->state == ORIGIN_MOVING && move(rma_peer);
+        return send_request(peer, request);
+    return origin->state == ORIGIN_MOVING && move(peer);
 }
 
-static bool on_grant(struct rma_peer *rma_peer, struct reader *head)
+static bool on_grant(struct rma_peer *peer, struct reader *head)
 {
-    struct rma_stream *data_stream = &rma_peer->origin.data_stream;
+    struct rma_stream *stream = &peer->origin.stream;
     unsigned flags = read_u8(head);
-    if (flags & FLAG_DIRECT && !(data_stream->on_gpu && rma_peer_has_peer_memory(rma_peer)))
+    if (flags & FLAG_DIRECT && !(stream->on_gpu && rma_peer_is_p2p(peer)))
         return false;
-    data_stream->peer_on_gpu = flags & FLAG_GPU;
+    stream->peer_on_gpu = flags & FLAG_GPU;
     if (flags & FLAG_DIRECT) {
-        data_stream->peer_mapping =
-            find_peer_mapping(rma_peer, rma_op_of(first_of(&rma_peer->origin))->token, head);
-        data_stream->stopped = data_stream->unreachable =
-            !data_stream->peer_mapping || head->broken;
+        stream->peer_mapping =
+            find_peer_mapping(peer, rma_op_of(first_of(&peer->origin))->token, head);
+        stream->stopped = stream->unreachable = !stream->peer_mapping || head->broken;
     }
-    rma_peer->origin.state = ORIGIN_MOVING;
+    peer->origin.state = ORIGIN_MOVING;
     return !head->broken;
 }
 
-bool origin_on_frame(struct rma_peer *rma_peer, enum frame_kind kind, struct reader *head)
+bool origin_on_frame(struct rma_peer *peer, enum frame_kind kind, struct reader *head)
 {
-    struct rma_origin *origin = &rma_peer->origin;
+    struct rma_origin *origin = &peer->origin;
     if (kind == FRAME_RMA_FORGET)
         return on_forget(origin, head);
     if (kind == FRAME_RMA_GRANT)
-        return origin->state == ORIGIN_ASKED && on_grant(rma_peer, head);
+        return origin->state == ORIGIN_REQUESTED && on_grant(peer, head);
     if (kind == FRAME_RMA_STOP) {
-        rma_stream_stop(&origin->data_stream);
-        origin->state = origin->state == ORIGIN_ASKED ? ORIGIN_MOVING : origin->state;
+        rma_stream_stop(&origin->stream);
+        origin->state = origin->state == ORIGIN_REQUESTED ? ORIGIN_MOVING : origin->state;
         return origin->state == ORIGIN_MOVING || origin->state == ORIGIN_FINISHED;
     }
     if (origin->state != ORIGIN_FINISHED)

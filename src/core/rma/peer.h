@@ -1,12 +1,13 @@
-/* What a dock keeps for one peer. Each way, one transfer runs at a time:
+/* What the RMA engine keeps for one peer. The loop's thread. Each way, one put or get runs at a
+ * time, with these frames besides those of its data stream:
  *
- *   origin                                        target
- *   ASK     the region's token, flags; its blocks as the body
- *                                                GRANT   flags, and for a direct haul how to reach
- * it the hauls' frames                    STOP    at any time, in place of the grant too FINISH its
- * own haul is over DONE    so is the target's; the status
+ *   REQUEST  from the origin: the region's token, flags; its blocks as the body
+ *   GRANT    from the target: flags, and for a direct stream how to map the region
+ *   STOP     from the target, at any time, in place of the grant too
+ *   FINISH   from the origin: its end of the stream is over
+ *   DONE     from the target: so is its own; the status
  *
- * Only DONE says that the target stood by the region to the end. FORGET, with a token, tells an
+ * Only DONE says that the region stayed registered to the end. FORGET, with a token, tells an
  * origin to close what it has mapped of a region. */
 #pragma once
 
@@ -23,14 +24,14 @@ struct rma_origin {
     struct list requests;
     enum {
         ORIGIN_IDLE,
-        ORIGIN_ASKED,
+        ORIGIN_REQUESTED,
         ORIGIN_MOVING,
         ORIGIN_FINISHED,
         ORIGIN_ANSWERED
     } state; /* of the first */
-    struct frame ask;
-    bool ask_on_wire;
-    struct rma_stream data_stream;
+    struct frame request_frame;
+    bool request_on_wire;
+    struct rma_stream stream;
     struct error answer;
     struct tree maps;        /* of the peer's regions, kept for the next transfer */
     struct map *map;         /* the one in use */
@@ -42,7 +43,7 @@ struct rma_target {
     enum {
         TARGET_IDLE,
         TARGET_READING,
-        TARGET_ASKED,
+        TARGET_REQUESTED,
         TARGET_SERVING
     } state;
     uint8_t token[TOKEN_BYTES], flags;
@@ -52,7 +53,7 @@ struct rma_target {
     bool lent;           /* to the origin's kernels */
     bool ever_lent;
     bool finished;
-    struct rma_stream data_stream;
+    struct rma_stream stream;
     struct error answer;
 };
 
@@ -60,7 +61,7 @@ struct rma_peer {
     struct list node;
     struct rma *rma;
     struct comm_state *cstate;
-    int peer;
+    int rank;
     bool closed; /* its wire has let go of all buffers */
     struct rma_origin origin;
     struct rma_target target;
@@ -71,26 +72,23 @@ static inline struct rma_op *rma_op_of(const gyre_request *request)
     return request->owned;
 }
 
-static inline bool rma_peer_has_peer_memory(const struct rma_peer *rma_peer)
+static inline bool rma_peer_is_p2p(const struct rma_peer *peer)
 {
-    return rma_peer->cstate->gpu && rma_peer->peer < GPU_MAX_RANKS &&
-           rma_peer->cstate->geometry.p2p_domain >> rma_peer->peer & 1;
+    return peer->cstate->gpu && peer->rank < GPU_MAX_RANKS &&
+           peer->cstate->geometry.p2p_domain >> peer->rank & 1;
 }
 
-void rma_peer_post(const struct rma_peer *rma_peer, enum frame_kind kind,
-                   const struct writer *head);
-
 /* The two that advance say whether they did anything. */
-bool origin_advance(struct rma_peer *rma_peer);
-bool origin_on_frame(struct rma_peer *rma_peer, enum frame_kind kind, struct reader *head);
+bool origin_advance(struct rma_peer *peer);
+bool origin_on_frame(struct rma_peer *peer, enum frame_kind kind, struct reader *head);
 void origin_free(struct rma_origin *origin);
 void origin_finish(gyre_request *request, const struct error *error);
 
-bool target_advance(struct rma_peer *rma_peer);
-bool target_on_frame(struct rma_peer *rma_peer, enum frame_kind kind, struct reader *head,
+bool target_advance(struct rma_peer *peer);
+bool target_on_frame(struct rma_peer *peer, enum frame_kind kind, struct reader *head,
                      size_t body_bytes);
 bool target_on_body(struct rma_target *target);
-void target_revoke(struct rma_peer *rma_peer, const gyre_region *region);
+void target_revoke(struct rma_peer *peer, const gyre_region *region);
 
 /* Finishes the region's deregistration, if there is one and nothing uses the region. */
 void target_settle(gyre_region *region);

@@ -1,4 +1,4 @@
-/* The dock's life, its deadlines, and the sorting of frames. */
+/* The RMA engine's life, its requests, and the dispatch of frames. */
 #include "core/rma/peer.h"
 
 #include <stdlib.h>
@@ -11,82 +11,74 @@ const struct request_kind app_work_rma_kind = {.help = app_work_run, .binding = 
 
 static struct list rma_engines = {&rma_engines, &rma_engines};
 
-/* ---- Berths ---- */
+/* ---- Peers ---- */
 
-static struct rma_peer *find_rma_peer(const struct rma *rma, int peer)
+static struct rma_peer *find_rma_peer(const struct rma *rma, int rank)
 {
-    return rma->by_peer ? rma->by_peer[peer] : NULL;
+    return rma->by_peer ? rma->by_peer[rank] : NULL;
 }
 
-/* Fails the team if memory is short. */
-static struct rma_peer *open_rma_peer(struct rma *rma, int peer)
+/* Fails the communicator if memory is short. */
+static struct rma_peer *open_rma_peer(struct rma *rma, int rank)
 {
     struct comm_state *cstate = rma->queue.cstate;
     if (!rma->by_peer)
         rma->by_peer = (struct rma_peer **)calloc((size_t)cstate->size, sizeof(struct rma_peer *));
-    struct rma_peer *rma_peer = find_rma_peer(rma, peer);
-    if (rma_peer)
-        return rma_peer;
-    if (!rma->by_peer || !(rma_peer = calloc(1, sizeof *rma_peer))) {
+    struct rma_peer *peer = find_rma_peer(rma, rank);
+    if (peer)
+        return peer;
+    if (!rma->by_peer || !(peer = calloc(1, sizeof *peer))) {
         comm_state_blame_self(cstate, GYRE_ERR_NO_MEMORY, "ran out of memory");
         return NULL;
     }
-    rma_peer->rma = rma;
-    rma_peer->cstate = cstate;
-    rma_peer->peer = peer;
-    rma_peer->closed = conn_state(cstate, peer) == CONN_CLOSED;
-    list_init(&rma_peer->origin.requests);
+    peer->rma = rma;
+    peer->cstate = cstate;
+    peer->rank = rank;
+    peer->closed = conn_state(cstate, rank) == CONN_CLOSED;
+    list_init(&peer->origin.requests);
     if (list_empty(&rma->rma_peers))
         list_append(&rma_engines, &rma->node);
-    list_append(&rma->rma_peers, &rma_peer->node);
-    return rma->by_peer[peer] = rma_peer;
+    list_append(&rma->rma_peers, &peer->node);
+    return rma->by_peer[rank] = peer;
 }
 
-void rma_peer_post(const struct rma_peer *rma_peer, enum frame_kind kind, const struct writer *head)
-{
-    conn_post(rma_peer->cstate, rma_peer->peer, kind, head);
-}
-
-bool rma_on_frame(struct rma *rma, int peer, enum frame_kind kind, struct reader *head,
+bool rma_on_frame(struct rma *rma, int rank, enum frame_kind kind, struct reader *head,
                   size_t body_bytes)
 {
-    struct rma_peer *rma_peer =
-        kind == FRAME_RMA_REQUEST ? open_rma_peer(rma, peer) : find_rma_peer(rma, peer);
+    struct rma_peer *peer =
+        kind == FRAME_RMA_REQUEST ? open_rma_peer(rma, rank) : find_rma_peer(rma, rank);
     loop_stay_awake(rma->queue.cstate->loop);
-    if (!rma_peer)
+    if (!peer)
         return false;
     if (kind == FRAME_RMA_REQUEST || kind == FRAME_RMA_FINISH)
-        return target_on_frame(rma_peer, kind, head, body_bytes);
+        return target_on_frame(peer, kind, head, body_bytes);
     if (kind != FRAME_RMA_CREDIT && kind != FRAME_RMA_DATA)
-        return origin_on_frame(rma_peer, kind, head);
+        return origin_on_frame(peer, kind, head);
 
     bool for_target = read_u8(head);
-    struct rma_stream *data_stream =
-        for_target ? &rma_peer->target.data_stream : &rma_peer->origin.data_stream;
-    if (for_target ? rma_peer->target.state != TARGET_SERVING
-                   : rma_peer->origin.state < ORIGIN_MOVING)
+    struct rma_stream *stream = for_target ? &peer->target.stream : &peer->origin.stream;
+    if (for_target ? peer->target.state != TARGET_SERVING : peer->origin.state < ORIGIN_MOVING)
         return false;
-    return kind == FRAME_RMA_CREDIT ? rma_stream_on_credit(data_stream, head)
-                                    : rma_stream_on_data(data_stream, body_bytes);
+    return kind == FRAME_RMA_CREDIT ? rma_stream_on_credit(stream, head)
+                                    : rma_stream_on_data(stream, body_bytes);
 }
 
-bool rma_on_body(struct rma *rma, int peer)
+bool rma_on_body(struct rma *rma, int rank)
 {
-    struct rma_peer *rma_peer = find_rma_peer(rma, peer);
-    return rma_peer && (target_on_body(&rma_peer->target) ||
-                        rma_stream_on_body(&rma_peer->target.data_stream) ||
-                        rma_stream_on_body(&rma_peer->origin.data_stream));
+    struct rma_peer *peer = find_rma_peer(rma, rank);
+    return peer && (target_on_body(&peer->target) || rma_stream_on_body(&peer->target.stream) ||
+                    rma_stream_on_body(&peer->origin.stream));
 }
 
-void rma_on_closed(struct rma *rma, int peer)
+void rma_on_closed(struct rma *rma, int rank)
 {
-    struct rma_peer *rma_peer = find_rma_peer(rma, peer);
-    if (!rma_peer)
+    struct rma_peer *peer = find_rma_peer(rma, rank);
+    if (!peer)
         return;
-    rma_peer->closed = true;
-    rma_peer->origin.ask_on_wire = false;
-    rma_stream_on_closed(&rma_peer->origin.data_stream);
-    rma_stream_on_closed(&rma_peer->target.data_stream);
+    peer->closed = true;
+    peer->origin.request_on_wire = false;
+    rma_stream_on_closed(&peer->origin.stream);
+    rma_stream_on_closed(&peer->target.stream);
 }
 
 /* ---- Requests ---- */
@@ -101,12 +93,12 @@ void rma_submit(struct rma *rma, gyre_request *request)
 static void begin(gyre_request *request)
 {
     struct comm_state *cstate = request->cstate;
-    int peer = rma_op_of(request)->peer;
-    conn_require(cstate, peer);
-    struct rma_peer *rma_peer =
-        comm_state_has_failed(cstate) ? NULL : open_rma_peer(request->runner, peer);
-    if (rma_peer)
-        list_move_node(&rma_peer->origin.requests, &request->task.node);
+    int rank = rma_op_of(request)->peer;
+    conn_require(cstate, rank);
+    struct rma_peer *peer =
+        comm_state_has_failed(cstate) ? NULL : open_rma_peer(request->runner, rank);
+    if (peer)
+        list_move_node(&peer->origin.requests, &request->task.node);
     else
         origin_finish(request, &cstate->cause);
 }
@@ -124,18 +116,18 @@ static bool rma_poll(struct loop_poller *poller)
 {
     struct rma *rma = container_of(poller, struct rma, queue.poller);
     bool busy = request_queue_poll(&rma->queue);
-    list_for_each (rma_peer, &rma->rma_peers, struct rma_peer, node) {
-        busy |= target_advance(rma_peer);
-        busy |= origin_advance(rma_peer);
+    list_for_each (peer, &rma->rma_peers, struct rma_peer, node) {
+        busy |= target_advance(peer);
+        busy |= origin_advance(peer);
     }
     if (busy)
         loop_stay_awake(rma->queue.cstate->loop);
     return busy;
 }
 
-static bool awaits_kernel(const struct rma_stream *data_stream)
+static bool awaits_kernel(const struct rma_stream *stream)
 {
-    return !data_stream->app_work_out && data_stream->event;
+    return !stream->app_work_out && stream->event;
 }
 
 static uint64_t rma_arm(struct loop_poller *poller)
@@ -144,10 +136,9 @@ static uint64_t rma_arm(struct loop_poller *poller)
     if (rma_poll(poller))
         return 0;
     uint64_t timeout = NEVER;
-    list_for_each (rma_peer, &rma->rma_peers, struct rma_peer, node) {
-        const gyre_request *first = list_first(&rma_peer->origin.requests, gyre_request, task.node);
-        if (awaits_kernel(&rma_peer->origin.data_stream) ||
-            awaits_kernel(&rma_peer->target.data_stream))
+    list_for_each (peer, &rma->rma_peers, struct rma_peer, node) {
+        const gyre_request *first = list_first(&peer->origin.requests, gyre_request, task.node);
+        if (awaits_kernel(&peer->origin.stream) || awaits_kernel(&peer->target.stream))
             timeout = least(timeout, EVENT_POLL);
         if (first && rma_op_of(first)->ready)
             timeout = least(timeout, STREAM_POLL);
@@ -162,8 +153,8 @@ static void revoke_everywhere(struct loop_task *task)
     gyre_request *request = container_of(task, gyre_request, task);
     gyre_region *region = request->runner;
     list_for_each (rma, &rma_engines, struct rma, node) {
-        list_for_each (rma_peer, &rma->rma_peers, struct rma_peer, node)
-            target_revoke(rma_peer, region);
+        list_for_each (peer, &rma->rma_peers, struct rma_peer, node)
+            target_revoke(peer, region);
     }
     region->closing = request;
     loop_stay_awake(request->loop);
@@ -193,8 +184,8 @@ bool rma_is_quiet(struct rma *rma)
         if (i == LOOP_BATCH)
             return false;
     }
-    list_for_each (rma_peer, &rma->rma_peers, struct rma_peer, node) {
-        if (!list_empty(&rma_peer->origin.requests) || rma_peer->target.state != TARGET_IDLE)
+    list_for_each (peer, &rma->rma_peers, struct rma_peer, node) {
+        if (!list_empty(&peer->origin.requests) || peer->target.state != TARGET_IDLE)
             return false;
     }
     return true;
@@ -202,9 +193,9 @@ bool rma_is_quiet(struct rma *rma)
 
 void rma_close(struct rma *rma)
 {
-    list_for_each (rma_peer, &rma->rma_peers, struct rma_peer, node) {
-        origin_free(&rma_peer->origin);
-        free(rma_peer);
+    list_for_each (peer, &rma->rma_peers, struct rma_peer, node) {
+        origin_free(&peer->origin);
+        free(peer);
     }
     free((void *)rma->by_peer);
     list_remove(&rma->node);

@@ -1,5 +1,5 @@
-/* A communicator's puts and gets: those that this rank asks for, and those on the regions that it
- * keeps. The loop's thread, except where it says otherwise. */
+/* The RMA engine: a communicator's puts and gets, with this rank as their origin or their target.
+ * The loop's thread, except where it says otherwise. */
 #pragma once
 
 #include "core/msg/tag_match.h"
@@ -28,7 +28,7 @@ struct rma {
     struct list rma_peers;
 };
 
-/* With a GPU, even a transfer of host memory may wait behind another's errands. */
+/* With a GPU, even a transfer of host memory may wait behind another's application-thread work. */
 extern const struct request_kind plain_rma_kind, app_work_rma_kind;
 
 void rma_init(struct rma *rma, struct matcher *matcher);
@@ -37,7 +37,7 @@ void rma_init(struct rma *rma, struct matcher *matcher);
 void rma_submit(struct rma *rma, gyre_request *request);
 
 /* Any thread. Finishes `request` when no transfer uses the region any more, which has left the
- * register. Takes over a hold. */
+ * region table. Takes over a hold. */
 void rma_revoke(gyre_region *region, gyre_request *request);
 
 /* After the release; and once that is true. */

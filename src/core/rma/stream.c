@@ -54,7 +54,7 @@ static bool send_data(struct rma_stream *stream);
 
 static void on_data_sent(struct frame *frame)
 {
-    struct data *data = container_of(frame, struct data, frame);
+    struct data_frame *data = container_of(frame, struct data_frame, frame);
     data->stream->gone += data->bytes;
     data->stream->frames_gone++;
     loop_stay_awake(data->stream->cstate->loop);
@@ -71,9 +71,9 @@ static bool send_data(struct rma_stream *stream)
         size_t bytes = least(longest_body(stream), ready - stream->wired.at);
         if (bytes == 0)
             break;
-        struct data *data = &stream->frames[stream->frames_used++ % RMA_STREAM_FRAMES];
+        struct data_frame *data = &stream->frames[stream->frames_used++ % RMA_STREAM_FRAMES];
         const char *body = wired_place(stream);
-        *data = (struct data){.frame.sent = on_data_sent, .stream = stream, .bytes = bytes};
+        *data = (struct data_frame){.frame.sent = on_data_sent, .stream = stream, .bytes = bytes};
         step(stream, &stream->wired, bytes);
         struct writer head = frame_head(&data->frame);
         write_u8(&head, !stream->at_target);

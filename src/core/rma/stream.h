@@ -1,11 +1,11 @@
-/* One end of the bytes of a put or a get. The loop's thread.
+/* One end of the data stream of a put or a get. The loop's thread.
  *
- * The bytes travel as one stream, block after block. Host memory meets the wire itself. GPU memory
- * goes through a pinned ring, by kernels that errands launch. Or the haul is direct, and its
- * kernels copy between the two ranks' GPU memories; then the other rank has no haul.
+ * The bytes travel block after block. Host memory goes straight to and from the wire. GPU memory
+ * goes through a pinned ring, by kernels that an application's thread launches. Or the stream is
+ * direct: the origin's kernels copy between the two GPUs' memories, and the target moves nothing.
  *
- *   ROOM   whether it is for the target, how much of the stream the receiver can take
- *   CARGO  whether it is for the target; the next bytes as the body
+ *   CREDIT  whether it is for the target, how much of the stream the receiver can take
+ *   DATA    whether it is for the target; the next bytes as the body
  *
  * A body lies in one piece at both ends. */
 #pragma once
@@ -24,7 +24,7 @@ struct cursor {
     size_t block, into;
 };
 
-struct data {
+struct data_frame {
     struct frame frame;
     struct rma_stream *stream;
     size_t bytes;
@@ -33,7 +33,7 @@ struct data {
 /* A peer's region, as our kernels see it. */
 struct peer_mapping {
     struct gpu_ipc_handle ipc;
-    char *base; /* NULL until an errand has opened the pass */
+    char *base; /* NULL until the IPC handle has been opened */
     struct gpu_mapping *mapping;
 };
 
@@ -46,12 +46,12 @@ struct rma_stream {
     char *base;
     const struct extent *blocks; /* none is empty */
     uint64_t total;
-    gyre_queue *queue;                 /* for its errands; or NULL */
-    struct peer_mapping *peer_mapping; /* for a direct haul; it is the haul's until that is quiet */
+    gyre_queue *queue;                 /* for its application-thread work; or NULL */
+    struct peer_mapping *peer_mapping; /* for a direct stream; in use until it is over */
     const struct extent *far_blocks;
 
     bool stopped;
-    bool unreachable; /* why a direct haul stopped; it moved nothing */
+    bool unreachable; /* why a direct stream stopped; it moved nothing */
 
     struct cursor wired; /* handed to the wire, or come from it */
     uint64_t allowed;    /* by the receiver */
@@ -61,7 +61,7 @@ struct rma_stream {
 
     uint64_t copied; /* by kernels that have ended */
     bool app_work_out;
-    /* The errand's, while it is out. */
+    /* The application thread's, while `app_work_out`. */
     struct app_work app_work;
     struct cursor launched;
     uint64_t goal;
@@ -69,10 +69,11 @@ struct rma_stream {
     struct gpu_event *event;
     struct error trouble;
 
-    struct data frames[RMA_STREAM_FRAMES];
+    struct data_frame frames[RMA_STREAM_FRAMES];
 };
 
-/* Does what can be done now, and says whether there was anything. Trouble fails the team. */
+/* Does what can be done now, and says whether there was anything. Trouble fails the communicator.
+ */
 bool rma_stream_advance(struct rma_stream *stream);
 
 /* Nothing more will move, but what is under way. */
@@ -82,7 +83,7 @@ void rma_stream_stop(struct rma_stream *stream);
 bool rma_stream_is_over(const struct rma_stream *stream);
 void rma_stream_end(struct rma_stream *stream);
 
-/* These return false if the frame breaks the protocol, or the body was not the haul's. */
+/* These return false if the frame breaks the protocol, or the body was not the stream's. */
 bool rma_stream_on_credit(struct rma_stream *stream, struct reader *head);
 bool rma_stream_on_data(struct rma_stream *stream, size_t bytes);
 bool rma_stream_on_body(struct rma_stream *stream);
