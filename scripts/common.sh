@@ -67,7 +67,7 @@ install_test_packages() {
     install_build_packages libcriterion-dev g++ strace iproute2 openmpi-bin python3 \
         ibverbs-providers qemu-system-x86 busybox-static cpio kmod xz-utils nftables \
         libjansson-dev libevent-dev libopenblas-serial-dev python3-numpy python3-pytest \
-        abigail-tools
+        python3-matplotlib abigail-tools
     ! find_nvcc >/dev/null || "$root/tests/nccl/get-headers"
 }
 

@@ -22,7 +22,8 @@ copy_programs() {
 
 copy_scripts() {
     (cd "$root" && cp --parents scripts/{gpu-check,gpu-run.sh,common.sh,record-test} \
-        bench/compare bench/comparison/*.py tests/cluster/torchrun_job.py tests/nccl/*.py "$packed")
+        bench/{compare,figures} bench/comparison/*.py tests/cluster/torchrun_job.py \
+        tests/nccl/*.py "$packed")
 }
 
 # All but the C library's own. The peers' MPI is left out too: it must match the machine's mpirun.

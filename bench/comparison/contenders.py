@@ -82,7 +82,7 @@ def is_large(size: str) -> bool:
 
 def flags_for(settings: Settings, suite: Suite) -> list[str]:
     flags = ["--json", "--memory", suite.memory, "--mode", suite.mode, "--dtype", suite.dtype]
-    flags += ["--time", settings.time]
+    flags += ["--time", settings.time, *suite.flags]
     if suite.mode == "create":
         return [*flags, "--sizes", suite.sizes]
     if not isinstance(suite, ServingSuite):

@@ -16,6 +16,17 @@ OURS = ("gyre", "gyre-alloc", *TRANSFERS)
 FLOOR = "floor"
 FIELDS = {"suite", "place", "dtype", "op", "ranks", "bytes", "contender", "round"}
 FIELDS |= {"mean_us", "wrong"}
+NAMES = {
+    "gyre-alloc": "Gyre alloc",
+    "hostfunc": "Host function",
+    "mpi": "MPI",
+    "mpich": "MPICH",
+    "nccl": "NCCL",
+    "nccl-windows": "NCCL windows",
+    "ompi": "Open MPI 4",
+    "ompi5": "Open MPI 5",
+    "ucc": "UCC",
+}
 
 
 class Point(NamedTuple):
@@ -65,6 +76,7 @@ class Series:
         self.title = f"{self.suite}: {self.work} {first['place']}"
         self.wrong = sorted({row["contender"] for row in rows if row["wrong"]})
         self.points = sorted({point_of(row) for row in rows})
+        self.machines = {row.get("machine", "an unnamed machine") for row in rows}
         self.has_shapes = "rows" in first
         names = {row["contender"] for row in rows}
         self.ours = [name for name in OURS if name in names]
@@ -82,6 +94,9 @@ class Series:
     def median(self, contender: str, point: Point, figure: str = "mean_us") -> float | None:
         values = [row[figure] for row in self._rows[contender, point].values() if figure in row]
         return statistics.median(values) if values else None
+
+    def fewest_rounds(self) -> int:
+        return min(len(rounds) for rounds in self._rows.values() if rounds)
 
     def ratios(self) -> list[Ratio]:
         ratios = []
@@ -140,6 +155,10 @@ def read_rows(paths: Iterable[Path]) -> list[Row]:
                 raise ValueError(f"{path}:{number} is not a row from bench/compare --raw")
             rows.append(row)
     return rows
+
+
+def show_name(contender: str) -> str:
+    return NAMES.get(contender, contender.capitalize())
 
 
 def show_size(size: int) -> str:

@@ -57,7 +57,7 @@ def run_once(contender: Contender, settings: Settings, labels: Row) -> list[Row]
             raw.writelines(f"{json.dumps(row)}\n" for row in rows)
     if failure or not rows:
         contender.failed = True
-        say(f"{contender.name} {failure or 'printed no results'}, and sits out the other rounds")
+        say(f"{contender.name} {failure or 'printed no results'}, and skips the other rounds")
     return rows
 
 

@@ -1,4 +1,4 @@
-"""The part of a command line that picks series out of files of raw rows."""
+"""The options that pick series out of raw rows, on a command line or in a page's marker."""
 
 import argparse
 from pathlib import Path
@@ -6,14 +6,22 @@ from pathlib import Path
 from .results import LARGE, Row, Series, group, is_flag, read_rows
 
 
-def make_parser(description: str | None) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description)
+def add_choices(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("files", nargs="+", type=Path, metavar="FILE", help="from bench/compare --raw")
     add("--suite", metavar="LIST", help="only these suites")
+    add("--place", metavar="LIST", help="only these places, such as 'over TCP on 2 cores'")
     add("--op", metavar="LIST", help="only these operations")
     add("--ranks", metavar="LIST", help="only these rank counts")
     add("--sizes", choices=["small", "large"], help="only those below 4 MiB, or the rest")
+    add("--bytes", metavar="LIST", help="only these sizes, in bytes")
+
+
+def make_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument(
+        "files", nargs="+", type=Path, metavar="FILE", help="from bench/compare --raw"
+    )
+    add_choices(parser)
     return parser
 
 
@@ -21,19 +29,27 @@ def is_among(value: object, choices: str | None) -> bool:
     return choices is None or str(value) in choices.split(",")
 
 
-def has_size(row: Row, choice: str | None) -> bool:
-    return choice is None or is_flag(row) or (row["bytes"] < LARGE) == (choice == "small")
+def has_size(row: Row, choices: argparse.Namespace) -> bool:
+    size_class = "small" if row["bytes"] < LARGE else "large"
+    return is_among(size_class, choices.sizes) and is_among(row["bytes"], choices.bytes)
 
 
-def select(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> list[Series]:
+def choose(rows: list[Row], choices: argparse.Namespace) -> list[Series]:
+    for field in ("suite", "place", "ranks"):
+        rows = [row for row in rows if is_among(row[field], getattr(choices, field))]
+    rows = [row for row in rows if is_flag(row) or has_size(row, choices)]
+    return [series for series in group(rows) if is_among(series.op, choices.op)]
+
+
+def read_files(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> list[Row]:
     try:
-        rows = read_rows(arguments.files)
+        return read_rows(arguments.files)
     except (OSError, ValueError) as error:
         parser.error(str(error))
-    rows = [row for row in rows if is_among(row["ranks"], arguments.ranks)]
-    rows = [row for row in rows if is_among(row["suite"], arguments.suite)]
-    rows = [row for row in rows if has_size(row, arguments.sizes)]
-    chosen = [series for series in group(rows) if is_among(series.op, arguments.op)]
+
+
+def read_chosen(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> list[Series]:
+    chosen = choose(read_files(parser, arguments), arguments)
     if not chosen:
         parser.error("no rows match")
     return chosen

@@ -1,6 +1,9 @@
 """What there is to compare, and what the command line chose."""
 
 import os
+import platform
+import re
+import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,6 +15,7 @@ class Suite:
     dtype: str
     sizes: str
     peer: str
+    flags: tuple[str, ...] = field(default=(), kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,7 @@ SUITES = {
     "host-callback": Suite("host", "callback", "f32", "8,1K,16K,256K,4M,64M", "mpi"),
     "gpu-graph": Suite("gpu", "graph", "bf16", "1K,16K,256K,4M,128M", "nccl"),
     "gpu-eager": Suite("gpu", "wait", "bf16", "1K,16K,256K", "nccl"),
+    "gpu-launch": Suite("gpu", "graph", "bf16", "16K", "nccl", flags=("--burst", "1")),
     "gpu-callback": Suite("gpu", "callback", "bf16", "1K,16K", "hostfunc"),
     "gpu-create": Suite("gpu", "create", "bf16", "16K", "nccl"),
     "gpu-rmsnorm": ServingSuite("gpu", "graph", "bf16", "", BASELINE, "rmsnorm"),
@@ -99,3 +104,20 @@ class Settings:
 
 def count_cores() -> int:
     return len(os.sched_getaffinity(0))
+
+
+def describe_gpu() -> str:
+    query = ["nvidia-smi", "--id=0", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    try:
+        return subprocess.check_output(query, text=True).strip().replace(", ", ", driver ")
+    except (OSError, subprocess.CalledProcessError):
+        return "an unknown GPU"
+
+
+def describe_machine(suite: Suite) -> str:
+    """Such as: NVIDIA H200, driver 580.178.04; 16 cores of Intel Xeon; Linux 6.18"""
+    model = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    processor = re.sub(r"\((R|TM)\)| Processor", "", model[1]) if model else platform.machine()
+    release = ".".join(platform.release().split(".")[:2])
+    host = f"{count_cores()} cores of {processor}; Linux {release}"
+    return f"{describe_gpu()}; {host}" if suite.memory == "gpu" else host

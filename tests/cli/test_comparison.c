@@ -84,14 +84,70 @@ Test(comparison, the_small_sizes_alone_keep_their_floor)
     cr_assert_eq(count_in(outcome.out, "4 MiB"), 0, "%s", outcome.out);
 }
 
+/* How far from the top the first marker of that colour is. */
+static double height_of(const char *svg, const char *colour)
+{
+    const char *line = strstr(svg, colour);
+    cr_assert(line, "no %s in %s", colour, svg);
+    while (line > svg && *line != '<')
+        line--;
+    const char *y = strstr(line, " y=\"");
+    cr_assert(y);
+    return strtod(y + strlen(" y=\""), NULL);
+}
+
 Test(comparison, a_chart_places_times_on_a_logarithmic_axis)
 {
-    struct outcome outcome = command_run(SCRIPT("chart") "%s --ranks 4", rows);
+    /* The distribution's matplotlib serves only the distribution's Python. */
+    const char *find_python = "python3 -c 'import matplotlib' 2>/dev/null || PATH=/usr/bin:$PATH";
+    struct outcome outcome = command_run(
+        "%s; " SCRIPT("chart") "%s --ranks 4 | grep -e '<use ' -e '\"axes_'", find_python, rows);
     ASSERT_STATUS(outcome, 0);
-    cr_assert_eq(count_in(outcome.out, "<g "), 1);
-    /* The axis runs from 1 at y = 238 to 100 at y = 46, and these are 10 and 80. */
-    ASSERT_HAS(outcome.out, "<polyline points=\"166.0,142.0\"");
-    ASSERT_HAS(outcome.out, "<polyline points=\"166.0,55.3\"");
+    cr_assert_eq(count_in(outcome.out, "<g id=\"axes_"), 1);
+    double at_80 = height_of(outcome.out, "#2f7de1"), at_20 = height_of(outcome.out, "#d9660f");
+    double at_10 = height_of(outcome.out, "#b259c9");
+    cr_assert_gt(at_10, at_20);
+    cr_assert_float_eq(at_20 - at_80, 2 * (at_10 - at_20), 0.01);
+}
+
+#define PAGE_START "Before.\n<!-- table: --suite gpu-graph --sizes %s -->\n"
+#define PAGE_END                                                                                   \
+    "<!-- end of table -->\nBetween.\n<!-- table: --suite host -->\nkept\n<!-- end of table -->\n"
+
+/* Its output is the page afterwards. */
+static struct outcome write_page(const char *sizes)
+{
+    return command_run(
+        "page=%s.md; printf '" PAGE_START "old\n" PAGE_END "' >$page; " SCRIPT(
+            "tables") "%s --write $page >&2; status=$?; cat $page; rm $page; exit $status",
+        rows, sizes, rows);
+}
+
+Test(comparison, a_page_gets_the_tables_for_which_there_are_rows_and_keeps_the_rest)
+{
+    struct outcome outcome = write_page("small");
+    ASSERT_STATUS(outcome, 0);
+    cr_assert_str_eq(
+        outcome.out,
+        "Before.\n<!-- table: --suite gpu-graph --sizes small -->\n\n"
+        "| Ranks | Size | Gyre | NCCL | NCCL windows | Floor | Gyre / best | Least | Most |\n"
+        "|--:|--:|--:|--:|--:|--:|--:|--:|--:|\n"
+        "| 2 | 1 KiB | 3.00 | 8.00 | 9.00 | 2.00 | 0.50 | 0.25 | 1.00 |\n\n"
+        "3 rounds on an unnamed machine.\n\n" PAGE_END);
+}
+
+Test(comparison, a_wrong_result_leaves_the_page_as_it_was)
+{
+    struct outcome outcome = write_page("large");
+    ASSERT_STATUS(outcome, 2);
+    ASSERT_HAS(outcome.err, "gyre gave wrong results");
+    ASSERT_HAS(outcome.out, "-->\nold\n" PAGE_END);
+}
+
+Test(comparison, a_page_shows_a_loss_in_bold)
+{
+    ASSERT_STATUS(command_run("sed -i '/\"wrong\": 1/d' %s", rows), 0);
+    ASSERT_HAS(write_page("large").out, "| 5.00 | **8.00** | 8.00 | 8.00 | **4.00** |\n");
 }
 
 Test(comparison, a_file_that_is_not_raw_rows_is_refused)
