@@ -1,17 +1,8 @@
 # Headers here are included as "bench/NAME.h". This folder itself stays off the include path.
 bench_include = include_directories('..')
 
-bench_cuda_dep = dependency('', required: false)
-bench_device_sources = common_device_none
+unfused_sources = files('unfused_none.c')
 if nvcc.found()
-  bench_cuda_lib = static_library('bench-cuda', common_cuda,
-                                  include_directories: private_include,
-                                  implicit_include_directories: false,
-                                  dependencies: [cuda_headers_dep, libdl, threads])
-  bench_cuda_dep = declare_dependency(link_with: bench_cuda_lib,
-                                      include_directories: [bench_include, private_include],
-                                      dependencies: [cuda_headers_dep, libdl, threads])
-
   # PTX alone, which is quick to make, and which the driver compiles for whatever GPU there is.
   unfused_image = custom_target(
     'unfused-kernel',
@@ -20,7 +11,7 @@ if nvcc.found()
     depend_files: ['unfused.cuh', 'unfused_arguments.h'],
     command: [nvcc, '-fatbin', '-std=c++17', '-gencode=arch=compute_80,code=compute_80',
               '-gencode=arch=compute_90,code=compute_90', '-o', '@OUTPUT@', '@INPUT@'])
-  bench_device_sources = [common_device, files('unfused.c'), custom_target(
+  unfused_sources = [files('unfused.c'), custom_target(
     'unfused-image',
     input: ['../src/gpu/image.S', unfused_image],
     output: 'unfused-image.o',
@@ -32,14 +23,14 @@ endif
 # under test except through a driver.
 bench_lib = static_library(
   'bench',
-  'buffers.c', 'burst.c', 'data.c', common_flag, 'job.c', 'measure.c', 'start_barrier.c',
+  'buffers.c', 'burst.c', 'data.c', 'job.c', 'measure.c', 'start_barrier.c',
   'operands_cache.c', 'operands_norm.c', 'operands_routing.c', 'operation.c', 'options.c',
-  'report.c', common_say, 'timing.c', bench_device_sources,
+  'report.c', 'timing.c', unfused_sources,
   include_directories: bench_include,
   implicit_include_directories: false,
-  dependencies: [base_dep, bench_cuda_dep, libm])
+  dependencies: common_dep)
 bench_dep = declare_dependency(link_with: bench_lib, include_directories: bench_include,
-                               dependencies: [base_dep, bench_cuda_dep, libm])
+                               dependencies: common_dep)
 
 bench_gyre_dep = declare_dependency(sources: files('driver_gyre.c', 'rma.c'),
                                     dependencies: [bench_dep, gyre_dep])

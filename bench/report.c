@@ -3,6 +3,7 @@
 #include "base/dtype.h"
 #include "base/util.h"
 #include "bench/burst.h"
+#include "cli/common/json.h"
 #include "cli/common/say.h"
 
 #include <errno.h>
@@ -80,26 +81,36 @@ static void print_text(const struct rank *rank, const struct row *row, double bu
 static void print_json(struct rank *rank, const struct row *row, double bus_rate)
 {
     const struct options *options = rank->options;
-    printf("{\"library\": \"%s\", \"op\": \"%s\", \"bytes\": %zu, \"dtype\": \"%s\", "
-           "\"reduction\": \"%s\", \"ranks\": %d, \"threads\": %s, ",
-           rank->driver->name, operations[row->kind].name, row->bytes,
-           dtype_name(options_dtype(options, row->kind)), reduction_of(options, row->kind),
-           rank->size, options->ranks > 1 ? "true" : "false");
-    if (operations[row->kind].shaping)
-        printf("\"form\": \"%s\", \"rows\": %zu, \"width\": %zu, ", operations[row->kind].form,
-               row->shape.rows, row->shape.width);
-    printf("\"memory\": \"%s\", \"mode\": \"%s\", \"transport\": \"%s\", \"loop\": \"%s\", ",
-           memory_names[options->memory], mode_names[options->mode], transport_of(rank),
-           loop_of(rank));
-    printf("\"buffers\": \"%s\", \"pretended_hosts\": %d, ", buffers_names[options->buffers],
-           options->hosts);
-    printf("\"calls\": %" PRIu64 ", \"mean_us\": %.4f, \"p50_us\": %.4f, \"p99_us\": %.4f, ",
-           row->calls, row->mean_us, row->p50_us, row->p99_us);
+    struct json json = json_start(stdout);
+    json_text(&json, "library", rank->driver->name);
+    json_text(&json, "op", operations[row->kind].name);
+    json_uint(&json, "bytes", row->bytes);
+    json_text(&json, "dtype", dtype_name(options_dtype(options, row->kind)));
+    json_text(&json, "reduction", reduction_of(options, row->kind));
+    json_int(&json, "ranks", rank->size);
+    json_bool(&json, "threads", options->ranks > 1);
+    if (operations[row->kind].shaping) {
+        json_text(&json, "form", operations[row->kind].form);
+        json_uint(&json, "rows", row->shape.rows);
+        json_uint(&json, "width", row->shape.width);
+    }
+    json_text(&json, "memory", memory_names[options->memory]);
+    json_text(&json, "mode", mode_names[options->mode]);
+    json_text(&json, "transport", transport_of(rank));
+    json_text(&json, "loop", loop_of(rank));
+    json_text(&json, "buffers", buffers_names[options->buffers]);
+    json_int(&json, "pretended_hosts", options->hosts);
+    json_uint(&json, "calls", row->calls);
+    json_fixed(&json, "mean_us", row->mean_us, 4);
+    json_fixed(&json, "p50_us", row->p50_us, 4);
+    json_fixed(&json, "p99_us", row->p99_us, 4);
     if (burst_has_submit(rank, row->kind))
-        printf("\"submit_us\": %.4f, ", row->submit_us);
+        json_fixed(&json, "submit_us", row->submit_us, 4);
     if (options->idle)
-        printf("\"idle_us\": %.4f, ", row->idle_us);
-    printf("\"busbw_gbs\": %.6g, \"wrong\": %" PRIu64 "}\n", bus_rate, row->wrong);
+        json_fixed(&json, "idle_us", row->idle_us, 4);
+    (void)fprintf(json_value(&json, "busbw_gbs"), "%.6g", bus_rate);
+    json_uint(&json, "wrong", row->wrong);
+    json_finish(&json);
 }
 
 void report_row(struct rank *rank, const struct row *row)

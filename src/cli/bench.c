@@ -1,6 +1,7 @@
 /* gyre bench: decides where the ranks run. The measuring is in bench/. */
 #include "bench/job.h"
 #include "cli/command.h"
+#include "cli/common/array.h"
 #include "cli/common/say.h"
 #include "cli/gpus.h"
 #include "cli/launch.h"
@@ -19,10 +20,7 @@ static const char introduction[] =
 static int launch_ranks(const struct options *options, int argc, char **argv)
 {
     char *program = launch_own_program();
-    char **words = calloc(argc + 5, sizeof *words);
-    if (!words)
-        say_fatal("out of memory");
-
+    char **words = array_zeroed(argc + 5, sizeof *words);
     size_t count = 0;
     words[count++] = program;
     for (int i = 0; i < argc; i++)

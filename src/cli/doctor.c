@@ -1,6 +1,7 @@
 /* gyre doctor. In a job each rank writes its own part of the report, and rank 0 prints them all. */
 #include "cli/clients.h"
 #include "cli/command.h"
+#include "cli/common/array.h"
 #include "cli/common/device.h"
 #include "cli/common/flag.h"
 #include "cli/common/say.h"
@@ -188,9 +189,7 @@ static int choose_gpu(const struct doctor *doctor)
     int size = gyre_comm_size(doctor->comm), local_rank = 0, with_gpus = 0;
     struct place {
         uint64_t host, gpus;
-    } own = {doctor->host, (uint64_t)device_survey().count}, *all = calloc(size, sizeof own);
-    if (!all)
-        say_fatal("out of memory");
+    } own = {doctor->host, (uint64_t)device_survey().count}, *all = array_zeroed(size, sizeof own);
     check(gyre_allgather(doctor->comm, &own, all, sizeof own, GYRE_U8, NULL));
     for (int rank = 0; rank < size; rank++) {
         local_rank += rank < doctor->rank && all[rank].host == own.host;

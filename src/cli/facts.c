@@ -1,6 +1,7 @@
 #include "cli/facts.h"
 
-#include "base/utf8.h"
+#include "cli/common/device.h"
+#include "cli/common/json.h"
 #include "cli/common/say.h"
 
 #include <stdbool.h>
@@ -29,40 +30,21 @@ void facts_write_text(FILE *out, const gyre_fact *fact)
         (void)fprintf(out, "%*sremedy: %s\n", indent, "", fact->remedy);
 }
 
-/* Settings and interface names may hold any byte. */
-static void write_field(FILE *out, const char *before, const char *name, const char *value)
-{
-    (void)fprintf(out, "%s\"%s\": \"", before, name);
-    for (const unsigned char *at = (const unsigned char *)value; *at; at++) {
-        size_t length = utf8_length((const char *)at);
-        if (length > 1) {
-            (void)fwrite(at, length, 1, out);
-            at += length - 1;
-        } else if (length == 0) {
-            (void)fputs("\\ufffd", out);
-        } else if (*at < ' ' || *at > '~') {
-            (void)fprintf(out, "\\u%04x", *at);
-        } else {
-            (void)fprintf(out, *at == '"' || *at == '\\' ? "\\%c" : "%c", *at);
-        }
-    }
-    (void)fputc('"', out);
-}
-
 void facts_write_json(FILE *out, const gyre_fact *fact, struct subject subject)
 {
-    write_field(out, "{", "topic", fact->topic);
+    struct json json = json_start(out);
+    json_text(&json, "topic", fact->topic);
     if (subject.rank >= 0)
-        (void)fprintf(out, ", \"rank\": %d", subject.rank);
+        json_int(&json, "rank", subject.rank);
     if (subject.peer >= 0) {
-        (void)fprintf(out, ", \"peer\": %d", subject.peer);
-        write_field(out, ", ", "memory", subject.memory == GYRE_GPU ? "gpu" : "host");
+        json_int(&json, "peer", subject.peer);
+        json_text(&json, "memory", memory_name(subject.memory == GYRE_GPU));
     }
-    write_field(out, ", ", "name", fact->name);
-    write_field(out, ", ", "value", fact->value);
-    write_field(out, ", ", "reason", fact->reason);
-    write_field(out, ", ", "remedy", fact->remedy);
-    (void)fputs("}\n", out);
+    json_text(&json, "name", fact->name);
+    json_text(&json, "value", fact->value);
+    json_text(&json, "reason", fact->reason);
+    json_text(&json, "remedy", fact->remedy);
+    json_finish(&json);
 }
 
 void text_open(struct text *text)

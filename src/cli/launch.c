@@ -3,6 +3,7 @@
 #include "cli/launch.h"
 
 #include "base/util.h"
+#include "cli/common/array.h"
 #include "cli/common/say.h"
 #include "cli/orphans.h"
 #include "cli/spawn.h"
@@ -148,10 +149,8 @@ char *launch_own_program(void)
 int launch_job(const struct launch *launch)
 {
     struct job job = {.launch = launch, .kill_at = NEVER};
-    job.ranks = calloc(launch->ranks, sizeof *job.ranks);
-    job.restarts = calloc(launch->ranks, sizeof *job.restarts);
-    if (!job.ranks || !job.restarts)
-        say_fatal("out of memory");
+    job.ranks = array_zeroed(launch->ranks, sizeof *job.ranks);
+    job.restarts = array_zeroed(launch->ranks, sizeof *job.restarts);
 
     int reservation = spawn_prepare(launch->ranks);
     block_signals(&job.signals, &job.mask);

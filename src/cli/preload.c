@@ -2,22 +2,14 @@
 
 #include "base/util.h"
 #include "cli/common/say.h"
+#include "cli/trace/paths.h"
 #include "gyre.h"
 
 #include <dlfcn.h>
 #include <errno.h>
 #include <libgen.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-static char *join(const char *first, const char *between, const char *second)
-{
-    char *text = NULL;
-    if (asprintf(&text, "%s%s%s", first, between, second) < 0)
-        say_fatal("out of memory");
-    return text;
-}
 
 /* Beside the libgyre that this command has loaded, wherever that has been moved. */
 char *preload_find(const char *name)
@@ -31,7 +23,7 @@ char *preload_find(const char *name)
     const char *folder = dirname(libgyre);
     char *found = NULL;
     for (size_t i = 0; i < COUNT_OF(places) && !found; i++) {
-        char *path = join(folder, places[i], name);
+        char *path = paths_format("%s%s%s", folder, places[i], name);
         found = realpath(path, NULL);
         free(path);
     }
@@ -49,7 +41,7 @@ void preload_nccl(void)
         say_fatal("LD_PRELOAD cannot name \"%s\", as it has a space or a colon", library);
     /* After the others: a sanitizer's runtime must be first, and a profiler must wrap ours. */
     const char *others = getenv("LD_PRELOAD");
-    char *all = others && others[0] ? join(others, ":", library) : join("", "", library);
+    char *all = others && others[0] ? paths_format("%s:%s", others, library) : paths_format("%s", library);
     if (setenv("LD_PRELOAD", all, 1) != 0 || setenv("VLLM_NCCL_SO_PATH", library, 1) != 0 ||
         setenv("SGLANG_NCCL_SO_PATH", library, 1) != 0)
         say_fatal("cannot change the environment: %s", error_describe(errno));

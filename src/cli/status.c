@@ -3,6 +3,7 @@
 
 #include "base/util.h"
 #include "cli/command.h"
+#include "cli/common/array.h"
 #include "cli/common/flag.h"
 #include "cli/common/say.h"
 
@@ -117,9 +118,7 @@ static struct answer ask(long pid)
         process->communicator_bytes != sizeof *answer.communicators ||
         process->communicator_count > MOST_COMMUNICATORS)
         say_fatal("process %ld has another version of Gyre; use the `gyre` that came with it", pid);
-    answer.communicators = calloc(process->communicator_count + 1, sizeof *answer.communicators);
-    if (!answer.communicators)
-        say_fatal("out of memory");
+    answer.communicators = array_zeroed(process->communicator_count, sizeof *answer.communicators);
     for (uint32_t i = 0; i < process->communicator_count; i++) {
         receive(fd, pid, &answer.communicators[i], sizeof *answer.communicators);
         if (!check(&answer.communicators[i]))

@@ -2,7 +2,9 @@
 #include "base/clock.h"
 #include "base/dtype.h"
 #include "base/util.h"
+#include "cli/common/device.h"
 #include "cli/common/escape.h"
+#include "cli/common/json.h"
 #include "cli/status.h"
 
 #include <inttypes.h>
@@ -10,7 +12,6 @@
 
 static const char *const state_names[STATES] = {"meeting", "forming", "working", "failed",
                                                 "closing"};
-static const char *const memory_names[] = {[GYRE_HOST] = "host", [GYRE_GPU] = "gpu"};
 
 static const struct status_communicator *end_of(const struct answer *answer)
 {
@@ -102,7 +103,7 @@ static void print_history(const struct status_communicator *comm, uint64_t now)
         uint64_t timed = counters->operations - counters->unrecorded;
         printf("  %-8s %" PRIu64 " operations, %" PRIu64 " errors, %" PRIu64 " bytes in, %" PRIu64
                " bytes out",
-               memory_names[memory], counters->operations, counters->errors, counters->bytes_in,
+               memory_name(memory), counters->operations, counters->errors, counters->bytes_in,
                counters->bytes_out);
         if (timed > 0)
             printf(", %s each", status_show_time(counters->nanoseconds / timed).text);
@@ -150,118 +151,114 @@ void status_print_text(const struct answer *answer)
 
 /* ---- JSON ---- */
 
-static void put_text(const char *name, const char *text)
+static void write_awaited(struct json *json, const struct status_ranks *ranks)
 {
-    printf(", \"%s\": \"%s\"", name, escape(text, ESCAPE_JSON).text);
-}
-
-static void put_number(const char *name, uint64_t number)
-{
-    printf(", \"%s\": %" PRIu64, name, number);
-}
-
-static void put_ranks(const struct status_ranks *ranks)
-{
-    printf(", \"waiting_for\": [");
-    for (int rank = 0, count = 0; rank < MAX_RANKS; rank++) {
+    json_open(json, "waiting_for", '[');
+    for (int rank = 0; rank < MAX_RANKS; rank++) {
         if (status_has_rank(ranks, rank))
-            printf("%s%d", count++ ? ", " : "", rank);
+            json_int(json, NULL, rank);
     }
-    printf("]");
+    json_close(json, ']');
 }
 
-static void open_operation(const struct trace_operation *op, bool is_first)
+static void open_operation(struct json *json, const struct trace_operation *op)
 {
-    printf("%s{\"op\": \"%s\"", is_first ? "" : ", ", trace_kind_name(op->kind));
-    put_text("memory", memory_names[op->lane == GYRE_GPU]);
-    if (trace_is_collective(op->kind))
-        put_number("sequence", op->sequence);
-    else
-        printf(", \"peer\": %d, \"tag\": %u", op->peer, op->tag);
-    if (trace_has_root(op->kind))
-        printf(", \"root\": %d", op->peer);
-    if (trace_reduces(op->kind))
-        put_text("reduction", op_name(op->reduction));
-    put_text("dtype", dtype_name(op->dtype));
-    put_number("bytes_in", op->bytes_in);
-    put_number("bytes_out", op->bytes_out);
-    put_text("path", trace_path_name(op->path));
+    json_open(json, NULL, '{');
+    json_text(json, "op", trace_kind_name(op->kind));
+    json_text(json, "memory", memory_name(op->lane == GYRE_GPU));
+    json_operation_arguments(json, op);
+    json_text(json, "dtype", dtype_name(op->dtype));
+    json_uint(json, "bytes_in", op->bytes_in);
+    json_uint(json, "bytes_out", op->bytes_out);
+    json_text(json, "path", trace_path_name(op->path));
     if (op->submitted) {
-        put_number("submitted_ns", op->submitted);
-        put_number("started_ns", op->started);
+        json_uint(json, "submitted_ns", op->submitted);
+        json_uint(json, "started_ns", op->started);
     }
 }
 
-static void put_operations(const struct status_communicator *comm)
+static void write_operations(struct json *json, const struct status_communicator *comm)
 {
-    size_t count = 0;
-    printf(", \"pending\": [");
+    json_open(json, "pending", '[');
     for (size_t memory = 0; memory < memory_count(comm); memory++) {
         const struct status_collective *collective = &comm->collectives[memory];
         if (!collective->op.kind)
             continue;
-        open_operation(&collective->op, count++ == 0);
-        put_ranks(&collective->awaited);
-        printf(", \"all_entered\": %s}", collective->all_entered ? "true" : "false");
+        open_operation(json, &collective->op);
+        write_awaited(json, &collective->awaited);
+        json_bool(json, "all_entered", collective->all_entered);
+        json_close(json, '}');
     }
     for (size_t i = 0; i < listed_messages(comm); i++) {
-        open_operation(&comm->messages[i], count++ == 0);
-        printf("}");
+        open_operation(json, &comm->messages[i]);
+        json_close(json, '}');
     }
-    printf("], \"pending_messages\": %" PRIu64 ", \"recent\": [", comm->message_count);
+    json_close(json, ']');
+    json_uint(json, "pending_messages", comm->message_count);
+    json_open(json, "recent", '[');
     for (size_t i = 0; i < comm->recent_count; i++) {
         const struct trace_operation *op = &comm->recent[i];
-        open_operation(op, i == 0);
-        put_number("ended_ns", op->ended);
-        put_text("status", gyre_status_name(op->status));
-        printf(", \"replayed\": %s}", op->flags & TRACE_REPLAYED ? "true" : "false");
+        open_operation(json, op);
+        json_uint(json, "ended_ns", op->ended);
+        json_text(json, "status", gyre_status_name(op->status));
+        json_bool(json, "replayed", op->flags & TRACE_REPLAYED);
+        json_close(json, '}');
     }
-    printf("]");
+    json_close(json, ']');
 }
 
-static void put_counters(const char *memory, const gyre_counters *counters)
+static void write_counters(struct json *json, const char *memory, const gyre_counters *counters)
 {
-    printf(", \"%s\": {\"operations\": %" PRIu64, memory, counters->operations);
-    put_number("errors", counters->errors);
-    put_number("bytes_in", counters->bytes_in);
-    put_number("bytes_out", counters->bytes_out);
-    put_number("nanoseconds", counters->nanoseconds);
-    put_number("unrecorded", counters->unrecorded);
+    json_open(json, memory, '{');
+    json_uint(json, "operations", counters->operations);
+    json_uint(json, "errors", counters->errors);
+    json_uint(json, "bytes_in", counters->bytes_in);
+    json_uint(json, "bytes_out", counters->bytes_out);
+    json_uint(json, "nanoseconds", counters->nanoseconds);
+    json_uint(json, "unrecorded", counters->unrecorded);
+    json_open(json, "latency", '[');
     for (size_t i = 0; i < GYRE_LATENCY_BUCKETS; i++)
-        printf("%s%" PRIu64, i ? ", " : ", \"latency\": [", counters->latency[i]);
-    printf("]}");
+        json_uint(json, NULL, counters->latency[i]);
+    json_close(json, ']');
+    json_close(json, '}');
+}
+
+static void write_communicator(struct json *json, const struct status_communicator *comm)
+{
+    struct status_ranks awaited = all_awaited(comm);
+    json_open(json, NULL, '{');
+    (void)fprintf(json_value(json, "token"), "\"%016" PRIx64 "\"", comm->token);
+    json_text(json, "name", comm->name);
+    json_int(json, "rank", comm->rank);
+    json_int(json, "size", comm->size);
+    json_text(json, "state", state_names[comm->state]);
+    if (comm->state == STATE_FAILED) {
+        json_text(json, "status", gyre_status_name(comm->status));
+        json_int(json, "culprit", comm->culprit);
+        json_text(json, "cause", comm->cause);
+    }
+    write_awaited(json, &awaited);
+    write_operations(json, comm);
+    for (size_t memory = 0; memory < memory_count(comm); memory++)
+        write_counters(json, memory_name(memory), &comm->counters[memory]);
+    json_text(json, "trace", comm->trace);
+    json_uint(json, "trace_dropped", comm->trace_dropped);
+    json_close(json, '}');
 }
 
 void status_print_json(const struct answer *answer)
 {
-    printf("{\"pid\": %ld", answer->pid);
-    put_text("host", answer->process.hostname);
-    put_text("version", answer->process.library);
-    put_text("loop", answer->process.loop);
-    put_number("now_ns", answer->process.now);
-    printf(", \"communicators\": [");
-    for (const struct status_communicator *comm = answer->communicators; comm < end_of(answer);
-         comm++) {
-        struct status_ranks awaited = all_awaited(comm);
-        printf("%s{\"token\": \"%016" PRIx64 "\"", comm == answer->communicators ? "" : ", ",
-               comm->token);
-        put_text("name", comm->name);
-        printf(", \"rank\": %d, \"size\": %d", comm->rank, comm->size);
-        put_text("state", state_names[comm->state]);
-        if (comm->state == STATE_FAILED) {
-            put_text("status", gyre_status_name(comm->status));
-            printf(", \"culprit\": %d", comm->culprit);
-            put_text("cause", comm->cause);
-        }
-        put_ranks(&awaited);
-        put_operations(comm);
-        for (size_t memory = 0; memory < memory_count(comm); memory++)
-            put_counters(memory_names[memory], &comm->counters[memory]);
-        put_text("trace", comm->trace);
-        put_number("trace_dropped", comm->trace_dropped);
-        printf("}");
-    }
-    printf("]}\n");
+    struct json json = json_start(stdout);
+    json_int(&json, "pid", answer->pid);
+    json_text(&json, "host", answer->process.hostname);
+    json_text(&json, "version", answer->process.library);
+    json_text(&json, "loop", answer->process.loop);
+    json_uint(&json, "now_ns", answer->process.now);
+    json_open(&json, "communicators", '[');
+    for (size_t i = 0; i < answer->process.communicator_count; i++)
+        write_communicator(&json, &answer->communicators[i]);
+    json_close(&json, ']');
+    json_finish(&json);
 }
 
 /* ---- Prometheus ---- */
@@ -307,7 +304,7 @@ static void print_totals(const struct answer *answer)
             for (size_t memory = 0; memory < memory_count(comm); memory++) {
                 begin_sample(totals[i].name, answer, comm);
                 printf(
-                    ",memory=\"%s\"} %" PRIu64 "\n", memory_names[memory],
+                    ",memory=\"%s\"} %" PRIu64 "\n", memory_name(memory),
                     *(const uint64_t *)((const char *)&comm->counters[memory] + totals[i].offset));
             }
         }
@@ -325,12 +322,12 @@ static void print_histogram(const struct answer *answer, const struct status_com
             (void)snprintf(bound, sizeof bound, "%.6f", (double)(MICROSECOND << i) / SECOND);
         count += counters->latency[i];
         begin_sample("latency_seconds_bucket", answer, comm);
-        printf(",memory=\"%s\",le=\"%s\"} %" PRIu64 "\n", memory_names[memory], bound, count);
+        printf(",memory=\"%s\",le=\"%s\"} %" PRIu64 "\n", memory_name(memory), bound, count);
     }
     begin_sample("latency_seconds_sum", answer, comm);
-    printf(",memory=\"%s\"} %.9f\n", memory_names[memory], (double)counters->nanoseconds / SECOND);
+    printf(",memory=\"%s\"} %.9f\n", memory_name(memory), (double)counters->nanoseconds / SECOND);
     begin_sample("latency_seconds_count", answer, comm);
-    printf(",memory=\"%s\"} %" PRIu64 "\n", memory_names[memory], count);
+    printf(",memory=\"%s\"} %" PRIu64 "\n", memory_name(memory), count);
 }
 
 static void print_gauges(const struct answer *answer)

@@ -16,6 +16,6 @@ if get_option('b_sanitize') == 'none'
   test('settings', smoke, args: ['settings', base_lib], suite: 'fuzz', timeout: 300)
   test('wire', smoke, args: ['wire', core_lib, reduce_lib, base_lib], suite: 'fuzz', timeout: 300)
   foreach target : have_chakra ? ['recording', 'chakra'] : []
-    test(target, smoke, args: [target, trace_lib, bench_lib, base_lib], suite: 'fuzz', timeout: 300)
+    test(target, smoke, args: [target, trace_lib, common_lib, base_lib], suite: 'fuzz', timeout: 300)
   endforeach
 endif

@@ -9,8 +9,8 @@ gpu_rig_dep = declare_dependency(
     '../host/trial.c', '../../src/core/device/gpu_tuning.c',
     include_directories: support_include,
     implicit_include_directories: false,
-    dependencies: [bench_cuda_dep, criterion.partial_dependency(compile_args: true)]),
-  dependencies: [support_dep, conformance_dep, bench_cuda_dep])
+    dependencies: [cuda_loader_dep, criterion.partial_dependency(compile_args: true)]),
+  dependencies: [support_dep, conformance_dep, cuda_loader_dep])
 
 # scripts/gpu-check runs the first under MPS, the second without, the third under compute-sanitizer.
 gpu_tests = executable(
@@ -28,7 +28,7 @@ gpu_fault_tests = executable('gpu-fault-tests', 'test_faults.c', 'test_recovery.
 gpu_memcheck = executable(
   'gpu-memcheck', 'memcheck.c', 'app.c', '../support/check.c', '../support/port.c',
   include_directories: support_include,
-  dependencies: [gyre_dep, sample_dep, bench_cuda_dep])
+  dependencies: [gyre_dep, sample_dep, cuda_loader_dep])
 
 # One job at a time: kernels that wait for each other must all fit on the GPU at once.
 foreach name, program : {'gpu': gpu_tests, 'gpu-faults': gpu_fault_tests}

@@ -28,7 +28,7 @@ nccl_tests = executable(
   link_with: [nccl_lib,
               static_library('our-facts', 'facts.c', c_args: '-DOURS',
                              include_directories: support_include)],
-  dependencies: [support_dep, bench_cuda_dep])
+  dependencies: [support_dep, cuda_loader_dep])
 test('nccl', nccl_tests, args: '--jobs=1', suite: 'gpu', is_parallel: false, timeout: 300)
 
 if is_plain

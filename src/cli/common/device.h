@@ -1,4 +1,5 @@
-/* What the benchmark itself asks of a GPU. Any failure ends the process, with a message.
+/* What the commands and benchmarks ask of a GPU. Any failure ends the process, with a message.
+ * A stream belongs to the thread that opened it.
  *
  * Allocating, freeing, copying and making graphs can each wait for the whole device. Use them only
  * while no kernel of this process is waiting for a rank. */
@@ -6,6 +7,12 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+
+/* As --memory and all output name it. */
+static inline const char *memory_name(bool on_gpu)
+{
+    return on_gpu ? "gpu" : "host";
+}
 
 struct device_survey {
     int count;

@@ -1,6 +1,4 @@
-/* device.h and unfused.h for a build without CUDA. The survey finds no GPU, so the rest is never
- * reached. */
-#include "bench/unfused.h"
+/* device.h for a build without CUDA. The survey finds no GPU, so the rest is never reached. */
 #include "cli/common/device.h"
 
 #include <glob.h>
@@ -34,7 +32,5 @@ void device_graph_begin(void *stream) { abort(); }
 void *device_graph_end(void *stream) { abort(); }
 void device_graph_launch(void *stream, void *graph) { abort(); }
 void device_graph_free(void *graph) { abort(); }
-struct unfused unfused_load(void) { abort(); }
-void unfused_launch(struct unfused unfused, void *stream, const struct call *call) { abort(); }
 /* clang-format on */
 /* NOLINTEND(misc-unused-parameters) */

@@ -18,10 +18,8 @@ struct escaped escape(const char *name, enum escape_style style)
         } else if (length == 0) {
             to = stpcpy(to, "\xef\xbf\xbd");
             length = 1;
-        } else if (style == ESCAPE_JSON && *from < ' ') {
-            to += sprintf(to, "\\u%04x", *from);
         } else {
-            if (style != ESCAPE_UTF8 && (*from == '"' || *from == '\\'))
+            if (style == ESCAPE_TERMINAL && (*from == '"' || *from == '\\'))
                 *to++ = '\\';
             to = mempcpy(to, from, length);
         }

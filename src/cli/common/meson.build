@@ -1,8 +1,17 @@
-# What the command's parts and the benchmarks share. Those that need a file compile it.
-common_array = files('array.c')
-common_cuda = files('cuda.c')
-common_device = files('device.c')
-common_device_none = files('device_none.c')
-common_escape = files('escape.c')
-common_flag = files('flag.c')
-common_say = files('say.c')
+# What the command's parts and the benchmarks share. None of it calls libgyre.
+cuda_loader_dep = dependency('', required: false)
+if nvcc.found()
+  cuda_loader_lib = static_library('cuda-loader', 'cuda.c', include_directories: private_include,
+                                   implicit_include_directories: false,
+                                   dependencies: [cuda_headers_dep, libdl, threads])
+  cuda_loader_dep = declare_dependency(link_with: cuda_loader_lib,
+                                       include_directories: private_include,
+                                       dependencies: [cuda_headers_dep, libdl, threads])
+endif
+
+common_lib = static_library('cli-common', 'array.c', 'escape.c', 'flag.c', 'json.c', 'say.c',
+                            nvcc.found() ? 'device.c' : 'device_none.c',
+                            implicit_include_directories: false,
+                            dependencies: [base_dep, cuda_loader_dep])
+common_dep = declare_dependency(link_with: common_lib,
+                                dependencies: [base_dep, cuda_loader_dep, libm])

@@ -2,9 +2,9 @@
 #include "cli/command.h"
 
 #include "base/util.h"
-#include "bench/options.h"
 #include "cli/common/device.h"
 #include "cli/common/flag.h"
+#include "cli/common/json.h"
 #include "cli/common/say.h"
 #include "cli/gpus.h"
 #include "cli/launch.h"
@@ -39,8 +39,7 @@ static const char help[] =
 struct request {
     const char *prefix, *groups;
     int ranks;
-    enum memory_choice memory;
-    bool warm_up, json;
+    bool on_gpu, warm_up, json;
     int schedule_fd; /* in a rank that -n has started; else 0 */
 };
 
@@ -53,14 +52,15 @@ static struct request parse(int argc, char **argv)
                                           {"help", no_argument, NULL, 'h'},
                                           {"as-rank", required_argument, NULL, 'R'},
                                           {0}};
-    struct request request = {.memory = MEMORY_HOST};
+    struct request request = {0};
+    const char *memories[] = {memory_name(false), memory_name(true)};
     for (int flag; (flag = flag_next(argc, argv, ":n:h", flags)) != -1;) {
         switch (flag) {
         case 'n':
             request.ranks = flag_ranks("-n", optarg);
             break;
         case 'M':
-            request.memory = flag_choice("--memory", optarg, memory_names, MEMORY_AUTO);
+            request.on_gpu = flag_choice("--memory", optarg, memories, COUNT_OF(memories));
             break;
         case 'G':
             request.groups = optarg;
@@ -162,7 +162,7 @@ static struct schedule load(const struct request *request, bool aloud)
 
 static int count_gpus(const struct request *request)
 {
-    if (request->memory != MEMORY_GPU)
+    if (!request->on_gpu)
         return 0;
     struct device_survey survey = device_survey();
     if (!survey.count)
@@ -201,7 +201,7 @@ static void check_room(const struct schedule *schedule)
 static int run_all_ranks(const struct schedule *schedule, const struct request *request)
 {
     int ranks = (int)schedule->head->shape.ranks;
-    if (request->memory == MEMORY_HOST) {
+    if (!request->on_gpu) {
         check_room(schedule);
     } else if (!suits_processes(ranks)) {
         run_as_threads(schedule, request);
@@ -214,7 +214,7 @@ static int run_all_ranks(const struct schedule *schedule, const struct request *
                      "--as-rank",
                      fd,
                      "--memory",
-                     (char *)memory_names[request->memory],
+                     (char *)memory_name(request->on_gpu),
                      "--",
                      (char *)request->prefix,
                      NULL};
@@ -237,21 +237,25 @@ static void report(const struct schedule *schedule, const struct request *reques
                           schedule->places[step->group * shape.ranks + rank] == 0;
             ARRAY_ADD(samples, (struct sample){group->name, step->bytes,
                                                schedule->times[part->first_time + i], group->size,
-                                               step->kind, request->memory == MEMORY_GPU,
+                                               step->kind, request->on_gpu,
                                                step->varied, counts});
             calls += counts;
         }
     }
-    const char *memory = memory_names[request->memory];
+    const char *memory = memory_name(request->on_gpu);
     if (!request->json)
         printf("gyre replay: %" PRIu64 " call%s on %" PRIu64 " rank%s, %s memory, %.3f ms\n\n",
                calls, calls == 1 ? "" : "s", shape.ranks, shape.ranks == 1 ? "" : "s", memory,
                (double)elapsed / 1e6);
     times_print(stdout, &samples, request->json);
-    if (request->json)
-        printf("{\"ranks\": %" PRIu64 ", \"memory\": \"%s\", \"all_calls\": %" PRIu64
-               ", \"elapsed_us\": %.3f}\n",
-               shape.ranks, memory, calls, (double)elapsed / 1e3);
+    if (request->json) {
+        struct json json = json_start(stdout);
+        json_uint(&json, "ranks", shape.ranks);
+        json_text(&json, "memory", memory);
+        json_uint(&json, "all_calls", calls);
+        json_fixed(&json, "elapsed_us", (double)elapsed / 1e3, 3);
+        json_finish(&json);
+    }
     paths_close(stdout, "-");
 }
 

@@ -4,7 +4,9 @@
 
 #include "base/dtype.h"
 #include "base/util.h"
+#include "cli/common/device.h"
 #include "cli/common/escape.h"
+#include "cli/common/json.h"
 #include "cli/common/say.h"
 #include "cli/trace/chakra.h"
 #include "cli/trace/nodes.h"
@@ -58,18 +60,19 @@ static const struct group *group_of(struct export *export, uint32_t communicator
 
 static void write_groups(const struct export *export, FILE *out)
 {
-    (void)fputc('{', out);
+    struct json json = json_start(out);
     for (uint32_t i = 0; i < export->named.count; i++) {
         const struct communicator *communicator =
             &export->recording->communicators.at[export->named.at[i]];
-        (void)fprintf(out, "%s\n  \"%s\": [", i ? "," : "",
-                      export->groups[export->named.at[i]].name);
-        for (uint32_t place = 0, written = 0; place < communicator->size; place++)
+        json.breaks_line = true;
+        json_open(&json, export->groups[export->named.at[i]].name, '[');
+        for (uint32_t place = 0; place < communicator->size; place++)
             if (communicator->ranks[place] != NOWHERE)
-                (void)fprintf(out, "%s%u", written++ ? ", " : "", communicator->ranks[place]);
-        (void)fputc(']', out);
+                json_uint(&json, NULL, communicator->ranks[place]);
+        json_close(&json, ']');
     }
-    (void)fputs("\n}\n", out);
+    json.breaks_line = true;
+    json_finish(&json);
 }
 
 /* ---- Records ---- */
@@ -202,7 +205,7 @@ static void write_node(struct export *export, FILE *out, const struct rank_file 
     add_text(&attributes, "pg_name", group->name);
     add_text(&attributes, "gyre_communicator", group->label);
     add_text(&attributes, "gyre_dtype", dtype_name(dtype));
-    add_text(&attributes, "gyre_memory", times_memory_name(operation->as_traced.lane));
+    add_text(&attributes, "gyre_memory", memory_name(operation->as_traced.lane));
 
     uint64_t dependencies[NODE_DEPENDENCIES + 1];
     message.id = id;

@@ -8,9 +8,8 @@ foreach library : chakra_deps
   have_chakra = have_chakra and library.found()
 endforeach
 
-trace_sources = [common_array, common_escape]
-trace_sources += files('clocks.c', 'paths.c', 'perfetto.c', 'rank_file.c', 'recording.c',
-  'summary.c', 'times.c', 'warning.c')
+trace_sources = files('clocks.c', 'paths.c', 'perfetto.c', 'rank_file.c', 'recording.c',
+                      'summary.c', 'times.c', 'warning.c')
 trace_commands = files('command.c')
 chakra_header = []
 if have_chakra
@@ -31,8 +30,8 @@ else
 endif
 
 # The readers and writers, which call nothing in libgyre.
-trace_lib = static_library('trace', trace_sources, dependencies: [bench_dep, chakra_deps],
+trace_lib = static_library('trace', trace_sources, dependencies: [common_dep, chakra_deps],
                            implicit_include_directories: false)
 trace_dep = declare_dependency(link_with: trace_lib, sources: chakra_header,
-                               dependencies: [bench_dep, chakra_deps])
+                               dependencies: [common_dep, chakra_deps])
 trace_commands_dep = declare_dependency(sources: trace_commands, dependencies: trace_dep)

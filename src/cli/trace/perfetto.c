@@ -4,7 +4,8 @@
 
 #include "base/dtype.h"
 #include "base/util.h"
-#include "cli/common/escape.h"
+#include "cli/common/device.h"
+#include "cli/common/json.h"
 #include "cli/trace/times.h"
 
 #include <inttypes.h>
@@ -19,7 +20,7 @@ struct track {
 };
 
 struct page {
-    FILE *out;
+    struct json json;
     const struct recording *recording;
     uint32_t threads; /* numbered after the processes, since Perfetto has one space for both */
     ARRAY(struct track) tracks;
@@ -32,6 +33,30 @@ static uint32_t process_of(const struct rank_file *file)
     return file->rank + 1;
 }
 
+/* Each event has a line of its own. */
+static void open_event(struct json *json, const char *phase, const char *name,
+                       const struct rank_file *file)
+{
+    json->breaks_line = true;
+    json_open(json, NULL, '{');
+    json_text(json, "ph", phase);
+    json_text(json, "name", name);
+    json_uint(json, "pid", process_of(file));
+}
+
+/* Names a thread or, for thread 0, the process. Frees `name`. */
+static void write_name(struct json *json, const struct rank_file *file, uint32_t thread, char *name)
+{
+    open_event(json, "M", thread ? "thread_name" : "process_name", file);
+    if (thread)
+        json_uint(json, "tid", thread);
+    json_open(json, "args", '{');
+    json_text(json, "name", name);
+    json_close(json, '}');
+    json_close(json, '}');
+    free(name);
+}
+
 static struct track *find_track(struct page *page, const struct party *party)
 {
     const struct trace_operation *traced = &party->operation->as_traced;
@@ -42,21 +67,16 @@ static struct track *find_track(struct page *page, const struct party *party)
             return &page->tracks.at[place];
     }
     ARRAY_ADD(page->tracks, (struct track){.thread = ++page->threads});
-    (void)fprintf(
-        page->out,
-        ",\n{\"ph\": \"M\", \"name\": \"thread_name\", \"pid\": %u, \"tid\": %u, "
-        "\"args\": {\"name\": \"%s (%s)\"}}",
-        process_of(party->file), page->threads,
-        escape(page->recording->communicators.at[party->operation->communicator].name, ESCAPE_JSON)
-            .text,
-        times_memory_name(traced->lane));
+    const char *name = page->recording->communicators.at[party->operation->communicator].name;
+    write_name(&page->json, party->file, page->threads,
+               paths_format("%s (%s)", name, memory_name(traced->lane)));
     return &page->tracks.at[count];
 }
 
 /* In digits, since a double would lose nanoseconds of a long run. */
-static void write_microseconds(FILE *out, const char *name, uint64_t nanoseconds)
+static void write_microseconds(struct json *json, const char *name, uint64_t nanoseconds)
 {
-    (void)fprintf(out, ", \"%s\": %" PRIu64 ".%03u", name, nanoseconds / 1000,
+    (void)fprintf(json_value(json, name), "%" PRIu64 ".%03u", nanoseconds / 1000,
                   (unsigned)(nanoseconds % 1000));
 }
 
@@ -65,30 +85,27 @@ static void write_slice(struct page *page, const struct party *party)
     const struct trace_operation *traced = &party->operation->as_traced;
     struct track *track = find_track(page, party);
     track->free_at = traced->ended;
-    FILE *out = page->out;
-    (void)fprintf(out, ",\n{\"ph\": \"X\", \"name\": \"%s\", \"pid\": %u, \"tid\": %u",
-                  traced->flags & TRACE_INTERNAL
-                      ? traced->kind == TRACE_ALLGATHER ? "split" : "set-up"
-                      : times_name(traced->kind, traced->flags & TRACE_VARIED).text,
-                  process_of(party->file), track->thread);
-    write_microseconds(out, "ts", traced->started + party->file->shift);
-    write_microseconds(out, "dur", traced->ended - traced->started);
+    struct json *json = &page->json;
+    open_event(json, "X",
+               traced->flags & TRACE_INTERNAL
+                   ? traced->kind == TRACE_ALLGATHER ? "split" : "set-up"
+                   : times_name(traced->kind, traced->flags & TRACE_VARIED).text,
+               party->file);
+    json_uint(json, "tid", track->thread);
+    write_microseconds(json, "ts", traced->started + party->file->shift);
+    write_microseconds(json, "dur", traced->ended - traced->started);
     const char *status = error_status_name(traced->status);
-    (void)fprintf(out,
-                  ", \"args\": {\"bytes\": %" PRIu64
-                  ", \"dtype\": \"%s\", \"path\": \"%s\", \"status\": \"%s\"",
-                  recording_size(page->recording, party->operation), dtype_name(traced->dtype),
-                  trace_path_name(traced->path), status ? status : "unknown");
-    write_microseconds(out, "queued_us", traced->started - traced->submitted);
-    if (trace_is_collective(traced->kind))
-        (void)fprintf(out, ", \"sequence\": %" PRIu64, traced->sequence);
-    else
-        (void)fprintf(out, ", \"peer\": %d, \"tag\": %u", traced->peer, traced->tag);
-    if (trace_has_root(traced->kind))
-        (void)fprintf(out, ", \"root\": %d", traced->peer);
-    if (trace_reduces(traced->kind))
-        (void)fprintf(out, ", \"reduction\": \"%s\"", op_name(traced->reduction));
-    (void)fputs(traced->flags & TRACE_REPLAYED ? ", \"graph\": true}}" : "}}", out);
+    json_open(json, "args", '{');
+    json_uint(json, "bytes", recording_size(page->recording, party->operation));
+    json_text(json, "dtype", dtype_name(traced->dtype));
+    json_text(json, "path", trace_path_name(traced->path));
+    json_text(json, "status", status ? status : "unknown");
+    write_microseconds(json, "queued_us", traced->started - traced->submitted);
+    json_operation_arguments(json, traced);
+    if (traced->flags & TRACE_REPLAYED)
+        json_bool(json, "graph", true);
+    json_close(json, '}');
+    json_close(json, '}');
 }
 
 static int compare_lanes(const struct operation *a, const struct operation *b)
@@ -109,11 +126,8 @@ static int compare_parties(const void *left, const void *right)
 
 static void write_rank(struct page *page, const struct rank_file *file)
 {
-    (void)fprintf(page->out,
-                  "{\"ph\": \"M\", \"name\": \"process_name\", \"pid\": %u, "
-                  "\"args\": {\"name\": \"rank %u (%s, pid %u)\"}}",
-                  process_of(file), file->rank, escape(file->about.hostname, ESCAPE_JSON).text,
-                  file->about.pid);
+    write_name(&page->json, file, 0,
+               paths_format("rank %u (%s, pid %u)", file->rank, file->about.hostname, file->about.pid));
     struct party *parties = array_zeroed(file->operations.count, sizeof *parties);
     for (uint32_t i = 0; i < file->operations.count; i++)
         parties[i] = (struct party){file, &file->operations.at[i]};
@@ -126,21 +140,22 @@ static void write_rank(struct page *page, const struct rank_file *file)
     free(parties);
 
     for (uint32_t i = 0; i < file->incidents.count; i++) {
-        (void)fprintf(page->out, ",\n{\"ph\": \"i\", \"s\": \"p\", \"name\": \"%s\", \"pid\": %u",
-                      escape(file->incidents.at[i].text, ESCAPE_JSON).text, process_of(file));
-        write_microseconds(page->out, "ts", file->incidents.at[i].time + file->shift);
-        (void)fputc('}', page->out);
+        open_event(&page->json, "i", file->incidents.at[i].text, file);
+        write_microseconds(&page->json, "ts", file->incidents.at[i].time + file->shift);
+        json_text(&page->json, "s", "p");
+        json_close(&page->json, '}');
     }
 }
 
 void perfetto_write(FILE *out, const struct recording *recording)
 {
-    struct page page = {.out = out, .recording = recording, .threads = recording->ranks};
-    (void)fputs("{\"displayTimeUnit\": \"ns\", \"traceEvents\": [", out);
-    for (uint32_t i = 0; i < recording->files.count; i++) {
-        (void)fputs(i ? ",\n" : "\n", out);
+    struct page page = {.json = json_start(out), .recording = recording, .threads = recording->ranks};
+    json_text(&page.json, "displayTimeUnit", "ns");
+    json_open(&page.json, "traceEvents", '[');
+    for (uint32_t i = 0; i < recording->files.count; i++)
         write_rank(&page, &recording->files.at[i]);
-    }
-    (void)fputs("\n]}\n", out);
+    page.json.breaks_line = true;
+    json_close(&page.json, ']');
+    json_finish(&page.json);
     free(page.tracks.at);
 }

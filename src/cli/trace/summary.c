@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/util.h"
 #include "cli/common/escape.h"
+#include "cli/common/json.h"
 #include "cli/trace/times.h"
 
 #include <inttypes.h>
@@ -90,37 +91,41 @@ static uint64_t count_failures(const struct rank_file *file)
     return count;
 }
 
-static void write_rank(FILE *out, const struct rank_file *file, const struct lateness *lateness,
-                       bool json)
+static void write_ranks_json(FILE *out, const struct recording *recording,
+                             const struct lateness *by_file)
 {
-    if (json)
-        (void)fprintf(out,
-                      "{\"rank\": %u, \"host\": \"%s\", \"pid\": %u, \"operations\": %u, "
-                      "\"failed\": %" PRIu64 ", \"collectives\": %" PRIu64 ", \"last\": %" PRIu64
-                      ", \"held_up_us\": %.3f}\n",
-                      file->rank, escape(file->about.hostname, ESCAPE_JSON).text, file->about.pid,
-                      file->operations.count, count_failures(file), lateness->collectives,
-                      lateness->last, lateness->held_up_us);
-    else
+    for (uint32_t i = 0; i < recording->files.count; i++) {
+        const struct rank_file *file = &recording->files.at[i];
+        struct json json = json_start(out);
+        json_uint(&json, "rank", file->rank);
+        json_text(&json, "host", file->about.hostname);
+        json_uint(&json, "pid", file->about.pid);
+        json_uint(&json, "operations", file->operations.count);
+        json_uint(&json, "failed", count_failures(file));
+        json_uint(&json, "collectives", by_file[i].collectives);
+        json_uint(&json, "last", by_file[i].last);
+        json_fixed(&json, "held_up_us", by_file[i].held_up_us, 3);
+        json_finish(&json);
+    }
+}
+
+static void write_ranks_table(FILE *out, const struct recording *recording,
+                              const struct lateness *by_file)
+{
+    uint32_t worst = 0;
+    (void)fprintf(out, "\n%4s %11s %7s %12s %6s %11s  %s\n", "rank", "operations", "failed",
+                  "arrived last", "share", "held up ms", "process");
+    for (uint32_t i = 0; i < recording->files.count; i++) {
+        const struct rank_file *file = &recording->files.at[i];
+        const struct lateness *lateness = &by_file[i];
         (void)fprintf(out, "%4u %11u %7" PRIu64 " %12" PRIu64 " %5.0f%% %11.3f  %s, pid %u\n",
                       file->rank, file->operations.count, count_failures(file), lateness->last,
                       100 * (double)lateness->last / (double)greatest(lateness->collectives, 1),
                       lateness->held_up_us / 1000,
                       escape(file->about.hostname, ESCAPE_TERMINAL).text, file->about.pid);
-}
-
-static void write_ranks(FILE *out, const struct recording *recording,
-                        const struct lateness *by_file, bool json)
-{
-    uint32_t worst = 0;
-    if (!json)
-        (void)fprintf(out, "\n%4s %11s %7s %12s %6s %11s  %s\n", "rank", "operations", "failed",
-                      "arrived last", "share", "held up ms", "process");
-    for (uint32_t i = 0; i < recording->files.count; i++) {
-        write_rank(out, &recording->files.at[i], &by_file[i], json);
-        worst = by_file[i].held_up_us > by_file[worst].held_up_us ? i : worst;
+        worst = lateness->held_up_us > by_file[worst].held_up_us ? i : worst;
     }
-    if (!json && by_file[worst].last > 0)
+    if (by_file[worst].last > 0)
         (void)fprintf(out,
                       "\nRank %u held the others up longest: it arrived last in %" PRIu64
                       " of %" PRIu64 " collectives.\n",
@@ -128,17 +133,21 @@ static void write_ranks(FILE *out, const struct recording *recording,
                       by_file[worst].collectives);
 }
 
-static void write_incidents(FILE *out, const struct rank_file *file, bool json)
+static void write_incidents(FILE *out, const struct rank_file *file, bool as_json)
 {
     for (uint32_t i = 0; i < file->incidents.count; i++) {
         const struct incident *incident = &file->incidents.at[i];
         double at_us = (double)(int64_t)(incident->time + file->shift) / 1000;
-        if (json)
-            (void)fprintf(out, "{\"rank\": %u, \"at_us\": %.3f, \"incident\": \"%s\"}\n",
-                          file->rank, at_us, escape(incident->text, ESCAPE_JSON).text);
-        else
+        if (as_json) {
+            struct json json = json_start(out);
+            json_uint(&json, "rank", file->rank);
+            json_fixed(&json, "at_us", at_us, 3);
+            json_text(&json, "incident", incident->text);
+            json_finish(&json);
+        } else {
             (void)fprintf(out, "Rank %u, at %.3f s: %s\n", file->rank, at_us / 1e6,
                           escape(incident->text, ESCAPE_TERMINAL).text);
+        }
     }
 }
 
@@ -164,7 +173,7 @@ void summary_write(FILE *out, const struct recording *recording, bool json)
         }
     }
     times_print(out, &samples, json);
-    write_ranks(out, recording, by_file, json);
+    (json ? write_ranks_json : write_ranks_table)(out, recording, by_file);
     for (uint32_t i = 0; i < recording->files.count; i++)
         write_incidents(out, &recording->files.at[i], json);
     free(by_file);

@@ -1,7 +1,9 @@
 #include "cli/trace/times.h"
 
 #include "base/util.h"
+#include "cli/common/device.h"
 #include "cli/common/escape.h"
+#include "cli/common/json.h"
 #include "config/parse.h"
 
 #include <inttypes.h>
@@ -71,14 +73,18 @@ static struct row row_of(const struct sample *sorted, uint32_t count)
 static void print_json(FILE *out, const struct row *row)
 {
     const struct sample *subject = row->first;
-    (void)fprintf(out,
-                  "{\"op\": \"%s\", \"bytes\": %" PRIu64 ", \"communicator\": \"%s\", "
-                  "\"ranks\": %u, \"memory\": \"%s\", \"calls\": %" PRIu64 ", \"total_us\": %.3f, "
-                  "\"mean_us\": %.3f, \"p50_us\": %.3f, \"p99_us\": %.3f}\n",
-                  times_name(subject->kind, subject->varied).text, subject->bytes,
-                  escape(subject->communicator, ESCAPE_JSON).text, subject->ranks,
-                  times_memory_name(subject->memory), row->calls, row->total_us, row->mean_us,
-                  row->p50_us, row->p99_us);
+    struct json json = json_start(out);
+    json_text(&json, "op", times_name(subject->kind, subject->varied).text);
+    json_uint(&json, "bytes", subject->bytes);
+    json_text(&json, "communicator", subject->communicator);
+    json_uint(&json, "ranks", subject->ranks);
+    json_text(&json, "memory", memory_name(subject->memory));
+    json_uint(&json, "calls", row->calls);
+    json_fixed(&json, "total_us", row->total_us, 3);
+    json_fixed(&json, "mean_us", row->mean_us, 3);
+    json_fixed(&json, "p50_us", row->p50_us, 3);
+    json_fixed(&json, "p99_us", row->p99_us, 3);
+    json_finish(&json);
 }
 
 static void print_table(FILE *out, const struct row *rows, uint32_t count)
@@ -93,7 +99,7 @@ static void print_table(FILE *out, const struct row *rows, uint32_t count)
         const struct sample *subject = row->first;
         (void)fprintf(out, "%-14s %11s %6s %5u %8" PRIu64 " %11.3f %10.2f %10.2f %10.2f  \"%s\"\n",
                       times_name(subject->kind, subject->varied).text,
-                      parse_show_size(subject->bytes).text, times_memory_name(subject->memory),
+                      parse_show_size(subject->bytes).text, memory_name(subject->memory),
                       subject->ranks, row->calls, row->total_us / 1000, row->mean_us, row->p50_us,
                       row->p99_us, escape(subject->communicator, ESCAPE_TERMINAL).text);
     }

@@ -28,8 +28,3 @@ struct operation_name {
     char text[24];
 };
 struct operation_name times_name(unsigned kind, bool varied);
-
-static inline const char *times_memory_name(unsigned memory)
-{
-    return memory ? "gpu" : "host";
-}

@@ -1,0 +1,103 @@
+#include "cli/common/json.h"
+
+#include "base/dtype.h"
+#include "base/utf8.h"
+#include "format/trace_format.h"
+
+#include <inttypes.h>
+
+FILE *json_value(struct json *json, const char *name)
+{
+    if (json->needs_comma)
+        putc_unlocked(',', json->out);
+    if (json->needs_comma || json->breaks_line)
+        putc_unlocked(json->breaks_line ? '\n' : ' ', json->out);
+    json->needs_comma = true;
+    json->breaks_line = false;
+    if (name) {
+        putc_unlocked('"', json->out);
+        fputs_unlocked(name, json->out);
+        fputs_unlocked("\": ", json->out);
+    }
+    return json->out;
+}
+
+void json_open(struct json *json, const char *name, char bracket)
+{
+    putc_unlocked(bracket, json_value(json, name));
+    json->needs_comma = false;
+}
+
+void json_close(struct json *json, char bracket)
+{
+    if (json->breaks_line)
+        putc_unlocked('\n', json->out);
+    putc_unlocked(bracket, json->out);
+    *json = (struct json){.out = json->out, .needs_comma = true};
+}
+
+struct json json_start(FILE *out)
+{
+    putc_unlocked('{', out);
+    return (struct json){.out = out};
+}
+
+void json_finish(struct json *json)
+{
+    json_close(json, '}');
+    putc_unlocked('\n', json->out);
+}
+
+void json_text(struct json *json, const char *name, const char *text)
+{
+    FILE *out = json_value(json, name);
+    putc_unlocked('"', out);
+    for (size_t length = 0; *text; text += length ? length : 1) {
+        length = utf8_length(text);
+        if (*text == '"' || *text == '\\')
+            putc_unlocked('\\', out);
+        if (length == 0)
+            fputs_unlocked("\xef\xbf\xbd", out);
+        else if (length > 1)
+            fwrite_unlocked(text, length, 1, out);
+        else if (utf8_is_control(text))
+            (void)fprintf(out, "\\u%04x", *text);
+        else
+            putc_unlocked(*text, out);
+    }
+    putc_unlocked('"', out);
+}
+
+void json_bool(struct json *json, const char *name, bool value)
+{
+    fputs_unlocked(value ? "true" : "false", json_value(json, name));
+}
+
+void json_int(struct json *json, const char *name, int64_t value)
+{
+    (void)fprintf(json_value(json, name), "%" PRId64, value);
+}
+
+void json_uint(struct json *json, const char *name, uint64_t value)
+{
+    (void)fprintf(json_value(json, name), "%" PRIu64, value);
+}
+
+void json_fixed(struct json *json, const char *name, double value, int decimals)
+{
+    (void)fprintf(json_value(json, name), "%.*f", decimals, value);
+}
+
+void json_operation_arguments(struct json *json, const struct trace_operation *op)
+{
+    if (trace_is_collective(op->kind)) {
+        json_uint(json, "sequence", op->sequence);
+    } else {
+        json_int(json, "peer", op->peer);
+        json_uint(json, "tag", op->tag);
+    }
+    if (trace_has_root(op->kind))
+        json_int(json, "root", op->peer);
+    if (trace_reduces(op->kind))
+        json_text(json, "reduction", op_name(op->reduction));
+}

@@ -1,0 +1,35 @@
+/* Writes JSON as it goes, so that a trace of any length needs no memory. Jansson would not serve:
+ * it has no unsigned 64-bit numbers and no fixed decimals. One thread at a time for each file. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+
+struct json {
+    FILE *out;
+    bool needs_comma;
+    bool breaks_line; /* set it to put the next value on a new line */
+};
+
+/* An outermost object, with a line break after it. The caller checks the file for errors. */
+struct json json_start(FILE *out);
+void json_finish(struct json *json);
+
+/* Each of these adds a member to the open object or, if `name` is NULL, an element to the open
+ * array. A name is plain text. A bracket is '{' or '[' to open, and '}' or ']' to close. */
+void json_open(struct json *json, const char *name, char bracket);
+void json_close(struct json *json, char bracket);
+/* `text` may hold any bytes. Those that are not UTF-8 become U+FFFD. */
+void json_text(struct json *json, const char *name, const char *text);
+void json_bool(struct json *json, const char *name, bool value);
+void json_int(struct json *json, const char *name, int64_t value);
+void json_uint(struct json *json, const char *name, uint64_t value);
+void json_fixed(struct json *json, const char *name, double value, int decimals);
+
+/* The members that only some operations have: sequence, peer, tag, root and reduction. */
+struct trace_operation;
+void json_operation_arguments(struct json *json, const struct trace_operation *op);
+
+/* For a number in another form: returns the file, to which the caller prints the value. */
+FILE *json_value(struct json *json, const char *name);
