@@ -41,7 +41,8 @@ void preload_nccl(void)
         say_fatal("LD_PRELOAD cannot name \"%s\", as it has a space or a colon", library);
     /* After the others: a sanitizer's runtime must be first, and a profiler must wrap ours. */
     const char *others = getenv("LD_PRELOAD");
-    char *all = others && others[0] ? paths_format("%s:%s", others, library) : paths_format("%s", library);
+    char *all =
+        others && others[0] ? paths_format("%s:%s", others, library) : paths_format("%s", library);
     if (setenv("LD_PRELOAD", all, 1) != 0 || setenv("VLLM_NCCL_SO_PATH", library, 1) != 0 ||
         setenv("SGLANG_NCCL_SO_PATH", library, 1) != 0)
         say_fatal("cannot change the environment: %s", error_describe(errno));

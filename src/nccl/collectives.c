@@ -24,114 +24,33 @@ static ncclResult_t submit(struct operation *operation, const ncclCollConfig_t *
                                __VA_ARGS__},                                                       \
            config)
 
-ncclResult_t ncclAllReduce(const void *in, void *out, size_t count, ncclDataType_t dtype,
-                           ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream)
-{
-    return SUBMIT(ALLREDUCE, NULL, .in = in, .out = out, .op = op);
-}
+/* Defines `name`, and `name`Config, which also takes a config. The last arguments are the
+ * parameters between the dtype and the stream. */
+#define DEFINE_COLLECTIVE(name, what, reduction, root, ...)                                        \
+    ncclResult_t name(const void *in, void *out, size_t count, ncclDataType_t dtype, __VA_ARGS__,  \
+                      cudaStream_t stream)                                                         \
+    {                                                                                              \
+        return SUBMIT(what, NULL, .in = in, .out = out, .op = (reduction), .peer = (root));        \
+    }                                                                                              \
+    ncclResult_t name##Config(const void *in, void *out, size_t count, ncclDataType_t dtype,       \
+                              __VA_ARGS__, cudaStream_t stream, const ncclCollConfig_t *config)    \
+    {                                                                                              \
+        return SUBMIT(what, config, .in = in, .out = out, .op = (reduction), .peer = (root));      \
+    }
 
-ncclResult_t ncclAllReduceConfig(const void *in, void *out, size_t count, ncclDataType_t dtype,
-                                 ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream,
-                                 const ncclCollConfig_t *config)
-{
-    return SUBMIT(ALLREDUCE, config, .in = in, .out = out, .op = op);
-}
-
-ncclResult_t ncclReduce(const void *in, void *out, size_t count, ncclDataType_t dtype,
-                        ncclRedOp_t op, int root, ncclComm_t comm, cudaStream_t stream)
-{
-    return SUBMIT(REDUCE, NULL, .in = in, .out = out, .op = op, .peer = root);
-}
-
-ncclResult_t ncclReduceConfig(const void *in, void *out, size_t count, ncclDataType_t dtype,
-                              ncclRedOp_t op, int root, ncclComm_t comm, cudaStream_t stream,
-                              const ncclCollConfig_t *config)
-{
-    return SUBMIT(REDUCE, config, .in = in, .out = out, .op = op, .peer = root);
-}
-
-ncclResult_t ncclReduceScatter(const void *in, void *out, size_t count, ncclDataType_t dtype,
-                               ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream)
-{
-    return SUBMIT(REDUCESCATTER, NULL, .in = in, .out = out, .op = op);
-}
-
-ncclResult_t ncclReduceScatterConfig(const void *in, void *out, size_t count, ncclDataType_t dtype,
-                                     ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream,
-                                     const ncclCollConfig_t *config)
-{
-    return SUBMIT(REDUCESCATTER, config, .in = in, .out = out, .op = op);
-}
-
-ncclResult_t ncclBroadcast(const void *in, void *out, size_t count, ncclDataType_t dtype, int root,
-                           ncclComm_t comm, cudaStream_t stream)
-{
-    return SUBMIT(BROADCAST, NULL, .in = in, .out = out, .peer = root);
-}
-
-ncclResult_t ncclBroadcastConfig(const void *in, void *out, size_t count, ncclDataType_t dtype,
-                                 int root, ncclComm_t comm, cudaStream_t stream,
-                                 const ncclCollConfig_t *config)
-{
-    return SUBMIT(BROADCAST, config, .in = in, .out = out, .peer = root);
-}
+DEFINE_COLLECTIVE(ncclAllReduce, ALLREDUCE, op, 0, ncclRedOp_t op, ncclComm_t comm)
+DEFINE_COLLECTIVE(ncclReduce, REDUCE, op, root, ncclRedOp_t op, int root, ncclComm_t comm)
+DEFINE_COLLECTIVE(ncclReduceScatter, REDUCESCATTER, op, 0, ncclRedOp_t op, ncclComm_t comm)
+DEFINE_COLLECTIVE(ncclBroadcast, BROADCAST, 0, root, int root, ncclComm_t comm)
+DEFINE_COLLECTIVE(ncclAllGather, ALLGATHER, 0, 0, ncclComm_t comm)
+DEFINE_COLLECTIVE(ncclAlltoAll, ALLTOALL, 0, 0, ncclComm_t comm)
+DEFINE_COLLECTIVE(ncclGather, GATHER, 0, root, int root, ncclComm_t comm)
+DEFINE_COLLECTIVE(ncclScatter, SCATTER, 0, root, int root, ncclComm_t comm)
 
 ncclResult_t ncclBcast(void *buffer, size_t count, ncclDataType_t dtype, int root, ncclComm_t comm,
                        cudaStream_t stream)
 {
     return SUBMIT(BROADCAST, NULL, .in = buffer, .out = buffer, .peer = root);
-}
-
-ncclResult_t ncclAllGather(const void *in, void *out, size_t count, ncclDataType_t dtype,
-                           ncclComm_t comm, cudaStream_t stream)
-{
-    return SUBMIT(ALLGATHER, NULL, .in = in, .out = out);
-}
-
-ncclResult_t ncclAllGatherConfig(const void *in, void *out, size_t count, ncclDataType_t dtype,
-                                 ncclComm_t comm, cudaStream_t stream,
-                                 const ncclCollConfig_t *config)
-{
-    return SUBMIT(ALLGATHER, config, .in = in, .out = out);
-}
-
-ncclResult_t ncclAlltoAll(const void *in, void *out, size_t count, ncclDataType_t dtype,
-                          ncclComm_t comm, cudaStream_t stream)
-{
-    return SUBMIT(ALLTOALL, NULL, .in = in, .out = out);
-}
-
-ncclResult_t ncclAlltoAllConfig(const void *in, void *out, size_t count, ncclDataType_t dtype,
-                                ncclComm_t comm, cudaStream_t stream,
-                                const ncclCollConfig_t *config)
-{
-    return SUBMIT(ALLTOALL, config, .in = in, .out = out);
-}
-
-ncclResult_t ncclGather(const void *in, void *out, size_t count, ncclDataType_t dtype, int root,
-                        ncclComm_t comm, cudaStream_t stream)
-{
-    return SUBMIT(GATHER, NULL, .in = in, .out = out, .peer = root);
-}
-
-ncclResult_t ncclGatherConfig(const void *in, void *out, size_t count, ncclDataType_t dtype,
-                              int root, ncclComm_t comm, cudaStream_t stream,
-                              const ncclCollConfig_t *config)
-{
-    return SUBMIT(GATHER, config, .in = in, .out = out, .peer = root);
-}
-
-ncclResult_t ncclScatter(const void *in, void *out, size_t count, ncclDataType_t dtype, int root,
-                         ncclComm_t comm, cudaStream_t stream)
-{
-    return SUBMIT(SCATTER, NULL, .in = in, .out = out, .peer = root);
-}
-
-ncclResult_t ncclScatterConfig(const void *in, void *out, size_t count, ncclDataType_t dtype,
-                               int root, ncclComm_t comm, cudaStream_t stream,
-                               const ncclCollConfig_t *config)
-{
-    return SUBMIT(SCATTER, config, .in = in, .out = out, .peer = root);
 }
 
 ncclResult_t ncclSend(const void *in, size_t count, ncclDataType_t dtype, int peer, ncclComm_t comm,
@@ -145,23 +64,3 @@ ncclResult_t ncclRecv(void *out, size_t count, ncclDataType_t dtype, int peer, n
 {
     return SUBMIT(RECEIVE, NULL, .out = out, .peer = peer);
 }
-
-PROFILED(ncclAllReduce);
-PROFILED(ncclAllReduceConfig);
-PROFILED(ncclReduce);
-PROFILED(ncclReduceConfig);
-PROFILED(ncclReduceScatter);
-PROFILED(ncclReduceScatterConfig);
-PROFILED(ncclBroadcast);
-PROFILED(ncclBroadcastConfig);
-PROFILED(ncclBcast);
-PROFILED(ncclAllGather);
-PROFILED(ncclAllGatherConfig);
-PROFILED(ncclAlltoAll);
-PROFILED(ncclAlltoAllConfig);
-PROFILED(ncclGather);
-PROFILED(ncclGatherConfig);
-PROFILED(ncclScatter);
-PROFILED(ncclScatterConfig);
-PROFILED(ncclSend);
-PROFILED(ncclRecv);

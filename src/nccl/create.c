@@ -127,8 +127,3 @@ ncclResult_t ncclCommInitAll(ncclComm_t *comms, int size, const int *devices)
     runtime_drop();
     return result;
 }
-
-PROFILED(ncclCommInitRank);
-PROFILED(ncclCommInitRankConfig);
-PROFILED(ncclCommInitRankScalable);
-PROFILED(ncclCommInitAll);

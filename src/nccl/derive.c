@@ -175,7 +175,3 @@ ncclResult_t ncclCommGrow(ncclComm_t comm, int size, const ncclUniqueId *id, int
         memcpy(&plan.id, id, sizeof plan.id);
     return group_note(run_on_working_parent(&plan, share_id, grown));
 }
-
-PROFILED(ncclCommSplit);
-PROFILED(ncclCommShrink);
-PROFILED(ncclCommGrow);

@@ -155,7 +155,3 @@ void ncclResetDebugInitInternal(void)
 {
     ncclResetDebugInit();
 }
-
-PROFILED(ncclGetErrorString);
-PROFILED(ncclGetVersion);
-PROFILED(ncclResetDebugInit);

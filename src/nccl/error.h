@@ -8,10 +8,6 @@
 
 #include <stdbool.h>
 
-/* NCCL exports each function a second time, with a "p" in front, for profilers that wrap it. */
-#define PROFILED(name)                                                                             \
-    extern __typeof__(name) p##name __attribute__((alias(#name), visibility("default")))
-
 enum {
     TEXT_BYTES = 640
 };

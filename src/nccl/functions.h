@@ -1,5 +1,5 @@
 /* What the library exports. It follows types.h; or, in a test, NCCL's own header, so that the
- * compiler refuses any difference. */
+ * compiler refuses any difference. meson.build reads the names, to export each a second time. */
 #pragma once
 
 /* NOLINTBEGIN(readability-redundant-declaration,readability-inconsistent-declaration-*) */
@@ -144,40 +144,45 @@ void ncclParamDumpAll(void);
 /* unsupported.c */
 ncclResult_t ncclSetEncryption(const ncclEncryptionConfig_t *config);
 int ncclLLA2ACalcSlots(int elements, int element_bytes);
-ncclResult_t ncclDevCommCreate(ncclComm_t comm, const ncclDevCommRequirements_t *requirements,
-                               ncclDevComm_t *device_comm);
-ncclResult_t ncclDevCommDestroy(ncclComm_t comm, const ncclDevComm_t *device_comm);
-ncclResult_t ncclGetLsaDevicePointer(ncclWindow_t window, size_t offset, int peer, void **pointer);
-ncclResult_t ncclGetPeerDevicePointer(ncclWindow_t window, size_t offset, int peer, void **pointer);
-ncclResult_t ncclGetLsaMultimemDevicePointer(ncclWindow_t window, size_t offset, void **pointer);
-ncclResult_t ncclGetMultimemDevicePointer(ncclWindow_t window, size_t offset,
-                                          ncclMultimemHandle_t multimem, void **pointer);
-ncclResult_t ncclGetMultimemDeviceLeInfo(ncclWindow_t window, size_t offset, ncclCftLeId *endpoint,
-                                         size_t *endpoint_offset);
-ncclResult_t ncclGetPeerDeviceLeInfo(ncclWindow_t window, size_t offset, int peer,
-                                     ncclCftLeId *endpoint, size_t *endpoint_offset);
-ncclResult_t ncclGetCftDeviceLeInfo(ncclWindow_t window, size_t offset, int peer, ncclTeam_t team,
-                                    ncclCftLeId *endpoint, size_t *endpoint_offset);
-ncclResult_t ncclLsaBarrierCreateRequirement(ncclTeam_t team, int barriers,
-                                             ncclLsaBarrierHandle_t *handle,
-                                             ncclDevResourceRequirements_t *requirement);
-ncclResult_t ncclGinBarrierCreateRequirement(ncclComm_t comm, ncclTeam_t team, int barriers,
-                                             ncclGinBarrierHandle_t *handle,
-                                             ncclDevResourceRequirements_t *requirement);
-ncclResult_t ncclGinOutboxCreateRequirement(int blocks, int size_log2, void *handle,
-                                            ncclDevResourceRequirements_t *requirement);
-ncclResult_t ncclGinInboxA2ACreateRequirement(ncclTeam_t team, int blocks, int size_log2,
-                                              void *handle,
-                                              ncclDevResourceRequirements_t *requirement);
-ncclResult_t ncclLLA2ACreateRequirement(int blocks, int slots, ncclLLA2AHandle_t *handle,
-                                        ncclDevResourceRequirements_t *requirement);
-ncclResult_t ncclPutSignal(const void *in, size_t count, ncclDataType_t dtype, int peer,
-                           ncclWindow_t window, size_t offset, int signal, int context,
-                           unsigned flags, ncclComm_t comm, cudaStream_t stream);
-ncclResult_t ncclSignal(int peer, int signal, int context, unsigned flags, ncclComm_t comm,
-                        cudaStream_t stream);
-ncclResult_t ncclWaitSignal(int count, ncclWaitSignalDesc_t *signals, ncclComm_t comm,
-                            cudaStream_t stream);
+
+/* These only refuse. A row is a name and its parameters. */
+#define DEVICE_API_FUNCTIONS(X)                                                                    \
+    X(ncclDevCommCreate, ncclComm_t comm, const ncclDevCommRequirements_t *requirements,           \
+      ncclDevComm_t *device_comm)                                                                  \
+    X(ncclDevCommDestroy, ncclComm_t comm, const ncclDevComm_t *device_comm)                       \
+    X(ncclGetLsaDevicePointer, ncclWindow_t window, size_t offset, int peer, void **pointer)       \
+    X(ncclGetPeerDevicePointer, ncclWindow_t window, size_t offset, int peer, void **pointer)      \
+    X(ncclGetLsaMultimemDevicePointer, ncclWindow_t window, size_t offset, void **pointer)         \
+    X(ncclGetMultimemDevicePointer, ncclWindow_t window, size_t offset,                            \
+      ncclMultimemHandle_t multimem, void **pointer)                                               \
+    X(ncclGetMultimemDeviceLeInfo, ncclWindow_t window, size_t offset, ncclCftLeId *endpoint,      \
+      size_t *endpoint_offset)                                                                     \
+    X(ncclGetPeerDeviceLeInfo, ncclWindow_t window, size_t offset, int peer,                       \
+      ncclCftLeId *endpoint, size_t *endpoint_offset)                                              \
+    X(ncclGetCftDeviceLeInfo, ncclWindow_t window, size_t offset, int peer, ncclTeam_t team,       \
+      ncclCftLeId *endpoint, size_t *endpoint_offset)                                              \
+    X(ncclLsaBarrierCreateRequirement, ncclTeam_t team, int barriers,                              \
+      ncclLsaBarrierHandle_t *handle, ncclDevResourceRequirements_t *requirement)                  \
+    X(ncclGinBarrierCreateRequirement, ncclComm_t comm, ncclTeam_t team, int barriers,             \
+      ncclGinBarrierHandle_t *handle, ncclDevResourceRequirements_t *requirement)                  \
+    X(ncclGinOutboxCreateRequirement, int blocks, int size_log2, void *handle,                     \
+      ncclDevResourceRequirements_t *requirement)                                                  \
+    X(ncclGinInboxA2ACreateRequirement, ncclTeam_t team, int blocks, int size_log2, void *handle,  \
+      ncclDevResourceRequirements_t *requirement)                                                  \
+    X(ncclLLA2ACreateRequirement, int blocks, int slots, ncclLLA2AHandle_t *handle,                \
+      ncclDevResourceRequirements_t *requirement)
+#define ONE_SIDED_FUNCTIONS(X)                                                                     \
+    X(ncclPutSignal, const void *in, size_t count, ncclDataType_t dtype, int peer,                 \
+      ncclWindow_t window, size_t offset, int signal, int context, unsigned flags,                 \
+      ncclComm_t comm, cudaStream_t stream)                                                        \
+    X(ncclSignal, int peer, int signal, int context, unsigned flags, ncclComm_t comm,              \
+      cudaStream_t stream)                                                                         \
+    X(ncclWaitSignal, int count, ncclWaitSignalDesc_t *signals, ncclComm_t comm,                   \
+      cudaStream_t stream)
+
+#define DECLARE_REFUSAL(name, ...) ncclResult_t name(__VA_ARGS__);
+DEVICE_API_FUNCTIONS(DECLARE_REFUSAL)
+ONE_SIDED_FUNCTIONS(DECLARE_REFUSAL)
 
 #pragma GCC visibility pop
 /* NOLINTEND(readability-redundant-declaration,readability-inconsistent-declaration-*) */

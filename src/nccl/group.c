@@ -163,7 +163,3 @@ ncclResult_t ncclGroupSimulateEnd(ncclSimInfo_t *estimate)
     group_end(__func__);
     return ncclInvalidUsage;
 }
-
-PROFILED(ncclGroupStart);
-PROFILED(ncclGroupEnd);
-PROFILED(ncclGroupSimulateEnd);

@@ -110,6 +110,3 @@ ncclResult_t ncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId *id)
     comm_drop(held);
     return result;
 }
-
-PROFILED(ncclGetUniqueId);
-PROFILED(ncclCommGetUniqueId);

@@ -133,11 +133,3 @@ ncclResult_t ncclWinGetUserPtr(ncclComm_t comm, ncclWindow_t window, void **buff
     return found ? ncclSuccess
                  : fail(ncclInvalidArgument, __func__, "this communicator has no such window");
 }
-
-PROFILED(ncclMemAlloc);
-PROFILED(ncclMemFree);
-PROFILED(ncclCommRegister);
-PROFILED(ncclCommDeregister);
-PROFILED(ncclCommWindowRegister);
-PROFILED(ncclCommWindowDeregister);
-PROFILED(ncclWinGetUserPtr);

@@ -135,18 +135,17 @@ static ncclResult_t read_number(const char *function, ncclParamHandle_t handle, 
         if (result == ncclSuccess)                                                                 \
             *value = (type)number;                                                                 \
         return result;                                                                             \
-    }                                                                                              \
-    PROFILED(name)
+    }
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-DEFINE_GETTER(ncclParamGetI8, int8_t, INT8_MIN, INT8_MAX);
-DEFINE_GETTER(ncclParamGetI16, int16_t, INT16_MIN, INT16_MAX);
-DEFINE_GETTER(ncclParamGetI32, int32_t, INT32_MIN, INT32_MAX);
-DEFINE_GETTER(ncclParamGetI64, int64_t, INT64_MIN, INT64_MAX);
-DEFINE_GETTER(ncclParamGetU8, uint8_t, 0, UINT8_MAX);
-DEFINE_GETTER(ncclParamGetU16, uint16_t, 0, UINT16_MAX);
-DEFINE_GETTER(ncclParamGetU32, uint32_t, 0, UINT32_MAX);
-DEFINE_GETTER(ncclParamGetU64, uint64_t, 0, INT64_MAX);
+DEFINE_GETTER(ncclParamGetI8, int8_t, INT8_MIN, INT8_MAX)
+DEFINE_GETTER(ncclParamGetI16, int16_t, INT16_MIN, INT16_MAX)
+DEFINE_GETTER(ncclParamGetI32, int32_t, INT32_MIN, INT32_MAX)
+DEFINE_GETTER(ncclParamGetI64, int64_t, INT64_MIN, INT64_MAX)
+DEFINE_GETTER(ncclParamGetU8, uint8_t, 0, UINT8_MAX)
+DEFINE_GETTER(ncclParamGetU16, uint16_t, 0, UINT16_MAX)
+DEFINE_GETTER(ncclParamGetU32, uint32_t, 0, UINT32_MAX)
+DEFINE_GETTER(ncclParamGetU64, uint64_t, 0, INT64_MAX)
 
 ncclResult_t ncclParamGetStr(ncclParamHandle_t handle, const char **value)
 {
@@ -211,10 +210,3 @@ void ncclParamDumpAll(void)
     }
     runtime_drop();
 }
-
-PROFILED(ncclParamBind);
-PROFILED(ncclParamGetStr);
-PROFILED(ncclParamGet);
-PROFILED(ncclParamGetParameter);
-PROFILED(ncclParamGetAllParameterKeys);
-PROFILED(ncclParamDumpAll);

@@ -120,15 +120,3 @@ int ncclTeamRankToLsa(ncclComm_t comm, ncclTeam_t team, int rank)
 {
     return renumber(team, rank, alone(__func__, comm));
 }
-
-PROFILED(ncclCommCount);
-PROFILED(ncclCommUserRank);
-PROFILED(ncclCommCuDevice);
-PROFILED(ncclCommQueryProperties);
-PROFILED(ncclTeamWorld);
-PROFILED(ncclTeamRail);
-PROFILED(ncclTeamLsa);
-PROFILED(ncclTeamCft);
-PROFILED(ncclTeamCftMultimem);
-PROFILED(ncclTeamRankToWorld);
-PROFILED(ncclTeamRankToLsa);

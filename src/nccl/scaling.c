@@ -139,6 +139,3 @@ ncclResult_t ncclRedOpDestroy(ncclRedOp_t op, ncclComm_t comm)
     free(scaling);
     return ncclSuccess;
 }
-
-PROFILED(ncclRedOpCreatePreMulSum);
-PROFILED(ncclRedOpDestroy);

@@ -119,10 +119,3 @@ ncclResult_t ncclCommAbort(ncclComm_t comm)
 {
     return comm ? comm_abort(__func__, comm) : ncclSuccess;
 }
-
-PROFILED(ncclCommGetAsyncError);
-PROFILED(ncclGetLastError);
-PROFILED(ncclCommFinalize);
-PROFILED(ncclCommRevoke);
-PROFILED(ncclCommDestroy);
-PROFILED(ncclCommAbort);

@@ -67,7 +67,3 @@ ncclResult_t ncclCommMemStats(ncclComm_t comm, ncclCommMemStat_t statistic, uint
         *value = values[statistic];
     return result;
 }
-
-PROFILED(ncclCommSuspend);
-PROFILED(ncclCommResume);
-PROFILED(ncclCommMemStats);

@@ -35,129 +35,19 @@ int ncclLLA2ACalcSlots(int elements, int element_bytes)
     return (int)(elements * ((element_bytes + INT64_C(7)) / 8));
 }
 
+#define DEFINE_DEVICE_API(name, ...)                                                               \
+    ncclResult_t name(__VA_ARGS__)                                                                 \
+    {                                                                                              \
+        return refuse_device_api(__func__);                                                        \
+    }
+#define DEFINE_ONE_SIDED(name, ...)                                                                \
+    ncclResult_t name(__VA_ARGS__)                                                                 \
+    {                                                                                              \
+        return refuse_signals(__func__);                                                           \
+    }
+
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 /* NOLINTBEGIN(misc-unused-parameters,readability-non-const-parameter) */
-
-ncclResult_t ncclDevCommCreate(ncclComm_t comm, const ncclDevCommRequirements_t *requirements,
-                               ncclDevComm_t *device_comm)
-{
-    return refuse_device_api(__func__);
-}
-
-ncclResult_t ncclDevCommDestroy(ncclComm_t comm, const ncclDevComm_t *device_comm)
-{
-    return refuse_device_api(__func__);
-}
-
-ncclResult_t ncclGetLsaDevicePointer(ncclWindow_t window, size_t offset, int peer, void **pointer)
-{
-    return refuse_device_api(__func__);
-}
-
-ncclResult_t ncclGetPeerDevicePointer(ncclWindow_t window, size_t offset, int peer, void **pointer)
-{
-    return refuse_device_api(__func__);
-}
-
-ncclResult_t ncclGetLsaMultimemDevicePointer(ncclWindow_t window, size_t offset, void **pointer)
-{
-    return refuse_device_api(__func__);
-}
-
-ncclResult_t ncclGetMultimemDevicePointer(ncclWindow_t window, size_t offset,
-                                          ncclMultimemHandle_t multimem, void **pointer)
-{
-    return refuse_device_api(__func__);
-}
-
-ncclResult_t ncclGetMultimemDeviceLeInfo(ncclWindow_t window, size_t offset, ncclCftLeId *endpoint,
-                                         size_t *endpoint_offset)
-{
-    return refuse_device_api(__func__);
-}
-
-ncclResult_t ncclGetPeerDeviceLeInfo(ncclWindow_t window, size_t offset, int peer,
-                                     ncclCftLeId *endpoint, size_t *endpoint_offset)
-{
-    return refuse_device_api(__func__);
-}
-
-ncclResult_t ncclGetCftDeviceLeInfo(ncclWindow_t window, size_t offset, int peer, ncclTeam_t team,
-                                    ncclCftLeId *endpoint, size_t *endpoint_offset)
-{
-    return refuse_device_api(__func__);
-}
-
-ncclResult_t ncclLsaBarrierCreateRequirement(ncclTeam_t team, int barriers,
-                                             ncclLsaBarrierHandle_t *handle,
-                                             ncclDevResourceRequirements_t *requirement)
-{
-    return refuse_device_api(__func__);
-}
-
-ncclResult_t ncclGinBarrierCreateRequirement(ncclComm_t comm, ncclTeam_t team, int barriers,
-                                             ncclGinBarrierHandle_t *handle,
-                                             ncclDevResourceRequirements_t *requirement)
-{
-    return refuse_device_api(__func__);
-}
-
-ncclResult_t ncclGinOutboxCreateRequirement(int blocks, int size_log2, void *handle,
-                                            ncclDevResourceRequirements_t *requirement)
-{
-    return refuse_device_api(__func__);
-}
-
-ncclResult_t ncclGinInboxA2ACreateRequirement(ncclTeam_t team, int blocks, int size_log2,
-                                              void *handle,
-                                              ncclDevResourceRequirements_t *requirement)
-{
-    return refuse_device_api(__func__);
-}
-
-ncclResult_t ncclLLA2ACreateRequirement(int blocks, int slots, ncclLLA2AHandle_t *handle,
-                                        ncclDevResourceRequirements_t *requirement)
-{
-    return refuse_device_api(__func__);
-}
-
-ncclResult_t ncclPutSignal(const void *in, size_t count, ncclDataType_t dtype, int peer,
-                           ncclWindow_t window, size_t offset, int signal, int context,
-                           unsigned flags, ncclComm_t comm, cudaStream_t stream)
-{
-    return refuse_signals(__func__);
-}
-
-ncclResult_t ncclSignal(int peer, int signal, int context, unsigned flags, ncclComm_t comm,
-                        cudaStream_t stream)
-{
-    return refuse_signals(__func__);
-}
-
-ncclResult_t ncclWaitSignal(int count, ncclWaitSignalDesc_t *signals, ncclComm_t comm,
-                            cudaStream_t stream)
-{
-    return refuse_signals(__func__);
-}
-
+DEVICE_API_FUNCTIONS(DEFINE_DEVICE_API)
+ONE_SIDED_FUNCTIONS(DEFINE_ONE_SIDED)
 /* NOLINTEND(misc-unused-parameters,readability-non-const-parameter) */
-
-PROFILED(ncclSetEncryption);
-PROFILED(ncclLLA2ACalcSlots);
-PROFILED(ncclDevCommCreate);
-PROFILED(ncclDevCommDestroy);
-PROFILED(ncclGetLsaDevicePointer);
-PROFILED(ncclGetPeerDevicePointer);
-PROFILED(ncclGetLsaMultimemDevicePointer);
-PROFILED(ncclGetMultimemDevicePointer);
-PROFILED(ncclGetMultimemDeviceLeInfo);
-PROFILED(ncclGetPeerDeviceLeInfo);
-PROFILED(ncclGetCftDeviceLeInfo);
-PROFILED(ncclLsaBarrierCreateRequirement);
-PROFILED(ncclGinBarrierCreateRequirement);
-PROFILED(ncclGinOutboxCreateRequirement);
-PROFILED(ncclGinInboxA2ACreateRequirement);
-PROFILED(ncclLLA2ACreateRequirement);
-PROFILED(ncclPutSignal);
-PROFILED(ncclSignal);
-PROFILED(ncclWaitSignal);

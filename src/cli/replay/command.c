@@ -237,8 +237,7 @@ static void report(const struct schedule *schedule, const struct request *reques
                           schedule->places[step->group * shape.ranks + rank] == 0;
             ARRAY_ADD(samples, (struct sample){group->name, step->bytes,
                                                schedule->times[part->first_time + i], group->size,
-                                               step->kind, request->on_gpu,
-                                               step->varied, counts});
+                                               step->kind, request->on_gpu, step->varied, counts});
             calls += counts;
         }
     }

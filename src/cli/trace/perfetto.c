@@ -126,8 +126,9 @@ static int compare_parties(const void *left, const void *right)
 
 static void write_rank(struct page *page, const struct rank_file *file)
 {
-    write_name(&page->json, file, 0,
-               paths_format("rank %u (%s, pid %u)", file->rank, file->about.hostname, file->about.pid));
+    write_name(
+        &page->json, file, 0,
+        paths_format("rank %u (%s, pid %u)", file->rank, file->about.hostname, file->about.pid));
     struct party *parties = array_zeroed(file->operations.count, sizeof *parties);
     for (uint32_t i = 0; i < file->operations.count; i++)
         parties[i] = (struct party){file, &file->operations.at[i]};
@@ -149,7 +150,8 @@ static void write_rank(struct page *page, const struct rank_file *file)
 
 void perfetto_write(FILE *out, const struct recording *recording)
 {
-    struct page page = {.json = json_start(out), .recording = recording, .threads = recording->ranks};
+    struct page page = {
+        .json = json_start(out), .recording = recording, .threads = recording->ranks};
     json_text(&page.json, "displayTimeUnit", "ns");
     json_open(&page.json, "traceEvents", '[');
     for (uint32_t i = 0; i < recording->files.count; i++)
