@@ -15,5 +15,6 @@ endif
 test('trace',
      executable('test_trace', '../cli/command.c', 'files.c', 'test_released.c', 'test_replay.c',
                 'test_round_trip.c', 'test_views.c',
+                include_directories: include_directories('../..'),
                 c_args: trace_test_flags, dependencies: [support_dep, trace_dep]),
      args: '--jobs=1', env: trace_environment, depends: trace_programs, suite: 'trace', timeout: 300)
