@@ -10,10 +10,9 @@ FILE *json_value(struct json *json, const char *name)
 {
     if (json->needs_comma)
         putc_unlocked(',', json->out);
-    if (json->needs_comma || json->breaks_line)
-        putc_unlocked(json->breaks_line ? '\n' : ' ', json->out);
-    json->needs_comma = true;
-    json->breaks_line = false;
+    if (json->needs_comma || json->spacing)
+        fputs_unlocked(json->spacing ? json->spacing : " ", json->out);
+    *json = (struct json){.out = json->out, .needs_comma = true};
     if (name) {
         putc_unlocked('"', json->out);
         fputs_unlocked(name, json->out);
@@ -30,8 +29,8 @@ void json_open(struct json *json, const char *name, char bracket)
 
 void json_close(struct json *json, char bracket)
 {
-    if (json->breaks_line)
-        putc_unlocked('\n', json->out);
+    if (json->spacing)
+        fputs_unlocked(json->spacing, json->out);
     putc_unlocked(bracket, json->out);
     *json = (struct json){.out = json->out, .needs_comma = true};
 }

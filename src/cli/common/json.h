@@ -9,7 +9,7 @@
 struct json {
     FILE *out;
     bool needs_comma;
-    bool breaks_line; /* set it to put the next value on a new line */
+    const char *spacing; /* if set, it comes before the next value or closing bracket, once */
 };
 
 /* An outermost object, with a line break after it. The caller checks the file for errors. */

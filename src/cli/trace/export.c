@@ -64,14 +64,14 @@ static void write_groups(const struct export *export, FILE *out)
     for (uint32_t i = 0; i < export->named.count; i++) {
         const struct communicator *communicator =
             &export->recording->communicators.at[export->named.at[i]];
-        json.breaks_line = true;
+        json.spacing = "\n  ";
         json_open(&json, export->groups[export->named.at[i]].name, '[');
         for (uint32_t place = 0; place < communicator->size; place++)
             if (communicator->ranks[place] != NOWHERE)
                 json_uint(&json, NULL, communicator->ranks[place]);
         json_close(&json, ']');
     }
-    json.breaks_line = true;
+    json.spacing = "\n";
     json_finish(&json);
 }
 

@@ -37,7 +37,7 @@ static uint32_t process_of(const struct rank_file *file)
 static void open_event(struct json *json, const char *phase, const char *name,
                        const struct rank_file *file)
 {
-    json->breaks_line = true;
+    json->spacing = "\n";
     json_open(json, NULL, '{');
     json_text(json, "ph", phase);
     json_text(json, "name", name);
@@ -156,7 +156,7 @@ void perfetto_write(FILE *out, const struct recording *recording)
     json_open(&page.json, "traceEvents", '[');
     for (uint32_t i = 0; i < recording->files.count; i++)
         write_rank(&page, &recording->files.at[i]);
-    page.json.breaks_line = true;
+    page.json.spacing = "\n";
     json_close(&page.json, ']');
     json_finish(&page.json);
     free(page.tracks.at);
