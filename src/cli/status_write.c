@@ -28,43 +28,25 @@ static size_t listed_messages(const struct status_communicator *comm)
     return least(comm->message_count, STATUS_MESSAGES);
 }
 
-static int count_ranks(const struct status_ranks *ranks)
-{
-    int count = 0;
-    for (size_t i = 0; i < COUNT_OF(ranks->bits); i++)
-        count += __builtin_popcountll(ranks->bits[i]);
-    return count;
-}
-
 /* All ranks that the communicator waits for, in anything. */
-static struct status_ranks all_awaited(const struct status_communicator *comm)
+static struct rank_set all_awaited(const struct status_communicator *comm)
 {
-    struct status_ranks ranks = comm->lagging;
+    struct rank_set ranks = comm->lagging;
     for (size_t i = 0; i < COUNT_OF(ranks.bits); i++)
         ranks.bits[i] |= comm->collectives[GYRE_HOST].awaited.bits[i] |
                          comm->collectives[GYRE_GPU].awaited.bits[i];
     for (size_t i = 0; i < listed_messages(comm); i++)
-        status_add_rank(&ranks, comm->messages[i].peer);
+        rank_set_add(&ranks, comm->messages[i].peer);
     return ranks;
 }
 
 /* ---- Text ---- */
 
-/* "rank 3" or "ranks 1, 4-7, 9". */
-static void print_ranks(const struct status_ranks *ranks)
+static void print_ranks(const struct rank_set *ranks)
 {
-    const char *before = count_ranks(ranks) == 1 ? "rank " : "ranks ";
-    for (int rank = 0; rank < MAX_RANKS; rank++) {
-        int first = rank;
-        if (!status_has_rank(ranks, rank))
-            continue;
-        while (rank + 1 < MAX_RANKS && status_has_rank(ranks, rank + 1))
-            rank++;
-        printf("%s%d", before, first);
-        if (rank > first)
-            printf("-%d", rank);
-        before = ", ";
-    }
+    char text[MAX_RANKS * sizeof "4095, "];
+    rank_set_format(ranks, 2, text, sizeof text);
+    printf("%s", text);
 }
 
 static void print_pending(const struct trace_operation *op, uint64_t now)
@@ -82,7 +64,7 @@ static void print_waits(const struct status_communicator *comm, uint64_t now)
             continue;
         print_pending(&collective->op, now);
         printf("%s", collective->all_entered ? "; all ranks have entered it" : "");
-        if (count_ranks(&collective->awaited) > 0) {
+        if (rank_set_count(&collective->awaited) > 0) {
             printf("; waiting for ");
             print_ranks(&collective->awaited);
         }
@@ -139,7 +121,7 @@ void status_print_text(const struct answer *answer)
         } else if (comm->state == STATE_FAILED) {
             printf(" with %s: %s", gyre_status_name(comm->status),
                    escape(comm->cause, ESCAPE_TERMINAL).text);
-        } else if (count_ranks(&comm->lagging) > 0) {
+        } else if (rank_set_count(&comm->lagging) > 0) {
             printf("; waiting for ");
             print_ranks(&comm->lagging);
         }
@@ -151,11 +133,11 @@ void status_print_text(const struct answer *answer)
 
 /* ---- JSON ---- */
 
-static void write_awaited(struct json *json, const struct status_ranks *ranks)
+static void write_awaited(struct json *json, const struct rank_set *ranks)
 {
     json_open(json, "waiting_for", '[');
     for (int rank = 0; rank < MAX_RANKS; rank++) {
-        if (status_has_rank(ranks, rank))
+        if (rank_set_has(ranks, rank))
             json_int(json, NULL, rank);
     }
     json_close(json, ']');
@@ -225,7 +207,7 @@ static void write_counters(struct json *json, const char *memory, const gyre_cou
 
 static void write_communicator(struct json *json, const struct status_communicator *comm)
 {
-    struct status_ranks awaited = all_awaited(comm);
+    struct rank_set awaited = all_awaited(comm);
     json_open(json, NULL, '{');
     (void)fprintf(json_value(json, "token"), "\"%016" PRIx64 "\"", comm->token);
     json_text(json, "name", comm->name);
@@ -351,9 +333,9 @@ static void print_gauges(const struct answer *answer)
     begin_family("waiting_for", "gauge", "1 for each peer that this rank waits for.");
     for (const struct status_communicator *comm = answer->communicators; comm < end_of(answer);
          comm++) {
-        struct status_ranks awaited = all_awaited(comm);
+        struct rank_set awaited = all_awaited(comm);
         for (int peer = 0; peer < comm->size; peer++) {
-            if (!status_has_rank(&awaited, peer))
+            if (!rank_set_has(&awaited, peer))
                 continue;
             begin_sample("waiting_for", answer, comm);
             printf(",peer=\"%d\"} 1\n", peer);

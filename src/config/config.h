@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/rank_set.h"
 
 #include <stdbool.h>
 
@@ -22,8 +23,7 @@ enum transport_choice {
 enum {
     CONFIG_TEXT_BYTES = 320,
     CONFIG_UNSET = -1,
-    DERIVED_PORTS = 3,
-    MAX_RANKS = 4096
+    DERIVED_PORTS = 3
 };
 
 /* The rows of the table in setting.c. */

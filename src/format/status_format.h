@@ -35,13 +35,9 @@ enum status_state {
     STATES
 };
 
-struct status_ranks {
-    uint64_t bits[MAX_RANKS / 64];
-};
-
 struct status_collective {
     struct trace_operation op; /* of kind 0 if there is none; its times are 0 where not known */
-    struct status_ranks awaited;
+    struct rank_set awaited;
     uint8_t all_entered; /* so it waits for data, from `awaited` if that is known */
 };
 
@@ -54,7 +50,7 @@ struct status_communicator {
     uint8_t status;
     int32_t culprit;
     char cause[ERROR_TEXT_BYTES];
-    struct status_ranks lagging; /* while it is forming */
+    struct rank_set lagging; /* while it is forming */
 
     /* By gyre_memory. */
     struct status_collective collectives[GYRE_GPU + 1];
@@ -68,17 +64,6 @@ struct status_communicator {
     char trace[CONFIG_TEXT_BYTES + 32]; /* the file of its rank, while that is being written */
     uint64_t trace_dropped;
 };
-
-static inline bool status_has_rank(const struct status_ranks *ranks, int rank)
-{
-    return ranks->bits[rank / 64] >> rank % 64 & 1;
-}
-
-static inline void status_add_rank(struct status_ranks *ranks, int rank)
-{
-    if (rank >= 0 && rank < MAX_RANKS)
-        ranks->bits[rank / 64] |= UINT64_C(1) << rank % 64;
-}
 
 /* The socket is abstract, so that not even a killed process leaves it behind. Its name has the
  * process's id as the process knows it, and the namespace of that, as containers may share a

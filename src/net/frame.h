@@ -60,7 +60,8 @@ enum frame_kind {
     FRAME_RDMA_OFFER = 32,
     FRAME_RDMA_REFUSAL = 33,
     FRAME_RDMA_PROVED = 34,
-    FRAME_RDMA_GPUDIRECT = 35
+    FRAME_RDMA_GPUDIRECT = 35,
+    FRAME_KINDS
 };
 
 /* Declares a writer for a head, with its buffer. */

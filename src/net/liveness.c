@@ -1,5 +1,8 @@
 #include "net/liveness.h"
 
+#include <inttypes.h>
+#include <stdio.h>
+
 enum {
     TICKS = 16,
     SUSPICIOUS_TICKS = 2, /* one is usual, as the two sides' ticks drift */
@@ -37,16 +40,34 @@ static void investigate(struct liveness *liveness, struct link *link, uint64_t p
     }
 }
 
-bool liveness_tick(struct liveness *liveness, struct link *link, bool heard, uint64_t period,
+bool liveness_tick(struct liveness *liveness, struct wire *wire, uint64_t period,
                    const struct address *endpoint)
 {
-    if (heard) {
+    struct link *link = wire ? wire_link(wire) : NULL;
+    liveness->heard = wire && wire_heard(wire);
+    if (liveness->heard) {
         if (liveness->suspected && link->transport->trust)
             link->transport->trust(link);
-        *liveness = (struct liveness){0};
-        return true;
-    }
-    if (++liveness->silent_ticks >= SUSPICIOUS_TICKS && link && link->transport->suspect)
+        *liveness = (struct liveness){.heard = true};
+    } else if (++liveness->silent_ticks >= SUSPICIOUS_TICKS && link && link->transport->suspect) {
         investigate(liveness, link, period, endpoint);
+    }
+    if (wire)
+        wire_post(wire, FRAME_HEARTBEAT, NULL);
     return liveness->silent_ticks < deadly_ticks(liveness, link, period);
+}
+
+void liveness_schedule(struct loop *loop, struct loop_timer *timer, uint64_t period,
+                       void (*fire)(struct loop_timer *))
+{
+    if (period != NEVER)
+        loop_timer_start(loop, timer, loop_now(loop) + liveness_interval(period), fire);
+}
+
+struct phrase liveness_describe_silence(uint64_t period)
+{
+    struct phrase phrase;
+    (void)snprintf(phrase.text, sizeof phrase.text,
+                   "fell silent (the liveness period is %" PRIu64 " ms)", period / MILLISECOND);
+    return phrase;
 }

@@ -1,4 +1,4 @@
-/* Whether a peer lives, judged from its link's silence. The loop's thread.
+/* Heartbeats on a wire, and whether its peer lives, judged from its silence. The loop's thread.
  *
  * Every rank sends heartbeats at each tick. Silence is counted in ticks, not in time, so a stall of
  * this process counts once, and the input that piled up is read before the next.
@@ -8,19 +8,25 @@
  * in which packets were lost is counted anew, once, if the peer can be reached towards its end. */
 #pragma once
 
-#include "net/transport.h"
+#include "net/wire.h"
 
 /* Zeroed at first. */
 struct liveness {
     unsigned silent_ticks;
+    bool heard;     /* at the last tick */
     bool suspected; /* the link has been told */
     bool had_outage, recounted;
 };
 
-/* Call it 16 times a period; it returns false once the peer counts as dead. `link` is NULL if there
- * is none yet, and the peer listens at `endpoint`, which may be NULL too. */
-bool liveness_tick(struct liveness *liveness, struct link *link, bool heard, uint64_t period,
+/* One tick, of 16 a period: sends a heartbeat, and returns false once the peer counts as dead.
+ * `wire` is NULL if there is none yet. The peer listens at `endpoint`, which may be NULL too. */
+bool liveness_tick(struct liveness *liveness, struct wire *wire, uint64_t period,
                    const struct address *endpoint);
 
+/* Starts `timer` for the next tick, unless `period` is NEVER. */
+void liveness_schedule(struct loop *loop, struct loop_timer *timer, uint64_t period,
+                       void (*fire)(struct loop_timer *timer));
+
+struct phrase liveness_describe_silence(uint64_t period);
 bool liveness_is_overdue(const struct liveness *liveness); /* silent for half a period or more */
 uint64_t liveness_interval(uint64_t period);               /* between ticks */

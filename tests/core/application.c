@@ -2,7 +2,8 @@
 #include "network.h"
 
 #include "core/api/api.h"
-#include "core/comm/comm.h"
+#include "core/comm/create.h"
+#include "core/comm/join.h"
 
 #include <assert.h>
 #include <stdio.h>
@@ -303,7 +304,7 @@ static void follow_setup(struct player *player)
         setup->decided |= state == CONSENSUS_DECIDED || state == CONSENSUS_READY;
         setup->voted |= setup->decided && state == CONSENSUS_IDLE;
     } else if (setup->kind != SETUP_SHRINK && setup->comm) {
-        setup->admitted |= api_comm(__func__, setup->comm)->join.wire != NULL;
+        setup->admitted |= api_comm(__func__, setup->comm)->join->wire != NULL;
         setup->voted |= api_comm(__func__, setup->comm)->phase == PHASE_AGREEING;
     }
     if (setup->decided != decided)

@@ -1,5 +1,6 @@
 #include "world.h"
 
+#include "core/diag/status.h"
 #include "network.h"
 
 #include <inttypes.h>
@@ -105,6 +106,7 @@ void process_init(struct process *process, struct world *world, int number, int 
     loop_init(&process->loop, &simulated_backend);
     process->loop.state = process;
     runtime_init(&process->runtime, config, &process->loop, &simulated_transport);
+    process->runtime.log_last_operations = status_log_last_operations;
 
     struct identity *identity = &process->runtime.net.identity;
     *identity = (struct identity){

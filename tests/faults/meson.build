@@ -10,7 +10,7 @@ foreach name : ['malloc', 'calloc', 'aligned_alloc', 'realloc', 'free', 'mmap64'
                 'socketpair', 'bind', 'listen', 'connect', 'accept4', 'shutdown', 'getsockname',
                 'setsockopt', 'getsockopt', 'sendmsg', 'recvmsg', 'recv', 'getifaddrs',
                 'gethostname', 'sched_getaffinity', 'pthread_create', 'io_uring_queue_init',
-                'getaddrinfo', 'opendir', 'wire_post', 'wire_send', 'mesh_start']
+                'getaddrinfo', 'opendir', 'wire_post', 'wire_send', 'connector_start']
   seam += '-Wl,--wrap=' + name
 endforeach
 

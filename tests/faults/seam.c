@@ -252,11 +252,11 @@ WRAP(void, wire_send,
     real_wire_send(wire, frame, kind, head, body, body_bytes);
 }
 
-WRAP(void, mesh_start, (gyre_comm * comm))
+WRAP(void, connector_start, (gyre_comm * comm))
 {
     if (seam_on_table)
         seam_on_table();
-    real_mesh_start(comm);
+    real_connector_start(comm);
 }
 
 /* ---- Calls that open descriptors out of sight ---- */

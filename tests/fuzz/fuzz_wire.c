@@ -4,7 +4,7 @@
 #include "line.h"
 #include "target.h"
 
-#include "core/comm/comm.h"
+#include "core/comm/create.h"
 #include "loop/backend.h"
 
 #define SETTINGS "transport=tcp log=off deadline=1s create_timeout=1s warn_after=400ms"

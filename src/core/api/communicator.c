@@ -1,5 +1,8 @@
 /* Creating, asking and ending a communicator. */
 #include "core/api/api.h"
+#include "core/comm/create.h"
+#include "core/comm/destroy.h"
+#include "core/comm/split.h"
 #include "net/shm/shm_folder.h"
 
 #include <inttypes.h>

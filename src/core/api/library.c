@@ -3,7 +3,10 @@
 #include "base/wait.h"
 #include "config/setting.h"
 #include "core/api/api.h"
+#include "core/comm/goodbye.h"
+#include "core/comm/tracing.h"
 #include "core/diag/status.h"
+#include "net/bootstrap/root.h"
 #include "net/interface.h"
 
 #include <sodium.h>
@@ -45,6 +48,7 @@ static gyre_status start(const char *settings, struct error *error)
         return error->status;
     }
     runtime_init(&runtime, config, loop, &tcp_transport);
+    runtime.log_last_operations = status_log_last_operations;
     if (tracing_start(&runtime, error) != GYRE_OK) {
         loop_stop(loop);
         config_free(config);
@@ -84,7 +88,7 @@ static gyre_status stop(void)
     if (handles > 0)
         return api_fail(GYRE_ERR_BUSY, "%zu communicators still exist; destroy them first",
                         handles);
-    comm_await_goodbyes();
+    goodbye_await_all();
     uint64_t deadline = clock_now() + FINALIZE_TIMEOUT;
     for (uint32_t open; (open = atomic_load(&runtime.open)) > 0;) {
         if (clock_now() >= deadline)
@@ -126,7 +130,7 @@ __attribute__((destructor)) static void finish_at_exit(void)
 {
     if (descriptor_forked() || loop_is_current())
         return;
-    comm_await_goodbyes();
+    goodbye_await_all();
     if (pthread_mutex_trylock(&lock) != 0)
         return;
     if (users > 0)

@@ -1,5 +1,6 @@
 /* Buffers that are open to peers. */
 #include "core/api/api.h"
+#include "core/comm/alloc.h"
 #include "core/comm/paths/paths.h"
 #include "core/op/completion_queue.h"
 #include "core/op/region.h"

@@ -1,5 +1,7 @@
 /* Shrinking and growing. */
 #include "core/api/api.h"
+#include "core/comm/grow.h"
+#include "core/comm/shrink/shrink.h"
 
 static const char *or_null(const char *text)
 {

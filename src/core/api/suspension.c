@@ -1,5 +1,6 @@
 /* Giving a communicator's GPU memory up for a while. */
 #include "core/api/api.h"
+#include "core/comm/suspend.h"
 
 static gyre_status change(const char *function, gyre_comm *comm, bool suspends,
                           const gyre_opts *opts)

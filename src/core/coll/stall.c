@@ -77,10 +77,13 @@ bool stall_find(struct coll_queue *coll_queue, gyre_memory memory, struct stall 
     if (memory == GYRE_HOST ? !find_on_host(coll_queue, &stall->desc)
                             : !stall_find_on_gpu(cstate, &stall->desc))
         return false;
-    stall->absent = ranks_describe(
-        memory == GYRE_HOST ? cstate->size : (int)least((uint64_t)cstate->size, GPU_MAX_RANKS),
-        memory == GYRE_HOST ? is_absent_on_host : is_absent_on_gpu,
-        &(struct question){coll_queue, stall->desc.sequence}, &stall->first);
+    struct rank_set absent = {0};
+    for (int rank = 0; rank < cstate->size; rank++) {
+        if (stall_is_absent(coll_queue, memory, stall->desc.sequence, rank))
+            rank_set_add(&absent, rank);
+    }
+    stall->absent = rank_set_describe(&absent);
+    stall->first = rank_set_first(&absent);
     return true;
 }
 

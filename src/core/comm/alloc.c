@@ -1,6 +1,8 @@
-/* gyre_alloc: each rank makes a region, and maps those of the ranks that it shares memory with. */
+#include "core/comm/alloc.h"
+
 #include "base/descriptor.h"
 #include "core/comm/paths/stage.h"
+#include "core/comm/setup_call.h"
 #include "core/op/region.h"
 
 #include <stdio.h>

@@ -1,12 +1,10 @@
-/* One wire to every other member. The higher rank of a pair calls: over shared memory if the two
- * seem to have it, and over TCP if not, or if that call fails. The handshake then runs over the
- * path itself, so a pair's path is proved and agreed by the time that it has a wire. */
+#include "core/comm/connect.h"
+
 #include "config/setting.h"
-#include "core/comm/comm.h"
+#include "core/comm/peers.h"
 #include "net/shm/shm_folder.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -27,9 +25,9 @@ static void note(char *to, size_t capacity, const char *text)
 
 static void go_on_if_complete(gyre_comm *comm)
 {
-    if (comm->phase == PHASE_CONNECTING && comm->connected == comm->cstate.size - 1 &&
+    if (comm->phase == PHASE_CONNECTING && comm->connector->connected == comm->cstate.size - 1 &&
         !comm_state_has_failed(&comm->cstate))
-        comm_on_connected(comm);
+        comm->events->connected(comm);
 }
 
 static void connect_peer(struct peer *peer, struct wire *wire)
@@ -40,7 +38,7 @@ static void connect_peer(struct peer *peer, struct wire *wire)
               comm->cstate.rank, peer->rank, peer->transport->name, peer->refusal[0] ? ": " : "",
               peer->refusal);
     peers_adopt(peer, wire);
-    comm->connected++;
+    comm->connector->connected++;
     go_on_if_complete(comm);
 }
 
@@ -70,7 +68,7 @@ static void on_trouble(struct endpoint *endpoint, const struct error *error)
         comm_fail_setup(comm, error);
 }
 
-static struct credentials pass_to(const gyre_comm *comm, const struct member *member)
+static struct credentials credentials_for(const gyre_comm *comm, const struct member *member)
 {
     struct credentials credentials = comm->root_address.credentials;
     memcpy(credentials.endpoint, member->endpoint, ENDPOINT_NAME_BYTES);
@@ -86,24 +84,23 @@ static gyre_status open_shm_endpoint(gyre_comm *comm, struct error *error)
                             setting_show(config, SETTING_TRANSPORT).text);
     if (!config->shm)
         return error_refuse(error, REFUSAL_SHM_OFF, "has GYRE_SHM off");
-    return endpoint_open(&comm->shm_endpoint, &comm->runtime->net, &shm_transport, &address, error);
+    return endpoint_open(&comm->connector->shm_endpoint, &comm->runtime->net, &shm_transport,
+                         &address, error);
 }
 
-gyre_status mesh_open_endpoints(gyre_comm *comm, const struct address *bind_to, struct error *error)
+gyre_status connector_listen(gyre_comm *comm, const struct address *bind_to, struct error *error)
 {
     struct net *net = &comm->runtime->net;
-    comm->tcp_endpoint = comm->shm_endpoint =
-        (struct endpoint){.credentials = pass_to(comm, &comm->self),
+    comm->connector->tcp_endpoint = comm->connector->shm_endpoint =
+        (struct endpoint){.credentials = credentials_for(comm, &comm->self),
                           .admit = on_admitted,
                           .trouble = on_trouble,
                           .owner = comm};
-    if (endpoint_open(&comm->tcp_endpoint, net, net->tcp, bind_to, error) != GYRE_OK)
+    if (endpoint_open(&comm->connector->tcp_endpoint, net, net->tcp, bind_to, error) != GYRE_OK)
         return error->status;
-    comm->self.address = comm->tcp_endpoint.address;
-    if (consensus_open(&comm->consensus, &comm->tcp_endpoint, error) != GYRE_OK)
-        return error->status;
+    comm->self.address = comm->connector->tcp_endpoint.address;
     struct error refusal;
-    comm->shm_endpoint.has_fallback = !comm->self.shm_forced;
+    comm->connector->shm_endpoint.has_fallback = !comm->self.shm_forced;
     if (open_shm_endpoint(comm, &refusal) == GYRE_OK)
         return GYRE_OK;
     if (comm->self.shm_forced && error_is_shortage(&refusal))
@@ -142,7 +139,7 @@ static gyre_status call(struct peer *peer, const struct transport *transport,
 {
     const struct comm_state *cstate = &peer->comm->cstate;
     peer->dial =
-        (struct dial){.credentials = pass_to(peer->comm, &cstate->members[peer->rank]),
+        (struct dial){.credentials = credentials_for(peer->comm, &cstate->members[peer->rank]),
                       .rank = cstate->rank,
                       .note = peer->refusal,
                       .refusal = peer->refusal_code,
@@ -153,17 +150,17 @@ static gyre_status call(struct peer *peer, const struct transport *transport,
 
 static void on_no_better_news(struct loop_timer *timer)
 {
-    gyre_comm *comm = container_of(timer, gyre_comm, blame_timer);
+    gyre_comm *comm = container_of(timer, struct connector, blame_timer)->comm;
     comm_fail_setup(comm, &comm->outcome);
 }
 
 static void fail_soon(gyre_comm *comm, const struct error *error)
 {
     struct loop *loop = comm->cstate.loop;
-    if (loop_timer_is_running(&comm->blame_timer))
+    if (loop_timer_is_running(&comm->connector->blame_timer))
         return;
     comm->outcome = *error;
-    loop_timer_start(loop, &comm->blame_timer, loop_now(loop) + WAIT_FOR_BETTER_NEWS,
+    loop_timer_start(loop, &comm->connector->blame_timer, loop_now(loop) + WAIT_FOR_BETTER_NEWS,
                      on_no_better_news);
 }
 
@@ -187,7 +184,7 @@ static void on_answer(struct dial *dial, struct wire *wire, const struct error *
         give_up_on(peer, error);
         return;
     }
-    peer->comm->dialling--;
+    peer->comm->connector->dialling--;
     dial_more(peer->comm);
     connect_peer(peer, wire);
 }
@@ -222,12 +219,12 @@ static void on_shm_answer(struct dial *dial, struct wire *wire, const struct err
 
 static void dial_more(gyre_comm *comm)
 {
-    while (comm->next_to_dial >= 0 && comm->dialling < DIALS_AT_ONCE &&
+    while (comm->connector->next_to_dial >= 0 && comm->connector->dialling < DIALS_AT_ONCE &&
            !comm_state_has_failed(&comm->cstate)) {
-        struct peer *peer = &comm->peers[comm->next_to_dial--];
+        struct peer *peer = &comm->peers[comm->connector->next_to_dial--];
         struct address address = shm_folder_address(comm->cstate.members[peer->rank].endpoint);
         struct error why_not;
-        comm->dialling++;
+        comm->connector->dialling++;
         conn_set_connecting(&comm->cstate, peer->rank);
         if (may_share_memory(peer, &why_not) != GYRE_OK ||
             call(peer, &shm_transport, &address, on_shm_answer, &why_not) != GYRE_OK)
@@ -237,77 +234,27 @@ static void dial_more(gyre_comm *comm)
 
 /* A rank that we are calling, or the next above, whose first call is to us. That one may lack the
  * table through the fault of a rank below, so it comes second. */
-bool mesh_expects(const struct peer *peer)
+bool connector_expects(const struct peer *peer)
 {
     const gyre_comm *comm = peer->comm;
     if (comm->phase != PHASE_CONNECTING || peer->transport)
         return false;
-    return dial_is_out(&peer->dial) || (peer->rank == comm->cstate.rank + 1 && comm->dialling == 0);
+    return dial_is_out(&peer->dial) ||
+           (peer->rank == comm->cstate.rank + 1 && comm->connector->dialling == 0);
 }
 
-/* ---- Starting from the table ---- */
-
-static void count_cores(struct comm_state *cstate)
+void connector_start(gyre_comm *comm)
 {
-    const struct identity *ours = &cstate->members[cstate->rank].identity;
-    uint64_t cores[COUNT_OF(ours->cores)] = {0};
-    int ranks = 0, count = 0;
-    for (int rank = 0; rank < cstate->size; rank++) {
-        const struct identity *theirs = &cstate->members[rank].identity;
-        if (theirs->kernel != ours->kernel)
-            continue;
-        ranks++;
-        for (size_t i = 0; i < COUNT_OF(cores); i++)
-            cores[i] |= theirs->cores[i];
-    }
-    for (size_t i = 0; i < COUNT_OF(cores); i++)
-        count += __builtin_popcountll(cores[i]);
-    cstate->crowded = ranks > count;
-    cstate->spare_core = 2 * ranks <= count;
-    if (cstate->crowded)
-        loop_set_crowded(cstate->loop);
-}
-
-static gyre_status study_members(gyre_comm *comm, struct error *error)
-{
-    struct comm_state *cstate = &comm->cstate;
-    uint64_t *hosts = calloc((size_t)cstate->size, sizeof *hosts);
-    if (!hosts)
-        return error_no_memory(error);
-    struct member *terms = &comm->terms;
-    *terms = comm->self;
-    for (int rank = 0; rank < cstate->size; rank++) {
-        const struct member *member = &cstate->members[rank];
-        hosts[rank] = member->identity.host;
-        terms->liveness = least(terms->liveness, member->liveness);
-        terms->scratch = least(terms->scratch, member->scratch);
-        terms->gpu_scratch = least(terms->gpu_scratch, member->gpu_scratch);
-    }
-    count_cores(cstate);
-    gyre_status status = layout_init(&cstate->layout, hosts, cstate->size, error);
-    free(hosts);
-    return status;
-}
-
-void mesh_start(gyre_comm *comm)
-{
-    struct error error;
-    if (study_members(comm, &error) != GYRE_OK) {
-        comm_fail_setup(comm, &error);
-        return;
-    }
-    comm->phase = PHASE_CONNECTING;
-    peers_start_ticking(comm);
     /* Downward, so that the ranks do not all start with rank 0. */
-    comm->next_to_dial = comm->cstate.rank - 1;
+    comm->connector->next_to_dial = comm->cstate.rank - 1;
     dial_more(comm);
     go_on_if_complete(comm);
 }
 
-void mesh_stop(gyre_comm *comm)
+void connector_stop(gyre_comm *comm)
 {
-    endpoint_close(&comm->shm_endpoint);
-    loop_timer_stop(&comm->blame_timer);
+    endpoint_close(&comm->connector->shm_endpoint);
+    loop_timer_stop(&comm->connector->blame_timer);
     for (int rank = 0; rank < comm->cstate.rank; rank++)
         dial_cancel(&comm->peers[rank].dial, &comm->cstate.cause);
 }

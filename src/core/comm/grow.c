@@ -1,13 +1,15 @@
-/* Growing: a parent's ranks go to a meeting as incumbents. By default it is where their ancestor
- * was created, so a replacement needs nothing but what the process that it replaces was given. */
-#include "core/comm/comm.h"
+#include "core/comm/grow.h"
+
+#include "core/comm/create.h"
+#include "core/comm/join.h"
+#include "core/comm/tracing.h"
 
 static gyre_status find_root_address(gyre_comm *comm, const gyre_comm *parent,
                                      const gyre_comm_spec *spec, struct error *error)
 {
     struct root_address *root_address = &comm->root_address;
     const struct root_address *former = &parent->root_address;
-    struct error *obstacle = &comm->join.obstacle;
+    struct error *obstacle = &comm->join->obstacle;
     if (spec->id)
         return root_address_from_id(root_address, spec->id, &comm->self.identity, error);
     if (root_address_from_former(root_address, former, spec, comm->cstate.config, error) != GYRE_OK)
@@ -30,8 +32,8 @@ gyre_status comm_grow(gyre_comm *parent, const gyre_comm_spec *spec, gyre_comm *
     gyre_comm *comm = comm_allocate(parent->runtime, spec, parent, error);
     if (!comm)
         return error->status;
-    comm->join.incumbents = parent->cstate.size;
-    comm->split.parent = parent;
+    comm->incumbents = parent->cstate.size;
+    comm->parent = parent;
     tracing_descend(comm, parent, TRACE_GROWN);
     if (find_root_address(comm, parent, spec, error) == GYRE_OK)
         return comm_begin_bootstrap(comm, spec, created, opts, error);

@@ -1,7 +1,5 @@
-/* Getting the member table from the meeting. Ranks start in any order, so this tries until the
- * deadline. The wire stays until the communicator is formed, to carry news of failures between
- * ranks that are not connected yet. */
-#include "core/comm/comm.h"
+#include "core/comm/join.h"
+
 #include "net/bootstrap/rank_assignment.h"
 
 #include <stdlib.h>
@@ -14,6 +12,8 @@
 #define ROUTE_TIMEOUT (5 * SECOND)
 #define RIVAL_TIMEOUT SECOND
 #define LOOKUP_INTERVAL SECOND
+/* The root knows who is missing, so a rank that has reached it gives it a moment to say. */
+#define GRACE_FOR_THE_ROOT SECOND
 
 static void set_out(gyre_comm *comm);
 static void try_way(gyre_comm *comm);
@@ -33,7 +33,7 @@ static const char *host_name(const gyre_comm *comm)
  * may have done that, for this very rank to join. */
 static bool is_usurped(const gyre_comm *comm)
 {
-    return comm->join.cannot_host.status != GYRE_OK;
+    return comm->join->cannot_host.status != GYRE_OK;
 }
 
 /* ---- At the meeting ---- */
@@ -48,7 +48,7 @@ static void note_first_place(struct member *member, int rank, const struct comm_
 
 static gyre_status read_table(gyre_comm *comm, struct error *error)
 {
-    struct join *join = &comm->join;
+    struct join *join = comm->join;
     struct member *members = calloc((size_t)comm->cstate.size, sizeof *members);
     if (!members)
         return error_no_memory(error);
@@ -77,9 +77,9 @@ static void on_table(void *owner)
 {
     gyre_comm *comm = owner;
     struct error error;
-    loop_timer_stop(&comm->join.retry);
+    loop_timer_stop(&comm->join->retry);
     if (read_table(comm, &error) == GYRE_OK)
-        mesh_start(comm);
+        comm->events->table_known(comm);
     else
         comm_fail_setup(comm, &error);
 }
@@ -87,7 +87,7 @@ static void on_table(void *owner)
 static bool on_frame(void *owner, enum frame_kind kind, struct reader *head, size_t body_bytes)
 {
     gyre_comm *comm = owner;
-    struct join *join = &comm->join;
+    struct join *join = comm->join;
     struct error error;
     if (kind == FRAME_HEARTBEAT)
         return true;
@@ -116,14 +116,19 @@ static bool on_frame(void *owner, enum frame_kind kind, struct reader *head, siz
     return true;
 }
 
+static void on_root_failed(gyre_comm *comm, const char *reason)
+{
+    comm_state_blame(&comm->cstate, GYRE_ERR_PEER_LOST, host_rank(comm), "%s %s during creation",
+                     host_name(comm), reason);
+}
+
 static void on_lost(void *owner, const char *reason)
 {
     gyre_comm *comm = owner;
-    comm->join.wire = NULL;
+    comm->join->wire = NULL;
     /* With the mesh complete, the peers' own wires tell of any death, and tell it better. */
     if (comm->phase < PHASE_AGREEING)
-        comm_state_blame(&comm->cstate, GYRE_ERR_PEER_LOST, host_rank(comm),
-                         "%s %s during creation", host_name(comm), reason);
+        on_root_failed(comm, reason);
 }
 
 static void on_own_trouble(void *owner, int code)
@@ -137,10 +142,9 @@ static void on_own_trouble(void *owner, int code)
 static void on_wire_closed(void *context)
 {
     gyre_comm *comm = context;
-    free(comm->join.table);
-    comm->join.table = NULL;
-    comm->open_wires--;
-    end_if_quiet(comm);
+    free(comm->join->table);
+    comm->join->table = NULL;
+    comm_on_wire_closed(comm);
 }
 
 /* Unless we were told otherwise, peers will reach us by the interface through which we reached the
@@ -152,46 +156,31 @@ static gyre_status open_endpoints(gyre_comm *comm, const struct address *local, 
         bind_to = comm->root_address.listen;
     else if (address_is_loopback(local) && comm->root_address.exposed)
         bind_to = address_wildcard(0);
-    if (mesh_open_endpoints(comm, &bind_to, error) != GYRE_OK)
+    if (comm->events->address_known(comm, &bind_to, error) != GYRE_OK)
         return error->status;
     if (address_is_wildcard(&bind_to))
         comm->self.address = address_with_port(local, address_port(&comm->self.address));
     return GYRE_OK;
 }
 
-static void on_tick(struct loop_timer *timer);
-
-static void tick_later(gyre_comm *comm)
-{
-    struct loop *loop = comm->cstate.loop;
-    if (comm->self.liveness != NEVER)
-        loop_timer_start(loop, &comm->join.retry,
-                         loop_now(loop) + liveness_interval(comm->self.liveness), on_tick);
-}
-
 /* Until the table is out, only the meeting's echo shows that its host lives. */
 static void on_tick(struct loop_timer *timer)
 {
-    gyre_comm *comm = container_of(timer, gyre_comm, join.retry);
-    struct join *join = &comm->join;
+    gyre_comm *comm = container_of(timer, struct join, retry)->comm;
+    struct join *join = comm->join;
     if (!join->wire)
         return;
-    if (!liveness_tick(&join->liveness, wire_link(join->wire), wire_heard(join->wire),
-                       comm->self.liveness, &join->reached)) {
-        comm_state_blame(&comm->cstate, GYRE_ERR_PEER_LOST, host_rank(comm),
-                         "%s %s during creation", host_name(comm),
-                         peers_describe_silence(comm->self.liveness).text);
-        return;
-    }
-    wire_post(join->wire, FRAME_HEARTBEAT, NULL);
-    tick_later(comm);
+    if (liveness_tick(&join->liveness, join->wire, comm->self.liveness, &join->reached))
+        liveness_schedule(comm->cstate.loop, timer, comm->self.liveness, on_tick);
+    else
+        on_root_failed(comm, liveness_describe_silence(comm->self.liveness).text);
 }
 
 static void enter(gyre_comm *comm, struct wire *wire)
 {
     static const struct wire_handler handler = {on_frame, on_table, on_lost};
 
-    comm->join.wire = wire;
+    comm->join->wire = wire;
     comm->open_wires++;
     wire_hand_over(wire, &handler, comm);
     wire_on_trouble(wire, on_own_trouble);
@@ -209,9 +198,9 @@ static void enter(gyre_comm *comm, struct wire *wire)
         &head, &(struct join_request){.member = comm->self,
                                       .size = comm->cstate.size,
                                       .claim = comm->renumbered ? NO_PEER : comm->cstate.rank,
-                                      .incumbents = comm->join.incumbents});
+                                      .incumbents = comm->incumbents});
     wire_post(wire, FRAME_JOIN, &head);
-    tick_later(comm);
+    liveness_schedule(comm->cstate.loop, &comm->join->retry, comm->self.liveness, on_tick);
 }
 
 /* ---- On the way ---- */
@@ -228,20 +217,20 @@ static void on_looked_up(struct loop_task *task)
     if (!comm)
         return;
     const struct error *outcome = &comm->outcome;
-    comm->join.looked_up = loop_now(comm->cstate.loop);
+    comm->join->looked_up = loop_now(comm->cstate.loop);
     if (outcome->status > GYRE_PENDING) {
         comm_fail_setup(comm, outcome);
         return;
     }
     if (outcome->status == GYRE_PENDING)
-        comm->join.obstacle = *outcome;
+        comm->join->obstacle = *outcome;
     set_out(comm);
 }
 
 static void on_retry(struct loop_timer *timer)
 {
-    gyre_comm *comm = container_of(timer, gyre_comm, join.retry);
-    if (comm->root_address.is_named && timer->due >= comm->join.looked_up + LOOKUP_INTERVAL)
+    gyre_comm *comm = container_of(timer, struct join, retry)->comm;
+    if (comm->root_address.is_named && timer->due >= comm->join->looked_up + LOOKUP_INTERVAL)
         comm_send_app_work(comm, look_up, on_looked_up);
     else
         set_out(comm);
@@ -258,7 +247,7 @@ static bool cannot_call(const struct join *join)
 
 static void retry_later(gyre_comm *comm)
 {
-    struct join *join = &comm->join;
+    struct join *join = comm->join;
     if (cannot_call(join) && (join->pause == LONGEST_PAUSE || comm->root_address.is_id)) {
         comm_fail_setup(comm, &join->obstacle);
         return;
@@ -306,13 +295,13 @@ static bool any_attempt_is_out(const struct join *join)
 static void note_obstacle(gyre_comm *comm, const struct address *way, const struct error *error)
 {
     if (!comm->root_address.job.seed || address_port(way) == comm->root_address.host_port.port)
-        comm->join.obstacle = *error;
+        comm->join->obstacle = *error;
 }
 
 static void on_dialled(struct dial *dial, struct wire *wire, const struct error *error)
 {
     gyre_comm *comm = container_of(dial, struct attempt, dial)->comm;
-    struct join *join = &comm->join;
+    struct join *join = comm->join;
     if (wire) {
         stop_attempts(join, NULL);
         join->reached = dial->address;
@@ -330,12 +319,12 @@ static void on_dialled(struct dial *dial, struct wire *wire, const struct error 
 
 static void on_head_start_over(struct loop_timer *timer)
 {
-    try_way(container_of(timer, gyre_comm, join.retry));
+    try_way(container_of(timer, struct join, retry)->comm);
 }
 
 static void try_way(gyre_comm *comm)
 {
-    struct join *join = &comm->join;
+    struct join *join = comm->join;
     const struct net *net = &comm->runtime->net;
     loop_timer_stop(&join->retry);
     while (join->way < comm->root_address.ways.count) {
@@ -371,14 +360,14 @@ static void on_bootstrap_trouble(void *owner, const struct error *trouble, struc
 /* An incumbent that cannot is a guest like the others: a newcomer may be rank 0. */
 static void open_bootstrap(gyre_comm *comm)
 {
-    struct join *join = &comm->join;
+    struct join *join = comm->join;
     struct error error;
     join->cannot_host.status = GYRE_OK;
     if (bootstrap_open(&comm->runtime->net, &comm->root_address.credentials,
                        &comm->root_address.job, &comm->root_address.bind_to, &join->bootstrap,
                        &error) == GYRE_OK)
         bootstrap_on_trouble(join->bootstrap, on_bootstrap_trouble, comm);
-    if (join->bootstrap || join->incumbents > 0)
+    if (join->bootstrap || comm->incumbents > 0)
         return;
     error_set(
         &join->cannot_host, error.status,
@@ -391,7 +380,7 @@ static void open_bootstrap(gyre_comm *comm)
 
 static void set_out(gyre_comm *comm)
 {
-    struct join *join = &comm->join;
+    struct join *join = comm->join;
     if (comm->root_address.hosting && !join->bootstrap && comm->root_address.ways.count > 0)
         open_bootstrap(comm);
     join->way = 0;
@@ -399,28 +388,17 @@ static void set_out(gyre_comm *comm)
     try_way(comm);
 }
 
-void join_start(gyre_comm *comm)
+static void on_deadline(struct loop_timer *timer)
 {
-    if (comm->cstate.size > 1 || comm->root_address.is_id) { /* an id's meeting waits to be used */
-        comm->join.looked_up = loop_now(comm->cstate.loop);
-        set_out(comm);
+    gyre_comm *comm = container_of(timer, gyre_comm, deadline_timer);
+    struct join *join = comm->join;
+    struct error error;
+    if (join->wire && !join->extended) {
+        join->extended = true;
+        comm->deadline = loop_now(comm->cstate.loop) + GRACE_FOR_THE_ROOT;
+        loop_timer_start(comm->cstate.loop, timer, comm->deadline, on_deadline);
         return;
     }
-    /* A rank alone needs no meeting, and no socket. */
-    comm->cstate.members = malloc(sizeof(struct member));
-    if (comm->cstate.members) {
-        comm->cstate.members[0] = comm->self;
-        note_first_place(comm->cstate.members, 0, &comm->cstate);
-        mesh_start(comm);
-    } else {
-        comm_state_blame_self(&comm->cstate, GYRE_ERR_NO_MEMORY, "ran out of memory");
-    }
-}
-
-void join_on_deadline(gyre_comm *comm)
-{
-    const struct join *join = &comm->join;
-    struct error error;
     if (is_usurped(comm) && !join->wire)
         error = join->cannot_host;
     else if (!join->wire && cannot_call(join))
@@ -434,9 +412,28 @@ void join_on_deadline(gyre_comm *comm)
     comm_fail_setup(comm, &error);
 }
 
+void join_start(gyre_comm *comm)
+{
+    loop_timer_start(comm->cstate.loop, &comm->deadline_timer, comm->deadline, on_deadline);
+    if (comm->cstate.size > 1 || comm->root_address.is_id) { /* an id's meeting waits to be used */
+        comm->join->looked_up = loop_now(comm->cstate.loop);
+        set_out(comm);
+        return;
+    }
+    /* A rank alone needs no meeting, and no socket. */
+    comm->cstate.members = malloc(sizeof(struct member));
+    if (comm->cstate.members) {
+        comm->cstate.members[0] = comm->self;
+        note_first_place(comm->cstate.members, 0, &comm->cstate);
+        comm->events->table_known(comm);
+    } else {
+        comm_state_blame_self(&comm->cstate, GYRE_ERR_NO_MEMORY, "ran out of memory");
+    }
+}
+
 void join_stop(gyre_comm *comm, const struct error *error)
 {
-    struct join *join = &comm->join;
+    struct join *join = comm->join;
     stop_attempts(join, error);
     if (join->wire)
         wire_part(join->wire, error);

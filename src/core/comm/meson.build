@@ -1,5 +1,6 @@
-core_sources += files('alloc.c', 'connect.c', 'create.c', 'destroy.c', 'grow.c', 'join.c',
-  'peers.c', 'setup_call.c', 'split.c', 'suspend.c', 'tracing.c')
+core_sources += files('alloc.c', 'comm.c', 'connect.c', 'create.c', 'destroy.c', 'frames.c',
+  'goodbye.c', 'grow.c', 'heartbeat.c', 'join.c', 'lifecycle.c', 'peers.c', 'setup_call.c',
+  'split.c', 'suspend.c', 'tracing.c')
 
 subdir('paths')
 subdir('shrink')

@@ -7,7 +7,8 @@
 struct runtime {
     const struct config *config;
     struct net net;
-    struct tracer *tracer; /* NULL without a trace */
+    struct tracer *tracer;                        /* NULL without a trace */
+    void (*log_last_operations)(gyre_comm *comm); /* when a working communicator fails; or NULL */
     struct list comms;     /* the loop's: those that it has started and not finished with */
     atomic_size_t handles; /* communicators that the application has not destroyed */
     _Atomic uint32_t open; /* communicators that the loop has not finished with; can be slept on */

@@ -1,6 +1,5 @@
-/* Set-up calls that all ranks make on a working communicator, one at a time. Each first takes its
- * place among the host collectives, where a rank that has called something else shows as a
- * mismatch. Then it runs its stages. */
+#include "core/comm/setup_call.h"
+
 #include "core/comm/paths/stage.h"
 #include "core/op/region.h"
 
@@ -79,8 +78,7 @@ gyre_status setup_call_run(gyre_comm *comm, enum setup_name name,
     }
     call->stage_range = stage_range;
     call->app_work = (struct app_work){.request = request, .caller = pthread_self()};
-    call->deadline = entry->deadline =
-        deadline_after(cstate->loop, opts_timeout(opts, cstate->config->create_timeout));
+    call->deadline = entry->deadline = comm_setup_deadline(comm, opts);
     entry->call.desc.call = op_desc_call(KIND_BARRIER, GYRE_U8, (gyre_op)name, 0) | CALL_SETUP;
     if (name == SETUP_SUSPEND)
         atomic_store(&call->suspended, true);

@@ -1,12 +1,21 @@
-/* Getting the member table from a parent: an all-gather there of each rank's colour, key and entry.
- * A part's endpoint is at its parent's address. */
 #include "core/comm/split.h"
+
+#include "core/comm/create.h"
+#include "core/comm/lifecycle.h"
+#include "core/comm/tracing.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 enum {
     ENTRY_BYTES = 2 * sizeof(uint32_t) + MEMBER_BYTES_LIMIT
+};
+
+/* The all-gather's. */
+struct split {
+    gyre_comm *comm; /* held; NULL for a rank that joins no part */
+    int color;
+    uint8_t entries[]; /* by the parent's rank */
 };
 
 struct candidate {
@@ -34,44 +43,6 @@ static struct writer begin_entry(const gyre_comm *parent, uint8_t *entries, int 
 
 /* ---- On the loop ---- */
 
-void split_follow_parent(gyre_comm *comm)
-{
-    gyre_comm *parent = comm->split.parent;
-    if (!parent)
-        return;
-    list_append(&parent->parts, &comm->split.node);
-    if (comm_state_has_failed(&parent->cstate))
-        split_fail_parts(parent);
-}
-
-void split_leave_parent(gyre_comm *comm)
-{
-    gyre_comm *parent = comm->split.parent;
-    if (!parent)
-        return;
-    /* A part has no meeting, so only thus can those who wait for its call hear of its failure. */
-    if (comm_state_has_failed(&comm->cstate) && !comm->join.incumbents)
-        comm_state_fail(&parent->cstate, &comm->cstate.cause);
-    list_remove(&comm->split.node);
-    comm->split.parent = NULL;
-    comm_state_drop(&parent->cstate);
-}
-
-int split_rank_to_blame(const gyre_comm *comm, int rank)
-{
-    bool is_part = comm->split.parent && !comm->join.incumbents && comm->cstate.members;
-    return is_part ? comm->cstate.members[rank].former : rank;
-}
-
-void split_fail_parts(gyre_comm *parent)
-{
-    const struct comm_state *cstate = &parent->cstate;
-    if (cstate->left_cleanly || cstate->cause.status == GYRE_ERR_CLOSED)
-        return; /* nobody has died; a part that has no table yet will hear from its all-gather */
-    list_for_each (part, &parent->parts, gyre_comm, split.node)
-        comm_state_fail(&part->cstate, &cstate->cause);
-}
-
 static int compare(const void *left, const void *right)
 {
     const struct candidate *a = left, *b = right;
@@ -86,7 +57,7 @@ static struct reader entry_of(const struct split *split, int rank)
 static int choose_ranks(const struct split *split, struct candidate *chosen)
 {
     int count = 0;
-    for (int rank = 0; rank < split->parent->cstate.size; rank++) {
+    for (int rank = 0; rank < split->comm->parent->cstate.size; rank++) {
         struct reader entry = entry_of(split, rank);
         if ((int)read_u32(&entry) == split->color)
             chosen[count++] = (struct candidate){(int)read_u32(&entry), rank};
@@ -95,15 +66,17 @@ static int choose_ranks(const struct split *split, struct candidate *chosen)
     return count;
 }
 
-static gyre_status read_table(gyre_comm *comm, struct candidate *chosen, struct error *error)
+static gyre_status read_table(const struct split *split, struct candidate *chosen,
+                              struct error *error)
 {
-    const struct comm_state *parent = &comm->split.parent->cstate;
-    int size = choose_ranks(&comm->split, chosen), own = 0;
+    gyre_comm *comm = split->comm;
+    const struct comm_state *parent = &comm->parent->cstate;
+    int size = choose_ranks(split, chosen), own = 0;
     struct member *members = calloc(greatest((size_t)size, 1), sizeof *members);
     if (!members)
         return error_no_memory(error);
     for (int rank = 0; rank < size; rank++) {
-        struct reader entry = entry_of(&comm->split, chosen[rank].rank);
+        struct reader entry = entry_of(split, chosen[rank].rank);
         read_u64(&entry);
         member_read(&entry, &members[rank]);
         if (entry.broken) {
@@ -121,31 +94,30 @@ static gyre_status read_table(gyre_comm *comm, struct candidate *chosen, struct 
     return GYRE_OK;
 }
 
-static void take_table(gyre_comm *comm)
+static void take_table(const struct split *split)
 {
+    gyre_comm *comm = split->comm;
     struct error error;
     struct candidate *chosen = calloc((size_t)comm->cstate.size, sizeof *chosen);
-    if ((chosen ? read_table(comm, chosen, &error) : error_no_memory(&error)) == GYRE_OK) {
-        comm_start_deadline(comm);
-        mesh_start(comm);
-    } else {
+    if ((chosen ? read_table(split, chosen, &error) : error_no_memory(&error)) == GYRE_OK)
+        comm->events->table_known(comm);
+    else
         comm_fail_setup(comm, &error);
-    }
     free(chosen);
 }
 
 static void on_gathered(const gyre_result *result, void *user)
 {
-    gyre_comm *comm = user;
+    struct split *split = user;
+    gyre_comm *comm = split->comm;
     struct error cause;
     if (result->status != GYRE_OK) {
         error_blame(&cause, result->status, result->peer, "%s", result->message);
         comm_state_fail(&comm->cstate, &cause);
     } else if (!comm_state_has_failed(&comm->cstate)) {
-        take_table(comm);
+        take_table(split);
     }
-    free(comm->split.entries);
-    comm->split.entries = NULL;
+    free(split);
     comm_state_drop(&comm->cstate);
 }
 
@@ -157,13 +129,11 @@ struct start {
 static void start(void *argument)
 {
     struct start *start = argument;
-    gyre_comm *comm = start->comm, *parent = comm->split.parent;
+    gyre_comm *comm = start->comm, *parent = comm->parent;
     struct error error;
-    comm_start_polling(comm);
-    split_follow_parent(comm);
+    lifecycle_start(comm);
     comm->root_address = parent->root_address;
-    if (parent->cstate.size > 1 &&
-        mesh_open_endpoints(comm, &parent->tcp_endpoint.address, &error) != GYRE_OK)
+    if (parent->cstate.size > 1 && lifecycle_listen_beside(comm, parent, &error) != GYRE_OK)
         comm_fail_setup(comm, &error);
     comm->self.address = address_loopback(0); /* the others have it from the parent's table */
     member_write(&start->entry, &comm->self);
@@ -180,18 +150,18 @@ static void report_no_bytes(gyre_request *request, bool succeeded)
 static const struct request_kind gathering_kind = {
     .help = coll_queue_help, .on_finish = report_no_bytes, .binding = true};
 
-static gyre_status stay_out(gyre_comm *parent, uint8_t *entries, uint64_t deadline,
+static gyre_status stay_out(gyre_comm *parent, struct split *split, uint64_t deadline,
                             gyre_comm **created, const gyre_opts *opts, struct error *error)
 {
     gyre_request stack,
         *request = request_open(&stack, &gathering_kind, &parent->cstate, opts, error);
     if (!request) {
-        free(entries);
+        free(split);
         return error->status;
     }
-    begin_entry(parent, entries, GYRE_NO_COLOR, 0);
-    request->owned = entries;
-    request->call = gathering(parent, entries);
+    begin_entry(parent, split->entries, GYRE_NO_COLOR, 0);
+    request->owned = split;
+    request->call = gathering(parent, split->entries);
     request->deadline = deadline;
     request_accept(request, opts);
     if (request != &stack)
@@ -209,17 +179,16 @@ gyre_status comm_split(gyre_comm *parent, int color, int key, const char *name, 
                        const gyre_opts *opts, struct error *error)
 {
     struct comm_state *cstate = &parent->cstate;
-    uint64_t deadline =
-        deadline_after(cstate->loop, opts_timeout(opts, cstate->config->create_timeout));
-    uint8_t *entries = calloc((size_t)cstate->size, ENTRY_BYTES);
-    if (!entries)
+    uint64_t deadline = comm_setup_deadline(parent, opts);
+    struct split *split = calloc(1, sizeof *split + (size_t)cstate->size * ENTRY_BYTES);
+    if (!split)
         return error_no_memory(error);
     if (color == GYRE_NO_COLOR)
-        return stay_out(parent, entries, deadline, created, opts, error);
+        return stay_out(parent, split, deadline, created, opts, error);
 
     gyre_comm_spec spec = {.rank = cstate->rank, .size = cstate->size, .name = name};
     gyre_comm *comm = comm_allocate(parent->runtime, &spec, parent, error);
-    gyre_opts to_part = {.callback = on_gathered, .user = comm};
+    gyre_opts to_part = {.callback = on_gathered, .user = split};
     gyre_request *gather =
         comm ? request_open(NULL, &gathering_kind, cstate, &to_part, error) : NULL;
     gyre_request stack, *request = gather ? comm_accept(comm, &stack, created, opts, error) : NULL;
@@ -228,19 +197,22 @@ gyre_status comm_split(gyre_comm *parent, int color, int key, const char *name, 
             request_drop(gather);
         if (comm)
             comm_state_drop(&comm->cstate);
-        free(entries);
+        free(split);
         return error->status;
     }
 
     comm_state_hold(cstate);
     comm_state_hold(&comm->cstate); /* for on_gathered */
-    comm->split = (struct split){.parent = parent, .color = color, .entries = entries};
+    split->comm = comm;
+    split->color = color;
+    comm->parent = parent;
     comm->self.first.is_split = true;
     comm->self.gpu_blocks = cstate->geometry.blocks;
     comm->deadline = gather->deadline = deadline;
-    gather->call = gathering(parent, entries);
+    gather->call = gathering(parent, split->entries);
     tracing_descend(comm, parent, TRACE_SPLIT);
-    loop_call(cstate->loop, start, &(struct start){comm, begin_entry(parent, entries, color, key)});
+    loop_call(cstate->loop, start,
+              &(struct start){comm, begin_entry(parent, split->entries, color, key)});
     coll_queue_submit(&parent->coll_queue, gather);
     return request == &stack ? comm_await(comm, &stack, created, error) : GYRE_OK;
 }

@@ -1,8 +1,9 @@
-/* What the other phases must know of a communicator that is being split off. The loop's thread. */
+/* gyre_comm_split, for an application's thread. The member table comes from the parent: an
+ * all-gather there of each rank's colour, key and entry. A part's endpoint is at its parent's
+ * address. */
 #pragma once
 
 #include "core/comm/comm.h"
 
-/* Until it has its wires a part shares its failure with its parent, so it blames the parent's
- * ranks. For any other communicator this is `rank`. */
-int split_rank_to_blame(const gyre_comm *comm, int rank);
+gyre_status comm_split(gyre_comm *parent, int color, int key, const char *name, gyre_comm **created,
+                       const gyre_opts *opts, struct error *error);

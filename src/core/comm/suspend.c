@@ -1,7 +1,7 @@
-/* gyre_comm_suspend and gyre_comm_resume. A vote says that the rank's work in its stage is done, so
- * no region is saved while a peer's kernel may write to it, and none is used before all are back.
- */
+#include "core/comm/suspend.h"
+
 #include "core/comm/paths/stage.h"
+#include "core/comm/setup_call.h"
 
 #define DRAIN_PAUSE (200 * MICROSECOND)
 

@@ -1,5 +1,6 @@
+#include "core/comm/tracing.h"
+
 #include "base/wait.h"
-#include "core/comm/comm.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -141,7 +142,7 @@ static uint64_t process_of(const struct member *member)
 
 static int32_t world_rank(const gyre_comm *comm, int rank)
 {
-    const struct lineage *lineage = &comm->lineage;
+    const struct lineage *lineage = comm->lineage;
     const struct traced_rank *own = lineage->rank;
     const struct member *member = &comm->cstate.members[rank];
     if (rank == comm->cstate.rank)
@@ -162,18 +163,18 @@ static int32_t world_rank(const gyre_comm *comm, int rank)
 
 void tracing_descend(gyre_comm *comm, const gyre_comm *parent, enum trace_origin origin)
 {
-    const struct lineage *theirs = &parent->lineage;
+    const struct lineage *theirs = parent->lineage;
     if (!theirs->rank)
         return;
     int size = parent->cstate.size;
     int32_t *ranks = calloc((size_t)size, sizeof *ranks);
     for (int rank = 0; ranks && rank < size; rank++)
         ranks[rank] = world_rank(parent, rank);
-    comm->lineage = (struct lineage){.rank = theirs->rank,
-                                     .origin = origin,
-                                     .parent = theirs->number ? theirs->number : theirs->parent,
-                                     .parent_ranks = ranks,
-                                     .parent_size = size};
+    *comm->lineage = (struct lineage){.rank = theirs->rank,
+                                      .origin = origin,
+                                      .parent = theirs->number ? theirs->number : theirs->parent,
+                                      .parent_ranks = ranks,
+                                      .parent_size = size};
 }
 
 /* Of the ranks that are not in the communicator yet, the one that it most likely belongs to. */
@@ -226,21 +227,21 @@ static uint32_t add_communicator(const gyre_comm *comm)
         return 0;
     for (int rank = 0; rank < cstate->size; rank++)
         trace_set_member(members, rank, world_rank(comm, rank));
-    struct trace_communicator communicator = {.parent = comm->lineage.parent,
+    struct trace_communicator communicator = {.parent = comm->lineage->parent,
                                               .token = comm_state_token(cstate),
                                               .formed = clock_now(),
                                               .rank = cstate->rank,
                                               .size = cstate->size,
-                                              .origin = (uint8_t)comm->lineage.origin,
+                                              .origin = (uint8_t)comm->lineage->origin,
                                               .members = members};
     memcpy(communicator.name, cstate->name, sizeof cstate->name);
-    return trace_file_add(comm->lineage.rank->file, cstate->recorder, &communicator);
+    return trace_file_add(comm->lineage->rank->file, cstate->recorder, &communicator);
 }
 
 bool tracing_enrol(gyre_comm *comm)
 {
     struct tracer *tracer = comm->runtime->tracer;
-    struct lineage *lineage = &comm->lineage;
+    struct lineage *lineage = comm->lineage;
     if (!tracer)
         return false;
     if (!lineage->rank && !(lineage->rank = find_rank(tracer, comm)))
@@ -252,11 +253,35 @@ bool tracing_enrol(gyre_comm *comm)
 
 void tracing_open_file(gyre_comm *comm)
 {
-    trace_file_open(comm->lineage.rank->file, comm->cstate.config->trace,
+    trace_file_open(comm->lineage->rank->file, comm->cstate.config->trace,
                     strcmp(loop_name(comm->cstate.loop), "uring") == 0);
 }
 
 struct trace_file *tracing_file_of(const gyre_comm *comm)
 {
-    return comm->lineage.rank ? comm->lineage.rank->file : NULL;
+    return comm->lineage->rank ? comm->lineage->rank->file : NULL;
+}
+
+static enum trace_path path_to(const gyre_comm *comm, int peer, gyre_memory memory)
+{
+    if (peer == comm->cstate.rank)
+        return TRACE_PATH_SELF;
+    if (memory == GYRE_GPU && comm->gpu_completion.proxy.direct >> peer & 1)
+        return TRACE_PATH_DIRECT;
+    if (memory == GYRE_GPU)
+        return comm->cstate.geometry.p2p_domain >> peer & 1 ? TRACE_PATH_PEER : TRACE_PATH_PROXY;
+    for (enum trace_path path = TRACE_PATH_SHM; path <= TRACE_PATH_TCP; path++) {
+        if (strcmp(comm->peers[peer].transport->name, trace_path_name(path)) == 0)
+            return path;
+    }
+    return TRACE_PATH_UNKNOWN;
+}
+
+void tracing_record_paths(gyre_comm *comm)
+{
+    for (int rank = 0; rank < comm->cstate.size; rank++) {
+        recorder_set_path(comm->cstate.recorder, GYRE_HOST, rank, path_to(comm, rank, GYRE_HOST));
+        if (comm->gpu_refusal.status == GYRE_OK)
+            recorder_set_path(comm->cstate.recorder, GYRE_GPU, rank, path_to(comm, rank, GYRE_GPU));
+    }
 }

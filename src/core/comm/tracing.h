@@ -2,7 +2,7 @@
  * loop's thread, except where a function says otherwise. */
 #pragma once
 
-#include "core/comm/runtime.h"
+#include "core/comm/comm.h"
 #include "core/trace/trace_file.h"
 
 struct traced_rank;
@@ -36,5 +36,7 @@ void tracing_descend(gyre_comm *comm, const gyre_comm *parent, enum trace_origin
 /* Once it knows its members. Returns whether tracing_open_file must run, as its errand. */
 bool tracing_enrol(gyre_comm *comm);
 void tracing_open_file(gyre_comm *comm);
+
+void tracing_record_paths(gyre_comm *comm); /* once they are agreed */
 
 struct trace_file *tracing_file_of(const gyre_comm *comm); /* or NULL */

@@ -1,7 +1,7 @@
 #include "core/diag/status.h"
 
 #include "base/dtype.h"
-#include "core/comm/comm.h"
+#include "core/comm/tracing.h"
 #include "core/rma/peer.h"
 
 #include <stdio.h>
@@ -36,12 +36,12 @@ static void gather_collective(gyre_comm *comm, gyre_memory memory, struct status
     out->all_entered = true;
     for (int rank = 0; rank < comm->cstate.size; rank++) {
         if (stall_is_absent(&comm->coll_queue, memory, entry.sequence, rank)) {
-            status_add_rank(&out->awaited, rank);
+            rank_set_add(&out->awaited, rank);
             out->all_entered = false;
         }
     }
     if (out->all_entered && memory == GYRE_HOST)
-        status_add_rank(&out->awaited, coll_queue_awaited(&comm->coll_queue));
+        rank_set_add(&out->awaited, coll_queue_awaited(&comm->coll_queue));
 }
 
 static void add_message(const gyre_comm *comm, const struct entry *entry,
@@ -126,10 +126,8 @@ void status_gather(gyre_comm *comm, struct status_communicator *status)
         status->culprit = cstate->cause.peer;
         (void)snprintf(status->cause, sizeof status->cause, "%s", cstate->cause.text);
     }
-    for (int rank = 0; status->state == STATE_FORMING && rank < cstate->size; rank++) {
-        if (comm_is_lagging(comm, rank))
-            status_add_rank(&status->lagging, rank);
-    }
+    if (status->state == STATE_FORMING)
+        status->lagging = comm_lagging(comm);
     for (gyre_memory memory = GYRE_HOST; memory <= GYRE_GPU; memory++) {
         recorder_count(cstate->recorder, memory, &status->counters[memory]);
         if (comm->phase == PHASE_WORKING)

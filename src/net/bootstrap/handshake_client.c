@@ -212,14 +212,6 @@ static gyre_status try_once(struct dial *dial, struct error *error)
     return GYRE_OK;
 }
 
-static void on_tick(struct loop_timer *timer);
-
-static void tick_later(struct dial *dial)
-{
-    loop_timer_start(dial->loop, &dial->tick,
-                     loop_now(dial->loop) + liveness_interval(dial->liveness), on_tick);
-}
-
 /* TCP repeats a call too, but after ever longer pauses. */
 static void on_tick(struct loop_timer *timer)
 {
@@ -227,7 +219,7 @@ static void on_tick(struct loop_timer *timer)
     struct error error;
     if (dial->trouble || (dial->wire && !wire_is_connecting(dial->wire)))
         return;
-    tick_later(dial);
+    liveness_schedule(dial->loop, &dial->tick, dial->liveness, on_tick);
     if (++dial->ticks % TICKS_A_TRY != 0)
         return;
     if (dial->wire)
@@ -246,7 +238,7 @@ gyre_status dial_start(struct dial *dial, struct loop *loop, const struct transp
     dial->expected = FRAME_CHALLENGE;
     loop_timer_start(loop, &dial->timer, clock_after(loop_now(loop), timeout), on_timer);
     if (may_try_again(dial))
-        tick_later(dial);
+        liveness_schedule(dial->loop, &dial->tick, dial->liveness, on_tick);
     gyre_status status = try_once(dial, error);
     if (status != GYRE_OK)
         dial_cancel(dial, NULL);

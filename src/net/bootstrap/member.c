@@ -91,36 +91,3 @@ struct phrase member_describe(const struct member *member, int rank)
                        who->pid);
     return phrase;
 }
-
-struct phrase ranks_describe(int size, bool (*includes)(const void *context, int rank),
-                             const void *context, int *first)
-{
-    enum {
-        ROOM = 80 /* leaves enough for one more run and the count of the rest */
-    };
-    char list[ROOM + 16] = "";
-    int length = 0, total = 0, listed = 0;
-    *first = NO_PEER;
-    for (int rank = 0; rank < size; rank++) {
-        if (!includes(context, rank))
-            continue;
-        int start = rank;
-        while (rank + 1 < size && includes(context, rank + 1))
-            rank++;
-        if (rank - start < 3) /* a short run reads better in full */
-            rank = start;
-        if (total == 0)
-            *first = start;
-        total += rank - start + 1;
-        if (length >= ROOM)
-            continue;
-        listed = total;
-        length += snprintf(list + length, sizeof list - (size_t)length,
-                           rank > start ? "%s%d-%d" : "%s%d", length ? ", " : "", start, rank);
-    }
-    struct phrase phrase;
-    (void)snprintf(phrase.text, sizeof phrase.text,
-                   listed < total ? "rank%s %s and %d more" : "rank%s %s", total == 1 ? "" : "s",
-                   list, total - listed);
-    return phrase;
-}

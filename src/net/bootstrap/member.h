@@ -44,7 +44,3 @@ void member_read(struct reader *reader, struct member *member);
  * 'rank 6 of "world"' in the brackets. `member` may be NULL. */
 struct phrase member_describe(const struct member *member, int rank);
 struct phrase member_number(const struct member *member, int rank);
-
-/* "rank 3" or "ranks 1, 4-7, 9": those below `size` that `includes` picks. Sets `*first`. */
-struct phrase ranks_describe(int size, bool (*includes)(const void *context, int rank),
-                             const void *context, int *first);

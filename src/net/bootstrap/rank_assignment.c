@@ -153,35 +153,24 @@ void rank_assignment_settle(struct rank_assignment *rank_assignment)
     }
 }
 
-static bool is_unclaimed(const void *context, int rank)
-{
-    return !((const struct rank_assignment *)context)->slots[rank];
-}
-
-static bool is_absent_incumbent(const void *context, int former)
-{
-    return !find_incumbent(context, former);
-}
-
 void rank_assignment_explain_absence(const struct rank_assignment *rank_assignment,
                                      struct error *error)
 {
     static const char advice[] = "check that all ranks run, with one address, name and key";
-    int first = NO_PEER, claims = 0;
-    for (int rank = 0; rank < rank_assignment->size; rank++)
-        claims += !is_unclaimed(rank_assignment, rank);
-    if (claims == rank_assignment->count) {
-        struct phrase absent =
-            ranks_describe(rank_assignment->size, is_unclaimed, rank_assignment, &first);
-        error_blame(error, GYRE_ERR_TIMEOUT, first, "%s of %d never came; %s", absent.text,
-                    rank_assignment->size, advice);
-        return;
+    struct rank_set unclaimed = {0}, absent = {0};
+    for (int rank = 0; rank < rank_assignment->size; rank++) {
+        if (!rank_assignment->slots[rank])
+            rank_set_add(&unclaimed, rank);
+        if (rank < rank_assignment->incumbents && !find_incumbent(rank_assignment, rank))
+            rank_set_add(&absent, rank);
     }
-    struct phrase absent =
-        ranks_describe(rank_assignment->incumbents, is_absent_incumbent, rank_assignment, &first);
-    if (first != NO_PEER)
-        error_blame(error, GYRE_ERR_TIMEOUT, first, "%s of %d never called gyre_comm_grow; %s",
-                    absent.text, rank_assignment->incumbents, advice);
+    if (rank_set_count(&unclaimed) == rank_assignment->size - rank_assignment->count)
+        error_blame(error, GYRE_ERR_TIMEOUT, rank_set_first(&unclaimed), "%s of %d never came; %s",
+                    rank_set_describe(&unclaimed).text, rank_assignment->size, advice);
+    else if (rank_set_count(&absent) > 0)
+        error_blame(error, GYRE_ERR_TIMEOUT, rank_set_first(&absent),
+                    "%s of %d never called gyre_comm_grow; %s", rank_set_describe(&absent).text,
+                    rank_assignment->incumbents, advice);
     else
         error_set(error, GYRE_ERR_TIMEOUT, "%d of %d ranks never came; %s",
                   rank_assignment->size - rank_assignment->count, rank_assignment->size, advice);

@@ -7,6 +7,7 @@
  *
  * A rank that has both sent and heard RDMA_PROVED swaps the wire. */
 #include "core/comm/paths/stage.h"
+#include "core/comm/peers.h"
 #include "core/device/gpu_tuning.h"
 
 #include <sodium.h>
@@ -304,7 +305,7 @@ static void on_stopped_unused(void *owner)
 {
     gyre_comm *comm = owner;
     rdma_paths_free(comm);
-    peers_on_spare_closed(comm);
+    comm_on_wire_closed(comm);
     agree_end_wait(comm);
 }
 
@@ -442,7 +443,7 @@ bool rdma_paths_close(gyre_comm *comm)
     end_waiting(comm);
     if (!comm->rdma.attached)
         return true;
-    stop_rdma_nic(comm, peers_on_spare_closed);
+    stop_rdma_nic(comm, comm_on_wire_closed);
     return false;
 }
 

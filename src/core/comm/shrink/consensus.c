@@ -162,11 +162,10 @@ static void adopt(struct consensus *consensus, const struct consensus_peer *deci
     }
 }
 
-static bool is_awaited(const void *context, int rank)
+static bool is_awaited(const struct consensus_peer *them)
 {
-    const struct consensus *consensus = context;
-    const struct consensus_peer *them = &consensus->peers[rank];
-    if (rank == consensus->cstate->rank || consensus_peer_is_out(them) || them->lost)
+    const struct consensus *consensus = them->consensus;
+    if (them->lost)
         return false;
     if (consensus->state != CONSENSUS_RUNNING)
         return them->said != SAID_DECISION || !them->outward;
@@ -178,8 +177,8 @@ static bool is_awaited(const void *context, int rank)
 
 static bool awaits_anybody(const struct consensus *consensus)
 {
-    for (int rank = 0; rank < consensus->cstate->size; rank++) {
-        if (is_awaited(consensus, rank))
+    for_each_counted (them, consensus) {
+        if (is_awaited(them))
             return true;
     }
     return false;
@@ -310,29 +309,21 @@ void consensus_begin(struct consensus *consensus, const struct proposal *proposa
     consensus_proceed(consensus);
 }
 
-static bool has_yet_to_begin(const void *context, int rank)
+/* Ranks that have yet to begin hold up those that do not answer, and those hold up the rest. */
+struct rank_set consensus_awaited(const struct consensus *consensus)
 {
-    const struct consensus_peer *them = &((const struct consensus *)context)->peers[rank];
-    return is_awaited(context, rank) && them->said == SAID_NOTHING &&
-           consensus_peer_reach(them) < REACH_FAILED;
-}
-
-static bool is_unanswered(const void *context, int rank)
-{
-    const struct consensus_peer *them = &((const struct consensus *)context)->peers[rank];
-    return is_awaited(context, rank) && consensus_peer_reach(them) != REACH_GOOD;
-}
-
-/* Those of the first kind that has any hold up the later kinds. */
-struct phrase consensus_describe_awaited(const struct consensus *consensus, int *first)
-{
-    static bool (*const kinds[])(const void *, int) = {has_yet_to_begin, is_unanswered};
-    int size = consensus->cstate->size;
-    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
-        for (int rank = 0; rank < size; rank++) {
-            if (kinds[i](consensus, rank))
-                return ranks_describe(size, kinds[i], consensus, first);
-        }
+    struct rank_set idle = {0}, unanswered = {0}, all = {0};
+    for_each_counted (them, consensus) {
+        enum reach_level reach = consensus_peer_reach(them);
+        if (!is_awaited(them))
+            continue;
+        rank_set_add(&all, them->rank);
+        if (them->said == SAID_NOTHING && reach < REACH_FAILED)
+            rank_set_add(&idle, them->rank);
+        if (reach != REACH_GOOD)
+            rank_set_add(&unanswered, them->rank);
     }
-    return ranks_describe(size, is_awaited, consensus, first);
+    if (rank_set_first(&idle) != NO_PEER)
+        return idle;
+    return rank_set_first(&unanswered) != NO_PEER ? unanswered : all;
 }

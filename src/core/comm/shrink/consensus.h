@@ -18,30 +18,8 @@
  * rank, only a rank that has a quorum may speak it. */
 #pragma once
 
+#include "base/rank_set.h"
 #include "core/op/comm_state.h"
-
-struct rank_set {
-    uint8_t bits[MAX_RANKS / 8];
-};
-
-static inline bool rank_set_has(const struct rank_set *set, int rank)
-{
-    return set->bits[rank / 8] >> rank % 8 & 1;
-}
-
-static inline void rank_set_add(struct rank_set *set, int rank)
-{
-    set->bits[rank / 8] |= (uint8_t)(1 << rank % 8);
-}
-
-/* The number that `former` has once the ranks of `out` are gone. */
-static inline int rank_without(const struct rank_set *out, int former)
-{
-    int rank = 0;
-    for (int lower = 0; lower < former; lower++)
-        rank += !rank_set_has(out, lower);
-    return rank;
-}
 
 /* How well one rank hears another. It can get better again. */
 enum reach_level {
@@ -135,4 +113,4 @@ void consensus_end(struct consensus *consensus, const struct error *error);
 void consensus_supersede(struct consensus *consensus);
 
 /* The ranks that this one waits for. */
-struct phrase consensus_describe_awaited(const struct consensus *consensus, int *first);
+struct rank_set consensus_awaited(const struct consensus *consensus);

@@ -73,18 +73,13 @@ static uint64_t period_of(const struct consensus *consensus)
 static void listen_to(struct consensus_peer *them)
 {
     const struct consensus *consensus = them->consensus;
-    struct wire *wire = them->outward;
     if (consensus->liveness == NEVER && !(them->failed && !them->blamed)) {
         them->liveness = (struct liveness){0};
         return;
     }
-    bool heard = wire && wire_heard(wire);
-    them->quiet_ticks = heard ? 0 : them->quiet_ticks + 1;
-    them->is_dead =
-        !liveness_tick(&them->liveness, wire ? wire_link(wire) : NULL, heard, period_of(consensus),
-                       &consensus->cstate->members[them->rank].address);
-    if (wire)
-        wire_post(wire, FRAME_HEARTBEAT, NULL);
+    them->is_dead = !liveness_tick(&them->liveness, them->outward, period_of(consensus),
+                                   &consensus->cstate->members[them->rank].address);
+    them->quiet_ticks = them->liveness.heard ? 0 : them->quiet_ticks + 1;
 }
 
 static gyre_status tick_before_decision(struct consensus *consensus, struct error *error)
@@ -135,11 +130,9 @@ static bool needs_ticks(const struct consensus *consensus)
 
 void consensus_keep_ticking(struct consensus *consensus)
 {
-    struct loop *loop = consensus->cstate->loop;
     if (consensus_is_running(consensus) && !loop_timer_is_running(&consensus->tick) &&
         needs_ticks(consensus))
-        loop_timer_start(loop, &consensus->tick,
-                         loop_now(loop) + liveness_interval(period_of(consensus)), on_tick);
+        liveness_schedule(consensus->cstate->loop, &consensus->tick, period_of(consensus), on_tick);
 }
 
 void consensus_hurry(struct consensus *consensus)

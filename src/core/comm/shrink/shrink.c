@@ -1,8 +1,9 @@
-/* Shrinking: the parent's consensus decides who is left, and they form a communicator from their
- * old entries. If a rank dies meanwhile that one fails, and is shrunk in its turn. But if it had
- * formed just in time for some rank, all the others are given it too, failed as it is. So the
- * survivors' applications all hold the same communicators, one after another. */
-#include "core/comm/comm.h"
+#include "core/comm/shrink/shrink.h"
+
+#include "core/comm/create.h"
+#include "core/comm/destroy.h"
+#include "core/comm/lifecycle.h"
+#include "core/comm/tracing.h"
 
 #include <sodium.h>
 #include <stdio.h>
@@ -23,8 +24,9 @@ struct shrink {
     /* The loop's, and the errand's while that is out. */
     struct app_work app_work;
     struct loop_poller poller;
-    gyre_comm *parent; /* the origin, or a communicator of ours that did not form */
-    gyre_comm *next;   /* NULL while it is being made */
+    struct comm_creator creator; /* of `next` */
+    gyre_comm *parent;           /* the origin, or a communicator of ours that did not form */
+    gyre_comm *next;             /* NULL while it is being made */
     bool app_work_out;
     struct proposal proposal; /* its counts are the origin's in every round */
     struct error outcome;     /* of the errand */
@@ -167,8 +169,7 @@ static gyre_status make_table(struct shrink *shrink, const struct proposal *deci
     }
     comm->cstate.members = members;
     comm->self = members[own];
-    return size > 1 ? mesh_open_endpoints(comm, &shrink->parent->tcp_endpoint.address, error)
-                    : GYRE_OK;
+    return size > 1 ? lifecycle_listen_beside(comm, shrink->parent, error) : GYRE_OK;
 }
 
 static void on_decided(void *owner, const struct proposal *decision)
@@ -189,9 +190,8 @@ static void on_decided(void *owner, const struct proposal *decision)
 static void on_ready(void *owner)
 {
     gyre_comm *comm = ((struct shrink *)owner)->next;
-    comm_start_deadline(comm);
     if (!comm_state_has_failed(&comm->cstate))
-        mesh_start(comm);
+        comm->events->table_known(comm);
 }
 
 static void on_spoilt(void *owner, const struct error *error)
@@ -218,10 +218,9 @@ static void on_summoned(void *owner)
     comm_state_leave(&shrink->next->cstate);
 }
 
-void shrink_end(gyre_comm *comm, const struct error *error)
+static void on_connected(struct comm_creator *creator, const struct error *error)
 {
-    if (comm->shrink)
-        consensus_end(&comm->shrink->parent->consensus, error);
+    consensus_end(&container_of(creator, struct shrink, creator)->parent->consensus, error);
 }
 
 /* ---- A round ---- */
@@ -266,7 +265,7 @@ static void on_made(struct loop_task *task)
         finish(shrink, &shrink->stop);
         return;
     }
-    comm->shrink = shrink;
+    comm->creator = &shrink->creator;
     comm->app_work =
         (struct app_work){.request = shrink->app_work.request, .caller = shrink->app_work.caller};
     comm->deadline = shrink->deadline;
@@ -275,7 +274,7 @@ static void on_made(struct loop_task *task)
     comm->terms = parent->terms;
     comm->root_address = parent->root_address;
     comm_count_in(comm);
-    comm_start_polling(comm);
+    lifecycle_start(comm);
     if (shrink->stop.status != GYRE_OK) {
         give_up(shrink);
         return;
@@ -337,8 +336,9 @@ static void fail(struct shrink *shrink, const struct error *error)
     finish(shrink, &cause);
 }
 
-void shrink_on_settled(struct shrink *shrink, const struct error *error)
+static void on_formed(struct comm_creator *creator, const struct error *error)
 {
+    struct shrink *shrink = container_of(creator, struct shrink, creator);
     if (!error) {
         succeed(shrink, shrink->next);
     } else if (shrink->peer_began) {
@@ -382,13 +382,13 @@ static gyre_status find_reason_to_stop(const struct shrink *shrink, struct error
                          "shrinking \"%s\" timed out at rank %d; it needs its request waited on or "
                          "its queue drained",
                          origin->name, origin->rank);
-    int first = NO_PEER;
-    struct phrase awaited = consensus_describe_awaited(consensus, &first);
+    struct rank_set awaited = consensus_awaited(consensus);
+    int first = rank_set_first(&awaited);
     return error_blame(error, GYRE_ERR_TIMEOUT,
                        first == NO_PEER ? first : original_rank(shrink, first),
                        "shrinking \"%s\" timed out waiting for %s; a rank that lives must call "
                        "gyre_comm_shrink, destroy the communicator or be excluded",
-                       origin->name, awaited.text);
+                       origin->name, rank_set_describe(&awaited).text);
 }
 
 static bool shrink_poll(struct loop_poller *poller)
@@ -439,10 +439,10 @@ gyre_status comm_shrink(gyre_comm *parent, const gyre_shrink_spec *spec, gyre_co
     *shrink = (struct shrink){.origin = parent,
                               .result = created,
                               .quorum = spec->quorum,
-                              .deadline = deadline_after(
-                                  cstate->loop, opts_timeout(opts, cstate->config->create_timeout)),
+                              .deadline = comm_setup_deadline(parent, opts),
                               .app_work = {.request = request, .caller = pthread_self()},
                               .poller = {.poll = shrink_poll, .arm = shrink_arm},
+                              .creator = {on_connected, on_formed},
                               .parent = parent,
                               .proposal.held = true};
     (void)snprintf(shrink->name, sizeof shrink->name, "%s", spec->name);

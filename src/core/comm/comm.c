@@ -1,0 +1,136 @@
+#include "core/comm/comm.h"
+
+#include <stdlib.h>
+
+int comm_rank_to_blame(const gyre_comm *comm, int rank)
+{
+    bool is_part = comm->parent && !comm->incumbents && comm->cstate.members;
+    return is_part ? comm->cstate.members[rank].former : rank;
+}
+
+void comm_fail_setup(gyre_comm *comm, const struct error *error)
+{
+    struct comm_state *cstate = &comm->cstate;
+    struct error cause;
+    int culprit = comm_rank_to_blame(comm, error->peer == NO_PEER ? cstate->rank : error->peer);
+    error_blame(&cause, error->status, culprit, "%s cannot %s \"%s\": %s",
+                member_describe(&comm->self, cstate->rank).text,
+                comm->phase == PHASE_WORKING ? "finish a set-up call on" : "create", cstate->name,
+                error->text);
+    comm_state_fail(cstate, &cause);
+}
+
+void comm_send_app_work(gyre_comm *comm, void (*run)(struct app_work *),
+                        void (*then)(struct loop_task *))
+{
+    comm->app_work_out = true;
+    app_work_send(&comm->app_work, run, then);
+}
+
+gyre_comm *comm_app_work_returned(struct loop_task *task)
+{
+    gyre_comm *comm = container_of(task, gyre_comm, app_work.task);
+    comm->app_work_out = false;
+    if (!comm_state_has_failed(&comm->cstate))
+        return comm;
+    comm->events->drained(comm);
+    return NULL;
+}
+
+void comm_on_wire_closed(void *context)
+{
+    gyre_comm *comm = context;
+    comm->open_wires--;
+    comm->events->drained(comm);
+}
+
+/* ---- Deadlines ---- */
+
+uint64_t comm_setup_deadline(const gyre_comm *comm, const gyre_opts *opts)
+{
+    return deadline_after(comm->cstate.loop,
+                          opts_timeout(opts, comm->cstate.config->create_timeout));
+}
+
+static bool is_lagging(const gyre_comm *comm, const struct peer *peer)
+{
+    if (comm->phase == PHASE_CONNECTING)
+        return peer->rank != comm->cstate.rank && !peer->transport;
+    /* Until this rank has voted, it is the one that holds things up. */
+    return comm->agreement.voted ? peer->votes < comm->agreement.vote_count
+                                 : peer->rank == comm->cstate.rank;
+}
+
+struct rank_set comm_lagging(const gyre_comm *comm)
+{
+    struct rank_set lagging = {0};
+    for (int rank = 0; rank < comm->cstate.size; rank++) {
+        if (is_lagging(comm, &comm->peers[rank]))
+            rank_set_add(&lagging, rank);
+    }
+    return lagging;
+}
+
+static void on_deadline(struct loop_timer *timer)
+{
+    gyre_comm *comm = container_of(timer, gyre_comm, deadline_timer);
+    struct rank_set lagging = comm_lagging(comm);
+    struct error error;
+    error_blame(&error, GYRE_ERR_TIMEOUT, rank_set_first(&lagging),
+                comm->phase == PHASE_CONNECTING
+                    ? "time ran out with no connection to %s; check firewalls, "
+                      "GYRE_INTERFACE and spec.listen"
+                    : "time ran out waiting for set-up work at %s, which needs its request "
+                      "waited on or its queue drained",
+                rank_set_describe(&lagging).text);
+    comm_fail_setup(comm, &error);
+}
+
+void comm_start_deadline(gyre_comm *comm)
+{
+    loop_timer_start(comm->cstate.loop, &comm->deadline_timer, comm->deadline, on_deadline);
+}
+
+/* ---- The member table ---- */
+
+static void count_cores(struct comm_state *cstate)
+{
+    const struct identity *ours = &cstate->members[cstate->rank].identity;
+    uint64_t cores[COUNT_OF(ours->cores)] = {0};
+    int ranks = 0, count = 0;
+    for (int rank = 0; rank < cstate->size; rank++) {
+        const struct identity *theirs = &cstate->members[rank].identity;
+        if (theirs->kernel != ours->kernel)
+            continue;
+        ranks++;
+        for (size_t i = 0; i < COUNT_OF(cores); i++)
+            cores[i] |= theirs->cores[i];
+    }
+    for (size_t i = 0; i < COUNT_OF(cores); i++)
+        count += __builtin_popcountll(cores[i]);
+    cstate->crowded = ranks > count;
+    cstate->spare_core = 2 * ranks <= count;
+    if (cstate->crowded)
+        loop_set_crowded(cstate->loop);
+}
+
+gyre_status comm_study_members(gyre_comm *comm, struct error *error)
+{
+    struct comm_state *cstate = &comm->cstate;
+    uint64_t *hosts = calloc((size_t)cstate->size, sizeof *hosts);
+    if (!hosts)
+        return error_no_memory(error);
+    struct member *terms = &comm->terms;
+    *terms = comm->self;
+    for (int rank = 0; rank < cstate->size; rank++) {
+        const struct member *member = &cstate->members[rank];
+        hosts[rank] = member->identity.host;
+        terms->liveness = least(terms->liveness, member->liveness);
+        terms->scratch = least(terms->scratch, member->scratch);
+        terms->gpu_scratch = least(terms->gpu_scratch, member->gpu_scratch);
+    }
+    count_cores(cstate);
+    gyre_status status = layout_init(&cstate->layout, hosts, cstate->size, error);
+    free(hosts);
+    return status;
+}

@@ -1,0 +1,6 @@
+/* Which module gets each kind of frame that comes from a peer. */
+#pragma once
+
+#include "core/comm/comm.h"
+
+extern const struct frame_route frame_routes[FRAME_KINDS];

@@ -1,0 +1,88 @@
+#include "core/comm/goodbye.h"
+
+#include "base/wait.h"
+#include "core/comm/heartbeat.h"
+
+static _Atomic uint32_t leaving; /* how many communicators are */
+/* The loop keeps it ahead, so a thread waits that long only if a callback holds the loop. */
+static _Atomic uint64_t goodbye_deadline;
+
+static void extend_deadline(uint64_t timeout)
+{
+    uint64_t wanted = clock_after(clock_now(), timeout), seen = atomic_load(&goodbye_deadline);
+    while (seen < wanted && !atomic_compare_exchange_weak(&goodbye_deadline, &seen, wanted))
+        continue;
+}
+
+static void await_goodbyes(_Atomic uint32_t *count)
+{
+    for (uint32_t seen; (seen = atomic_load(count)) > 0 && clock_now() < goodbye_deadline;)
+        word_sleep(count, seen, goodbye_deadline);
+}
+
+void goodbye_await(gyre_comm *comm)
+{
+    await_goodbyes(&comm->leaving);
+}
+
+void goodbye_await_all(void)
+{
+    await_goodbyes(&leaving);
+}
+
+void goodbye_begin(gyre_comm *comm)
+{
+    if (!atomic_load(&comm->cstate.opened))
+        return;
+    extend_deadline(heartbeat_timeout(comm));
+    atomic_fetch_add(&leaving, 1);
+    atomic_store(&comm->leaving, 1);
+}
+
+void goodbye_finish(gyre_comm *comm)
+{
+    if (!atomic_exchange(&comm->leaving, 0))
+        return;
+    word_wake(&comm->leaving);
+    atomic_fetch_sub(&leaving, 1);
+    word_wake(&leaving);
+}
+
+/* A goodbye waits for a peer as long as that counts as alive. */
+static void on_goodbye_tick(struct loop_timer *timer)
+{
+    gyre_comm *comm = container_of(timer, gyre_comm, tick);
+    for (struct peer *peer = comm->peers; peer < comm->peers + comm->cstate.size; peer++) {
+        if (peer->closing_wire && !heartbeat_check(peer, peer->closing_wire))
+            wire_close(peer->closing_wire);
+    }
+    extend_deadline(heartbeat_timeout(comm));
+    heartbeat_schedule(comm, on_goodbye_tick);
+}
+
+/* A rank that fails only because another has left says goodbye too, in that one's name. Slower
+ * ranks can then still finish the collectives that both had completed. */
+void goodbye_send(gyre_comm *comm)
+{
+    struct comm_state *cstate = &comm->cstate;
+    bool follows = cstate->cause.status == GYRE_ERR_CLOSED && atomic_load(&cstate->opened);
+    loop_timer_stop(&comm->tick);
+    if (cstate->left_cleanly || follows) {
+        proxy_pump(&comm->gpu_completion.proxy);
+        heartbeat_schedule(comm, on_goodbye_tick);
+    }
+    HEAD_WRITER(goodbye);
+    write_u64(&goodbye, atomic_load(&comm->coll_queue.completed));
+    write_u32(&goodbye, (uint32_t)cstate->cause.peer);
+    for (int rank = 0; rank < cstate->size; rank++) {
+        struct wire *wire = conn_set_closed(cstate, rank);
+        if (wire && wire_link(wire)->transport == &self_transport) {
+            wire_close(wire);
+        } else if (wire && (cstate->left_cleanly || follows)) {
+            comm->peers[rank].closing_wire = wire;
+            wire_finish(wire, &goodbye);
+        } else if (wire) {
+            wire_part(wire, &cstate->cause);
+        }
+    }
+}

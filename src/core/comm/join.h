@@ -1,0 +1,35 @@
+/* The joining phase: getting the member table from the bootstrap root. The loop's thread.
+ *
+ * Ranks start in any order, so this tries until the deadline. The wire stays until the communicator
+ * has formed, to carry news of failures between ranks that are not connected yet. */
+#pragma once
+
+#include "core/comm/comm.h"
+#include "net/bootstrap/root.h"
+
+struct attempt {
+    gyre_comm *comm;
+    struct dial dial;
+};
+
+struct join {
+    gyre_comm *comm;
+    struct bootstrap_root *bootstrap; /* if this rank hosts it */
+    struct error cannot_host;
+    struct attempt attempts[ADDRESS_LIST_LIMIT]; /* one for each way */
+    struct address reached;                      /* the way that won */
+    struct wire *wire;
+    struct loop_timer retry; /* for the next way, the next round or the next heartbeat */
+    struct liveness liveness;
+    uint64_t pause, looked_up;
+    size_t way;
+    bool any_silent;
+    bool extended;         /* the deadline */
+    struct error obstacle; /* the last reason for not being at the meeting */
+    uint8_t *table;
+    size_t table_bytes;
+    int assigned_rank; /* this rank's place in it */
+};
+
+void join_start(gyre_comm *comm);                           /* ends in the event `table_known` */
+void join_stop(gyre_comm *comm, const struct error *error); /* NULL after success */

@@ -1,0 +1,13 @@
+/* The wires to a communicator's peers, once they are up: their frames go to `comm->routes`, and
+ * their loss fails the communicator. The loop's thread. */
+#pragma once
+
+#include "core/comm/comm.h"
+
+void peers_adopt(struct peer *peer, struct wire *wire);
+void peers_move(struct peer *peer, struct link *link); /* the peer does the same */
+void peers_connect_self(struct comm_state *cstate, int rank);
+void peers_hang_up(struct peer *peer);
+
+/* Fails the communicator, for a reason such as "closed its connection". */
+void peers_blame(struct peer *peer, const char *reason);
