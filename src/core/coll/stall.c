@@ -7,22 +7,6 @@ enum {
     MOST_WAITS_FOR_ANSWERS = 30
 };
 
-struct question {
-    const struct coll_queue *coll_queue;
-    uint64_t sequence;
-};
-
-static bool is_absent_on_host(const void *context, int rank)
-{
-    const struct question *question = context;
-    const struct coll_queue *coll_queue = question->coll_queue;
-    if (rank == coll_queue->cstate->rank)
-        return false;
-    return coll_queue->shm_coll
-               ? !shm_coll_has_entered(coll_queue->shm_coll, rank, question->sequence)
-               : !matcher_has_entered(coll_queue->matcher, rank, question->sequence);
-}
-
 /* The acquire pairs with the kernels' report_awaiting. */
 static struct op_desc awaiting(const struct comm_state *cstate, int rank)
 {
@@ -31,20 +15,6 @@ static struct op_desc awaiting(const struct comm_state *cstate, int rank)
     copy.count = __atomic_load_n(&desc->count, __ATOMIC_RELAXED);
     copy.call = __atomic_load_n(&desc->call, __ATOMIC_RELAXED);
     return copy;
-}
-
-static bool is_absent_on_gpu(const void *context, int rank)
-{
-    const struct question *question = context;
-    return awaiting(question->coll_queue->cstate, rank).sequence == question->sequence;
-}
-
-/* With a board, an application's thread may hold the wheel whenever we look. */
-static bool find_on_host(struct coll_queue *coll_queue, struct op_desc *desc)
-{
-    return coll_queue->shm_coll ? shm_coll_recall(coll_queue->shm_coll,
-                                                  atomic_load(&coll_queue->completed) + 1, desc)
-                                : coll_queue_current(coll_queue, desc);
 }
 
 bool stall_find_on_gpu(const struct comm_state *cstate, struct op_desc *desc)
@@ -60,9 +30,13 @@ bool stall_find_on_gpu(const struct comm_state *cstate, struct op_desc *desc)
 bool stall_is_absent(const struct coll_queue *coll_queue, gyre_memory memory, uint64_t sequence,
                      int rank)
 {
-    const struct question question = {coll_queue, sequence};
-    return memory == GYRE_HOST ? is_absent_on_host(&question, rank)
-                               : rank < GPU_MAX_RANKS && is_absent_on_gpu(&question, rank);
+    const struct comm_state *cstate = coll_queue->cstate;
+    if (memory == GYRE_GPU)
+        return rank < GPU_MAX_RANKS && awaiting(cstate, rank).sequence == sequence;
+    if (rank == cstate->rank)
+        return false;
+    return coll_queue->shm_coll ? !shm_coll_has_entered(coll_queue->shm_coll, rank, sequence)
+                                : !matcher_has_entered(coll_queue->matcher, rank, sequence);
 }
 
 void stall_ask(struct coll_queue *coll_queue)
@@ -71,37 +45,37 @@ void stall_ask(struct coll_queue *coll_queue)
         matcher_start_stall_query(coll_queue->matcher);
 }
 
-bool stall_find(struct coll_queue *coll_queue, gyre_memory memory, struct stall *stall)
-{
-    const struct comm_state *cstate = coll_queue->cstate;
-    if (memory == GYRE_HOST ? !find_on_host(coll_queue, &stall->desc)
-                            : !stall_find_on_gpu(cstate, &stall->desc))
-        return false;
-    struct rank_set absent = {0};
-    for (int rank = 0; rank < cstate->size; rank++) {
-        if (stall_is_absent(coll_queue, memory, stall->desc.sequence, rank))
-            rank_set_add(&absent, rank);
-    }
-    stall->absent = rank_set_describe(&absent);
-    stall->first = rank_set_first(&absent);
-    return true;
-}
-
 /* ---- The warning ---- */
+
+/* Returns false if no collective in `memory` is waiting. In shared memory an application's thread
+ * may hold the progress lock whenever we look, so the segment tells. */
+static bool find(struct coll_queue *queue, gyre_memory memory, struct op_desc *desc)
+{
+    if (memory == GYRE_GPU)
+        return stall_find_on_gpu(queue->cstate, desc);
+    return queue->shm_coll
+               ? shm_coll_recall(queue->shm_coll, atomic_load(&queue->completed) + 1, desc)
+               : coll_queue_current(queue, desc);
+}
 
 static void warn(const struct stall_watchdog *watchdog, gyre_memory memory)
 {
     const struct comm_state *cstate = watchdog->coll_queue->cstate;
-    struct stall stall;
-    if (!stall_find(watchdog->coll_queue, memory, &stall) ||
-        stall.desc.sequence != watchdog->seen[memory].sequence)
+    struct op_desc desc;
+    if (!find(watchdog->coll_queue, memory, &desc) ||
+        desc.sequence != watchdog->seen[memory].sequence)
         return;
-    bool anybody = stall.first != NO_PEER;
+    struct rank_set absent = {0};
+    for (int rank = 0; rank < cstate->size; rank++) {
+        if (stall_is_absent(watchdog->coll_queue, memory, desc.sequence, rank))
+            rank_set_add(&absent, rank);
+    }
+    bool anybody = rank_set_first(&absent) != NO_PEER;
     log_write(LOG_WARN, "rank %d has been in %s%s on \"%s\" for %s; %s%s", cstate->rank,
-              memory == GYRE_GPU ? "GPU " : "", op_desc_describe(&stall.desc).text, cstate->name,
+              memory == GYRE_GPU ? "GPU " : "", op_desc_describe(&desc).text, cstate->name,
               parse_show_duration(cstate->config->warn_after).text,
               anybody ? "not entered by " : "all ranks have entered it",
-              anybody ? stall.absent.text : "");
+              anybody ? rank_set_describe(&absent).text : "");
 }
 
 static void on_answers(struct loop_timer *timer)
@@ -120,13 +94,13 @@ static void on_answers(struct loop_timer *timer)
 /* Whether this is the look at which a collective has waited long enough. */
 static bool look(struct stall_watchdog *watchdog, gyre_memory memory)
 {
-    struct stall stall;
+    struct op_desc desc;
     __auto_type seen = &watchdog->seen[memory];
-    if (!stall_find(watchdog->coll_queue, memory, &stall))
+    if (!find(watchdog->coll_queue, memory, &desc))
         return false;
-    if (stall.desc.sequence != seen->sequence)
+    if (desc.sequence != seen->sequence)
         seen->looks = 0;
-    seen->sequence = stall.desc.sequence;
+    seen->sequence = desc.sequence;
     return seen->looks < LOOKS_TO_WARN && ++seen->looks == LOOKS_TO_WARN;
 }
 

@@ -1,5 +1,5 @@
 /* Which ranks a collective is waiting for, and the warning about one that waits long. This samples
- * the lanes from outside, so a collective pays nothing for it. The loop's thread. */
+ * collectives from outside, so they pay nothing for it. The loop's thread. */
 #pragma once
 
 #include "core/coll/coll_queue.h"
@@ -7,20 +7,13 @@
 /* How long peers get to answer stall_ask. */
 #define STALL_TIMEOUT (100 * MILLISECOND)
 
-struct stall {
-    struct op_desc desc;
-    struct phrase absent; /* the ranks that have not entered it */
-    int first;            /* of them, or NO_PEER */
-};
-
 /* Asks the peers where they are, if only they can tell. */
 void stall_ask(struct coll_queue *coll_queue);
 
-/* Returns false if no collective in `memory` is waiting. */
-bool stall_find(struct coll_queue *coll_queue, gyre_memory memory, struct stall *stall);
-
-/* Two of its parts. */
+/* Returns false if no GPU collective is waiting. */
 bool stall_find_on_gpu(const struct comm_state *cstate, struct op_desc *desc);
+
+/* Whether `rank` has yet to enter the collective of this number, which is waiting. */
 bool stall_is_absent(const struct coll_queue *coll_queue, gyre_memory memory, uint64_t sequence,
                      int rank);
 

@@ -2,13 +2,12 @@
 #include "core/device/proxy.h"
 
 #include "core/op/conn.h"
-
 #include "core/plan/tuning.h"
 #include "gpu/gpu.h"
 
 #include <stdlib.h>
 
-/* What the peer has been told of one stand-in. */
+/* What the peer has been told of one proxy FIFO. */
 struct proxy_state {
     uint64_t filled, freed;
     struct frame frames[FIFO_END_SLOTS];

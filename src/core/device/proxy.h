@@ -1,12 +1,12 @@
-/* The GPU proxy: the loop's part in the pipes and records between ranks that have no peer memory.
- * Kernels write to stand-ins in pinned memory; this mirrors them over the wires, and stores what
- * comes where the kernels look. It makes no CUDA call. The loop's thread.
+/* The GPU proxy: it carries FIFOs and operation descriptors between ranks that have no peer memory.
+ * Kernels write to proxy FIFOs in pinned memory; this sends their slots over the wires, and stores
+ * what comes where the kernels look. It makes no CUDA call. The loop's thread.
  *
- *   GPU_RECORD  parity, the box's words
- *   GPU_SLOT    lane, channel, the message's length and tag; the slot's bytes as the body
- *               or how many there are, in the rest of the head if the message is eager, and else
- *               just put in the depot by GPUDirect
- *   GPU_FREED   lane, channel, how many slots the kernel has finished with */
+ *   GPU_OP_DESC  parity, the box's words
+ *   GPU_SLOT     traffic class, channel, the message's length and tag; the slot's bytes as the body
+ *                or how many there are: in the rest of the head if the message is eager, and else
+ *                just put in the peer's GPUDirect buffer
+ *   GPU_FREED    traffic class, channel, how many slots the kernel has finished with */
 #pragma once
 
 #include "core/op/comm_state.h"
@@ -14,7 +14,7 @@
 
 struct proxy {
     struct comm_state *cstate;
-    struct proxy_state *proxy_states; /* by peer, lane and channel; NULL until started */
+    struct proxy_state *proxy_states; /* by peer, traffic class and channel; or NULL */
     uint64_t descs;                   /* that have been sent */
     bool heard;                       /* since the last pump */
     struct fifo_end *filling[GPU_MAX_RANKS];
@@ -25,7 +25,7 @@ struct proxy {
     struct rdma_nic_target gpudirect_buffers[GPU_MAX_RANKS]; /* our share of each one's */
 };
 
-/* For a team whose geometry is proxied. Frames may come before this. */
+/* For a communicator whose geometry is proxied. Frames may come before this. */
 gyre_status proxy_start(struct proxy *proxy, struct error *error);
 
 /* Once the wires have closed. */

@@ -1,6 +1,6 @@
-/* The process's register of buffers that are open to peers: those from gyre_alloc, which the host's
- * other ranks have mapped, and the caller's own from gyre_register. A buffer may outlive its
- * communicator. Any thread. */
+/* The process's table of regions, the buffers that are open to peers: those from gyre_alloc, which
+ * the host's other ranks have mapped, and the caller's own from gyre_register. A region may outlive
+ * its communicator. Any thread. */
 #pragma once
 
 #include "base/tree.h"
@@ -32,12 +32,12 @@ struct exposure {
 struct gyre_region {
     atomic_int holds;
 
-    /* The register's. */
+    /* The table's. */
     struct tree_node by_handle;
     struct tree_node by_name; /* that peers know: an allocation's serial, or an export's token */
     struct tree_range by_address;
 
-    /* Fixed while it is in the register. */
+    /* Fixed while it is in the table. */
     uint64_t cstate; /* its communicator's serial */
     uint64_t serial;
     gyre_memory memory;
@@ -46,7 +46,7 @@ struct gyre_region {
     struct gpu_window *window; /* a GPU allocation */
     struct device *device;     /* of a GPU registration */
 
-    /* Set once, under the register's lock. */
+    /* Set once, under the table's lock. */
     atomic_bool exported;
     struct exposure exposure;
 
@@ -62,7 +62,7 @@ struct gyre_region {
 /* With one hold, and room for `size` mappings. NULL if memory is short. */
 gyre_region *region_create(int size);
 
-/* The register takes over the caller's hold, and gives it back. */
+/* The table takes over the caller's hold, and gives it back. */
 void region_publish(gyre_region *buffer);
 bool region_withdraw_registration(gyre_region *buffer);
 gyre_region *region_withdraw_allocation(const void *base);
