@@ -1,5 +1,5 @@
-/* The seam under the loop: io_uring, epoll, or a simulator that brings its own clock and turns the
- * loop by hand. */
+/* The interface under the loop, for its own thread: io_uring, epoll, or a simulator that brings its
+ * own clock and turns the loop by hand. */
 #pragma once
 
 #include "base/death_mutex.h"
@@ -24,6 +24,7 @@ struct loop_backend {
 };
 
 extern const struct loop_backend uring_backend, epoll_backend;
+uint64_t loop_system_now(const struct loop *loop); /* their `now` */
 
 struct loop {
     /* Fixed before the loop turns. */

@@ -46,12 +46,6 @@ static gyre_status epoller_open(struct loop *loop, struct error *error)
     return error->status;
 }
 
-static uint64_t epoller_now(const struct loop *loop)
-{
-    (void)loop;
-    return clock_now();
-}
-
 static void epoller_start(struct loop *loop, struct loop_io *io)
 {
     struct epoller *epoller = loop->state;
@@ -143,7 +137,7 @@ const struct loop_backend epoll_backend = {
     .name = "epoll",
     .open = epoller_open,
     .close = epoller_close,
-    .now = epoller_now,
+    .now = loop_system_now,
     .start = epoller_start,
     .cancel = epoller_cancel,
     .wait = epoller_wait,

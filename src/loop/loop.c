@@ -23,6 +23,12 @@ uint64_t loop_now(const struct loop *loop)
     return loop->backend->now(loop);
 }
 
+uint64_t loop_system_now(const struct loop *loop)
+{
+    (void)loop;
+    return clock_now();
+}
+
 bool loop_is_current(void)
 {
     return turning;

@@ -37,7 +37,7 @@ void loop_wake(struct loop *loop);
 /* An eventfd with which other processes wake the loop. */
 int loop_doorbell(const struct loop *loop);
 
-/* The descriptor of a lifeline that the loop's thread holds, or -1 without shared memory. */
+/* The descriptor of a death mutex that the loop's thread holds, or -1 without shared memory. */
 int loop_death_mutex(const struct loop *loop);
 
 /* Says that more work is likely soon, so that spinning is worth it. Housekeeping does not. */

@@ -1,4 +1,4 @@
-/* The progress thread's life: choosing a backend, starting, visiting and stopping. */
+/* The progress thread's life: choosing a backend, starting, blocking calls and stopping. */
 #include "base/descriptor.h"
 #include "loop/backend.h"
 

@@ -119,12 +119,6 @@ static gyre_status uring_open(struct loop *loop, struct error *error)
     return GYRE_OK;
 }
 
-static uint64_t uring_now(const struct loop *loop)
-{
-    (void)loop;
-    return clock_now();
-}
-
 static void uring_start(struct loop *loop, struct loop_io *io)
 {
     struct uring *uring = loop->state;
@@ -254,7 +248,7 @@ const struct loop_backend uring_backend = {
     .name = "uring",
     .open = uring_open,
     .close = uring_close,
-    .now = uring_now,
+    .now = loop_system_now,
     .start = uring_start,
     .cancel = uring_cancel,
     .wait = uring_wait,

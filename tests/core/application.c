@@ -211,7 +211,7 @@ static void shrink(struct player *player)
     faults_note(player, AT_SHRINK);
 }
 
-/* A replacement of rank 0 has to claim that, as it is the one on the meeting's host. */
+/* A replacement of rank 0 has to claim that, as it is the one on the root's host. */
 static void start_replacements(struct player *player)
 {
     struct job *job = player->job;

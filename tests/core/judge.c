@@ -100,7 +100,7 @@ static bool is_fitting_for_bootstrap(const struct player *player, const gyre_res
                job->scenario->last_resort;
     if (job->struck != 1 || !is_death)
         return harmful > 0;
-    /* A meeting that has failed closes, so whoever comes later can only miss its host. */
+    /* A bootstrap root that has failed closes, so whoever comes later can only miss its host. */
     bool missed =
         !player->setup.admitted && result->status == GYRE_ERR_TIMEOUT && result->peer == 0;
     return missed ||

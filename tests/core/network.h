@@ -1,4 +1,4 @@
-/* The simulated world's stand-in for TCP, with seeded delays and short transfers. As with TCP, a
+/* The simulated world's model of TCP, with seeded delays and short transfers. As with TCP, a
  * sender waits for room, a transfer is reported some time after it has happened, and an end that
  * closes with input unread resets the connection and loses what it had yet to deliver. */
 #pragma once

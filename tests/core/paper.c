@@ -157,7 +157,7 @@ static bool copy(struct paper *paper, const struct line *line)
            move(paper, line, line->step.copy.from, line, bytes);
 }
 
-/* Folds from element `skip` on, as far as every operand is one run. `*count` says how far. */
+/* Reduces from element `skip` on, as far as every operand is one run. `*count` says how far. */
 static bool reduce_run(struct paper *paper, const struct line *line, size_t skip, size_t *count)
 {
     const struct step *step = &line->step;
@@ -177,7 +177,7 @@ static bool reduce_run(struct paper *paper, const struct line *line, size_t skip
         if (term_is_partial(terms, run.value) != step->reduction.from_partials)
             return object(paper, line, "confuses elements and partials");
         if (run.bytes < from || run.position % from != 0 || (i > 0 && run.position != position))
-            return object(paper, line, "folds elements that do not belong together");
+            return object(paper, line, "reduces elements that do not belong together");
         position = run.position;
         *count = least(*count, run.bytes / from);
         if (!step->reduction.from_partials)

@@ -8,7 +8,7 @@
 
 struct schedule {
     const struct script *script;
-    struct line **order; /* one possible order of the sends, copies and folds */
+    struct line **order; /* one possible order of the sends, copies and reductions */
     size_t count;
     struct cursor *cursors; /* by rank */
 };

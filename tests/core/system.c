@@ -5,7 +5,7 @@
 
 #include <pthread.h>
 
-/* Or any process that tests a set-up call would run the errands of all. */
+/* Or any process that tests a set-up call would run the application-thread work of all. */
 WRAP(pthread_t, pthread_self, void)
 {
     return (pthread_t)(uintptr_t)world_current();

@@ -6,7 +6,7 @@
 #include <criterion/criterion.h>
 #include <string.h>
 
-/* ---- A small all-reduce: three ranks each send to the other two, receive, and fold ---- */
+/* ---- A small all-reduce: three ranks each send to the other two, receive, and reduce ---- */
 
 enum {
     FIRST_SEND = 0,

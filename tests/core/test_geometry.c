@@ -14,7 +14,7 @@
 /* An assertion that passes costs more than the arithmetic. */
 #define REQUIRE(condition)                                                                         \
     if (!(condition))                                                                              \
-    cr_assert_fail("%s: %d ranks, %u blocks, %u strands of %u bytes", #condition, geometry->size,  \
+    cr_assert_fail("%s: %d ranks, %u blocks, %u channels of %u bytes", #condition, geometry->size, \
                    geometry->blocks, geometry->channels, geometry->slot_bytes)
 
 static uint64_t bit_of(int rank)
@@ -181,7 +181,7 @@ static void check_one_p2p_domain(int size, uint32_t blocks, size_t scratch_bytes
     check_dispatch(geometry, 0);
 }
 
-/* Rank 0 is alone on its island, and must yet cut its pipes as the others do. */
+/* Rank 0 is alone in its P2P domain, and must yet cut its FIFOs as the others do. */
 static void check_two_p2p_domains(int size, uint32_t blocks, size_t scratch_bytes,
                                   size_t proxy_bytes)
 {
@@ -321,7 +321,7 @@ static void check_roles(const struct piping *piping, int rank)
     REQUIRE(plan->local_peers == local_peers && plan->led_owners == led_owners &&
             plan->leaders == leaders);
     REQUIRE(plan->hosts == site->layout.hosts && plan->hosts == __builtin_popcountll(leaders));
-    REQUIRE(plan->leader_here[rank] == rank); /* with one host it folds for itself alone */
+    REQUIRE(plan->leader_here[rank] == rank); /* with one host it reduces for itself alone */
 }
 
 static void check_pieces(const struct piping *piping, int rank)

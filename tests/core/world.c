@@ -37,7 +37,7 @@ void event_cancel(struct event *event)
     list_remove(&event->node);
 }
 
-/* ---- The loop's backend, and its thread's stand-in ---- */
+/* ---- The loop's backend, and what replaces its thread ---- */
 
 static uint64_t simulated_now(const struct loop *loop)
 {
@@ -133,7 +133,7 @@ const char *process_leftover(const struct process *process)
     if (atomic_load(&runtime->handles) > 0 || atomic_load(&runtime->open) > 0)
         return "a communicator";
     if (!list_empty(&runtime->net.servers))
-        return "a gate";
+        return "a handshake server";
     if (loop_has_timers(&process->loop))
         return "a timer";
     if (!list_empty(&process->loop.pollers))

@@ -1,4 +1,4 @@
-/* A simulated world: one clock, one agenda of events, and pretended processes that each run a real
+/* A simulated world: one clock, one queue of events, and pretended processes that each run a real
  * loop and runtime. Everything happens on the caller's thread, in an order that the seed fixes.
  *
  * A loop is turned only while a real one would be awake. Once it has armed, only its time-out, an

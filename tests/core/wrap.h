@@ -1,4 +1,4 @@
-/* Defines a stand-in for a function that meson.build gives to the linker's --wrap. */
+/* Defines a replacement for a function that meson.build gives to the linker's --wrap. */
 #pragma once
 
 #define WRAP(type, name, ...)                                                                      \

@@ -57,7 +57,7 @@ void life_run_rounds(const struct rank *self, int stride, void (*arm)(int step),
                      void (*live)(struct life *));
 
 /* Lives up to the end of the scene, or to the first failure, which it leaves in `result`. It stops
- * waiting at a meeting once the round is `unheard`, as only the deadline would end that. */
+ * waiting at a bootstrap root once the round is `unheard`, as only the deadline would end that. */
 bool life_play(struct life *life);
 
 /* A whole life beside a victim whose calls fail. What succeeds must work. A rank that gets an error

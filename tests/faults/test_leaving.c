@@ -169,7 +169,7 @@ static void stop_the_bootstrap(const struct rank *self)
     spec.size = 3;
     CHECK_OK(gyre_comm_create(&spec, &comm, GYRE_OPTS(.request = &request, .result = &result)));
     if (self->rank == 1) {
-        while (seam_last_port() == 0) /* it listens once it is at the meeting */
+        while (seam_last_port() == 0) /* it listens once it has reached the root */
             process_sleep_ms(1);
         rank_stop(0);
     }

@@ -96,7 +96,7 @@ static gyre_comm *create_beside_strays(const struct rank *self)
     pester(caller_bootstrap_port(self), lingering);
     come_as_another_job(caller_bootstrap_port(self), "a wrong key", NULL, GYRE_ERR_DENIED);
     gyre_comm *comm = paths_create_comm(self);
-    for (int i = 0; i < 3; i++) { /* they go with the meeting */
+    for (int i = 0; i < 3; i++) { /* they go with the bootstrap root */
         char answer[ANSWER_BYTES];
         caller_await_hangup(lingering[i], answer, sizeof answer);
     }
@@ -210,7 +210,8 @@ TEST_ON(strays, a_silent_crowd_cannot_use_up_the_descriptors, "", be_crowded, 2)
 TEST_ON(strays, the_silent_make_room_when_descriptors_run_out, "transport=tcp", be_crowded, 2,
         .variant = 1)
 
-/* Gets a gate's answer to a later release, and gives it to a rank in the name of that release. */
+/* Gets a handshake server's answer to a later release, and gives it to a rank in the name of that
+ * release. */
 static void play_a_later_release(const struct rank *self)
 {
     uint8_t answer[ANSWER_BYTES];

@@ -91,7 +91,7 @@ static void add_by_id(const struct rank *self)
 
 TEST_ON(grow, newcomers_that_claim_nothing_come_last, "", add_by_id, 4)
 
-/* Rank 1 holds the meeting up until both newcomers have asked for its one vacancy. */
+/* Rank 1 holds the bootstrap up until both newcomers have asked for its one vacancy. */
 static void crowd_in(const struct rank *self)
 {
     gyre_comm *comm = self->rank < 2 ? create_as(self, self->rank, 2) : NULL;

@@ -42,7 +42,7 @@ static void keep_waiting(const struct rank *self)
             process_sleep_ms(10);
     event_post(ENTERED);
     if (self->rank == 0) {
-        rank_stop(2); /* it has entered, but is slow to answer a roll call */
+        rank_stop(2); /* it has entered, but is slow to answer a stall query */
         process_sleep_ms(400);
         rank_resume(2);
         while (count_in_output("allreduce #2") == 0)
@@ -60,7 +60,7 @@ static void keep_waiting(const struct rank *self)
 TEST_EACH_TRANSPORT(stall, a_long_wait_logs_once_who_has_not_entered, keep_waiting, 4,
                     .settings = "warn_after=200ms log=warn")
 
-/* A thread that spins in gyre_wait holds the wheel whenever the progress thread looks. */
+/* A thread that spins in gyre_wait holds the progress lock whenever the progress thread looks. */
 static void *await_warning(void *unused)
 {
     while (count_in_output("barrier #1") == 0)
@@ -86,7 +86,7 @@ TEST_ON(stall, a_thread_that_spins_is_warned_of_too, "transport=shm warn_after=1
         spin_in_a_long_wait, 2, .rank_settings = {"spin=60s"})
 
 /* A child that fork's handlers never saw keeps the victim's sockets open, as the teardown of a
- * large process does for a while. With no heartbeats either, only the lifeline can tell. */
+ * large process does for a while. With no heartbeats either, only the death mutex can tell. */
 static void die_with_open_sockets(const struct rank *self)
 {
     gyre_comm *comm = paths_create_comm(self);

@@ -75,7 +75,7 @@ static void describe_ranks(const struct job *job, struct job_memory *job_memory)
 static void open_job_memory(struct run *run)
 {
     const struct job *job = run->job;
-    run->job_memory_descriptor = memfd_create("job board", MFD_CLOEXEC);
+    run->job_memory_descriptor = memfd_create("job memory", MFD_CLOEXEC);
     cr_assert_eq(ftruncate(run->job_memory_descriptor, sizeof(struct job_memory)), 0);
     struct job_memory *job_memory = run->job_memory = job_memory_map(run->job_memory_descriptor);
     cr_assert_not_null(job_memory);

@@ -1,4 +1,5 @@
-/* What the public functions share: their preconditions, and the reading of versioned structs. */
+/* What the public functions share: their preconditions, and the reading of versioned structs. They
+ * run on the caller's thread. */
 #pragma once
 
 #include "base/handle.h"
@@ -53,8 +54,10 @@ gyre_status api_check_gpu(const gyre_comm *comm);
 /* The same, and all ranks agreed on GPU paths. */
 gyre_status api_check_gpu_paths(const gyre_comm *comm);
 
-/* The preconditions of a set-up call on a working communicator; reads its options, and
- * replaces the handle in `*comm` with the communicator. */
+/* The preconditions of an operation, or of a set-up call, on a working communicator. Both read the
+ * options, and replace the handle in `*comm` with the communicator. */
+gyre_status api_begin(const char *function, gyre_comm **comm, gyre_opts *ours,
+                      const gyre_opts *theirs);
 gyre_status api_begin_setup(const char *function, gyre_comm **comm, gyre_opts *ours,
                             const gyre_opts *theirs);
 gyre_status api_check_setup_opts(const char *function, const gyre_opts *opts);
@@ -63,6 +66,7 @@ gyre_status api_check_setup_opts(const char *function, const gyre_opts *opts);
 gyre_status api_check_name(const char *what, const char *name);
 
 gyre_status api_check_rank(const char *function, const gyre_comm *comm, const char *what, int rank);
+gyre_status api_check_memory(gyre_memory memory);
 
 /* ---- Operations ---- */
 

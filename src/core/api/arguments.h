@@ -1,4 +1,5 @@
-/* A collective's arguments as the caller gave them, and their way into a checked call. */
+/* A collective's arguments as the caller gave them, and their way into a checked call. The caller's
+ * thread. */
 #pragma once
 
 #include "core/api/api.h"

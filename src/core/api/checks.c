@@ -157,6 +157,14 @@ gyre_status api_check_setup_opts(const char *function, const gyre_opts *opts)
     return GYRE_OK;
 }
 
+gyre_status api_begin(const char *function, gyre_comm **comm, gyre_opts *ours,
+                      const gyre_opts *theirs)
+{
+    if (!(*comm = api_comm(function, *comm)) || api_read_opts(ours, theirs) != GYRE_OK)
+        return error_last()->status;
+    return api_check_working(*comm);
+}
+
 gyre_status api_begin_setup(const char *function, gyre_comm **comm, gyre_opts *ours,
                             const gyre_opts *theirs)
 {
@@ -178,5 +186,12 @@ gyre_status api_check_rank(const char *function, const gyre_comm *comm, const ch
     if (rank < 0 || rank >= comm->cstate.size)
         return api_fail(GYRE_ERR_INVALID, "%s: %s %d is out of range: \"%s\" has ranks 0 to %d",
                         function, what, rank, comm->cstate.name, comm->cstate.size - 1);
+    return GYRE_OK;
+}
+
+gyre_status api_check_memory(gyre_memory memory)
+{
+    if (memory != GYRE_HOST && memory != GYRE_GPU)
+        return api_fail(GYRE_ERR_INVALID, "`memory` is not GYRE_HOST or GYRE_GPU");
     return GYRE_OK;
 }

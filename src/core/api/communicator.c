@@ -141,10 +141,9 @@ gyre_status gyre_comm_path(const gyre_comm *comm, int peer, gyre_memory memory, 
 {
     if (!(comm = api_comm(__func__, comm)) ||
         api_check_pointer(__func__, path, "path") != GYRE_OK || api_check_formed(comm) != GYRE_OK ||
-        api_check_rank(__func__, comm, "peer", peer) != GYRE_OK)
+        api_check_rank(__func__, comm, "peer", peer) != GYRE_OK ||
+        api_check_memory(memory) != GYRE_OK)
         return error_last()->status;
-    if (memory != GYRE_HOST && memory != GYRE_GPU)
-        return api_fail(GYRE_ERR_INVALID, "`memory` is not GYRE_HOST or GYRE_GPU");
     if (memory == GYRE_GPU && comm->gpu_refusal.status != GYRE_OK)
         return api_fail(comm->gpu_refusal.status, "%s", comm->gpu_refusal.text);
     if (peer == comm->cstate.rank)

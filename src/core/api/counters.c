@@ -4,10 +4,9 @@
 gyre_status gyre_comm_counters(const gyre_comm *comm, gyre_memory memory, gyre_counters *counters)
 {
     if (!(comm = api_comm(__func__, comm)) ||
-        api_check_pointer(__func__, counters, "counters") != GYRE_OK)
+        api_check_pointer(__func__, counters, "counters") != GYRE_OK ||
+        api_check_memory(memory) != GYRE_OK)
         return error_last()->status;
-    if (memory != GYRE_HOST && memory != GYRE_GPU)
-        return api_fail(GYRE_ERR_INVALID, "`memory` is not GYRE_HOST or GYRE_GPU");
     gyre_counters ours = {.struct_size = counters->struct_size};
     if (api_check_struct_size(sizeof ours, counters, "gyre_counters") != GYRE_OK)
         return error_last()->status;

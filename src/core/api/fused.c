@@ -13,14 +13,6 @@ struct operand {
     gyre_dtype dtype;
 };
 
-static gyre_status begin(const char *function, gyre_comm **comm, gyre_opts *ours,
-                         const gyre_opts *theirs)
-{
-    if (!(*comm = api_comm(function, *comm)) || api_read_opts(ours, theirs) != GYRE_OK)
-        return error_last()->status;
-    return api_check_working(*comm);
-}
-
 static size_t saturating_product(size_t a, size_t b)
 {
     size_t product = 0;
@@ -110,7 +102,7 @@ gyre_status gyre_allreduce_rmsnorm(gyre_comm *comm, const void *in, const void *
     const struct norm norm = {residual, weight, new_residual, tokens, (uint32_t)hidden, epsilon};
     gyre_opts options;
     struct call call;
-    if (begin(__func__, &comm, &options, opts) != GYRE_OK ||
+    if (api_begin(__func__, &comm, &options, opts) != GYRE_OK ||
         check_shape(__func__, hidden, dtype, epsilon) != GYRE_OK ||
         make_call(&sum, comm, &options, &call) != GYRE_OK ||
         check_norm(__func__, comm, &call, &norm, &options) != GYRE_OK)
@@ -183,7 +175,7 @@ gyre_status gyre_dispatch(gyre_comm *comm, const void *in, const int32_t *in_cou
     routing.out_counts = out_counts;
     gyre_opts options;
     struct call call;
-    if (begin(__func__, &comm, &options, opts) != GYRE_OK)
+    if (api_begin(__func__, &comm, &options, opts) != GYRE_OK)
         return error_last()->status;
     if (width == 0 || width > INT32_MAX || capacity > INT32_MAX)
         return api_fail(GYRE_ERR_INVALID,

@@ -41,8 +41,7 @@ static gyre_status submit(gyre_comm *comm, const struct message *message, const 
     struct call call = {.desc = {.call = op_desc_call(message->kind, message->dtype, GYRE_SUM, 0)},
                         .out = message->buffer};
     gyre_opts options;
-    if (!(comm = api_comm(function, comm)) || api_read_opts(&options, opts) != GYRE_OK ||
-        api_check_working(comm) != GYRE_OK ||
+    if (api_begin(function, &comm, &options, opts) != GYRE_OK ||
         api_measure(function, message->count, 1, message->dtype, &call.bytes) != GYRE_OK ||
         api_check_buffer(function, "buffer", call.out, call.bytes, message->dtype) != GYRE_OK ||
         check_address(comm, message, &options) != GYRE_OK)

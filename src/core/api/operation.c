@@ -1,4 +1,4 @@
-/* What collectives and messages share: their buffers, and the way to a runner. */
+/* What collectives and messages share: their buffers, and their submission to an engine. */
 #include "base/dtype.h"
 #include "core/api/api.h"
 

@@ -90,10 +90,9 @@ int gyre_comm_former_rank(const gyre_comm *comm, int rank)
 gyre_status gyre_comm_resume_point(const gyre_comm *comm, gyre_memory memory, uint64_t *count)
 {
     if (!(comm = api_comm(__func__, comm)) ||
-        api_check_pointer(__func__, count, "count") != GYRE_OK || api_check_listed(comm) != GYRE_OK)
+        api_check_pointer(__func__, count, "count") != GYRE_OK ||
+        api_check_listed(comm) != GYRE_OK || api_check_memory(memory) != GYRE_OK)
         return error_last()->status;
-    if (memory != GYRE_HOST && memory != GYRE_GPU)
-        return api_fail(GYRE_ERR_INVALID, "`memory` is not GYRE_HOST or GYRE_GPU");
     *count = comm->resume_point[memory];
     return GYRE_OK;
 }

@@ -125,20 +125,20 @@ static gyre_status check_gpu(const struct order *order, const gyre_comm *comm)
     return api_check_gpu_buffer(comm, &order->opts, "buffer", order->buffer, used);
 }
 
-static struct rma_op *consign(const struct order *order)
+static struct rma_op *make_op(const struct order *order)
 {
     const gyre_transfer *transfer = &order->transfer;
-    struct rma_op *rma_op =
-        malloc(sizeof *rma_op + 2 * order->count * sizeof(struct extent) + transfer->notice_bytes);
-    if (!rma_op)
+    struct rma_op *op =
+        malloc(sizeof *op + 2 * order->count * sizeof(struct extent) + transfer->notice_bytes);
+    if (!op)
         return NULL;
-    *rma_op = (struct rma_op){.peer = transfer->peer,
-                              .on_gpu = order->opts.memory == GYRE_GPU,
-                              .notice_bytes = transfer->notice_bytes,
-                              .notice_tag = transfer->notice_tag,
-                              .count = order->count};
-    memcpy(rma_op->token, order->token, TOKEN_BYTES);
-    struct extent *near = rma_op->blocks, *far = near + order->count;
+    *op = (struct rma_op){.peer = transfer->peer,
+                          .on_gpu = order->opts.memory == GYRE_GPU,
+                          .notice_bytes = transfer->notice_bytes,
+                          .notice_tag = transfer->notice_tag,
+                          .count = order->count};
+    memcpy(op->token, order->token, TOKEN_BYTES);
+    struct extent *near = op->blocks, *far = near + order->count;
     for (size_t i = 0; i < transfer->block_count; i++) {
         gyre_block block = transfer->blocks[i];
         if (block.bytes > 0) {
@@ -147,8 +147,8 @@ static struct rma_op *consign(const struct order *order)
         }
     }
     if (transfer->notice)
-        rma_op->notice = memcpy(far, transfer->notice, transfer->notice_bytes);
-    return rma_op;
+        op->notice = memcpy(far, transfer->notice, transfer->notice_bytes);
+    return op;
 }
 
 static gyre_status mark_stream(const gyre_comm *comm, void *stream, struct gpu_event **event)
@@ -182,19 +182,19 @@ static gyre_status submit(gyre_comm *comm, struct order *order, const gyre_trans
         .desc = {.call = op_desc_call(order->kind, GYRE_U8, GYRE_SUM, order->transfer.peer)},
         .out = order->buffer,
         .bytes = order->total};
-    struct rma_op *rma_op = consign(order);
+    struct rma_op *op = make_op(order);
     gyre_request stack, *request = NULL;
-    if (rma_op)
+    if (op)
         request =
             api_open_request(comm, &stack, comm->cstate.gpu ? &app_work_rma_kind : &plain_rma_kind,
-                             &call, rma_op, &order->opts);
+                             &call, op, &order->opts);
     else
         error_no_memory(error_last());
     if (!request) {
         gpu_event_drop(ready);
         return error_last()->status;
     }
-    rma_op->ready = ready;
+    op->ready = ready;
     rma_submit(&comm->rma, request);
     return request_conclude(request, &stack, error_last());
 }

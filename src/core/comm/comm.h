@@ -31,7 +31,7 @@ enum phase {
     PHASE_CONNECTING,
     PHASE_AGREEING,
     PHASE_WORKING,
-    PHASE_FAILING, /* wires are closing, or an errand is out */
+    PHASE_FAILING, /* wires are closing, or application-thread work is out */
     PHASE_FAILED,  /* requests complete with the cause */
     PHASE_CLOSED   /* the loop is done with it */
 };
@@ -39,7 +39,7 @@ enum phase {
 struct peer {
     gyre_comm *comm;
     int rank;
-    const struct transport *transport; /* NULL until connected; fixed once the team is open */
+    const struct transport *transport; /* NULL until connected; fixed once it has formed */
     char refusal[200];                 /* why not shared memory */
     enum refusal refusal_code;
     struct rdma_pair rdma;
@@ -47,7 +47,7 @@ struct peer {
     const struct frame_route *route; /* of its latest frame */
     uint64_t votes;
     uint64_t subjects[2];     /* of its last votes, by parity */
-    struct shared_mem region; /* between the loop's import and the errand's mapping */
+    struct shared_mem region; /* between its import and its mapping */
     struct liveness liveness;
     struct wire *closing_wire; /* that is delivering this rank's goodbye */
     bool departed;
@@ -135,7 +135,7 @@ struct gyre_comm {
     struct rdma rdma;
     struct app_work app_work;
     bool app_work_out;
-    struct error outcome; /* of a lookup, a dial or a stage; the errand's while that is out */
+    struct error outcome; /* of a lookup, a dial or a stage; `app_work`'s while that is out */
     int open_wires;       /* that have yet to let go of their buffers */
     uint64_t deadline;
     struct loop_timer deadline_timer, tick, closing_timer;

@@ -42,9 +42,9 @@ static gyre_status find_root_address(gyre_comm *comm, const gyre_comm_spec *spec
     if (root_address_from_address(&comm->root_address, spec, comm->cstate.config, hosting, error) !=
         GYRE_OK)
         return error->status;
-    if (root_address_resolve(&comm->root_address, &join->obstacle) <= GYRE_PENDING)
+    if (root_address_resolve(&comm->root_address, &join->last_error) <= GYRE_PENDING)
         return GYRE_OK;
-    *error = join->obstacle;
+    *error = join->last_error;
     return error->status;
 }
 

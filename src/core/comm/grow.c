@@ -9,20 +9,20 @@ static gyre_status find_root_address(gyre_comm *comm, const gyre_comm *parent,
 {
     struct root_address *root_address = &comm->root_address;
     const struct root_address *former = &parent->root_address;
-    struct error *obstacle = &comm->join->obstacle;
+    struct error *last_error = &comm->join->last_error;
     if (spec->id)
         return root_address_from_id(root_address, spec->id, &comm->self.identity, error);
     if (root_address_from_former(root_address, former, spec, comm->cstate.config, error) != GYRE_OK)
         return error->status;
-    gyre_status status = root_address_resolve(root_address, obstacle);
+    gyre_status status = root_address_resolve(root_address, last_error);
     if (status <= GYRE_PENDING && parent->cstate.rank == 0 &&
         root_address_is_own(root_address, former)) {
         root_address->hosting = true;
-        status = root_address_resolve(root_address, obstacle);
+        status = root_address_resolve(root_address, last_error);
     }
     if (status <= GYRE_PENDING)
         return GYRE_OK;
-    *error = *obstacle;
+    *error = *last_error;
     return status;
 }
 

@@ -15,10 +15,10 @@
 /* The root knows who is missing, so a rank that has reached it gives it a moment to say. */
 #define GRACE_FOR_THE_ROOT SECOND
 
-static void set_out(gyre_comm *comm);
+static void start_round(gyre_comm *comm);
 static void try_way(gyre_comm *comm);
 
-/* The meeting is rank 0's, unless it is an id's. */
+/* The root is rank 0's, unless it is an id's. */
 static int host_rank(const gyre_comm *comm)
 {
     return comm->root_address.is_id ? NO_PEER : 0;
@@ -29,14 +29,14 @@ static const char *host_name(const gyre_comm *comm)
     return comm->root_address.is_id ? "the process that made the id" : "rank 0";
 }
 
-/* Whether this rank was to open the meeting, and found its address taken. A communicator that grows
+/* Whether this rank was to host the root, and found its address taken. A communicator that grows
  * may have done that, for this very rank to join. */
-static bool is_usurped(const gyre_comm *comm)
+static bool failed_to_host(const gyre_comm *comm)
 {
     return comm->join->cannot_host.status != GYRE_OK;
 }
 
-/* ---- At the meeting ---- */
+/* ---- Connected to the root ---- */
 
 static void note_first_place(struct member *member, int rank, const struct comm_state *cstate)
 {
@@ -57,7 +57,7 @@ static gyre_status read_table(gyre_comm *comm, struct error *error)
         struct member *member = &members[rank];
         member_read(&table, member);
         note_first_place(member, rank, &comm->cstate);
-        /* A rank that reached the meeting over loopback is wherever the meeting is. */
+        /* A rank that reached the root over loopback is on the root's host. */
         if (address_is_loopback(&member->address) &&
             member->identity.network != comm->self.identity.network)
             member->address = address_with_port(&join->reached, address_port(&member->address));
@@ -126,7 +126,7 @@ static void on_lost(void *owner, const char *reason)
 {
     gyre_comm *comm = owner;
     comm->join->wire = NULL;
-    /* With the mesh complete, the peers' own wires tell of any death, and tell it better. */
+    /* Once all ranks are connected, the peers' own wires tell of any death, and tell it better. */
     if (comm->phase < PHASE_AGREEING)
         on_root_failed(comm, reason);
 }
@@ -135,7 +135,7 @@ static void on_own_trouble(void *owner, int code)
 {
     gyre_comm *comm = owner;
     struct error error;
-    error_system(&error, code, "cannot use its connection to the meeting");
+    error_system(&error, code, "cannot use its connection to the bootstrap root");
     comm_fail_setup(comm, &error);
 }
 
@@ -148,7 +148,7 @@ static void on_wire_closed(void *context)
 }
 
 /* Unless we were told otherwise, peers will reach us by the interface through which we reached the
- * meeting. */
+ * root. */
 static gyre_status open_endpoints(gyre_comm *comm, const struct address *local, struct error *error)
 {
     struct address bind_to = address_with_port(local, 0);
@@ -163,7 +163,7 @@ static gyre_status open_endpoints(gyre_comm *comm, const struct address *local, 
     return GYRE_OK;
 }
 
-/* Until the table is out, only the meeting's echo shows that its host lives. */
+/* Until the table is out, only the root's echo shows that its host lives. */
 static void on_tick(struct loop_timer *timer)
 {
     gyre_comm *comm = container_of(timer, struct join, retry)->comm;
@@ -193,7 +193,7 @@ static void enter(gyre_comm *comm, struct wire *wire)
     }
     HEAD_WRITER(head);
     write_u64(&head, clock_until(loop_now(comm->cstate.loop), comm->deadline));
-    write_u8(&head, is_usurped(comm));
+    write_u8(&head, failed_to_host(comm));
     join_request_write(
         &head, &(struct join_request){.member = comm->self,
                                       .size = comm->cstate.size,
@@ -203,7 +203,7 @@ static void enter(gyre_comm *comm, struct wire *wire)
     liveness_schedule(comm->cstate.loop, &comm->join->retry, comm->self.liveness, on_tick);
 }
 
-/* ---- On the way ---- */
+/* ---- Calling the root ---- */
 
 static void look_up(struct app_work *app_work)
 {
@@ -223,8 +223,8 @@ static void on_looked_up(struct loop_task *task)
         return;
     }
     if (outcome->status == GYRE_PENDING)
-        comm->join->obstacle = *outcome;
-    set_out(comm);
+        comm->join->last_error = *outcome;
+    start_round(comm);
 }
 
 static void on_retry(struct loop_timer *timer)
@@ -233,7 +233,7 @@ static void on_retry(struct loop_timer *timer)
     if (comm->root_address.is_named && timer->due >= comm->join->looked_up + LOOKUP_INTERVAL)
         comm_send_app_work(comm, look_up, on_looked_up);
     else
-        set_out(comm);
+        start_round(comm);
 }
 
 /* Whether it was for this process's own trouble that no way led anywhere. */
@@ -249,7 +249,7 @@ static void retry_later(gyre_comm *comm)
 {
     struct join *join = comm->join;
     if (cannot_call(join) && (join->pause == LONGEST_PAUSE || comm->root_address.is_id)) {
-        comm_fail_setup(comm, &join->obstacle);
+        comm_fail_setup(comm, &join->last_error);
         return;
     }
     /* The kernel closes a killed rank 0's ring, and so its listener, a little after its death. */
@@ -258,7 +258,7 @@ static void retry_later(gyre_comm *comm)
                         (join->pause == LONGEST_PAUSE || join->any_silent);
     if (is_port_lost && root_address_try_next_port(&comm->root_address)) {
         join->pause = 0;
-    } else if (is_usurped(comm) && (is_port_lost || comm->root_address.ways.count == 0)) {
+    } else if (failed_to_host(comm) && (is_port_lost || comm->root_address.ways.count == 0)) {
         comm_fail_setup(comm, &join->cannot_host);
         return;
     }
@@ -267,7 +267,7 @@ static void retry_later(gyre_comm *comm)
         error_set(&error, GYRE_ERR_PEER_LOST,
                   "%s; an id serves one communicator, and only while the process that made it "
                   "stays initialised",
-                  join->obstacle.text);
+                  join->last_error.text);
         comm_fail_setup(comm, &error);
         return;
     }
@@ -291,11 +291,11 @@ static bool any_attempt_is_out(const struct join *join)
     return any;
 }
 
-/* That nobody is at a port which the meeting takes only at need explains nothing. */
-static void note_obstacle(gyre_comm *comm, const struct address *way, const struct error *error)
+/* That nobody is at a port which the root takes only at need explains nothing. */
+static void keep_error(gyre_comm *comm, const struct address *way, const struct error *error)
 {
     if (!comm->root_address.job.seed || address_port(way) == comm->root_address.host_port.port)
-        comm->join->obstacle = *error;
+        comm->join->last_error = *error;
 }
 
 static void on_dialled(struct dial *dial, struct wire *wire, const struct error *error)
@@ -306,12 +306,12 @@ static void on_dialled(struct dial *dial, struct wire *wire, const struct error 
         stop_attempts(join, NULL);
         join->reached = dial->address;
         enter(comm, wire);
-    } else if (!is_usurped(comm) &&
+    } else if (!failed_to_host(comm) &&
                (error->status == GYRE_ERR_DENIED || error->status == GYRE_ERR_MISMATCH)) {
         stop_attempts(join, NULL);
         comm_fail_setup(comm, error);
     } else {
-        note_obstacle(comm, &dial->address, error);
+        keep_error(comm, &dial->address, error);
         join->any_silent |= error->status == GYRE_ERR_TIMEOUT;
         try_way(comm);
     }
@@ -337,8 +337,8 @@ static void try_way(gyre_comm *comm)
                                      .rank = comm->cstate.rank,
                                      .done = on_dialled}};
         if (dial_start(&attempt->dial, net->loop, net->tcp, way,
-                       is_usurped(comm) ? RIVAL_TIMEOUT : ROUTE_TIMEOUT, &error) != GYRE_OK) {
-            note_obstacle(comm, way, &error);
+                       failed_to_host(comm) ? RIVAL_TIMEOUT : ROUTE_TIMEOUT, &error) != GYRE_OK) {
+            keep_error(comm, way, &error);
             continue;
         }
         if (join->way < comm->root_address.ways.count)
@@ -350,24 +350,23 @@ static void try_way(gyre_comm *comm)
         retry_later(comm);
 }
 
-static void on_bootstrap_trouble(void *owner, const struct error *trouble, struct error *for_guests)
+static void on_root_trouble(void *owner, const struct error *trouble, struct error *for_clients)
 {
     gyre_comm *comm = owner;
     comm_fail_setup(comm, trouble);
-    *for_guests = comm->cstate.cause;
+    *for_clients = comm->cstate.cause;
 }
 
-/* An incumbent that cannot is a guest like the others: a newcomer may be rank 0. */
+/* An incumbent that cannot host it is a client like the others: a newcomer may be rank 0. */
 static void open_bootstrap(gyre_comm *comm)
 {
     struct join *join = comm->join;
     struct error error;
     join->cannot_host.status = GYRE_OK;
     if (bootstrap_open(&comm->runtime->net, &comm->root_address.credentials,
-                       &comm->root_address.job, &comm->root_address.bind_to, &join->bootstrap,
-                       &error) == GYRE_OK)
-        bootstrap_on_trouble(join->bootstrap, on_bootstrap_trouble, comm);
-    if (join->bootstrap || comm->incumbents > 0)
+                       &comm->root_address.job, &comm->root_address.bind_to, on_root_trouble, comm,
+                       &join->bootstrap, &error) == GYRE_OK ||
+        comm->incumbents > 0)
         return;
     error_set(
         &join->cannot_host, error.status,
@@ -378,7 +377,7 @@ static void open_bootstrap(gyre_comm *comm)
         comm->root_address.ways.count = 0;
 }
 
-static void set_out(gyre_comm *comm)
+static void start_round(gyre_comm *comm)
 {
     struct join *join = comm->join;
     if (comm->root_address.hosting && !join->bootstrap && comm->root_address.ways.count > 0)
@@ -399,28 +398,28 @@ static void on_deadline(struct loop_timer *timer)
         loop_timer_start(comm->cstate.loop, timer, comm->deadline, on_deadline);
         return;
     }
-    if (is_usurped(comm) && !join->wire)
+    if (failed_to_host(comm) && !join->wire)
         error = join->cannot_host;
     else if (!join->wire && cannot_call(join))
-        error = join->obstacle;
-    else if (join->wire || join->obstacle.status == GYRE_OK)
+        error = join->last_error;
+    else if (join->wire || join->last_error.status == GYRE_OK)
         error_blame(&error, GYRE_ERR_TIMEOUT, host_rank(comm), "%s did not answer in time",
                     host_name(comm));
     else
         error_blame(&error, GYRE_ERR_TIMEOUT, host_rank(comm), "%s never came: %s", host_name(comm),
-                    join->obstacle.text);
+                    join->last_error.text);
     comm_fail_setup(comm, &error);
 }
 
 void join_start(gyre_comm *comm)
 {
     loop_timer_start(comm->cstate.loop, &comm->deadline_timer, comm->deadline, on_deadline);
-    if (comm->cstate.size > 1 || comm->root_address.is_id) { /* an id's meeting waits to be used */
+    if (comm->cstate.size > 1 || comm->root_address.is_id) { /* an id's root waits to be used */
         comm->join->looked_up = loop_now(comm->cstate.loop);
-        set_out(comm);
+        start_round(comm);
         return;
     }
-    /* A rank alone needs no meeting, and no socket. */
+    /* A rank alone needs no root, and no socket. */
     comm->cstate.members = malloc(sizeof(struct member));
     if (comm->cstate.members) {
         comm->cstate.members[0] = comm->self;

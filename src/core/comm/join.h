@@ -16,16 +16,16 @@ struct join {
     gyre_comm *comm;
     struct bootstrap_root *bootstrap; /* if this rank hosts it */
     struct error cannot_host;
-    struct attempt attempts[ADDRESS_LIST_LIMIT]; /* one for each way */
-    struct address reached;                      /* the way that won */
+    struct attempt attempts[ADDRESS_LIST_LIMIT]; /* one for each address of the root */
+    struct address reached;                      /* the one that answered */
     struct wire *wire;
-    struct loop_timer retry; /* for the next way, the next round or the next heartbeat */
+    struct loop_timer retry; /* for the next address, the next round or the next heartbeat */
     struct liveness liveness;
     uint64_t pause, looked_up;
     size_t way;
     bool any_silent;
-    bool extended;         /* the deadline */
-    struct error obstacle; /* the last reason for not being at the meeting */
+    bool extended;           /* the deadline */
+    struct error last_error; /* the last reason for not reaching the root */
     uint8_t *table;
     size_t table_bytes;
     int assigned_rank; /* this rank's place in it */

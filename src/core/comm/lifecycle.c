@@ -25,7 +25,8 @@ static void leave_parent(gyre_comm *comm)
     gyre_comm *parent = comm->parent;
     if (!parent)
         return;
-    /* A part has no meeting, so only thus can those who wait for its call hear of its failure. */
+    /* A part has no bootstrap root, so only the parent can tell those who wait for its call of its
+     * failure. */
     if (comm_state_has_failed(&comm->cstate) && !comm->incumbents)
         comm_state_fail(&parent->cstate, &comm->cstate.cause);
     list_remove(&comm->sibling);
@@ -129,7 +130,7 @@ void lifecycle_start(gyre_comm *comm)
  * steps: stop everything, wait until no buffer is in use, complete what is pending. ---- */
 
 /* A task of its own, so that it comes after the last callbacks, and after its endpoints and its
- * meeting have closed. */
+ * bootstrap root have closed. */
 static void announce_closed(struct loop_task *task)
 {
     gyre_comm *comm = container_of(task, gyre_comm, closing);

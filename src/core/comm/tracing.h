@@ -33,7 +33,8 @@ void tracing_hurry(void *argument);
 /* Any thread, before `comm` starts. Its members' former ranks will be those of `parent`. */
 void tracing_descend(gyre_comm *comm, const gyre_comm *parent, enum trace_origin origin);
 
-/* Once it knows its members. Returns whether tracing_open_file must run, as its errand. */
+/* Once it knows its members. Returns whether tracing_open_file must run, as application-thread
+ * work. */
 bool tracing_enrol(gyre_comm *comm);
 void tracing_open_file(gyre_comm *comm);
 

@@ -1,9 +1,9 @@
 /* The keyed handshake that starts every connection. The loop's thread.
  *
  *   caller  HELLO      magic, oldest and newest wire version, the endpoint's name, a nonce
- *   gate    CHALLENGE  the chosen version, a nonce
+ *   server  CHALLENGE  the chosen version, a nonce
  *   caller  PROOF      a MAC of all the above under the key; its rank; a note; its job
- *   gate    WELCOME    a second MAC of it
+ *   server  WELCOME    a second MAC of it
  *
  * The caller proves itself first, so that a stranger gets nothing to guess a key from. Where
  * there is no key, each side also asks the kernel whether the other is the same user. */
@@ -25,7 +25,7 @@ struct credentials {
     bool same_user; /* the key is no secret, and nobody said that the network is trusted */
 };
 
-/* Keeps jobs from each other's meetings. It is zero for all other endpoints, whose names are
+/* Keeps jobs from each other's bootstrap roots. It is zero for all other endpoints, whose names are
  * random. */
 struct job_tag {
     uint64_t launch, seed; /* as in struct job_identity */
@@ -48,7 +48,7 @@ void handshake_write_mac(struct writer *writer, struct transcript *transcript,
 bool handshake_check_mac(struct reader *reader, struct transcript *transcript,
                          enum frame_kind prover, const uint8_t key[KEY_BYTES]);
 
-/* Checks the other end's user, if the pass asks for it. At a derived port another user is no
+/* Checks the other end's user, if the credentials ask for it. At a derived port another user is no
  * mistake, but another job: GYRE_ERR_CLOSED. Otherwise it fails as socket_owner_check does. */
 gyre_status handshake_check_user(struct wire *wire, const struct credentials *credentials,
                                  const struct job_tag *job, struct error *error);
@@ -59,7 +59,7 @@ static inline bool error_is_shortage(const struct error *error)
     return error->status == GYRE_ERR_SYSTEM || error->status == GYRE_ERR_NO_MEMORY;
 }
 
-/* ---- The answering side. Endpoints at one address share a listener, their gate. ---- */
+/* ---- The answering side. Endpoints at one address share a listener, their server. ---- */
 
 struct endpoint {
     /* Set these, zero the rest, and open. */
@@ -97,7 +97,7 @@ struct dial {
      * it: it is repeated while it gets no connection, for silence or for lack of a route. */
     uint64_t liveness;
     /* One of `wire` and `error` is NULL. Take the wire with wire_hand_over. The error is
-     * GYRE_ERR_TIMEOUT for silence, GYRE_ERR_CLOSED where the gate has no such endpoint or is
+     * GYRE_ERR_TIMEOUT for silence, GYRE_ERR_CLOSED where the server has no such endpoint or is
      * another job's, GYRE_ERR_DENIED for a wrong key or user, and GYRE_ERR_MISMATCH for the wire
      * version. */
     void (*done)(struct dial *dial, struct wire *wire, const struct error *error);

@@ -1,5 +1,5 @@
-/* The answering side of the handshake. A visitor costs one wire until it has proved the key, and
- * holds nobody up meanwhile. */
+/* The answering side of the handshake. A pending connection costs one wire until it has proved the
+ * key, and holds nobody up meanwhile. */
 #include "net/bootstrap/handshake.h"
 
 #include <errno.h>
@@ -16,13 +16,13 @@ enum {
 };
 
 struct handshake_server {
-    struct list node; /* in net->gates */
+    struct list node; /* in net->servers */
     struct net *net;
     const struct transport *transport;
     struct listener *listener;
     struct list endpoints;
-    struct list pending_conns; /* oldest first */
-    size_t pending_conn_count;
+    struct list pending; /* oldest first */
+    size_t pending_count;
     size_t silent_count; /* of them, those that have yet to say hello */
 };
 
@@ -36,16 +36,16 @@ struct pending_conn {
     struct transcript transcript;
 };
 
-/* Ends the visit, and returns its wire. */
-static struct wire *dismiss(struct pending_conn *pending_conn)
+/* Frees it, and returns its wire. */
+static struct wire *dismiss(struct pending_conn *conn)
 {
-    struct wire *wire = pending_conn->wire;
+    struct wire *wire = conn->wire;
     wire_on_trouble(wire, NULL);
-    list_remove(&pending_conn->node);
-    pending_conn->server->pending_conn_count--;
-    pending_conn->server->silent_count -= pending_conn->expected == FRAME_HELLO;
-    loop_timer_stop(&pending_conn->timer);
-    free(pending_conn);
+    list_remove(&conn->node);
+    conn->server->pending_count--;
+    conn->server->silent_count -= conn->expected == FRAME_HELLO;
+    loop_timer_stop(&conn->timer);
+    free(conn);
     return wire;
 }
 
@@ -58,9 +58,9 @@ static struct endpoint *find_endpoint(const struct handshake_server *server, con
     return NULL;
 }
 
-static bool on_hello(struct pending_conn *pending_conn, struct reader *head)
+static bool on_hello(struct pending_conn *conn, struct reader *head)
 {
-    struct transcript *transcript = &pending_conn->transcript;
+    struct transcript *transcript = &conn->transcript;
     uint32_t magic = read_u32(head);
     transcript->oldest = read_u8(head);
     transcript->newest = read_u8(head);
@@ -76,16 +76,16 @@ static bool on_hello(struct pending_conn *pending_conn, struct reader *head)
                   "speaks wire versions %d to %d, and this rank %d to %d; run one release of Gyre "
                   "on all ranks",
                   WIRE_VERSION_OLDEST, WIRE_VERSION, transcript->oldest, transcript->newest);
-        wire_part(dismiss(pending_conn), &refusal);
+        wire_part(dismiss(conn), &refusal);
         return true;
     }
     randombytes_buf(transcript->server_nonce, NONCE_BYTES);
     HEAD_WRITER(challenge);
     write_u8(&challenge, transcript->chosen);
     write_bytes(&challenge, transcript->server_nonce, NONCE_BYTES);
-    wire_post(pending_conn->wire, FRAME_CHALLENGE, &challenge);
-    pending_conn->expected = FRAME_PROOF;
-    pending_conn->server->silent_count--;
+    wire_post(conn->wire, FRAME_CHALLENGE, &challenge);
+    conn->expected = FRAME_PROOF;
+    conn->server->silent_count--;
     return true;
 }
 
@@ -97,8 +97,8 @@ static bool is_one_job(const struct job_tag *a, const struct job_tag *b)
 }
 
 /* The job comes before the key, as another job's key is no mistake. */
-static gyre_status judge(struct pending_conn *pending_conn, const struct endpoint *endpoint,
-                         bool has_key, const struct job_tag *job, struct error *refusal)
+static gyre_status judge(struct pending_conn *conn, const struct endpoint *endpoint, bool has_key,
+                         const struct job_tag *job, struct error *refusal)
 {
     if (!is_one_job(&endpoint->job, job))
         return error_set(refusal, GYRE_ERR_CLOSED,
@@ -106,18 +106,17 @@ static gyre_status judge(struct pending_conn *pending_conn, const struct endpoin
     if (!has_key)
         return error_set(refusal, GYRE_ERR_DENIED,
                          "refused this rank's key; all ranks need the same GYRE_KEY");
-    return handshake_check_user(pending_conn->wire, &endpoint->credentials, &endpoint->job,
-                                refusal);
+    return handshake_check_user(conn->wire, &endpoint->credentials, &endpoint->job, refusal);
 }
 
-static bool on_proof(struct pending_conn *pending_conn, struct reader *head)
+static bool on_proof(struct pending_conn *conn, struct reader *head)
 {
-    struct transcript *transcript = &pending_conn->transcript;
-    struct endpoint *endpoint = find_endpoint(pending_conn->server, transcript->endpoint);
+    struct transcript *transcript = &conn->transcript;
+    struct endpoint *endpoint = find_endpoint(conn->server, transcript->endpoint);
     struct error refusal;
     if (!endpoint) {
         error_set(&refusal, GYRE_ERR_CLOSED, "is not forming a communicator of this name");
-        wire_part(dismiss(pending_conn), &refusal);
+        wire_part(dismiss(conn), &refusal);
         return true;
     }
     bool has_key = handshake_check_mac(head, transcript, FRAME_PROOF, endpoint->credentials.key);
@@ -132,36 +131,36 @@ static bool on_proof(struct pending_conn *pending_conn, struct reader *head)
     if (head->broken)
         return false;
 
-    gyre_status status = judge(pending_conn, endpoint, has_key, &job, &refusal);
+    gyre_status status = judge(conn, endpoint, has_key, &job, &refusal);
     if (status != GYRE_OK && error_is_shortage(&refusal)) {
-        wire_close(dismiss(pending_conn));
+        wire_close(dismiss(conn));
         endpoint->trouble(endpoint, &refusal);
         return true;
     }
     if (status != GYRE_OK) {
-        wire_part(dismiss(pending_conn), &refusal);
+        wire_part(dismiss(conn), &refusal);
         return true;
     }
 
     HEAD_WRITER(welcome);
     handshake_write_mac(&welcome, transcript, FRAME_WELCOME, endpoint->credentials.key);
-    wire_post(pending_conn->wire, FRAME_WELCOME, &welcome);
-    if (!wire_errno(pending_conn->wire))
-        endpoint->admit(endpoint, dismiss(pending_conn), rank, note, code);
+    wire_post(conn->wire, FRAME_WELCOME, &welcome);
+    if (!wire_errno(conn->wire))
+        endpoint->admit(endpoint, dismiss(conn), rank, note, code);
     return true;
 }
 
 static bool on_frame(void *owner, enum frame_kind kind, struct reader *head, size_t body_bytes)
 {
-    struct pending_conn *pending_conn = owner;
-    if (kind != pending_conn->expected || body_bytes > 0)
+    struct pending_conn *conn = owner;
+    if (kind != conn->expected || body_bytes > 0)
         return false;
-    return kind == FRAME_HELLO ? on_hello(pending_conn, head) : on_proof(pending_conn, head);
+    return kind == FRAME_HELLO ? on_hello(conn, head) : on_proof(conn, head);
 }
 
 static void on_lost(void *owner, const char *reason)
 {
-    log_write(LOG_DEBUG, "dropped a visitor that %s", reason);
+    log_write(LOG_DEBUG, "dropped a caller that %s", reason);
     dismiss(owner);
 }
 
@@ -186,29 +185,28 @@ static void report_dropped_call(struct handshake_server *server, int code)
     }
 }
 
-/* It may come inside a wire_post of ours, so the visit ends a moment later. */
-static void on_pending_conn_trouble(void *owner, int code)
+/* It may come inside a wire_post of ours, so the connection ends a moment later. */
+static void on_conn_trouble(void *owner, int code)
 {
-    struct pending_conn *pending_conn = owner;
-    report_dropped_call(pending_conn->server, code);
-    loop_timer_start(pending_conn->server->net->loop, &pending_conn->timer, 0, on_silence);
+    struct pending_conn *conn = owner;
+    report_dropped_call(conn->server, code);
+    loop_timer_start(conn->server->net->loop, &conn->timer, 0, on_silence);
 }
 
-/* A rank says hello as it connects, so the visitor that has been silent longest is a stray. */
-static void drop_silent_pending_conns(struct handshake_server *server, size_t keep,
-                                      uint64_t timeout)
+/* A rank says hello as it connects, so the caller that has been silent longest is a stray. */
+static void drop_silent(struct handshake_server *server, size_t keep, uint64_t timeout)
 {
     uint64_t now = loop_now(server->net->loop);
-    list_for_each (pending_conn, &server->pending_conns, struct pending_conn, node) {
-        if (server->silent_count <= keep || now - pending_conn->arrived < timeout)
+    list_for_each (conn, &server->pending, struct pending_conn, node) {
+        if (server->silent_count <= keep || now - conn->arrived < timeout)
             return;
-        if (pending_conn->expected == FRAME_HELLO)
-            wire_close(dismiss(pending_conn));
+        if (conn->expected == FRAME_HELLO)
+            wire_close(dismiss(conn));
     }
 }
 
 /* Strays must leave the application, and our own ranks, most of the descriptors. */
-static size_t most_silent_pending_conns(void)
+static size_t most_silent(void)
 {
     struct rlimit descriptors = {MAX_PENDING_CONNS, MAX_PENDING_CONNS};
     getrlimit(RLIMIT_NOFILE, &descriptors);
@@ -223,34 +221,33 @@ static void on_accepted(void *owner, struct link *link, const struct error *trou
     if (trouble) {
         /* A lack of descriptors comes again if it was not the strays'. */
         if (server->silent_count > 0 && trouble->status != GYRE_ERR_NO_MEMORY)
-            drop_silent_pending_conns(server, 0, SHORTAGE_TIMEOUT);
+            drop_silent(server, 0, SHORTAGE_TIMEOUT);
         else
             report_trouble(server, trouble);
         return;
     }
-    if (server->pending_conn_count == MAX_PENDING_CONNS)
-        wire_close(dismiss(list_first(&server->pending_conns, struct pending_conn, node)));
+    if (server->pending_count == MAX_PENDING_CONNS)
+        wire_close(dismiss(list_first(&server->pending, struct pending_conn, node)));
     else
-        drop_silent_pending_conns(server, most_silent_pending_conns(), 0);
+        drop_silent(server, most_silent(), 0);
 
     struct loop *loop = server->net->loop;
-    struct pending_conn *pending_conn = malloc(sizeof *pending_conn);
-    struct wire *wire = wire_open(loop, link, &handler, pending_conn);
-    if (!pending_conn || !wire) {
-        free(pending_conn);
+    struct pending_conn *conn = malloc(sizeof *conn);
+    struct wire *wire = wire_open(loop, link, &handler, conn);
+    if (!conn || !wire) {
+        free(conn);
         if (wire)
             wire_close(wire);
         report_dropped_call(server, ENOMEM);
         return;
     }
-    *pending_conn = (struct pending_conn){
+    *conn = (struct pending_conn){
         .server = server, .wire = wire, .arrived = loop_now(loop), .expected = FRAME_HELLO};
-    wire_on_trouble(wire, on_pending_conn_trouble);
-    list_append(&server->pending_conns, &pending_conn->node);
-    server->pending_conn_count++;
+    wire_on_trouble(wire, on_conn_trouble);
+    list_append(&server->pending, &conn->node);
+    server->pending_count++;
     server->silent_count++;
-    loop_timer_start(loop, &pending_conn->timer, pending_conn->arrived + PENDING_CONN_TIMEOUT,
-                     on_silence);
+    loop_timer_start(loop, &conn->timer, conn->arrived + PENDING_CONN_TIMEOUT, on_silence);
 }
 
 static struct handshake_server *open_server(struct net *net, const struct transport *transport,
@@ -273,7 +270,7 @@ static struct handshake_server *open_server(struct net *net, const struct transp
     server->listener->accepted = on_accepted;
     server->listener->owner = server;
     list_init(&server->endpoints);
-    list_init(&server->pending_conns);
+    list_init(&server->pending);
     list_append(&net->servers, &server->node);
     return server;
 }
@@ -302,8 +299,8 @@ void endpoint_close(struct endpoint *endpoint)
     list_remove(&endpoint->node);
     if (!server || !list_empty(&server->endpoints))
         return;
-    list_for_each (pending_conn, &server->pending_conns, struct pending_conn, node)
-        wire_close(dismiss(pending_conn));
+    list_for_each (conn, &server->pending, struct pending_conn, node)
+        wire_close(dismiss(conn));
     server->transport->unlisten(server->listener);
     list_remove(&server->node);
     free(server);

@@ -1,4 +1,5 @@
-/* What a rank tells the others about itself. The table of these is all that forming needs. */
+/* What a rank tells the others about itself. The table of these is all that forming needs. Pure
+ * data. */
 #pragma once
 
 #include "net/bootstrap/handshake.h"

@@ -1,12 +1,12 @@
-/* Who gets which rank at a meeting. Ranks that are claimed come first. Incumbents, the ranks of a
- * communicator that grows, then take the lowest that are free, in their old order; the rest follow
- * in the order of their coming. Pure data. */
+/* Who gets which rank at the bootstrap root. Ranks that are claimed come first. Incumbents, the
+ * ranks of a communicator that grows, then take the lowest that are free, in their old order; the
+ * rest follow in the order of their coming. Pure data. */
 #pragma once
 
 #include "base/list.h"
 #include "net/bootstrap/member.h"
 
-/* What a rank asks of the meeting. */
+/* What a rank asks of the root. */
 struct join_request {
     struct list node;
     struct member member;
@@ -15,33 +15,32 @@ struct join_request {
     int incumbents; /* how many there are, if it is one; else 0 */
 };
 
-void join_request_write(struct writer *writer, const struct join_request *join_request);
-void join_request_read(struct reader *reader, struct join_request *join_request);
+void join_request_write(struct writer *writer, const struct join_request *request);
+void join_request_read(struct reader *reader, struct join_request *request);
 
 /* "rank 2 (node-b, pid 4121)"; "a newcomer (node-c, pid 17)". */
-struct phrase join_request_describe(const struct join_request *join_request);
+struct phrase join_request_describe(const struct join_request *request);
 
 struct rank_assignment {
-    int size; /* 0 until the first applicant says */
+    int size; /* 0 until the first request says */
     int incumbents;
     int count;
-    struct list join_requests; /* in the order of their coming */
+    struct list requests; /* in the order of their coming */
     const struct join_request **slots;
 };
 
-void rank_assignment_init(struct rank_assignment *rank_assignment);
-void rank_assignment_free(struct rank_assignment *rank_assignment);
+void rank_assignment_init(struct rank_assignment *ranks);
+void rank_assignment_free(struct rank_assignment *ranks);
 
-/* Fails if the applicant contradicts another. It stays the seating's until it is removed. */
-gyre_status rank_assignment_add(struct rank_assignment *rank_assignment,
-                                struct join_request *join_request, struct error *error);
+/* Fails if the request contradicts another. It is borrowed until it is removed. */
+gyre_status rank_assignment_add(struct rank_assignment *ranks, struct join_request *request,
+                                struct error *error);
 
 /* Removes and returns the latest newcomer if the incumbents leave no room for it; else NULL. */
-struct join_request *rank_assignment_take_surplus(struct rank_assignment *rank_assignment);
+struct join_request *rank_assignment_take_surplus(struct rank_assignment *ranks);
 
 /* Once `count` is `size`: fills all `slots`. */
-void rank_assignment_settle(struct rank_assignment *rank_assignment);
+void rank_assignment_settle(struct rank_assignment *ranks);
 
 /* Says who is missing. */
-void rank_assignment_explain_absence(const struct rank_assignment *rank_assignment,
-                                     struct error *error);
+void rank_assignment_explain_absence(const struct rank_assignment *ranks, struct error *error);

@@ -32,148 +32,146 @@ static bool is_secret(const char *key)
     return key[0] && strcasecmp(key, "none") != 0;
 }
 
-static void take_key(struct root_address *root_address, const char *key)
+static void take_key(struct root_address *root, const char *key)
 {
-    root_address->keyed = key[0] != '\0';
-    root_address->credentials.same_user = !root_address->keyed;
+    root->keyed = key[0] != '\0';
+    root->credentials.same_user = !root->keyed;
     if (!is_secret(key))
         key = "";
-    derive(root_address->credentials.key, KEY_BYTES, "gyre: the key of a job", key, strlen(key));
+    derive(root->credentials.key, KEY_BYTES, "gyre: the key of a job", key, strlen(key));
 }
 
 /* Once it has its key and its endpoint. */
-static void complete(struct root_address *root_address, const char *name)
+static void complete(struct root_address *root, const char *name)
 {
     struct address number;
-    derive(root_address->credentials.endpoint, ENDPOINT_NAME_BYTES, "gyre: the door of a name",
-           name, strlen(name));
-    root_address->is_named = !address_from_number(&number, &root_address->host_port);
-    root_address->exposed =
-        root_address->keyed && (root_address->is_named || !address_is_loopback(&number));
+    derive(root->credentials.endpoint, ENDPOINT_NAME_BYTES, "gyre: the endpoint of a name", name,
+           strlen(name));
+    root->is_named = !address_from_number(&number, &root->host_port);
+    root->exposed = root->keyed && (root->is_named || !address_is_loopback(&number));
 }
 
-static gyre_status take_address(struct root_address *root_address, const char *address,
+static gyre_status take_address(struct root_address *root, const char *address,
                                 const struct config *config, struct error *error)
 {
     /* The same text from the application is its own choice, where other launches may come too. */
-    root_address->job.seed = address == config->address ? config->job.seed : 0;
-    memcpy(root_address->ports, config->job.ports, sizeof root_address->ports);
-    return host_port_parse(&root_address->host_port, address, false, error);
+    root->job.seed = address == config->address ? config->job.seed : 0;
+    memcpy(root->ports, config->job.ports, sizeof root->ports);
+    return host_port_parse(&root->host_port, address, false, error);
 }
 
-gyre_status root_address_from_address(struct root_address *root_address, const gyre_comm_spec *spec,
+gyre_status root_address_from_address(struct root_address *root, const gyre_comm_spec *spec,
                                       const struct config *config, bool hosting,
                                       struct error *error)
 {
-    *root_address = (struct root_address){.hosting = hosting};
-    if (take_address(root_address, spec->address, config, error) != GYRE_OK)
+    *root = (struct root_address){.hosting = hosting};
+    if (take_address(root, spec->address, config, error) != GYRE_OK)
         return error->status;
-    take_key(root_address, spec->key);
-    complete(root_address, spec->name);
+    take_key(root, spec->key);
+    complete(root, spec->name);
     /* A secret and an address that the user chose say better than a launcher who belongs. */
-    if (spec->size == 0 && (root_address->job.seed || !is_secret(spec->key)))
-        root_address->job.launch = config->job.launch;
+    if (spec->size == 0 && (root->job.seed || !is_secret(spec->key)))
+        root->job.launch = config->job.launch;
     return GYRE_OK;
 }
 
-gyre_status root_address_from_former(struct root_address *root_address,
-                                     const struct root_address *former, const gyre_comm_spec *spec,
-                                     const struct config *config, struct error *error)
+gyre_status root_address_from_former(struct root_address *root, const struct root_address *former,
+                                     const gyre_comm_spec *spec, const struct config *config,
+                                     struct error *error)
 {
     bool had_address = former->host_port.port != 0;
     bool moves = spec->address || !had_address;
     const char *address = spec->address ? spec->address : config->address;
-    *root_address = (struct root_address){.credentials = former->credentials,
-                                          .job = {.seed = former->job.seed, .grows = true},
-                                          .keyed = former->keyed,
-                                          .host_port = former->host_port};
-    memcpy(root_address->ports, former->ports, sizeof root_address->ports);
+    *root = (struct root_address){.credentials = former->credentials,
+                                  .job = {.seed = former->job.seed, .grows = true},
+                                  .keyed = former->keyed,
+                                  .host_port = former->host_port};
+    memcpy(root->ports, former->ports, sizeof root->ports);
     if (moves && !address[0])
         return error_set(error, GYRE_ERR_INVALID,
                          "the newcomers have nowhere to meet; give spec.address or a new spec.id");
-    if (moves && take_address(root_address, address, config, error) != GYRE_OK)
+    if (moves && take_address(root, address, config, error) != GYRE_OK)
         return error->status;
     if (spec->key || !had_address)
-        take_key(root_address, spec->key ? spec->key : config->key);
-    complete(root_address, spec->name);
+        take_key(root, spec->key ? spec->key : config->key);
+    complete(root, spec->name);
     return GYRE_OK;
 }
 
-bool root_address_is_own(const struct root_address *root_address, const struct root_address *former)
+bool root_address_is_own(const struct root_address *root, const struct root_address *former)
 {
-    bool own = former->hosting && strcmp(former->host_port.host, root_address->host_port.host) == 0;
-    for (size_t i = 0; i < root_address->ways.count; i++)
-        own |= address_is_own(&root_address->ways.items[i]);
+    bool own = former->hosting && strcmp(former->host_port.host, root->host_port.host) == 0;
+    for (size_t i = 0; i < root->ways.count; i++)
+        own |= address_is_own(&root->ways.items[i]);
     return own;
 }
 
-static gyre_status stay_on_loopback(struct root_address *root_address, struct error *error)
+static gyre_status stay_on_loopback(struct root_address *root, struct error *error)
 {
     bool here = false;
-    for (size_t i = 0; i < root_address->ways.count; i++)
-        here |= address_is_own(&root_address->ways.items[i]);
+    for (size_t i = 0; i < root->ways.count; i++)
+        here |= address_is_own(&root->ways.items[i]);
     if (!here) {
-        error_set(error, GYRE_ERR_DENIED, "\"%s\" is another host", root_address->host_port.host);
+        error_set(error, GYRE_ERR_DENIED, "\"%s\" is another host", root->host_port.host);
         return root_address_needs_key(error, error->text);
     }
-    root_address->ways = (struct address_list){1, {address_loopback(root_address->host_port.port)}};
+    root->ways = (struct address_list){1, {address_loopback(root->host_port.port)}};
     return GYRE_OK;
 }
 
-static gyre_status find_host(struct root_address *root_address, struct error *error)
+static gyre_status find_host(struct root_address *root, struct error *error)
 {
-    struct address loopback = address_loopback(root_address->host_port.port);
-    if (root_address->hosting && root_address->is_named && root_address->exposed) {
+    struct address loopback = address_loopback(root->host_port.port);
+    if (root->hosting && root->is_named && root->exposed) {
         /* Whatever the name comes to mean, here or on other hosts, we are listening there. */
-        root_address->bind_to = address_wildcard(root_address->host_port.port);
-        root_address->ways = (struct address_list){1, {loopback}};
+        root->bind_to = address_wildcard(root->host_port.port);
+        root->ways = (struct address_list){1, {loopback}};
         return GYRE_OK;
     }
-    if (address_lookup(&root_address->ways, &root_address->host_port, error) != GYRE_OK)
+    if (address_lookup(&root->ways, &root->host_port, error) != GYRE_OK)
         return error->status = GYRE_PENDING;
 
-    struct address *first = &root_address->ways.items[0];
-    if (!root_address->keyed && (root_address->is_named || !address_is_loopback(first)) &&
-        stay_on_loopback(root_address, error) != GYRE_OK)
+    struct address *first = &root->ways.items[0];
+    if (!root->keyed && (root->is_named || !address_is_loopback(first)) &&
+        stay_on_loopback(root, error) != GYRE_OK)
         return error->status;
-    root_address->bind_to = *first;
+    root->bind_to = *first;
     if (address_is_wildcard(first))
         *first = loopback;
     return GYRE_OK;
 }
 
-static void choose_port(struct root_address *root_address)
+static void choose_port(struct root_address *root)
 {
-    root_address->bind_to = address_with_port(
-        &root_address->bind_to, root_address->ports[root_address->ports_taken % DERIVED_PORTS]);
+    root->bind_to =
+        address_with_port(&root->bind_to, root->ports[root->ports_taken % DERIVED_PORTS]);
 }
 
-gyre_status root_address_resolve(struct root_address *root_address, struct error *error)
+gyre_status root_address_resolve(struct root_address *root, struct error *error)
 {
-    gyre_status status = find_host(root_address, error);
-    if (status != GYRE_OK || !root_address->job.seed)
+    gyre_status status = find_host(root, error);
+    if (status != GYRE_OK || !root->job.seed)
         return status;
-    struct address_list hosts = root_address->ways, *ways = &root_address->ways;
+    struct address_list hosts = root->ways, *ways = &root->ways;
     ways->count = 0;
     for (size_t port = 0; port < DERIVED_PORTS; port++) {
         for (size_t host = 0; host < hosts.count && ways->count < COUNT_OF(ways->items); host++)
-            ways->items[ways->count++] =
-                address_with_port(&hosts.items[host], root_address->ports[port]);
+            ways->items[ways->count++] = address_with_port(&hosts.items[host], root->ports[port]);
     }
-    choose_port(root_address);
+    choose_port(root);
     return GYRE_OK;
 }
 
-bool root_address_try_next_port(struct root_address *root_address)
+bool root_address_try_next_port(struct root_address *root)
 {
-    if (!root_address->job.seed)
+    if (!root->job.seed)
         return false;
-    root_address->ports_taken++;
-    choose_port(root_address);
-    return root_address->ports_taken < DERIVED_PORTS;
+    root->ports_taken++;
+    choose_port(root);
+    return root->ports_taken < DERIVED_PORTS;
 }
 
-static gyre_status listen_as_asked(struct root_address *root_address, const char *listen,
+static gyre_status listen_as_asked(struct root_address *root, const char *listen,
                                    struct error *error)
 {
     struct host_port host_port;
@@ -181,38 +179,37 @@ static gyre_status listen_as_asked(struct root_address *root_address, const char
     if (host_port_parse(&host_port, listen, true, error) != GYRE_OK ||
         address_lookup(&found, &host_port, error) != GYRE_OK)
         return error_set(error, GYRE_ERR_INVALID, "spec.listen: %s", error->text);
-    root_address->listening = LISTEN_AS_ASKED;
-    root_address->listen = found.items[0];
+    root->listening = LISTEN_AS_ASKED;
+    root->listen = found.items[0];
     return GYRE_OK;
 }
 
-gyre_status root_address_choose_listener(struct root_address *root_address, const char *listen,
+gyre_status root_address_choose_listener(struct root_address *root, const char *listen,
                                          const struct root_address *former,
                                          const struct config *config, struct error *error)
 {
     if (listen) {
-        if (listen_as_asked(root_address, listen, error) != GYRE_OK)
+        if (listen_as_asked(root, listen, error) != GYRE_OK)
             return error->status;
     } else if (former && former->listening == LISTEN_AS_ASKED) {
-        root_address->listening = LISTEN_AS_ASKED;
-        root_address->listen = former->listen;
-    } else if (root_address->exposed && config->interface[0]) {
+        root->listening = LISTEN_AS_ASKED;
+        root->listen = former->listen;
+    } else if (root->exposed && config->interface[0]) {
         struct address_list chosen;
         if (interfaces_choose(config, &chosen, error) != GYRE_OK)
             return error->status;
-        root_address->listening = LISTEN_ON_INTERFACE;
-        root_address->listen = chosen.items[0];
+        root->listening = LISTEN_ON_INTERFACE;
+        root->listen = chosen.items[0];
     }
-    if (root_address->listening != LISTEN_WHERE_MET && !root_address->keyed &&
-        !address_is_loopback(&root_address->listen))
+    if (root->listening != LISTEN_WHERE_MET && !root->keyed && !address_is_loopback(&root->listen))
         return root_address_needs_key(error, "spec.listen is not on loopback");
     return GYRE_OK;
 }
 
 static void name_endpoint_after_key(struct credentials *credentials)
 {
-    derive(credentials->endpoint, ENDPOINT_NAME_BYTES, "gyre: the door of an id", credentials->key,
-           KEY_BYTES);
+    derive(credentials->endpoint, ENDPOINT_NAME_BYTES, "gyre: the endpoint of an id",
+           credentials->key, KEY_BYTES);
 }
 
 static void checksum(uint8_t *out, const gyre_id *id)
@@ -246,7 +243,7 @@ void root_address_make_id(gyre_id *id, const struct credentials *credentials, ui
     checksum(id->bytes, id);
 }
 
-gyre_status root_address_from_id(struct root_address *root_address, const gyre_id *id,
+gyre_status root_address_from_id(struct root_address *root, const gyre_id *id,
                                  const struct identity *self, struct error *error)
 {
     uint8_t check[ID_CHECK_BYTES];
@@ -257,14 +254,14 @@ gyre_status root_address_from_id(struct root_address *root_address, const gyre_i
                          "gyre_id_create gave",
                          sizeof id->bytes);
 
-    *root_address = (struct root_address){.keyed = true, .exposed = true, .is_id = true};
+    *root = (struct root_address){.keyed = true, .exposed = true, .is_id = true};
     struct reader reader = reader_on(id->bytes + ID_CHECK_BYTES, sizeof id->bytes - ID_CHECK_BYTES);
-    read_bytes(&reader, root_address->credentials.key, KEY_BYTES);
-    name_endpoint_after_key(&root_address->credentials);
+    read_bytes(&reader, root->credentials.key, KEY_BYTES);
+    name_endpoint_after_key(&root->credentials);
     bool same_network = read_u64(&reader) == self->network;
     uint16_t port = read_u16(&reader);
 
-    struct address_list *ways = &root_address->ways;
+    struct address_list *ways = &root->ways;
     if (same_network)
         ways->items[ways->count++] = address_loopback(port);
     while (!same_network && ways->count < COUNT_OF(ways->items) && reader.at < reader.end &&

@@ -34,7 +34,7 @@ void consensus_fail(struct consensus *consensus, const struct error *error)
 static void count_out(struct consensus_peer *them)
 {
     rank_set_add(&them->consensus->proposal.out, them->rank);
-    them->consensus->moved = true;
+    them->consensus->changed = true;
     them->consensus->steady_ticks = 0;
 }
 
@@ -112,7 +112,7 @@ static void catch_up(struct consensus *consensus)
 
 static void announce(struct consensus *consensus)
 {
-    consensus->moved = false;
+    consensus->changed = false;
     for_each_peer (them, consensus) {
         if (consensus_peer_is_out(them))
             consensus_peer_send_away(them);
@@ -131,7 +131,7 @@ static void decide(struct consensus *consensus, const struct proposal *decision)
     announce(consensus);
 }
 
-/* Only a decision that rests on a proposal of our last sitting can. */
+/* Only a decision that rests on a proposal of our last session can. */
 static bool keeps_unwanted(const struct consensus *consensus, const struct proposal *decision)
 {
     for (size_t i = 0; i < consensus_set_bytes(consensus); i++) {
@@ -196,7 +196,7 @@ static void add_up_and_decide(struct consensus *consensus)
 }
 
 /* The first of the counted ranks whose word ends our own deliberation, or NULL. */
-static const struct consensus_peer *find_overruler(const struct consensus *consensus)
+static const struct consensus_peer *find_leader(const struct consensus *consensus)
 {
     for_each_counted (them, consensus) {
         bool wakes_owner =
@@ -216,25 +216,25 @@ static bool is_connected(const struct consensus *consensus)
     return true;
 }
 
-static void follow(struct consensus *consensus, const struct consensus_peer *superseder)
+static void follow(struct consensus *consensus, const struct consensus_peer *leader)
 {
     struct error error;
-    if (superseder->proposal.held && !consensus->proposal.held) {
+    if (leader->proposal.held && !consensus->proposal.held) {
         consensus_end(consensus, NULL);
         consensus->handler->peer_began(consensus->owner);
-    } else if (consensus_check_quorum(consensus, &superseder->proposal.out, &error) != GYRE_OK) {
+    } else if (consensus_check_quorum(consensus, &leader->proposal.out, &error) != GYRE_OK) {
         consensus_fail(consensus, &error);
     } else {
-        adopt(consensus, superseder);
+        adopt(consensus, leader);
     }
 }
 
 static void deliberate(struct consensus *consensus)
 {
     struct error error;
-    const struct consensus_peer *superseder = find_overruler(consensus);
-    if (superseder) {
-        follow(consensus, superseder);
+    const struct consensus_peer *leader = find_leader(consensus);
+    if (leader) {
+        follow(consensus, leader);
         return;
     }
     if (consensus_check_reach(consensus, REACH_FAILED, &error) != GYRE_OK) {
@@ -244,11 +244,11 @@ static void deliberate(struct consensus *consensus)
     consensus_drop_unreached(consensus);
     consensus_publish_reach(consensus);
     bool connected = is_connected(consensus);
-    consensus->moved |= connected != consensus->connected;
+    consensus->changed |= connected != consensus->connected;
     consensus->connected = connected;
     if (connected && !awaits_anybody(consensus))
         add_up_and_decide(consensus);
-    else if (consensus->moved)
+    else if (consensus->changed)
         announce(consensus);
     consensus_keep_ticking(consensus);
 }
@@ -272,9 +272,9 @@ void consensus_proceed(struct consensus *consensus)
     }
 }
 
-/* ---- Sitting ---- */
+/* ---- Sessions ---- */
 
-/* Another rank may still have the proposal of our last sitting, and must add up the same nonces. */
+/* Another rank may still have the proposal of our last session, and must add up the same nonces. */
 static void begin_proposal(struct consensus *consensus, const struct proposal *proposal)
 {
     if (!consensus->nonce)
@@ -284,7 +284,7 @@ static void begin_proposal(struct consensus *consensus, const struct proposal *p
     for (size_t i = 0; i < consensus_set_bytes(consensus); i++)
         consensus->proposal.out.bits[i] |= consensus->shut_out.bits[i];
     consensus->unwanted = consensus->proposal.out;
-    consensus->moved = true;
+    consensus->changed = true;
 }
 
 void consensus_begin(struct consensus *consensus, const struct proposal *proposal)

@@ -1,19 +1,19 @@
 /* The consensus, where a communicator's survivors agree on who they are. It has wires of its own,
  * as the communicator's close when it fails. The loop's thread.
  *
- * A rank that sits calls every rank that it does not count out, and says on that wire:
+ * In a session a rank calls every rank that it does not count out, and says on that wire:
  *
  *   REACH      how well it hears each rank, again whenever that changes
- *   MOTION     the ranks that it counts out, and whether it is connected to all the rest, again
+ *   PROPOSAL   the ranks that it counts out, and whether it is connected to all the rest, again
  *              whenever either changes; its share of the outcome
- *   DECISION   the outcome, once all the rest are connected and have moved the same, or one of
- *              them has decided
- *   HEARTBEAT  which the other's loop answers, even before its application has come to sit
- *   BYE        after a decision, the new communicator has all its wires; before, it may sit again
+ *   DECISION   the outcome, once all the rest are connected and propose the same, or one of them
+ *              has decided
+ *   HEARTBEAT  which the other's loop answers, even before its application has begun
+ *   BYE        after a decision, the new communicator has all its wires; before, it may begin again
  *   FAIL       it gives up; or, with GYRE_ERR_EXCLUDED, it has counted the other out
  *
  * A rank counts out whoever gives up, whoever nobody reaches, one end of each link that is cut, and
- * whoever another counts out, and never takes that back. So no rank moves beyond what it has
+ * whoever another counts out, and never takes that back. So no rank proposes more than it has
  * decided, and two ranks that still hear each other decide alike. As one word is enough to remove a
  * rank, only a rank that has a quorum may speak it. */
 #pragma once
@@ -54,7 +54,7 @@ struct consensus_handler {
     void (*spoilt)(void *owner, const struct error *error);
     /* The others will go on without this rank, if at all. */
     void (*failed)(void *owner, const struct error *error);
-    /* Another's proposal is `held` and ours is not. The others wait for this rank to sit again. */
+    /* Another's proposal is `held` and ours is not. The others wait for our next session. */
     void (*peer_began)(void *owner);
 };
 
@@ -63,7 +63,7 @@ enum consensus_state {
     CONSENSUS_RUNNING,
     CONSENSUS_DECIDED,
     CONSENSUS_READY,
-    CONSENSUS_OVER /* but yet to adjourn */
+    CONSENSUS_OVER /* but consensus_end is yet to come */
 };
 
 struct consensus {
@@ -72,7 +72,7 @@ struct consensus {
     struct net *net;
 
     struct endpoint endpoint;
-    struct consensus_peer *peers; /* by rank; NULL until somebody sits */
+    struct consensus_peer *peers; /* by rank; NULL until some rank begins */
     /* Whom a decision has left out. They stay out, or a rank that gave up on one quorum could make
      * a second with them. The owner may add to them and clear them. */
     struct rank_set shut_out;
@@ -81,14 +81,14 @@ struct consensus {
     char note[24];  /* that number, for its calls */
     uint64_t nonce; /* until a decision has used it; then 0 */
 
-    /* While this rank sits. */
+    /* During a session. */
     enum consensus_state state;
     const struct consensus_handler *handler;
     void *owner;
     uint64_t liveness;
     struct rank_set unwanted; /* from the start */
     struct proposal proposal;
-    bool moved;             /* and the others have yet to hear */
+    bool changed;           /* and the others have yet to hear */
     struct error loss;      /* the first since the decision */
     struct error trouble;   /* this rank's own, on a wire */
     struct reach_map reach; /* as the others were told, */
@@ -106,10 +106,10 @@ void consensus_close(struct consensus *consensus);
 /* Set the handler, the owner and the liveness period first. The consensus chooses the nonce. */
 void consensus_begin(struct consensus *consensus, const struct proposal *proposal);
 
-/* Tells the others `error`, or with NULL that all is well. Does nothing unless this rank sits. */
+/* Tells the others `error`, or with NULL that all is well. Does nothing outside a session. */
 void consensus_end(struct consensus *consensus, const struct error *error);
 
-/* After a sitting: this rank has gone on, and whoever still sits must not wait for it. */
+/* After a session: this rank has gone on, and whoever is still in one must not wait for it. */
 void consensus_supersede(struct consensus *consensus);
 
 /* The ranks that this one waits for. */

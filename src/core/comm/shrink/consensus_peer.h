@@ -13,7 +13,7 @@ enum said {
     SAID_NOTHING,
     SAID_PROPOSAL,
     SAID_DECISION,
-    SAID_ENOUGH /* its wire belongs to a sitting that is over */
+    SAID_ENOUGH /* its wire belongs to a session that is over */
 };
 
 struct consensus_peer {
@@ -36,10 +36,10 @@ struct consensus_peer {
     enum said said;
     struct proposal proposal;
     bool connected; /* as of that proposal */
-    bool reported;  /* its reach, which outlasts a sitting that found no quorum */
+    bool reported;  /* its reach, which outlasts a session that found no quorum */
     bool reports_cut;
     struct reach_map reach;
-    bool discredited; /* it spoke before we sat, and after another had counted it out */
+    bool discredited; /* it spoke before we began, and after another had counted it out */
 };
 
 #define for_each_peer(them, consensus)                                                             \

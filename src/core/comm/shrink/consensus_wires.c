@@ -1,9 +1,9 @@
-/* The consensus's wires: two for each pair, as either rank may be the first to sit. */
+/* The consensus's wires: two for each pair, as either rank may be the first to begin. */
 #include "core/comm/shrink/consensus_peer.h"
 
 #include <stdlib.h>
 
-static struct credentials pass_to_consensus(const struct credentials *to_communicator)
+static struct credentials credentials_for_consensus(const struct credentials *to_communicator)
 {
     struct credentials credentials = *to_communicator;
     credentials.endpoint[0] ^= 1;
@@ -98,7 +98,7 @@ void consensus_peer_take_leave(struct consensus_peer *them, const struct error *
         close_inward(them, error);
     else if (them->consensus->state != CONSENSUS_RUNNING)
         them->said = them->inward ? SAID_ENOUGH : SAID_NOTHING;
-    /* A report serves the next sitting only while its rank keeps it up to date. */
+    /* A report serves the next session only while its rank keeps it up to date. */
     them->reported &= them->said == SAID_PROPOSAL;
 }
 
@@ -135,7 +135,7 @@ static void on_own_trouble(void *owner, int code)
 
 /* ---- Their wires to us ---- */
 
-/* Unless we sit, and so give up and say why, the other may call again. */
+/* Unless we are in a session, and so give up and say why, the other may call again. */
 static void on_inward_trouble(void *owner, int code)
 {
     struct consensus_peer *them = owner;
@@ -287,10 +287,11 @@ gyre_status consensus_open(struct consensus *consensus, const struct endpoint *b
                            struct error *error)
 {
     struct net *net = consensus->net;
-    consensus->endpoint = (struct endpoint){.credentials = pass_to_consensus(&beside->credentials),
-                                            .admit = on_admitted,
-                                            .trouble = on_trouble,
-                                            .owner = consensus};
+    consensus->endpoint =
+        (struct endpoint){.credentials = credentials_for_consensus(&beside->credentials),
+                          .admit = on_admitted,
+                          .trouble = on_trouble,
+                          .owner = consensus};
     return endpoint_open(&consensus->endpoint, net, net->tcp, &beside->address, error);
 }
 
@@ -359,7 +360,7 @@ void consensus_peer_call(struct consensus_peer *them)
     const struct member *member = &cstate->members[them->rank];
     struct credentials credentials = consensus->endpoint.credentials;
     memcpy(credentials.endpoint, member->endpoint, ENDPOINT_NAME_BYTES);
-    them->dial = (struct dial){.credentials = pass_to_consensus(&credentials),
+    them->dial = (struct dial){.credentials = credentials_for_consensus(&credentials),
                                .rank = cstate->rank,
                                .note = consensus->note,
                                .liveness = consensus->liveness,

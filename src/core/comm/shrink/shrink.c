@@ -21,7 +21,7 @@ struct shrink {
     uint64_t deadline;
     char name[COMM_NAME_BYTES];
 
-    /* The loop's, and the errand's while that is out. */
+    /* The loop's, and `app_work`'s while that is out. */
     struct app_work app_work;
     struct loop_poller poller;
     struct comm_creator creator; /* of `next` */
@@ -29,7 +29,7 @@ struct shrink {
     gyre_comm *next;             /* NULL while it is being made */
     bool app_work_out;
     struct proposal proposal; /* its counts are the origin's in every round */
-    struct error outcome;     /* of the errand */
+    struct error outcome;     /* of `app_work` */
     struct error stop;        /* why this rank gives up, in the origin's ranks */
     bool peer_began;          /* the parent is to be the result */
     int fruitless_rounds;
@@ -211,7 +211,7 @@ static void on_failed(void *owner, const struct error *error)
     give_up(shrink);
 }
 
-static void on_summoned(void *owner)
+static void on_peer_began(void *owner)
 {
     struct shrink *shrink = owner;
     shrink->peer_began = true;
@@ -255,7 +255,7 @@ static void on_made(struct loop_task *task)
                                                      .ready = on_ready,
                                                      .spoilt = on_spoilt,
                                                      .failed = on_failed,
-                                                     .peer_began = on_summoned};
+                                                     .peer_began = on_peer_began};
 
     struct shrink *shrink = container_of(task, struct shrink, app_work.task);
     gyre_comm *comm = shrink->next, *parent = shrink->parent;
@@ -359,7 +359,7 @@ static void on_formed(struct comm_creator *creator, const struct error *error)
 
 /* ---- Ending early ---- */
 
-/* Once the mesh has started, the new communicator keeps the deadline, and explains it better. */
+/* Once it is connecting, the new communicator keeps the deadline, and explains it better. */
 static uint64_t time_left(const struct shrink *shrink)
 {
     bool is_ours = shrink->app_work_out || shrink->next->phase == PHASE_JOINING;
