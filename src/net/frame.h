@@ -56,11 +56,8 @@ enum frame_kind {
     FRAME_RMA_FORGET = 30,
     /* Its consensus, again. */
     FRAME_REACH = 31,
-    /* A pair's move to RDMA. */
-    FRAME_RDMA_OFFER = 32,
-    FRAME_RDMA_REFUSAL = 33,
-    FRAME_RDMA_PROVED = 34,
-    FRAME_RDMA_GPUDIRECT = 35,
+    /* A path's own message, while it connects. */
+    FRAME_PATH = 32,
     FRAME_KINDS
 };
 

@@ -9,7 +9,7 @@ struct net {
     struct loop *loop;
     const struct transport *tcp; /* the seam: reaches any host */
     struct identity identity;
-    bool wants_rdma; /* it is forced, or allowed and possible */
+    uint8_t wanted_paths; /* as paths_probe gives them */
 
     /* The loop's. */
     struct list servers;

@@ -25,6 +25,12 @@ struct link {
     void *owner;
 };
 
+/* Memory that a peer lets us write to. */
+struct remote_memory {
+    uint64_t address;
+    uint32_t key;
+};
+
 struct listener {
     struct address address; /* with the port that was given */
     /* Whoever takes the listener sets these at once. Either `link` or `trouble` is NULL. */
@@ -55,8 +61,11 @@ struct transport {
     gyre_status (*import_memory)(struct link *link, uint64_t serial, struct shared_mem *region,
                                  struct error *error);
 
-    /* Reads the peer's memory at once, or returns false. May be NULL. */
+    /* One-sided transfers; each may be NULL. `get` reads the peer's memory at once, or returns
+     * false. `put` writes from an offset in the link's GPUDirect buffer, ahead of what is sent on
+     * the link afterwards, or returns false if there is no room just now. */
     bool (*get)(struct link *link, void *to, uint64_t address, size_t bytes);
+    bool (*put)(struct link *link, size_t from, struct remote_memory to, size_t bytes);
 
     /* As socket_owner_check, once the peer has spoken. NULL where only our user can connect. */
     gyre_status (*check_user)(struct link *link, struct error *error);
@@ -81,4 +90,3 @@ struct transport {
 };
 
 extern const struct transport tcp_transport, shm_transport, self_transport;
-extern const struct transport rdma_transport; /* its links come from net/rdma/nic.h */

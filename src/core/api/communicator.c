@@ -2,6 +2,7 @@
 #include "core/api/api.h"
 #include "core/comm/create.h"
 #include "core/comm/destroy.h"
+#include "core/comm/paths/paths.h"
 #include "core/comm/split.h"
 #include "net/shm/shm_folder.h"
 
@@ -146,14 +147,7 @@ gyre_status gyre_comm_path(const gyre_comm *comm, int peer, gyre_memory memory, 
         return error_last()->status;
     if (memory == GYRE_GPU && comm->gpu_refusal.status != GYRE_OK)
         return api_fail(comm->gpu_refusal.status, "%s", comm->gpu_refusal.text);
-    if (peer == comm->cstate.rank)
-        *path = "self";
-    else if (memory == GYRE_GPU && comm->gpu_completion.proxy.direct >> peer & 1)
-        *path = "direct";
-    else if (memory == GYRE_GPU)
-        *path = comm->cstate.geometry.p2p_domain >> peer & 1 ? "peer" : "relay";
-    else
-        *path = comm->peers[peer].transport->name;
+    *path = paths_name_to(comm, peer, memory);
     return GYRE_OK;
 }
 

@@ -4,6 +4,7 @@
 #include "config/setting.h"
 #include "core/api/api.h"
 #include "core/comm/goodbye.h"
+#include "core/comm/paths/paths.h"
 #include "core/comm/tracing.h"
 #include "core/diag/status.h"
 #include "net/bootstrap/root.h"
@@ -55,9 +56,7 @@ static gyre_status start(const char *settings, struct error *error)
         return error->status;
     }
     identity_read(&runtime.net.identity, config);
-    runtime.net.wants_rdma =
-        config->transport == TRANSPORT_RDMA ||
-        (config->transport == TRANSPORT_AUTO && config->rdma && rdma_nic_is_possible());
+    runtime.net.wanted_paths = paths_probe(config);
     loop_call(loop, status_socket_open, &runtime);
     ticks_instant();
     return GYRE_OK;
@@ -102,7 +101,7 @@ static gyre_status stop(void)
     tracing_finish(&runtime);
     loop_stop(runtime.net.loop);
     tracing_free(&runtime);
-    rdma_nic_sweep();
+    paths_sweep();
     gpu_sweep();
     config_free(runtime.config);
     return GYRE_OK;

@@ -33,7 +33,7 @@ gyre_status gyre_free(void *buffer)
         return api_fail(GYRE_ERR_INVALID, "%s: %p is not from gyre_alloc, or was freed before",
                         __func__, buffer);
     region_drop(allocation);
-    rdma_nic_sweep();
+    paths_sweep();
     gpu_sweep();
     return GYRE_OK;
 }
@@ -71,7 +71,7 @@ gyre_status gyre_register(gyre_comm *comm, void *buffer, size_t bytes, gyre_regi
     made->bytes = bytes;
     made->device = options.memory == GYRE_GPU ? gpu_device_of(comm->cstate.gpu) : NULL;
     if (options.memory == GYRE_HOST)
-        rdma_paths_register_private(comm, made, buffer, bytes);
+        paths_register_memory(comm, made, buffer, true);
     region_publish(made);
     *region = handle;
     request_accept(request, &options);
@@ -137,7 +137,7 @@ gyre_status gyre_deregister(gyre_region *region, const gyre_opts *opts)
     gyre_status status = deregister(region, held, &options);
     region_drop(held);
     if (!loop_is_current())
-        rdma_nic_sweep();
+        paths_sweep();
     return status;
 }
 

@@ -1,7 +1,7 @@
 #include "core/comm/alloc.h"
 
 #include "base/descriptor.h"
-#include "core/comm/paths/stage.h"
+#include "core/comm/paths/paths.h"
 #include "core/comm/setup_call.h"
 #include "core/op/region.h"
 
@@ -49,13 +49,6 @@ static gyre_status hand_round(gyre_comm *comm, struct error *error)
     return needs_all_mappings(comm) ? stage_hand_round(comm, error) : GYRE_OK;
 }
 
-const struct stage alloc_create_stage = {.app_work = create, .after = hand_round};
-
-static bool all_created(gyre_comm *comm)
-{
-    return stage_passed(comm, STAGE_ALLOC_CREATE);
-}
-
 /* Even if some rank has no region, so that the others' do not stay behind in their sockets. */
 static gyre_status import(gyre_comm *comm, struct error *error)
 {
@@ -72,7 +65,7 @@ static gyre_status attach(gyre_comm *comm, struct error *error)
 {
     gyre_region *buffer = buffer_of(comm);
     struct error ignored;
-    if (!all_created(comm))
+    if (!stages_passed(comm))
         return GYRE_OK;
     for (struct shared_mem *theirs = buffer->mappings; theirs < buffer->mappings + buffer->size;
          theirs++) {
@@ -81,11 +74,14 @@ static gyre_status attach(gyre_comm *comm, struct error *error)
         descriptor_close(&theirs->fd);
     }
     if (buffer->memory == GYRE_HOST)
-        rdma_paths_register(comm, buffer, comm->agreement.region.base, buffer->bytes);
+        paths_register_memory(comm, buffer, comm->agreement.region.base, false);
     return needs_all_mappings(comm) ? stage_attach_all(comm, error) : GYRE_OK;
 }
 
-const struct stage alloc_attach_stage = {.before = import, .app_work = attach};
+static const struct stage stages[] = {
+    {.app_work = create, .after = hand_round},
+    {HELD_ALWAYS, .before = import, .app_work = attach},
+};
 
 /* ---- The loop's thread ---- */
 
@@ -110,8 +106,7 @@ static void publish(gyre_comm *comm)
 
 static void conclude(gyre_comm *comm)
 {
-    const struct error *vote_error =
-        &comm->agreement.vote_errors[all_created(comm) ? STAGE_ALLOC_ATTACH : STAGE_ALLOC_CREATE];
+    const struct error *vote_error = &comm->agreement.result.first;
     struct phrase what;
     (void)snprintf(what.text, sizeof what.text, "allocate %zu bytes on", buffer_of(comm)->bytes);
     if (vote_error->status == GYRE_OK)
@@ -124,7 +119,7 @@ static void conclude(gyre_comm *comm)
 gyre_status comm_alloc(gyre_comm *comm, size_t bytes, void **result, const gyre_opts *opts,
                        struct error *error)
 {
-    static const struct stage_range allocating = {STAGE_ALLOC_CREATE, STAGE_ALLOC_ATTACH, conclude};
+    static const struct stage_range allocating = {stages, COUNT_OF(stages), conclude};
 
     if (setup_call_claim(comm, error) != GYRE_OK)
         return error->status;

@@ -42,7 +42,6 @@ struct peer {
     const struct transport *transport; /* NULL until connected; fixed once it has formed */
     char refusal[200];                 /* why not shared memory */
     enum refusal refusal_code;
-    struct rdma_pair rdma;
     struct dial dial;
     const struct frame_route *route; /* of its latest frame */
     uint64_t votes;
@@ -132,7 +131,7 @@ struct gyre_comm {
     struct consensus consensus;
     struct stall_watchdog stall_watchdog;
     struct agreement agreement;
-    struct rdma rdma;
+    struct paths paths;
     struct app_work app_work;
     bool app_work_out;
     struct error outcome; /* of a lookup, a dial or a stage; `app_work`'s while that is out */

@@ -7,6 +7,7 @@
 #include "core/comm/frames.h"
 #include "core/comm/join.h"
 #include "core/comm/lifecycle.h"
+#include "core/comm/paths/paths.h"
 #include "core/comm/peers.h"
 #include "core/comm/tracing.h"
 
@@ -59,7 +60,7 @@ static gyre_status open_gpu(gyre_comm *comm, const struct gpu *parent, struct er
     comm->cstate.signals = gpu_signals_of(comm->cstate.gpu);
     comm->self.gpu_processors = facts.processors;
     memcpy(comm->self.gpu_uuid, facts.uuid, GPU_UUID_BYTES);
-    memcpy(comm->rdma.gpu_address, facts.pci_address, GPU_PCI_ADDRESS_BYTES);
+    memcpy(comm->paths.gpu_address, facts.pci_address, GPU_PCI_ADDRESS_BYTES);
     return gpu_completion_open_host_ring(&comm->gpu_completion, error);
 }
 
@@ -70,7 +71,7 @@ static gyre_status prepare(gyre_comm *comm, const gyre_comm_spec *spec, const gy
     comm->self = (struct member){.identity = comm->runtime->net.identity,
                                  .former = parent ? parent->cstate.rank : NO_PEER,
                                  .shm_forced = cstate->config->transport == TRANSPORT_SHM,
-                                 .wants_rdma = comm->runtime->net.wants_rdma,
+                                 .wanted_paths = comm->runtime->net.wanted_paths,
                                  .liveness = parent ? parent->terms.liveness
                                                     : clock_from_ms(spec->liveness_ms),
                                  .scratch = parent ? parent->terms.scratch : spec->scratch_bytes,
@@ -92,7 +93,8 @@ static gyre_status prepare(gyre_comm *comm, const gyre_comm_spec *spec, const gy
         comm->peers[rank] = (struct peer){.comm = comm, .rank = rank, .region = SHARED_MEM_NONE};
         cstate->leavers[rank] = rank;
     }
-    if (matcher_init(&comm->matcher, cstate, error) != GYRE_OK)
+    if (paths_init(comm, spec->size, error) != GYRE_OK ||
+        matcher_init(&comm->matcher, cstate, error) != GYRE_OK)
         return error->status;
     coll_queue_init(&comm->coll_queue, &comm->matcher);
     msg_requests_init(&comm->msg_requests, &comm->matcher);

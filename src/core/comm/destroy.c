@@ -3,6 +3,7 @@
 #include "base/wait.h"
 #include "core/comm/goodbye.h"
 #include "core/comm/lifecycle.h"
+#include "core/comm/paths/paths.h"
 #include "core/comm/tracing.h"
 
 #include <stdlib.h>
@@ -34,7 +35,7 @@ void comm_destroy(gyre_comm *comm)
     }
     comm_state_close_handle(&comm->cstate);
     if (!loop_is_current()) {
-        rdma_nic_sweep();
+        paths_sweep();
         if (comm->cstate.gpu && atomic_load(&comm->closed))
             gpu_close(comm->cstate.gpu, deadline);
     }
@@ -58,6 +59,7 @@ void comm_free(struct comm_state *cstate)
     free(cstate->members);
     free(cstate->conns);
     free((void *)cstate->leavers);
+    paths_free(comm);
     free(comm->peers);
     free(comm);
 }

@@ -1,6 +1,7 @@
 #include "core/comm/frames.h"
 
 #include "core/comm/paths/paths.h"
+#include "core/comm/paths/vote.h"
 #include "core/comm/peers.h"
 
 static bool on_goodbye(struct peer *peer, enum frame_kind kind, struct reader *head,
@@ -18,7 +19,7 @@ static bool on_goodbye(struct peer *peer, enum frame_kind kind, struct reader *h
     coll_queue_on_departure(&comm->coll_queue, peer->rank, completed);
     gpu_completion_on_departure(&comm->gpu_completion, peer->rank);
     watches_on_departure(&comm->watches, peer->rank);
-    agree_proceed(comm);
+    vote_proceed(comm);
     return true;
 }
 
@@ -46,10 +47,7 @@ static bool on_path_frame(struct peer *peer, enum frame_kind kind, struct reader
                           size_t body_bytes)
 {
     (void)body_bytes;
-    if (kind == FRAME_VOTE)
-        return agree_on_vote(peer, head);
-    return kind == FRAME_RDMA_GPUDIRECT ? gpu_direct_on_frame(peer, head)
-                                        : rdma_paths_on_frame(peer, kind, head);
+    return kind == FRAME_VOTE ? vote_on_frame(peer, head) : paths_on_frame(peer, head);
 }
 
 static bool on_msg_frame(struct peer *peer, enum frame_kind kind, struct reader *head,
@@ -90,7 +88,7 @@ const struct frame_route frame_routes[FRAME_KINDS] = {
     [FRAME_FAIL] = {.on_frame = on_failure},
     [FRAME_HEARTBEAT] = {.on_frame = on_heartbeat},
     [FRAME_VOTE] = {.on_frame = on_path_frame},
-    [FRAME_RDMA_OFFER... FRAME_RDMA_GPUDIRECT] = {.on_frame = on_path_frame},
+    [FRAME_PATH] = {.on_frame = on_path_frame},
     [FRAME_OP_DESC... FRAME_CREDIT] = {on_msg_frame, .on_body = on_msg_body},
     [FRAME_STALL_QUERY] = {.on_frame = on_msg_frame},
     [FRAME_GPU_OP_DESC...

@@ -5,7 +5,7 @@
 #include "core/comm/goodbye.h"
 #include "core/comm/heartbeat.h"
 #include "core/comm/join.h"
-#include "core/comm/paths/stage.h"
+#include "core/comm/paths/paths.h"
 #include "core/comm/setup_call.h"
 #include "core/comm/tracing.h"
 
@@ -158,7 +158,7 @@ static void try_to_close(struct loop_timer *timer)
     rma_close(&comm->rma);
     endpoint_close(&comm->connector->tcp_endpoint);
     consensus_close(&comm->consensus);
-    rdma_paths_free(comm);
+    paths_retire(comm);
     matcher_free(&comm->matcher);
     loop_post_after_closes(loop, &comm->closing, announce_closed);
 }
@@ -169,7 +169,7 @@ static void on_drained(gyre_comm *comm)
         return;
     loop_timer_stop(&comm->tick);
     goodbye_finish(comm);
-    if (comm->app_work_out || !rdma_paths_close(comm))
+    if (comm->app_work_out || !paths_close(comm))
         return;
     comm->phase = PHASE_FAILED;
     stage_close_memory(comm);

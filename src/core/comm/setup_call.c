@@ -1,6 +1,6 @@
 #include "core/comm/setup_call.h"
 
-#include "core/comm/paths/stage.h"
+#include "core/comm/paths/vote.h"
 #include "core/op/region.h"
 
 /* ---- The loop's thread ---- */
@@ -43,7 +43,7 @@ static void on_entered(const gyre_result *result, void *user)
     comm->app_work = app_work;
     comm->deadline = comm->setup.deadline;
     comm_start_deadline(comm);
-    agree_start(comm, comm->setup.stage_range, comm->setup.subject);
+    vote_start(comm, comm->setup.stage_range, comm->setup.subject);
 }
 
 /* ---- In the call ---- */

@@ -1,6 +1,6 @@
 #include "core/comm/suspend.h"
 
-#include "core/comm/paths/stage.h"
+#include "core/comm/paths/vote.h"
 #include "core/comm/setup_call.h"
 
 #define DRAIN_PAUSE (200 * MICROSECOND)
@@ -20,7 +20,7 @@ static void on_looked(struct loop_task *task)
 {
     gyre_comm *comm = comm_app_work_returned(task);
     if (comm && comm->setup.drained)
-        agree_end_wait(comm);
+        vote_end_wait(comm);
     else if (comm)
         comm_send_app_work(comm, look_at_kernels, on_looked);
 }
@@ -31,20 +31,11 @@ static bool drain(gyre_comm *comm)
     return true;
 }
 
-const struct stage suspend_drain_stage = {.wait = drain};
-
-static bool all_drained(gyre_comm *comm)
-{
-    return stage_passed(comm, STAGE_SUSPEND_DRAIN);
-}
-
 static gyre_status save(gyre_comm *comm, struct error *error)
 {
     gpu_completion_fetch_timings(&comm->gpu_completion);
     return gpu_save(comm->cstate.gpu, error);
 }
-
-const struct stage suspend_save_stage = {.applies = all_drained, .app_work = save};
 
 /* The last stage of either call: its outcome, or the way back. */
 static gyre_status settle(gyre_comm *comm, bool suspended, struct error *error)
@@ -56,10 +47,14 @@ static gyre_status settle(gyre_comm *comm, bool suspended, struct error *error)
 
 static gyre_status unmap(gyre_comm *comm, struct error *error)
 {
-    return settle(comm, stage_passed(comm, STAGE_SUSPEND_SAVE), error);
+    return settle(comm, stages_passed(comm), error);
 }
 
-const struct stage suspend_unmap_stage = {.app_work = unmap};
+static const struct stage suspend_stages[] = {
+    {.wait = drain},
+    {.app_work = save},
+    {HELD_ALWAYS, .app_work = unmap},
+};
 
 /* ---- Resuming ---- */
 
@@ -78,8 +73,6 @@ static gyre_status hand_round(gyre_comm *comm, struct error *error)
     return has_peer_memory(comm) ? stage_hand_round(comm, error) : GYRE_OK;
 }
 
-const struct stage resume_restore_stage = {.app_work = restore, .after = hand_round};
-
 /* Even if some rank has no region, so that the others' do not stay behind in their sockets. */
 static gyre_status import(gyre_comm *comm, struct error *error)
 {
@@ -88,48 +81,45 @@ static gyre_status import(gyre_comm *comm, struct error *error)
 
 static gyre_status attach(gyre_comm *comm, struct error *error)
 {
-    bool attaches = has_peer_memory(comm) && stage_passed(comm, STAGE_RESUME_RESTORE);
+    bool attaches = has_peer_memory(comm) && stages_passed(comm);
     return attaches ? stage_attach_all(comm, error) : GYRE_OK;
 }
 
-const struct stage resume_attach_stage = {.before = import, .app_work = attach};
-
 static gyre_status reopen(gyre_comm *comm, struct error *error)
 {
-    return settle(
-        comm, !stage_passed(comm, STAGE_RESUME_RESTORE) || !stage_passed(comm, STAGE_RESUME_ATTACH),
-        error);
+    return settle(comm, !stages_passed(comm), error);
 }
 
-const struct stage resume_reopen_stage = {.app_work = reopen};
+static const struct stage resume_stages[] = {
+    {.app_work = restore, .after = hand_round},
+    {HELD_ALWAYS, .before = import, .app_work = attach},
+    {HELD_ALWAYS, .app_work = reopen},
+};
 
 /* ---- Both ---- */
 
 static void conclude(gyre_comm *comm)
 {
-    const struct stage_range *stage_range = comm->setup.stage_range;
-    const struct error *vote_error = &comm->agreement.vote_errors[stage_range->first];
-    const struct error *last = &comm->agreement.vote_errors[stage_range->last];
-    const bool suspends = stage_range->first == STAGE_SUSPEND_DRAIN;
-    while (vote_error < last && vote_error->status == GYRE_OK)
-        vote_error++;
+    const struct vote_result *result = &comm->agreement.result;
+    const struct error *last = &result->last;
+    const bool suspends = comm->agreement.range.stages == suspend_stages;
+    const bool done = result->passed >= comm->agreement.range.count - 1;
     /* After that the ranks would differ. One that has left since differs from nobody. */
     if (last->status != GYRE_OK && last->status != GYRE_ERR_CLOSED) {
         comm_fail_setup(comm, last);
         return;
     }
-    atomic_store(&comm->setup.suspended, suspends == (vote_error == last));
-    setup_call_finish(comm, vote_error == last ? &(struct error){.status = GYRE_OK} : vote_error,
+    atomic_store(&comm->setup.suspended, suspends == done);
+    setup_call_finish(comm, done ? &(struct error){.status = GYRE_OK} : &result->first,
                       suspends ? "suspend" : "resume");
 }
 
 gyre_status comm_set_suspended(gyre_comm *comm, bool suspends, const gyre_opts *opts,
                                struct error *error)
 {
-    static const struct stage_range suspending = {STAGE_SUSPEND_DRAIN, STAGE_SUSPEND_UNMAP,
+    static const struct stage_range suspending = {suspend_stages, COUNT_OF(suspend_stages),
                                                   conclude};
-    static const struct stage_range resuming = {STAGE_RESUME_RESTORE, STAGE_RESUME_REOPEN,
-                                                conclude};
+    static const struct stage_range resuming = {resume_stages, COUNT_OF(resume_stages), conclude};
 
     if (setup_call_claim(comm, error) != GYRE_OK)
         return error->status;

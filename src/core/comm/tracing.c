@@ -1,6 +1,7 @@
 #include "core/comm/tracing.h"
 
 #include "base/wait.h"
+#include "core/comm/paths/paths.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -264,14 +265,9 @@ struct trace_file *tracing_file_of(const gyre_comm *comm)
 
 static enum trace_path path_to(const gyre_comm *comm, int peer, gyre_memory memory)
 {
-    if (peer == comm->cstate.rank)
-        return TRACE_PATH_SELF;
-    if (memory == GYRE_GPU && comm->gpu_completion.proxy.direct >> peer & 1)
-        return TRACE_PATH_DIRECT;
-    if (memory == GYRE_GPU)
-        return comm->cstate.geometry.p2p_domain >> peer & 1 ? TRACE_PATH_PEER : TRACE_PATH_PROXY;
-    for (enum trace_path path = TRACE_PATH_SHM; path <= TRACE_PATH_TCP; path++) {
-        if (strcmp(comm->peers[peer].transport->name, trace_path_name(path)) == 0)
+    const char *name = paths_name_to(comm, peer, memory);
+    for (enum trace_path path = TRACE_PATH_SELF; path < TRACE_PATHS; path++) {
+        if (strcmp(name, trace_path_name(path)) == 0)
             return path;
     }
     return TRACE_PATH_UNKNOWN;

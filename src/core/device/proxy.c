@@ -100,11 +100,11 @@ static bool put_slot(const struct proxy *proxy, struct fifo_name fifo, uint64_t 
                      size_t bytes)
 {
     const struct gpu_geometry *geometry = &proxy->cstate->geometry;
-    struct rdma_nic_target to = proxy->gpudirect_buffers[fifo.peer];
+    struct remote_memory to = proxy->gpudirect_buffers[fifo.peer];
     to.address += gpudirect_offset(geometry, false, fifo.traffic, fifo.channel, number);
-    return rdma_nic_put(proxy->nic, fifo.peer,
-                        gpudirect_offset(geometry, true, fifo.traffic, fifo.channel, number), to,
-                        bytes);
+    struct link *link = wire_link(conn_wire(proxy->cstate, fifo.peer));
+    return link->transport->put(
+        link, gpudirect_offset(geometry, true, fifo.traffic, fifo.channel, number), to, bytes);
 }
 
 static void write_slot(struct writer *head, struct fifo_name fifo, const struct slot_head *slot,

@@ -10,7 +10,7 @@
 #pragma once
 
 #include "core/op/comm_state.h"
-#include "net/rdma/nic.h"
+#include "net/wire.h"
 
 struct proxy {
     struct comm_state *cstate;
@@ -20,9 +20,8 @@ struct proxy {
     struct fifo_end *filling[GPU_MAX_RANKS];
 
     /* GPUDirect, fixed by creation. */
-    uint64_t direct; /* the peers that have it */
-    struct rdma_nic *nic;
-    struct rdma_nic_target gpudirect_buffers[GPU_MAX_RANKS]; /* our share of each one's */
+    uint64_t direct;                                       /* the peers that have it */
+    struct remote_memory gpudirect_buffers[GPU_MAX_RANKS]; /* our share of each one's */
 };
 
 /* For a communicator whose geometry is proxied. Frames may come before this. */

@@ -1,2 +1,1 @@
-core_sources += files('remedy.c', 'status.c', 'status_socket.c', 'survey_machine.c',
-  'survey_path.c')
+core_sources += files('status.c', 'status_socket.c', 'survey.c')

@@ -1,7 +1,6 @@
 #include "core/op/region.h"
 
 #include "gpu/gpu.h"
-#include "net/rdma/nic.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -28,7 +27,8 @@ void region_drop(gyre_region *buffer)
 {
     if (!buffer || atomic_fetch_sub(&buffer->holds, 1) > 1)
         return;
-    rdma_nic_deregister(buffer);
+    if (buffer->deregister)
+        buffer->deregister(buffer);
     if (buffer->window)
         gpu_window_retire(buffer->window);
     for (int rank = 0; rank < buffer->size; rank++)

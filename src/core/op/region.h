@@ -43,8 +43,9 @@ struct gyre_region {
     gyre_memory memory;
     char *base;
     size_t bytes;
-    struct gpu_window *window; /* a GPU allocation */
-    struct device *device;     /* of a GPU registration */
+    struct gpu_window *window;                     /* a GPU allocation */
+    struct device *device;                         /* of a GPU registration */
+    void (*deregister)(const gyre_region *region); /* from the NICs, when it is freed; or NULL */
 
     /* Set once, under the table's lock. */
     atomic_bool exported;

@@ -20,7 +20,7 @@ void member_write(struct writer *writer, const struct member *member)
     write_u32(writer, (uint32_t)member->first.rank);
     write_text(writer, member->first.name);
     write_u8(writer, member->first.is_split);
-    write_u8(writer, member->wants_rdma);
+    write_u8(writer, member->wanted_paths);
     write_u8(writer, member->shm_forced);
     write_text(writer, member->shm_refusal);
     write_u8(writer, (uint8_t)member->shm_refusal_code);
@@ -49,7 +49,7 @@ void member_read(struct reader *reader, struct member *member)
     member->first.rank = (int)read_u32(reader);
     read_text(reader, member->first.name, sizeof member->first.name);
     member->first.is_split = read_u8(reader) != 0;
-    member->wants_rdma = read_u8(reader) != 0;
+    member->wanted_paths = read_u8(reader);
     member->shm_forced = read_u8(reader) != 0;
     read_text(reader, member->shm_refusal, sizeof member->shm_refusal);
     member->shm_refusal_code = read_refusal(reader);

@@ -19,7 +19,7 @@ enum {
 struct greeting {
     uint32_t rank;
     uint8_t token[RDMA_NIC_TOKEN_BYTES];
-    struct rdma_nic_target ring;
+    struct remote_memory ring;
 };
 
 void connect_forget(struct rdma_cm_id **id)

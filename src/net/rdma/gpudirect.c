@@ -28,7 +28,7 @@ static struct ibv_mr *register_gpudirect(const struct rdma_nic *nic,
 
 gyre_status rdma_nic_gpudirect_open(struct rdma_nic *nic, int peer,
                                     const struct rdma_nic_gpudirect *gpudirect_buffer,
-                                    struct rdma_nic_target *ours, struct error *error)
+                                    struct remote_memory *ours, struct error *error)
 {
     struct rdma_link *link = &nic->links[peer];
     link->gpudirect_buffer = (struct gpudirect_buffer){
@@ -36,8 +36,8 @@ gyre_status rdma_nic_gpudirect_open(struct rdma_nic *nic, int peer,
     if (!link->gpudirect_buffer.region)
         return error_system(error, errno, "%s takes GPU memory by neither dma-buf nor peermem",
                             nic->port.device);
-    *ours = (struct rdma_nic_target){(uintptr_t)gpudirect_buffer->base,
-                                     link->gpudirect_buffer.region->rkey};
+    *ours = (struct remote_memory){(uintptr_t)gpudirect_buffer->base,
+                                   link->gpudirect_buffer.region->rkey};
     return GYRE_OK;
 }
 
@@ -51,7 +51,7 @@ void rdma_nic_gpudirect_close(struct rdma_nic *nic, int peer)
 
 static int post_write(struct ibv_qp *pair, uint64_t id,
                       const struct gpudirect_buffer *gpudirect_buffer, size_t from,
-                      struct rdma_nic_target to, size_t bytes)
+                      struct remote_memory to, size_t bytes)
 {
     struct ibv_sge part = {(uintptr_t)gpudirect_buffer->base + from, (uint32_t)bytes,
                            gpudirect_buffer->region->lkey};
@@ -64,10 +64,9 @@ static int post_write(struct ibv_qp *pair, uint64_t id,
     return ibv_post_send(pair, &work, &refused);
 }
 
-bool rdma_nic_put(struct rdma_nic *nic, int peer, size_t from, struct rdma_nic_target to,
-                  size_t bytes)
+bool link_put(struct link *base, size_t from, struct remote_memory to, size_t bytes)
 {
-    struct rdma_link *link = &nic->links[peer];
+    struct rdma_link *link = container_of(base, struct rdma_link, link);
     if (link->broken)
         return true; /* nothing that follows will arrive either */
     if (link->puts_posted == PUTS)
@@ -105,8 +104,8 @@ static gyre_status copy_through(struct ibv_qp *pair, const struct rdma_link *lin
 {
     const struct gpudirect_buffer *gpudirect_buffer = &link->gpudirect_buffer;
     const char *device = link->nic->port.device;
-    struct rdma_nic_target to = {(uintptr_t)gpudirect_buffer->base + bytes,
-                                 gpudirect_buffer->region->rkey};
+    struct remote_memory to = {(uintptr_t)gpudirect_buffer->base + bytes,
+                               gpudirect_buffer->region->rkey};
     if (!step_to(pair, link, IBV_QPS_INIT) || !step_to(pair, link, IBV_QPS_RTR) ||
         !step_to(pair, link, IBV_QPS_RTS) ||
         (errno = post_write(pair, 0, gpudirect_buffer, 0, to, bytes)))

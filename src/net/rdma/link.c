@@ -104,6 +104,7 @@ const struct transport rdma_transport = {
     .name = "rdma",
     .send = rdma_link_send,
     .receive = rdma_link_receive,
+    .put = link_put,
     .backlog = rdma_link_backlog,
     .suspect = rdma_link_suspect,
     .close = rdma_link_close,

@@ -44,7 +44,7 @@ enum control_kind {
 struct control {
     enum control_kind kind;
     size_t bytes;
-    struct rdma_nic_target window; /* that a grant opens, or that CONTROL_PLACED shuts */
+    struct remote_memory window; /* that a grant opens, or that CONTROL_PLACED shuts */
 };
 
 struct outward {
@@ -60,11 +60,11 @@ struct outward {
     const struct iovec *parts;
     size_t bytes, moved;
     struct registration *source;
-    struct rdma_nic_target window;
+    struct remote_memory window;
     uint64_t last_control, controls_delivered;
 
     size_t credits;
-    struct rdma_nic_target ring;
+    struct remote_memory ring;
     uint64_t ring_written, ring_freed;
     uint64_t ring_marks[SLOTS]; /* `ring_written` as of each note that has yet to complete */
     uint64_t ring_delivered;
@@ -179,6 +179,10 @@ void work_on_completion(struct rdma_nic *nic, const struct ibv_wc *completion);
 void link_stir(struct rdma_link *link);
 void link_advance(struct rdma_link *link);
 void link_break(struct rdma_link *link, int failure);
+
+/* ---- gpudirect.c ---- */
+
+bool link_put(struct link *base, size_t from, struct remote_memory to, size_t bytes);
 
 /* ---- send.c and recv.c. The `on` functions return false for a breach of the protocol. ----
  */

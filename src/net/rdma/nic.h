@@ -13,6 +13,8 @@ enum {
 
 struct rdma_nic;
 
+extern const struct transport rdma_transport;
+
 struct rdma_nic_spec {
     int rank, size;
     const char *device;  /* "NAME", "NAME:PORT", or "" to choose */
@@ -25,12 +27,6 @@ struct rdma_nic_spec {
 struct rdma_nic_ticket {
     struct address address;
     uint8_t our_token[RDMA_NIC_TOKEN_BYTES], their_token[RDMA_NIC_TOKEN_BYTES];
-};
-
-/* Memory that a peer lets us write to. */
-struct rdma_nic_target {
-    uint64_t address;
-    uint32_t key;
 };
 
 /* One peer's share of some GPU memory. */
@@ -73,7 +69,7 @@ bool rdma_nic_is_fork_safe(void);
 /* Opens a depot to a connected peer, who needs to be told `ours`. The loop may be at work. */
 gyre_status rdma_nic_gpudirect_open(struct rdma_nic *nic, int peer,
                                     const struct rdma_nic_gpudirect *gpudirect_buffer,
-                                    struct rdma_nic_target *ours, struct error *error);
+                                    struct remote_memory *ours, struct error *error);
 void rdma_nic_gpudirect_close(struct rdma_nic *nic,
                               int peer); /* if it is open, and has had no put */
 
@@ -103,11 +99,6 @@ void rdma_nic_probe(struct rdma_nic *nic, int peer, void (*done)(void *owner, co
 /* Hands over the link to a connected peer, or closes whatever there is of it, probe and all. */
 struct link *rdma_nic_link(struct rdma_nic *nic, int peer);
 void rdma_nic_drop(struct rdma_nic *nic, int peer);
-
-/* Writes from an offset in our depot to the peer's, ahead of what is sent on the link after this.
- * Returns false if there is no room just now. */
-bool rdma_nic_put(struct rdma_nic *nic, int peer, size_t from, struct rdma_nic_target to,
-                  size_t bytes);
 
 /* The links that were handed over must have closed. After `stopped` the fabric may be retired. */
 void rdma_nic_stop(struct rdma_nic *nic, void (*stopped)(void *owner), void *owner);

@@ -52,8 +52,8 @@ static void answer(struct rdma_link *link, size_t asked)
         return;
     }
     in->granted = bytes;
-    struct rdma_nic_target window = {(uintptr_t)in->buffer.iov_base,
-                                     ibv_inc_rkey(link->window->rkey)};
+    struct remote_memory window = {(uintptr_t)in->buffer.iov_base,
+                                   ibv_inc_rkey(link->window->rkey)};
     work_post_control(link, &(struct control){CONTROL_GRANT, bytes, window},
                       &(struct ibv_send_wr){.opcode = IBV_WR_BIND_MW,
                                             .bind_mw = {link->window,

@@ -16,7 +16,7 @@ static void post(struct rdma_link *link, const struct control *control, struct i
 }
 
 static void post_write(struct rdma_link *link, const struct control *control, const void *from,
-                       const struct ibv_mr *region, struct rdma_nic_target to)
+                       const struct ibv_mr *region, struct remote_memory to)
 {
     struct ibv_sge part = {(uintptr_t)from, (uint32_t)control->bytes, region->lkey};
     post(link, control,
@@ -46,7 +46,7 @@ static size_t ring_piece(const struct rdma_link *link, size_t bytes)
 static void post_piece(struct rdma_link *link, const void *from, const struct ibv_mr *region,
                        size_t bytes)
 {
-    struct rdma_nic_target to = {link->out.ring.address + ring_place(link), link->out.ring.key};
+    struct remote_memory to = {link->out.ring.address + ring_place(link), link->out.ring.key};
     link->out.ring_written += bytes;
     post_write(link, &(struct control){.kind = CONTROL_RING, .bytes = bytes}, from, region, to);
 }

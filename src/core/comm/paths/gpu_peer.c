@@ -1,9 +1,8 @@
-/* Agreeing on GPU peer memory. Some machines report peer access and then lose or spoil what is
- * written, so each rank writes a pattern into every region, and each region's owner checks. Each
- * then reads the others' regions too.
- * A host's ranks are then an island; after any objection each rank is one, and the proxy carries
- * all. */
-#include "core/comm/paths/stage.h"
+/* The path through GPU peer memory. Some machines report peer access and then lose or corrupt what
+ * is written, so each rank writes a pattern into every region, and each region's owner checks it.
+ * Each then reads the others' regions too. If all votes pass, a host's ranks are one P2P domain.
+ * Otherwise each rank is a domain of its own, and the proxy carries everything. */
+#include "core/comm/paths/path.h"
 #include "core/device/gpu_tuning.h"
 
 #include <string.h>
@@ -50,7 +49,7 @@ static bool may_try(gyre_comm *comm)
     return check_members(comm, &comm->gpu_refusal) == GYRE_OK;
 }
 
-static uint64_t host_mates(const struct comm_state *cstate)
+static uint64_t local_peers_of(const struct comm_state *cstate)
 {
     uint64_t local_peers = 0;
     for (int rank = 0; rank < cstate->size; rank++)
@@ -63,7 +62,7 @@ static uint64_t host_mates(const struct comm_state *cstate)
 static gyre_status check_links(gyre_comm *comm, struct error *error)
 {
     const struct comm_state *cstate = &comm->cstate;
-    uint64_t others = host_mates(cstate) & ~(UINT64_C(1) << cstate->rank);
+    uint64_t others = local_peers_of(cstate) & ~(UINT64_C(1) << cstate->rank);
     if (others && !cstate->config->gpu_peer)
         return error_refuse(error, REFUSAL_GPU_PEER_OFF, "GYRE_GPU_PEER is off");
     for (int rank = 0; rank < cstate->size; rank++) {
@@ -75,7 +74,7 @@ static gyre_status check_links(gyre_comm *comm, struct error *error)
     return GYRE_OK;
 }
 
-static gyre_status settle_on(gyre_comm *comm, uint64_t p2p_domain, struct error *error)
+static gyre_status install_domain(gyre_comm *comm, uint64_t p2p_domain, struct error *error)
 {
     struct comm_state *cstate = &comm->cstate;
     struct agreement *agreement = &comm->agreement;
@@ -92,15 +91,7 @@ static gyre_status settle_on(gyre_comm *comm, uint64_t p2p_domain, struct error 
 
 static gyre_status allocate(gyre_comm *comm, struct error *error)
 {
-    return settle_on(comm, host_mates(&comm->cstate), error);
-}
-
-const struct stage gpu_allocate_stage = {
-    .applies = may_try, .before = check_links, .app_work = allocate, .after = stage_hand_round};
-
-static bool all_allocated(gyre_comm *comm)
-{
-    return stage_passed(comm, STAGE_GPU_ALLOCATE);
+    return install_domain(comm, local_peers_of(&comm->cstate), error);
 }
 
 static uint64_t pattern_of(const struct member *member)
@@ -110,7 +101,7 @@ static uint64_t pattern_of(const struct member *member)
     return pattern | 1;
 }
 
-/* The probe also tells the GPU's time, which the logbook is best to see at once. */
+/* The probe also tells the GPU's time, which the host ring should get at once. */
 static gyre_status probe(gyre_comm *comm, uint64_t pattern, struct error *error)
 {
     gyre_status status = gpu_probe_write(comm->cstate.gpu, pattern, error);
@@ -126,14 +117,6 @@ static gyre_status attach(gyre_comm *comm, struct error *error)
                           "or that one is hidden from the other's process",
                           error->text);
     return probe(comm, pattern_of(&comm->self), error);
-}
-
-const struct stage gpu_attach_stage = {
-    .applies = all_allocated, .before = stage_import_all, .app_work = attach};
-
-static bool all_attached(gyre_comm *comm)
-{
-    return stage_passed(comm, STAGE_GPU_ATTACH);
 }
 
 /* Sets `*rank` to the first whose pattern is not in our region, or NO_PEER; `*found` to what is. */
@@ -165,13 +148,6 @@ static gyre_status check_writes(gyre_comm *comm, struct error *error)
         found ? "was corrupted" : "never arrived");
 }
 
-const struct stage gpu_check_stage = {.applies = all_attached, .app_work = check_writes};
-
-static bool all_writes_arrived(gyre_comm *comm)
-{
-    return stage_passed(comm, STAGE_GPU_CHECK);
-}
-
 static gyre_status check_reads(gyre_comm *comm, struct error *error)
 {
     int rank = NO_PEER;
@@ -187,68 +163,46 @@ static gyre_status check_reads(gyre_comm *comm, struct error *error)
         rank);
 }
 
-const struct stage gpu_read_stage = {.applies = all_writes_arrived, .app_work = check_reads};
-
-static bool peer_memory_failed(gyre_comm *comm)
-{
-    return comm->gpu_refusal.status == GYRE_OK && !stage_passed(comm, STAGE_GPU_READ);
-}
-
-static const struct error *first_vote_error(const gyre_comm *comm)
-{
-    const struct error *vote_error = &comm->agreement.vote_errors[STAGE_GPU_ALLOCATE];
-    while (vote_error->status == GYRE_OK)
-        vote_error++;
-    return vote_error;
-}
-
-void gpu_paths_explain(const struct peer *peer, struct error *why_not)
-{
-    const struct comm_state *cstate = &peer->comm->cstate;
-    if (!(host_mates(cstate) >> peer->rank & 1)) {
-        error_refuse(why_not, peer->refusal_code, "%s", peer->refusal);
-        return;
-    }
-    const struct error *vote_error = first_vote_error(peer->comm);
-    error_wrap(why_not, vote_error, "at %s: %s", comm_state_who(cstate, vote_error->peer).text,
-               vote_error->text);
-}
-
-/* The rank that objected first says why. */
+/* The rank whose error failed the vote says why. */
 static gyre_status give_up_peer_memory(gyre_comm *comm, struct error *error)
 {
     const struct comm_state *cstate = &comm->cstate;
-    const struct error *vote_error = first_vote_error(comm);
-    bool chosen = !cstate->config->gpu_peer || !cstate->config->shm ||
-                  cstate->config->transport == TRANSPORT_TCP ||
-                  cstate->config->transport == TRANSPORT_RDMA;
+    const struct error *vote_error = &comm->agreement.result.first;
+    bool chosen =
+        !cstate->config->gpu_peer || !cstate->config->shm ||
+        (cstate->config->transport != TRANSPORT_AUTO && cstate->config->transport != TRANSPORT_SHM);
     if (vote_error->peer == cstate->rank)
         log_write(chosen ? LOG_INFO : LOG_WARN,
                   "\"%s\" carries GPU buffers through host memory, because at %s: %s", cstate->name,
                   comm_state_who(cstate, cstate->rank).text, vote_error->text);
-    if (!all_allocated(comm))
+    if (comm->agreement.result.passed == 0) /* no stage has taken the regions that were exported */
         stage_import_all(comm, &(struct error){0});
     stage_close_memory(comm);
     (void)error;
     return GYRE_OK;
 }
 
-static gyre_status stand_alone(gyre_comm *comm, struct error *error)
+static gyre_status allocate_alone(gyre_comm *comm, struct error *error)
 {
-    if (settle_on(comm, UINT64_C(1) << comm->cstate.rank, error) != GYRE_OK)
+    if (install_domain(comm, UINT64_C(1) << comm->cstate.rank, error) != GYRE_OK)
         return error->status;
     return probe(comm, 0, error);
 }
 
-const struct stage gpu_alone_stage = {
-    .applies = peer_memory_failed, .before = give_up_peer_memory, .app_work = stand_alone};
+static const struct stage stages[] = {
+    {.before = check_links, .app_work = allocate, .after = stage_hand_round},
+    {.before = stage_import_all, .app_work = attach},
+    {.app_work = check_writes},
+    {.app_work = check_reads},
+    {HELD_IF_FAILED, .before = give_up_peer_memory, .app_work = allocate_alone},
+};
 
-gyre_status gpu_paths_conclude(gyre_comm *comm, struct error *error)
+static gyre_status start(gyre_comm *comm, struct error *error)
 {
     struct comm_state *cstate = &comm->cstate;
     struct error *refusal = &comm->gpu_refusal;
-    const struct error *vote_error = &comm->agreement.vote_errors[STAGE_GPU_ALONE];
-    if (vote_error->status > GYRE_PENDING)
+    const struct error *vote_error = &comm->paths.results[PATH_GPU_PEER].last;
+    if (vote_error->status != GYRE_OK)
         error_blame(refusal, vote_error->status, vote_error->peer, "at %s: %s",
                     comm_state_who(cstate, vote_error->peer).text, vote_error->text);
     if (refusal->status == GYRE_OK)
@@ -261,3 +215,26 @@ gyre_status gpu_paths_conclude(gyre_comm *comm, struct error *error)
         log_write(LOG_WARN, "%s", refusal->text);
     return GYRE_OK;
 }
+
+static void explain(const struct peer *peer, struct error *why_not)
+{
+    const struct comm_state *cstate = &peer->comm->cstate;
+    const struct error *vote_error = &peer->comm->paths.results[PATH_GPU_PEER].first;
+    if (local_peers_of(cstate) >> peer->rank & 1)
+        error_wrap(why_not, vote_error, "at %s: %s", comm_state_who(cstate, vote_error->peer).text,
+                   vote_error->text);
+    else
+        shm_path.explain(peer, why_not);
+}
+
+const struct path gpu_peer_path = {
+    .name = "peer",
+    .memory = GYRE_GPU,
+    .remedy =
+        "choose GPUs that `nvidia-smi topo -p2p w` shows as OK, and let each rank see them all",
+    .applies = may_try,
+    .stages = stages,
+    .stage_count = COUNT_OF(stages),
+    .start = start,
+    .explain = explain,
+};

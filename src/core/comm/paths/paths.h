@@ -1,33 +1,31 @@
-/* The paths between ranks, as the rest of the communicator sees them. The loop's thread, except
- * where a function says otherwise. */
+/* The table of paths, and the calls that the rest of the library makes on all its rows. The loop's
+ * thread, except where a function says otherwise. */
 #pragma once
 
-#include "core/comm/comm.h"
+#include "core/comm/paths/path.h"
 
-/* Lets host memory go by RDMA without a copy, if it can, until rdma_nic_deregister of `name`. */
-void rdma_paths_register(gyre_comm *comm, const void *name, void *base, size_t bytes);
-/* The same for the caller's own memory, which a fork may make copy-on-write. */
-void rdma_paths_register_private(gyre_comm *comm, const void *name, void *base, size_t bytes);
+extern const struct path *const path_table[PATHS];
 
-/* Once it has formed: why a peer is not reached by RDMA, GPU peer memory or
- * GPUDirect. */
-void rdma_paths_explain(const struct peer *peer, struct error *why_not);
-void gpu_paths_explain(const struct peer *peer, struct error *why_not);
-void gpu_direct_explain(const struct peer *peer, struct error *why_not);
+/* An application's thread. The paths that this process wants, a bit for each. */
+uint8_t paths_probe(const struct config *config);
+
+/* Any thread. `size` is the most ranks that the communicator can get. */
+gyre_status paths_init(gyre_comm *comm, int size, struct error *error);
+void paths_free(gyre_comm *comm);
 
 /* Proves the paths and sets up those that all ranks agree on. Ends in `done`, or in a failure. */
 void paths_agree(gyre_comm *comm, void (*done)(gyre_comm *comm));
-void agree_start(gyre_comm *comm, const struct stage_range *stage_range, uint64_t subject);
-bool agree_on_vote(struct peer *peer, struct reader *head);
-void agree_proceed(gyre_comm *comm); /* as far as the votes and departures allow */
+bool paths_on_frame(struct peer *peer, struct reader *head);
 
-bool rdma_paths_on_frame(struct peer *peer, enum frame_kind kind, struct reader *head);
-/* Once the wires have closed. If it returns false, end_if_quiet will run again. */
-bool rdma_paths_close(gyre_comm *comm);
-void rdma_paths_free(gyre_comm *comm); /* leaves the fabric to the next sweep */
+/* Any thread, once formed. The name of the path that is used, or "self". */
+const char *paths_name_to(const gyre_comm *comm, int peer, gyre_memory memory);
 
-/* In this order, in the last stage of forming. The first is an errand's part. */
-void gpu_direct_prepare(gyre_comm *comm);
-gyre_status gpu_direct_announce(gyre_comm *comm, struct error *error);
-bool gpu_direct_on_frame(struct peer *peer, struct reader *head);
-void gpu_direct_conclude(gyre_comm *comm);
+/* An application's thread. Lets the host memory of `region`, at `base`, travel without a copy where
+ * a path can do that, until the region is freed. Private memory is the caller's own, which a fork
+ * may make copy-on-write. */
+void paths_register_memory(gyre_comm *comm, gyre_region *region, void *base, bool is_private);
+
+/* Once the wires have closed. If it returns false, call it again after comm_on_wire_closed. */
+bool paths_close(gyre_comm *comm);
+void paths_retire(gyre_comm *comm); /* after that; leaves the devices to the next sweep */
+void paths_sweep(void);             /* an application's thread, as freeing a device can block */

@@ -1,14 +1,17 @@
-/* Moving each pair of ranks that is on TCP to RDMA, where that works. The votes only keep the ranks
- * in step; each pair agrees for itself, over its TCP wire:
+/* The RDMA path: moves each pair of ranks that is on TCP to RDMA, where that works. The votes only
+ * keep the ranks in step; each pair agrees for itself, with these messages on its TCP wire:
  *
  *   RDMA_OFFER    where the sender's port listens
  *   RDMA_REFUSAL  why not; at any time before the sender's RDMA_PROVED, and final
  *   RDMA_PROVED   the sender has had the peer's pattern
  *
- * A rank that has both sent and heard RDMA_PROVED swaps the wire. */
-#include "core/comm/paths/stage.h"
+ * A rank that has both sent and heard RDMA_PROVED swaps the wire. Only this file knows how many
+ * NICs a rank has: each link leads to its own. */
+#include "core/comm/paths/gpudirect.h"
+#include "core/comm/paths/vote.h"
 #include "core/comm/peers.h"
 #include "core/device/gpu_tuning.h"
+#include "net/rdma/port.h"
 
 #include <sodium.h>
 #include <stdio.h>
@@ -24,85 +27,129 @@
         if (is_candidate(peer))
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-static struct wire *wire_to(const struct peer *peer)
+enum message {
+    RDMA_OFFER,
+    RDMA_REFUSAL,
+    RDMA_PROVED
+};
+
+/* How far a pair has got from TCP to RDMA. */
+struct rdma_pair {
+    struct address address; /* of the peer's port */
+    bool chosen;            /* to be connected; fixed from then on, like the address */
+    bool proved_here, proved_there;
+    char refusal[200];
+    enum refusal refusal_code;
+};
+
+struct rdma {
+    gyre_comm *comm;
+    struct rdma_nic *nic; /* NULL unless a pair uses it; fixed once the communicator is open */
+    struct error trouble; /* with opening it */
+    bool warned;
+    bool attached;                       /* to the loop */
+    void (*look_again)(gyre_comm *comm); /* while a stage waits, and the loop has the NIC */
+    struct loop_timer timeout;
+    struct rdma_pair pairs[]; /* by rank */
+};
+
+static struct rdma *rdma_of(const gyre_comm *comm)
 {
-    return conn_wire(&peer->comm->cstate, peer->rank);
+    return comm->paths.states[PATH_RDMA];
+}
+
+static struct rdma_pair *pair_of(const struct peer *peer)
+{
+    return &rdma_of(peer->comm)->pairs[peer->rank];
+}
+
+/* `why` is for RDMA_REFUSAL. */
+static void send_message(const struct peer *peer, enum message message, const struct error *why)
+{
+    PATH_HEAD_WRITER(head, PATH_RDMA);
+    write_u8(&head, (uint8_t)message);
+    if (message == RDMA_OFFER) {
+        struct address address = rdma_nic_address(rdma_of(peer->comm)->nic);
+        address_write(&head, &address);
+    } else if (message == RDMA_REFUSAL) {
+        write_error(&head, why);
+        write_u8(&head, (uint8_t)why->refusal);
+    }
+    conn_post(&peer->comm->cstate, peer->rank, FRAME_PATH, &head);
 }
 
 /* Whether the pair may yet move. */
 static bool is_candidate(const struct peer *peer)
 {
     const gyre_comm *comm = peer->comm;
-    return wire_to(peer) && peer->transport == comm->runtime->net.tcp && !peer->rdma.refusal[0];
+    return conn_state(&comm->cstate, peer->rank) == CONN_UP &&
+           peer->transport == comm->runtime->net.tcp && !pair_of(peer)->refusal[0];
 }
 
 static bool any_rank_wants_rdma(gyre_comm *comm)
 {
     bool any = false;
     for (int rank = 0; rank < comm->cstate.size; rank++)
-        any |= comm->cstate.members[rank].wants_rdma;
-    return any && !stage_passed(comm, STAGE_LINKS);
+        any |= comm->cstate.members[rank].wanted_paths >> PATH_RDMA & 1;
+    return any && comm->paths.results[PATH_SHM].passed == 0; /* or else no pair is on TCP */
 }
 
-/* ---- A pair's verdict ---- */
+/* ---- A pair's outcome ---- */
 
 static void keep_refusal(struct peer *peer, int refuser, const struct error *why)
 {
     gyre_comm *comm = peer->comm;
     struct comm_state *cstate = &comm->cstate;
     struct error error;
-    (void)snprintf(peer->rdma.refusal, sizeof peer->rdma.refusal, "at rank %d, %.160s", refuser,
-                   why->text);
-    peer->rdma.refusal_code = why->refusal;
-    if (comm->rdma.attached)
-        rdma_nic_drop(comm->rdma.nic, peer->rank);
+    (void)snprintf(pair_of(peer)->refusal, sizeof pair_of(peer)->refusal, "at rank %d, %.160s",
+                   refuser, why->text);
+    pair_of(peer)->refusal_code = why->refusal;
+    if (rdma_of(comm)->attached)
+        rdma_nic_drop(rdma_of(comm)->nic, peer->rank);
     if (cstate->config->transport != TRANSPORT_RDMA) {
         /* To have no RDMA is ordinary. To have some that does not work is worth one warning. */
-        bool warn =
-            refuser == cstate->rank && why->status != GYRE_ERR_UNSUPPORTED && !comm->rdma.warned;
-        comm->rdma.warned |= warn;
+        bool warn = refuser == cstate->rank && why->status != GYRE_ERR_UNSUPPORTED &&
+                    !rdma_of(comm)->warned;
+        rdma_of(comm)->warned |= warn;
         log_write(warn ? LOG_WARN : LOG_INFO,
                   "\"%s\": rank %d reaches rank %d by tcp, not rdma: %s", cstate->name,
-                  cstate->rank, peer->rank, peer->rdma.refusal);
+                  cstate->rank, peer->rank, pair_of(peer)->refusal);
         return;
     }
     error_blame(&error, GYRE_ERR_UNSUPPORTED, refuser,
                 "GYRE_TRANSPORT is rdma, but RDMA does not reach %s: %s",
-                comm_state_who(cstate, peer->rank).text, peer->rdma.refusal);
+                comm_state_who(cstate, peer->rank).text, pair_of(peer)->refusal);
     comm_fail_setup(comm, &error);
 }
 
 static void refuse(struct peer *peer, const struct error *why)
 {
-    const struct comm_state *cstate = &peer->comm->cstate;
-    HEAD_WRITER(head);
-    write_error(&head, why);
-    write_u8(&head, (uint8_t)why->refusal);
-    wire_post(wire_to(peer), FRAME_RDMA_REFUSAL, &head);
-    keep_refusal(peer, cstate->rank, why);
+    send_message(peer, RDMA_REFUSAL, why);
+    keep_refusal(peer, peer->comm->cstate.rank, why);
 }
 
 static void swap_if_proved(struct peer *peer)
 {
     const struct comm_state *cstate = &peer->comm->cstate;
-    if (!peer->rdma.proved_here || !peer->rdma.proved_there)
+    if (!pair_of(peer)->proved_here || !pair_of(peer)->proved_there)
         return;
     log_write(LOG_INFO, "\"%s\": rank %d reaches rank %d by rdma", cstate->name, cstate->rank,
               peer->rank);
-    peers_move(peer, rdma_nic_link(peer->comm->rdma.nic, peer->rank));
+    peers_move(peer, rdma_nic_link(rdma_of(peer->comm)->nic, peer->rank));
 }
 
-static void start_timeout(gyre_comm *comm, void (*lose)(struct loop_timer *))
+static void start_timeout(gyre_comm *comm, void (*fire)(struct loop_timer *))
 {
     struct loop *loop = comm->cstate.loop;
     uint64_t timeout = greatest(LEAST_TIMEOUT, least(comm->terms.liveness, MOST_TIMEOUT));
-    loop_timer_start(loop, &comm->rdma.timeout, loop_now(loop) + timeout, lose);
+    rdma_of(comm)->comm = comm;
+    loop_timer_start(loop, &rdma_of(comm)->timeout, loop_now(loop) + timeout, fire);
 }
 
 static void end_waiting(gyre_comm *comm)
 {
-    comm->rdma.look_again = NULL;
-    loop_timer_stop(&comm->rdma.timeout);
+    rdma_of(comm)->look_again = NULL;
+    loop_timer_stop(&rdma_of(comm)->timeout);
 }
 
 /* ---- Opening ---- */
@@ -127,44 +174,38 @@ static gyre_status open_rdma_nic(gyre_comm *comm, struct error *error)
     struct rdma_nic_spec spec = {.rank = comm->cstate.rank,
                                  .size = comm->cstate.size,
                                  .device = config->rdma_device,
-                                 .gpu = comm->rdma.gpu_address,
+                                 .gpu = comm->paths.gpu_address,
                                  .traffic_class = config->rdma_traffic_class,
                                  .resilience = comm->terms.liveness};
     rdma_nic_sweep();
-    return rdma_nic_open(&spec, &comm->rdma.nic, error);
+    return rdma_nic_open(&spec, &rdma_of(comm)->nic, error);
 }
 
 static gyre_status try_to_open(gyre_comm *comm, struct error *error)
 {
     (void)error;
-    comm->rdma.trouble.status = open_rdma_nic(comm, &comm->rdma.trouble);
+    rdma_of(comm)->trouble.status = open_rdma_nic(comm, &rdma_of(comm)->trouble);
     return GYRE_OK;
 }
 
 static gyre_status offer(gyre_comm *comm, struct error *error)
 {
     (void)error;
-    struct rdma *rdma = &comm->rdma;
-    HEAD_WRITER(head);
+    struct rdma *rdma = rdma_of(comm);
     if (rdma->nic) {
-        struct address address = rdma_nic_address(rdma->nic);
-        address_write(&head, &address);
         rdma->attached = true;
         rdma->trouble.status = rdma_nic_attach(rdma->nic, comm->cstate.loop, &rdma->trouble);
     }
     for_each_candidate (peer, comm) {
         if (rdma->trouble.status == GYRE_OK)
-            wire_post(wire_to(peer), FRAME_RDMA_OFFER, &head);
+            send_message(peer, RDMA_OFFER, NULL);
         else
             refuse(peer, &rdma->trouble);
     }
     return GYRE_OK;
 }
 
-const struct stage rdma_open_stage = {
-    .applies = any_rank_wants_rdma, .app_work = try_to_open, .after = offer};
-
-/* ---- Connecting: an errand for each batch of rdmacm's news ---- */
+/* ---- Connecting: application-thread work for each batch of rdmacm's events ---- */
 
 /* Endpoints have random names, so a token is good for one direction of one pair of one
  * communicator. */
@@ -184,18 +225,18 @@ static void begin_connections(struct app_work *app_work)
 {
     gyre_comm *comm = container_of(app_work, gyre_comm, app_work);
     for (int rank = 0; rank < comm->cstate.size; rank++) {
-        if (!comm->peers[rank].rdma.chosen)
+        if (!rdma_of(comm)->pairs[rank].chosen)
             continue;
-        struct rdma_nic_ticket ticket = {.address = comm->peers[rank].rdma.address};
+        struct rdma_nic_ticket ticket = {.address = rdma_of(comm)->pairs[rank].address};
         make_token(comm, comm->cstate.rank, rank, ticket.our_token);
         make_token(comm, rank, comm->cstate.rank, ticket.their_token);
-        rdma_nic_connect(comm->rdma.nic, rank, &ticket);
+        rdma_nic_connect(rdma_of(comm)->nic, rank, &ticket);
     }
 }
 
 static void advance_connections(struct app_work *app_work)
 {
-    rdma_nic_advance(container_of(app_work, gyre_comm, app_work)->rdma.nic);
+    rdma_nic_advance(rdma_of(container_of(app_work, gyre_comm, app_work))->nic);
 }
 
 /* Returns whether any connection is pending. */
@@ -203,7 +244,7 @@ static bool refuse_failures(gyre_comm *comm)
 {
     bool pending = false;
     for_each_candidate (peer, comm) {
-        const struct error *outcome = rdma_nic_outcome(comm->rdma.nic, peer->rank);
+        const struct error *outcome = rdma_nic_outcome(rdma_of(comm)->nic, peer->rank);
         pending |= outcome->status == GYRE_PENDING;
         if (outcome->status > GYRE_PENDING)
             refuse(peer, outcome);
@@ -213,17 +254,17 @@ static bool refuse_failures(gyre_comm *comm)
 
 static void end_connecting(struct loop_timer *timer)
 {
-    gyre_comm *comm = container_of(timer, gyre_comm, rdma.timeout);
+    gyre_comm *comm = container_of(timer, struct rdma, timeout)->comm;
     end_waiting(comm);
-    agree_end_wait(comm);
+    vote_end_wait(comm);
 }
 
 static void on_advanced(struct loop_task *task);
 
-static void on_news(void *owner)
+static void on_cm_event(void *owner)
 {
     gyre_comm *comm = owner;
-    if (!comm->rdma.look_again || comm_state_has_failed(&comm->cstate))
+    if (!rdma_of(comm)->look_again || comm_state_has_failed(&comm->cstate))
         return;
     end_waiting(comm); /* the application's delays count against no peer */
     comm_send_app_work(comm, advance_connections, on_advanced);
@@ -232,7 +273,7 @@ static void on_news(void *owner)
 static void review_connections(gyre_comm *comm)
 {
     if (!refuse_failures(comm))
-        end_connecting(&comm->rdma.timeout);
+        end_connecting(&rdma_of(comm)->timeout);
 }
 
 static void on_advanced(struct loop_task *task)
@@ -240,9 +281,9 @@ static void on_advanced(struct loop_task *task)
     gyre_comm *comm = comm_app_work_returned(task);
     if (!comm)
         return;
-    comm->rdma.look_again = review_connections;
+    rdma_of(comm)->look_again = review_connections;
     start_timeout(comm, end_connecting);
-    rdma_nic_await(comm->rdma.nic, on_news, comm);
+    rdma_nic_await(rdma_of(comm)->nic, on_cm_event, comm);
     review_connections(comm);
 }
 
@@ -250,7 +291,7 @@ static bool await_connections(gyre_comm *comm)
 {
     bool any = false;
     for_each_candidate (peer, comm)
-        any = peer->rdma.chosen = true;
+        any = pair_of(peer)->chosen = true;
     if (any)
         comm_send_app_work(comm, begin_connections, on_advanced);
     return any;
@@ -259,29 +300,24 @@ static bool await_connections(gyre_comm *comm)
 static gyre_status seal(gyre_comm *comm, struct error *error)
 {
     (void)error;
-    if (comm->rdma.nic)
-        rdma_nic_seal(comm->rdma.nic);
+    if (rdma_of(comm)->nic)
+        rdma_nic_seal(rdma_of(comm)->nic);
     return GYRE_OK;
 }
 
 static gyre_status start_rdma_nic(gyre_comm *comm, struct error *error)
 {
     (void)error;
-    if (comm->rdma.trouble.status != GYRE_OK)
+    if (rdma_of(comm)->trouble.status != GYRE_OK)
         return GYRE_OK;
     refuse_failures(comm);
-    rdma_nic_start(comm->rdma.nic);
+    rdma_nic_start(rdma_of(comm)->nic);
     for (int rank = 0; rank < comm->cstate.size; rank++) {
         if (!is_candidate(&comm->peers[rank]))
-            rdma_nic_drop(comm->rdma.nic, rank);
+            rdma_nic_drop(rdma_of(comm)->nic, rank);
     }
     return GYRE_OK;
 }
-
-const struct stage rdma_connect_stage = {.applies = any_rank_wants_rdma,
-                                         .wait = await_connections,
-                                         .app_work = seal,
-                                         .after = start_rdma_nic};
 
 /* ---- Probing ---- */
 
@@ -293,20 +329,27 @@ static bool any_moved(const gyre_comm *comm)
     return any;
 }
 
-/* A fabric that is stopping counts as a wire, so that the communicator outlives it. */
+/* A NIC that is stopping counts as a wire, so that the communicator outlives it. */
 static void stop_rdma_nic(gyre_comm *comm, void (*then)(void *comm))
 {
-    comm->rdma.attached = false;
+    rdma_of(comm)->attached = false;
     comm->open_wires++;
-    rdma_nic_stop(comm->rdma.nic, then, comm);
+    rdma_nic_stop(rdma_of(comm)->nic, then, comm);
+}
+
+static void retire(gyre_comm *comm)
+{
+    if (rdma_of(comm)->nic)
+        rdma_nic_retire(rdma_of(comm)->nic);
+    rdma_of(comm)->nic = NULL;
 }
 
 static void on_stopped_unused(void *owner)
 {
     gyre_comm *comm = owner;
-    rdma_paths_free(comm);
+    retire(comm);
     comm_on_wire_closed(comm);
-    agree_end_wait(comm);
+    vote_end_wait(comm);
 }
 
 static void review_probes(gyre_comm *comm)
@@ -315,7 +358,7 @@ static void review_probes(gyre_comm *comm)
         return;
     end_waiting(comm);
     if (any_moved(comm))
-        agree_end_wait(comm);
+        vote_end_wait(comm);
     else
         stop_rdma_nic(comm, on_stopped_unused);
 }
@@ -332,124 +375,159 @@ static void on_probed(void *owner, const char *trouble)
                   trouble);
         refuse(peer, &error);
     } else {
-        peer->rdma.proved_here = true;
-        wire_post(wire_to(peer), FRAME_RDMA_PROVED, NULL);
+        pair_of(peer)->proved_here = true;
+        send_message(peer, RDMA_PROVED, NULL);
         swap_if_proved(peer);
     }
     review_probes(peer->comm);
 }
 
-/* A peer that has yet to answer our proof has a patience of its own. */
+/* A peer that has yet to answer our proof has a timeout of its own. */
 static void end_probing(struct loop_timer *timer)
 {
-    gyre_comm *comm = container_of(timer, gyre_comm, rdma.timeout);
+    gyre_comm *comm = container_of(timer, struct rdma, timeout)->comm;
     for_each_candidate (peer, comm) {
-        if (!peer->rdma.proved_here)
+        if (!pair_of(peer)->proved_here)
             on_probed(peer, "Time ran out");
     }
 }
 
 static bool await_probes(gyre_comm *comm)
 {
-    if (!comm->rdma.attached)
+    if (!rdma_of(comm)->attached)
         return false;
-    comm->rdma.look_again = review_probes;
+    rdma_of(comm)->look_again = review_probes;
     start_timeout(comm, end_probing);
     for_each_candidate (peer, comm)
-        rdma_nic_probe(comm->rdma.nic, peer->rank, on_probed, peer);
+        rdma_nic_probe(rdma_of(comm)->nic, peer->rank, on_probed, peer);
     review_probes(comm);
     return true;
 }
 
-static gyre_status settle(gyre_comm *comm, struct error *error)
+static void register_memory(gyre_comm *comm, const void *name, void *base, size_t bytes,
+                            bool is_private)
+{
+    struct error error;
+    if (!rdma_of(comm)->nic)
+        return;
+    if (is_private && !rdma_nic_is_fork_safe())
+        error_set(&error, GYRE_ERR_UNSUPPORTED,
+                  "on this system a fork could move them from under the device; use gyre_alloc");
+    else if (bytes == 0 ||
+             rdma_nic_register(rdma_of(comm)->nic, name, base, bytes, &error) == GYRE_OK)
+        return;
+    log_write(LOG_WARN, "\"%s\": %zu bytes will go by RDMA with a copy: %s", comm->cstate.name,
+              bytes, error.text);
+}
+
+static gyre_status register_proxy(gyre_comm *comm, struct error *error)
 {
     (void)error;
     const struct comm_state *cstate = &comm->cstate;
     if (cstate->gpu && gpu_proxy_of(cstate->gpu))
-        rdma_paths_register(comm, comm, gpu_proxy_of(cstate->gpu),
-                            gpu_proxy_bytes(&cstate->geometry));
-    gpu_direct_prepare(comm);
+        register_memory(comm, comm, gpu_proxy_of(cstate->gpu), gpu_proxy_bytes(&cstate->geometry),
+                        false);
+    gpudirect_prepare(comm, rdma_of(comm)->nic);
     rdma_nic_sweep();
     return GYRE_OK;
 }
 
-const struct stage rdma_probe_stage = {.applies = any_rank_wants_rdma,
-                                       .wait = await_probes,
-                                       .app_work = settle,
-                                       .after = gpu_direct_announce};
+static const struct stage stages[] = {
+    {HELD_ALWAYS, .app_work = try_to_open, .after = offer},
+    {HELD_ALWAYS, .wait = await_connections, .app_work = seal, .after = start_rdma_nic},
+    {HELD_ALWAYS, .wait = await_probes, .app_work = register_proxy, .after = gpudirect_announce},
+};
 
-/* ---- For the other phases ---- */
-
-bool rdma_paths_on_frame(struct peer *peer, enum frame_kind kind, struct reader *head)
+static bool on_frame(struct peer *peer, struct reader *head)
 {
     gyre_comm *comm = peer->comm;
     struct error why;
-    if (comm->phase != PHASE_AGREEING || peer->rdma.proved_there)
+    uint8_t message = read_u8(head);
+    if (head->broken || message > RDMA_PROVED || pair_of(peer)->proved_there)
         return false;
     if (!is_candidate(peer) || comm_state_has_failed(&comm->cstate))
         return true; /* it crossed our refusal */
-    if (kind == FRAME_RDMA_OFFER) {
-        if (peer->rdma.chosen) /* an errand may be reading the address */
+    if (message == RDMA_OFFER) {
+        if (pair_of(peer)->chosen) /* an application's thread may be reading the address */
             return false;
-        peer->rdma.address = address_read(head);
-    } else if (kind == FRAME_RDMA_REFUSAL) {
+        pair_of(peer)->address = address_read(head);
+    } else if (message == RDMA_REFUSAL) {
         read_error(head, &why, false);
         why.refusal = read_refusal(head);
         keep_refusal(peer, peer->rank, &why);
     } else {
-        peer->rdma.proved_there = true;
+        pair_of(peer)->proved_there = true;
         swap_if_proved(peer);
     }
-    if (comm->rdma.look_again)
-        comm->rdma.look_again(comm);
-    return !head->broken;
+    if (rdma_of(comm)->look_again)
+        rdma_of(comm)->look_again(comm);
+    return true;
 }
 
-void rdma_paths_explain(const struct peer *peer, struct error *why_not)
+/* ---- The rest of the row ---- */
+
+static void explain(const struct peer *peer, struct error *why_not)
 {
     /* With no refusal, no rank wanted RDMA, so this rank's own reason is as good as any. */
-    if (peer->rdma.refusal[0])
-        error_refuse(why_not, peer->rdma.refusal_code, "%s", peer->rdma.refusal);
+    if (pair_of(peer)->refusal[0])
+        error_refuse(why_not, pair_of(peer)->refusal_code, "%s", pair_of(peer)->refusal);
     else if (check_settings(peer->comm->cstate.config, why_not) == GYRE_OK)
         error_refuse(why_not, REFUSAL_RDMA_NO_DEVICE,
                      "rank %d found no RDMA device that it can use", peer->comm->cstate.rank);
 }
 
-static void warn_of_copy(const gyre_comm *comm, size_t bytes, const char *reason)
+static bool is_wanted(const struct config *config)
 {
-    log_write(LOG_WARN, "\"%s\": %zu bytes will go by RDMA with a copy: %s", comm->cstate.name,
-              bytes, reason);
+    return config->transport == TRANSPORT_RDMA ||
+           (config->transport == TRANSPORT_AUTO && config->rdma && rdma_nic_is_possible());
 }
 
-void rdma_paths_register(gyre_comm *comm, const void *name, void *base, size_t bytes)
+static void list_ports(path_port_visitor *visit, void *context)
 {
     struct error error;
-    if (comm->rdma.nic && bytes > 0 &&
-        rdma_nic_register(comm->rdma.nic, name, base, bytes, &error) != GYRE_OK)
-        warn_of_copy(comm, bytes, error.text);
+    struct port_list ports = {0};
+    struct port any;
+    gyre_status status = port_list_take(&ports, &error);
+    if (status == GYRE_OK && ports.count == 0)
+        status = port_choose(&ports, "", &(struct pci_place){0}, &any, &error);
+    if (status != GYRE_OK)
+        visit(context, "ports", "none", &error);
+    error_refuse(&error, REFUSAL_RDMA_PORT_DOWN, "it is not active");
+    for (const struct port *port = ports.items; port < ports.items + ports.count; port++) {
+        char name[sizeof port->device + 16], value[256];
+        (void)snprintf(name, sizeof name, "%.63s:%d", port->device, port->number);
+        (void)snprintf(value, sizeof value, "%s, %u Gb/s",
+                       address_describe_host(&port->address).text, port->speed);
+        visit(context, name, value, port->active ? NULL : &error);
+    }
 }
 
-void rdma_paths_register_private(gyre_comm *comm, const void *name, void *base, size_t bytes)
-{
-    if (comm->rdma.nic && !rdma_nic_is_fork_safe())
-        warn_of_copy(comm, bytes,
-                     "on this system a fork could move them from under the device; use gyre_alloc");
-    else
-        rdma_paths_register(comm, name, base, bytes);
-}
-
-bool rdma_paths_close(gyre_comm *comm)
+static bool close_nic(gyre_comm *comm)
 {
     end_waiting(comm);
-    if (!comm->rdma.attached)
+    if (!rdma_of(comm)->attached)
         return true;
     stop_rdma_nic(comm, comm_on_wire_closed);
     return false;
 }
 
-void rdma_paths_free(gyre_comm *comm)
-{
-    if (comm->rdma.nic)
-        rdma_nic_retire(comm->rdma.nic);
-    comm->rdma.nic = NULL;
-}
+const struct path rdma_path = {
+    .name = "rdma",
+    .memory = GYRE_HOST,
+    .remedy = "check that `rping` works between the two ports, and that their MTUs agree",
+    .pins_memory = "RDMA pins its buffers",
+    .state_bytes = sizeof(struct rdma),
+    .state_bytes_per_rank = sizeof(struct rdma_pair),
+    .probe = is_wanted,
+    .list_ports = list_ports,
+    .applies = any_rank_wants_rdma,
+    .stages = stages,
+    .stage_count = COUNT_OF(stages),
+    .on_frame = on_frame,
+    .explain = explain,
+    .register_memory = register_memory,
+    .deregister_memory = rdma_nic_deregister,
+    .close = close_nic,
+    .retire = retire,
+    .sweep = rdma_nic_sweep,
+};

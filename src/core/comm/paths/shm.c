@@ -1,6 +1,6 @@
-/* Agreeing on how host collectives run: as plans, and on the board if all ranks share memory. */
-#include "core/comm/paths/stage.h"
-#include "core/device/gpu_tuning.h"
+/* The path through shared memory. connect.c has made its wires. If they join all ranks, rank 0
+ * offers a segment here, and the ranks open the shared-memory collectives on it. */
+#include "core/comm/paths/path.h"
 
 static gyre_status offer_shm_coll(gyre_comm *comm, struct error *error)
 {
@@ -18,17 +18,6 @@ static gyre_status offer_shm_coll(gyre_comm *comm, struct error *error)
     return stage_hand_round(comm, error);
 }
 
-const struct stage links_stage = {.before = offer_shm_coll};
-
-static bool all_share_memory(gyre_comm *comm)
-{
-    if (stage_passed(comm, STAGE_LINKS))
-        return true;
-    shared_mem_close(
-        &comm->agreement.region); /* rank 0 may have offered it before another objected */
-    return false;
-}
-
 static gyre_status open_shm_coll(gyre_comm *comm, struct error *error)
 {
     struct shared_mem *region = &comm->agreement.region;
@@ -38,20 +27,33 @@ static gyre_status open_shm_coll(gyre_comm *comm, struct error *error)
                          error);
 }
 
-const struct stage shm_coll_stage = {.applies = all_share_memory, .before = open_shm_coll};
+static const struct stage stages[] = {{.before = offer_shm_coll}, {.before = open_shm_coll}};
 
-gyre_status host_paths_conclude(gyre_comm *comm, struct error *error)
+static gyre_status start(gyre_comm *comm, struct error *error)
 {
-    const struct error *vote_error = &comm->agreement.vote_errors[STAGE_SHM_COLL];
-    if (vote_error->status > GYRE_PENDING && comm->cstate.rank == vote_error->peer)
+    (void)error;
+    const struct vote_result *result = &comm->paths.results[PATH_SHM];
+    if (result->first.status == GYRE_OK)
+        return GYRE_OK;
+    if (result->passed > 0 && comm->cstate.rank == result->first.peer)
         log_write(LOG_WARN, "\"%s\" does without the shared-memory fast path: %s",
-                  comm->cstate.name, vote_error->text);
-    if (!stage_passed(comm, STAGE_SHM_COLL)) {
-        shm_coll_close(comm->coll_queue.shm_coll);
-        comm->coll_queue.shm_coll = NULL;
-    }
-    size_t scratch = comm->terms.scratch;
-    if (comm->cstate.geometry.proxied)
-        scratch -= gpu_proxy_share(scratch);
-    return executor_create(&comm->coll_queue.executor, &comm->matcher, scratch, error);
+                  comm->cstate.name, result->first.text);
+    shm_coll_close(comm->coll_queue.shm_coll);
+    comm->coll_queue.shm_coll = NULL;
+    return GYRE_OK;
 }
+
+static void explain(const struct peer *peer, struct error *why_not)
+{
+    error_refuse(why_not, peer->refusal_code, "%s", peer->refusal);
+}
+
+const struct path shm_path = {
+    .name = "shm",
+    .memory = GYRE_HOST,
+    .remedy = "give them one writable /dev/shm and one user, and enough memory",
+    .stages = stages,
+    .stage_count = COUNT_OF(stages),
+    .start = start,
+    .explain = explain,
+};

@@ -1,29 +1,6 @@
-/* Running the stages. Every rank sends its vote to every other, so all reach the same verdict with
- * no leader, and a vote also says that the rank's work in that stage is done. */
-#include "core/comm/paths/stage.h"
+#include "core/comm/paths/vote.h"
 
 #include <inttypes.h>
-
-static const struct stage *const stages[STAGES] = {
-    [STAGE_LINKS] = &links_stage,
-    [STAGE_SHM_COLL] = &shm_coll_stage,
-    [STAGE_GPU_ALLOCATE] = &gpu_allocate_stage,
-    [STAGE_GPU_ATTACH] = &gpu_attach_stage,
-    [STAGE_GPU_CHECK] = &gpu_check_stage,
-    [STAGE_GPU_READ] = &gpu_read_stage,
-    [STAGE_GPU_ALONE] = &gpu_alone_stage,
-    [STAGE_RDMA_OPEN] = &rdma_open_stage,
-    [STAGE_RDMA_CONNECT] = &rdma_connect_stage,
-    [STAGE_RDMA_PROBE] = &rdma_probe_stage,
-    [STAGE_ALLOC_CREATE] = &alloc_create_stage,
-    [STAGE_ALLOC_ATTACH] = &alloc_attach_stage,
-    [STAGE_SUSPEND_DRAIN] = &suspend_drain_stage,
-    [STAGE_SUSPEND_SAVE] = &suspend_save_stage,
-    [STAGE_SUSPEND_UNMAP] = &suspend_unmap_stage,
-    [STAGE_RESUME_RESTORE] = &resume_restore_stage,
-    [STAGE_RESUME_ATTACH] = &resume_attach_stage,
-    [STAGE_RESUME_REOPEN] = &resume_reopen_stage,
-};
 
 /* ---- Votes ---- */
 
@@ -49,7 +26,7 @@ static void vote(gyre_comm *comm)
 {
     struct agreement *agreement = &comm->agreement;
     const struct comm_state *cstate = &comm->cstate;
-    try_part(comm, stages[agreement->stage]->after);
+    try_part(comm, agreement->stage->after);
     HEAD_WRITER(head);
     write_u64(&head, agreement->subject);
     write_error(&head, &comm->outcome);
@@ -79,7 +56,7 @@ static void blame_for_subject(const struct peer *peer, uint64_t subject)
                          comm_state_who(cstate, cstate->rank).text, comm->fingerprint);
 }
 
-/* Whether the stage is over. A rank that has left objects to all that it did not vote on. */
+/* Whether the stage is over. A rank that has left fails every vote that it missed. */
 static bool tally(gyre_comm *comm)
 {
     struct agreement *agreement = &comm->agreement;
@@ -97,12 +74,15 @@ static bool tally(gyre_comm *comm)
             return false;
         }
     }
-    agreement->vote_errors[agreement->stage] = agreement->cast_votes[parity];
+    agreement->result.last = agreement->cast_votes[parity];
+    if (stages_passed(comm))
+        agreement->result.first = agreement->result.last;
+    agreement->result.passed += stages_passed(comm);
     agreement->cast_votes[parity].status = GYRE_OK;
     return true;
 }
 
-bool agree_on_vote(struct peer *peer, struct reader *head)
+bool vote_on_frame(struct peer *peer, struct reader *head)
 {
     struct error vote;
     uint64_t subject = read_u64(head);
@@ -111,7 +91,7 @@ bool agree_on_vote(struct peer *peer, struct reader *head)
     if (head->broken || peer->votes > peer->comm->agreement.vote_count)
         return false;
     count_vote(peer, subject, &vote);
-    agree_proceed(peer->comm);
+    vote_proceed(peer->comm);
     return true;
 }
 
@@ -120,7 +100,7 @@ bool agree_on_vote(struct peer *peer, struct reader *head)
 static void run_app_work(struct app_work *app_work)
 {
     gyre_comm *comm = container_of(app_work, gyre_comm, app_work);
-    try_part(comm, stages[comm->agreement.stage]->app_work);
+    try_part(comm, comm->agreement.stage->app_work);
 }
 
 static void on_app_work_done(struct loop_task *task)
@@ -129,75 +109,55 @@ static void on_app_work_done(struct loop_task *task)
     if (!comm)
         return;
     vote(comm);
-    agree_proceed(comm);
+    vote_proceed(comm);
 }
 
 static void finish_stage(gyre_comm *comm)
 {
-    if (stages[comm->agreement.stage]->app_work && comm->outcome.status == GYRE_OK)
+    if (comm->agreement.stage->app_work && comm->outcome.status == GYRE_OK)
         comm_send_app_work(comm, run_app_work, on_app_work_done);
     else
         vote(comm);
 }
 
-void agree_end_wait(gyre_comm *comm)
+void vote_end_wait(gyre_comm *comm)
 {
     if (comm_state_has_failed(&comm->cstate))
         return;
     finish_stage(comm);
-    agree_proceed(comm);
+    vote_proceed(comm);
 }
 
-/* Begins the first stage that applies, from `first` on; or concludes. */
-static void hold_stage(gyre_comm *comm, enum stage_id first)
+/* Begins the first stage that is to be held, from `first` on; or concludes. */
+static void hold_stage(gyre_comm *comm, const struct stage *first)
 {
     struct agreement *agreement = &comm->agreement;
+    const struct stage_range *range = &agreement->range;
     agreement->voted = false;
-    for (agreement->stage = first; agreement->stage <= agreement->stage_range->last;
-         agreement->stage++) {
-        const struct stage *stage = stages[agreement->stage];
-        if (stage->applies && !stage->applies(comm)) {
-            agreement->vote_errors[agreement->stage].status = GYRE_PENDING; /* not passed either */
+    for (const struct stage *stage = first; stage < range->stages + range->count; stage++) {
+        if (stage->held == (stages_passed(comm) ? HELD_IF_FAILED : HELD_IF_PASSED))
             continue;
-        }
+        agreement->stage = stage;
         comm->outcome = (struct error){.status = GYRE_OK};
         try_part(comm, stage->before);
         if (!stage->wait || comm->outcome.status != GYRE_OK || !stage->wait(comm))
             finish_stage(comm);
         return;
     }
-    agreement->stage_range->conclude(comm);
+    range->conclude(comm);
 }
 
-void agree_proceed(gyre_comm *comm)
+void vote_proceed(gyre_comm *comm)
 {
     while (comm->agreement.voted && !comm_state_has_failed(&comm->cstate) && tally(comm))
         hold_stage(comm, comm->agreement.stage + 1);
 }
 
-void agree_start(gyre_comm *comm, const struct stage_range *stage_range, uint64_t subject)
+void vote_start(gyre_comm *comm, const struct stage_range *range, uint64_t subject)
 {
-    comm->agreement.stage_range = stage_range;
+    comm->agreement.range = *range;
     comm->agreement.subject = subject;
-    hold_stage(comm, stage_range->first);
-    agree_proceed(comm);
-}
-
-static void conclude_forming(gyre_comm *comm)
-{
-    struct error error;
-    stage_close_memory(comm);
-    gpu_direct_conclude(comm);
-    if (gpu_paths_conclude(comm, &error) == GYRE_OK && host_paths_conclude(comm, &error) == GYRE_OK)
-        comm->agreement.on_formed(comm);
-    else
-        comm_fail_setup(comm, &error);
-}
-
-static const struct stage_range forming = {STAGE_LINKS, STAGE_RDMA_PROBE, conclude_forming};
-
-void paths_agree(gyre_comm *comm, void (*done)(gyre_comm *comm))
-{
-    comm->agreement.on_formed = done;
-    agree_start(comm, &forming, comm->fingerprint);
+    comm->agreement.result = (struct vote_result){0};
+    hold_stage(comm, range->stages);
+    vote_proceed(comm);
 }

@@ -1,9 +1,9 @@
-/* What this machine offers, a topic at a time. What cannot be found out is a fact too. */
-#include "config/setting.h"
 #include "core/diag/survey.h"
+
+#include "config/setting.h"
+#include "core/comm/paths/paths.h"
 #include "gpu/inventory.h"
 #include "net/interface.h"
-#include "net/rdma/port.h"
 #include "net/shm/shm_folder.h"
 
 #include <inttypes.h>
@@ -30,6 +30,23 @@ static PRINTF_LIKE(1, 2) struct phrase phrase_of(const char *format, ...)
     va_end(arguments);
     return phrase;
 }
+
+static void survey_report(const struct survey *survey, const char *topic, const char *name,
+                          const char *value, const char *reason, const char *remedy)
+{
+    survey->report(&(gyre_fact){sizeof(gyre_fact), topic, name, value, reason, remedy},
+                   survey->user);
+}
+
+static const char *remedy_for(const struct path *path, enum refusal refusal)
+{
+#define REMEDY(name, remedy) [REFUSAL_##name] = (remedy),
+    static const char *const remedies[REFUSALS] = {REFUSAL_LIST(REMEDY)};
+#undef REMEDY
+    return refusal == REFUSAL_OTHER ? path->remedy : remedies[refusal];
+}
+
+/* ---- This machine, a topic at a time. What cannot be found out is a fact too. ---- */
 
 static void report_host(const struct runtime *runtime, const struct survey *survey)
 {
@@ -63,12 +80,15 @@ static void report_limits(const struct runtime *runtime, const struct survey *su
     survey_report(survey, "limit", "open files", phrase_of("%ju", (uintmax_t)files.rlim_cur).text,
                   few ? "each communicator holds descriptors for every peer" : "",
                   few ? "raise `ulimit -n` for a job of hundreds of ranks" : "");
-    bool little = runtime->net.wants_rdma && locked.rlim_cur < AMPLE_LOCKED_MEMORY;
-    survey_report(survey, "limit", "locked memory",
-                  locked.rlim_cur == RLIM_INFINITY ? "unlimited"
-                                                   : parse_show_size(locked.rlim_cur).text,
-                  little ? "RDMA pins its buffers" : "",
-                  little ? remedy_for("rdma", REFUSAL_LOCKED_MEMORY) : "");
+    const struct path *pinner = NULL;
+    for (enum path_id id = 0; id < PATHS && locked.rlim_cur < AMPLE_LOCKED_MEMORY; id++) {
+        if (runtime->net.wanted_paths >> id & 1 && path_table[id]->pins_memory)
+            pinner = path_table[id];
+    }
+    survey_report(
+        survey, "limit", "locked memory",
+        locked.rlim_cur == RLIM_INFINITY ? "unlimited" : parse_show_size(locked.rlim_cur).text,
+        pinner ? pinner->pins_memory : "", pinner ? remedy_for(pinner, REFUSAL_LOCKED_MEMORY) : "");
 }
 
 static void report_shm(const struct runtime *runtime, const struct survey *survey)
@@ -80,7 +100,7 @@ static void report_shm(const struct runtime *runtime, const struct survey *surve
                       phrase_of("on device %u:%u", major(device), minor(device)).text, "");
     else
         survey_report(survey, "shm", SHM_FOLDER, "unusable", error.text,
-                      remedy_for("shm", error.refusal));
+                      remedy_for(&shm_path, error.refusal));
 }
 
 static void report_interface(const struct interface *interface, void *survey)
@@ -113,7 +133,7 @@ static void report_gpu(const struct gpu_entry *gpu, void *survey)
     } else if (gpu->others > 0) {
         reason = phrase_of("the driver reports peer access to %d of %d others", gpu->others_reached,
                            gpu->others);
-        remedy = gpu->others_reached < gpu->others ? remedy_for("peer", REFUSAL_OTHER) : "";
+        remedy = gpu->others_reached < gpu->others ? gpu_peer_path.remedy : "";
     }
     char value[256];
     (void)snprintf(value, sizeof value, "%s, sm_%d%d, GPU-%.8s-%.4s-%.4s-%.4s-%.12s", gpu->name,
@@ -121,24 +141,17 @@ static void report_gpu(const struct gpu_entry *gpu, void *survey)
     survey_report(survey, "gpu", ordinal.text, value, reason.text, remedy);
 }
 
-static void report_rdma(const struct survey *survey)
+struct port_survey {
+    const struct survey *survey;
+    const struct path *path;
+};
+
+static void report_port(void *context, const char *name, const char *value,
+                        const struct error *refusal)
 {
-    struct error error;
-    struct port_list ports = {0};
-    struct port any;
-    gyre_status status = port_list_take(&ports, &error);
-    if (status == GYRE_OK && ports.count == 0)
-        status = port_choose(&ports, "", &(struct pci_place){0}, &any, &error);
-    if (status != GYRE_OK)
-        survey_report(survey, "rdma", "ports", "none", error.text,
-                      remedy_for("rdma", error.refusal));
-    for (const struct port *port = ports.items; port < ports.items + ports.count; port++) {
-        const char *reason = port->active ? "" : "it is not active";
-        survey_report(
-            survey, "rdma", phrase_of("%s:%d", port->device, port->number).text,
-            phrase_of("%s, %u Gb/s", address_describe_host(&port->address).text, port->speed).text,
-            reason, port->active ? "" : remedy_for("rdma", REFUSAL_RDMA_PORT_DOWN));
-    }
+    const struct port_survey *ports = context;
+    survey_report(ports->survey, ports->path->name, name, value, refusal ? refusal->text : "",
+                  refusal ? remedy_for(ports->path, refusal->refusal) : "");
 }
 
 static void report_settings(const struct config *config, const struct survey *survey)
@@ -165,6 +178,29 @@ void survey_machine(const struct runtime *runtime, struct survey *survey)
             survey, "gpu", "devices", "none", error.text,
             "if the host has a GPU, check `nvidia-smi`, CUDA_VISIBLE_DEVICES and that the "
             "container is given it");
-    report_rdma(survey);
+    for (enum path_id id = 0; id < PATHS; id++) {
+        if (path_table[id]->list_ports)
+            path_table[id]->list_ports(report_port, &(struct port_survey){survey, path_table[id]});
+    }
     report_settings(runtime->config, survey);
+}
+
+/* ---- A pair of ranks: each better path with the reason that forming kept, then the one used ----
+ */
+
+void survey_path(const gyre_comm *comm, int peer, gyre_memory memory, const char *used,
+                 const struct survey *survey)
+{
+    for (enum path_id id = 0; id < PATHS && peer != comm->cstate.rank; id++) {
+        const struct path *path = path_table[id];
+        struct error why_not;
+        if (path->memory != memory)
+            continue;
+        if (!path->explain || strcmp(path->name, used) == 0)
+            break;
+        path->explain(&comm->peers[peer], &why_not);
+        survey_report(survey, "path", path->name, "refused", why_not.text,
+                      remedy_for(path, why_not.refusal));
+    }
+    survey_report(survey, "path", used, "used", "", "");
 }

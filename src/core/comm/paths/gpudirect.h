@@ -1,0 +1,12 @@
+/* GPUDirect RDMA: the proxy's slots lie in GPU memory, the GPUDirect buffer, and the NIC writes
+ * them to the peer's. Each rank proves for itself that its NIC reads and writes that memory, and
+ * then tells its RDMA peers where their shares are. A pair that has both told and heard uses the
+ * path. */
+#pragma once
+
+#include "core/comm/paths/path.h"
+#include "net/rdma/nic.h"
+
+/* Parts of RDMA's last stage: the first on an application's thread, the second on the loop. */
+void gpudirect_prepare(gyre_comm *comm, struct rdma_nic *nic);
+gyre_status gpudirect_announce(gyre_comm *comm, struct error *error);

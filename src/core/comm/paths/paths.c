@@ -1,0 +1,145 @@
+#include "core/comm/paths/paths.h"
+
+#include "core/comm/paths/vote.h"
+#include "core/device/gpu_tuning.h"
+#include "core/op/region.h"
+
+#include <stdlib.h>
+
+/* The last resorts, which need no setting up of their own. */
+const struct path tcp_path = {.name = "tcp", .memory = GYRE_HOST};
+const struct path gpu_proxy_path = {.name = "relay", .memory = GYRE_GPU};
+
+#define ROW(id, name) [id] = &name##_path,
+const struct path *const path_table[PATHS] = {PATH_LIST(ROW)};
+_Static_assert(PATHS <= 8, "`wanted_paths` has a bit for each");
+
+#define for_each_path_with(id, field)                                                              \
+    for (enum path_id id = 0; (id) < PATHS; (id)++)                                                \
+        if (path_table[id]->field)
+
+uint8_t paths_probe(const struct config *config)
+{
+    uint8_t wanted = 0;
+    for_each_path_with (id, probe)
+        wanted |= (uint8_t)(path_table[id]->probe(config) << id);
+    return wanted;
+}
+
+gyre_status paths_init(gyre_comm *comm, int size, struct error *error)
+{
+    for_each_path_with (id, state_bytes) {
+        const struct path *path = path_table[id];
+        comm->paths.states[id] =
+            calloc(1, path->state_bytes + (size_t)size * path->state_bytes_per_rank);
+        if (!comm->paths.states[id])
+            return error_no_memory(error);
+    }
+    return GYRE_OK;
+}
+
+void paths_free(gyre_comm *comm)
+{
+    for_each_path_with (id, state_bytes)
+        free(comm->paths.states[id]);
+}
+
+/* ---- Forming ---- */
+
+static gyre_status start_all(gyre_comm *comm, struct error *error)
+{
+    for_each_path_with (id, start) {
+        if (path_table[id]->start(comm, error) != GYRE_OK)
+            return error->status;
+    }
+    size_t scratch = comm->terms.scratch;
+    if (comm->cstate.geometry.proxied)
+        scratch -= gpu_proxy_share(scratch);
+    return executor_create(&comm->coll_queue.executor, &comm->matcher, scratch, error);
+}
+
+static void connect_from(gyre_comm *comm, enum path_id first);
+
+static void on_voted(gyre_comm *comm)
+{
+    comm->paths.results[comm->paths.connecting] = comm->agreement.result;
+    stage_close_memory(comm);
+    connect_from(comm, comm->paths.connecting + 1);
+}
+
+static void connect_from(gyre_comm *comm, enum path_id first)
+{
+    for (enum path_id id = first; id < PATHS; id++) {
+        const struct path *path = path_table[id];
+        if (path->stages && (!path->applies || path->applies(comm))) {
+            comm->paths.connecting = id;
+            vote_start(comm, &(struct stage_range){path->stages, path->stage_count, on_voted},
+                       comm->fingerprint);
+            return;
+        }
+    }
+    struct error error;
+    if (start_all(comm, &error) == GYRE_OK)
+        comm->paths.on_formed(comm);
+    else
+        comm_fail_setup(comm, &error);
+}
+
+void paths_agree(gyre_comm *comm, void (*done)(gyre_comm *comm))
+{
+    comm->paths.on_formed = done;
+    connect_from(comm, 0);
+}
+
+bool paths_on_frame(struct peer *peer, struct reader *head)
+{
+    uint8_t id = read_u8(head);
+    return peer->comm->phase == PHASE_AGREEING && id < PATHS && path_table[id]->on_frame &&
+           path_table[id]->on_frame(peer, head) && !head->broken;
+}
+
+const char *paths_name_to(const gyre_comm *comm, int peer, gyre_memory memory)
+{
+    if (peer == comm->cstate.rank)
+        return self_transport.name;
+    if (memory == GYRE_HOST)
+        return comm->peers[peer].transport->name;
+    if (comm->gpu_completion.proxy.direct >> peer & 1)
+        return gpudirect_path.name;
+    return comm->cstate.geometry.p2p_domain >> peer & 1 ? gpu_peer_path.name : gpu_proxy_path.name;
+}
+
+/* ---- Memory, and the end ---- */
+
+static void deregister_memory(const gyre_region *region)
+{
+    for_each_path_with (id, deregister_memory)
+        path_table[id]->deregister_memory(region);
+}
+
+void paths_register_memory(gyre_comm *comm, gyre_region *region, void *base, bool is_private)
+{
+    region->deregister = deregister_memory;
+    for_each_path_with (id, register_memory)
+        path_table[id]->register_memory(comm, region, base, region->bytes, is_private);
+}
+
+bool paths_close(gyre_comm *comm)
+{
+    bool closed = true;
+    for_each_path_with (id, close)
+        closed &= path_table[id]->close(comm);
+    return closed;
+}
+
+void paths_retire(gyre_comm *comm)
+{
+    for_each_path_with (id, retire)
+        path_table[id]->retire(comm);
+}
+
+void paths_sweep(void)
+{
+    for_each_path_with (id, sweep)
+        path_table[id]->sweep();
+}
