@@ -1,6 +1,6 @@
-/* The wire format's vocabulary. A frame is a prefix (u8 kind, u8 zero, u16 length of the head, u32
- * length of the body), a head of fields, and a body of bulk bytes. A reader ignores fields beyond
- * those that it knows. */
+/* The wire format. A frame is a prefix (u8 kind, u8 zero, u16 length of the head, u32 length of
+ * the body), a head of fields, and a body of bulk bytes. A reader ignores fields beyond those that
+ * it knows. Any thread. */
 #pragma once
 
 #include "base/bytes.h"

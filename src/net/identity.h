@@ -9,7 +9,7 @@ struct identity {
     uint64_t host;       /* the kernel's boot_id, or the `hostid` setting */
     uint64_t network;    /* a loopback interface */
     uint64_t shm_device; /* the device behind /dev/shm; 0 without one */
-    uint64_t cores[4];   /* the processors that it may run on, folded into 256 bits */
+    uint64_t cores[4];   /* the processors that it may run on, modulo 256 */
     uint32_t pid;
     char hostname[65]; /* for messages only */
 };

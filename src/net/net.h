@@ -1,4 +1,5 @@
-/* What all of a process's connections share. A simulator makes one for each pretended process. */
+/* What all of a process's connections share. A simulator makes one for each simulated process.
+ * The fields say which thread owns them. */
 #pragma once
 
 #include "net/identity.h"

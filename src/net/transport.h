@@ -1,6 +1,6 @@
-/* The transport table. A link is an ordered stream of bytes between two ranks; frames, keys, tags
- * and credits live above it. The loop's thread owns all of this, and no callback runs inside the
- * call that asked for it. */
+/* A transport's interface. A link is an ordered stream of bytes between two ranks; frames, keys,
+ * tags and credits live above it. The loop's thread owns all of this, and no callback runs inside
+ * the call that asked for it. */
 #pragma once
 
 #include "base/shared_mem.h"
@@ -54,7 +54,7 @@ struct transport {
     void (*send)(struct link *link, struct iovec *parts, size_t count);
     void (*receive)(struct link *link, void *buffer, size_t bytes);
 
-    /* NULL where peers cannot map each other's memory. Regions arrive in order, unmapped, and
+    /* NULL where peers cannot map each other's memory. Mappings arrive in order, unmapped, and
      * before any bytes that are sent after them. Importing drops those before `serial`. */
     gyre_status (*export_memory)(struct link *link, const struct shared_mem *region,
                                  struct error *error);

@@ -159,14 +159,14 @@ static void pass_message(const struct rank *self, gyre_comm *comm, unsigned char
     CHECK(memcmp(buffer, message, MESSAGE_BYTES) == 0);
 }
 
-/* Pieces of a ring take two notes for each 128 KiB at least; a window takes far fewer. */
+/* Pieces of a ring take two SENDs for each 128 KiB at least; a window takes far fewer. */
 static void pass_without_a_copy(const struct rank *self, gyre_comm *comm, unsigned char *buffer)
 {
-    uint64_t notes = guest_is_here() ? guest_counter("rxe0", "rdma_recvs") : 0;
+    uint64_t controls = guest_is_here() ? guest_counter("rxe0", "rdma_recvs") : 0;
     rank_barrier(self);
     pass_message(self, comm, buffer, 7);
     if (guest_is_here())
-        CHECK(guest_counter("rxe0", "rdma_recvs") - notes < MESSAGE_BYTES / (64 * KIB));
+        CHECK(guest_counter("rxe0", "rdma_recvs") - controls < MESSAGE_BYTES / (64 * KIB));
 }
 
 /* New pages come at the old address each time, registered at neither end, one or both. */

@@ -39,7 +39,7 @@ static void create_and_destroy(const struct rank *self)
     int descriptors = process_count_descriptors();
     for (int i = 1; i < CYCLES; i++)
         cycle(self);
-    /* The connection to the meeting closes in its own time. A leak meets the watchdog. */
+    /* The connection to the bootstrap root closes in its own time. A leak meets the watchdog. */
     while (process_count_descriptors() > descriptors)
         process_sleep_ms(10);
     if (before) {

@@ -41,12 +41,12 @@ static bool needs_all_mappings(const gyre_comm *comm)
 }
 
 /* Host memory that cannot be passed or mapped goes by the wires, like any other buffer. */
-static gyre_status hand_round(gyre_comm *comm, struct error *error)
+static gyre_status export_memory(gyre_comm *comm, struct error *error)
 {
     struct error ignored;
     if (buffer_of(comm)->memory == GYRE_HOST)
-        stage_hand_round(comm, &ignored);
-    return needs_all_mappings(comm) ? stage_hand_round(comm, error) : GYRE_OK;
+        stage_export(comm, &ignored);
+    return needs_all_mappings(comm) ? stage_export(comm, error) : GYRE_OK;
 }
 
 /* Even if some rank has no region, so that the others' do not stay behind in their sockets. */
@@ -79,7 +79,7 @@ static gyre_status attach(gyre_comm *comm, struct error *error)
 }
 
 static const struct stage stages[] = {
-    {.app_work = create, .after = hand_round},
+    {.app_work = create, .after = export_memory},
     {HELD_ALWAYS, .before = import, .app_work = attach},
 };
 

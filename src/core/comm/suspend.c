@@ -68,9 +68,9 @@ static gyre_status restore(gyre_comm *comm, struct error *error)
     return gpu_restore(comm->cstate.gpu, &comm->agreement.window, &comm->agreement.region, error);
 }
 
-static gyre_status hand_round(gyre_comm *comm, struct error *error)
+static gyre_status export_memory(gyre_comm *comm, struct error *error)
 {
-    return has_peer_memory(comm) ? stage_hand_round(comm, error) : GYRE_OK;
+    return has_peer_memory(comm) ? stage_export(comm, error) : GYRE_OK;
 }
 
 /* Even if some rank has no region, so that the others' do not stay behind in their sockets. */
@@ -91,7 +91,7 @@ static gyre_status reopen(gyre_comm *comm, struct error *error)
 }
 
 static const struct stage resume_stages[] = {
-    {.app_work = restore, .after = hand_round},
+    {.app_work = restore, .after = export_memory},
     {HELD_ALWAYS, .before = import, .app_work = attach},
     {HELD_ALWAYS, .app_work = reopen},
 };

@@ -1,5 +1,5 @@
-/* Telling the application what this machine offers, and why a pair of ranks has the path that it
- * has. An application's thread. */
+/* The survey, behind `gyre doctor`: what this machine offers, and why a pair of ranks has the path
+ * that it has. An application's thread. */
 #pragma once
 
 #include "core/comm/runtime.h"

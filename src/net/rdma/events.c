@@ -1,4 +1,4 @@
-/* A fabric on the loop. While the loop is busy it polls the completion queue; when it sleeps, three
+/* A NIC on the loop. While the loop is busy it polls the completion queue; when it sleeps, three
  * descriptors wake it: for completions, for rdmacm's events and for the device's own. */
 #include "base/descriptor.h"
 #include "net/rdma/state.h"
@@ -28,7 +28,7 @@ static void end_broken_links(struct rdma_nic *nic)
     for (struct rdma_link *link = nic->links; link < nic->links + nic->size; link++) {
         if (link->broken && !link->ended) {
             link->ended = true;
-            link_stir(link);
+            link_activate(link);
         }
     }
 }
@@ -49,10 +49,10 @@ static bool collect(struct rdma_nic *nic)
 static bool poll_rdma_nic(struct loop_poller *poller)
 {
     struct rdma_nic *nic = container_of(poller, struct rdma_nic, poller);
-    bool busy = collect(nic) || !list_empty(&nic->lively);
+    bool busy = collect(nic) || !list_empty(&nic->active);
     struct list links;
     list_init(&links);
-    list_move(&links, &nic->lively);
+    list_move(&links, &nic->active);
     for (struct rdma_link *link; (link = list_take(&links, struct rdma_link, node));)
         link_advance(link);
     return busy;
@@ -64,7 +64,7 @@ static uint64_t arm_rdma_nic(struct loop_poller *poller)
     if (!nic->armed && ibv_req_notify_cq(nic->queue, 0) != 0)
         break_all(nic);
     nic->armed = true;
-    return collect(nic) || !list_empty(&nic->lively) ? 0 : NEVER;
+    return collect(nic) || !list_empty(&nic->active) ? 0 : NEVER;
 }
 
 /* ---- Events. Each reader takes one, and returns 0 or, with errno set, -1. ---- */
@@ -142,7 +142,7 @@ static void on_readable(struct loop_socket *socket, long result)
     if (nic->state == RDMA_NIC_LEAVING)
         return;
     if (nic->state == RDMA_NIC_CONNECTING)
-        nic->news(nic->owner);
+        nic->on_event(nic->owner);
     else if (result == 0 && (readers[watch - nic->watches](nic) == 0 || errno == EAGAIN))
         await(watch);
     else
@@ -157,7 +157,7 @@ gyre_status rdma_nic_attach(struct rdma_nic *nic, struct loop *loop, struct erro
                                     [WATCH_COMPLETIONS] = nic->completions->fd,
                                     [WATCH_DEVICE] = nic->context->async_fd};
     nic->loop = loop;
-    list_init(&nic->lively);
+    list_init(&nic->active);
     for (size_t i = 0; i < WATCHES; i++) {
         /* A copy, because both the loop and the library close what they have. */
         int fd = descriptor_open(fcntl(originals[i], F_DUPFD_CLOEXEC, 0));
@@ -169,9 +169,9 @@ gyre_status rdma_nic_attach(struct rdma_nic *nic, struct loop *loop, struct erro
     return GYRE_OK;
 }
 
-void rdma_nic_await(struct rdma_nic *nic, void (*news)(void *owner), void *owner)
+void rdma_nic_await(struct rdma_nic *nic, void (*on_event)(void *owner), void *owner)
 {
-    nic->news = news;
+    nic->on_event = on_event;
     nic->owner = owner;
     await(&nic->watches[WATCH_CONNECTIONS]);
 }

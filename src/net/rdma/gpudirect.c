@@ -1,5 +1,5 @@
-/* Depots: GPU memory that the device reads and writes for itself. A failed transfer would cost a
- * link its queue pair, so a depot is first tried through one that is connected only to itself. */
+/* GPUDirect buffers: GPU memory that the device reads and writes for itself. A failed transfer
+ * would cost a link its queue pair, so a buffer is first tried through a loopback one. */
 #include "base/clock.h"
 #include "net/rdma/state.h"
 
@@ -10,51 +10,45 @@
 #define TRIAL_TIMEOUT (2 * SECOND)
 
 static struct ibv_mr *register_gpudirect(const struct rdma_nic *nic,
-                                         const struct rdma_nic_gpudirect *gpudirect_buffer)
+                                         const struct rdma_nic_gpudirect *buffer)
 {
     struct ibv_mr *region = NULL;
-    if (gpudirect_buffer->dma_buf >= 0 && verbs.reg_dmabuf_mr) {
-        region = verbs.reg_dmabuf_mr(nic->domain, gpudirect_buffer->offset, gpudirect_buffer->bytes,
-                                     (uintptr_t)gpudirect_buffer->base, gpudirect_buffer->dma_buf,
-                                     ACCESS);
+    if (buffer->dma_buf >= 0 && verbs.reg_dmabuf_mr) {
+        region = verbs.reg_dmabuf_mr(nic->domain, buffer->offset, buffer->bytes,
+                                     (uintptr_t)buffer->base, buffer->dma_buf, ACCESS);
         log_write(LOG_DEBUG, "%s takes GPU memory by dma-buf: %s", nic->port.device,
                   region ? "yes" : error_describe(errno));
     }
     /* This takes a GPU's address if the nvidia-peermem module is loaded. */
-    return region
-               ? region
-               : verbs.reg_mr(nic->domain, gpudirect_buffer->base, gpudirect_buffer->bytes, ACCESS);
+    return region ? region : verbs.reg_mr(nic->domain, buffer->base, buffer->bytes, ACCESS);
 }
 
 gyre_status rdma_nic_gpudirect_open(struct rdma_nic *nic, int peer,
-                                    const struct rdma_nic_gpudirect *gpudirect_buffer,
+                                    const struct rdma_nic_gpudirect *buffer,
                                     struct remote_memory *ours, struct error *error)
 {
     struct rdma_link *link = &nic->links[peer];
-    link->gpudirect_buffer = (struct gpudirect_buffer){
-        .base = gpudirect_buffer->base, .region = register_gpudirect(nic, gpudirect_buffer)};
+    link->gpudirect_buffer =
+        (struct gpudirect_buffer){.base = buffer->base, .region = register_gpudirect(nic, buffer)};
     if (!link->gpudirect_buffer.region)
         return error_system(error, errno, "%s takes GPU memory by neither dma-buf nor peermem",
                             nic->port.device);
-    *ours = (struct remote_memory){(uintptr_t)gpudirect_buffer->base,
-                                   link->gpudirect_buffer.region->rkey};
+    *ours = (struct remote_memory){(uintptr_t)buffer->base, link->gpudirect_buffer.region->rkey};
     return GYRE_OK;
 }
 
 void rdma_nic_gpudirect_close(struct rdma_nic *nic, int peer)
 {
-    struct gpudirect_buffer *gpudirect_buffer = &nic->links[peer].gpudirect_buffer;
-    if (gpudirect_buffer->region)
-        verbs.dereg_mr(gpudirect_buffer->region);
-    gpudirect_buffer->region = NULL;
+    struct gpudirect_buffer *buffer = &nic->links[peer].gpudirect_buffer;
+    if (buffer->region)
+        verbs.dereg_mr(buffer->region);
+    buffer->region = NULL;
 }
 
-static int post_write(struct ibv_qp *pair, uint64_t id,
-                      const struct gpudirect_buffer *gpudirect_buffer, size_t from,
-                      struct remote_memory to, size_t bytes)
+static int post_write(struct ibv_qp *pair, uint64_t id, const struct gpudirect_buffer *buffer,
+                      size_t from, struct remote_memory to, size_t bytes)
 {
-    struct ibv_sge part = {(uintptr_t)gpudirect_buffer->base + from, (uint32_t)bytes,
-                           gpudirect_buffer->region->lkey};
+    struct ibv_sge part = {(uintptr_t)buffer->base + from, (uint32_t)bytes, buffer->region->lkey};
     struct ibv_send_wr *refused, work = {.wr_id = id,
                                          .sg_list = &part,
                                          .num_sge = 1,
@@ -102,13 +96,11 @@ static bool step_to(struct ibv_qp *pair, const struct rdma_link *link, enum ibv_
 static gyre_status copy_through(struct ibv_qp *pair, const struct rdma_link *link, size_t bytes,
                                 struct error *error)
 {
-    const struct gpudirect_buffer *gpudirect_buffer = &link->gpudirect_buffer;
+    const struct gpudirect_buffer *buffer = &link->gpudirect_buffer;
     const char *device = link->nic->port.device;
-    struct remote_memory to = {(uintptr_t)gpudirect_buffer->base + bytes,
-                               gpudirect_buffer->region->rkey};
+    struct remote_memory to = {(uintptr_t)buffer->base + bytes, buffer->region->rkey};
     if (!step_to(pair, link, IBV_QPS_INIT) || !step_to(pair, link, IBV_QPS_RTR) ||
-        !step_to(pair, link, IBV_QPS_RTS) ||
-        (errno = post_write(pair, 0, gpudirect_buffer, 0, to, bytes)))
+        !step_to(pair, link, IBV_QPS_RTS) || (errno = post_write(pair, 0, buffer, 0, to, bytes)))
         return error_system(error, errno, "cannot connect %s to itself", device);
 
     struct ibv_wc completion = {.status = IBV_WC_RESP_TIMEOUT_ERR};

@@ -1,4 +1,4 @@
-/* A link's life on the loop, and the transport table. */
+/* A link's life on the loop, and its `struct transport`. */
 #include "net/rdma/state.h"
 
 /* The longest that each step of closing takes: a peer or a device that is well needs far less. */
@@ -9,10 +9,10 @@ static struct rdma_link *rdma_of(struct link *link)
     return container_of(link, struct rdma_link, link);
 }
 
-void link_stir(struct rdma_link *link)
+void link_activate(struct rdma_link *link)
 {
     if (!list_linked(&link->node))
-        list_append(&link->nic->lively, &link->node);
+        list_append(&link->nic->active, &link->node);
 }
 
 /* A queue pair in its error state lets the peer reach nothing more. */
@@ -34,7 +34,7 @@ static void end_flushing(struct loop_timer *timer)
     loop_timer_stop(timer);
     list_remove(&link->node);
     link->state = LINK_CLOSED;
-    /* A window that was never shut keeps its hold, until the fabric is freed. */
+    /* A window that was never shut keeps its hold, until the NIC is freed. */
     memory_release(&link->out.source);
     link->link.handler->closed(link->link.owner);
     events_on_link_closed(link->nic);
@@ -46,7 +46,7 @@ static void begin_step(struct rdma_link *link, enum link_state state,
     struct loop *loop = link->nic->loop;
     link->state = state;
     loop_timer_start(loop, &link->timer, loop_now(loop) + CLOSING_TIMEOUT, end);
-    link_stir(link);
+    link_activate(link);
 }
 
 static void end_draining(struct loop_timer *timer)
@@ -79,13 +79,13 @@ void link_advance(struct rdma_link *link)
 static void rdma_link_send(struct link *link, struct iovec *parts, size_t count)
 {
     link_send_begin(rdma_of(link), parts, count);
-    link_stir(rdma_of(link));
+    link_activate(rdma_of(link));
 }
 
 static void rdma_link_receive(struct link *link, void *buffer, size_t bytes)
 {
     rdma_of(link)->in.buffer = (struct iovec){buffer, bytes};
-    link_stir(rdma_of(link));
+    link_activate(rdma_of(link));
 }
 
 static size_t rdma_link_backlog(struct link *link)

@@ -1,15 +1,14 @@
-/* An RDMA link: a stream of bytes over one reliable queue pair. Each SEND is a note, which lands in
- * a slot that the peer has posted. The bytes travel in one of three ways:
+/* An RDMA link: a stream of bytes over one reliable queue pair. Each SEND is a control message,
+ * which lands in a slot that the peer has posted. The bytes travel in one of three ways:
  *
- *   few         CONTROL_BYTES   in the note itself
+ *   few         CONTROL_BYTES   in the message itself
  *   many        CONTROL_RING    after a WRITE to the peer's ring, which the peer copies out of
- *   registered  CONTROL_ASK     the peer answers with CONTROL_GRANT: a memory window over its
- * receive CONTROL_PLACED  after a WRITE to that window, which this note also shuts
+ *   registered  CONTROL_ASK     the peer's CONTROL_GRANT opens a memory window over its buffer
+ *               CONTROL_PLACED  after a WRITE to that window, which this message also closes
  *
- * A grant of nothing sends the bytes to the ring. The four kinds above are read in order, and each
- * costs a credit. Every note gives back credits and room in the ring; CONTROL_CREDIT does only
- * that.
- */
+ * A grant of nothing sends the bytes to the ring. The four kinds in that column are read in order,
+ * and each costs a credit. Every message returns credits and room in the ring; CONTROL_CREDIT does
+ * only that. The loop's thread, except where a field or a function says otherwise. */
 #pragma once
 
 #include "net/rdma/nic.h"
@@ -19,13 +18,13 @@ enum {
     CREDITS = 32,
     /* CONTROL_CREDIT gives back at least one such share of the credits or of the ring. */
     SHARES = 4,
-    /* So this many notes can be unread: the last is a grant. */
+    /* So this many control messages can be unread: the last is a grant. */
     SLOTS = CREDITS + 2 * SHARES + 1,
     SLOT_BYTES = 2048,
     CONTROL_HEAD_BYTES = 10,
     CONTROL_BODY_BYTES = SLOT_BYTES - CONTROL_HEAD_BYTES,
     PUTS = 32, /* twice the slots of a proxy, whose completions may lag */
-    /* A note may follow a WRITE or the binding of a window. */
+    /* A control message may follow a WRITE or the binding of a window. */
     SEND_QUEUE_DEPTH = 2 * SLOTS + PUTS
 };
 
@@ -47,7 +46,7 @@ struct control {
     struct remote_memory window; /* that a grant opens, or that CONTROL_PLACED shuts */
 };
 
-struct outward {
+struct send_state {
     enum {
         OUT_IDLE,
         OUT_NEW,
@@ -66,7 +65,7 @@ struct outward {
     size_t credits;
     struct remote_memory ring;
     uint64_t ring_written, ring_freed;
-    uint64_t ring_marks[SLOTS]; /* `ring_written` as of each note that has yet to complete */
+    uint64_t ring_marks[SLOTS]; /* `ring_written` as of each SEND that has yet to complete */
     uint64_t ring_delivered;
 };
 
@@ -76,7 +75,7 @@ struct arrival {
     size_t taken;
 };
 
-struct inward {
+struct recv_state {
     struct iovec buffer;       /* of the receive in progress */
     struct registration *sink; /* while the window is open */
     size_t granted;
@@ -99,7 +98,7 @@ struct gpudirect_buffer {
 };
 
 enum link_state {
-    LINK_UNUSED, /* not connected, or the fabric has yet to start */
+    LINK_UNUSED, /* not connected, or the NIC has yet to start */
     LINK_OPEN,
     LINK_DRAINING, /* what was reported as sent is still on its way */
     LINK_FLUSHING, /* the device is giving back the work that it has not done */
@@ -126,15 +125,15 @@ struct rdma_link {
 
     /* The loop's. */
     enum link_state state;
-    struct list node; /* among the fabric's lively links */
+    struct list node; /* among the NIC's active links */
     struct loop_timer timer;
     bool broken;                         /* the queue pair is in its error state */
     bool ended;                          /* and all that came before has been collected */
     int failure;                         /* an errno, or 0 for a plain end */
     size_t receives_posted, puts_posted; /* and not yet completed */
     uint64_t controls_posted, controls_completed;
-    struct outward out;
-    struct inward in;
+    struct send_state out;
+    struct recv_state in;
     struct probe probe;
 };
 
@@ -156,7 +155,7 @@ enum work_kind {
     WORK_RECEIVE,
     WORK_CONTROL,
     WORK_PUT,
-    WORK_BEFORE_CONTROL /* completes only if it fails; the note speaks for both */
+    WORK_BEFORE_CONTROL /* completes only if it fails; the control message speaks for both */
 };
 
 uint64_t work_id(const struct rdma_link *link, size_t slot, enum work_kind kind);
@@ -164,10 +163,10 @@ uint64_t work_id(const struct rdma_link *link, size_t slot, enum work_kind kind)
 bool work_post_receive(struct rdma_link *link, size_t slot);
 bool work_has_room(const struct rdma_link *link);
 
-/* Where the next note's body goes. */
+/* Where the next control message's body goes. */
 char *work_next_body(const struct rdma_link *link);
 
-/* `first`, if not NULL, goes before the note. */
+/* `first`, if not NULL, goes before the control message. */
 void work_post_control(struct rdma_link *link, const struct control *control,
                        struct ibv_send_wr *first);
 
@@ -176,7 +175,7 @@ void work_on_completion(struct rdma_nic *nic, const struct ibv_wc *completion);
 /* ---- link.c ---- */
 
 /* Has link_advance run in the loop's next turn. Only that calls the link's handler. */
-void link_stir(struct rdma_link *link);
+void link_activate(struct rdma_link *link);
 void link_advance(struct rdma_link *link);
 void link_break(struct rdma_link *link, int failure);
 

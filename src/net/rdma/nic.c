@@ -1,4 +1,4 @@
-/* Opening a fabric and freeing it, on an application's thread. */
+/* Opening a NIC and freeing it, on an application's thread. */
 #include "base/descriptor.h"
 #include "base/retired.h"
 #include "net/rdma/state.h"
@@ -21,7 +21,7 @@ bool rdma_nic_is_possible(void)
 }
 
 /* A library's descriptor must not block the loop, nor live on in a forked child. */
-static void tame(int fd)
+static void borrow_nonblocking(int fd)
 {
     fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
     descriptor_borrow(fd);
@@ -32,7 +32,7 @@ static gyre_status choose_port(struct rdma_nic *nic, const struct rdma_nic_spec 
 {
     if (port_open_channel(&nic->connections, error) != GYRE_OK)
         return error->status;
-    tame(nic->connections->fd);
+    borrow_nonblocking(nic->connections->fd);
 
     char entry[64];
     (void)snprintf(entry, sizeof entry, "/sys/bus/pci/devices/%s", spec->gpu);
@@ -49,7 +49,7 @@ static gyre_status open_device(struct rdma_nic *nic, struct error *error)
     if (!nic->context)
         return error_system(error, errno, "cannot open %s", nic->port.device);
     descriptor_borrow(nic->context->cmd_fd);
-    tame(nic->context->async_fd);
+    borrow_nonblocking(nic->context->async_fd);
 
     struct ibv_device_attr device;
     struct ibv_port_attr port = {0};
@@ -58,7 +58,7 @@ static gyre_status open_device(struct rdma_nic *nic, struct error *error)
         !(nic->domain = verbs.alloc_pd(nic->context)) ||
         !(nic->completions = verbs.create_comp_channel(nic->context)))
         return error_system(error, errno, "cannot set up %s", nic->port.device);
-    tame(nic->completions->fd);
+    borrow_nonblocking(nic->completions->fd);
     nic->has_windows = device.device_cap_flags & IBV_DEVICE_MEM_WINDOW_TYPE_2B;
     nic->write_limit = least(port.max_msg_sz, WRITE_LIMIT);
 
@@ -78,7 +78,7 @@ gyre_status rdma_nic_open(const struct rdma_nic_spec *spec, struct rdma_nic **op
     nic->rank = spec->rank;
     nic->size = spec->size;
     nic->traffic_class = spec->traffic_class;
-    nic->resilience = spec->resilience;
+    nic->liveness = spec->liveness;
     /* Among many ranks each link carries less, and there are more of them to pin. */
     nic->ring_bytes = spec->size <= 32 ? 512 * KIB : 128 * KIB;
     for (int peer = 0; peer < spec->size; peer++) {

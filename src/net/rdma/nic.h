@@ -1,8 +1,8 @@
-/* A fabric: one rank's RDMA port in one communicator, and its links to the other ranks.
+/* A NIC: one RDMA port of one rank in one communicator, and its links to the other ranks.
  *
  * Setting verbs up can block and reads the environment, so these links come from here and not from
- * the transport table's `listen` and `connect`. Until rdma_nic_start an application's thread and
- * the loop take turns with a fabric; from then on it is the loop's. */
+ * the transport's `listen` and `connect`. Until rdma_nic_start an application's thread and the loop
+ * take turns with a NIC; from then on it is the loop's. */
 #pragma once
 
 #include "net/transport.h"
@@ -17,10 +17,10 @@ extern const struct transport rdma_transport;
 
 struct rdma_nic_spec {
     int rank, size;
-    const char *device;  /* "NAME", "NAME:PORT", or "" to choose */
-    const char *gpu;     /* the PCI address to be near, or "" */
-    int traffic_class;   /* or CONFIG_UNSET */
-    uint64_t resilience; /* the liveness period, for most of which the device goes on resending */
+    const char *device; /* "NAME", "NAME:PORT", or "" to choose */
+    const char *gpu;    /* the PCI address to be near, or "" */
+    int traffic_class;  /* or CONFIG_UNSET */
+    uint64_t liveness;  /* the period, for most of which the device goes on resending */
 };
 
 /* What two ranks have settled by other means. The higher one calls. */
@@ -47,7 +47,7 @@ gyre_status rdma_nic_open(const struct rdma_nic_spec *spec, struct rdma_nic **op
                           struct error *error);
 struct address rdma_nic_address(const struct rdma_nic *nic);
 
-/* Begins a connection, which rdma_nic_advance then moves on whenever there is news. */
+/* Begins a connection, which rdma_nic_advance then moves on at each event. */
 void rdma_nic_connect(struct rdma_nic *nic, int peer, const struct rdma_nic_ticket *ticket);
 void rdma_nic_advance(struct rdma_nic *nic);
 
@@ -62,18 +62,17 @@ void rdma_nic_seal(struct rdma_nic *nic);
 gyre_status rdma_nic_register(struct rdma_nic *nic, const void *name, void *base, size_t bytes,
                               struct error *error);
 
-/* Once a fabric is open: whether private memory stays on its registered pages across a fork. On an
+/* Once a NIC is open: whether private memory stays on its registered pages across a fork. On an
  * old kernel the parent's next write moves it, and the device goes on using the child's pages. */
 bool rdma_nic_is_fork_safe(void);
 
-/* Opens a depot to a connected peer, who needs to be told `ours`. The loop may be at work. */
+/* Opens GPU memory to a connected peer, who needs to be told `ours`. The loop may be at work. */
 gyre_status rdma_nic_gpudirect_open(struct rdma_nic *nic, int peer,
-                                    const struct rdma_nic_gpudirect *gpudirect_buffer,
+                                    const struct rdma_nic_gpudirect *share,
                                     struct remote_memory *ours, struct error *error);
-void rdma_nic_gpudirect_close(struct rdma_nic *nic,
-                              int peer); /* if it is open, and has had no put */
+void rdma_nic_gpudirect_close(struct rdma_nic *nic, int peer); /* if open; before any put */
 
-/* Has the device copy the depot's first `bytes` to just after them. The link is not at risk. */
+/* Has the device copy that memory's first `bytes` to just after them. The link is not at risk. */
 gyre_status rdma_nic_gpudirect_try(struct rdma_nic *nic, int peer, size_t bytes,
                                    struct error *error);
 
@@ -85,9 +84,9 @@ void rdma_nic_sweep(void);
 /* Comes before the rest. */
 gyre_status rdma_nic_attach(struct rdma_nic *nic, struct loop *loop, struct error *error);
 
-/* Runs `news` once, when rdma_nic_advance has something to do, unless the fabric starts or stops
+/* Runs `on_event` once, when rdma_nic_advance has something to do, unless the NIC starts or stops
  * first. Asking again before that changes nothing. */
-void rdma_nic_await(struct rdma_nic *nic, void (*news)(void *owner), void *owner);
+void rdma_nic_await(struct rdma_nic *nic, void (*on_event)(void *owner), void *owner);
 
 void rdma_nic_start(struct rdma_nic *nic); /* once sealed */
 
@@ -100,7 +99,7 @@ void rdma_nic_probe(struct rdma_nic *nic, int peer, void (*done)(void *owner, co
 struct link *rdma_nic_link(struct rdma_nic *nic, int peer);
 void rdma_nic_drop(struct rdma_nic *nic, int peer);
 
-/* The links that were handed over must have closed. After `stopped` the fabric may be retired. */
+/* The links that were handed over must have closed. After `stopped` the NIC may be retired. */
 void rdma_nic_stop(struct rdma_nic *nic, void (*stopped)(void *owner), void *owner);
 
 /* ---- Any thread. Both leave the freeing to the next sweep. ---- */

@@ -86,7 +86,7 @@ static uint8_t timeout_for(uint64_t liveness)
 
 uint64_t queue_pair_resend_interval(const struct rdma_nic *nic)
 {
-    return duration_of(timeout_for(nic->resilience));
+    return duration_of(timeout_for(nic->liveness));
 }
 
 /* rdmacm knows the path, and its `mask` picks those of our own choices that the step takes. */
@@ -97,7 +97,7 @@ bool queue_pair_attributes(const struct rdma_link *link, enum ibv_qp_state state
     if (verbs.init_qp_attr(link->id, attributes, mask) != 0)
         return false;
     attributes->qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
-    attributes->timeout = timeout_for(link->nic->resilience);
+    attributes->timeout = timeout_for(link->nic->liveness);
     attributes->retry_cnt = attributes->rnr_retry = RETRIES;
     attributes->max_rd_atomic = attributes->max_dest_rd_atomic = 0;
     return true;

@@ -10,7 +10,7 @@ enum {
 
 bool link_recv_on_control(struct rdma_link *link, size_t slot, const struct control *control)
 {
-    struct inward *in = &link->in;
+    struct recv_state *in = &link->in;
     size_t ring = link->nic->ring_bytes;
     if (control->kind < CONTROL_BYTES || control->kind > CONTROL_PLACED || control->bytes == 0 ||
         control->bytes >
@@ -44,7 +44,7 @@ static void finish(struct rdma_link *link, struct arrival *arrival)
 /* The window covers this receive's bytes and no others, and opens to this queue pair alone. */
 static void answer(struct rdma_link *link, size_t asked)
 {
-    struct inward *in = &link->in;
+    struct recv_state *in = &link->in;
     size_t bytes = least(asked, in->buffer.iov_len);
     if (!link->window || bytes < DIRECT_BYTES ||
         !(in->sink = memory_hold(link->nic, in->buffer.iov_base, bytes, true))) {
@@ -66,7 +66,7 @@ static void answer(struct rdma_link *link, size_t asked)
 /* Returns how many bytes the receive has got. */
 static size_t take(struct rdma_link *link, struct arrival *arrival)
 {
-    struct inward *in = &link->in;
+    struct recv_state *in = &link->in;
     size_t bytes = least(arrival->control.bytes - arrival->taken, in->buffer.iov_len);
     if (arrival->control.kind == CONTROL_BYTES) {
         const char *body =
@@ -112,10 +112,10 @@ static bool serve(struct rdma_link *link)
 
 void link_recv_advance(struct rdma_link *link)
 {
-    struct inward *in = &link->in;
+    struct recv_state *in = &link->in;
     for (int i = 1; link->state == LINK_OPEN && in->buffer.iov_base && serve(link); i++) {
         if (i == RECEIVES_A_TURN) {
-            link_stir(link);
+            link_activate(link);
             break;
         }
     }

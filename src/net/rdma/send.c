@@ -36,7 +36,7 @@ static size_t ring_place(const struct rdma_link *link)
 /* How many of `bytes` go as the next piece: none until there is room for all of that. */
 static size_t ring_piece(const struct rdma_link *link, size_t bytes)
 {
-    const struct outward *out = &link->out;
+    const struct send_state *out = &link->out;
     size_t ring = link->nic->ring_bytes;
     size_t piece = least(bytes, least(ring / PIECES, ring - ring_place(link)));
     size_t used = out->ring_written - least(out->ring_freed, out->ring_delivered);
@@ -63,7 +63,7 @@ static void gather(char *to, const struct iovec *part, size_t bytes)
 
 static void send_copy(struct rdma_link *link)
 {
-    struct outward *out = &link->out;
+    struct send_state *out = &link->out;
     if (out->bytes <= CONTROL_BODY_BYTES) {
         out->moved = out->bytes;
         gather(work_next_body(link), out->parts, out->moved);
@@ -81,7 +81,7 @@ static void send_copy(struct rdma_link *link)
 
 static void send_from_source(struct rdma_link *link)
 {
-    struct outward *out = &link->out;
+    struct send_state *out = &link->out;
     const char *from = (const char *)out->parts->iov_base + out->moved;
     size_t bytes = out->bytes - out->moved;
     if (out->state == OUT_GRANTED)
@@ -94,13 +94,13 @@ static void send_from_source(struct rdma_link *link)
         out->state = OUT_POSTED;
         out->last_control = link->controls_posted;
     } else if (bytes > 0) {
-        link_stir(link);
+        link_activate(link);
     }
 }
 
 bool link_send_on_grant(struct rdma_link *link, const struct control *grant)
 {
-    struct outward *out = &link->out;
+    struct send_state *out = &link->out;
     if (out->state != OUT_ASKED || grant->bytes > out->bytes)
         return false;
     out->state = grant->bytes > 0 ? OUT_GRANTED : OUT_DECLINED;
@@ -113,7 +113,7 @@ bool link_send_on_grant(struct rdma_link *link, const struct control *grant)
 
 static void post_next(struct rdma_link *link)
 {
-    struct outward *out = &link->out;
+    struct send_state *out = &link->out;
     if (out->credits == 0 || !work_has_room(link))
         return;
     if (out->state == OUT_NEW && !out->source) {
@@ -129,7 +129,7 @@ static void post_next(struct rdma_link *link)
 /* A send takes either one registered part, or what comes before the first such. */
 void link_send_begin(struct rdma_link *link, const struct iovec *parts, size_t count)
 {
-    struct outward *out = &link->out;
+    struct send_state *out = &link->out;
     out->state = OUT_NEW;
     out->parts = parts;
     out->bytes = out->moved = 0;
@@ -148,7 +148,7 @@ void link_send_begin(struct rdma_link *link, const struct iovec *parts, size_t c
 
 void link_send_advance(struct rdma_link *link)
 {
-    struct outward *out = &link->out;
+    struct send_state *out = &link->out;
     post_next(link);
     if (out->state == OUT_POSTED && out->controls_delivered >= out->last_control)
         out->state = OUT_DONE;
@@ -163,7 +163,7 @@ void link_send_advance(struct rdma_link *link)
 
 bool link_send_on_credit(struct rdma_link *link, size_t credits, size_t ring_bytes)
 {
-    struct outward *out = &link->out;
+    struct send_state *out = &link->out;
     out->credits += credits;
     out->ring_freed += ring_bytes;
     return out->credits <= CREDITS && out->ring_freed <= out->ring_written;

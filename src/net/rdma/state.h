@@ -1,19 +1,18 @@
-/* The inside of a fabric:
+/* What the files of this folder share about a NIC. Its fields say which thread owns them.
  *
- *   nic.c    opening and freeing
- *   connect.c   rdmacm's steps to a connection
- *   events.c    its place on the loop
- *   memory.c    the callers' registered memory
- *   probe.c     proving a link
- *   gpudirect.c     GPU memory
- */
+ *   nic.c        opening and freeing
+ *   connect.c    rdmacm's steps to a connection
+ *   events.c     polling and events on the loop
+ *   memory.c     the callers' registered memory
+ *   probe.c      proving a link
+ *   gpudirect.c  GPU memory, and puts */
 #pragma once
 
 #include "base/tree.h"
 #include "net/rdma/link.h"
 #include "net/rdma/port.h"
 
-/* What a probe sends: in a note, through the ring, then to a window. No MTU exceeds 4 KiB. */
+/* What a probe sends: in a SEND, through the ring, then to a window. No MTU exceeds 4 KiB. */
 #define PROBE_FEW_BYTES ((size_t)64)
 #define PROBE_MANY_BYTES (12 * KIB)
 #define PROBE_BYTES (PROBE_FEW_BYTES + PROBE_MANY_BYTES + DIRECT_BYTES)
@@ -35,7 +34,7 @@ struct rdma_nic {
     /* Made by an application's thread, and freed by one. */
     int rank, size;
     int traffic_class;
-    uint64_t resilience;
+    uint64_t liveness;
     size_t ring_bytes;
     struct port port;
     struct rdma_event_channel *connections;
@@ -61,11 +60,11 @@ struct rdma_nic {
     struct watch watches[WATCHES];
     struct loop_poller poller;
     struct loop_task ending;
-    struct list lively; /* links that may have work */
+    struct list active; /* links that may have work */
     size_t open_links;
     bool armed;
     bool any_broken; /* and not yet ended */
-    void (*news)(void *owner);
+    void (*on_event)(void *owner);
     void (*stopped)(void *owner); /* NULL until it is asked to stop */
     void *owner;
 
@@ -82,7 +81,7 @@ void events_on_link_closed(struct rdma_nic *nic);
 struct registration {
     struct tree_node by_name; /* until it is deregistered; likewise the next */
     struct tree_range by_address;
-    struct list node; /* in its fabric; among the unused once it is deregistered and not held */
+    struct list node; /* in its NIC; among the unused once it is deregistered and not held */
     struct ibv_mr *region;
     size_t holds;
 };

@@ -1,5 +1,5 @@
 /* libibverbs and librdmacm, loaded at run time. What is missing from this table is inline in their
- * headers, and goes straight to the device's provider. */
+ * headers, and goes straight to the device's provider. Any thread, once loaded. */
 #pragma once
 
 #include "base/error.h"

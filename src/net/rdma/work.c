@@ -1,5 +1,5 @@
-/* Posting a link's work, and taking its completions. A note's head is its kind, the credits and the
- * bytes of the ring that it gives back, and its count of bytes. */
+/* Posting a link's work, and taking its completions. A control message's head is its kind, the
+ * credits and the bytes of the ring that it gives back, and its count of bytes. */
 #include "net/rdma/state.h"
 
 #include <errno.h>
@@ -117,7 +117,7 @@ void work_on_completion(struct rdma_nic *nic, const struct ibv_wc *completion)
     link->receives_posted -= kind == WORK_RECEIVE;
     link->controls_completed += kind == WORK_CONTROL;
     link->puts_posted -= kind == WORK_PUT;
-    link_stir(link);
+    link_activate(link);
 
     if (completion->status != IBV_WC_SUCCESS) {
         on_failure(link, completion->status);

@@ -1,4 +1,5 @@
-/* A parcel: a few numbers and descriptors in one message on a Unix socket. Nothing here blocks. */
+/* Passing a few numbers and descriptors in one message on a Unix socket. Any thread; nothing here
+ * blocks. */
 #pragma once
 
 #include <stdint.h>

@@ -1,4 +1,4 @@
-/* A ring of bytes in shared memory, with one writer and one reader. */
+/* A ring of bytes in shared memory, with one writer and one reader: two processes' loops. */
 #pragma once
 
 #include "base/util.h"

@@ -1,6 +1,6 @@
-/* The shared-memory transport: two rings in one region. A Unix socket carries the region and each
- * side's doorbell and lifeline, and afterwards only further regions and the news that the peer is
- * gone. Bytes move with no system call, unless the other side's loop sleeps. */
+/* The shared-memory transport: two rings in one segment. A Unix socket carries the segment and each
+ * side's doorbell and death mutex, and afterwards only further shared memory and the peer's
+ * hang-up. Bytes move with no system call, unless the other side's loop sleeps. */
 #include "base/death_mutex.h"
 #include "base/descriptor.h"
 #include "base/wait.h"
@@ -19,8 +19,8 @@
 /* Less than a ring, so that the reader copies one piece while the writer copies the next. */
 #define PIECE_BYTES (64 * KIB)
 
-/* A lifeline wakes nobody, so a sleeping loop looks at it this often: soon enough to report a death
- * within 100 ms, and no sooner, since in a virtual machine each waking costs 50 to 200 us. */
+/* A death mutex wakes nobody, so a sleeping loop looks at it this often: soon enough to report a
+ * death within 100 ms, and no sooner, since in a virtual machine each waking costs 50 to 200 us. */
 #define DEATH_MUTEX_INTERVAL (60 * MILLISECOND)
 
 enum side {
@@ -175,7 +175,7 @@ static void shm_receive(struct link *link, void *buffer, size_t bytes)
     shm_of(link)->buffer = (struct iovec){buffer, bytes};
 }
 
-/* ---- Connecting: each side greets with its doorbell, the region and its lifeline ---- */
+/* ---- Connecting: each side greets with its doorbell, the segment and its death mutex ---- */
 
 static void on_hangup(struct loop_socket *socket, long result)
 {
@@ -297,7 +297,7 @@ static gyre_status shm_connect(struct loop *loop, const struct address *address,
     return GYRE_OK;
 }
 
-/* ---- Regions and the end ---- */
+/* ---- Passing memory, and closing ---- */
 
 static gyre_status shm_export(struct link *link, const struct shared_mem *region,
                               struct error *error)

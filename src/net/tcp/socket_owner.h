@@ -1,4 +1,4 @@
-/* Who owns the other end of a TCP connection over loopback, by the kernel's word. Any thread. */
+/* Who owns the other end of a TCP connection over loopback, according to the kernel. Any thread. */
 #pragma once
 
 #include "base/error.h"

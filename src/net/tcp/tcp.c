@@ -1,4 +1,4 @@
-/* The TCP transport: a thin skin on the loop's sockets. */
+/* The TCP transport: a thin layer over the loop's sockets. */
 #include "base/descriptor.h"
 #include "net/acceptor.h"
 #include "net/tcp/socket_owner.h"

@@ -190,7 +190,7 @@ static gyre_status allocate_alone(gyre_comm *comm, struct error *error)
 }
 
 static const struct stage stages[] = {
-    {.before = check_links, .app_work = allocate, .after = stage_hand_round},
+    {.before = check_links, .app_work = allocate, .after = stage_export},
     {.before = stage_import_all, .app_work = attach},
     {.app_work = check_writes},
     {.app_work = check_reads},

@@ -176,7 +176,7 @@ static gyre_status open_rdma_nic(gyre_comm *comm, struct error *error)
                                  .device = config->rdma_device,
                                  .gpu = comm->paths.gpu_address,
                                  .traffic_class = config->rdma_traffic_class,
-                                 .resilience = comm->terms.liveness};
+                                 .liveness = comm->terms.liveness};
     rdma_nic_sweep();
     return rdma_nic_open(&spec, &rdma_of(comm)->nic, error);
 }

@@ -15,7 +15,7 @@ static gyre_status offer_shm_coll(gyre_comm *comm, struct error *error)
     if (shm_coll_make_memory(cstate, comm->terms.scratch, &comm->agreement.region, error) !=
         GYRE_OK)
         return error->status;
-    return stage_hand_round(comm, error);
+    return stage_export(comm, error);
 }
 
 static gyre_status open_shm_coll(gyre_comm *comm, struct error *error)

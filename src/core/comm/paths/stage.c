@@ -1,5 +1,3 @@
-/* How stages pass regions between the ranks. A region's serial is the number of the vote that
- * follows its export. */
 #include "core/comm/paths/stage.h"
 
 static struct link *link_to(const gyre_comm *comm, int rank, struct error *error)
@@ -11,10 +9,10 @@ static struct link *link_to(const gyre_comm *comm, int rank, struct error *error
     return NULL;
 }
 
-gyre_status stage_hand_round(gyre_comm *comm, struct error *error)
+gyre_status stage_export(gyre_comm *comm, struct error *error)
 {
     struct shared_mem *region = &comm->agreement.region;
-    region->serial = comm->agreement.vote_count + 1;
+    region->serial = comm->agreement.vote_count + 1; /* of the vote that follows the export */
     for (int rank = 0; rank < comm->cstate.size; rank++) {
         if (!stage_shares_memory(comm, rank))
             continue;
@@ -35,7 +33,7 @@ gyre_status stage_import(gyre_comm *comm, int rank, struct shared_mem *region, s
 gyre_status stage_import_all(gyre_comm *comm, struct error *error)
 {
     gyre_status status = GYRE_OK;
-    /* On after a failure too: a region that stays in its socket keeps its owner's memory. */
+    /* Goes on after a failure: memory that stays in its socket is never freed. */
     for (int rank = 0; rank < comm->cstate.size; rank++) {
         if (stage_shares_memory(comm, rank) &&
             stage_import(comm, rank, &comm->peers[rank].region, error) != GYRE_OK)

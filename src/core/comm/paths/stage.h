@@ -31,7 +31,7 @@ static inline bool stage_shares_memory(const gyre_comm *comm, int rank)
 }
 
 /* Exports `agreement.region` to all who share memory, to be imported in the next stage. */
-gyre_status stage_hand_round(gyre_comm *comm, struct error *error);
+gyre_status stage_export(gyre_comm *comm, struct error *error);
 gyre_status stage_import(gyre_comm *comm, int rank, struct shared_mem *region, struct error *error);
 
 /* For GPU memory: the first imports all the regions; the second, on an application's thread,

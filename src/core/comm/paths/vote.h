@@ -5,8 +5,7 @@
 
 #include "core/comm/paths/stage.h"
 
-/* Ends in the range's `conclude`, which finds `agreement.result`, or in the communicator's failure.
- */
+/* Ends in the range's `conclude`, which finds `agreement.result`, unless the communicator fails. */
 void vote_start(gyre_comm *comm, const struct stage_range *range, uint64_t subject);
 bool vote_on_frame(struct peer *peer, struct reader *head);
 void vote_proceed(gyre_comm *comm);  /* as far as the votes and departures allow */
