@@ -163,8 +163,8 @@ static void await_hearing(struct rank *rank, _Atomic uint64_t *heard_at)
 {
     /* Ranks that slept would wake at different times, and the next call would wait for the last. */
     while (!atomic_load(heard_at)) {
-        if (rank->driver->attend)
-            rank->driver->attend(rank);
+        if (rank->driver->progress)
+            rank->driver->progress(rank);
         sched_yield();
     }
     /* A host function holds its stream until it has returned. The next call must not pay for it. */

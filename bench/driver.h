@@ -44,7 +44,7 @@ struct driver {
     void (*start)(struct rank *rank, const struct call *call, gyre_callback done, void *user);
 
     /* Optional: whatever the caller's thread must keep doing until a `start` is done. */
-    void (*attend)(struct rank *rank);
+    void (*progress)(struct rank *rank);
 
     /* Optional: the two halves of a `call` that begins the work and then waits for it. */
     void (*begin)(struct rank *rank, const struct call *call);
@@ -64,5 +64,3 @@ extern const struct driver gyre_driver;
 /* A communicator for host data, on which a peer's driver can run its own set-up and `agree`. */
 gyre_comm *gyre_driver_join(struct rank *rank, int use_gpu);
 uint64_t gyre_driver_agree(gyre_comm *comm, uint64_t value, gyre_op op);
-/* Ends the process with the last error, unless `status` is GYRE_OK. */
-void gyre_driver_check(gyre_status status);

@@ -19,14 +19,8 @@ struct state {
     void *user;
 };
 
-/* Where ranks that are threads of this process meet. */
+/* The unique id, for ranks that are threads of this process. */
 static gyre_id threads_id;
-
-void gyre_driver_check(gyre_status status)
-{
-    if (status != GYRE_OK)
-        say_fatal("%s (%s)", gyre_last_error(), gyre_status_name(status));
-}
 
 gyre_comm *gyre_driver_join(struct rank *rank, int use_gpu)
 {
@@ -37,7 +31,7 @@ gyre_comm *gyre_driver_join(struct rank *rank, int use_gpu)
                                           &comm, NULL);
     if (status == GYRE_ERR_INVALID && !rank->size)
         say_misuse("%s; without a launcher, start the ranks with -n", gyre_last_error());
-    gyre_driver_check(status);
+    require_ok(status);
     rank->rank = gyre_comm_rank(comm);
     rank->size = gyre_comm_size(comm);
     return comm;
@@ -45,7 +39,7 @@ gyre_comm *gyre_driver_join(struct rank *rank, int use_gpu)
 
 uint64_t gyre_driver_agree(gyre_comm *comm, uint64_t value, gyre_op op)
 {
-    gyre_driver_check(gyre_allreduce(comm, &value, &value, 1, GYRE_U64, op, NULL));
+    require_ok(gyre_allreduce(comm, &value, &value, 1, GYRE_U64, op, NULL));
     return value;
 }
 
@@ -54,14 +48,14 @@ static void init(const struct options *options)
     char settings[32] = "";
     if (options->transport)
         (void)snprintf(settings, sizeof settings, "transport=%s", options->transport);
-    gyre_driver_check(gyre_init(settings));
+    require_ok(gyre_init(settings));
     if (options->ranks)
-        gyre_driver_check(gyre_id_create(&threads_id));
+        require_ok(gyre_id_create(&threads_id));
 }
 
 static void finalize(void)
 {
-    gyre_driver_check(gyre_finalize());
+    require_ok(gyre_finalize());
 }
 
 static gyre_memory memory_of(const struct rank *rank)
@@ -86,7 +80,7 @@ static void open_rank(struct rank *rank)
 static void close_rank(struct rank *rank)
 {
     struct state *state = rank->state;
-    gyre_driver_check(gyre_comm_destroy(state->comm));
+    require_ok(gyre_comm_destroy(state->comm));
     free(state);
 }
 
@@ -104,7 +98,7 @@ static void conclude(struct rank *rank)
     rma_bench_close(&((struct state *)rank->state)->transfer);
 }
 
-static void attend(struct rank *rank)
+static void progress(struct rank *rank)
 {
     rma_bench_serve(&((struct state *)rank->state)->transfer);
 }
@@ -118,15 +112,14 @@ static uint64_t agree(struct rank *rank, uint64_t value, gyre_op op)
 static void *allocate(struct rank *rank, size_t bytes)
 {
     void *buffer = NULL;
-    gyre_driver_check(
-        gyre_alloc(comm_of(rank), bytes, &buffer, GYRE_OPTS(.memory = memory_of(rank))));
+    require_ok(gyre_alloc(comm_of(rank), bytes, &buffer, GYRE_OPTS(.memory = memory_of(rank))));
     return buffer;
 }
 
 static void release(struct rank *rank, void *buffer)
 {
     (void)rank;
-    gyre_driver_check(gyre_free(buffer));
+    require_ok(gyre_free(buffer));
 }
 
 static gyre_opts opts_for(const struct rank *rank, gyre_callback done, void *user)
@@ -151,8 +144,7 @@ static void on_first_message(const gyre_result *result, void *user)
     const struct state *state = rank->state;
     if (result->status != GYRE_OK)
         say_fatal("%s", result->message);
-    gyre_driver_check(
-        pass_message(rank, state->call, rank->rank != ROOT, state->done, state->user));
+    require_ok(pass_message(rank, state->call, rank->rank != ROOT, state->done, state->user));
 }
 
 static gyre_status ping_pong(struct rank *rank, const struct call *call, gyre_callback done,
@@ -166,7 +158,7 @@ static gyre_status ping_pong(struct rank *rank, const struct call *call, gyre_ca
         state->user = user;
         return pass_message(rank, call, serving, on_first_message, rank);
     }
-    gyre_driver_check(pass_message(rank, call, serving, NULL, NULL));
+    require_ok(pass_message(rank, call, serving, NULL, NULL));
     return pass_message(rank, call, !serving, done, user);
 }
 
@@ -175,8 +167,8 @@ static gyre_status reduce_then_normalise(struct rank *rank, const struct call *c
 {
     struct state *state = rank->state;
     gyre_opts opts = opts_for(rank, NULL, NULL);
-    gyre_driver_check(gyre_allreduce(state->comm, call->in, call->out, call->count, call->dtype,
-                                     GYRE_SUM, &opts));
+    require_ok(gyre_allreduce(state->comm, call->in, call->out, call->count, call->dtype, GYRE_SUM,
+                              &opts));
     unfused_launch(state->norm, rank->stream, call);
     if (!done)
         return GYRE_OK;
@@ -234,7 +226,7 @@ static gyre_status submit(struct rank *rank, const struct call *call, gyre_callb
 
 static void start(struct rank *rank, const struct call *call, gyre_callback done, void *user)
 {
-    gyre_driver_check(submit(rank, call, done, user));
+    require_ok(submit(rank, call, done, user));
 }
 
 static void call_plainly(struct rank *rank, const struct call *call)
@@ -251,7 +243,7 @@ static const char *transport(struct rank *rank)
         if (peer == rank->rank && rank->size > 1)
             continue;
         const char *path = NULL;
-        gyre_driver_check(gyre_comm_path(comm_of(rank), peer, memory_of(rank), &path));
+        require_ok(gyre_comm_path(comm_of(rank), peer, memory_of(rank), &path));
         size_t used = strlen(names);
         if (!strstr(names, path))
             (void)snprintf(names + used, sizeof names - used, "%s%s", used ? "+" : "", path);
@@ -270,7 +262,7 @@ const struct driver gyre_driver = {
     .conclude = conclude,
     .call = call_plainly,
     .start = start,
-    .attend = attend,
+    .progress = progress,
     .allocate = allocate,
     .release = release,
     .transport = transport,

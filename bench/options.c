@@ -271,8 +271,7 @@ static void parse_work(struct options *options, char **words, const char *dtype,
     if (!words[0])
         say_misuse("name the operation to measure, such as allreduce");
     parse_operations(options, words[0]);
-    if (words[1])
-        say_misuse("unexpected argument \"%s\"", words[1]);
+    flag_end(words[1]);
     bool has_tokens =
         options_include(options, OPERATION_RMSNORM) || options_include(options, OPERATION_MOE);
     options->dtype = parse_dtype(dtype ? dtype : has_tokens ? "bf16" : "f32");
@@ -285,8 +284,10 @@ struct options options_parse(int argc, char **argv, const char *introduction)
     struct options options = {.memory = MEMORY_AUTO, .time = 100 * MILLISECOND};
     const char *dtype = NULL, *sizes = NULL;
     bool started_by_us = false;
+    char usage[2 * sizeof help];
+    (void)snprintf(usage, sizeof usage, "%s\n%s", introduction, help);
 
-    for (int flag; (flag = flag_next(argc, argv, ":n:h", flags)) != -1;) {
+    for (int flag; (flag = flag_next(argc, argv, ":n:h", flags, usage)) != -1;) {
         switch (flag) {
         case 'n':
             options.ranks = flag_ranks("-n", optarg);
@@ -337,9 +338,6 @@ struct options options_parse(int argc, char **argv, const char *introduction)
         case 'J':
             options.json = true;
             break;
-        default:
-            printf("%s\n%s", introduction, help);
-            exit(EXIT_SUCCESS);
         }
     }
 

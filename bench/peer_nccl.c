@@ -119,12 +119,12 @@ static void load(const char *path, bool windows)
 static void open_rank(struct rank *rank)
 {
     self.control = gyre_driver_join(rank, false);
-    gyre_driver_check(gyre_barrier(self.control, NULL));
+    require_ok(gyre_barrier(self.control, NULL));
     rank->began = clock_now();
     nccl_id id = {0};
     if (rank->rank == ROOT)
         NCCL(GetUniqueId, &id);
-    gyre_driver_check(gyre_broadcast(self.control, &id, &id, sizeof id, GYRE_U8, ROOT, NULL));
+    require_ok(gyre_broadcast(self.control, &id, &id, sizeof id, GYRE_U8, ROOT, NULL));
     NCCL(CommInitRank, &self.comm, rank->size, id, rank->rank);
 }
 
@@ -132,7 +132,7 @@ static void close_rank(struct rank *rank)
 {
     (void)rank;
     NCCL(CommDestroy, self.comm);
-    gyre_driver_check(gyre_comm_destroy(self.control));
+    require_ok(gyre_comm_destroy(self.control));
 }
 
 static uint64_t agree(struct rank *rank, uint64_t value, gyre_op op)

@@ -17,29 +17,29 @@ void rma_bench_open(struct transfer *transfer, gyre_comm *comm, void *stream,
     *transfer = (struct transfer){.comm = comm, .stream = stream};
     int target = call->ranks - 1;
     if (stream)
-        gyre_driver_check(gyre_queue_create(&transfer->queue));
+        require_ok(gyre_queue_create(&transfer->queue));
     if (!call_is_idle(call))
-        gyre_driver_check(gyre_register(comm, call_input_blocks(call) ? call->in : call->out,
-                                        call->count, &transfer->region,
-                                        GYRE_OPTS(.memory = stream ? GYRE_GPU : GYRE_HOST)));
+        require_ok(gyre_register(comm, call_input_blocks(call) ? call->in : call->out, call->count,
+                                 &transfer->region,
+                                 GYRE_OPTS(.memory = stream ? GYRE_GPU : GYRE_HOST)));
     if (call->rank == target)
-        gyre_driver_check(gyre_region_export(transfer->region, transfer->queue, &transfer->id));
-    gyre_driver_check(gyre_broadcast(comm, &transfer->id, &transfer->id, sizeof transfer->id,
-                                     GYRE_U8, target, NULL));
+        require_ok(gyre_region_export(transfer->region, transfer->queue, &transfer->id));
+    require_ok(gyre_broadcast(comm, &transfer->id, &transfer->id, sizeof transfer->id, GYRE_U8,
+                              target, NULL));
 }
 
 void rma_bench_close(struct transfer *transfer)
 {
-    gyre_driver_check(gyre_deregister(transfer->region, NULL));
+    require_ok(gyre_deregister(transfer->region, NULL));
     rma_bench_serve(transfer);
-    gyre_driver_check(gyre_queue_destroy(transfer->queue));
+    require_ok(gyre_queue_destroy(transfer->queue));
     *transfer = (struct transfer){0};
 }
 
 void rma_bench_serve(const struct transfer *transfer)
 {
     if (transfer->queue)
-        gyre_driver_check(gyre_queue_drain(transfer->queue, NULL));
+        require_ok(gyre_queue_drain(transfer->queue, NULL));
 }
 
 static void on_visit(const gyre_result *result, void *user)
@@ -52,9 +52,8 @@ void rma_bench_publish(const struct transfer *transfer)
     if (!transfer->comm || transfer->stream)
         return;
     gyre_request *request;
-    gyre_driver_check(
-        gyre_barrier(transfer->comm, GYRE_OPTS(.callback = on_visit, .request = &request)));
-    gyre_driver_check(gyre_wait(request));
+    require_ok(gyre_barrier(transfer->comm, GYRE_OPTS(.callback = on_visit, .request = &request)));
+    require_ok(gyre_wait(request));
 }
 
 static void on_notice(const gyre_result *result, void *heard)

@@ -26,6 +26,7 @@ gyre_status rma_bench_submit(const struct transfer *transfer, const struct call 
 /* Drains the queue, if there is one. */
 void rma_bench_serve(const struct transfer *transfer);
 
-/* On all ranks, before they meet. It passes through the progress thread, which serves an open host
- * region, since ThreadSanitizer sees no order that comes about only through other processes. */
+/* On all ranks, before their barrier. It passes through the progress thread, which serves an open
+ * host region, since ThreadSanitizer sees no order that comes about only through other processes.
+ */
 void rma_bench_publish(const struct transfer *transfer);

@@ -40,7 +40,7 @@ static void gather(int listener, const struct sockaddr_un *place, long others)
     free(connections);
 }
 
-static void attend(int connection, const struct sockaddr_un *place)
+static void wait_for_rank_zero(int connection, const struct sockaddr_un *place)
 {
     uint64_t deadline = clock_now() + TIMEOUT;
     while (connect(connection, (const struct sockaddr *)place, sizeof *place) != 0) {
@@ -65,6 +65,6 @@ void start_barrier(const char *address, long rank, long size)
     if (rank == 0)
         gather(fd, &place, size - 1);
     else
-        attend(fd, &place);
+        wait_for_rank_zero(fd, &place);
     close(fd);
 }

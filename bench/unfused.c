@@ -34,7 +34,7 @@ void unfused_launch(struct unfused unfused, void *stream, const struct call *cal
                                           .residual = call->residual,
                                           .weight = call->weight,
                                           .new_residual = call->new_residual,
-                                          .vectors = call->shape.width / UNFUSED_LANES,
+                                          .vectors = call->shape.width / UNFUSED_ELEMENTS,
                                           .epsilon = NORM_EPSILON};
     size_t threads = round_up(divide_up(arguments.vectors, UNFUSED_KEPT), 32);
     CUlaunchAttribute early = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,

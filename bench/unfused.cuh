@@ -6,7 +6,7 @@
 #include "unfused_arguments.h"
 
 struct alignas(16) Pairs {
-    uint32_t pairs[UNFUSED_LANES / 2];
+    uint32_t pairs[UNFUSED_ELEMENTS / 2];
 };
 
 using Share = Pairs[UNFUSED_KEPT];
@@ -44,7 +44,7 @@ DEVICE void combine_pairs(Share &values, const Share &others, Combine combine)
 #pragma unroll
     for (int i = 0; i < UNFUSED_KEPT; i++) {
 #pragma unroll
-        for (int j = 0; j < UNFUSED_LANES / 2; j++)
+        for (int j = 0; j < UNFUSED_ELEMENTS / 2; j++)
             values[i].pairs[j] = combine(values[i].pairs[j], others[i].pairs[j]);
     }
 }
@@ -75,7 +75,7 @@ DEVICE void add_and_normalise_row(const unfused_arguments &arguments)
         store_share(values, new_residual, first, vectors);
     }
 
-    float mean = sum_over_block(squares) / float(vectors * UNFUSED_LANES);
+    float mean = sum_over_block(squares) / float(vectors * UNFUSED_ELEMENTS);
     float factor = inverse_root(mean + arguments.epsilon);
     for (uint32_t first = threadIdx.x; first < vectors; first += stride) {
         if (vectors > stride) { /* the row was too long to keep */

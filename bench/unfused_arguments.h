@@ -4,7 +4,7 @@
 #include <stdint.h>
 
 enum {
-    UNFUSED_LANES = 8,    /* bf16 elements in a vector of 16 bytes */
+    UNFUSED_ELEMENTS = 8, /* bf16 elements in a vector of 16 bytes */
     UNFUSED_KEPT = 2,     /* the vectors that a thread holds in registers */
     UNFUSED_THREADS = 512 /* at most; so a block holds a row of 8,192 */
 };

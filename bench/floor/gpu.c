@@ -14,7 +14,7 @@ static const char source[] = ".version 7.0\n"
                              ".visible .entry exchange(.param .align 8 .b8 targets[512],\n"
                              "                         .param .u64 slots)\n"
                              "{\n"
-                             "    .reg .pred %arrived, %patient;\n"
+                             "    .reg .pred %arrived, %in_time;\n"
                              "    .reg .u32 %peer, %polls;\n"
                              "    .reg .u64 %entry, %target, %slot, %round, %seen;\n"
                              "    mov.u32 %peer, %tid.x;\n"
@@ -33,8 +33,8 @@ static const char source[] = ".version 7.0\n"
                              "    setp.ge.u64 %arrived, %seen, %round;\n"
                              "    @%arrived ret;\n"
                              "    add.u32 %polls, %polls, 1;\n"
-                             "    setp.lt.u32 %patient, %polls, 0x8000000;\n"
-                             "    @%patient bra POLL;\n"
+                             "    setp.lt.u32 %in_time, %polls, 0x8000000;\n"
+                             "    @%in_time bra POLL;\n"
                              "    trap;\n"
                              "}\n";
 
@@ -85,7 +85,7 @@ static void open_slots(const struct rank *rank, gyre_comm *control)
     CUipcMemHandle handle;
     CUipcMemHandle all[SIGNAL_MOST_RANKS];
     CUDA(cuIpcGetMemHandle, &handle, self.slots[rank->rank]);
-    gyre_driver_check(gyre_allgather(control, &handle, all, sizeof handle, GYRE_U8, NULL));
+    require_ok(gyre_allgather(control, &handle, all, sizeof handle, GYRE_U8, NULL));
     for (int peer = 0; peer < rank->size; peer++) {
         if (peer != rank->rank)
             CUDA(cuIpcOpenMemHandle, &self.slots[peer], all[peer],
@@ -100,7 +100,7 @@ static void close_slots(const struct rank *rank, gyre_comm *control)
         if (peer != rank->rank)
             CUDA(cuIpcCloseMemHandle, self.slots[peer]);
     /* Memory must outlive its mappings in other processes. */
-    gyre_driver_check(gyre_barrier(control, NULL));
+    require_ok(gyre_barrier(control, NULL));
     device_free(as_pointer(self.slots[rank->rank]));
     CUDA(cuModuleUnload, self.module);
 }

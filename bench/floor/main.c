@@ -85,7 +85,7 @@ static void close_rank(struct rank *rank)
     free(self.addend);
     if (options_include(rank->options, OPERATION_BARRIER))
         self.signal->close(rank, self.control);
-    gyre_driver_check(gyre_comm_destroy(self.control));
+    require_ok(gyre_comm_destroy(self.control));
 }
 
 static uint64_t agree(struct rank *rank, uint64_t value, gyre_op op)
@@ -95,13 +95,13 @@ static uint64_t agree(struct rank *rank, uint64_t value, gyre_op op)
 }
 
 /* Written in vectors, so that the floor does not depend on the build's optimisation level. */
-typedef float lanes __attribute__((vector_size(32), may_alias));
+typedef float vector __attribute__((vector_size(32), may_alias));
 
 #ifdef __x86_64__
 __attribute__((target("avx")))
 #endif
 static void
-add_lanes(lanes *sum, const lanes *first, const lanes *second, size_t count)
+add_vectors(vector *sum, const vector *first, const vector *second, size_t count)
 {
     for (size_t i = 0; i < count; i++)
         sum[i] = first[i] + second[i];
@@ -109,14 +109,14 @@ add_lanes(lanes *sum, const lanes *first, const lanes *second, size_t count)
 
 static void add(float *sum, const float *first, const float *second, size_t count)
 {
-    size_t width = sizeof(lanes) / sizeof(float);
+    size_t width = sizeof(vector) / sizeof(float);
     size_t done = round_down(count, width);
 #ifdef __x86_64__
     if (!__builtin_cpu_supports("avx"))
         done = 0;
 #endif
     if (done)
-        add_lanes((lanes *)sum, (const lanes *)first, (const lanes *)second, done / width);
+        add_vectors((vector *)sum, (const vector *)first, (const vector *)second, done / width);
     for (size_t i = done; i < count; i++)
         sum[i] = first[i] + second[i];
 }

@@ -37,10 +37,10 @@ static void open_segment(const struct rank *rank, gyre_comm *control)
         (void)snprintf(name, sizeof name, "/gyre-floor-%d", getpid());
         map_segment(name, O_CREAT | O_EXCL);
     }
-    gyre_driver_check(gyre_broadcast(control, name, name, sizeof name, GYRE_U8, ROOT, NULL));
+    require_ok(gyre_broadcast(control, name, name, sizeof name, GYRE_U8, ROOT, NULL));
     if (rank->rank != ROOT)
         map_segment(name, 0);
-    gyre_driver_check(gyre_barrier(control, NULL));
+    require_ok(gyre_barrier(control, NULL));
     if (rank->rank == ROOT)
         shm_unlink(name);
 }

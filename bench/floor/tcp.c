@@ -36,7 +36,7 @@ static void connect_all(const struct rank *rank, gyre_comm *control)
     struct sockaddr_in ours;
     struct sockaddr_in all[SIGNAL_MOST_RANKS];
     int listener = listen_on_loopback(&ours);
-    gyre_driver_check(gyre_allgather(control, &ours, all, sizeof ours, GYRE_U8, NULL));
+    require_ok(gyre_allgather(control, &ours, all, sizeof ours, GYRE_U8, NULL));
     for (int i = 0; i < rank->size - 1; i++) {
         if (i < rank->rank) {
             connections[i] = SYSTEM(socket, AF_INET, SOCK_STREAM, 0);

@@ -1,4 +1,4 @@
-/* Rank 0's front door: POST /generate and GET /status, on the event loop's thread. */
+/* Rank 0's HTTP interface: POST /generate and GET /status, on the event loop's thread. */
 #pragma once
 
 #include "weights.h"

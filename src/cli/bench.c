@@ -3,7 +3,6 @@
 #include "cli/command.h"
 #include "cli/common/array.h"
 #include "cli/common/say.h"
-#include "cli/gpus.h"
 #include "cli/launch.h"
 
 #include <stdlib.h>
@@ -48,7 +47,7 @@ int command_bench(int argc, char **argv)
 
     struct device_survey survey = {0};
     if (job_may_use_gpu(&options))
-        survey = gpus_survey_in_child();
+        survey = launch_survey_gpus();
     job_choose_memory(&options, &survey, true);
 
     if (options.memory == MEMORY_GPU && options.ranks > survey.count) {

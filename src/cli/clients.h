@@ -1,5 +1,5 @@
 /* Whether the Python packages that use NCCL find all their symbols in Gyre's library. These run a
- * Python for a moment, and say nothing where there is none to run. */
+ * Python for a moment, and say nothing where there is none to run. Main thread. */
 #pragma once
 
 #include "gyre.h"

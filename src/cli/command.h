@@ -1,4 +1,5 @@
-/* The subcommands. Each takes the words from its own name on, and returns the exit status. */
+/* The subcommands. Each takes the words from its own name on, and returns the exit status. Main
+ * thread. */
 #pragma once
 
 int command_run(int argc, char **argv);

@@ -43,12 +43,6 @@ struct page {
     const char *known; /* lines of text that need no repeating, or NULL */
 };
 
-static void check(gyre_status status)
-{
-    if (status != GYRE_OK)
-        say_fatal("%s (%s)", gyre_last_error(), gyre_status_name(status));
-}
-
 static bool is_about(const gyre_fact *fact, const char *topic, const char *name)
 {
     return strcmp(fact->topic, topic) == 0 && strcmp(fact->name, name) == 0;
@@ -84,7 +78,7 @@ static void print_all(const struct doctor *doctor, struct text *own)
     for (int root = 0; root < gyre_comm_size(doctor->comm); root++) {
         void *bytes = own->bytes;
         size_t length = own->length;
-        check(gyre_broadcast_bytes(doctor->comm, &bytes, &length, root, NULL));
+        require_ok(gyre_broadcast_bytes(doctor->comm, &bytes, &length, root, NULL));
         if (doctor->rank == 0 && length > 0)
             (void)fwrite(bytes, 1, length, stdout);
         if (root != doctor->rank)
@@ -114,7 +108,7 @@ static struct text survey_machine(const struct doctor *doctor, const char *known
     struct text text;
     text_open(&text);
     struct page page = {doctor, text.file, {doctor->rank, -1, GYRE_HOST}, known};
-    check(gyre_survey(write_fact, &page));
+    require_ok(gyre_survey(write_fact, &page));
     if (gyre_local_rank() <= 0) /* once a host is enough */
         clients_survey(write_fact, &page);
     text_close(&text);
@@ -125,7 +119,7 @@ static void report_other_machines(const struct doctor *doctor, const struct text
 {
     void *known = first->bytes;
     size_t length = first->length + 1;
-    check(gyre_broadcast_bytes(doctor->comm, &known, &length, 0, NULL));
+    require_ok(gyre_broadcast_bytes(doctor->comm, &known, &length, 0, NULL));
     struct text part;
     text_open(&part);
     if (doctor->rank > 0) {
@@ -146,8 +140,8 @@ static char *survey_pair(const struct doctor *doctor, const gyre_comm *comm, str
 {
     struct text text;
     text_open(&text);
-    check(gyre_comm_survey(comm, pair.peer, pair.memory, write_fact,
-                           &(struct page){doctor, text.file, pair, NULL}));
+    require_ok(gyre_comm_survey(comm, pair.peer, pair.memory, write_fact,
+                                &(struct page){doctor, text.file, pair, NULL}));
     text_close(&text);
     return text.bytes;
 }
@@ -161,7 +155,7 @@ static void write_heading(FILE *out, struct subject first, int last_peer)
     (void)fprintf(out, ", %s memory\n", first.memory == GYRE_GPU ? "GPU" : "host");
 }
 
-/* The lower rank speaks for a pair. Neighbouring peers with the same story share an entry. */
+/* The lower rank speaks for a pair. Neighbouring peers with the same report share an entry. */
 static void report_paths(const struct doctor *doctor, const gyre_comm *comm, gyre_memory memory)
 {
     struct text part;
@@ -169,16 +163,16 @@ static void report_paths(const struct doctor *doctor, const gyre_comm *comm, gyr
     struct subject next = {doctor->rank, doctor->rank + 1, memory};
     while (next.peer < gyre_comm_size(comm)) {
         struct subject first = next;
-        char *story = survey_pair(doctor, comm, first);
+        char *report = survey_pair(doctor, comm, first);
         for (bool same = true; same && ++next.peer < gyre_comm_size(comm);) {
             char *other = survey_pair(doctor, comm, next);
-            same = strcmp(story, other) == 0;
+            same = strcmp(report, other) == 0;
             free(other);
         }
         if (!doctor->json)
             write_heading(part.file, first, next.peer - 1);
-        (void)fputs(story, part.file);
-        free(story);
+        (void)fputs(report, part.file);
+        free(report);
     }
     print_all(doctor, &part);
 }
@@ -190,7 +184,7 @@ static int choose_gpu(const struct doctor *doctor)
     struct place {
         uint64_t host, gpus;
     } own = {doctor->host, (uint64_t)device_survey().count}, *all = array_zeroed(size, sizeof own);
-    check(gyre_allgather(doctor->comm, &own, all, sizeof own, GYRE_U8, NULL));
+    require_ok(gyre_allgather(doctor->comm, &own, all, sizeof own, GYRE_U8, NULL));
     for (int rank = 0; rank < size; rank++) {
         local_rank += rank < doctor->rank && all[rank].host == own.host;
         with_gpus += all[rank].gpus > 0;
@@ -209,12 +203,12 @@ static void report_gpu_paths(const struct doctor *doctor)
     device_open(gpu); /* the context lasts as long as the process */
     gyre_comm *comm = NULL;
     const char *path = NULL;
-    check(gyre_comm_create(GYRE_COMM_SPEC(.name = "doctor-gpu", .use_gpu = 1), &comm,
-                           GYRE_OPTS(.timeout_ms = GPU_TIMEOUT_MS)));
+    require_ok(gyre_comm_create(GYRE_COMM_SPEC(.name = "doctor-gpu", .use_gpu = 1), &comm,
+                                GYRE_OPTS(.timeout_ms = GPU_TIMEOUT_MS)));
     /* If it cannot carry GPU buffers, all ranks know, and rank 0 has warned. */
     if (gyre_comm_path(comm, doctor->rank, GYRE_GPU, &path) == GYRE_OK)
         report_paths(doctor, comm, GYRE_GPU);
-    check(gyre_comm_destroy(comm));
+    require_ok(gyre_comm_destroy(comm));
 }
 
 /* ---- The command ---- */
@@ -222,8 +216,8 @@ static void report_gpu_paths(const struct doctor *doctor)
 static void examine(bool json)
 {
     struct doctor doctor = {.json = json, .rank = -1};
-    check(gyre_init(NULL));
-    check(gyre_survey(find_place, &doctor));
+    require_ok(gyre_init(NULL));
+    require_ok(gyre_survey(find_place, &doctor));
     if (!doctor.has_size)
         doctor.rank = -1;
 
@@ -237,14 +231,14 @@ static void examine(bool json)
         (void)fflush(stdout);
     }
     if (doctor.rank >= 0) {
-        check(gyre_comm_create(GYRE_COMM_SPEC(.name = "doctor"), &doctor.comm, NULL));
+        require_ok(gyre_comm_create(GYRE_COMM_SPEC(.name = "doctor"), &doctor.comm, NULL));
         report_other_machines(&doctor, &first);
         report_paths(&doctor, doctor.comm, GYRE_HOST);
         report_gpu_paths(&doctor);
-        check(gyre_comm_destroy(doctor.comm));
+        require_ok(gyre_comm_destroy(doctor.comm));
     }
     free(first.bytes);
-    check(gyre_finalize());
+    require_ok(gyre_finalize());
 }
 
 int command_doctor(int argc, char **argv)
@@ -254,7 +248,7 @@ int command_doctor(int argc, char **argv)
     say_as("gyre doctor");
     int ranks = 0;
     bool json = false;
-    for (int flag; (flag = flag_next(argc, argv, ":n:h", flags)) != -1;) {
+    for (int flag; (flag = flag_next(argc, argv, ":n:h", flags, help)) != -1;) {
         switch (flag) {
         case 'n':
             ranks = flag_ranks("-n", optarg);
@@ -262,13 +256,9 @@ int command_doctor(int argc, char **argv)
         case 'J':
             json = true;
             break;
-        default:
-            printf("%s", help);
-            return EXIT_SUCCESS;
         }
     }
-    if (optind < argc)
-        say_misuse("unexpected argument \"%s\"", argv[optind]);
+    flag_end(argv[optind]);
     if (ranks) {
         char *words[] = {launch_own_program(), "doctor", json ? "--json" : NULL, NULL};
         return launch_job(&(struct launch){

@@ -1,4 +1,4 @@
-/* Writes a survey's facts for people, or as JSON with one object a line. */
+/* Writes a survey's facts for people, or as JSON with one object a line. Main thread. */
 #pragma once
 
 #include "gyre.h"

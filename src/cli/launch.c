@@ -146,6 +146,25 @@ char *launch_own_program(void)
     return program;
 }
 
+struct device_survey launch_survey_gpus(void)
+{
+    struct device_survey survey = {0};
+    int ends[2];
+    pid_t child = pipe(ends) == 0 ? fork() : -1;
+    if (child < 0)
+        say_fatal("cannot start a process: %s", error_describe(errno));
+    if (child == 0) {
+        survey = device_survey();
+        _exit(write(ends[1], &survey, sizeof survey) == sizeof survey ? 0 : 1);
+    }
+    close(ends[1]);
+    if (read(ends[0], &survey, sizeof survey) != sizeof survey)
+        survey = (struct device_survey){.why_not = "the CUDA driver failed to start"};
+    close(ends[0]);
+    waitpid(child, NULL, 0);
+    return survey;
+}
+
 int launch_job(const struct launch *launch)
 {
     struct job job = {.launch = launch, .kill_at = NEVER};

@@ -11,9 +11,8 @@ endif
 subdir('trace')
 summary({'Chakra traces and replay': have_chakra}, bool_yn: true)
 
-gyre_exe = executable('gyre', 'bench.c', 'clients.c', 'doctor.c', 'facts.c', 'gpus.c', 'launch.c',
-                      'main.c', 'orphans.c', 'preload.c', 'run.c', 'spawn.c', 'status.c',
-                      'status_write.c',
+gyre_exe = executable('gyre', 'bench.c', 'clients.c', 'doctor.c', 'facts.c', 'launch.c', 'main.c',
+                      'orphans.c', 'preload.c', 'run.c', 'spawn.c', 'status.c', 'status_write.c',
                       dependencies: [bench_gyre_dep, trace_commands_dep, libdl],
                       implicit_include_directories: false,
                       install: true,

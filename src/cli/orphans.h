@@ -1,4 +1,4 @@
-/* Ends the processes that ranks leave behind, such as a wrapper script's program. */
+/* Ends the processes that ranks leave behind, such as a wrapper script's program. Main thread. */
 #pragma once
 
 #include <stdint.h>

@@ -1,4 +1,5 @@
-/* Gives the programs that this process starts Gyre's libnccl.so.2 in place of NVIDIA's. */
+/* Gives the programs that this process starts Gyre's libnccl.so.2 in place of NVIDIA's. Main
+ * thread. */
 #pragma once
 
 /* Changes the environment, so the process has one thread. Ends it if the library is missing. */

@@ -38,7 +38,7 @@ int command_run(int argc, char **argv)
     bool nccl = false, supervises = false;
 
     /* The + leaves the program's own options alone. */
-    for (int flag; (flag = flag_next(argc, argv, "+:n:h", flags)) != -1;) {
+    for (int flag; (flag = flag_next(argc, argv, "+:n:h", flags, help)) != -1;) {
         switch (flag) {
         case 'n':
             launch.ranks = flag_ranks("-n", optarg);
@@ -57,9 +57,6 @@ int command_run(int argc, char **argv)
             launch.grace = flag_duration("--grace", optarg);
             supervises = true;
             break;
-        default:
-            printf("%s", help);
-            return EXIT_SUCCESS;
         }
     }
     if (!launch.ranks && (!nccl || supervises))

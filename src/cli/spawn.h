@@ -1,4 +1,4 @@
-/* Makes the process of one rank, with the environment that lets it find the others. */
+/* Makes the process of one rank, with the environment that lets it find the others. Main thread. */
 #pragma once
 
 #include "cli/launch.h"

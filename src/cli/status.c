@@ -145,18 +145,13 @@ int command_status(int argc, char **argv)
                                           {0}};
     say_as("gyre status");
     int format = 0;
-    for (int flag; (flag = flag_next(argc, argv, ":h", flags)) != -1; format = flag) {
-        if (flag == 'h') {
-            printf("%s", help);
-            return EXIT_SUCCESS;
-        }
+    for (int flag; (flag = flag_next(argc, argv, ":h", flags, help)) != -1; format = flag) {
         if (format && format != flag)
             say_misuse("give --json or --prometheus, not both");
     }
     if (optind >= argc)
         say_misuse("name a process by its id");
-    if (optind + 1 < argc)
-        say_misuse("unexpected argument \"%s\"", argv[optind + 1]);
+    flag_end(argv[optind + 1]);
 
     struct answer answer = ask(read_pid(argv[optind]));
     if (format == 'J')

@@ -1,4 +1,4 @@
-/* Writes what a process has told `gyre status`. */
+/* Prints a process's answer to `gyre status`. Main thread. */
 #pragma once
 
 #include "format/status_format.h"

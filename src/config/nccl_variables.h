@@ -1,6 +1,6 @@
 /* NCCL's variables, from the environment and below that from NCCL's configuration files. Like a
  * launcher's, they fill only settings that are still at their defaults, and never cause an error.
- */
+ * For the thread that loads the config. */
 #pragma once
 
 #include "config/config.h"

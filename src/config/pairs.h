@@ -1,4 +1,5 @@
-/* The settings string: "name=value name = 'a value' name=5 s". */
+/* The settings string: "name=value name = 'a value' name=5 s". For the thread that loads the
+ * config. */
 #pragma once
 
 #include "config/config.h"

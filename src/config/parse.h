@@ -1,5 +1,5 @@
 /* Values as people type them, and back. Any case; surrounding spaces and quotes are ignored. The
- * locale plays no part, the arithmetic is exact, and an output is written only on success. */
+ * locale plays no part, the arithmetic is exact, and an output is written only on success. Pure. */
 #pragma once
 
 #include "base/span.h"

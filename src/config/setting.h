@@ -1,4 +1,5 @@
-/* The table of settings, and the way between a setting's text and its field in a config. */
+/* The table of settings, and the way between a setting's text and its field in a config. Any
+ * thread, on a config that no other is writing. */
 #pragma once
 
 #include "config/config.h"

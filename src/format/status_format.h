@@ -1,4 +1,4 @@
-/* What a process tells `gyre status`. Whoever of the same user connects to its socket gets a
+/* A process's answer to `gyre status`. Whoever of the same user connects to its socket gets a
  * status_process and that many status_communicator, and sends nothing. The two ends share a machine
  * and nothing is stored, so these are plain structs; a change to them raises the version. */
 #pragma once
@@ -43,7 +43,7 @@ struct status_collective {
 
 struct status_communicator {
     char name[64];
-    uint64_t token; /* 0 while it is meeting */
+    uint64_t token; /* 0 during the bootstrap */
     int32_t rank, size;
     uint8_t state;
     uint8_t has_gpu;

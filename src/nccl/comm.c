@@ -1,8 +1,8 @@
 #include "nccl/comm.h"
 
 #include "nccl/driver.h"
-#include "nccl/lock.h"
 #include "nccl/runtime.h"
+#include "nccl/thread.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,7 +19,8 @@ static ncclResult_t check_config(const char *function, const ncclConfig_t *confi
     return ncclSuccess;
 }
 
-static ncclResult_t enlist(const char *function, const struct comm *made, struct comm **opened)
+static ncclResult_t add_to_table(const char *function, const struct comm *made,
+                                 struct comm **opened)
 {
     struct comm *comm = malloc(sizeof *comm);
     if (comm)
@@ -56,7 +57,7 @@ ncclResult_t comm_open(const char *function, const struct comm *parent, const nc
         result = driver_current_device(function, &made.device, &made.context);
     }
     if (result == ncclSuccess)
-        result = enlist(function, &made, opened);
+        result = add_to_table(function, &made, opened);
     if (result != ncclSuccess)
         runtime_drop();
     return result;
@@ -174,7 +175,7 @@ void comm_revoke(struct comm *comm)
 }
 
 /* Returns whether another holds it. None can begin to from now on. */
-static bool unlist(struct comm *comm)
+static bool remove_from_table(struct comm *comm)
 {
     lock_take();
     if (handle_remove(&communicators, &comm->handle))
@@ -186,7 +187,7 @@ static bool unlist(struct comm *comm)
 
 void comm_end(struct comm *comm)
 {
-    unlist(comm);
+    remove_from_table(comm);
     comm->ended = true;
 }
 
@@ -198,7 +199,7 @@ ncclResult_t comm_abort(const char *function, ncclComm_t handle)
     ncclResult_t result = comm_hold(function, handle, ANY_PHASE, &comm);
     if (result != ncclSuccess)
         return result;
-    if (unlist(comm) && comm->phase & FORMED)
+    if (remove_from_table(comm) && comm->phase & FORMED)
         gyre_comm_abort_with(comm->core, "ncclCommAbort");
     comm->ended = true; /* last, so that a thread that stops waiting for it finds the failure */
     comm_drop(comm);

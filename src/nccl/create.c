@@ -19,7 +19,7 @@ enum {
 static gyre_status create(struct formation *formation)
 {
     gyre_comm_spec spec = *(const gyre_comm_spec *)formation->spec;
-    /* At an address the name picks the meeting, and NCCL lets the ranks' names differ. */
+    /* At an address the name picks the bootstrap root, and NCCL lets the ranks' names differ. */
     spec.name = spec.id && formation->child->name[0] ? formation->child->name : "nccl";
     spec.liveness_ms = runtime_is_set("liveness") ? 0 : LIVENESS_MS;
     gyre_status status =
@@ -73,8 +73,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int size, ncclUniqueId id,
     return group_note(create_rank(__func__, comm, size, rank, &id, config, false));
 }
 
-/* One meeting serves as many ranks as a communicator can have, so the first id is enough. Nobody
- * will come to the others. */
+/* One bootstrap root serves as many ranks as a communicator can have, so the first id is enough.
+ * Nobody will come to the others. */
 ncclResult_t ncclCommInitRankScalable(ncclComm_t *comm, int size, int rank, int id_count,
                                       ncclUniqueId *ids, ncclConfig_t *config)
 {

@@ -3,7 +3,7 @@
 
 #include "nccl/formation.h"
 
-/* Joins the meeting at `id`: a creation, or a growth as one of its newcomers. */
+/* Joins the bootstrap at `id`: a creation, or a growth as one of its newcomers. */
 ncclResult_t create_rank(const char *function, ncclComm_t *comm, int size, int rank,
                          const ncclUniqueId *id, const ncclConfig_t *config, bool is_growth);
 

@@ -168,9 +168,34 @@ ncclResult_t driver_link_streams(const char *function, void *context, cudaStream
     return result_if(ok);
 }
 
-bool driver_find_bus_id(int device, char *text, int room)
+int driver_find_nvml_index(int device)
 {
-    return driver.find_bus_id && driver.find_bus_id(text, room, device) == 0;
+    char bus_id[32];
+    if (!driver.find_bus_id || driver.find_bus_id(bus_id, sizeof bus_id, device) != 0)
+        return -1;
+    void *library = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+    if (!library)
+        return -1;
+
+    /* Each returns 0 for success. */
+    int (*start)(void) = NULL, (*stop)(void) = NULL;
+    int (*find)(const char *bus_id, void **handle) = NULL;
+    int (*get_index)(void *handle, unsigned *index) = NULL;
+    *(void **)&start = dlsym(library, "nvmlInit_v2");
+    *(void **)&stop = dlsym(library, "nvmlShutdown");
+    *(void **)&find = dlsym(library, "nvmlDeviceGetHandleByPciBusId_v2");
+    *(void **)&get_index = dlsym(library, "nvmlDeviceGetIndex");
+
+    int found = -1;
+    if (start && stop && find && get_index && start() == 0) {
+        void *handle = NULL;
+        unsigned index = 0;
+        if (find(bus_id, &handle) == 0 && get_index(handle, &index) == 0)
+            found = (int)index;
+        stop();
+    }
+    dlclose(library);
+    return found;
 }
 
 ncclResult_t driver_allocate(const char *function, size_t bytes, void **buffer)

@@ -23,8 +23,9 @@ ncclResult_t driver_record(const char *function, void *context, cudaEvent_t even
 ncclResult_t driver_link_streams(const char *function, void *context, cudaStream_t from,
                                  cudaStream_t to);
 
-/* As "0000:3b:00.0". It reports nothing. */
-bool driver_find_bus_id(int device, char *text, int room);
+/* NVML's number for a CUDA device, which CUDA_VISIBLE_DEVICES does not change. It reports nothing,
+ * and gives -1 without NVML. */
+int driver_find_nvml_index(int device);
 
 ncclResult_t driver_allocate(const char *function, size_t bytes, void **buffer);
 ncclResult_t driver_free(const char *function, void *buffer);

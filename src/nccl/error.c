@@ -1,6 +1,6 @@
 #include "nccl/error.h"
 
-#include "nccl/lock.h"
+#include "nccl/thread.h"
 
 #include <stdarg.h>
 #include <stdio.h>

@@ -1,8 +1,6 @@
 #include "nccl/formation.h"
 
 #include "nccl/group.h"
-#include "nccl/lock.h"
-#include "nccl/pause.h"
 #include "nccl/thread.h"
 
 #include <stdio.h>
@@ -130,7 +128,7 @@ static ncclResult_t hand_to_thread(struct formation *formation)
     return fail(ncclSystemError, function, "cannot start a thread (error %d)", code);
 }
 
-static ncclResult_t see_through(struct formation *formation)
+static ncclResult_t finish_or_defer(struct formation *formation)
 {
     if (!(formation->parent ? formation->parent : formation->child)->blocking)
         return hand_to_thread(formation);
@@ -155,7 +153,7 @@ ncclResult_t formation_run(const struct formation *plan,
     ncclResult_t outcome = formation ? translate(plan->function, first_step(formation))
                                      : fail(ncclSystemError, plan->function, "out of memory");
     if (formation && outcome == ncclSuccess) {
-        outcome = see_through(formation);
+        outcome = finish_or_defer(formation);
     } else {
         comm_settle(child, UNFORMED, plan->parent);
         free(formation);

@@ -1,5 +1,5 @@
 /* A creation, split, shrink, growth, suspension or resumption that is under way. Gyre advances one
- * only while some thread attends to it: the caller's, in the call or at the end of its group, or
+ * only while some thread polls it: the caller's, in the call or at the end of its group, or
  * for a non-blocking communicator a thread that lives just that long. */
 #pragma once
 
@@ -32,5 +32,5 @@ ncclResult_t formation_run(const struct formation *plan,
                            gyre_status (*first_step)(struct formation *formation),
                            ncclComm_t *result);
 
-/* Sees a list of them to their ends, or cancels them, and frees it. */
+/* Waits for a list of them to end, or cancels them, and frees it. */
 ncclResult_t formation_finish_all(struct formation *list, bool cancel);

@@ -1,8 +1,8 @@
 #include "nccl/id.h"
 
 #include "nccl/comm.h"
-#include "nccl/lock.h"
 #include "nccl/runtime.h"
+#include "nccl/thread.h"
 
 #include <stdlib.h>
 #include <string.h>

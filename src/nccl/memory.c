@@ -1,7 +1,7 @@
 /* Allocation, registration and windows. */
 #include "nccl/comm.h"
 #include "nccl/driver.h"
-#include "nccl/lock.h"
+#include "nccl/thread.h"
 
 #include <stdlib.h>
 
@@ -51,8 +51,8 @@ static ncclResult_t add(const char *function, struct comm *comm, void *buffer, s
     return fail(ncclSystemError, function, "out of memory");
 }
 
-static ncclResult_t enrol(const char *function, ncclComm_t comm, void *buffer, size_t bytes,
-                          void **handle)
+static ncclResult_t register_buffer(const char *function, ncclComm_t comm, void *buffer,
+                                    size_t bytes, void **handle)
 {
     struct comm *held = NULL;
     ncclResult_t result = handle ? comm_hold(function, comm, WORKING, &held)
@@ -67,7 +67,7 @@ static ncclResult_t enrol(const char *function, ncclComm_t comm, void *buffer, s
 }
 
 /* It works after a failure too: PyTorch deregisters before it aborts. */
-static ncclResult_t withdraw(const char *function, ncclComm_t comm, void *handle)
+static ncclResult_t deregister_buffer(const char *function, ncclComm_t comm, void *handle)
 {
     struct comm *held = NULL;
     ncclResult_t result = comm_hold(function, comm, FORMED | DEPARTED, &held);
@@ -90,12 +90,12 @@ static ncclResult_t withdraw(const char *function, ncclComm_t comm, void *handle
 
 ncclResult_t ncclCommRegister(ncclComm_t comm, void *buffer, size_t bytes, void **handle)
 {
-    return enrol(__func__, comm, buffer, bytes, handle);
+    return register_buffer(__func__, comm, buffer, bytes, handle);
 }
 
 ncclResult_t ncclCommDeregister(ncclComm_t comm, void *handle)
 {
-    return withdraw(__func__, comm, handle);
+    return deregister_buffer(__func__, comm, handle);
 }
 
 /* Without the device API a window is a registration, and its flags are promises that we need not
@@ -105,7 +105,7 @@ ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void *buffer, size_t bytes,
 {
     (void)flags;
     void *handle = NULL;
-    ncclResult_t result = enrol(__func__, comm, buffer, bytes, window ? &handle : NULL);
+    ncclResult_t result = register_buffer(__func__, comm, buffer, bytes, window ? &handle : NULL);
     if (window)
         *window = handle;
     return result;
@@ -113,7 +113,7 @@ ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void *buffer, size_t bytes,
 
 ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t window)
 {
-    return withdraw(__func__, comm, window);
+    return deregister_buffer(__func__, comm, window);
 }
 
 ncclResult_t ncclWinGetUserPtr(ncclComm_t comm, ncclWindow_t window, void **buffer)

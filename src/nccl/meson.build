@@ -13,9 +13,8 @@ endforeach
 nccl_lib = shared_library(
   'nccl',
   'collectives.c', 'comm.c', 'create.c', 'derive.c', 'driver.c', 'error.c', 'formation.c',
-  'group.c', 'handle.c', 'id.c', 'lock.c', 'memory.c', 'nvml.c', 'operation.c', 'parameters.c',
-  'properties.c', 'runtime.c', 'scaling.c', 'state.c', 'streams.c', 'suspend.c', 'thread.c',
-  'unsupported.c',
+  'group.c', 'handle.c', 'id.c', 'memory.c', 'operation.c', 'parameters.c', 'properties.c',
+  'runtime.c', 'scaling.c', 'state.c', 'streams.c', 'suspend.c', 'thread.c', 'unsupported.c',
   include_directories: include_directories('..'),
   implicit_include_directories: false,
   dependencies: [gyre_dep, threads, libdl, libm],

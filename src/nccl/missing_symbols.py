@@ -83,7 +83,7 @@ def find_needs(folder: str, patterns: list[str]) -> set[str]:
     return (linked - own) | wrapped
 
 
-def tell(*fields: str) -> None:
+def print_fact(*fields: str) -> None:
     line = "\t".join(re.sub(r"[\x00-\x1f]", " ", field) for field in fields)
     sys.stdout.buffer.write(os.fsencode(line) + b"\n")
 
@@ -99,12 +99,14 @@ def main() -> None:
             needs = find_needs(folder, patterns)
             missing = ", ".join(sorted(needs - exported))
             if missing:
-                tell(client, f"needs {missing}, which Gyre lacks", folder, REMEDY.format(client))
+                print_fact(
+                    client, f"needs {missing}, which Gyre lacks", folder, REMEDY.format(client)
+                )
             elif needs:
-                tell(client, f"finds all its {len(needs)} symbols", folder, "")
+                print_fact(client, f"finds all its {len(needs)} symbols", folder, "")
             found |= bool(needs)
     if not found:
-        tell("clients", "none", f"of {sys.executable}", "")
+        print_fact("clients", "none", f"of {sys.executable}", "")
 
 
 if __name__ == "__main__":

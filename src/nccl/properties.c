@@ -1,7 +1,7 @@
 /* What a communicator is. Gyre has no device API, so in its terms each rank is alone in the team
  * whose memory it can load and store, and all ranks are on one rail. */
 #include "nccl/comm.h"
-#include "nccl/nvml.h"
+#include "nccl/driver.h"
 
 #include <string.h>
 
@@ -57,7 +57,7 @@ ncclResult_t ncclCommQueryProperties(ncclComm_t comm, ncclCommProperties_t *prop
     ncclResult_t result = describe(__func__, comm, &all);
     if (result != ncclSuccess)
         return result;
-    all.nvmlDev = nvml_find_index(all.cudaDev);
+    all.nvmlDev = driver_find_nvml_index(all.cudaDev);
     size_t start = offsetof(ncclCommProperties_t, rank);
     size_t end = properties->size < sizeof all ? properties->size : sizeof all;
     memcpy((char *)properties + start, (const char *)&all + start, end - start);

@@ -1,6 +1,6 @@
 #include "nccl/scaling.h"
 
-#include "nccl/lock.h"
+#include "nccl/thread.h"
 
 #include <math.h>
 #include <stdlib.h>

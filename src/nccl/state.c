@@ -1,6 +1,6 @@
 /* Asking how a communicator is, and ending it. */
 #include "nccl/group.h"
-#include "nccl/pause.h"
+#include "nccl/thread.h"
 
 /* A failure holds the streams, so there is nothing to wait for until it has been revoked. */
 static bool is_busy(const struct comm *comm)

@@ -43,8 +43,8 @@ PORTS = free_ports()
 
 def torchrun(ranks: int, script: str, *arguments: str) -> list[str]:
     launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
-    meeting = [f"--master-addr={LOOPBACK}", f"--master-port={next(PORTS)}"]
-    return [*launcher, *meeting, str(HERE / script), *arguments]
+    rendezvous = [f"--master-addr={LOOPBACK}", f"--master-port={next(PORTS)}"]
+    return [*launcher, *rendezvous, str(HERE / script), *arguments]
 
 
 def on_gyre(build: Path, *command: str) -> list[str]:

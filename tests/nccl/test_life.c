@@ -113,7 +113,7 @@ static void abort_a_creation(void)
 }
 
 /* Rank 0's communicators do not block, and it never calls while the other waits for it. */
-static void form_unattended(const struct rank *self)
+static void form_without_polling(const struct rank *self)
 {
     struct user user = user_open_bare(self);
     ncclUniqueId ids[2] = {user_share_id(self), user_share_id(self)};
@@ -153,7 +153,7 @@ static void form_unattended(const struct rank *self)
 
 Test(life, a_non_blocking_communicator_goes_on_with_nobody_waiting)
 {
-    user_run(form_unattended, 2, 0, NULL);
+    user_run(form_without_polling, 2, 0, NULL);
 }
 
 /* ---- Fewer ranks ---- */

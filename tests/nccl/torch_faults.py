@@ -41,7 +41,7 @@ def replay_sum(graph: torch.cuda.CUDAGraph, x: Tensor) -> float:
 
 def lose_the_last_rank(comm: int) -> float:
     """Once all have come here. Returns the time at which the others have learnt of it."""
-    turns.meet("death", RANK, SIZE)
+    turns.barrier("death", RANK, SIZE)
     if RANK == LAST:
         time.sleep(0.2)
         os.kill(os.getpid(), signal.SIGKILL)
@@ -66,7 +66,7 @@ def pause(x: Tensor, _: int) -> str:
         os.kill(os.getpid(), signal.SIGSTOP)
     sums += [replay_sum(graph, x) for _ in range(3)]
     assert sums == [SIZE] * 4, sums
-    turns.meet("end", RANK, SIZE)
+    turns.barrier("end", RANK, SIZE)
     return f"a pause of {PAUSE_S} s changed no sum"
 
 

@@ -65,10 +65,10 @@ def all_reduce(group: ProcessGroup) -> None:
         (ReduceOp.AVG, torch.mean),
     )
     for dtype in floats + integers:
-        for op, fold in ops if dtype in floats else ops[:-1]:
+        for op, reduce in ops if dtype in floats else ops[:-1]:
             x = mine(COUNT, dtype)
             dist.all_reduce(x, op, group)
-            expect((dtype, op), x, fold(everyones(), 0))
+            expect((dtype, op), x, reduce(everyones(), 0))
     tensors = {count: mine(count) for count in (1, 100_003, 4_000_037)}
     for work in [dist.all_reduce(x, group=group, async_op=True) for x in tensors.values()]:
         work.wait()
@@ -242,9 +242,9 @@ def replay_beside_an_eager_call(group: ProcessGroup) -> None:
 
 def suspend_between_replays(group: ProcessGroup) -> None:
     def free_bytes(moment: str) -> int:
-        turns.meet(f"before-{moment}", RANK, SIZE)
+        turns.barrier(f"before-{moment}", RANK, SIZE)
         free = torch.cuda.mem_get_info()[0]
-        turns.meet(f"after-{moment}", RANK, SIZE)
+        turns.barrier(f"after-{moment}", RANK, SIZE)
         return free
 
     def replay_all(when: str) -> None:

@@ -40,7 +40,7 @@ def await_turn() -> None:
     faulthandler.dump_traceback_later(int(os.environ["JOB_SECONDS"]) - 2, exit=True)
 
 
-def meet(name: str, rank: int, size: int) -> None:
+def barrier(name: str, rank: int, size: int) -> None:
     """A barrier that needs no communicator. Each name serves once."""
     (folder() / f"{name}.{rank}").touch()
     while len(list(folder().glob(f"{name}.*"))) < size:

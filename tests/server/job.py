@@ -11,11 +11,11 @@ import subprocess
 import time
 
 LOOPBACK = "127.0.0.1"
-PATIENCE = 60
+TIMEOUT = 60
 
 
 def wait_for(condition):
-    deadline, pause = time.monotonic() + PATIENCE, 0.002
+    deadline, pause = time.monotonic() + TIMEOUT, 0.002
     while not (value := condition()):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(pause)
@@ -43,7 +43,7 @@ class Job:
         self.environment = os.environ | {
             "GYRE_ADDRESS": f"{LOOPBACK}:{self.reservation.getsockname()[1]}",
             "GYRE_KEY": secrets.token_hex(),
-            "GYRE_LIVENESS": f"{PATIENCE}s",
+            "GYRE_LIVENESS": f"{TIMEOUT}s",
             "GYRE_SPIN": "0",
         }
 
@@ -84,7 +84,7 @@ class Job:
         self.host, self.port = wait_for(announcement).groups()
 
     def send(self, method, path, body=None):
-        connection = http.client.HTTPConnection(LOOPBACK, int(self.port), timeout=PATIENCE)
+        connection = http.client.HTTPConnection(LOOPBACK, int(self.port), timeout=TIMEOUT)
         connection.request(method, path, body)
         return connection
 
@@ -109,7 +109,7 @@ class Job:
         self.ranks.pop(rank).wait()
 
     def exit_statuses(self):
-        return {process.wait(PATIENCE) for process in self.ranks.values()}
+        return {process.wait(TIMEOUT) for process in self.ranks.values()}
 
     def stop(self):
         self.ranks[0].terminate()

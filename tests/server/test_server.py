@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import tiny
-from job import LOOPBACK, PATIENCE, Job, receive, wait_for
+from job import LOOPBACK, TIMEOUT, Job, receive, wait_for
 
 PROMPT = [0, 100, 33, 34]
 LONG_PROMPT = [(i * 37) % tiny.VOCABULARY for i in range(70)]  # of three chunks
@@ -58,7 +58,7 @@ def freeze_in_mid_request(job, rank, count):
 
 
 def run(*command):
-    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+    return subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT)
 
 
 def test_the_first_allreduce_prints_its_sums():
@@ -82,7 +82,7 @@ def test_under_the_launcher_it_listens_on_loopback_and_stops_cleanly(job):
     job.model = tiny.save(
         job.model, tiny.pack({f"transformer.{k}": v for k, v in tiny.WEIGHTS.items()})
     )
-    job.ranks[0] = job.spawn(launcher=["gyre", "run", "-n", "2", "--grace", f"{PATIENCE}s", "--"])
+    job.ranks[0] = job.spawn(launcher=["gyre", "run", "-n", "2", "--grace", f"{TIMEOUT}s", "--"])
     job.wait_until_listening()
     assert job.host == LOOPBACK
     expect_service(job)
@@ -123,7 +123,7 @@ def test_a_replacement_can_arrive_in_mid_request(job):
     job.wait_for_status("ranks", 2)
     connection = job.ask(PROMPT, 40)
     job.start_rank(2)
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while job.status()["ranks"] < 3:  # the next request always waits, so the server is never idle
         assert time.monotonic() < deadline
         earlier, connection = connection, job.ask(PROMPT, 40)
@@ -153,11 +153,11 @@ def test_replacements_that_fail_leave_the_door_open(job, tmp_path):
     job.kill(2)
     job.wait_for_status("ranks", 1)
     other = tiny.save(tmp_path / "other", tiny.pack(tiny.draw(2)))
-    assert job.start_rank(2, GYRE_CREATE_TIMEOUT="300ms").wait(PATIENCE) == 1  # it came alone
+    assert job.start_rank(2, GYRE_CREATE_TIMEOUT="300ms").wait(TIMEOUT) == 1  # it came alone
     expect_service(job)
     job.start_rank(1, model=other)
     job.start_rank(2)
-    assert [job.ranks[rank].wait(PATIENCE) for rank in (1, 2)] == [1, 1]
+    assert [job.ranks[rank].wait(TIMEOUT) for rank in (1, 2)] == [1, 1]
     assert "has the fingerprint" in job.log.read_text()
     expect_service(job)
     job.start_rank(1)
@@ -206,7 +206,7 @@ def test_bad_requests_are_refused_and_service_goes_on(job):
     assert receive(job.send("GET", "/generate"))[0] == 405
     assert receive(job.send("GET", "/"))[0] == 404
     assert receive(job.send("POST", "/generate", b" " * 100_000))[0] == 413
-    with socket.create_connection((LOOPBACK, job.port), PATIENCE) as client:
+    with socket.create_connection((LOOPBACK, job.port), TIMEOUT) as client:
         client.sendall(b"hello\r\n\r\n")
         assert b" 400 " in client.makefile("rb").readline()
     expect_service(job)

@@ -1,4 +1,5 @@
-/* Arrays that grow, and what the readers do with them. Lack of memory ends the process. */
+/* Arrays that grow, and what the readers do with them. Lack of memory ends the process. Any thread.
+ */
 #pragma once
 
 #include <stdint.h>

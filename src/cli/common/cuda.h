@@ -1,5 +1,6 @@
 /* The CUDA driver as an application sees it, loaded at run time so that a program starts on a
- * machine without one. For the benchmarks and the GPU tests; the library has its own loader. */
+ * machine without one. For the benchmarks and the GPU tests; the library has its own loader. Any
+ * thread. */
 #pragma once
 
 #include <cuda.h>

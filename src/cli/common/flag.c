@@ -5,12 +5,18 @@
 #include "config/parse.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
-int flag_next(int argc, char **argv, const char *letters, const struct option *flags)
+int flag_next(int argc, char **argv, const char *letters, const struct option *flags,
+              const char *help)
 {
     int before = optind;
     int flag = getopt_long(argc, argv, letters, flags, NULL);
+    if (flag == 'h') {
+        printf("%s", help);
+        exit(EXIT_SUCCESS);
+    }
     if (flag == ':')
         say_misuse("%s needs a value", argv[optind - 1]);
     if (flag == '?' && optind > before && strncmp(argv[optind - 1], "--", 2) == 0)
@@ -18,6 +24,12 @@ int flag_next(int argc, char **argv, const char *letters, const struct option *f
     if (flag == '?')
         say_misuse("unknown option \"-%c\"", optopt);
     return flag;
+}
+
+void flag_end(const char *word)
+{
+    if (word)
+        say_misuse("unexpected argument \"%s\"", word);
 }
 
 int flag_ranks(const char *flag, const char *text)

@@ -1,12 +1,17 @@
-/* Reads a command line. Whatever is wrong with it ends the process, with a message. */
+/* Reads a command line. Whatever is wrong with it ends the process, with a message. Main thread. */
 #pragma once
 
 #include <getopt.h>
 #include <stddef.h>
 #include <stdint.h>
 
-/* getopt_long, with our own words for its complaints. `letters` has ':' before the first letter. */
-int flag_next(int argc, char **argv, const char *letters, const struct option *flags);
+/* getopt_long, with our own words for its complaints. `letters` has ':' before the first letter.
+ * For the flag 'h' it prints `help` and exits. */
+int flag_next(int argc, char **argv, const char *letters, const struct option *flags,
+              const char *help);
+
+/* Refuses `word`, which follows the last argument, unless it is NULL. */
+void flag_end(const char *word);
 
 /* Each of these reads the value `text` of the option `flag`. */
 int flag_ranks(const char *flag, const char *text);

@@ -16,3 +16,10 @@ void say(const char *format, ...) PRINTF_LIKE(1, 2);
  * its death is what releases them. */
 _Noreturn void say_fatal(const char *format, ...) PRINTF_LIKE(1, 2);
 _Noreturn void say_misuse(const char *format, ...) PRINTF_LIKE(1, 2);
+
+/* For the result of a call to libgyre. It is inline, as not all users of this module link that. */
+static inline void require_ok(gyre_status status)
+{
+    if (status != GYRE_OK)
+        say_fatal("%s (%s)", gyre_last_error(), gyre_status_name(status));
+}

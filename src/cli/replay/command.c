@@ -6,7 +6,6 @@
 #include "cli/common/flag.h"
 #include "cli/common/json.h"
 #include "cli/common/say.h"
-#include "cli/gpus.h"
 #include "cli/launch.h"
 #include "cli/replay/player.h"
 #include "cli/replay/workload.h"
@@ -54,7 +53,7 @@ static struct request parse(int argc, char **argv)
                                           {0}};
     struct request request = {0};
     const char *memories[] = {memory_name(false), memory_name(true)};
-    for (int flag; (flag = flag_next(argc, argv, ":n:h", flags)) != -1;) {
+    for (int flag; (flag = flag_next(argc, argv, ":n:h", flags, help)) != -1;) {
         switch (flag) {
         case 'n':
             request.ranks = flag_ranks("-n", optarg);
@@ -74,15 +73,11 @@ static struct request parse(int argc, char **argv)
         case 'R':
             request.schedule_fd = (int)flag_size("--as-rank", optarg);
             break;
-        default:
-            printf("%s", help);
-            exit(EXIT_SUCCESS);
         }
     }
     if (optind == argc)
         say_misuse("name the trace: the prefix of its files PREFIX.RANK" CHAKRA_SUFFIX);
-    if (optind + 1 < argc)
-        say_misuse("unexpected argument \"%s\"", argv[optind + 1]);
+    flag_end(argv[optind + 1]);
     request.prefix = argv[optind];
     return request;
 }
@@ -173,7 +168,7 @@ static int count_gpus(const struct request *request)
 /* Without MPS, processes that share a GPU take turns of milliseconds. */
 static bool suits_processes(int ranks)
 {
-    struct device_survey survey = gpus_survey_in_child();
+    struct device_survey survey = launch_survey_gpus();
     return survey.count >= ranks || (survey.count > 0 && survey.mps);
 }
 
@@ -184,7 +179,7 @@ static void run_as_threads(const struct schedule *schedule, const struct request
     int ranks = (int)schedule->head->shape.ranks, gpus = count_gpus(request);
     say("%d ranks share %d GPU%s, as threads of one process, since no MPS runs", ranks, gpus,
         gpus > 1 ? "s" : "");
-    player_run(schedule, (struct cast){.rank_count = ranks, .gpu_count = gpus});
+    player_run(schedule, (struct local_ranks){.rank_count = ranks, .gpu_count = gpus});
 }
 
 /* Better than to have the kernel choose a process to kill. */
@@ -280,11 +275,11 @@ int command_replay(int argc, char **argv)
     struct schedule schedule =
         request.schedule_fd ? schedule_open(request.schedule_fd) : load(&request, rank == 0);
     if (is_rank)
-        player_run(&schedule, (struct cast){.first_rank = rank,
-                                            .rank_count = 1,
-                                            .first_gpu = local_rank,
-                                            .gpu_count = count_gpus(&request),
-                                            .has_launcher = !request.schedule_fd});
+        player_run(&schedule, (struct local_ranks){.first_rank = rank,
+                                                   .rank_count = 1,
+                                                   .first_gpu = local_rank,
+                                                   .gpu_count = count_gpus(&request),
+                                                   .has_launcher = !request.schedule_fd});
     else
         status = run_all_ranks(&schedule, &request);
     if (status == EXIT_SUCCESS && rank == 0 && !request.schedule_fd)

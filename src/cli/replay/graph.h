@@ -1,4 +1,5 @@
-/* The nodes of one Chakra file and their dependencies. A node is known by its place in the file. */
+/* The nodes of one Chakra file and their dependencies. A node is known by its place in the file.
+ * Main thread. */
 #pragma once
 
 #include "cli/common/array.h"

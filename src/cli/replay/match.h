@@ -1,4 +1,5 @@
-/* Finds which nodes of different ranks are one operation, and checks that they agree. */
+/* Finds which nodes of different ranks are one operation, and checks that they agree. Main thread.
+ */
 #pragma once
 
 #include "cli/replay/workload.h"

@@ -1,5 +1,5 @@
-/* Plays a workload on paper, to find one order of its events that suits every rank's dependencies.
- * Ranks that all keep to it cannot deadlock, even with calls that block. */
+/* Simulates a workload, to find one order of its events that suits every rank's dependencies.
+ * Ranks that all keep to it cannot deadlock, even with calls that block. Main thread. */
 #pragma once
 
 #include "cli/replay/match.h"

@@ -21,8 +21,8 @@ enum {
 
 struct player {
     const struct schedule *schedule;
-    const struct cast *cast;
-    const gyre_id *id; /* where ranks that are threads meet */
+    const struct local_ranks *local;
+    const gyre_id *id; /* the unique id, for ranks that are threads */
     int rank, gpu;
     void *stream; /* with GPU memory */
     char *in, *out;
@@ -30,12 +30,6 @@ struct player {
     gyre_comm **groups;
     pthread_t thread;
 };
-
-static void check(gyre_status status)
-{
-    if (status != GYRE_OK)
-        say_fatal("%s (%s)", gyre_last_error(), gyre_status_name(status));
-}
 
 /* ---- Steps ---- */
 
@@ -94,23 +88,23 @@ static void run_on_host(const struct player *player, const struct step *steps, s
 {
     gyre_request *requests[BATCH_STEPS];
     for (size_t i = 0; i < count; i++)
-        check(submit(player, &steps[i], count > 1 ? &requests[i] : NULL));
+        require_ok(submit(player, &steps[i], count > 1 ? &requests[i] : NULL));
     for (size_t i = 0; count > 1 && i < count; i++)
-        check(gyre_wait(requests[i]));
+        require_ok(gyre_wait(requests[i]));
 }
 
 static void run_on_gpu(const struct player *player, const struct step *steps, size_t count)
 {
     if (count > 1)
-        check(gyre_group_begin());
+        require_ok(gyre_group_begin());
     for (size_t i = 0; i < count; i++)
-        check(submit(player, &steps[i], NULL));
+        require_ok(submit(player, &steps[i], NULL));
     if (count > 1)
-        check(gyre_group_end(NULL));
+        require_ok(gyre_group_end(NULL));
     device_wait(player->stream);
     for (size_t i = 0; i < count; i++)
         if (gyre_comm_status(player->groups[steps[i].group]) != GYRE_OK)
-            check(gyre_comm_watch(player->groups[steps[i].group], NULL)); /* gives the cause */
+            require_ok(gyre_comm_watch(player->groups[steps[i].group], NULL)); /* gives the cause */
 }
 
 static void draw_bar(uint64_t done, uint64_t total)
@@ -169,27 +163,28 @@ static void form_groups(struct player *player)
 {
     const struct schedule *schedule = player->schedule;
     struct schedule_shape shape = schedule->head->shape;
-    check(gyre_comm_create(GYRE_COMM_SPEC(.rank = player->rank, .size = (int)shape.ranks,
-                                          .id = player->id, .name = "replay",
-                                          .use_gpu = player->stream != NULL),
-                           &player->world, NULL));
+    require_ok(gyre_comm_create(GYRE_COMM_SPEC(.rank = player->rank, .size = (int)shape.ranks,
+                                               .id = player->id, .name = "replay",
+                                               .use_gpu = player->stream != NULL),
+                                &player->world, NULL));
     player->groups = array_zeroed(shape.groups, sizeof(void *));
     for (size_t i = 0; i < shape.groups; i++) {
         uint32_t place = schedule->places[i * shape.ranks + player->rank];
         if (schedule->groups[i].is_world)
             player->groups[i] = player->world;
         else if (schedule->groups[i].size > 0)
-            check(gyre_comm_split(player->world, place == NOWHERE ? GYRE_NO_COLOR : 0, (int)place,
-                                  schedule->groups[i].name, &player->groups[i], NULL));
+            require_ok(gyre_comm_split(player->world, place == NOWHERE ? GYRE_NO_COLOR : 0,
+                                       (int)place, schedule->groups[i].name, &player->groups[i],
+                                       NULL));
     }
 }
 
 /* Nobody's times include another rank's set-up, and no kernel waits while a rank that shares its
  * GPU allocates or frees. */
-static void meet(const struct player *player)
+static void barrier(const struct player *player)
 {
-    if (player->cast->has_launcher)
-        check(gyre_barrier(player->world, NULL));
+    if (player->local->has_launcher)
+        require_ok(gyre_barrier(player->world, NULL));
     else
         pthread_barrier_wait(&player->schedule->head->barrier);
 }
@@ -199,49 +194,49 @@ static void *play(void *argument)
     struct player *player = argument;
     const struct schedule *schedule = player->schedule;
     struct schedule_shape shape = schedule->head->shape;
-    player->stream = player->cast->gpu_count ? device_open(player->gpu) : NULL;
+    player->stream = player->local->gpu_count ? device_open(player->gpu) : NULL;
     player->in = make_buffer(player, schedule->parts[player->rank].in_bytes);
     player->out = make_buffer(player, schedule->parts[player->rank].out_bytes);
     form_groups(player);
     for (int pass = 0; pass < 1 + schedule->head->warms_up; pass++) {
-        meet(player);
+        barrier(player);
         run_steps(player);
     }
-    meet(player);
-    if (player->cast->has_launcher)
-        check(gyre_reduce(player->world, schedule->times, schedule->times,
-                          shape.times + shape.ranks, GYRE_U64, GYRE_SUM, 0, NULL));
+    barrier(player);
+    if (player->local->has_launcher)
+        require_ok(gyre_reduce(player->world, schedule->times, schedule->times,
+                               shape.times + shape.ranks, GYRE_U64, GYRE_SUM, 0, NULL));
 
     for (size_t i = 0; i < shape.groups; i++)
         if (player->groups[i] != player->world)
-            check(gyre_comm_destroy(player->groups[i]));
-    check(gyre_comm_destroy(player->world));
+            require_ok(gyre_comm_destroy(player->groups[i]));
+    require_ok(gyre_comm_destroy(player->world));
     free(player->groups);
     (player->stream ? device_free : free)(player->in);
     (player->stream ? device_free : free)(player->out);
     return NULL;
 }
 
-void player_run(const struct schedule *schedule, struct cast cast)
+void player_run(const struct schedule *schedule, struct local_ranks local)
 {
     gyre_id id;
-    check(gyre_init(NULL));
-    if (cast.rank_count > 1)
-        check(gyre_id_create(&id));
-    struct player *players = array_zeroed(cast.rank_count, sizeof *players);
-    for (int i = cast.rank_count - 1; i >= 0; i--) {
+    require_ok(gyre_init(NULL));
+    if (local.rank_count > 1)
+        require_ok(gyre_id_create(&id));
+    struct player *players = array_zeroed(local.rank_count, sizeof *players);
+    for (int i = local.rank_count - 1; i >= 0; i--) {
         players[i] = (struct player){
-            schedule, &cast, cast.rank_count > 1 ? &id : NULL, .rank = cast.first_rank + i,
-            .gpu = cast.gpu_count ? (cast.first_gpu + i) % cast.gpu_count : 0};
+            schedule, &local, local.rank_count > 1 ? &id : NULL, .rank = local.first_rank + i,
+            .gpu = local.gpu_count ? (local.first_gpu + i) % local.gpu_count : 0};
         int code = i > 0 ? pthread_create(&players[i].thread, NULL, play, &players[i]) : 0;
         if (code)
             say_fatal("cannot start a thread for rank %d: %s", i, error_describe(code));
     }
     play(&players[0]);
-    for (int i = 1; i < cast.rank_count; i++)
+    for (int i = 1; i < local.rank_count; i++)
         pthread_join(players[i].thread, NULL);
-    check(gyre_finalize());
-    for (int i = 0; cast.gpu_count && i < cast.rank_count; i++)
+    require_ok(gyre_finalize());
+    for (int i = 0; local.gpu_count && i < local.rank_count; i++)
         device_close(players[i].gpu, players[i].stream);
     free(players);
 }

@@ -1,6 +1,6 @@
 /* The calls that each rank of a replay makes, and the times that they took. It is one block of
  * shared memory, so the ranks of a host need not read the trace again, and report their times with
- * no traffic beside the trace's own. */
+ * no traffic beside the trace's own. Each rank writes only its own times. */
 #pragma once
 
 #include "base/error.h"

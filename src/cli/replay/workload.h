@@ -1,4 +1,5 @@
-/* A Chakra trace, as far as a replay needs it: each rank's graph, and the communication in it. */
+/* A Chakra trace, as far as a replay needs it: each rank's graph, and the communication in it. Main
+ * thread. */
 #pragma once
 
 #include "base/error.h"

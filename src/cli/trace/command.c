@@ -47,7 +47,7 @@ static struct request parse(int argc, char **argv)
                                           {"help", no_argument, NULL, 'h'},
                                           {0}};
     struct request request = {0};
-    for (int flag; (flag = flag_next(argc, argv, ":o:h", flags)) != -1;) {
+    for (int flag; (flag = flag_next(argc, argv, ":o:h", flags, help)) != -1;) {
         switch (flag) {
         case 'o':
             request.output = optarg;
@@ -58,9 +58,6 @@ static struct request parse(int argc, char **argv)
         case 'J':
             request.json = true;
             break;
-        default:
-            printf("%s", help);
-            exit(EXIT_SUCCESS);
         }
     }
     if (optind == argc)
@@ -68,8 +65,7 @@ static struct request parse(int argc, char **argv)
     request.view = flag_choice("the first argument", argv[optind], views, COUNT_OF(views));
     if (optind + 1 == argc)
         say_misuse("name the trace: the prefix that GYRE_TRACE had");
-    if (optind + 2 < argc)
-        say_misuse("unexpected argument \"%s\"", argv[optind + 2]);
+    flag_end(argv[optind + 2]);
     request.prefix = argv[optind + 1];
     if (request.view != VIEW_SUMMARY && !request.output)
         say_misuse("%s needs -o, to say where to write", views[request.view]);

@@ -1,5 +1,6 @@
 /* Finds the all-to-alls that were written as NCCL has them: a group on each member of a
- * communicator that sends to and receives from every rank, and only from those groups. */
+ * communicator that sends to and receives from every rank, and only from those groups. Main thread.
+ */
 #pragma once
 
 #include "cli/trace/recording.h"

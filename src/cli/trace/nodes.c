@@ -101,7 +101,8 @@ static void begin_groups_at_once(struct nodes *nodes)
     }
 }
 
-static uint64_t lane_of(const struct node *node)
+/* A communicator orders its collectives in two queues, one for each kind of memory. */
+static uint64_t queue_of(const struct node *node)
 {
     const struct operation *operation = node->operation;
     if (!trace_is_collective(operation->as_traced.kind))
@@ -112,7 +113,7 @@ static uint64_t lane_of(const struct node *node)
 static int compare_sequences(const void *left, const void *right)
 {
     const struct node *a = left, *b = right;
-    ORDER_BY(lane_of(a), lane_of(b));
+    ORDER_BY(queue_of(a), queue_of(b));
     ORDER_BY(a->operation->as_traced.sequence, b->operation->as_traced.sequence);
     return compare_beginnings(a, b);
 }
@@ -124,7 +125,7 @@ static void keep_sequences(struct nodes *nodes)
     ARRAY_SORT(nodes->list, compare_sequences);
     for (uint32_t i = 1; i < nodes->list.count; i++) {
         struct node *node = &nodes->list.at[i];
-        if (lane_of(node) == UINT64_MAX || lane_of(node) != lane_of(node - 1) ||
+        if (queue_of(node) == UINT64_MAX || queue_of(node) != queue_of(node - 1) ||
             compare_beginnings(node - 1, node) < 0)
             continue;
         node->began = node[-1].began + 1;
@@ -149,16 +150,16 @@ struct nodes nodes_make(const struct recording *recording, const struct rank_fil
     keep_sequences(&nodes);
     ARRAY_SORT(nodes.list, compare_beginnings);
 
-    size_t lanes = 2 * (size_t)recording->communicators.count;
-    uint32_t *latest = memset(array_zeroed(lanes, sizeof *latest), 0xff, lanes * sizeof *latest);
+    size_t queues = 2 * (size_t)recording->communicators.count;
+    uint32_t *latest = memset(array_zeroed(queues, sizeof *latest), 0xff, queues * sizeof *latest);
     nodes.earlier = array_zeroed(nodes.list.count, sizeof *nodes.earlier);
     nodes.endings = array_zeroed(nodes.list.count, sizeof *nodes.endings);
     for (uint32_t i = 0; i < nodes.list.count; i++) {
-        uint64_t lane = lane_of(&nodes.list.at[i]);
+        uint64_t queue = queue_of(&nodes.list.at[i]);
         nodes.endings[i] = (struct ending){nodes.list.at[i].ended, i};
-        nodes.earlier[i] = lane < lanes ? latest[lane] : NOWHERE;
-        if (lane < lanes)
-            latest[lane] = i;
+        nodes.earlier[i] = queue < queues ? latest[queue] : NOWHERE;
+        if (queue < queues)
+            latest[queue] = i;
     }
     array_sort(nodes.endings, nodes.list.count, sizeof *nodes.endings, compare_endings);
     free(latest);

@@ -1,4 +1,4 @@
-/* One rank's operations as the nodes of a Chakra trace, with their dependencies. */
+/* One rank's operations as the nodes of a Chakra trace, with their dependencies. Main thread. */
 #pragma once
 
 #include "cli/trace/exchange.h"
@@ -17,7 +17,7 @@ struct node {
 
 struct nodes {
     ARRAY(struct node) list; /* in the order in which they began */
-    uint32_t *earlier;       /* by node: the collective before it in its lane, or NOWHERE */
+    uint32_t *earlier;       /* by node: the collective before it in its queue, or NOWHERE */
     struct ending {
         uint64_t ended;
         uint32_t node;

@@ -1,4 +1,4 @@
-/* Finds and makes the files of a trace, which share a prefix. */
+/* Finds and makes the files of a trace, which share a prefix. Main thread. */
 #pragma once
 
 #include "cli/common/array.h"

@@ -108,7 +108,7 @@ static void write_slice(struct page *page, const struct party *party)
     json_close(json, '}');
 }
 
-static int compare_lanes(const struct operation *a, const struct operation *b)
+static int compare_queues(const struct operation *a, const struct operation *b)
 {
     ORDER_BY(a->as_traced.communicator, b->as_traced.communicator);
     ORDER_BY(a->as_traced.lane, b->as_traced.lane);
@@ -118,7 +118,7 @@ static int compare_lanes(const struct operation *a, const struct operation *b)
 static int compare_parties(const void *left, const void *right)
 {
     const struct party *a = left, *b = right;
-    ORDER_BY(compare_lanes(a->operation, b->operation), 0);
+    ORDER_BY(compare_queues(a->operation, b->operation), 0);
     ORDER_BY(a->operation->as_traced.started, b->operation->as_traced.started);
     ORDER_BY(a->operation, b->operation);
     return 0;
@@ -134,7 +134,7 @@ static void write_rank(struct page *page, const struct rank_file *file)
         parties[i] = (struct party){file, &file->operations.at[i]};
     array_sort(parties, file->operations.count, sizeof *parties, compare_parties);
     for (uint32_t i = 0; i < file->operations.count; i++) {
-        if (i == 0 || compare_lanes(parties[i - 1].operation, parties[i].operation) != 0)
+        if (i == 0 || compare_queues(parties[i - 1].operation, parties[i].operation) != 0)
             page->tracks.count = 0;
         write_slice(page, &parties[i]);
     }

@@ -145,7 +145,7 @@ static void join_communicators(struct recording *recording)
 
 /* ---- Collectives ---- */
 
-static int compare_lanes(const struct operation *a, const struct operation *b)
+static int compare_queues(const struct operation *a, const struct operation *b)
 {
     ORDER_BY(a->communicator, b->communicator);
     ORDER_BY(a->as_traced.lane, b->as_traced.lane);
@@ -154,7 +154,7 @@ static int compare_lanes(const struct operation *a, const struct operation *b)
 
 static int compare_collectives(const struct operation *a, const struct operation *b)
 {
-    ORDER_BY(compare_lanes(a, b), 0);
+    ORDER_BY(compare_queues(a, b), 0);
     ORDER_BY(a->as_traced.sequence, b->as_traced.sequence);
     return 0;
 }
@@ -195,12 +195,12 @@ uint32_t recording_collective_end(const struct recording *recording, uint32_t fi
 static void mark_gaps(const struct recording *recording)
 {
     const struct party *parties = recording->collectives.at;
-    /* From `partial` on, each collective of the lane has lacked a member. */
+    /* From `partial` on, each collective of the queue has lacked a member. */
     for (uint32_t first = 0, end = 0, partial = 0; first < recording->collectives.count;
          first = end) {
         const struct operation *operation = parties[first].operation;
         end = recording_collective_end(recording, first);
-        if (compare_lanes(parties[partial].operation, operation) != 0)
+        if (compare_queues(parties[partial].operation, operation) != 0)
             partial = first;
         if (end - first < recording->communicators.at[operation->communicator].present)
             continue;

@@ -1,5 +1,5 @@
 /* One run's files from GYRE_TRACE, joined: the ranks have distinct numbers, a communicator is one
- * thing for all its members, and the clocks are aligned. */
+ * thing for all its members, and the clocks are aligned. Main thread. */
 #pragma once
 
 #include "base/error.h"

@@ -1,4 +1,4 @@
-/* The table of times by operation and size, for a summary and for a replay. */
+/* The table of times by operation and size, for a summary and for a replay. Main thread. */
 #pragma once
 
 #include "cli/common/array.h"

@@ -1,4 +1,4 @@
-/* What `gyre trace` makes of a recording. The caller checks the files for errors. */
+/* What `gyre trace` makes of a recording. The caller checks the files for errors. Main thread. */
 #pragma once
 
 #include "cli/trace/recording.h"
