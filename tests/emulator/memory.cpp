@@ -216,8 +216,15 @@ static CUresult check_transfer(CUstream *stream, CUdeviceptr address, size_t byt
     return bytes == 0 || range_holding(address, bytes) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
+/* One aligned word is read whole, so a kernel may be changing it. */
 static Work copying(void *to, const void *from, size_t bytes)
 {
+    if (bytes == sizeof(uint64_t) && as_address(from) % bytes == 0) {
+        return [=] {
+            uint64_t word = __atomic_load_n(static_cast<const uint64_t *>(from), __ATOMIC_RELAXED);
+            memcpy(to, &word, sizeof word);
+        };
+    }
     return [=] {
         if (bytes > 0)
             memcpy(to, from, bytes);

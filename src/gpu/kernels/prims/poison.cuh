@@ -24,9 +24,9 @@ RARELY void poison(char *buffer, uint64_t bytes, Filler filler)
     const uintptr_t start = reinterpret_cast<uintptr_t>(buffer);
     const uint64_t head = -start % 8 < bytes ? -start % 8 : bytes, words = (bytes - head) / 8;
     for (uint64_t i = filler.thread; i < words; i += filler.count)
-        store_relaxed(reinterpret_cast<uint64_t *>(buffer + head) + i, UINT64_MAX);
+        store_ones(reinterpret_cast<uint64_t *>(buffer + head) + i);
     for (uint64_t i = filler.thread; i < bytes - 8 * words; i += filler.count)
-        store_relaxed(buffer + (i < head ? i : i + 8 * words), char(-1));
+        store_ones(buffer + (i < head ? i : i + 8 * words));
 }
 
 /* One thread of a block. The host logs the cause before it lets the hold expire; should it fail to,

@@ -148,6 +148,13 @@ DEVICE void store_relaxed(Value *to, Value value)
     *static_cast<volatile Value *>(to) = value;
 }
 
+/* For poison, which blocks may store and load at once. */
+template <typename Value>
+DEVICE void store_ones(Value *to)
+{
+    store_relaxed(to, Value(-1));
+}
+
 DEVICE uint64_t load_acquire(const uint64_t *from)
 {
     uint64_t value;

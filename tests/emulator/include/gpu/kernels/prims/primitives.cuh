@@ -125,6 +125,13 @@ void store_relaxed(Value *to, Value value)
     __atomic_store_n(to, value, __ATOMIC_RELAXED);
 }
 
+/* Unwatched, as a block that comes late loads its input before it learns to drop it. */
+template <typename Value>
+__attribute__((noinline, no_sanitize("thread"))) void store_ones(Value *to)
+{
+    *static_cast<volatile Value *>(to) = Value(-1);
+}
+
 template <typename Word>
 Word load_acquire(const Word *from)
 {
