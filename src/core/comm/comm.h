@@ -75,7 +75,7 @@ struct frame_route {
     bool (*on_frame)(struct peer *peer, enum frame_kind kind, struct reader *head,
                      size_t body_bytes);
     void (*on_body)(struct peer *peer); /* if `on_frame` may call wire_expect_body */
-    bool needs_formed_sender;           /* so it cannot come before this rank's last vote */
+    bool needs_formed_sender;           /* so it is refused until this rank has voted */
 };
 
 /* The one gyre_alloc, suspension or resumption that may be under way. */

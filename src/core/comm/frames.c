@@ -91,8 +91,6 @@ const struct frame_route frame_routes[FRAME_KINDS] = {
     [FRAME_PATH] = {.on_frame = on_path_frame},
     [FRAME_OP_DESC... FRAME_CREDIT] = {on_msg_frame, .on_body = on_msg_body},
     [FRAME_STALL_QUERY] = {.on_frame = on_msg_frame},
-    [FRAME_GPU_OP_DESC...
-        FRAME_GPU_FREED] = {on_proxy_frame, on_proxy_body, .needs_formed_sender = true},
-    [FRAME_RMA_REQUEST...
-        FRAME_RMA_FORGET] = {on_rma_frame, on_rma_body, .needs_formed_sender = true},
+    [FRAME_GPU_OP_DESC... FRAME_GPU_FREED] = {on_proxy_frame, on_proxy_body, true},
+    [FRAME_RMA_REQUEST... FRAME_RMA_FORGET] = {on_rma_frame, on_rma_body, true},
 };

@@ -1,4 +1,4 @@
-/* Which module gets each kind of frame that comes from a peer. */
+/* Which module gets each kind of frame that comes from a peer. The loop's thread. */
 #pragma once
 
 #include "core/comm/comm.h"

@@ -1,5 +1,5 @@
 /* What a process's communicators share. The library has one; a simulator makes one for each
- * process that it pretends. */
+ * simulated process. The loop's thread, but for what is fixed or atomic. */
 #pragma once
 
 #include "net/net.h"

@@ -5,8 +5,7 @@
 
 #include "core/comm/comm.h"
 
-/* An application's thread: the first and the last step of a call. In between it fills in `setup`.
- */
+/* An application's thread: a call's first and last step. In between it fills in `setup`. */
 gyre_status setup_call_claim(gyre_comm *comm, struct error *error);
 gyre_status setup_call_run(gyre_comm *comm, enum setup_name name,
                            const struct stage_range *stage_range, const gyre_opts *opts,

@@ -2,7 +2,8 @@
  *
  *   caller  HELLO      magic, oldest and newest wire version, the endpoint's name, a nonce
  *   server  CHALLENGE  the chosen version, a nonce
- *   caller  PROOF      a MAC of all the above under the key; its rank; a note; its job
+ *   caller  PROOF      a MAC of all the above under the key; its rank; a note; a refusal code;
+ *                      its job
  *   server  WELCOME    a second MAC of it
  *
  * The caller proves itself first, so that a stranger gets nothing to guess a key from. Where
