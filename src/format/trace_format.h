@@ -104,7 +104,7 @@ struct trace_operation {
     int32_t peer; /* the root or the other end, as a rank of the communicator; or TRACE_NO_RANK */
     uint32_t tag;
     uint32_t group;    /* or 0 */
-    uint64_t sequence; /* of a collective, in its lane; else 0 */
+    uint64_t sequence; /* of a collective, counted apart for host and GPU; else 0 */
     uint64_t bytes_in, bytes_out;
     uint64_t submitted, started, ended;
 };

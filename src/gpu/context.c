@@ -134,7 +134,7 @@ gyre_status gpu_count_successes(struct gpu *gpu, uint64_t *count, struct error *
     uint64_t round_counter = 0;
     if (read_words(gpu, &gpu->route.control->round_counter, &round_counter, 1, error) != GYRE_OK)
         return error->status;
-    /* If a kernel set that bit, its verdict is a few stores away. */
+    /* If a kernel set that bit, its abort reason is a few stores away. */
     while (round_counter & GAVE_UP && !has_abort_reason(signals) &&
            !__atomic_load_n(&signals->detached, __ATOMIC_SEQ_CST))
         continue;
@@ -153,7 +153,8 @@ gyre_status gpu_fetch_timings(struct gpu *gpu, gpu_timings_taker take, void *con
         return GYRE_OK;
     if (read_words(gpu, &gpu->route.control->round_counter, &round_counter, 1, error) != GYRE_OK)
         return error->status;
-    /* After a verdict no collective succeeds, so one that still runs is as good as over. */
+    /* Once there is an abort reason, no collective succeeds, so one that still runs is as good as
+     * over. */
     uint64_t over = has_abort_reason(signals) ? round_counter_completed(signals->round_counter) + 1
                                               : round_counter_completed(round_counter);
     pthread_mutex_lock(&gpu->fetching);

@@ -58,7 +58,7 @@ void gpu_ipc_export(struct device *device, const void *base, size_t bytes, uint6
 char *gpu_ipc_open(const struct gpu *gpu, const struct gpu_ipc_handle *ipc,
                    struct gpu_mapping **mapping);
 
-/* Any thread. That of the passes that this GPU's context has made, or 0. */
+/* Any thread. That of the IPC handles that this GPU's context has made, or 0. */
 uint64_t gpu_ipc_token(const struct gpu *gpu);
 
 /* Any thread. NULL is ignored. */

@@ -61,23 +61,23 @@ bool gpu_is_idle(struct gpu *gpu)
     return idle;
 }
 
-bool gpus_are_calm(const struct device *device)
+bool gpus_are_idle(const struct device *device)
 {
-    bool calm = true;
+    bool idle = true;
     struct saved_context saved_context = device_enter(device);
     pthread_mutex_lock(&gpu_list_lock);
     list_for_each (gpu, &gpu_list, struct gpu, node) {
-        if (!calm || gpu->device != device)
+        if (!idle || gpu->device != device)
             continue;
-        calm = pthread_mutex_trylock(&gpu->lock) == 0;
-        if (calm) {
-            calm = gpu_has_ended_all(gpu);
+        idle = pthread_mutex_trylock(&gpu->lock) == 0;
+        if (idle) {
+            idle = gpu_has_ended_all(gpu);
             pthread_mutex_unlock(&gpu->lock);
         }
     }
     pthread_mutex_unlock(&gpu_list_lock);
     device_leave(device, saved_context);
-    return calm;
+    return idle;
 }
 
 /* ---- Freeing ---- */

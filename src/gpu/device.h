@@ -47,11 +47,11 @@ struct saved_context {
 struct saved_context device_enter(const struct device *device);
 void device_leave(const struct device *device, struct saved_context saved_context);
 
-/* During a visit. The memory is zeroed. Returning NULL is harmless. */
+/* With the context entered. The memory is zeroed. Returning NULL is harmless. */
 struct pinned *device_pin(struct device *device, size_t bytes, struct error *error);
 void device_unpin(struct device *device, struct pinned *pinned);
 
-/* During a visit. A zeroed one, or NULL. */
+/* With the context entered. A zeroed one, or NULL. */
 struct gpu_control *device_take_control(struct device *device, struct error *error);
 void device_return_control(struct device *device, const struct gpu_control *control);
 
@@ -65,6 +65,6 @@ gyre_status device_write(const struct device *device, CUdeviceptr to, const void
 /* Whether the context has not been reset; after that its handles are not safe even to destroy. */
 bool device_lives(const struct device *device);
 
-/* During a visit: fails if the driver says that this device cannot reach the other. */
+/* With the context entered: fails if the driver says that this device cannot reach the other. */
 gyre_status device_check_peer(const struct device *device, const uint8_t uuid[16],
                               struct error *error);

@@ -1,5 +1,5 @@
 /* The CUDA driver, loaded at run time. Every call goes through this table, which is the seam at
- * which a test can make the driver lie. */
+ * which a test can make the driver lie. Any thread. */
 #pragma once
 
 #include "base/error.h"

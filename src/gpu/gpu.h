@@ -33,7 +33,8 @@ gyre_status gpu_open(struct gpu **opened, const struct gpu *parent, struct gpu_f
 /* See gyre_comm_spec's hold_ms. A GPU with a parent has that one's time. */
 void gpu_hold_streams(struct gpu *gpu, uint64_t nanoseconds);
 
-/* Pins a logbook of `timings` for each lane, and returns its address on the host, or NULL. */
+/* Pins a host ring of `timings` for each traffic class, and returns its address on the host, or
+ * NULL. */
 const struct gpu_timing *gpu_host_ring_create(struct gpu *gpu, uint32_t timings,
                                               struct error *error);
 
@@ -62,12 +63,12 @@ gyre_status gpu_install(struct gpu *gpu, struct gpu_window *window,
                         const struct gpu_geometry *geometry, struct gpu_terms terms,
                         struct error *error);
 
-/* Writes `pattern` into the island's regions; and reads what its ranks wrote into ours. A pattern
- * of 0 replaces those with what this GPU reads of each rank's own. */
+/* Writes `pattern` into the P2P domain's regions; and reads what its ranks wrote into ours. A
+ * pattern of 0 replaces those with what this GPU reads of each rank's own. */
 gyre_status gpu_probe_write(struct gpu *gpu, uint64_t pattern, struct error *error);
 gyre_status gpu_probe_read(struct gpu *gpu, uint64_t patterns[GPU_MAX_RANKS], struct error *error);
 
-/* Makes the depot: memory for a NIC. The caller closes `*dma_buf`, which may be -1. */
+/* Makes the GPUDirect buffer: memory for a NIC. The caller closes `*dma_buf`, which may be -1. */
 gyre_status gpu_gpudirect_create(struct gpu *gpu, size_t bytes, char **base, int *dma_buf,
                                  struct error *error);
 gyre_status gpu_gpudirect_write(struct gpu *gpu, size_t offset, const void *from, size_t bytes,
@@ -76,7 +77,7 @@ gyre_status gpu_gpudirect_read(struct gpu *gpu, size_t offset, void *to, size_t 
                                struct error *error);
 void gpu_gpudirect_retire(struct gpu *gpu);
 
-/* Any thread, before the first launch: the peers whose slots lie in the depot. */
+/* Any thread, before the first launch: the peers whose slots lie in the GPUDirect buffer. */
 void gpu_gpudirect_use(struct gpu *gpu, uint64_t peers);
 
 /* ---- Suspension. No rank's kernels may be running. ---- */
@@ -123,7 +124,7 @@ struct gpu_job {
     } norm;                           /* which follows, with the same arguments */
     struct gpu *gpus[GPU_MAX_ROUTES]; /* by route, on one device; the rest are NULL */
     union {
-        struct gpu_launch launch; /* gpu_submit fills in the routes, inboxes and ticket */
+        struct gpu_launch launch; /* gpu_submit fills in the routes, LL buffers and ticket */
         struct gpu_hierarchical_launch hierarchical;
         struct gpu_move_launch move;
         struct gpu_message_launch messages;
@@ -153,7 +154,7 @@ bool gpu_is_idle(struct gpu *gpu);
 /* How many of this rank's collectives have ended well so far. Waits for no kernel. */
 gyre_status gpu_count_successes(struct gpu *gpu, uint64_t *count, struct error *error);
 
-/* Shows `take` a copy of the notebooks, and how many collectives had ended before it was made,
+/* Shows `take` a copy of the device rings, and how many collectives had ended before it was made,
  * well or not. Waits for no kernel. */
 typedef void (*gpu_timings_taker)(void *context, const struct gpu_device_ring *rings,
                                   uint64_t collectives);

@@ -1,4 +1,4 @@
-/* The depot: GPU memory that a network device reads and writes for itself. */
+/* The GPUDirect buffer: GPU memory that a network device reads and writes for itself. */
 #include "base/descriptor.h"
 #include "gpu/state.h"
 

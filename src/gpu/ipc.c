@@ -97,15 +97,15 @@ static bool close_mapping(struct list *node)
     return true;
 }
 
-static bool close_if_calm(struct list *node)
+static bool close_if_idle(struct list *node)
 {
     const struct device *device = container_of(node, struct gpu_mapping, retired)->device;
-    return (!device_lives(device) || gpus_are_calm(device)) && close_mapping(node);
+    return (!device_lives(device) || gpus_are_idle(device)) && close_mapping(node);
 }
 
 bool gpu_mappings_sweep(void)
 {
-    bool closed_all = retired_sweep(&retired_mappings, close_if_calm);
+    bool closed_all = retired_sweep(&retired_mappings, close_if_idle);
     if (!closed_all)
         gpu_ask_for_sweep();
     return closed_all;

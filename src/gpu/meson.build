@@ -45,8 +45,8 @@ embedded_image = custom_target(
   output: 'image.o',
   command: [cc.cmd_array(), '-c', '-DIMAGE="@INPUT1@"', '-o', '@OUTPUT@', '@INPUT0@'])
 
-gpu_sources = [files('graph_capture.c', 'gpudirect.c', 'device.c', 'driver.c', 'event.c', 'copier.c',
-                     'inventory.c', 'launch.c', 'context.c', 'ipc.c', 'stream.c', 'suspend.c',
-                     'deferred_free.c', 'window.c'),
+gpu_sources = [files('context.c', 'copier.c', 'deferred_free.c', 'device.c', 'driver.c', 'event.c',
+                     'gpudirect.c', 'graph_capture.c', 'inventory.c', 'ipc.c', 'launch.c',
+                     'stream.c', 'suspend.c', 'window.c'),
                embedded_image]
 gpu_dep = cuda_headers_dep

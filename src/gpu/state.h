@@ -1,4 +1,5 @@
-/* The inside of the GPU's objects, for the files of this folder. */
+/* The inside of the GPU's objects, for the files of this folder. Fields are grouped by the threads
+ * that use them. */
 #pragma once
 
 #include "gpu/device.h"
@@ -38,8 +39,8 @@ enum {
     SIDE_STREAMS = 16
 };
 
-/* Where jobs run beside one of the application's streams. Two streams that shared a siding would
- * wait for each other. */
+/* Where jobs run beside one of the application's streams. Two streams that shared a side stream
+ * would wait for each other. */
 struct side_stream {
     CUstream beside;
     CUstream streams[GPU_TRAFFIC_CLASSES]; /* made when first needed */
@@ -48,7 +49,8 @@ struct side_stream {
 struct gpu {
     /* Fixed by set-up. */
     struct device *device;
-    struct pinned *page, *proxy, *host_ring; /* that begins with room for the fetched notebooks */
+    struct pinned *page, *proxy;
+    struct pinned *host_ring; /* begins with room for the fetched device rings */
     struct gpu_window *window, *gpudirect_buffer;
     struct gpu_route route;
     struct gpu_terms terms;
@@ -92,7 +94,7 @@ struct capture_info {
     CUgraph graph;
 };
 
-/* All these are for a visit, and but for the first need the lock. */
+/* These all need the context entered (device_enter), and all but the first need the lock. */
 
 bool gpu_ask_capture(const struct driver *driver, CUstream stream, struct capture_info *info,
                      struct error *error);
@@ -112,11 +114,12 @@ bool gpu_has_ended_all(const struct gpu *gpu);
 /* Enqueues KERNEL_DETACH. */
 bool gpu_set_detached(struct gpu *gpu, bool detached, CUstream stream, struct error *error);
 
-/* During a visit, and under the lock. The event has one hold, and is yet to be recorded. */
+/* With the context entered, and under the lock. The event has one hold, and is yet to be
+ * recorded. */
 struct gpu_event *gpu_event_take(struct gpu *gpu, CUstream stream, struct error *error);
 bool gpu_event_record(struct gpu_event *event, struct error *error);
 
-/* During a visit. */
+/* With the context entered. */
 void gpu_events_free(struct gpu *gpu);
 void gpu_copiers_free(struct gpu *gpu);
 
@@ -136,7 +139,7 @@ void gpu_enrol(struct gpu *gpu);
 void gpu_ask_for_sweep(void);
 
 /* Whether no kernel of ours on the device can be waiting for a peer. */
-bool gpus_are_calm(const struct device *device);
+bool gpus_are_idle(const struct device *device);
 
-/* gpu_mappings_close, on the devices that are calm. Says whether none is left. */
+/* gpu_mappings_close, on the devices that are idle. Says whether none is left. */
 bool gpu_mappings_sweep(void);

@@ -26,7 +26,8 @@ gyre_status gpu_doom(struct gpu *gpu, void *stream, struct error *error)
     return ok ? GYRE_OK : error->status;
 }
 
-/* During a visit. Through pinned memory, as a copy with any other may wait for kernels. */
+/* With the context entered. Through pinned memory, as a copy with any other may wait for
+ * kernels. */
 static bool copy_region(struct gpu *gpu, char *copy, bool to_host, struct error *error)
 {
     struct device *device = gpu->device;

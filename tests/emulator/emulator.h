@@ -1,6 +1,6 @@
-/* A stand-in for the CUDA driver that runs Gyre's own kernel source on the CPU. A program gets it
- * by having its folder in LD_LIBRARY_PATH. It checks logic and protocol; it knows nothing of warps,
- * of a GPU's memory ordering or of speed. cuInit reads these variables, once:
+/* A replacement for the CUDA driver that runs Gyre's own kernel source on the CPU. A program gets
+ * it by having its folder in LD_LIBRARY_PATH. It checks logic and protocol; it knows nothing of
+ * warps, of a GPU's memory ordering or of speed. cuInit reads these variables, once:
  *
  *   EMULATOR_DEVICES      how many devices there are (1)
  *   EMULATOR_PROCESSORS   the multiprocessors that each reports (8)

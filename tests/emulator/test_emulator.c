@@ -31,7 +31,7 @@ static void start(void)
     OK(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
 }
 
-static void wait_at_gate(void *unused)
+static void wait_until_released(void *unused)
 {
     (void)unused;
     sem_wait(&round_counter);
@@ -147,7 +147,7 @@ Test(emulator, a_stream_waits_for_an_event_of_another)
     start();
     OK(cuStreamCreate(&other, CU_STREAM_NON_BLOCKING));
     OK(cuEventCreate(&event, 0));
-    OK(cuLaunchHostFunc(stream, wait_at_gate, NULL));
+    OK(cuLaunchHostFunc(stream, wait_until_released, NULL));
     OK(cuEventRecord(event, stream));
     OK(cuStreamWaitEvent(other, event, 0));
     OK(cuLaunchHostFunc(other, count, &calls));
@@ -164,9 +164,9 @@ Test(emulator, the_null_stream_waits_for_blocking_streams_only)
     CUstream blocking = NULL;
     start();
     OK(cuStreamCreate(&blocking, CU_STREAM_DEFAULT));
-    OK(cuLaunchHostFunc(stream, wait_at_gate, NULL));
+    OK(cuLaunchHostFunc(stream, wait_until_released, NULL));
     OK(cuStreamQuery(NULL));
-    OK(cuLaunchHostFunc(blocking, wait_at_gate, NULL));
+    OK(cuLaunchHostFunc(blocking, wait_until_released, NULL));
     cr_assert_eq(cuStreamQuery(NULL), CUDA_ERROR_NOT_READY);
     sem_post(&round_counter);
     sem_post(&round_counter);
@@ -234,7 +234,7 @@ Test(emulator, a_user_object_outlives_its_graph_until_the_last_launch_ends)
     atomic_int destroyed = 0;
     start();
     OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
-    OK(cuLaunchHostFunc(stream, wait_at_gate, NULL));
+    OK(cuLaunchHostFunc(stream, wait_until_released, NULL));
     OK(cuStreamEndCapture(stream, &graph));
     OK(cuUserObjectCreate(&object, &destroyed, count, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC));
     OK(cuGraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE));

@@ -1,5 +1,5 @@
 /* An order of blocks that no launch can force: on each of two ranks, another block of a cluster
- * comes to the gate before the previous kernel has left it. That block sends nothing, so the other
+ * enters the round before the previous kernel has left it. That block sends nothing, so the other
  * rank's waits for ever, unless its own rank gives up. A hang is this test's failure. */
 #include "gpu/kernels/rmsnorm/fused_reg.cuh"
 
@@ -82,7 +82,7 @@ int main()
         block.join();
     for (const Rank &rank : ranks) {
         if (rank.signals.abort_reason != ABORT_REASON_OVERLAP)
-            return fprintf(stderr, "the verdict is %u\n", rank.signals.abort_reason) != 0;
+            return fprintf(stderr, "the abort reason is %u\n", rank.signals.abort_reason) != 0;
     }
     return 0;
 }

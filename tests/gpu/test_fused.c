@@ -161,8 +161,8 @@ Test(fused, every_fused_kernel_ends_at_its_deadline_and_names_the_absent_rank)
     rig_run(JOB(normalise_without_a_peer, 3, .variant = 1, .environment = rig_no_clusters));
 }
 
-/* Rank 4 has threads that fold nothing, and wait only for the sums of ranks 0 to 3. They
- * wait twice as long as the others, which a busy machine may hold up by less than that time-out. */
+/* Rank 4 has threads that reduce nothing, and wait only for the sums of ranks 0 to 3. They wait
+ * twice as long as the others, which a busy machine may hold up by less than that time-out. */
 static void normalise_without_the_sixth(const struct rank *self)
 {
     struct rig rig = rig_open_bare(self);

@@ -8,7 +8,7 @@
 #include "support/process.h"
 
 enum {
-    STEP_TRIALS = 3, /* odd, so that each of them meets both halves of the inboxes */
+    STEP_TRIALS = 3, /* odd, so that each of them meets both LL buffers */
     EAGER_RANK = 0
 };
 
@@ -140,7 +140,7 @@ static void interleave_host_and_gpu(const struct rank *self)
     rig_close(&rig);
 }
 
-Test(order, host_and_gpu_collectives_have_a_lane_each)
+Test(order, host_and_gpu_collectives_are_ordered_apart)
 {
     rig_run(JOB(interleave_host_and_gpu, 3));
 }

@@ -1,4 +1,4 @@
-/* The notes that kernels leave: in the counters, the trace and the status. */
+/* The timings that kernels leave: in the counters, the trace and the status. */
 #include "base/clock.h"
 #include "format/status_format.h"
 #include "messages/gpu_payload.h"
@@ -21,7 +21,7 @@ enum {
 
 static size_t replays(void)
 {
-    return rig_scale(300, 53); /* either way, round the GPU's notebook */
+    return rig_scale(300, 53); /* either way, round the device ring */
 }
 
 /* Two eager collectives and an exchange; then a graph. */
@@ -85,7 +85,7 @@ static void hold_the_loop(const gyre_result *result, void *user)
 static void outrun_the_loop(const struct rank *self)
 {
     enum {
-        BARRIERS = 54 /* squared, more than the logbook holds */
+        BARRIERS = 54 /* squared, more than the host ring holds */
     };
     struct rig rig = rig_open(self);
     gyre_counters counters = GYRE_COUNTERS_INIT;
@@ -106,7 +106,7 @@ static void outrun_the_loop(const struct rank *self)
     rig_close(&rig);
 }
 
-Test(recording, notes_that_nobody_read_in_time_are_counted)
+Test(recording, timings_that_nobody_read_in_time_are_counted)
 {
     rig_run(JOB(outrun_the_loop, 1, .settings = SMALL_SCRATCH));
 }
@@ -179,7 +179,7 @@ Test(recording, the_trace_has_them_through_the_proxy_too)
         rig_run);
 }
 
-/* The late communicator's notes are read first, and each has its own looks at the GPU's timer. */
+/* The late communicator's timings are read first, and each has its own looks at the GPU's timer. */
 static void alternate(const struct rank *self)
 {
     enum {

@@ -99,7 +99,8 @@ static void transfer_during_a_collective(const struct rank *self)
     rig_close(&gpu.rig);
 }
 
-/* With nobody at the queue, the wait for a host transfer has to do the GPU's errands. */
+/* With nobody at the queue, the wait for a host transfer has to do the GPU's application-thread
+ * work. */
 static void put_metadata_behind_blocks(const struct rank *self)
 {
     struct rig rig = rig_open(self);

@@ -17,7 +17,7 @@
 enum {
     RANKS = 3,
     ROOT = 1,
-    LONG_COUNT = 100000, /* too long to rush */
+    LONG_COUNT = 100000, /* too long to run inline */
     HELD = 0,
     RELEASED = 1
 };
@@ -361,17 +361,18 @@ static void lose_and_replace(const struct rank *self)
 
     struct traced first = traced_read(traced_path(self, 0, ""));
     struct traced dead = traced_read(traced_path(self, 1, ""));
-    struct traced heir = traced_read(traced_path(self, 1, ".1"));
+    struct traced newcomer = traced_read(traced_path(self, 1, ".1"));
     const struct trace_communicator *made = first.communicators;
     CHECK(dead.count == 1 && !dead.ended && dead.rank.job == first.rank.job);
     CHECK(first.failure.status == GYRE_ERR_PEER_LOST && first.failure.peer == 1);
     CHECK_CONTAINS(first.failure.cause, "rank 1");
     CHECK(made[2].origin == TRACE_SHRUNK && made[2].parent == 1 && first.members[2][1] == 2);
-    CHECK(made[3].origin == TRACE_GROWN && made[3].parent == 2 && made[3].token == heir.rank.job);
+    CHECK(made[3].origin == TRACE_GROWN && made[3].parent == 2 &&
+          made[3].token == newcomer.rank.job);
     CHECK(first.members[3][1] == TRACE_NO_RANK && first.members[3][2] == 2);
     free(first.operations);
     free(dead.operations);
-    free(heir.operations);
+    free(newcomer.operations);
 }
 
 Test(trace, a_killed_rank_keeps_its_file_and_its_replacement_gets_another)

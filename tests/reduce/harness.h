@@ -33,7 +33,7 @@ enum {
 #define REDUCE_COUNT (DTYPE_COUNT * OP_COUNT)
 struct reduction nth_reduce(int number, int ranks);
 
-/* Random inputs for each of a fold's ranks, and the reference's result for them. */
+/* Random inputs for each of a reduction's ranks, and the reference's result for them. */
 struct sample {
     const void *in[MAX_INPUTS];
     void *expected;
@@ -51,6 +51,6 @@ void put_element(void *buffer, size_t index, size_t bytes, uint64_t bits);
 void assert_elements(const struct reduction *reduction, const void *got, const void *expected,
                      size_t count);
 
-/* Folds one input for each rank, and compares with the reference. */
+/* Reduces one input for each rank, and compares with the reference. */
 void assert_reduce(enum reduce_level level, const struct reduction *reduction,
                    const void *const *in, size_t count);

@@ -17,7 +17,7 @@ static const struct answer answers[] = {
     /* Left to right: (2^24 + 1) - 2^24 is 0, and (2^24 - 2^24) + 1 is 1. */
     {GYRE_F32, GYRE_SUM, 3, {0x4B800000, 0x3F800000, 0xCB800000}, 0},
     {GYRE_F32, GYRE_SUM, 3, {0x4B800000, 0xCB800000, 0x3F800000}, 0x3F800000},
-    /* The fold does not start from +0. */
+    /* The reduction does not start from +0. */
     {GYRE_F32, GYRE_SUM, 2, {0x80000000, 0x80000000}, 0x80000000},
     {GYRE_F16, GYRE_AVG, 1, {0x8000}, 0x8000},
     /* Ties go to even: 256 + 1, 258 + 1; 2048 + 1, 2050 + 1; 16 + 1, 18 + 1; 8 + 1, 10 + 1. */

@@ -135,7 +135,7 @@ static char *fence_place(const struct fence *fence, int place, size_t width, siz
     return fence->page + (size_t)place * least(width, 8);
 }
 
-/* Folds to a place in `fence`, checks the bytes on either side, and returns that place. */
+/* Reduces to a place in `fence`, checks the bytes on either side, and returns that place. */
 static const void *reduce_fenced(enum reduce_level level, struct reduction reduction,
                                  const struct fence *fence, int place, const void *const *in,
                                  size_t inputs, size_t count)
@@ -157,7 +157,7 @@ static const void *reduce_fenced(enum reduce_level level, struct reduction reduc
     return out;
 }
 
-/* Folds a sample directly, and again by way of partials. */
+/* Reduces a sample directly, and again by way of partials. */
 static void check_every_form(enum reduce_level level, struct reduction reduction,
                              const struct sample *sample, const struct fence *fences, int place,
                              size_t count)

@@ -8,9 +8,9 @@
 extern "C" {
 #endif
 
-/* A host's ranks fold in rank order. The hosts, ordered by their lowest rank, fold as a pairwise
- * tree: (0,1) (2,3) ..., then pairs of those, an odd one out moving up unchanged. `host_of_rank`
- * holds any labels, or is NULL for one host. `out` may be one of the inputs. */
+/* A host's ranks reduce in rank order. The hosts, ordered by their lowest rank, reduce as a
+ * pairwise tree: (0,1) (2,3) ..., then pairs of those, an odd one out moving up unchanged.
+ * `host_of_rank` holds any labels, or is NULL for one host. `out` may be one of the inputs. */
 void reference_allreduce(void *out, const void *const *inputs, int ranks, const int *host_of_rank,
                          size_t count, gyre_dtype dtype, gyre_op op);
 

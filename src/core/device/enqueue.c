@@ -72,7 +72,7 @@ static void follow(struct gpu_op *op)
 {
     struct gpu_event *event = op->job->events[op->route];
     struct error error;
-    /* The proxy works only while the vigil has a reason to look. */
+    /* The proxy works only while the completion poller has a request to follow. */
     if (event && !op->request && op->cstate->geometry.proxied &&
         give_request(op, &(gyre_opts){0}, &error) != GYRE_OK)
         fail_comm_state(op->cstate, &error);
@@ -100,7 +100,7 @@ static void label(const struct gpu_op *op, struct gpu_label label)
     op->job->launch.bytes_out = entry.bytes_out;
 }
 
-/* The caller holds the teams, which a callback may have destroyed by now. */
+/* The caller holds the communicators, which a callback may have destroyed by now. */
 static void drop_events(struct gpu_job *jobs, size_t count)
 {
     for (size_t i = 0; i < count; i++) {

@@ -1,5 +1,5 @@
-/* Launching GPU operations, and handing to the vigil those that it must follow. An application's
- * thread. */
+/* Launching GPU operations, and handing to the completion poller those that it must follow. An
+ * application's thread. */
 #pragma once
 
 #include "core/device/select_kernel.h"
@@ -15,8 +15,9 @@ void gpu_work_discard(struct gpu_op *op);
 /* Launches one operation, and accepts its request; or discards it. */
 gyre_status gpu_work_launch(struct gpu_op *op, const gyre_opts *opts, struct error *error);
 
-/* Launches operations that were accepted before, so one that cannot run fails its team and its
- * request. `number` is their group's. With a `group`, they all become members that it counts. */
+/* Launches operations that were accepted before, so one that cannot run fails its communicator and
+ * its request. `number` is their group's. With a `group`, they all become members that it
+ * counts. */
 gyre_status gpu_work_launch_all(struct gpu_op *ops, size_t count, uint32_t number,
                                 struct group *group, struct error *error);
 

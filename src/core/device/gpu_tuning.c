@@ -5,7 +5,7 @@
 #define LL_PACKET_TRAFFIC (768 * KIB)
 #define ONE_SHOT_TRAFFIC (256 * KIB)
 
-/* Two ranks send the same either way, so they take one hop for all that strips can hold. */
+/* Two ranks send the same either way, so they take one hop for all that register tiles can hold. */
 #define PAIR_TRAFFIC                                                                               \
     ((size_t)GPU_MAX_BLOCKS * BLOCK_THREADS * REG_TILE_DEPTH * LL_PACKET_DATA_BYTES)
 
@@ -13,7 +13,7 @@
 #define SLICE_GRAIN ((size_t)LL_BUFFER_ROW * LL_PACKET_DATA_BYTES)
 
 /* What a block scatters in one step: a segment for each warp that copies. That hides a flag's trip,
- * yet is read again while it is in a cache. A shorter piece would leave most of a fold's warps
+ * yet is read again while it is in a cache. A shorter piece would leave most of a reduction's warps
  * idle. */
 #define SEGMENT (4 * KIB)
 #define STEP_BYTES (15 * SEGMENT)
@@ -22,25 +22,25 @@
 #define LONGEST_SLOT (256 * KIB)
 #define USEFUL_SLOT (8 * KIB)
 #define SHORTEST_SLOT                                                                              \
-    ((size_t)GPU_MAX_RANKS * VECTOR_BYTES) /* a vector for each of a leader's wards */
+    ((size_t)GPU_MAX_RANKS * VECTOR_BYTES) /* a vector for each of a leader's owners */
 
 enum {
     FEWEST_THREADS = 128,
     REG_TILE_THREADS = 256, /* unless that takes too many blocks */
     FEW_PIECES = 4,
-    EAGER_SHARE = 8,     /* the eager slots take at most so small a part of the pipes' room */
-    PROXIED_CHANNELS = 4 /* enough to fold while others are on the network */
+    EAGER_SHARE = 8,     /* the eager slots take at most so small a part of the FIFOs' room */
+    PROXIED_CHANNELS = 4 /* enough to reduce while others are on the network */
 };
 
 uint32_t gpu_blocks_for(uint32_t processors, uint32_t sharers)
 {
     /* The ranks of one GPU wait for each other, so their kernels must fit together. With the block
-     * that minds the records they take half of the room, and leave the rest to another
+     * that compares the descriptors they take half of the room, and leave the rest to another
      * communicator. */
     return (uint32_t)least(greatest(processors / sharers, 2) - 1, GPU_MAX_BLOCKS);
 }
 
-/* The longest slots with which `copies` of all the ports fit in `bytes`. */
+/* The longest slots with which `copies` of all the FIFO ends fit in `bytes`. */
 static size_t slot_bytes_for(const struct gpu_geometry *geometry, size_t copies, size_t bytes)
 {
     size_t fifo_ends = copies * GPU_TRAFFIC_CLASSES * (size_t)geometry->size * geometry->channels;
@@ -277,6 +277,6 @@ struct gpu_shape gpu_dispatch_shape_for(const struct gpu_geometry *geometry, siz
         return (struct gpu_shape){SHAPE_LARGE, blocks, BLOCK_THREADS, .slice_bytes = block_bytes};
     }
     shape = spread_ll_packets(geometry, shape);
-    shape.blocks = (uint32_t)least(shape.blocks + 1, geometry->blocks); /* see minds_counts */
+    shape.blocks = (uint32_t)least(shape.blocks + 1, geometry->blocks); /* see handles_counts */
     return shape;
 }

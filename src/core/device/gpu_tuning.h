@@ -10,15 +10,16 @@
 /* `sharers` ranks have their kernels on a GPU of `processors` multiprocessors at once. */
 uint32_t gpu_blocks_for(uint32_t processors, uint32_t sharers);
 
-/* With several islands there is a proxy, whose slots are as long as `proxy_bytes` allows. A slot is
- * never shorter than a kernel needs, so very little scratch for very many ranks is exceeded. */
+/* With several P2P domains there is a proxy, whose slots are as long as `proxy_bytes` allows. A
+ * slot is never shorter than a kernel needs, so very little scratch for very many ranks is
+ * exceeded. */
 struct gpu_geometry gpu_geometry_for(int rank, int size, uint64_t p2p_domain, uint32_t blocks,
                                      size_t scratch_bytes, size_t proxy_bytes);
 
 /* The pinned memory that a geometry needs; 0 without a proxy. */
 size_t gpu_proxy_bytes(const struct gpu_geometry *geometry);
 
-/* Whether a collective does without pipes: it has a slice for each rank, and all ranks reach each
+/* Whether a collective does without FIFOs: it has a slice for each rank, and all ranks reach each
  * other's memory. */
 static inline bool gpu_has_shape(const struct gpu_geometry *geometry, const struct op_desc *desc)
 {
@@ -65,8 +66,8 @@ static inline uint32_t gpu_way_depth(enum gpu_way way)
 struct gpu_reg_tiles gpu_reg_tiles_for(const struct gpu_geometry *geometry, struct gpu_shape shape,
                                        size_t words, struct gpu_limits limits);
 
-/* For a fused RMSNorm. By owners it needs two hops and slices with a span of each row, so then it
- * changes the `shape`. That and the deal hold for a rank whose buffers are not aligned too. */
+/* For a fused RMSNorm. The two-shot algorithm needs slices with a span of each row, so then it
+ * changes the `shape`. That and the tiling hold for a rank whose buffers are not aligned too. */
 struct gpu_reg_tiles gpu_columns_for(const struct gpu_geometry *geometry, struct gpu_shape *shape,
                                      struct gpu_rows rows, struct gpu_limits limits);
 

@@ -19,7 +19,7 @@ static struct extent block_of(const struct call *call, int rank, int size, int o
     return (struct extent){start, least(part.count * VECTOR_BYTES, bytes - start)};
 }
 
-/* Returns the most wards that any rank has. */
+/* Returns the most owners that any rank leads for. */
 static size_t assign_leaders(struct gpu_hierarchical_launch *plan, const struct layout *layout,
                              int rank)
 {
@@ -59,7 +59,7 @@ uint32_t hierarchical_plan(struct gpu_hierarchical_launch *plan, const struct ca
         longest = greatest(longest, divide_up(block.bytes, VECTOR_BYTES));
     }
 
-    /* A slot holds a piece for each ward, or one piece of partials. */
+    /* A slot holds a piece for each of a leader's owners, or one piece of partials. */
     size_t pieces = greatest(assign_leaders(plan, layout, geometry->rank),
                              layout->hosts > 1 ? GPU_WIDEST_PARTIAL : 1);
     size_t piece = least(geometry->slot_bytes / VECTOR_BYTES / pieces,

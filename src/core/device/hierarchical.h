@@ -1,5 +1,5 @@
-/* The plan of a GPU reduction through pipes; gpu/kernels/allreduce/hierarchical.cuh runs it. Pure.
- */
+/* The plan of a GPU reduction through FIFOs; gpu/kernels/allreduce/hierarchical.cuh runs it.
+ * Pure. */
 #pragma once
 
 #include "core/plan/call.h"

@@ -56,7 +56,7 @@ static bool has_whole_words(const struct gpu_launch *launch)
     return edges % LL_PACKET_DATA_BYTES == 0;
 }
 
-/* These return how many blocks there are beside the one that minds the records. */
+/* These return how many blocks there are beside the one that compares the descriptors. */
 
 #define BY_WAY(family)                                                                             \
     ((const enum gpu_kernel[]){[GPU_ONE_SHOT] = KERNEL_##family##_ONE_SHOT,                        \
@@ -102,7 +102,7 @@ static uint32_t shape_columns(struct gpu_job *job, const struct comm_state *csta
         return shape_reg_tiles(job, reg_tiles, BY_WAY(RMSNORM_BLOCK));
     if (pieces <= facts->cluster_blocks &&
         gpu_cluster_fits(&cstate->geometry, (size_t)pieces * reg_tiles.threads)) {
-        /* The first cluster minds the records, and its other blocks end at once. */
+        /* The first cluster compares the descriptors, and its other blocks end at once. */
         job->clustered = true;
         return shape_reg_tiles(job, reg_tiles, BY_WAY(RMSNORM_CLUSTER)) + pieces - 1;
     }
@@ -181,7 +181,7 @@ static uint32_t shape_move(struct gpu_job *job, const struct comm_state *cstate,
                            const struct call *call)
 {
     struct gpu_move_launch *move = &job->move;
-    /* Only there can two ranks with equal records differ on whether a block is empty. */
+    /* Only there can two ranks with equal descriptors differ on whether a block is empty. */
     bool even_empty = op_desc_kind(&call->desc) == KIND_ALLTOALL && call->desc.call & CALL_VARIED;
     size_t longest = even_empty;
     job->kernel = KERNEL_BLOCKS;
@@ -254,7 +254,7 @@ static void make_collective(struct gpu_job *job, struct gpu_op *op)
         job->blocks = shape_hierarchical(job, cstate, &op->call);
     else
         job->blocks = shape_move(job, cstate, &op->call);
-    job->blocks++; /* for the records */
+    job->blocks++; /* for the descriptors */
     op->job = job;
     op->route = 0;
 }

@@ -1,18 +1,18 @@
-/* The all-reduce's plans. A round is cut into rails, and on each host one rank leaders each rail:
+/* The all-reduce's plans. A round is cut into shards, and on each host one rank leads each shard:
  *
- *   1. The host's ranks send their parts to the leaders, who fold them in rank order.
- *   2. A rail's leaders, one a host, all-reduce their partials as a pairwise tree.
+ *   1. The host's ranks send their parts to the leaders, who reduce them in rank order.
+ *   2. A shard's leaders, one a host, all-reduce their partials as a pairwise tree.
  *   3. The leaders hand the result to their host's ranks. */
 #include "core/plan/build.h"
 #include "core/plan/tuning.h"
 
-/* A leader's view of its rail. */
+/* A leader's view of its shard. */
 struct shard {
     struct plan *plan;
     const struct problem *problem;
     int host, local_rank;
     size_t count;
-    struct place value; /* what this rank has folded so far */
+    struct place value; /* what this rank has reduced so far */
     bool is_partial;    /* else `value` is still its own elements */
     struct place out;
 };
@@ -37,7 +37,8 @@ static uint32_t own_operand(const struct shard *shard)
     return plan_operand(shard->plan, shard->value, shard->problem->rank);
 }
 
-/* Folds the operands from `first` on into the rail's value, or, at the `last`, into its result. */
+/* Reduces the operands from `first` on into the shard's value, or, at the `last`, into its
+ * result. */
 static void reduce_value(struct shard *shard, uint32_t first, bool last)
 {
     struct plan *plan = shard->plan;
@@ -78,7 +79,7 @@ static void send_to_host(const struct shard *shard, enum tag tag, struct place f
 
 /* ---- Across hosts ---- */
 
-/* Takes one value from every host, and folds them into `out` level by level. */
+/* Takes one value from every host, and reduces them into `out` level by level. */
 static void reduce_tree(const struct shard *shard, struct place own, size_t count, struct place out)
 {
     struct plan *plan = shard->plan;
@@ -213,7 +214,7 @@ size_t allreduce_round_count(const struct problem *problem)
     if (layout->hosts > 1)
         for_each = greatest(for_each, 3 * problem->partial_bytes);
     size_t shard = room / for_each;
-    /* A round has a rail for each seat only if they can all be long enough. */
+    /* A round has a shard for each local rank only if they can all be long enough. */
     size_t shards = shard * problem->element_bytes >= 2 * SHARD_BYTES ? (size_t)layout->fewest : 1;
     return least(shard * shards, ROUND_BYTES / problem->element_bytes);
 }
@@ -263,7 +264,7 @@ void allreduce_round(struct plan *plan, const struct problem *problem, struct pl
                           .out = out};
     bool small = result_bytes(&shard) <= (layout->size <= 2 ? PAIR_BYTES : SMALL_SHARD_BYTES);
     if (layout->hosts == 1 && layout->size <= EXCHANGE_PEERS && small) {
-        /* A few ranks on one host each fold everything, in one step. */
+        /* A few ranks on one host each reduce everything, in one step. */
         send_to_host(&shard, TAG_TO_LEADER, shard.value);
         reduce_host(&shard);
     } else {

@@ -1,4 +1,4 @@
-/* The vocabulary in which the algorithms of this folder write their plans. */
+/* The functions with which the algorithms of this folder write their plans. Pure. */
 #pragma once
 
 #include "base/util.h"
@@ -36,13 +36,13 @@ void plan_receive(struct plan *plan, int peer, int tag, struct place to, size_t 
 
 void plan_copy(struct plan *plan, struct place to, struct place from, size_t bytes);
 
-/* Name the inputs, then fold `inputs` of them from `first` on. */
+/* Name the inputs, then reduce `inputs` of them from `first` on. */
 uint32_t plan_operand(struct plan *plan, struct place place, int rank);
 void plan_receive_operand(struct plan *plan, int peer, int tag, size_t bytes);
 void plan_reduce_step(struct plan *plan, struct place to, uint32_t first, uint32_t inputs,
                       size_t count, bool from_partials, bool to_partials);
 
-/* Folds the operands from `first` on, one for each host, as the pairwise tree. */
+/* Reduces the operands from `first` on, one for each host, as the pairwise tree. */
 void plan_reduce_tree(struct plan *plan, const struct problem *problem, struct place to,
                       uint32_t first, size_t count, bool from_partials);
 

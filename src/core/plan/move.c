@@ -108,10 +108,10 @@ static void make_doubling(struct plan *plan, const struct problem *problem, uint
 
 const struct algorithm move_by_doubling = {plan_one_round, make_doubling};
 
-/* ---- A large all-gather across hosts, or a large broadcast, whose root first deals out a block to
+/* ---- A large all-gather across hosts, or a large broadcast, whose root first scatters a block to
  * each rank. A block enters each host once, and its leader there passes it on. ---- */
 
-static int dealer_of(const struct problem *problem)
+static int scattering_root(const struct problem *problem)
 {
     const struct op_desc *desc = &problem->call->desc;
     return op_desc_pattern(desc) == KIND_BROADCAST ? op_desc_root(desc) : NO_PEER;
@@ -119,7 +119,7 @@ static int dealer_of(const struct problem *problem)
 
 static struct extent block_of(const struct problem *problem, int owner)
 {
-    if (dealer_of(problem) == NO_PEER)
+    if (scattering_root(problem) == NO_PEER)
         return call_target(problem->call, owner, problem->rank);
     size_t bytes = problem->call->desc.count * problem->element_bytes;
     struct part part = part_of(bytes, problem->layout->size, owner);
@@ -134,16 +134,16 @@ static uint64_t count_spreads(const struct problem *problem)
     return divide_up(longest, SPREAD_BYTES);
 }
 
-/* Puts this rank's own window in its output; the dealer's output gets all of them. */
+/* Puts this rank's own window in its output; the root's output gets all of them. */
 static void take_own(struct plan *plan, const struct problem *problem, uint64_t round)
 {
-    int self = problem->rank, dealer = dealer_of(problem);
+    int self = problem->rank, root = scattering_root(problem);
     struct extent block = block_of(problem, self), own = window_of(block, SPREAD_BYTES, round);
-    if (dealer == NO_PEER)
+    if (root == NO_PEER)
         plan_copy(plan, out_at(own), (struct place){AREA_IN, own.offset - block.offset}, own.bytes);
-    else if (self != dealer)
-        plan_receive(plan, dealer, TAG_BLOCK, out_at(own), own.bytes);
-    for (int owner = 0; self == dealer && owner < problem->layout->size; owner++) {
+    else if (self != root)
+        plan_receive(plan, root, TAG_BLOCK, out_at(own), own.bytes);
+    for (int owner = 0; self == root && owner < problem->layout->size; owner++) {
         struct extent window = window_of(block_of(problem, owner), SPREAD_BYTES, round);
         if (owner != self)
             plan_send(plan, owner, TAG_BLOCK, in_at(window), window.bytes);
@@ -155,18 +155,18 @@ static void take_own(struct plan *plan, const struct problem *problem, uint64_t 
 static void make_spread(struct plan *plan, const struct problem *problem, uint64_t round)
 {
     const struct layout *layout = problem->layout;
-    int self = problem->rank, host = layout->host_of[self], dealer = dealer_of(problem);
-    if (dealer != NO_PEER && round == 0)
-        plan_hear_from_all(plan, problem); /* nobody sends to the dealer */
+    int self = problem->rank, host = layout->host_of[self], root = scattering_root(problem);
+    if (root != NO_PEER && round == 0)
+        plan_hear_from_all(plan, problem); /* nobody sends to the root */
     take_own(plan, problem, round);
 
     struct extent own = window_of(block_of(problem, self), SPREAD_BYTES, round);
     for (int hop = 1; hop < layout->hosts; hop++) {
         int leader = layout_leader(layout, (host + hop) % layout->hosts, self);
-        if (leader != dealer)
+        if (leader != root)
             plan_send(plan, leader, TAG_TO_LEADER, out_at(own), own.bytes);
     }
-    for (int owner = 0; owner < layout->size && self != dealer; owner++) {
+    for (int owner = 0; owner < layout->size && self != root; owner++) {
         struct extent window = window_of(block_of(problem, owner), SPREAD_BYTES, round);
         if (owner != self && layout_leader(layout, host, owner) == self)
             plan_receive(plan, owner, TAG_TO_LEADER, out_at(window), window.bytes);
@@ -176,12 +176,12 @@ static void make_spread(struct plan *plan, const struct problem *problem, uint64
     for (int owner = 0; owner < layout->size; owner++) {
         struct extent window = window_of(block_of(problem, owner), SPREAD_BYTES, round);
         int leader = layout_leader(layout, host, owner);
-        if (leader != self && self != dealer)
+        if (leader != self && self != root)
             plan_receive(plan, leader, TAG_FROM_LEADER, out_at(window), window.bytes);
         for (int local_rank = 0; leader == self && local_rank < layout_local_size(layout, host);
              local_rank++) {
             int local_peer = layout_rank(layout, host, local_rank);
-            if (local_peer != self && local_peer != dealer)
+            if (local_peer != self && local_peer != root)
                 plan_send(plan, local_peer, TAG_FROM_LEADER, out_at(window), window.bytes);
         }
     }

@@ -4,7 +4,7 @@
  * An executor posts all of a round's receives at once, and starts the other steps in order, each
  * when the first `after` steps have finished. So a plan never receives into a place that is in use,
  * unless the message cannot be sent before that use has ended. Every rank's success depends on
- * messages, if only empty ones, from every other, which is how their records get compared. */
+ * messages, if only empty ones, from every other, which is how their descriptors get compared. */
 #pragma once
 
 #include "core/plan/call.h"

@@ -1,8 +1,8 @@
 /* The plans of reduce and reduce-scatter. In the large ones each rank owns a block, and a round
  * covers one window of every block:
  *
- *   1. On each host the ranks send a window to its leader there, who folds them in rank order.
- *   2. The leaders send their partials to the owner, who folds them as the tree.
+ *   1. On each host the ranks send a window to its leader there, who reduces them in rank order.
+ *   2. The leaders send their partials to the owner, who reduces them as the tree.
  *   3. In a reduce the owners send their results to the root. */
 #include "core/plan/build.h"
 #include "core/plan/tuning.h"
@@ -56,7 +56,7 @@ static uint64_t count_rounds(const struct problem *problem)
     return divide_up(longest, window_bytes(problem));
 }
 
-/* Folds this host's inputs for one window. */
+/* Reduces this host's inputs for one window. */
 static void reduce_host(struct plan *plan, const struct problem *problem, struct extent window,
                         struct place to)
 {

@@ -1,18 +1,17 @@
-/* Every threshold between algorithms. None of them can change a result's bits. */
+/* Every threshold between the host's algorithms; the GPU's are in core/device/gpu_tuning.c. None of
+ * them can change a result's bits. Constants. */
 #pragma once
 
 #include "base/util.h"
 
 /* ---- Plans ---- */
 
-#define ROUND_BYTES (1 * MIB)  /* of elements, at most: bounds the time of one fold */
-#define SHARD_BYTES (32 * KIB) /* a host's ranks share the work in parts of at least this */
-#define SMALL_SHARD_BYTES                                                                          \
-    (32 * KIB)                   /* up to here the fewest steps win, beyond the fewest bytes       \
-                                  */
-#define PAIR_BYTES (128 * KIB)   /* two ranks send the same either way, but fold twice as much */
-#define SMALL_BYTES (16 * KIB)   /* likewise for all the blocks of another collective together */
-#define SPREAD_BYTES (256 * KIB) /* of each rank's block in one round of spreading */
+#define ROUND_BYTES (1 * MIB)        /* of elements, at most: bounds the time of one reduction */
+#define SHARD_BYTES (32 * KIB)       /* a host's ranks share the work in parts of at least this */
+#define SMALL_SHARD_BYTES (32 * KIB) /* up to here few steps beat few bytes */
+#define PAIR_BYTES (128 * KIB)       /* two ranks send as much either way, but reduce double */
+#define SMALL_BYTES (16 * KIB)       /* likewise for all the blocks of another collective */
+#define SPREAD_BYTES (256 * KIB)     /* of each rank's block in one round of spreading */
 
 #define NORM_ROUND_ELEMENTS (128 * KIB) /* bounds the time of one turn's RMSNorm */
 
@@ -27,7 +26,7 @@ enum {
 #define PIECE_LIMIT (512 * KIB) /* of a longer message, so that other frames can pass */
 #define PULL_BYTES (32 * KIB)   /* from here a peer reads an opened buffer for itself */
 
-/* ---- The shared-memory board ---- */
+/* ---- Shared-memory collectives ---- */
 
 #define SHM_COLL_SLOT_BYTES (32 * KIB)
 #define SHM_COLL_CELL_BYTES (64 * KIB)
@@ -38,7 +37,7 @@ enum {
     SHM_COLL_DEPTH = 2
 };
 
-/* Up to here each rank folds the whole message itself, which saves a hand-over. */
+/* Up to here each rank reduces the whole message itself, which saves a hand-over. */
 static inline size_t shm_coll_one_shot_bytes(int size)
 {
     return size <= 2 ? SHM_COLL_SLOT_BYTES : SHM_COLL_SLOT_BYTES / 2 / (size_t)size;

@@ -1,4 +1,4 @@
-/* Made of plain folds on tiles that stay in the first-level cache. */
+/* Made of plain reductions on tiles that stay in the first-level cache. */
 #include "core/reduce/normalise.h"
 
 #include "base/dtype.h"

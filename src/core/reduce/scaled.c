@@ -1,4 +1,4 @@
-/* Scaled sums, made of plain folds on tiles that stay in the first-level cache. */
+/* Scaled sums, made of plain reductions on tiles that stay in the first-level cache. */
 #include "base/dtype.h"
 #include "base/util.h"
 #include "core/reduce/float_mode.h"

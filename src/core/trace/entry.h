@@ -1,4 +1,4 @@
-/* What the recorder keeps of one operation. */
+/* What the recorder keeps of one operation. Plain data. */
 #pragma once
 
 #include "core/plan/call.h"
@@ -6,7 +6,7 @@
 #include "format/trace_format.h"
 
 struct entry {
-    uint64_t call;     /* a record's, with a message's peer as its root */
+    uint64_t call;     /* a descriptor's, with a message's peer as its root */
     uint64_t sequence; /* or a message's tag */
     uint64_t bytes_in, bytes_out;
     uint64_t submitted, started, ended;

@@ -58,7 +58,7 @@ static void set_times(struct host_ring *host_ring, struct entry *entry, const ui
     entry->submitted = entry->replayed ? entry->started : submitted;
 }
 
-/* ---- Notes ---- */
+/* ---- Timings ---- */
 
 static bool unwrap_timing(const struct gpu_timing *timing, uint64_t number, uint64_t *words)
 {
@@ -71,7 +71,7 @@ static bool unwrap_timing(const struct gpu_timing *timing, uint64_t number, uint
     return whole;
 }
 
-/* The notes of one kernel have one start, which tells its replays apart. */
+/* The timings of one kernel have one start, which tells its replays apart. */
 static uint32_t renumber_group(struct host_ring *host_ring, const uint64_t *words)
 {
     for (size_t i = 0; i < REPLAYED_GROUPS; i++) {
@@ -117,7 +117,7 @@ static void take_timing(struct host_ring *host_ring, size_t traffic, uint64_t nu
     recorder_add(host_ring->recorder, &entry);
 }
 
-/* Takes the lane's notes in order, up to one that has yet to arrive, or `most`. */
+/* Takes one traffic class's timings in order, up to one that has yet to arrive, or `most`. */
 static size_t read_traffic_class(struct host_ring *host_ring, size_t traffic,
                                  const struct fetched_timings *fetched, size_t most)
 {

@@ -1,4 +1,4 @@
-/* Turns the notes that a communicator's kernels leave (gpu/abi/kernel_abi.h) into the recorder's
+/* Turns the timings that a communicator's kernels leave (gpu/abi/kernel_abi.h) into the recorder's
  * entries, on the host's clock. Any thread. */
 #pragma once
 
@@ -7,7 +7,7 @@
 #include "gpu/abi/kernel_abi.h"
 
 enum {
-    REPLAYED_GROUPS = 8 /* whose notes may mingle */
+    REPLAYED_GROUPS = 8 /* whose timings may mingle */
 };
 
 struct host_ring {
@@ -15,7 +15,7 @@ struct host_ring {
     struct recorder *recorder;
     struct gpu_clock *clock;
     const struct gpu_signals *signals;
-    const struct gpu_timing *timings;            /* signals->logbook, as the host reaches it */
+    const struct gpu_timing *timings;            /* signals->host_ring, as the host reaches it */
     gyre_status (*failure)(const void *context); /* of the operations that a kernel gave up */
     const void *context;
 
@@ -31,7 +31,7 @@ struct host_ring {
     size_t groups_made;
 };
 
-/* A copy of the GPU's own notebooks, and how many collectives had ended before it was made. */
+/* A copy of the device rings, and how many collectives had ended before it was made. */
 struct fetched_timings {
     const struct gpu_device_ring *rings;
     uint64_t collectives;
@@ -44,7 +44,7 @@ void host_ring_open(struct host_ring *host_ring, struct recorder *recorder, stru
 /* Whether the kernels have spilled since the last reading. Lock-free. */
 bool host_ring_has_news(const struct host_ring *host_ring);
 
-/* The first does a bounded amount of work, waits for no other reader, and returns how many notes it
- * took; the second takes all. */
+/* The first does a bounded amount of work, waits for no other reader, and returns how many timings
+ * it took; the second takes all. */
 size_t host_ring_read(struct host_ring *host_ring);
 void host_ring_read_all(struct host_ring *host_ring, const struct fetched_timings *fetched);

@@ -2,7 +2,8 @@
  * that is stuck anywhere holds none of them up.
  *
  * An entry is first drafted in the slot after the last, and later ended. A collective drafts its
- * own while its record is on the way to the peers, which leaves little to do once it can return. */
+ * own while its descriptor is on the way to the peers, which leaves little to do once it can
+ * return. */
 #pragma once
 
 #include "base/util.h"

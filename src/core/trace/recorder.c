@@ -59,7 +59,7 @@ uint32_t recorder_number_group(void)
 
 /* ---- Writing ---- */
 
-void recorder_mind_trace(struct recorder *recorder, const struct op_ring *op_ring)
+void recorder_hurry_trace(struct recorder *recorder, const struct op_ring *op_ring)
 {
     if (recorder->tracer &&
         atomic_load(&op_ring->count) - atomic_load(&op_ring->traced) >= TRACED_ENTRIES / 2)
@@ -75,7 +75,7 @@ static void write_in(struct recorder *recorder, struct op_ring *op_ring, const s
     uint64_t count = op_ring_end(op_ring, (gyre_memory)entry->memory, entry->status == GYRE_OK,
                                  entry->ended, latency);
     if (count % ENTRIES_BETWEEN_LOOKS == 0)
-        recorder_mind_trace(recorder, op_ring);
+        recorder_hurry_trace(recorder, op_ring);
 }
 
 void recorder_add(struct recorder *recorder, const struct entry *entry)

@@ -11,7 +11,7 @@ enum {
 };
 
 enum op_ring_id {
-    OP_RING_COLL_QUEUE, /* of host collectives; written by whoever drives the lane */
+    OP_RING_COLL_QUEUE, /* of host collectives; written by whoever drives the collective queue */
     OP_RING_REST,       /* written under the lock */
     OP_RINGS
 };
@@ -37,13 +37,13 @@ void recorder_drop(struct recorder *recorder);
 /* A number for a group that no other of this process has, until 2^32 have gone by. Never 0. */
 uint32_t recorder_number_group(void);
 
-/* Any thread, but for a host collective the one that drives the lane. */
+/* Any thread, but for a host collective the one that drives the collective queue. */
 void recorder_add(struct recorder *recorder, const struct entry *entry);
 
-/* Any thread. Hurries the trace, if there is one and it is far behind with the journal. */
-void recorder_mind_trace(struct recorder *recorder, const struct op_ring *op_ring);
+/* Any thread. Hurries the trace, if there is one and it is far behind with the operation ring. */
+void recorder_hurry_trace(struct recorder *recorder, const struct op_ring *op_ring);
 
-/* For the lane's driver: recorder_add in two halves, for a collective that succeeds. */
+/* For the collective queue's driver: recorder_add in two halves, for a collective that succeeds. */
 
 /* Takes the parts, since copying an entry that has just been built stalls the processor. */
 static inline void recorder_begin(struct recorder *recorder, const struct call *call,
@@ -65,7 +65,7 @@ static inline void recorder_succeed(struct recorder *recorder, uint64_t submitte
     struct op_ring *op_ring = &recorder->op_rings[OP_RING_COLL_QUEUE];
     uint64_t count = op_ring_end(op_ring, GYRE_HOST, true, ended, ticks_between(submitted, ended));
     if (count % ENTRIES_BETWEEN_LOOKS == 0)
-        recorder_mind_trace(recorder, op_ring);
+        recorder_hurry_trace(recorder, op_ring);
 }
 
 /* Any thread: GPU operations that ran, but whose entries are lost. */

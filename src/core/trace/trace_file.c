@@ -229,7 +229,7 @@ static bool put_repeat(struct trace_file *file, const struct entry *last, const 
     return true;
 }
 
-/* Returns whether it has caught up with the journal. */
+/* Returns whether it has caught up with the operation ring. */
 static bool read_op_ring(struct trace_file *file, struct source *source, struct op_ring *op_ring)
 {
     uint64_t count = atomic_load(&op_ring->count), before = atomic_load(&op_ring->traced);

@@ -49,12 +49,13 @@ struct op_desc_box {
     alignas(GPU_LINE) struct ll_packet words[OP_DESC_WORDS];
 };
 
-/* ---- Pipes ----
+/* ---- FIFOs ----
  *
- * A pipe carries slots of bytes from one rank to another, in order. Each pair has one for each lane
- * and channel; a channel is served by one block. A rank has a port for each pipe's far end, which
- * only that peer writes. For a peer out of reach both ports are in the pinned proxy, and the loop
- * mirrors the far one across the network. So kernels need not know which kind of peer they have. */
+ * A FIFO carries slots of bytes from one rank to another, in order. Each pair has one for each
+ * traffic class and channel; a channel is served by one block. A rank holds the receiving end of
+ * each FIFO, which only the sender writes. For a peer outside the P2P domain both ends are in the
+ * proxy's pinned memory, and the proxy copies the far one across the network. So kernels need not
+ * know which kind of peer they have. */
 
 enum gpu_traffic_class {
     TRAFFIC_COLLECTIVES,
@@ -86,15 +87,16 @@ struct fifo_counts {
     uint64_t sent, received;
 };
 
-/* ---- Notes ----
+/* ---- Timings ----
  *
- * Each operation leaves a note for the recorder, in packets that carry its number within its lane.
- * A kernel that writes to the host takes longer to end, so notes go into a notebook on the GPU, and
- * now and then a kernel spills the new ones into the pinned logbook. A collective spills only those
- * before its own, as none of its blocks knows when the others have ended. */
+ * Each operation leaves its timing for the recorder, in LL packets that carry its number within its
+ * traffic class. A kernel that writes to the host takes longer to end, so timings go into a ring on
+ * the device, and now and then a kernel spills the new ones into a pinned ring on the host. A
+ * collective spills only those before its own, as none of its blocks knows when the others have
+ * ended. */
 
 enum timing_word {
-    TIMING_CALL, /* a record's, with a message's peer as its root */
+    TIMING_CALL, /* a descriptor's, with a message's peer as its root */
     TIMING_IN,
     TIMING_OUT,
     TIMING_TAG, /* and above it a message's outcome */
@@ -114,7 +116,7 @@ enum timing_outcome {
 enum {
     GPU_TIMINGS = 512,
     SPILL_BATCH = 256,
-    USUAL_TIMINGS = 2048, /* these two are of the logbook */
+    USUAL_TIMINGS = 2048, /* these two are of the host ring */
     TRACED_TIMINGS = 32768
 };
 
@@ -123,12 +125,12 @@ struct gpu_timing {
 };
 
 struct gpu_device_ring {
-    struct ll_packet spilled; /* the last note that was spilled, and when */
+    struct ll_packet spilled; /* the last timing that was spilled, and when */
     uint64_t written;         /* by messages; a collective's number is its sequence */
     struct gpu_timing timings[GPU_TIMINGS];
 };
 
-/* What the host tells a kernel only for its notes. */
+/* What the host tells a kernel only for its timings. */
 struct gpu_label {
     uint64_t submitted; /* in the host's ticks; 0 in a graph */
     uint64_t group;
@@ -136,7 +138,7 @@ struct gpu_label {
 
 /* ---- A rank's memory ---- */
 
-/* The gate is one word, so that a block learns all that it needs from one atomic addition:
+/* The round counter is one word, so that a block learns all that it needs from one atomic addition:
  *
  *   bits 23-63  rounds entered    \  every kernel adds SHARES in all to these two,
  *   bits 13-22  shares entered    /  whatever its grid
@@ -165,8 +167,8 @@ enum {
     ONE_RECEIVER = 2
 };
 
-/* All the GPU memory that a kernel touches once the gate shows GAVE_UP. It lies in the module, so
- * the regions can be unmapped while graphs remain. This rank's alone. */
+/* All the GPU memory that a kernel touches once the round counter shows GAVE_UP. It lies in the
+ * module, so the regions can be unmapped while graphs remain. This rank's alone. */
 struct gpu_control {
     alignas(GPU_LINE) uint64_t round_counter;
     uint64_t poisoned; /* the first round that failed, or 0 */
@@ -185,17 +187,18 @@ struct gpu_header {
     struct gpu_flag flags[GPU_MAX_BLOCKS][GPU_MAX_RANKS]; /* by block and sender */
 };
 
-/* The start of the proxy. Our own ports follow, then the stand-ins for the peers'. */
+/* The start of the proxy. Our own FIFO ends follow, then the proxy FIFOs, which take the place of
+ * the peers' ends. */
 struct proxy_header {
     struct op_desc_box outgoing[2]; /* by parity: the kernel's doorbell to the loop */
     struct op_desc_box incoming[2][GPU_MAX_RANKS];
-    /* Fixed by set-up, if there is a depot. */
+    /* Fixed by set-up, if there is a GPUDirect buffer. */
     char *gpudirect_buffer;
     uint64_t direct; /* the ranks whose slots have their bytes there */
 };
 
-/* After its header a region has packet inboxes by parity, row and sender, staging cells by set,
- * block and sender, ports, and eager slots by sender. Where there is a proxy it has only the last
+/* After its header a region has LL buffers by parity, row and sender, staging cells by set, block
+ * and sender, FIFO ends, and eager slots by sender. Where there is a proxy it has only the last
  * two. */
 struct gpu_geometry {
     uint64_t region_bytes, staging_offset, fifo_ends_offset;
@@ -203,7 +206,7 @@ struct gpu_geometry {
     uint32_t ll_buffer_packets, cell_vectors, blocks;
     uint32_t channels, slot_bytes, eager_bytes;
     int rank, size;
-    bool proxied;     /* some rank is on another island */
+    bool proxied;     /* some rank is in another P2P domain */
     bool admits_next; /* a short kernel lets the next in its stream start before it has ended */
     bool has_gpudirect;
 };
@@ -213,7 +216,7 @@ ON_BOTH size_t fifo_end_bytes(const struct gpu_geometry *geometry)
     return sizeof(struct fifo_end) + FIFO_END_SLOTS * (size_t)geometry->slot_bytes;
 }
 
-/* From the first port. */
+/* From the first FIFO end. */
 ON_BOTH size_t eager_slot_offset(const struct gpu_geometry *geometry, int peer, uint64_t number)
 {
     return GPU_TRAFFIC_CLASSES * (size_t)geometry->size * geometry->channels *
@@ -232,7 +235,7 @@ ON_BOTH bool is_eager(const struct gpu_geometry *geometry, unsigned traffic, uin
     return traffic == TRAFFIC_MESSAGES && length <= geometry->eager_bytes;
 }
 
-/* How many slots of a pipe may be in use, counting one for a message of that length. */
+/* How many slots of a FIFO may be in use, counting one for a message of that length. */
 ON_BOTH unsigned fifo_depth(const struct gpu_geometry *geometry, unsigned traffic, uint64_t length)
 {
     return is_eager(geometry, traffic, length) ? FIFO_END_HEADS : FIFO_END_SLOTS;
@@ -261,8 +264,9 @@ ON_BOTH char *fifo_end_slot(const struct gpu_geometry *geometry, struct fifo_end
     return (char *)(fifo_end + 1) + number % FIFO_END_SLOTS * geometry->slot_bytes;
 }
 
-/* With GPUDirect a slot's head stays in the proxy, and its bytes lie in the depot, which is GPU
- * memory that the NIC reaches. Each rank has a share of it: incoming slots, then outgoing ones. */
+/* With GPUDirect a slot's head stays in the proxy, and its bytes lie in the GPUDirect buffer, which
+ * is GPU memory that the NIC reaches. Each rank has a share of it: incoming slots, then outgoing
+ * ones. */
 enum {
     GPUDIRECT_GRAIN = 64 * 1024 /* a GPU's page, as a NIC sees it */
 };
@@ -310,10 +314,10 @@ struct gpu_signals {
     /* The host's. */
     alignas(GPU_LINE) uint64_t departed; /* the ranks that will send no more */
     uint32_t abort;
-    uint32_t detached; /* the host has had GAVE_UP set, with no verdict; the regions may be gone */
+    uint32_t detached; /* the host had GAVE_UP set, with no abort reason; regions may be gone */
     uint32_t hold;
-    uint32_t host_ring_entries;   /* of each lane; a power of two */
-    struct gpu_timing *host_ring; /* by lane and number, at the GPU's address */
+    uint32_t host_ring_entries;   /* of each traffic class; a power of two */
+    struct gpu_timing *host_ring; /* by traffic class and number, at the GPU's address */
     uint64_t hold_time;           /* nanoseconds; 0 if it never holds */
 
     /* Written once, by the first thread to give up; `abort_reason` comes last. */
@@ -328,7 +332,7 @@ struct gpu_signals {
     /* By peer and `sending`: the tag, plus one, of a message that has waited a while; else 0. */
     uint64_t stalled[GPU_MAX_RANKS][2];
 
-    /* As a notebook's `spilled`. The notes may come later than this. */
+    /* As a device ring's `spilled`. The timings may come later than this. */
     alignas(GPU_LINE) struct ll_packet spills[GPU_TRAFFIC_CLASSES];
 };
 

@@ -10,7 +10,7 @@ struct gpu_route {
     /* Of a launch's first route: the blocks that run. The rest are for other launches. */
     uint32_t first_block, block_count;
     struct gpu_control *control;
-    char *window; /* the island's regions, each at its rank's place */
+    char *window; /* the P2P domain's regions, each at its rank's place */
     char *proxy;
     struct gpu_signals *signals;
     struct gpu_geometry geometry;
@@ -50,17 +50,17 @@ enum {
     GPU_INVERSE_SHIFT = 31
 };
 
-/* How an all-reduce's words are dealt out to threads. Each row is cut into spans; in two hops, rank
- * r's slice is span r of all rows. A thread has the words at one offset in up to REG_TILE_DEPTH
- * neighbouring spans of one row. `row_threads` are whole warps, and whole blocks or a share of one.
- * A plain sum is one row. */
+/* How an all-reduce's words are divided among threads. Each row is cut into spans; in two hops,
+ * rank r's slice is span r of all rows. A thread has the words at one offset in up to
+ * REG_TILE_DEPTH neighbouring spans of one row. `row_threads` are whole warps, and whole blocks or
+ * a share of one. A plain sum is one row. */
 struct gpu_tiling {
     uint32_t row_words;
     struct gpu_divisor span, row_threads;
 };
 
-/* Round::arrivals and Round::outbox for the first place of an even round, to save the threads the
- * arithmetic. */
+/* Round::arrivals and Round::ll_send_buffer for the first place of an even round, to save the
+ * threads the arithmetic. */
 struct gpu_ll_buffers {
     struct ll_packet *arrivals, *ll_send_buffer;
     uint32_t to_odd; /* packets, from there to those of an odd round */
@@ -76,44 +76,43 @@ static inline struct gpu_ll_buffers gpu_ll_buffers_of(const struct gpu_route *ro
                                    geometry->ll_buffer_packets * (uint32_t)geometry->size};
 }
 
-/* Any collective; all that those without pipes need. */
+/* Any collective; all that those without FIFOs need. */
 struct gpu_launch {
     struct gpu_route route;
     struct gpu_ll_buffers ll_buffers;
-    uint64_t count, call, scale; /* of the record */
+    uint64_t count, call, scale; /* of the descriptor */
     uint64_t ticket;             /* counts eager launches from 1; 0 in a graph */
     uint64_t timeout;            /* nanoseconds */
     struct gpu_label label;
-    uint64_t bytes_in, bytes_out; /* of its buffers, for its note and for poison */
+    uint64_t bytes_in, bytes_out; /* of its buffers, for its timing and for poison */
     int op;
     uint32_t piece_vectors; /* how much of a rank's slice a block takes at a time */
     const char *in;
     char *out;
-    uint64_t bytes;                 /* without pipes: of all slices together */
+    uint64_t bytes;                 /* without FIFOs: of all slices together */
     uint64_t slice_bytes;           /* the last ones of an all-reduce may be shorter */
     uint64_t in_stride, out_stride; /* that, or 0 where a buffer has one slice */
     struct gpu_open_buffer open_in, open_out;
-    const void *scale_at; /* an element that takes the place of `scale`; or NULL */
-    uint32_t
-        kept_ll_packets; /* the places of its own inbox that a fused kernel writes, from 0 on */
+    const void *scale_at;     /* an element that takes the place of `scale`; or NULL */
+    uint32_t kept_ll_packets; /* the first so many places of its own LL buffer, which it writes */
     struct gpu_tiling tiling;
     struct norm norm;
     struct gpu_routing routing;
 };
 
-/* A reduction through pipes; see kernels/allreduce/hierarchical.cuh. */
+/* A reduction through FIFOs; see kernels/allreduce/hierarchical.cuh. */
 struct gpu_hierarchical_launch {
     struct gpu_launch launch;
     uint64_t chunks;
     uint64_t local_peers; /* the ranks of this host */
-    uint64_t led_owners;  /* the owners that this rank leaders */
+    uint64_t led_owners;  /* the owners that this rank leads for */
     uint64_t leaders;     /* its own, one on each host */
     int hosts;
     int root; /* or one of the values below */
     uint8_t leader_by_host[GPU_MAX_RANKS];
     uint8_t leader_here[GPU_MAX_RANKS]; /* by owner */
-    uint8_t cell[GPU_MAX_RANKS];        /* by owner: its place among that leader's wards */
-    uint8_t cells[GPU_MAX_RANKS];       /* by leader: how many wards it has */
+    uint8_t cell[GPU_MAX_RANKS];        /* by owner: its place among the owners of that leader */
+    uint8_t cells[GPU_MAX_RANKS];       /* by leader: how many owners it leads for */
     struct {
         uint64_t offset, bytes;
     } blocks[GPU_MAX_RANKS]; /* of the input, by owner */
@@ -129,7 +128,7 @@ enum {
 struct gpu_task {
     char *buffer;
     uint64_t bytes : 56;
-    uint64_t dtype : 8; /* for its note */
+    uint64_t dtype : 8; /* for its timing */
     uint32_t tag;
     uint16_t length_word; /* where a receive reports, from 1; or 0 */
     uint8_t peer;
@@ -172,14 +171,14 @@ struct gpu_copy_list_launch {
     uint32_t count;
 };
 
-/* How a collective without pipes runs; the same on all ranks. */
+/* How a collective without FIFOs runs; the same on all ranks. */
 struct gpu_shape {
     enum {
         SHAPE_ONE_SHOT,
         SHAPE_SMALL,
         SHAPE_LARGE
     } method;
-    uint32_t blocks, threads; /* `blocks` leaves out the one that minds the records */
+    uint32_t blocks, threads; /* `blocks` leaves out the one that compares the descriptors */
     uint32_t piece_vectors;
     uint64_t slice_bytes;
 };

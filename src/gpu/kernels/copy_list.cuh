@@ -1,4 +1,4 @@
-/* A list of copies. It waits for nothing. */
+/* The copies of puts and gets, from a list. This kernel waits for nothing. */
 #pragma once
 
 #include "gpu/kernels/prims/copy.cuh"

@@ -1,6 +1,6 @@
-/* The all-to-all whose counts are in GPU memory. The capacity picks the way, as it is all that the
- * ranks know alike: packets, of which the first is the count, or pipes, whose slots have lengths.
- */
+/* The all-to-all whose counts are in GPU memory. The capacity picks the algorithm, as it is all
+ * that the ranks know alike: packets, of which the first is the count, or FIFOs, whose slots have
+ * lengths. */
 #pragma once
 
 #include "gpu/kernels/allreduce/ll.cuh"
@@ -9,7 +9,7 @@
 /* By rank, in shared memory. */
 using Counts = uint32_t[GPU_MAX_RANKS];
 
-/* The last threads mind the ranks' counts, as the first has the gate to visit. */
+/* The last threads handle the ranks' counts, as the first one updates the round counter. */
 DEVICE int first_counted_rank()
 {
     return blockDim.x - 1 - threadIdx.x;
@@ -41,19 +41,19 @@ DEVICE void report_count(const Round &round, int sender, uint32_t count)
 }
 
 /* All wait for the counts, so the first data block sends them; and it is the last to get rows. */
-DEVICE bool minds_counts()
+DEVICE bool handles_counts()
 {
     return data_block() == 0;
 }
 
-/* ---- By packets ---- */
+/* ---- By LL packets ---- */
 
 /* Does visit(place, the ranks whose blocks end before it) for this thread's places. */
 template <typename Visit>
 DEVICE void for_each_place(const Round &round, const Counts &counts, Visit visit)
 {
     const uint32_t row_bytes = uint32_t(round.launch.routing.row_bytes);
-    const uint32_t turn = (minds_counts() ? data_blocks() : data_block()) - 1;
+    const uint32_t turn = (handles_counts() ? data_blocks() : data_block()) - 1;
     for (uint32_t place = turn * blockDim.x + threadIdx.x;; place += place_stride()) {
         uint64_t ended = 0;
         bool any = false;
@@ -67,7 +67,7 @@ DEVICE void for_each_place(const Round &round, const Counts &counts, Visit visit
     }
 }
 
-/* A count above the capacity comes only with another record, which fails the round. */
+/* A count above the capacity comes only with another descriptor, which fails the round. */
 DEVICE bool await_counts(const Round &round, SpinWait &spin, const Counts &sent, Counts &received)
 {
     bool failed = false;
@@ -90,7 +90,7 @@ DEVICE uint64_t load_sent(const gpu_launch &launch, const Counts &sent, int owne
 
 DEVICE void push_rows(const Round &round, const Counts &sent)
 {
-    for (int rank = first_counted_rank(); rank < round.size() && minds_counts();
+    for (int rank = first_counted_rank(); rank < round.size() && handles_counts();
          rank += blockDim.x) {
         if (rank != round.rank())
             store_ll_packet(round.further(round.ll_send_buffer(0), rank), round.wrap(sent[rank]));
@@ -109,7 +109,7 @@ DEVICE void collect_rows(const Round &round, const Counts &sent, Counts &receive
     SpinWait spin{};
     if (!await_counts(round, spin, sent, received))
         return;
-    for (int rank = first_counted_rank(); rank < round.size() && minds_counts();
+    for (int rank = first_counted_rank(); rank < round.size() && handles_counts();
          rank += blockDim.x) {
         if (rank != round.rank())
             scrub_ll_buffer(round, rank, 1 + ll_packets_in(received[rank] * row_bytes));
@@ -139,14 +139,14 @@ DEVICE void dispatch_ll_packets(const gpu_launch &launch)
     });
 }
 
-/* ---- By pipes ---- */
+/* ---- Through FIFOs ---- */
 
-struct Routed : Blocks {
+struct DispatchBlocks : Blocks {
     static constexpr bool EXACT = false;
 
     DEVICE void report(const gpu_task &task, uint64_t length) const
     {
-        if (minds_counts())
+        if (handles_counts())
             report_count(round, task.peer, uint32_t(length / round.launch.routing.row_bytes));
     }
 };
@@ -180,8 +180,8 @@ DEVICE void dispatch_slots(const gpu_launch &launch)
             return;
         const Slice own = slice_of(launch, round.rank());
         make_tasks(round, sent, tasks);
-        serve_queues(Routed{{round, tasks, 2 * uint32_t(round.size() - 1)}});
-        if (minds_counts() && first_counted_rank() == 0)
+        serve_queues(DispatchBlocks{{round, tasks, 2 * uint32_t(round.size() - 1)}});
+        if (handles_counts() && first_counted_rank() == 0)
             report_count(round, round.rank(), sent[round.rank()]);
         copy_bytes<THROUGH>(own.out, own.in, sent[round.rank()] * launch.routing.row_bytes,
                             WarpGroup::of_block().across(data_block(), data_blocks()));

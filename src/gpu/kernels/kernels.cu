@@ -12,8 +12,8 @@
 
 MODULE_ARRAY(gpu_control, controls, GPU_MAX_CONTROLS);
 
-/* Writes `call` into the region of every rank on the island, the way that collectives write. With
- * none, it fetches instead what each of them has written into its own. */
+/* Writes `call` into the region of every rank in the P2P domain, the way that collectives write.
+ * With none, it fetches instead what each of them has written into its own. */
 DEVICE void prove_peer_memory(const gpu_launch &launch)
 {
     const gpu_geometry &geometry = launch.route.geometry;

@@ -1,10 +1,11 @@
-/* Reductions through pipes, for any layout of hosts and any mix of peer memory and proxy. Each rank
- * owns a block of the input, and has a leader on every host. A chunk is one piece of every block;
- * the channels take chunks in turn, so one folds while another's partials cross the network.
+/* All-reduce, reduce and reduce-scatter through FIFOs, for any layout of hosts and any mix of peer
+ * memory and proxy. Each rank owns a block of the input, and has a leader on every host. A chunk is
+ * one piece of every block; the channels take chunks in turn, so one reduces while another's
+ * partials cross the network.
  *
  *   1. A host's ranks send each piece to its leader there,
- *   2. who folds them in rank order, and sends the partial to the owner,
- *   3. who folds the hosts' partials as a tree. The result is its own, or goes to the root, or
+ *   2. who reduces them in rank order, and sends the partial to the owner,
+ *   3. who reduces the hosts' partials as a tree. The result is its own, or goes to the root, or
  *   4. goes back to the leaders, who hand it to their hosts' ranks. */
 #pragma once
 
@@ -121,7 +122,7 @@ struct Hierarchical {
         return plan.cell[owner] * piece() + index;
     }
 
-    /* Those to whom this rank's finished piece goes by pipe. */
+    /* Those to whom this rank's finished piece goes through a FIFO. */
     DEVICE uint64_t result_receivers() const
     {
         if (plan.root == TO_EACH_OWNER)

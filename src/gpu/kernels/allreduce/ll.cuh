@@ -1,5 +1,5 @@
-/* Collectives for small messages, by packets. Each has a QUICK form, for sums and copies of whole
- * words, and a plain one for the rest; the ranks need not take the same. */
+/* All-reduce and reduce-scatter of small messages, by LL packets. Each has a QUICK form, for sums
+ * and copies of whole words, and a plain one for the rest; the ranks need not take the same. */
 #pragma once
 
 #include "gpu/kernels/prims/ll.cuh"
@@ -59,7 +59,8 @@ struct Words {
     }
 };
 
-/* Replaces `word`, which is ours, with the fold of all ranks' at one place of our inbox. */
+/* Replaces `word`, which is ours, with the reduction of all ranks' at one place of our LL
+ * buffer. */
 template <typename Format, bool QUICK>
 DEVICE bool accumulate_ll_packets(const Round &round, SpinWait &spin, const ll_packet *from,
                                   uint64_t &word)
@@ -75,7 +76,8 @@ DEVICE bool accumulate_ll_packets(const Round &round, SpinWait &spin, const ll_p
     return true;
 }
 
-/* The input's word at this thread's first place. Loaded early, it overlaps the trip to the gate. */
+/* The input's word at this thread's first place. Loaded early, it overlaps the trip to the round
+ * counter. */
 DEVICE uint64_t load_first_word(const gpu_launch &launch, uint32_t place)
 {
     bool has_work = moves_data() && place < ll_packets_in(launch.bytes);
@@ -139,8 +141,8 @@ DEVICE void collect_slices(const Round &round, Access words, SpinWait &spin, uin
     }
 }
 
-/* Folds our slice. If it `shares` the result, that goes to the places after the first `ll_packets`.
- */
+/* Reduces our slice. If it `shares` the result, that goes to the places after the first
+ * `ll_packets`. */
 template <typename Format, typename Access>
 DEVICE bool reduce_slice(const Round &round, Access words, SpinWait &spin, uint32_t ll_packets,
                          bool shares)

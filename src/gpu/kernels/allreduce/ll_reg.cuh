@@ -1,9 +1,9 @@
 /* All-reduce sums of a few words for each thread, which stay in registers. The packets are those of
  * ll.cuh, but a thread has all of its own in flight at once.
  *
- * Each way has a DEPTH, and a sum(round, patience, words, meanwhile) that replaces the words with
- * their sums, or gives false. It calls meanwhile() before its last wait, whatever happens.
- * Construct one early, as that is work that needs no memory. */
+ * Each algorithm (a Way) has a DEPTH, and a sum(round, spin, words, meanwhile) that replaces the
+ * words with their sums, or gives false. It calls meanwhile() before its last wait, whatever
+ * happens. Construct one early, as that is work that needs no memory. */
 #pragma once
 
 #include "gpu/kernels/allreduce/ll.cuh"
@@ -60,24 +60,25 @@ struct ThreadPos {
     }
 };
 
-/* What all ways have: the thread's words of the message, of which the first is in that column. */
-struct Dealt {
+/* What all the algorithms have: the thread's words of the message, of which the first is in that
+ * column. */
+struct ThreadWords {
     uint32_t column;
     RegTile reg_tile;
 
-    DEVICE Dealt(const gpu_tiling &tiling, uint32_t row, uint32_t column, bool is_used)
+    DEVICE ThreadWords(const gpu_tiling &tiling, uint32_t row, uint32_t column, bool is_used)
         : column(column), reg_tile{row * tiling.row_words + column, tiling.span.value,
                                    is_used ? (row + 1) * tiling.row_words : 0}
     {
     }
 
-    DEVICE Dealt(const gpu_tiling &tiling, ThreadPos pos)
-        : Dealt(tiling, pos.row, pos.thread, pos.has_row && pos.thread < tiling.span.value)
+    DEVICE ThreadWords(const gpu_tiling &tiling, ThreadPos pos)
+        : ThreadWords(tiling, pos.row, pos.thread, pos.has_row && pos.thread < tiling.span.value)
     {
     }
 };
 
-/* A place in the inboxes, worked out before the round is known. */
+/* A place in the LL buffers, worked out before the round is known. */
 struct Place {
     uint32_t even_index;
 
@@ -103,13 +104,13 @@ struct Place {
 
 /* In one hop, among any number of ranks. */
 template <typename Format>
-struct OneShot : Dealt {
+struct OneShot : ThreadWords {
     static constexpr int DEPTH = 1, HOPS = 1;
 
     Place place;
 
     DEVICE OneShot(const gpu_launch &launch, ThreadPos pos)
-        : Dealt(launch.tiling, pos), place(Place::of(launch, reg_tile.first))
+        : ThreadWords(launch.tiling, pos), place(Place::of(launch, reg_tile.first))
     {
     }
 
@@ -126,12 +127,12 @@ struct OneShot : Dealt {
 
 /* In one hop, between two ranks. */
 template <typename Format>
-struct OneShotPair : Dealt {
+struct OneShotPair : ThreadWords {
     static constexpr int DEPTH = REG_TILE_DEPTH, HOPS = 1;
 
     Place places[DEPTH];
 
-    DEVICE OneShotPair(const gpu_launch &launch, ThreadPos pos) : Dealt(launch.tiling, pos)
+    DEVICE OneShotPair(const gpu_launch &launch, ThreadPos pos) : ThreadWords(launch.tiling, pos)
     {
 #pragma unroll
         for (int i = 0; i < DEPTH; i++)
@@ -161,13 +162,14 @@ struct OneShotPair : Dealt {
     }
 };
 
-/* In two hops. A thread has one word each of a batch of owners, and folds if this rank is one.
+/* In two hops. A thread has one word each of a batch of owners, and reduces if this rank is one.
  * That must be alike for all of a warp, which waits as one, so a span is whole warps. */
 template <typename Format>
-struct TwoShot : Dealt {
+struct TwoShot : ThreadWords {
     static constexpr int DEPTH = REG_TILE_DEPTH, HOPS = 2;
     static_assert(DEPTH == LL_PACKET_BATCH, "the words go and come as one batch");
-    static_assert(LL_BUFFER_ROW % WARP == 0, "a plain sum's slices are whole rows of the inbox");
+    static_assert(LL_BUFFER_ROW % WARP == 0,
+                  "a plain sum's slices are whole rows of the LL buffer");
 
     int first_owner; /* not below the size, if the thread has none */
     Place terms, sums;
@@ -178,7 +180,7 @@ struct TwoShot : Dealt {
     }
 
     DEVICE TwoShot(const gpu_launch &launch, ThreadPos pos, uint32_t batch, uint32_t span)
-        : Dealt(launch.tiling, pos.row, pos.thread + (DEPTH - 1) * batch * span, pos.has_row),
+        : ThreadWords(launch.tiling, pos.row, pos.thread + (DEPTH - 1) * batch * span, pos.has_row),
           first_owner(pos.has_row ? int(DEPTH * batch) : GPU_MAX_RANKS)
     {
         const uint32_t place = pos.row * span + pos.thread - batch * span;

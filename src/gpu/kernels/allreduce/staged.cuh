@@ -1,9 +1,10 @@
-/* Collectives for large messages, through staging cells. Each block works with the same block of
- * every peer, on a chunk at a time: one piece of every slice. Three chunks are in a pipeline:
+/* All-reduce and reduce-scatter of large messages, through staging cells. Each block works with the
+ * same block of every peer, on a chunk at a time: one piece of every slice. Three chunks are in a
+ * pipeline:
  *
  *   scatter   chunk k: push each piece to its owner's cells
  *   wait      for the peers to have ended their last step, which they did during that scatter
- *   fold      our piece of chunk k-1, into the output and into our own cell
+ *   reduce    our piece of chunk k-1, into the output and into our own cell
  *   gather    chunk k-2: pull the others' pieces from their own cells
  *
  * Collectives other than the all-reduce leave parts of that out. A step writes one set of cells and
@@ -24,8 +25,8 @@ struct Steps {
         return {round, round.header(round.rank()).steps[data_block()], {}};
     }
 
-    /* The last warp minds the flags, and so copies nothing: a release stalls it for microseconds.
-     */
+    /* The last warp handles the flags, and so copies nothing: a release stalls it for
+     * microseconds. */
     static DEVICE WarpGroup workers()
     {
         WarpGroup all = WarpGroup::of_block();

@@ -1,5 +1,5 @@
-/* The all-reduce between buffers from gyre_alloc: each rank folds one slice straight from all
- * the inputs into all the outputs. Ranks take this way only if every one of them can. */
+/* The all-reduce between buffers from gyre_alloc: each rank reduces one slice straight from all the
+ * inputs into all the outputs. Ranks use this algorithm only if every one of them can. */
 #pragma once
 
 #include "gpu/kernels/allreduce/staged.cuh"
@@ -17,12 +17,12 @@ enum Way {
     STAGED,
     DIRECT,
     DIRECT_BUT_RAGGED,
-    NO_WAY /* a record is late or differs, so the round fails; no flag may pass for our part in it
-            */
+    /* A descriptor is late or differs, so the round fails; no flag may pass for our part in it. */
+    NO_WAY
 };
 
-/* A rank's record also says that its stream has reached the call, and so that its input is ready.
- */
+/* A rank's descriptor also says that its stream has reached the call, and so that its input is
+ * ready. */
 DEVICE Way find_buffers(const Round &round, Operands &operands)
 {
     const gpu_launch &launch = round.launch;

@@ -2,8 +2,8 @@
  * same time, and can write to each other's shared memory. So a wait for each other needs a way out
  * no more than __syncthreads does.
  *
- * A block has one mailbox, for one use, which counts the values that have come. PTX leaves mail
- * undefined in a cluster of one block. */
+ * A block has one cluster slot, for one use: an mbarrier that counts the values that have come. PTX
+ * leaves such stores undefined in a cluster of one block. */
 #pragma once
 
 #include <gpu/kernels/prims/primitives.cuh>
@@ -29,7 +29,8 @@ DEVICE uint32_t cluster_slot()
     return uint32_t(__cvta_generic_to_shared(&barrier));
 }
 
-/* These two are for all threads of the cluster. The block must then await_mail before it ends. */
+/* These two are for all threads of the cluster. The block must then await_cluster_slot before it
+ * ends. */
 
 DEVICE void open_cluster_slot(uint32_t values)
 {
@@ -61,7 +62,7 @@ DEVICE void store_to_block(uint32_t block, float *variable, float value)
 }
 
 /* For whole warps. An acquire of all memory would empty the first-level cache. */
-DEVICE void await_mail()
+DEVICE void await_cluster_slot()
 {
     __syncwarp(); /* no lane may starve one that has yet to send */
     for (uint32_t done = 0; !done;) {

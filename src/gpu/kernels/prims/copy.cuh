@@ -53,7 +53,7 @@ struct WarpGroup {
         return {threadIdx.x / WARP, blockDim.x / WARP};
     }
 
-    /* With the same crews of `blocks` blocks, of which this is that one. */
+    /* With the same warp groups of `blocks` blocks, of which this is that one. */
     DEVICE WarpGroup across(unsigned block, unsigned blocks) const
     {
         return {block * warps + warp, blocks * warps};

@@ -1,4 +1,4 @@
-/* A block's channel of the two pipes between a pair of ranks; gpu/abi/kernel_abi.h has the layout.
+/* A block's channel of the two FIFOs between a pair of ranks; gpu/abi/kernel_abi.h has the layout.
  * One thread looks, pushes and pops; between those, barriers let the whole block use a slot. */
 #pragma once
 
@@ -10,7 +10,7 @@ struct Fifo {
     int peer;
     unsigned channel;
 
-    /* All the ports of one end. */
+    /* All the FIFO ends on one side. */
     DEVICE char *fifo_ends(bool far) const
     {
         const gpu_geometry &geometry = route.geometry;
@@ -20,7 +20,7 @@ struct Fifo {
                geometry.fifo_ends_offset;
     }
 
-    /* Whose the port is, among those. */
+    /* Whose the FIFO end is, among those. */
     DEVICE int owner(bool far) const
     {
         return far && has_bit(route.geometry.p2p_domain, peer) ? route.geometry.rank : peer;

@@ -16,7 +16,7 @@ struct Queue {
     bool underway;
     uint64_t length, offset; /* of its message, and of this channel's next chunk */
     SpinWait spin;
-    /* This turn's copy; `from` is null if the pipe was not ready. */
+    /* This turn's copy; `from` is null if the FIFO was not ready. */
     const char *from;
     char *to;
     uint32_t bytes;
@@ -29,7 +29,7 @@ DEVICE uint64_t chunk_bytes(const gpu_geometry &geometry, uint64_t length)
                    geometry.slot_bytes);
 }
 
-/* Where the records differ too, the block that minds them has the better explanation. */
+/* Where the descriptors differ too, the block that compares them has the better explanation. */
 RARELY void blame_length(Round round, const gpu_task &task, uint64_t length)
 {
     SpinWait spin{};
@@ -139,7 +139,7 @@ struct SendRecv {
             store_release(&fifo(task).route.signals->stalled[task.peer][task.sending], word);
     }
 
-    /* Sets up the queue's next copy, if its pipe is ready. */
+    /* Sets up the queue's next copy, if its FIFO is ready. */
     DEVICE void look(uint32_t first) const
     {
         Queue &queue = queues[first];

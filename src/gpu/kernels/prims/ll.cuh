@@ -1,6 +1,6 @@
-/* Packets, which carry their own flags, so that a hop needs no fence. A thread has a place in every
- * rank's inbox. Each instruction here adds to a small collective's time, so the senders' packets
- * for one place lie a constant apart. */
+/* LL (low-latency) packets, which carry their own flags, so that a hop needs no fence. A thread has
+ * a place in every rank's LL buffer. Each instruction here adds to a small collective's time, so
+ * the senders' packets for one place lie a constant apart. */
 #pragma once
 
 #include "gpu/kernels/prims/op_sync.cuh"

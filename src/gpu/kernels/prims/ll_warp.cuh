@@ -1,4 +1,4 @@
-/* The waits of whole warps for a few packets each. They are the quickest, and need the most care:
+/* Waits of whole warps for all ranks' LL packets. They are the quickest, and need the most care:
  * every lane must call them, with or without packets of its own. */
 #pragma once
 

@@ -1,9 +1,9 @@
-/* One collective's life inside a kernel: taking its number and exchanging records. The grid's first
- * block looks after the records; the others move data. No kernel assumes a block size.
+/* One collective's life inside a kernel: taking its number and exchanging descriptors. The grid's
+ * first block compares the descriptors; the others move data. No kernel assumes a block size.
  *
  * Nor does one count on room for its whole grid. Blocks start in order, and each waits only for
  * earlier ones and for those of its own number, here or at a peer; or, in a fused RMSNorm, for the
- * few others of its row. So all ranks must deal the data out to their blocks alike. */
+ * few others of its row. So all ranks must divide the data among their blocks alike. */
 #pragma once
 
 #include "gpu/kernels/prims/poison.cuh"
@@ -59,8 +59,8 @@ struct Round {
         return header_of(route(), owner);
     }
 
-    /* Two inboxes alternate. A peer can be one round ahead but not two, because finishing a round
-     * takes our record of it. */
+    /* Two LL buffers alternate. A peer can be one round ahead but not two, because finishing a
+     * round takes our descriptor of it. */
     DEVICE unsigned parity() const
     {
         return sequence & 1;
@@ -85,14 +85,14 @@ struct Round {
         return launch.ll_buffers.ll_send_buffer + ll_buffer_index(place);
     }
 
-    /* The same packet in the inbox so many ranks on. */
+    /* The same packet in the LL buffer so many ranks on. */
     DEVICE ll_packet *further(ll_packet *in_ll_buffer, uint32_t ranks) const
     {
         return reinterpret_cast<ll_packet *>(reinterpret_cast<char *>(in_ll_buffer) +
                                              ranks * geometry().region_bytes);
     }
 
-    /* Our packet in our own inbox, by which one of our blocks can reach another. */
+    /* Our packet in our own LL buffer, by which one of our blocks can reach another. */
     DEVICE ll_packet *kept(uint32_t place) const
     {
         return arrivals(place) + rank() * LL_BUFFER_ROW;
@@ -201,7 +201,7 @@ DEVICE unsigned data_blocks()
     return gridDim.x - 1;
 }
 
-/* Reads WORDS words of a rank's record, from `first` on, and says whether they have arrived. */
+/* Reads WORDS words of a rank's descriptor, from `first` on, and says whether they have arrived. */
 template <int WORDS>
 DEVICE bool read_desc(const Round &round, int sender, op_desc_word first, uint64_t (&words)[WORDS])
 {
@@ -332,18 +332,17 @@ DEVICE bool exchange_descs(const Round &round, uint64_t ll_packets_used)
     return descs_soon_match(round) || compare_descs(round);
 }
 
-/* A short kernel lets the next one in, but only once the records have come. Any sooner, and that
- * one could take the room that a peer needs on a GPU that it shares. */
+/* A short kernel lets the next one in, but only once the descriptors have come. Any sooner, and
+ * that one could take the room that a peer needs on a GPU that it shares. */
 DEVICE void admit_if_short(const gpu_launch &launch, uint64_t ll_packets_used)
 {
     if (ll_packets_used > 0 && launch.route.geometry.admits_next)
         admit_next_kernel();
 }
 
-/* The first block's whole work. Its last thread keeps the note, while the next kernel is on its
- * way.
- */
-DEVICE void mind_round(const Round &round, uint64_t ll_packets_used)
+/* The first block's whole work. Its last thread keeps the timing, while the next kernel is on its
+ * way. */
+DEVICE void sync_round(const Round &round, uint64_t ll_packets_used)
 {
     const gpu_launch &launch = round.launch;
     const DeviceRing device_ring{launch.route, TRAFFIC_COLLECTIVES};
@@ -387,7 +386,8 @@ DEVICE bool fetch_scales(const Round &round)
     return !__syncthreads_or(gave_up);
 }
 
-/* A block's entering of the gate. Loads that come between this and run_simple_round overlap it. */
+/* A block's entry in the round counter. Loads that come between this and run_simple_round overlap
+ * it. */
 struct Entrance {
     uint64_t ll_packets_used;
     uint64_t answer = 0; /* to the first thread */
@@ -446,9 +446,9 @@ DEVICE void run_simple_round(const gpu_launch &launch, Entrance entrance, MoveDa
     if (moves_data())
         move_data(round);
     else
-        mind_round(round, entrance.ll_packets_used);
+        sync_round(round, entrance.ll_packets_used);
     Entrance::leave(launch);
-    /* The last to write it wins. A short kernel's data comes with the records. */
+    /* The last to write it wins. A short kernel's data comes with the descriptors. */
     if (threadIdx.x == 0 && entrance.ll_packets_used == 0)
         DeviceRing{launch.route, TRAFFIC_COLLECTIVES}.write(round.sequence, TIMING_ENDED,
                                                             nanoseconds());

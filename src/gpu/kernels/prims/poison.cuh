@@ -73,7 +73,7 @@ struct Receives {
     uint32_t count;
 };
 
-/* For a whole block that has met the failure, and has left the gate. In the first round to fail,
+/* For a whole block that has met the failure, and has left the round. In the first round to fail,
  * other blocks may have ended well, so each that has not fills all. */
 RARELY void fail_round(const gpu_launch &launch, uint64_t sequence, Receives receives)
 {

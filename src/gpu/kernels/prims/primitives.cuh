@@ -6,8 +6,8 @@
 
 /* From compute_90, older assemblers make two mistakes. Those of 12.0 to 12.2 merge add_f16_pairs or
  * add_bf16_pairs and a following least_halves into one instruction, which adds integers. That of
- * 12.4 still leaves the YIELD out of await_mail's loop, so a lane can starve those of its own warp
- * whose mail is awaited. */
+ * 12.4 still leaves the YIELD out of await_cluster_slot's loop, so a lane can starve those of its
+ * own warp whose values are awaited. */
 #if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ < 8
 #error "before CUDA 12.8, compile for newer GPUs from compute_80"
 #endif

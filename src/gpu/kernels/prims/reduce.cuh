@@ -191,7 +191,7 @@ using f8e4m3 = Quarter<__NV_E4M3>;
 using f8e5m2 = Quarter<__NV_E5M2>;
 } // namespace format
 
-/* An element, as a record's scale. */
+/* An element, as a descriptor's scale. */
 RARELY uint64_t load_scale(const void *from, int dtype)
 {
 #define CASE(constant, name, bytes)                                                                \
@@ -274,8 +274,8 @@ struct Accumulator {
     }
 };
 
-/* What a Fold makes of a sum of two, for a common format. An f32 has over twice the digits of a
- * 16-bit float, so rounding to that first would change nothing. */
+/* What an Accumulator makes of a sum of two, for a common format. An f32 has over twice the digits
+ * of a 16-bit float, so rounding to that first would change nothing. */
 template <typename Format>
 DEVICE uint64_t add_words(uint64_t a, uint64_t b)
 {

@@ -1,4 +1,4 @@
-/* Folding a stretch of vectors from every rank, wherever they are. */
+/* Reducing a stretch of vectors from every rank, wherever they are. */
 #pragma once
 
 #include "gpu/kernels/prims/copy.cuh"

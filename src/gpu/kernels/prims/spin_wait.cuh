@@ -1,5 +1,5 @@
 /* Waiting with a way out, and giving up. A waiter describes itself with a context that has route(),
- * record(), ticket() and timeout(); those are only asked when a wait grows long. */
+ * desc(), ticket() and timeout(); those are only asked when a wait grows long. */
 #pragma once
 
 #include <gpu/kernels/prims/primitives.cuh>
@@ -27,8 +27,8 @@ DEVICE uint32_t *met_failure()
     return &flag;
 }
 
-/* A kernel that ended before the verdict was out would pass for a success. A kernel that set
- * GAVE_UP is running, and has only a few stores to go; the host leaves the verdict to us.
+/* A kernel that ended before the abort reason was out would pass for a success. A kernel that set
+ * GAVE_UP is running, and has only a few stores to go; the host leaves the abort reason to us.
  * `round_counter` is as it was before this kernel could have left it. */
 RARELY void await_abort_reason(gpu_signals *signals, uint64_t round_counter)
 {

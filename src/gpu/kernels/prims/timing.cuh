@@ -38,7 +38,7 @@ struct DeviceRing {
         write(number, TIMING_STARTED, started);
     }
 
-    /* Whether to spill the notes up to `last`. The ranks' batches end together, so that they all
+    /* Whether to spill the timings up to `last`. The ranks' batches end together, so that they all
      * lose the time in the same collective. */
     DEVICE static bool is_due(ll_packet spilled, uint64_t last, uint64_t now)
     {
@@ -55,8 +55,8 @@ struct DeviceRing {
     }
 };
 
-/* One thread's share of copying the notes after `spilled`, up to `last`, to the host. Returns false
- * if one of them is not written yet. Copying a note twice does no harm. */
+/* One thread's share of copying the timings after `spilled`, up to `last`, to the host. Returns
+ * false if one of them is not written yet. Copying a timing twice does no harm. */
 RARELY bool copy_timings(DeviceRing device_ring, uint64_t spilled, uint64_t last, unsigned thread,
                          unsigned threads)
 {

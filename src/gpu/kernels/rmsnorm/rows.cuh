@@ -1,6 +1,6 @@
-/* The residual add and RMSNorm that follow an all-reduce, by docs/numerics.md, as a kernel of
- * their own. A block takes a row at a time, and a warp a stretch of it. The squares add as one tree
- * of neighbours, so the way in which a row is dealt out changes no bit. */
+/* The residual add and RMSNorm that follow an all-reduce, by docs/numerics.md, as a kernel of their
+ * own. A block takes a row at a time, and a warp a stretch of it. The squares add as one tree of
+ * neighbours, so the way in which a row is divided changes no bit. */
 #pragma once
 
 #include "gpu/kernels/prims/op_sync.cuh"

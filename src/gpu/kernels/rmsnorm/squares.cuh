@@ -1,6 +1,6 @@
 /* The sums of squares of rows that several warps share. A warp has a part of its row for each word
- * of its threads, and each block of the row gets all the parts. The three ways of it work alike:
- * all threads of a block with rows call open(), and then either prepare(), post() and total(); or
+ * of its threads, and each block of the row gets all the parts. The three variants work alike: all
+ * threads of a block with rows call open(), and then either prepare(), post() and total(); or
  * abstain(). */
 #pragma once
 
@@ -50,7 +50,7 @@ struct Squares {
             slots[slot] = 0;
     }
 
-    /* The one that minds the records. */
+    /* The one that compares the descriptors. */
     static DEVICE uint32_t blocks_without_rows()
     {
         return 1;
@@ -95,7 +95,7 @@ struct Squares {
 /* Where a block has whole rows. */
 template <int DEPTH>
 struct BlockSquares : Squares<DEPTH> {
-    DEVICE BlockSquares(const gpu_tiling &tiling, ThreadPos /*seat*/, uint32_t column)
+    DEVICE BlockSquares(const gpu_tiling &tiling, ThreadPos /*pos*/, uint32_t column)
         : Squares<DEPTH>(tiling, column, quotient(threadIdx.x, tiling.row_threads),
                          tiling.row_threads.value)
     {
@@ -107,7 +107,7 @@ struct BlockSquares : Squares<DEPTH> {
             squares, [&](uint32_t, uint32_t part, float sum) { this->slots[part] = sum; });
     }
 
-    DEVICE float total(const Round & /*round*/, WarpSpinWait & /*patience*/) const
+    DEVICE float total(const Round & /*round*/, WarpSpinWait & /*spin*/) const
     {
         __syncthreads();
         return this->sum_slots();
@@ -119,7 +119,7 @@ template <int DEPTH>
 struct ClusterSquares : Squares<DEPTH> {
     uint32_t row_threads;
 
-    DEVICE ClusterSquares(const gpu_tiling &tiling, ThreadPos /*seat*/, uint32_t column)
+    DEVICE ClusterSquares(const gpu_tiling &tiling, ThreadPos /*pos*/, uint32_t column)
         : Squares<DEPTH>(tiling, column, 0, blockDim.x), row_threads(tiling.row_threads.value)
     {
     }
@@ -145,9 +145,9 @@ struct ClusterSquares : Squares<DEPTH> {
         send(squares);
     }
 
-    DEVICE float total(const Round & /*round*/, WarpSpinWait & /*patience*/) const
+    DEVICE float total(const Round & /*round*/, WarpSpinWait & /*spin*/) const
     {
-        await_mail();
+        await_cluster_slot();
         return this->sum_slots();
     }
 
@@ -156,7 +156,7 @@ struct ClusterSquares : Squares<DEPTH> {
     {
         await_open_cluster_slots();
         send({});
-        await_mail();
+        await_cluster_slot();
     }
 
     DEVICE void send(const float (&squares)[DEPTH]) const
@@ -169,7 +169,7 @@ struct ClusterSquares : Squares<DEPTH> {
     }
 };
 
-/* As packets in the rank's own inbox. */
+/* As packets in the rank's own LL buffer. */
 template <int DEPTH>
 struct LlSquares : Squares<DEPTH> {
     uint32_t start; /* the place of the row's first part */

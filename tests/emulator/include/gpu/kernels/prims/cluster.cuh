@@ -45,7 +45,7 @@ inline void store_to_block(uint32_t block, const float *variable, float value)
     __atomic_fetch_sub(&theirs.awaited, 1, __ATOMIC_RELEASE);
 }
 
-inline void await_mail()
+inline void await_cluster_slot()
 {
     while (load_acquire(&own_cluster_slot().awaited) > 0)
         spin_pause();
