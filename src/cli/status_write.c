@@ -147,7 +147,7 @@ static void open_operation(struct json *json, const struct trace_operation *op)
 {
     json_open(json, NULL, '{');
     json_text(json, "op", trace_kind_name(op->kind));
-    json_text(json, "memory", memory_name(op->lane == GYRE_GPU));
+    json_text(json, "memory", memory_name(op->memory == GYRE_GPU));
     json_operation_arguments(json, op);
     json_text(json, "dtype", dtype_name(op->dtype));
     json_uint(json, "bytes_in", op->bytes_in);

@@ -73,7 +73,7 @@ static void write_operation(struct writer *writer, const struct trace_operation 
 {
     const uint64_t words[] = {
         htole64(TRACE_OPERATION | (uint64_t)(TRACE_OPERATION_BYTES - TRACE_PREFIX_BYTES) << 32),
-        htole64(op->communicator | (uint64_t)op->kind << 32 | (uint64_t)op->lane << 40 |
+        htole64(op->communicator | (uint64_t)op->kind << 32 | (uint64_t)op->memory << 40 |
                 (uint64_t)op->dtype << 48 | (uint64_t)op->reduction << 56),
         htole64(op->path | (uint64_t)op->status << 8 | (uint64_t)op->flags << 16 |
                 (uint64_t)(uint32_t)op->peer << 32),
@@ -217,7 +217,7 @@ static void read_operation(struct reader *body, struct trace_operation *op)
 {
     op->communicator = read_u32(body);
     op->kind = read_u8(body);
-    op->lane = read_u8(body);
+    op->memory = read_u8(body);
     op->dtype = read_u8(body);
     op->reduction = read_u8(body);
     op->path = read_u8(body);

@@ -95,7 +95,7 @@ struct trace_communicator {
 struct trace_operation {
     uint32_t communicator; /* its number */
     uint8_t kind;
-    uint8_t lane;      /* a gyre_memory */
+    uint8_t memory;    /* a gyre_memory */
     uint8_t dtype;     /* a gyre_dtype */
     uint8_t reduction; /* a gyre_op */
     uint8_t path;

@@ -24,28 +24,20 @@ static ncclResult_t submit(struct operation *operation, const ncclCollConfig_t *
                                __VA_ARGS__},                                                       \
            config)
 
-/* Defines `name`, and `name`Config, which also takes a config. The last arguments are the
- * parameters between the dtype and the stream. */
-#define DEFINE_COLLECTIVE(name, what, reduction, root, ...)                                        \
+#define DEFINE_COLLECTIVE(name, name_with_config, what, reduction, root, ...)                      \
     ncclResult_t name(const void *in, void *out, size_t count, ncclDataType_t dtype, __VA_ARGS__,  \
                       cudaStream_t stream)                                                         \
     {                                                                                              \
         return SUBMIT(what, NULL, .in = in, .out = out, .op = (reduction), .peer = (root));        \
     }                                                                                              \
-    ncclResult_t name##Config(const void *in, void *out, size_t count, ncclDataType_t dtype,       \
-                              __VA_ARGS__, cudaStream_t stream, const ncclCollConfig_t *config)    \
+    ncclResult_t name_with_config(const void *in, void *out, size_t count, ncclDataType_t dtype,   \
+                                  __VA_ARGS__, cudaStream_t stream,                                \
+                                  const ncclCollConfig_t *config)                                  \
     {                                                                                              \
         return SUBMIT(what, config, .in = in, .out = out, .op = (reduction), .peer = (root));      \
     }
 
-DEFINE_COLLECTIVE(ncclAllReduce, ALLREDUCE, op, 0, ncclRedOp_t op, ncclComm_t comm)
-DEFINE_COLLECTIVE(ncclReduce, REDUCE, op, root, ncclRedOp_t op, int root, ncclComm_t comm)
-DEFINE_COLLECTIVE(ncclReduceScatter, REDUCESCATTER, op, 0, ncclRedOp_t op, ncclComm_t comm)
-DEFINE_COLLECTIVE(ncclBroadcast, BROADCAST, 0, root, int root, ncclComm_t comm)
-DEFINE_COLLECTIVE(ncclAllGather, ALLGATHER, 0, 0, ncclComm_t comm)
-DEFINE_COLLECTIVE(ncclAlltoAll, ALLTOALL, 0, 0, ncclComm_t comm)
-DEFINE_COLLECTIVE(ncclGather, GATHER, 0, root, int root, ncclComm_t comm)
-DEFINE_COLLECTIVE(ncclScatter, SCATTER, 0, root, int root, ncclComm_t comm)
+COLLECTIVE_FUNCTIONS(DEFINE_COLLECTIVE)
 
 ncclResult_t ncclBcast(void *buffer, size_t count, ncclDataType_t dtype, int root, ncclComm_t comm,
                        cudaStream_t stream)

@@ -58,52 +58,33 @@ ncclResult_t ncclCommResume(ncclComm_t comm);
 ncclResult_t ncclCommMemStats(ncclComm_t comm, ncclCommMemStat_t statistic, uint64_t *value);
 
 /* collectives.c */
-ncclResult_t ncclAllReduce(const void *in, void *out, size_t count, ncclDataType_t dtype,
-                           ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream);
-ncclResult_t ncclReduce(const void *in, void *out, size_t count, ncclDataType_t dtype,
-                        ncclRedOp_t op, int root, ncclComm_t comm, cudaStream_t stream);
-ncclResult_t ncclReduceScatter(const void *in, void *out, size_t count, ncclDataType_t dtype,
-                               ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream);
-ncclResult_t ncclBroadcast(const void *in, void *out, size_t count, ncclDataType_t dtype, int root,
-                           ncclComm_t comm, cudaStream_t stream);
 ncclResult_t ncclBcast(void *buffer, size_t count, ncclDataType_t dtype, int root, ncclComm_t comm,
                        cudaStream_t stream);
-ncclResult_t ncclAllGather(const void *in, void *out, size_t count, ncclDataType_t dtype,
-                           ncclComm_t comm, cudaStream_t stream);
-ncclResult_t ncclAlltoAll(const void *in, void *out, size_t count, ncclDataType_t dtype,
-                          ncclComm_t comm, cudaStream_t stream);
-ncclResult_t ncclGather(const void *in, void *out, size_t count, ncclDataType_t dtype, int root,
-                        ncclComm_t comm, cudaStream_t stream);
-ncclResult_t ncclScatter(const void *in, void *out, size_t count, ncclDataType_t dtype, int root,
-                         ncclComm_t comm, cudaStream_t stream);
 ncclResult_t ncclSend(const void *in, size_t count, ncclDataType_t dtype, int peer, ncclComm_t comm,
                       cudaStream_t stream);
 ncclResult_t ncclRecv(void *out, size_t count, ncclDataType_t dtype, int peer, ncclComm_t comm,
                       cudaStream_t stream);
-ncclResult_t ncclAllReduceConfig(const void *in, void *out, size_t count, ncclDataType_t dtype,
-                                 ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream,
-                                 const ncclCollConfig_t *config);
-ncclResult_t ncclReduceConfig(const void *in, void *out, size_t count, ncclDataType_t dtype,
-                              ncclRedOp_t op, int root, ncclComm_t comm, cudaStream_t stream,
-                              const ncclCollConfig_t *config);
-ncclResult_t ncclReduceScatterConfig(const void *in, void *out, size_t count, ncclDataType_t dtype,
-                                     ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream,
-                                     const ncclCollConfig_t *config);
-ncclResult_t ncclBroadcastConfig(const void *in, void *out, size_t count, ncclDataType_t dtype,
-                                 int root, ncclComm_t comm, cudaStream_t stream,
-                                 const ncclCollConfig_t *config);
-ncclResult_t ncclAllGatherConfig(const void *in, void *out, size_t count, ncclDataType_t dtype,
-                                 ncclComm_t comm, cudaStream_t stream,
-                                 const ncclCollConfig_t *config);
-ncclResult_t ncclAlltoAllConfig(const void *in, void *out, size_t count, ncclDataType_t dtype,
-                                ncclComm_t comm, cudaStream_t stream,
-                                const ncclCollConfig_t *config);
-ncclResult_t ncclGatherConfig(const void *in, void *out, size_t count, ncclDataType_t dtype,
-                              int root, ncclComm_t comm, cudaStream_t stream,
-                              const ncclCollConfig_t *config);
-ncclResult_t ncclScatterConfig(const void *in, void *out, size_t count, ncclDataType_t dtype,
-                               int root, ncclComm_t comm, cudaStream_t stream,
-                               const ncclCollConfig_t *config);
+
+/* A row has two names, of which the second also takes a config; the kind; the reduction and the
+ * root, or 0; and the parameters between the dtype and the stream. */
+#define COLLECTIVE_FUNCTIONS(X)                                                                    \
+    X(ncclAllReduce, ncclAllReduceConfig, ALLREDUCE, op, 0, ncclRedOp_t op, ncclComm_t comm)       \
+    X(ncclReduce, ncclReduceConfig, REDUCE, op, root, ncclRedOp_t op, int root, ncclComm_t comm)   \
+    X(ncclReduceScatter, ncclReduceScatterConfig, REDUCESCATTER, op, 0, ncclRedOp_t op,            \
+      ncclComm_t comm)                                                                             \
+    X(ncclBroadcast, ncclBroadcastConfig, BROADCAST, 0, root, int root, ncclComm_t comm)           \
+    X(ncclAllGather, ncclAllGatherConfig, ALLGATHER, 0, 0, ncclComm_t comm)                        \
+    X(ncclAlltoAll, ncclAlltoAllConfig, ALLTOALL, 0, 0, ncclComm_t comm)                           \
+    X(ncclGather, ncclGatherConfig, GATHER, 0, root, int root, ncclComm_t comm)                    \
+    X(ncclScatter, ncclScatterConfig, SCATTER, 0, root, int root, ncclComm_t comm)
+
+#define DECLARE_COLLECTIVE(name, name_with_config, kind, reduction, root, ...)                     \
+    ncclResult_t name(const void *in, void *out, size_t count, ncclDataType_t dtype, __VA_ARGS__,  \
+                      cudaStream_t stream);                                                        \
+    ncclResult_t name_with_config(const void *in, void *out, size_t count, ncclDataType_t dtype,   \
+                                  __VA_ARGS__, cudaStream_t stream,                                \
+                                  const ncclCollConfig_t *config);
+COLLECTIVE_FUNCTIONS(DECLARE_COLLECTIVE)
 
 /* group.c */
 ncclResult_t ncclGroupStart(void);

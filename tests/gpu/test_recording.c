@@ -202,7 +202,7 @@ static void alternate(const struct rank *self)
     uint64_t started[TURNS] = {0};
     for (size_t i = 0; i < traced.count; i++) {
         const struct trace_operation *op = &traced.operations[i];
-        if (op->lane == GYRE_GPU)
+        if (op->memory == GYRE_GPU)
             started[2 * (op->sequence - 1) + op->communicator - 1] = op->started;
     }
     for (int turn = 1; turn < TURNS; turn++)

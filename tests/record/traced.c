@@ -116,7 +116,7 @@ void traced_check(const struct trace_operation *found, struct trace_operation ex
     check_context("%s #%d", trace_kind_name(expected.kind), (int)expected.sequence);
     CHECK_EQUAL(found->communicator, expected.communicator);
     CHECK_EQUAL(found->kind, expected.kind);
-    CHECK_EQUAL(found->lane, expected.lane);
+    CHECK_EQUAL(found->memory, expected.memory);
     CHECK_EQUAL(found->dtype, expected.dtype);
     CHECK_EQUAL(found->reduction, expected.reduction);
     CHECK_EQUAL(found->path, expected.path);

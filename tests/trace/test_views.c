@@ -93,9 +93,9 @@ Test(views, the_offset_of_a_gpus_or_a_hosts_clock_makes_no_rank_late)
             FILE *file =
                 gtrace_create("job", (struct birth){(int)rank, 2, .kernel = on_gpu ? 0 : rank});
             OPERATION(file, TRACE_ALLREDUCE, 10 + 8 * rank, 20 + 7 * rank, .sequence = 1,
-                      .lane = on_gpu);
+                      .memory = on_gpu);
             OPERATION(file, TRACE_ALLREDUCE, rank ? 108 : 130, 140 + 8 * rank, .sequence = 2,
-                      .lane = on_gpu);
+                      .memory = on_gpu);
             gtrace_close(file);
         }
         struct outcome outcome = run_quietly("summary job --json");
@@ -314,7 +314,7 @@ Test(views, dependencies_point_to_what_had_ended_and_keep_the_collectives_in_ord
     OPERATION(file, TRACE_BARRIER, 2, 3, .sequence = 1);
     OPERATION(file, TRACE_SEND, 4, 5, .tag = 1);
     OPERATION(file, TRACE_RECEIVE, 1, 6, .tag = 1);
-    OPERATION(file, TRACE_BARRIER, 7, 8, .sequence = 1, .lane = GYRE_GPU, .submitted = 1);
+    OPERATION(file, TRACE_BARRIER, 7, 8, .sequence = 1, .memory = GYRE_GPU, .submitted = 1);
     OPERATION(file, TRACE_ALLREDUCE, 11, 12, .sequence = 2, .submitted = 10000);
     OPERATION(file, TRACE_ALLGATHER, 12, 13, .sequence = 3, .submitted = 9000);
     gtrace_close(file);

@@ -90,7 +90,7 @@ static gyre_status settle(const struct matching *matching, struct event *event, 
 static int compare_channels(const struct demand *a, const struct demand *b)
 {
     ORDER_BY(a->group, b->group);
-    ORDER_BY(a->lane, b->lane);
+    ORDER_BY(a->memory, b->memory);
     ORDER_BY(trace_is_collective(b->kind), trace_is_collective(a->kind));
     if (trace_is_collective(a->kind))
         return 0;

@@ -19,7 +19,7 @@ struct candidate {
     bool is_message;
 };
 
-struct game {
+struct simulation {
     const struct matching *matching;
     struct progress **nodes;          /* by rank and node */
     uint32_t *arrived;                /* by event: how many of its parties wait for nothing else */
@@ -28,55 +28,54 @@ struct game {
     ARRAY(uint32_t) sent;             /* messages whose send has arrived */
 };
 
-static void finish(struct game *game, uint32_t rank, uint32_t node)
+static void finish(struct simulation *sim, uint32_t rank, uint32_t node)
 {
-    const struct graph *graph = &game->matching->workload->files.at[rank].graph;
-    struct progress *nodes = game->nodes[rank];
+    const struct graph *graph = &sim->matching->workload->files.at[rank].graph;
+    struct progress *nodes = sim->nodes[rank];
     if (nodes[node].finished)
         return;
     nodes[node].finished = true;
     for (uint32_t i = graph->first_dependent[node]; i < graph->first_dependent[node + 1]; i++)
         if (--nodes[graph->dependents[i]].waits == 0)
-            ARRAY_ADD(game->unblocked, (struct place){rank, graph->dependents[i]});
+            ARRAY_ADD(sim->unblocked, (struct place){rank, graph->dependents[i]});
 }
 
 /* Nodes that do not communicate take no time. */
-static void advance(struct game *game)
+static void advance(struct simulation *sim)
 {
-    while (game->unblocked.count > 0) {
-        struct place place = game->unblocked.at[--game->unblocked.count];
-        const struct progress *node = &game->nodes[place.rank][place.node];
+    while (sim->unblocked.count > 0) {
+        struct place place = sim->unblocked.at[--sim->unblocked.count];
+        const struct progress *node = &sim->nodes[place.rank][place.node];
         if (node->event == NOWHERE) {
-            finish(game, place.rank, place.node);
+            finish(sim, place.rank, place.node);
             continue;
         }
-        const struct event *event = &game->matching->events.at[node->event];
-        const struct demand *first = matching_party(game->matching, event, 0);
-        if (++game->arrived[node->event] == event->party_count)
-            ARRAY_ADD(game->complete,
+        const struct event *event = &sim->matching->events.at[node->event];
+        const struct demand *first = matching_party(sim->matching, event, 0);
+        if (++sim->arrived[node->event] == event->party_count)
+            ARRAY_ADD(sim->complete,
                       (struct candidate){node->event, first->turn, first->kind == TRACE_SEND});
         else if (node->sends)
-            ARRAY_ADD(game->sent, node->event);
+            ARRAY_ADD(sim->sent, node->event);
     }
 }
 
 /* A program can count on a small send to complete before its receive is posted; a replay cannot,
  * since it may run in other memory. So when nothing else can go on, such sends let their dependents
  * go first. */
-static bool overtake_sends(struct game *game)
+static bool overtake_sends(struct simulation *sim)
 {
     bool any = false;
-    for (; game->sent.count > 0; game->sent.count--) {
-        const struct event *event = &game->matching->events.at[game->sent.at[game->sent.count - 1]];
-        const struct demand *send = matching_party(game->matching, event, 0);
-        const uint32_t *first =
-            game->matching->workload->files.at[send->rank].graph.first_dependent;
-        if (game->nodes[send->rank][send->node].finished ||
+    for (; sim->sent.count > 0; sim->sent.count--) {
+        const struct event *event = &sim->matching->events.at[sim->sent.at[sim->sent.count - 1]];
+        const struct demand *send = matching_party(sim->matching, event, 0);
+        const uint32_t *first = sim->matching->workload->files.at[send->rank].graph.first_dependent;
+        if (sim->nodes[send->rank][send->node].finished ||
             first[send->node] == first[send->node + 1])
             continue;
         warning_add("%s sends before its receive can be posted, so what depends on it goes first",
-                    workload_name(game->matching->workload, send).text);
-        finish(game, send->rank, send->node);
+                    workload_name(sim->matching->workload, send).text);
+        finish(sim, send->rank, send->node);
         any = true;
     }
     return any;
@@ -92,61 +91,61 @@ static int compare_candidates(const void *left, const void *right)
 }
 
 /* Returns how many slots it has filled. */
-static uint32_t play(struct game *game, struct slot *slots)
+static uint32_t simulate(struct simulation *sim, struct slot *slots)
 {
     uint32_t filled = 0;
     for (uint32_t round = 0;; round++) {
-        advance(game);
-        if (game->complete.count == 0 && !overtake_sends(game))
+        advance(sim);
+        if (sim->complete.count == 0 && !overtake_sends(sim))
             return filled;
-        ARRAY_SORT(game->complete, compare_candidates);
-        for (uint32_t i = 0; i < game->complete.count; i++) {
-            const struct event *event = &game->matching->events.at[game->complete.at[i].event];
-            slots[filled++] = (struct slot){game->complete.at[i].event, round};
+        ARRAY_SORT(sim->complete, compare_candidates);
+        for (uint32_t i = 0; i < sim->complete.count; i++) {
+            const struct event *event = &sim->matching->events.at[sim->complete.at[i].event];
+            slots[filled++] = (struct slot){sim->complete.at[i].event, round};
             for (uint32_t j = 0; j < event->party_count; j++) {
-                const struct demand *party = matching_party(game->matching, event, j);
-                finish(game, party->rank, party->node);
+                const struct demand *party = matching_party(sim->matching, event, j);
+                finish(sim, party->rank, party->node);
             }
         }
-        game->complete.count = 0;
+        sim->complete.count = 0;
     }
 }
 
-static void set_up(struct game *game)
+static void set_up(struct simulation *sim)
 {
-    const struct matching *matching = game->matching;
+    const struct matching *matching = sim->matching;
     const struct workload *workload = matching->workload;
-    game->arrived = array_zeroed(matching->events.count, sizeof *game->arrived);
-    game->nodes = array_zeroed(workload->files.count, sizeof(void *));
+    sim->arrived = array_zeroed(matching->events.count, sizeof *sim->arrived);
+    sim->nodes = array_zeroed(workload->files.count, sizeof(void *));
     for (uint32_t rank = 0; rank < workload->files.count; rank++) {
         const struct graph *graph = &workload->files.at[rank].graph;
-        game->nodes[rank] = array_zeroed(graph->ids.count, sizeof(struct progress));
+        sim->nodes[rank] = array_zeroed(graph->ids.count, sizeof(struct progress));
         for (uint32_t node = 0; node < graph->ids.count; node++) {
-            game->nodes[rank][node] = (struct progress){.event = NOWHERE, graph->waits[node]};
+            sim->nodes[rank][node] = (struct progress){.event = NOWHERE, graph->waits[node]};
             if (graph->waits[node] == 0)
-                ARRAY_ADD(game->unblocked, (struct place){rank, node});
+                ARRAY_ADD(sim->unblocked, (struct place){rank, node});
         }
     }
     for (uint32_t i = 0; i < matching->events.count; i++) {
         for (uint32_t j = 0; j < matching->events.at[i].party_count; j++) {
             const struct demand *party = matching_party(matching, &matching->events.at[i], j);
-            game->nodes[party->rank][party->node].event = i;
-            game->nodes[party->rank][party->node].sends = party->kind == TRACE_SEND;
+            sim->nodes[party->rank][party->node].event = i;
+            sim->nodes[party->rank][party->node].sends = party->kind == TRACE_SEND;
         }
     }
 }
 
-static gyre_status explain_deadlock(const struct game *game, struct error *error)
+static gyre_status explain_deadlock(const struct simulation *sim, struct error *error)
 {
-    const struct matching *matching = game->matching;
+    const struct matching *matching = sim->matching;
     uint32_t stuck = 0;
-    while (game->arrived[stuck] == 0 ||
-           game->arrived[stuck] == matching->events.at[stuck].party_count)
+    while (sim->arrived[stuck] == 0 ||
+           sim->arrived[stuck] == matching->events.at[stuck].party_count)
         stuck++;
     struct node_name names[2] = {0}; /* of a party that has not arrived, and of one that has */
     for (uint32_t i = 0; i < matching->events.at[stuck].party_count; i++) {
         const struct demand *party = matching_party(matching, &matching->events.at[stuck], i);
-        names[game->nodes[party->rank][party->node].waits == 0] =
+        names[sim->nodes[party->rank][party->node].waits == 0] =
             workload_name(matching->workload, party);
     }
     return error_set(error, GYRE_ERR_MISMATCH,
@@ -156,16 +155,16 @@ static gyre_status explain_deadlock(const struct game *game, struct error *error
 
 gyre_status order_events(const struct matching *matching, struct slot *slots, struct error *error)
 {
-    struct game game = {.matching = matching};
-    set_up(&game);
+    struct simulation sim = {.matching = matching};
+    set_up(&sim);
     gyre_status status =
-        play(&game, slots) == matching->events.count ? GYRE_OK : explain_deadlock(&game, error);
+        simulate(&sim, slots) == matching->events.count ? GYRE_OK : explain_deadlock(&sim, error);
     for (uint32_t rank = 0; rank < matching->workload->files.count; rank++)
-        free(game.nodes[rank]);
-    free(game.nodes);
-    free(game.arrived);
-    free(game.unblocked.at);
-    free(game.complete.at);
-    free(game.sent.at);
+        free(sim.nodes[rank]);
+    free(sim.nodes);
+    free(sim.arrived);
+    free(sim.unblocked.at);
+    free(sim.complete.at);
+    free(sim.sent.at);
     return status;
 }

@@ -189,7 +189,7 @@ static void barrier(const struct player *player)
         pthread_barrier_wait(&player->schedule->head->barrier);
 }
 
-static void *play(void *argument)
+static void *run_rank(void *argument)
 {
     struct player *player = argument;
     const struct schedule *schedule = player->schedule;
@@ -228,11 +228,11 @@ void player_run(const struct schedule *schedule, struct local_ranks local)
         players[i] = (struct player){
             schedule, &local, local.rank_count > 1 ? &id : NULL, .rank = local.first_rank + i,
             .gpu = local.gpu_count ? (local.first_gpu + i) % local.gpu_count : 0};
-        int code = i > 0 ? pthread_create(&players[i].thread, NULL, play, &players[i]) : 0;
+        int code = i > 0 ? pthread_create(&players[i].thread, NULL, run_rank, &players[i]) : 0;
         if (code)
             say_fatal("cannot start a thread for rank %d: %s", i, error_describe(code));
     }
-    play(&players[0]);
+    run_rank(&players[0]);
     for (int i = 1; i < local.rank_count; i++)
         pthread_join(players[i].thread, NULL);
     require_ok(gyre_finalize());

@@ -194,7 +194,7 @@ static void read_demand(const struct reading *reading, uint32_t node)
                             .node = node,
                             .bytes = (uint64_t)number_of(reading, "comm_size", SIZE_LIMIT),
                             .output_bytes = NO_SIZE,
-                            .lane = strcmp(text_of(reading, "gyre_memory"), "gpu") == 0,
+                            .memory = strcmp(text_of(reading, "gyre_memory"), "gpu") == 0,
                             .dtype = dtype_of(reading)};
     demand.width = (uint8_t)dtype_bytes(demand.dtype);
     bool is_collective = reading->node->type == CHAKRA_COLLECTIVE;

@@ -21,7 +21,7 @@ struct demand {
     uint32_t tag;
     uint32_t first_block, block_count; /* an all-to-all's input, in `blocks` */
     uint8_t kind;                      /* a trace_kind */
-    uint8_t lane;                      /* the memory that it was recorded in */
+    uint8_t memory;                    /* in which it was recorded */
     uint8_t dtype, reduction;
     uint8_t width; /* of the dtype */
 };

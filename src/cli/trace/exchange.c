@@ -5,7 +5,7 @@
 /* A message, as its sender and its receiver both see it. */
 struct end {
     uint32_t communicator, from, to, tag;
-    uint8_t lane;
+    uint8_t memory;
     bool receives;
     const struct operation *operation;
     uint32_t candidate; /* or NOWHERE */
@@ -16,7 +16,7 @@ static int compare_groups(const struct party *a, const struct party *b)
     ORDER_BY(a->file, b->file);
     ORDER_BY(a->operation->as_traced.group, b->operation->as_traced.group);
     ORDER_BY(a->operation->communicator, b->operation->communicator);
-    ORDER_BY(a->operation->as_traced.lane, b->operation->as_traced.lane);
+    ORDER_BY(a->operation->as_traced.memory, b->operation->as_traced.memory);
     return 0;
 }
 
@@ -50,7 +50,7 @@ static bool reaches_all(const struct recording *recording, struct exchange group
 static int compare_channels(const struct end *a, const struct end *b)
 {
     ORDER_BY(a->communicator, b->communicator);
-    ORDER_BY(a->lane, b->lane);
+    ORDER_BY(a->memory, b->memory);
     ORDER_BY(a->from, b->from);
     ORDER_BY(a->to, b->to);
     ORDER_BY(a->tag, b->tag);
@@ -79,7 +79,7 @@ static struct end *list_ends(const struct exchanges *exchanges)
                                .from = receives ? (uint32_t)traced->peer : operation->place,
                                .to = receives ? operation->place : (uint32_t)traced->peer,
                                .tag = traced->tag,
-                               .lane = traced->lane,
+                               .memory = traced->memory,
                                .receives = receives,
                                .operation = operation,
                                .candidate = NOWHERE};

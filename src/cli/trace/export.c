@@ -205,7 +205,7 @@ static void write_node(struct export *export, FILE *out, const struct rank_file 
     add_text(&attributes, "pg_name", group->name);
     add_text(&attributes, "gyre_communicator", group->label);
     add_text(&attributes, "gyre_dtype", dtype_name(dtype));
-    add_text(&attributes, "gyre_memory", memory_name(operation->as_traced.lane));
+    add_text(&attributes, "gyre_memory", memory_name(operation->as_traced.memory));
 
     uint64_t dependencies[NODE_DEPENDENCIES + 1];
     message.id = id;

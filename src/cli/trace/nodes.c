@@ -29,7 +29,7 @@ static struct node node_of(const struct operation *operation)
     const struct trace_operation *traced = &operation->as_traced;
     /* A stream holds an operation back long after its submission. */
     return (struct node){operation, NULL,
-                         traced->lane == GYRE_GPU ? traced->started : traced->submitted,
+                         traced->memory == GYRE_GPU ? traced->started : traced->submitted,
                          traced->started, traced->ended};
 }
 
@@ -85,7 +85,7 @@ static int compare_groups(const void *left, const void *right)
 {
     const struct node *a = left, *b = right;
     ORDER_BY(a->operation->as_traced.group, b->operation->as_traced.group);
-    ORDER_BY(a->operation->as_traced.lane, b->operation->as_traced.lane);
+    ORDER_BY(a->operation->as_traced.memory, b->operation->as_traced.memory);
     return compare_beginnings(a, b);
 }
 
@@ -96,7 +96,7 @@ static void begin_groups_at_once(struct nodes *nodes)
     for (uint32_t i = 1; i < nodes->list.count; i++) {
         const struct trace_operation *own = &nodes->list.at[i].operation->as_traced;
         const struct trace_operation *before = &nodes->list.at[i - 1].operation->as_traced;
-        if (own->group != 0 && own->group == before->group && own->lane == before->lane)
+        if (own->group != 0 && own->group == before->group && own->memory == before->memory)
             nodes->list.at[i].began = nodes->list.at[i - 1].began;
     }
 }
@@ -107,7 +107,7 @@ static uint64_t queue_of(const struct node *node)
     const struct operation *operation = node->operation;
     if (!trace_is_collective(operation->as_traced.kind))
         return UINT64_MAX;
-    return 2 * (uint64_t)operation->communicator + operation->as_traced.lane;
+    return 2 * (uint64_t)operation->communicator + operation->as_traced.memory;
 }
 
 static int compare_sequences(const void *left, const void *right)

@@ -69,7 +69,7 @@ static struct track *find_track(struct page *page, const struct party *party)
     ARRAY_ADD(page->tracks, (struct track){.thread = ++page->threads});
     const char *name = page->recording->communicators.at[party->operation->communicator].name;
     write_name(&page->json, party->file, page->threads,
-               paths_format("%s (%s)", name, memory_name(traced->lane)));
+               paths_format("%s (%s)", name, memory_name(traced->memory)));
     return &page->tracks.at[count];
 }
 
@@ -111,7 +111,7 @@ static void write_slice(struct page *page, const struct party *party)
 static int compare_queues(const struct operation *a, const struct operation *b)
 {
     ORDER_BY(a->as_traced.communicator, b->as_traced.communicator);
-    ORDER_BY(a->as_traced.lane, b->as_traced.lane);
+    ORDER_BY(a->as_traced.memory, b->as_traced.memory);
     return 0;
 }
 

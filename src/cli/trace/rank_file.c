@@ -72,7 +72,7 @@ static const char *find_flaw(const struct trace_operation *given,
 {
     if (!membership)
         return "names an unknown communicator";
-    if (given->kind == 0 || given->kind >= TRACE_KINDS || given->lane > GYRE_GPU ||
+    if (given->kind == 0 || given->kind >= TRACE_KINDS || given->memory > GYRE_GPU ||
         given->dtype >= DTYPE_COUNT || given->reduction >= OP_COUNT)
         return "is an operation that this version does not know";
     if (given->submitted > given->started || given->started > given->ended ||

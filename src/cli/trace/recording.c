@@ -148,7 +148,7 @@ static void join_communicators(struct recording *recording)
 static int compare_queues(const struct operation *a, const struct operation *b)
 {
     ORDER_BY(a->communicator, b->communicator);
-    ORDER_BY(a->as_traced.lane, b->as_traced.lane);
+    ORDER_BY(a->as_traced.memory, b->as_traced.memory);
     return 0;
 }
 

@@ -26,7 +26,7 @@ static struct sample sample_of(const struct recording *recording, const struct o
                            .nanoseconds = traced->ended - traced->started,
                            .ranks = communicator->size,
                            .kind = traced->kind,
-                           .memory = traced->lane,
+                           .memory = traced->memory,
                            .varied = traced->flags & TRACE_VARIED,
                            .counts = true};
 }
@@ -60,7 +60,7 @@ static uint64_t duration_of(const struct party *party)
 static uint64_t sure_gap(const struct party *later, const struct party *other)
 {
     uint64_t gap = arrival_of(later) - arrival_of(other);
-    if (later->operation->as_traced.lane == GYRE_HOST &&
+    if (later->operation->as_traced.memory == GYRE_HOST &&
         later->file->about.kernel == other->file->about.kernel)
         return gap;
     gap = least(gap, clock_until(duration_of(later), duration_of(other)));

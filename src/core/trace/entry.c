@@ -32,7 +32,7 @@ void entry_spell_out(const struct entry *entry, struct instant near, struct trac
     bool is_collective = trace_is_collective(kind);
     *op = (struct trace_operation){
         .kind = (uint8_t)kind,
-        .lane = entry->memory,
+        .memory = entry->memory,
         .dtype = (uint8_t)op_desc_dtype(&desc),
         .reduction = trace_reduces(kind) ? (uint8_t)op_desc_op(&desc) : 0,
         .status = entry->status,

@@ -132,7 +132,7 @@ void recorder_spell_out(const struct recorder *recorder, const struct entry *ent
     entry_spell_out(entry, near, op);
     int place = trace_is_collective(op->kind) ? recorder->size : op->peer;
     if (place >= 0 && place <= recorder->size)
-        op->path = recorder->paths[op->lane][place];
+        op->path = recorder->paths[op->memory][place];
 }
 
 size_t recorder_recall(const struct recorder *recorder, struct trace_operation *recent, size_t room)
