@@ -145,7 +145,7 @@ static size_t inline_bytes_of(const struct shm_coll *shm, const struct call *cal
     int size = shm->cstate->size;
     if (desc->call & CALL_VARIED)
         return SIZE_MAX;
-    if (op_desc_pattern(desc) == KIND_ALLREDUCE)
+    if (shm->is_allreduce)
         return call->bytes <= shm_coll_one_shot_bytes(size) ? call->bytes : SIZE_MAX;
     size_t bytes = call_input(call, op_desc_root(desc), size).bytes;
     return bytes <= SHM_COLL_SLOT_BYTES ? bytes : SIZE_MAX;
@@ -154,17 +154,17 @@ static size_t inline_bytes_of(const struct shm_coll *shm, const struct call *cal
 void shm_coll_begin(struct shm_coll *shm, const struct call *call)
 {
     const struct comm_state *cstate = shm->cstate;
-    bool is_allreduce = op_desc_pattern(&call->desc) == KIND_ALLREDUCE;
+    shm->is_allreduce = op_desc_pattern(&call->desc) == KIND_ALLREDUCE;
     shm->call = call;
     shm->matched = 0;
     shm->awaited = NO_PEER;
     shm->first_round = shm->end_round;
     shm->inline_bytes = inline_bytes_of(shm, call);
     if (shm->inline_bytes == SIZE_MAX) {
-        if (is_allreduce)
+        if (shm->is_allreduce)
             shm_coll_plan_rounds(shm);
     } else if (shm->inline_bytes > 0 &&
-               (is_allreduce || call_input(call, cstate->rank, cstate->size).bytes > 0)) {
+               (shm->is_allreduce || call_input(call, cstate->rank, cstate->size).bytes > 0)) {
         memcpy(payload_of(shm, cstate->rank), call->in, shm->inline_bytes);
     }
 
@@ -217,7 +217,7 @@ static const char *inline_input(const struct shm_coll *shm, int rank)
 {
     int self = shm->cstate->rank;
     const char *input = rank == self ? shm->call->in : payload_of(shm, rank);
-    if (op_desc_pattern(&shm->call->desc) == KIND_ALLREDUCE)
+    if (shm->is_allreduce)
         return input;
     return input + call_source(shm->call, rank, self).offset;
 }
@@ -243,7 +243,7 @@ enum progress shm_coll_advance(struct shm_coll *shm)
     if (shm->inline_bytes == SIZE_MAX)
         return PROGRESS_DECLINED;
     prepare_next_slot(shm);
-    if (call->bytes > 0 && op_desc_reduces(&call->desc)) {
+    if (call->bytes > 0 && (shm->is_allreduce || op_desc_reduces(&call->desc))) {
         shm_coll_reduce(shm, call->out, call->bytes, inline_input);
         return PROGRESS_DONE;
     }

@@ -39,6 +39,7 @@ struct shm_coll {
     bool armed;
 
     const struct call *call;
+    bool is_allreduce;   /* by its pattern */
     size_t inline_bytes; /* the most that a rank puts in its slot; SIZE_MAX if it is too long */
     int matched;         /* the leading ranks whose descriptors are in */
     int awaited;

@@ -128,46 +128,44 @@ static void send_eager(const struct comm_state *cstate, struct fifo_name fifo,
     conn_post(cstate, fifo.peer, FRAME_GPU_SLOT, &head);
 }
 
-static bool send_slots(const struct proxy *proxy, struct fifo_name fifo,
-                       struct proxy_state *proxy_state)
+static bool send_slots(const struct proxy *proxy, struct fifo_name fifo, struct proxy_state *state)
 {
     const struct comm_state *cstate = proxy->cstate;
     struct fifo_end *fifo_end = fifo_end_of(cstate, fifo, true);
-    uint64_t before = proxy_state->filled;
-    for (uint64_t filled = acquire(&fifo_end->filled.value); proxy_state->filled < filled;
-         proxy_state->filled++) {
-        const struct slot_head *slot = fifo_end_head(fifo_end, proxy_state->filled);
+    uint64_t before = state->filled;
+    for (uint64_t filled = acquire(&fifo_end->filled.value); state->filled < filled;
+         state->filled++) {
+        const struct slot_head *slot = fifo_end_head(fifo_end, state->filled);
         if (is_eager(&cstate->geometry, fifo.traffic, slot->length)) {
-            send_eager(cstate, fifo, slot, proxy_state->filled);
+            send_eager(cstate, fifo, slot, state->filled);
             continue;
         }
-        struct frame *frame = &proxy_state->frames[proxy_state->filled % FIFO_END_SLOTS];
+        struct frame *frame = &state->frames[state->filled % FIFO_END_SLOTS];
         if (list_linked(&frame->node))
             break; /* the peer has freed that slot before we have heard that it left */
         size_t put = proxy->direct >> fifo.peer & 1 ? slot->bytes : 0;
-        if (put > 0 && !put_slot(proxy, fifo, proxy_state->filled, put))
+        if (put > 0 && !put_slot(proxy, fifo, state->filled, put))
             break;
         struct writer head = frame_head(frame);
         write_slot(&head, fifo, slot, put);
         frame->owed = true; /* the kernel may have finished */
         wire_send(conn_wire(cstate, fifo.peer), frame, FRAME_GPU_SLOT, &head,
-                  fifo_end_slot(&cstate->geometry, fifo_end, proxy_state->filled),
-                  slot->bytes - put);
+                  fifo_end_slot(&cstate->geometry, fifo_end, state->filled), slot->bytes - put);
     }
-    return proxy_state->filled != before;
+    return state->filled != before;
 }
 
 static bool send_freed(const struct comm_state *cstate, struct fifo_name fifo,
-                       struct proxy_state *proxy_state)
+                       struct proxy_state *state)
 {
     uint64_t freed = acquire(&fifo_end_of(cstate, fifo, true)->freed.value);
-    if (freed == proxy_state->freed)
+    if (freed == state->freed)
         return false;
     HEAD_WRITER(head);
     write_fifo(&head, fifo);
     write_u64(&head, freed);
     conn_post(cstate, fifo.peer, FRAME_GPU_FREED, &head);
-    proxy_state->freed = freed;
+    state->freed = freed;
     return true;
 }
 
@@ -184,9 +182,9 @@ bool proxy_pump(struct proxy *proxy)
     for (int peer = 0; peer < cstate->size; peer++) {
         for (size_t i = 0; is_far(cstate, peer) && conn_wire(cstate, peer) && i < fifos; i++) {
             struct fifo_name fifo = {peer, (uint8_t)(i / channels), (uint8_t)(i % channels)};
-            struct proxy_state *proxy_state = &proxy->proxy_states[(size_t)peer * fifos + i];
-            busy |= send_slots(proxy, fifo, proxy_state);
-            busy |= send_freed(cstate, fifo, proxy_state);
+            struct proxy_state *state = &proxy->proxy_states[(size_t)peer * fifos + i];
+            busy |= send_slots(proxy, fifo, state);
+            busy |= send_freed(cstate, fifo, state);
         }
     }
     return busy;
@@ -250,13 +248,9 @@ bool proxy_on_frame(struct proxy *proxy, int peer, enum frame_kind kind, struct 
     return !head->broken;
 }
 
-bool proxy_on_body(struct proxy *proxy, int peer)
+void proxy_on_body(struct proxy *proxy, int peer)
 {
-    struct fifo_end *fifo_end = peer < GPU_MAX_RANKS ? proxy->filling[peer] : NULL;
-    if (!fifo_end)
-        return false;
-    proxy->filling[peer] = NULL;
+    struct fifo_end *fifo_end = proxy->filling[peer];
     proxy->heard = true;
     release(&fifo_end->filled.value, fifo_end->filled.value + 1);
-    return true;
 }

@@ -36,6 +36,4 @@ bool proxy_pump(struct proxy *proxy);
 /* Returns false if the frame breaks the protocol. */
 bool proxy_on_frame(struct proxy *proxy, int peer, enum frame_kind kind, struct reader *head,
                     size_t body_bytes);
-
-/* Returns false if the body was not the proxy's. */
-bool proxy_on_body(struct proxy *proxy, int peer);
+void proxy_on_body(struct proxy *proxy, int peer);

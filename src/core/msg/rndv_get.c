@@ -14,13 +14,13 @@ struct remote_buffer rndv_get_locate(const struct msg *msg)
     struct remote_buffer remote_buffer = {0};
     if (msg->bytes < PULL_BYTES || !wire_link(conn_wire(cstate, msg->peer))->transport->get)
         return remote_buffer;
-    gyre_region *buffer = region_find(cstate->serial, GYRE_HOST, msg->buffer, msg->bytes);
-    if (buffer) {
-        remote_buffer.serial = buffer->serial;
+    gyre_region *region = region_find(cstate->serial, GYRE_HOST, msg->buffer, msg->bytes);
+    if (region) {
+        remote_buffer.serial = region->serial;
         remote_buffer.place =
-            (uintptr_t)msg->buffer - (buffer->serial == REGISTERED ? 0 : (uintptr_t)buffer->base);
+            (uintptr_t)msg->buffer - (region->serial == REGISTERED ? 0 : (uintptr_t)region->base);
     }
-    region_drop(buffer);
+    region_drop(region);
     return remote_buffer;
 }
 
@@ -31,13 +31,13 @@ static bool read_piece(const struct msg *msg, struct link *link, size_t bytes)
     if (serial == REGISTERED)
         return link->transport->get && link->transport->get(link, to, place, bytes);
 
-    gyre_region *buffer = region_find_serial(msg->matcher->cstate->serial, GYRE_HOST, serial);
-    const struct shared_mem *theirs = buffer ? &buffer->mappings[msg->peer] : NULL;
+    gyre_region *region = region_find_serial(msg->matcher->cstate->serial, GYRE_HOST, serial);
+    const struct shared_mem *theirs = region ? &region->mappings[msg->peer] : NULL;
     bool mapped =
         theirs && theirs->base && place <= theirs->bytes && bytes <= theirs->bytes - place;
     if (mapped)
         memcpy(to, (const char *)theirs->base + place, bytes);
-    region_drop(buffer);
+    region_drop(region);
     return mapped;
 }
 

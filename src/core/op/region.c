@@ -13,45 +13,45 @@ static atomic_size_t count; /* so that a program with none takes no lock */
 
 gyre_region *region_create(int size)
 {
-    gyre_region *buffer = calloc(1, sizeof *buffer + (size_t)size * sizeof(struct shared_mem));
-    if (!buffer)
+    gyre_region *region = calloc(1, sizeof *region + (size_t)size * sizeof(struct shared_mem));
+    if (!region)
         return NULL;
-    buffer->holds = 1;
-    buffer->size = size;
+    region->holds = 1;
+    region->size = size;
     for (int rank = 0; rank < size; rank++)
-        buffer->mappings[rank] = SHARED_MEM_NONE;
-    return buffer;
+        region->mappings[rank] = SHARED_MEM_NONE;
+    return region;
 }
 
-void region_drop(gyre_region *buffer)
+void region_drop(gyre_region *region)
 {
-    if (!buffer || atomic_fetch_sub(&buffer->holds, 1) > 1)
+    if (!region || atomic_fetch_sub(&region->holds, 1) > 1)
         return;
-    if (buffer->deregister)
-        buffer->deregister(buffer);
-    if (buffer->window)
-        gpu_window_retire(buffer->window);
-    for (int rank = 0; rank < buffer->size; rank++)
-        shared_mem_close(&buffer->mappings[rank]);
-    free(buffer);
+    if (region->deregister)
+        region->deregister(region);
+    if (region->window)
+        gpu_window_retire(region->window);
+    for (int rank = 0; rank < region->size; rank++)
+        shared_mem_close(&region->mappings[rank]);
+    free(region);
 }
 
-static uint64_t space_of(uint64_t cstate, gyre_memory memory)
+static uint64_t space_of(uint64_t comm_serial, gyre_memory memory)
 {
-    return cstate * 2 + (memory == GYRE_GPU);
+    return comm_serial * 2 + (memory == GYRE_GPU);
 }
 
-void region_publish(gyre_region *buffer)
+void region_publish(gyre_region *region)
 {
-    bool is_allocation = buffer->serial != REGISTERED;
+    bool is_allocation = region->serial != REGISTERED;
     struct index *index = is_allocation ? &allocations : &registrations;
-    const void *handle = is_allocation ? (void *)buffer->base : buffer;
-    uint64_t space = space_of(buffer->cstate, buffer->memory);
+    const void *handle = is_allocation ? (void *)region->base : region;
+    uint64_t space = space_of(region->cstate, region->memory);
     pthread_mutex_lock(&lock);
-    tree_insert(&index->handles, &buffer->by_handle, 0, (uintptr_t)handle);
-    tree_insert_range(&index->addresses, &buffer->by_address, space, buffer->base, buffer->bytes);
+    tree_insert(&index->handles, &region->by_handle, 0, (uintptr_t)handle);
+    tree_insert_range(&index->addresses, &region->by_address, space, region->base, region->bytes);
     if (is_allocation)
-        tree_insert(&index->names, &buffer->by_name, space, buffer->serial);
+        tree_insert(&index->names, &region->by_name, space, region->serial);
     count++;
     pthread_mutex_unlock(&lock);
 }
@@ -72,9 +72,9 @@ static gyre_region *withdraw(const struct index *index, const void *handle)
     return found;
 }
 
-bool region_withdraw_registration(gyre_region *buffer)
+bool region_withdraw_registration(gyre_region *region)
 {
-    return withdraw(&registrations, buffer) != NULL;
+    return withdraw(&registrations, region) != NULL;
 }
 
 gyre_region *region_withdraw_allocation(const void *base)
@@ -91,11 +91,11 @@ static gyre_region *hold_and_unlock(gyre_region *found)
 }
 
 /* An allocation wins over a registration of the same memory. */
-gyre_region *region_find(uint64_t cstate, gyre_memory memory, const void *start, size_t bytes)
+gyre_region *region_find(uint64_t comm_serial, gyre_memory memory, const void *start, size_t bytes)
 {
     if (count == 0)
         return NULL;
-    uint64_t space = space_of(cstate, memory);
+    uint64_t space = space_of(comm_serial, memory);
     pthread_mutex_lock(&lock);
     struct tree_node *node = tree_find_cover(&allocations.addresses, space, start, bytes);
     if (!node)
@@ -110,9 +110,9 @@ static gyre_region *find_name(const struct index *index, struct tree_key name)
         tree_item(tree_find(&index->names, name.major, name.minor), gyre_region, by_name));
 }
 
-gyre_region *region_find_serial(uint64_t cstate, gyre_memory memory, uint64_t serial)
+gyre_region *region_find_serial(uint64_t comm_serial, gyre_memory memory, uint64_t serial)
 {
-    return find_name(&allocations, (struct tree_key){space_of(cstate, memory), serial});
+    return find_name(&allocations, (struct tree_key){space_of(comm_serial, memory), serial});
 }
 
 gyre_region *region_find_token(const uint8_t token[TOKEN_BYTES])
@@ -120,17 +120,17 @@ gyre_region *region_find_token(const uint8_t token[TOKEN_BYTES])
     return find_name(&registrations, token_key(token));
 }
 
-bool region_export(gyre_region *buffer, const struct exposure *exposure)
+bool region_export(gyre_region *region, const struct exposure *exposure)
 {
     struct tree_key name = token_key(exposure->token);
     pthread_mutex_lock(&lock);
-    bool first = !buffer->exported;
+    bool first = !region->exported;
     if (first) {
-        buffer->exposure = *exposure;
-        buffer->exported = true;
+        region->exposure = *exposure;
+        region->exported = true;
     }
-    if (first && tree_linked(&buffer->by_handle)) /* else it has just been deregistered */
-        tree_insert(&registrations.names, &buffer->by_name, name.major, name.minor);
+    if (first && tree_linked(&region->by_handle)) /* else it has just been deregistered */
+        tree_insert(&registrations.names, &region->by_name, name.major, name.minor);
     pthread_mutex_unlock(&lock);
     return first;
 }

@@ -64,16 +64,16 @@ struct gyre_region {
 gyre_region *region_create(int size);
 
 /* The table takes over the caller's hold, and gives it back. */
-void region_publish(gyre_region *buffer);
-bool region_withdraw_registration(gyre_region *buffer);
+void region_publish(gyre_region *region);
+bool region_withdraw_registration(gyre_region *region);
 gyre_region *region_withdraw_allocation(const void *base);
 
 /* These add a hold, or give NULL. */
-gyre_region *region_find(uint64_t cstate, gyre_memory memory, const void *start, size_t bytes);
-gyre_region *region_find_serial(uint64_t cstate, gyre_memory memory, uint64_t serial);
+gyre_region *region_find(uint64_t comm_serial, gyre_memory memory, const void *start, size_t bytes);
+gyre_region *region_find_serial(uint64_t comm_serial, gyre_memory memory, uint64_t serial);
 gyre_region *region_find_token(const uint8_t token[TOKEN_BYTES]);
 
 /* Returns false, and does nothing, if it was exported before. */
-bool region_export(gyre_region *buffer, const struct exposure *exposure);
+bool region_export(gyre_region *region, const struct exposure *exposure);
 
-void region_drop(gyre_region *buffer);
+void region_drop(gyre_region *region);

@@ -87,7 +87,6 @@ void origin_finish(gyre_request *request, const struct error *error);
 bool target_advance(struct rma_peer *peer);
 bool target_on_frame(struct rma_peer *peer, enum frame_kind kind, struct reader *head,
                      size_t body_bytes);
-bool target_on_body(struct rma_target *target);
 void target_revoke(struct rma_peer *peer, const gyre_region *region);
 
 /* Finishes the region's deregistration, if there is one and nothing uses the region. */

@@ -63,11 +63,14 @@ bool rma_on_frame(struct rma *rma, int rank, enum frame_kind kind, struct reader
                                     : rma_stream_on_data(stream, body_bytes);
 }
 
-bool rma_on_body(struct rma *rma, int rank)
+void rma_on_body(struct rma *rma, int rank)
 {
     struct rma_peer *peer = find_rma_peer(rma, rank);
-    return peer && (target_on_body(&peer->target) || rma_stream_on_body(&peer->target.stream) ||
-                    rma_stream_on_body(&peer->origin.stream));
+    if (peer->target.state == TARGET_READING)
+        peer->target.state = TARGET_REQUESTED;
+    else
+        rma_stream_on_body(peer->target.stream.coming ? &peer->target.stream
+                                                      : &peer->origin.stream);
 }
 
 void rma_on_closed(struct rma *rma, int rank)

@@ -44,8 +44,8 @@ void rma_revoke(gyre_region *region, gyre_request *request);
 bool rma_is_quiet(struct rma *rma);
 void rma_close(struct rma *rma);
 
-/* As for the proxy. */
+/* The peer's wire calls these. The first returns false if the frame breaks the protocol. */
 bool rma_on_frame(struct rma *rma, int peer, enum frame_kind kind, struct reader *head,
                   size_t body_bytes);
-bool rma_on_body(struct rma *rma, int peer);
+void rma_on_body(struct rma *rma, int peer);
 void rma_on_closed(struct rma *rma, int peer);

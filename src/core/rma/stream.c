@@ -121,13 +121,10 @@ bool rma_stream_on_data(struct rma_stream *stream, size_t bytes)
     return true;
 }
 
-bool rma_stream_on_body(struct rma_stream *stream)
+void rma_stream_on_body(struct rma_stream *stream)
 {
-    if (stream->coming == 0)
-        return false;
     step(stream, &stream->wired, stream->coming);
     stream->coming = 0;
-    return true;
 }
 
 void rma_stream_on_closed(struct rma_stream *stream)

@@ -83,9 +83,9 @@ void rma_stream_stop(struct rma_stream *stream);
 bool rma_stream_is_over(const struct rma_stream *stream);
 void rma_stream_end(struct rma_stream *stream);
 
-/* These return false if the frame breaks the protocol, or the body was not the stream's. */
+/* These return false if the frame breaks the protocol. */
 bool rma_stream_on_credit(struct rma_stream *stream, struct reader *head);
 bool rma_stream_on_data(struct rma_stream *stream, size_t bytes);
-bool rma_stream_on_body(struct rma_stream *stream);
 
+void rma_stream_on_body(struct rma_stream *stream);
 void rma_stream_on_closed(struct rma_stream *stream);

@@ -217,11 +217,3 @@ bool target_on_frame(struct rma_peer *peer, enum frame_kind kind, struct reader 
                      target->blocks ? body_bytes : 0);
     return true;
 }
-
-bool target_on_body(struct rma_target *target)
-{
-    if (target->state != TARGET_READING)
-        return false;
-    target->state = TARGET_REQUESTED;
-    return true;
-}
