@@ -19,7 +19,7 @@ test_conformance = executable(
   implicit_include_directories: false,
   dependencies: [support_dep, conformance_dep])
 
-foreach suite : ['disagreements', 'huge', 'layers', 'reference', 'results', 'transfers']
+foreach suite : ['disagreements', 'fused', 'huge', 'reference', 'results', 'rma']
   test('conformance-' + suite, test_conformance,
        args: ['--jobs=1', '--filter=@0@/*'.format(suite)], suite: 'conformance',
        is_parallel: suite != 'huge', timeout: 600)

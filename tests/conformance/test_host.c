@@ -63,10 +63,10 @@ static void check_layers(const struct rank *self)
     host_memory_close(&memory);
 }
 
-TEST_ON(layers, one_rank_conforms, "", check_layers, 1)
-TEST_ON(layers, two_ranks_conform_over_shm, "transport=shm", check_layers, 2, .variant = EVERY_CASE)
-TEST_ON(layers, three_ranks_conform_over_tcp_on_epoll, "transport=tcp loop=epoll", check_layers, 3)
-TEST_ON(layers, uneven_hosts_conform, "", check_layers, 5, .hosts = "abacb")
+TEST_ON(fused, one_rank_conforms, "", check_layers, 1)
+TEST_ON(fused, two_ranks_conform_over_shm, "transport=shm", check_layers, 2, .variant = EVERY_CASE)
+TEST_ON(fused, three_ranks_conform_over_tcp_on_epoll, "transport=tcp loop=epoll", check_layers, 3)
+TEST_ON(fused, uneven_hosts_conform, "", check_layers, 5, .hosts = "abacb")
 
 enum transfer_part {
     RESULTS,
@@ -89,12 +89,12 @@ static void check_transfers(const struct rank *self)
     CHECK_OK(gyre_comm_destroy(site.comm));
 }
 
-TEST_EACH_TRANSPORT(transfers, scattered_blocks_arrive, check_transfers, 3)
-TEST_ON(transfers, scattered_blocks_arrive_on_epoll, "transport=tcp loop=epoll", check_transfers, 2,
+TEST_EACH_TRANSPORT(rma, scattered_blocks_arrive, check_transfers, 3)
+TEST_ON(rma, scattered_blocks_arrive_on_epoll, "transport=tcp loop=epoll", check_transfers, 2,
         .threads = 2)
-TEST_EACH_TRANSPORT(transfers, nothing_lands_after_deregistration, check_transfers, 2,
+TEST_EACH_TRANSPORT(rma, nothing_lands_after_deregistration, check_transfers, 2,
                     .variant = DEREGISTRATION)
-TEST_EACH_TRANSPORT(transfers, a_late_decoder_is_served_and_killed, check_transfers, 3,
+TEST_EACH_TRANSPORT(rma, a_late_decoder_is_served_and_killed, check_transfers, 3,
                     .variant = LATE_DECODER)
 
 static void check_huge_messages(const struct rank *self)
