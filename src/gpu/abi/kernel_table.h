@@ -31,6 +31,7 @@
     REG_TILE_ROWS(NORM, TWO_SHOT, two_shot_##t, format::t, TwoShot)
 
 /* The rows of one algorithm of kernels/allreduce/ll_reg.cuh. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): these arguments are types */
 #define REG_TILE_ROWS(NORM, ID, name, Format, Way)                                                 \
     NORM(SUM_##ID, sum_##name, EARLY_KERNEL, BLOCK_THREADS, gpu_launch,                            \
          sum_reg_tiles<Way<Format>>)                                                               \
@@ -42,6 +43,7 @@
          (normalise_columns<Format, Way<Format>, LlSquares>))                                      \
     NORM(RMSNORM_CLUSTER_##ID, rmsnorm_cluster_##name, EARLY_KERNEL, BLOCK_THREADS, gpu_launch,    \
          (normalise_in_clusters<Format, Way<Format>>))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 enum gpu_kernel {
     KERNEL_NONE, /* the job only marks the stream */
