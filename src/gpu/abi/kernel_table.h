@@ -6,6 +6,7 @@
  * KERNEL_id. SET says which dtypes have an entry point: one serves them all (UNTYPED), each has its
  * own (TYPED), or each that norm_takes has (NORM). `t` is the dtype's name. */
 /* clang-format off */
+/* NOLINTBEGIN(bugprone-macro-parensomes): some arguments are types */
 #define KERNEL_TABLE(UNTYPED, TYPED, NORM, t)                                                      \
     UNTYPED(PROBE, probe, KERNEL, GPU_MAX_RANKS, gpu_launch, prove_peer_memory)                    \
     UNTYPED(DETACH, detach, KERNEL, 32, gpu_launch, set_detached)                                  \
@@ -31,7 +32,6 @@
     REG_TILE_ROWS(NORM, TWO_SHOT, two_shot_##t, format::t, TwoShot)
 
 /* The rows of one algorithm of kernels/allreduce/ll_reg.cuh. */
-/* NOLINTBEGIN(bugprone-macro-parentheses): these arguments are types */
 #define REG_TILE_ROWS(NORM, ID, name, Format, Way)                                                 \
     NORM(SUM_##ID, sum_##name, EARLY_KERNEL, BLOCK_THREADS, gpu_launch,                            \
          sum_reg_tiles<Way<Format>>)                                                               \
