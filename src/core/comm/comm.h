@@ -133,13 +133,12 @@ struct gyre_comm {
     struct agreement agreement;
     struct paths paths;
     struct app_work app_work;
-    bool app_work_out;
     struct error outcome; /* of a lookup, a dial or a stage; `app_work`'s while that is out */
     int open_wires;       /* that have yet to let go of their buffers */
     uint64_t deadline;
     struct loop_timer deadline_timer, tick, closing_timer;
     struct loop_task starting, destroying, closing;
-    bool destroyed;
+    bool app_work_out, destroyed;
 
     /* What gyre_comm_destroy sleeps on. */
     _Atomic uint32_t leaving; /* it has been called, and wires are open */

@@ -23,7 +23,7 @@ gyre_status bootstrap_open(struct net *net, const struct credentials *credential
                            struct error *error);
 
 /* Sends away whoever is still there, with `error` or, if that is NULL, with a goodbye. */
-void bootstrap_close(struct bootstrap_root *bootstrap, const struct error *error);
+void bootstrap_close(struct bootstrap_root *root, const struct error *error);
 
 /* Opens a root that looks after itself, for an id, and sets `*port`. */
 gyre_status bootstrap_open_unattended(struct net *net, const struct credentials *credentials,
