@@ -7,6 +7,8 @@
 #include "loop/loop.h"
 #include "net/address.h"
 
+#include <stdlib.h>
+
 struct link_handler {
     /* `result` is the bytes moved, 0 at the end of the stream, or minus an errno. */
     void (*sent)(void *owner, long result);
@@ -88,5 +90,14 @@ struct transport {
     /* Only `closed` runs after this. */
     void (*close)(struct link *link);
 };
+
+/* Closes a link without a callback. */
+static inline void link_discard(struct link *link)
+{
+    static const struct link_handler unowned = {.closed = free}; /* of NULL, so it does nothing */
+    link->handler = &unowned;
+    link->owner = NULL;
+    link->transport->close(link);
+}
 
 extern const struct transport tcp_transport, shm_transport, self_transport;

@@ -112,13 +112,11 @@ static void lose(struct wire *wire, const char *reason)
 
 static void lose_to(struct wire *wire, int code)
 {
-    char reason[128];
+    char reason[128] = "closed its connection";
     if (code == 0 || code == ENOTCONN)
         code = wire->send_failure;
     wire->code = code;
-    if (code == 0 || code == EPIPE || code == ECONNRESET)
-        (void)snprintf(reason, sizeof reason, "closed its connection");
-    else
+    if (code != 0 && code != EPIPE && code != ECONNRESET)
         (void)snprintf(reason, sizeof reason, "could not be reached (%s)", error_describe(code));
     lose(wire, reason);
 }
@@ -485,24 +483,18 @@ static void on_received(void *owner, long result)
 
 /* ---- Opening ---- */
 
-static void forget(void *owner)
-{
-    (void)owner;
-}
-
 struct wire *wire_open(struct loop *loop, struct link *link, const struct wire_handler *handler,
                        void *owner)
 {
     static const struct link_handler as_wire = {on_sent, on_received, on_link_closed};
-    static const struct link_handler as_orphan = {.closed = forget};
 
     struct wire *wire = malloc(sizeof *wire);
-    link->handler = wire ? &as_wire : &as_orphan;
-    link->owner = wire;
     if (!wire) {
-        link->transport->close(link);
+        link_discard(link);
         return NULL;
     }
+    link->handler = &as_wire;
+    link->owner = wire;
     memset(wire, 0, offsetof(struct wire, buffer));
     wire->loop = loop;
     wire->link = link;

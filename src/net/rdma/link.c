@@ -117,18 +117,11 @@ struct link *rdma_nic_link(struct rdma_nic *nic, int peer)
     return &nic->links[peer].link;
 }
 
-static void forget(void *owner)
-{
-    (void)owner;
-}
-
 void rdma_nic_drop(struct rdma_nic *nic, int peer)
 {
-    static const struct link_handler as_orphan = {.closed = forget};
     struct rdma_link *link = &nic->links[peer];
     if (link->state != LINK_OPEN)
         return;
-    link->link.handler = &as_orphan;
     link_break(link, 0);
-    rdma_link_close(&link->link);
+    link_discard(&link->link);
 }

@@ -68,7 +68,7 @@ bool rdma_nic_is_fork_safe(void);
 
 /* Opens GPU memory to a connected peer, who needs to be told `ours`. The loop may be at work. */
 gyre_status rdma_nic_gpudirect_open(struct rdma_nic *nic, int peer,
-                                    const struct rdma_nic_gpudirect *share,
+                                    const struct rdma_nic_gpudirect *buffer,
                                     struct remote_memory *ours, struct error *error);
 void rdma_nic_gpudirect_close(struct rdma_nic *nic, int peer); /* if open; before any put */
 

@@ -31,22 +31,19 @@ static uint32_t common_blocks(const gyre_comm *comm)
     return blocks;
 }
 
-static gyre_status check_members(const gyre_comm *comm, struct error *why_not)
+static bool all_have_gpus(gyre_comm *comm)
 {
     const struct comm_state *cstate = &comm->cstate;
-    for (int rank = 0; rank < cstate->size; rank++) {
-        if (cstate->members[rank].gpu_processors == 0)
-            return error_set(why_not, GYRE_ERR_UNSUPPORTED, "rank %d did not set spec.use_gpu",
-                             rank);
-    }
-    if (cstate->size > GPU_MAX_RANKS)
-        return error_set(why_not, GYRE_ERR_UNSUPPORTED, "it has more than %d ranks", GPU_MAX_RANKS);
-    return GYRE_OK;
-}
-
-static bool may_try(gyre_comm *comm)
-{
-    return check_members(comm, &comm->gpu_refusal) == GYRE_OK;
+    int rank = 0;
+    while (rank < cstate->size && cstate->members[rank].gpu_processors > 0)
+        rank++;
+    if (rank < cstate->size)
+        error_set(&comm->gpu_refusal, GYRE_ERR_UNSUPPORTED, "rank %d did not set spec.use_gpu",
+                  rank);
+    else if (cstate->size > GPU_MAX_RANKS)
+        error_set(&comm->gpu_refusal, GYRE_ERR_UNSUPPORTED, "it has more than %d ranks",
+                  GPU_MAX_RANKS);
+    return comm->gpu_refusal.status == GYRE_OK;
 }
 
 static uint64_t local_peers_of(const struct comm_state *cstate)
@@ -119,48 +116,36 @@ static gyre_status attach(gyre_comm *comm, struct error *error)
     return probe(comm, pattern_of(&comm->self), error);
 }
 
-/* Sets `*rank` to the first whose pattern is not in our region, or NO_PEER; `*found` to what is. */
-static gyre_status find_flaw(gyre_comm *comm, int *rank, uint64_t *found, struct error *error)
+/* Checks that our region holds each local peer's pattern, which it wrote, or else we fetched. */
+static gyre_status check_patterns(gyre_comm *comm, bool fetched, struct error *error)
 {
-    uint64_t patterns[GPU_MAX_RANKS];
-    if (gpu_probe_read(comm->cstate.gpu, patterns, error) != GYRE_OK)
+    uint64_t found[GPU_MAX_RANKS];
+    if (gpu_probe_read(comm->cstate.gpu, found, error) != GYRE_OK)
         return error->status;
-    for (*rank = 0; *rank < comm->cstate.size; ++*rank) {
-        *found = patterns[*rank];
-        if (comm->cstate.geometry.p2p_domain >> *rank & 1 &&
-            *found != pattern_of(&comm->cstate.members[*rank]))
-            return GYRE_OK;
+    for (int rank = 0; rank < comm->cstate.size; rank++) {
+        if (!(comm->cstate.geometry.p2p_domain >> rank & 1) ||
+            found[rank] == pattern_of(&comm->cstate.members[rank]))
+            continue;
+        if (fetched)
+            error_refuse(error, REFUSAL_GPU_PEER_BLOCKED,
+                         "what it read from the GPU of rank %d was wrong", rank);
+        else
+            error_refuse(error, REFUSAL_GPU_PEER_BLOCKED, "what rank %d wrote to its GPU %s", rank,
+                         found[rank] ? "was corrupted" : "never arrived");
+        return error_wrap(error, error, "%s; the usual cause is PCIe ACS or the IOMMU",
+                          error->text);
     }
-    *rank = NO_PEER;
     return GYRE_OK;
 }
 
 static gyre_status check_writes(gyre_comm *comm, struct error *error)
 {
-    int rank = NO_PEER;
-    uint64_t found = 0;
-    gyre_status status = find_flaw(comm, &rank, &found, error);
-    if (status != GYRE_OK || rank == NO_PEER)
-        return status;
-    return error_refuse(
-        error, REFUSAL_GPU_PEER_BLOCKED,
-        "what rank %d wrote to its GPU %s; the usual cause is PCIe ACS or the IOMMU", rank,
-        found ? "was corrupted" : "never arrived");
+    return check_patterns(comm, false, error);
 }
 
 static gyre_status check_reads(gyre_comm *comm, struct error *error)
 {
-    int rank = NO_PEER;
-    uint64_t found = 0;
-    if (probe(comm, 0, error) != GYRE_OK || find_flaw(comm, &rank, &found, error) != GYRE_OK)
-        return error->status;
-    if (rank == NO_PEER)
-        return GYRE_OK;
-    return error_refuse(
-        error, REFUSAL_GPU_PEER_BLOCKED,
-        "what it read from the GPU of rank %d was wrong; the usual cause is PCIe ACS or "
-        "the IOMMU",
-        rank);
+    return probe(comm, 0, error) == GYRE_OK ? check_patterns(comm, true, error) : error->status;
 }
 
 /* The rank whose error failed the vote says why. */
@@ -232,7 +217,7 @@ const struct path gpu_peer_path = {
     .memory = GYRE_GPU,
     .remedy =
         "choose GPUs that `nvidia-smi topo -p2p w` shows as OK, and let each rank see them all",
-    .applies = may_try,
+    .applies = all_have_gpus,
     .stages = stages,
     .stage_count = COUNT_OF(stages),
     .start = start,

@@ -46,7 +46,7 @@ struct rdma {
     gyre_comm *comm;
     struct rdma_nic *nic; /* NULL unless a pair uses it; fixed once the communicator is open */
     struct error trouble; /* with opening it */
-    bool warned;
+    bool warned, any_moved;
     bool attached;                       /* to the loop */
     void (*look_again)(gyre_comm *comm); /* while a stage waits, and the loop has the NIC */
     struct loop_timer timeout;
@@ -135,6 +135,7 @@ static void swap_if_proved(struct peer *peer)
         return;
     log_write(LOG_INFO, "\"%s\": rank %d reaches rank %d by rdma", cstate->name, cstate->rank,
               peer->rank);
+    rdma_of(peer->comm)->any_moved = true;
     peers_move(peer, rdma_nic_link(rdma_of(peer->comm)->nic, peer->rank));
 }
 
@@ -321,14 +322,6 @@ static gyre_status start_rdma_nic(gyre_comm *comm, struct error *error)
 
 /* ---- Probing ---- */
 
-static bool any_moved(const gyre_comm *comm)
-{
-    bool any = false;
-    for (int rank = 0; rank < comm->cstate.size; rank++)
-        any |= comm->peers[rank].transport == &rdma_transport;
-    return any;
-}
-
 /* A NIC that is stopping counts as a wire, so that the communicator outlives it. */
 static void stop_rdma_nic(gyre_comm *comm, void (*then)(void *comm))
 {
@@ -357,7 +350,7 @@ static void review_probes(gyre_comm *comm)
     for_each_candidate (peer, comm)
         return;
     end_waiting(comm);
-    if (any_moved(comm))
+    if (rdma_of(comm)->any_moved)
         vote_end_wait(comm);
     else
         stop_rdma_nic(comm, on_stopped_unused);
