@@ -6,7 +6,7 @@
  * KERNEL_id. SET says which dtypes have an entry point: one serves them all (UNTYPED), each has its
  * own (TYPED), or each that norm_takes has (NORM). `t` is the dtype's name. */
 /* clang-format off */
-/* NOLINTBEGIN(bugprone-macro-parensomes): some arguments are types */
+/* NOLINTBEGIN(bugprone-macro-parentheses): some arguments are types */
 #define KERNEL_TABLE(UNTYPED, TYPED, NORM, t)                                                      \
     UNTYPED(PROBE, probe, KERNEL, GPU_MAX_RANKS, gpu_launch, prove_peer_memory)                    \
     UNTYPED(DETACH, detach, KERNEL, 32, gpu_launch, set_detached)                                  \
