@@ -6,17 +6,24 @@
 
 #include <inttypes.h>
 
+/* A trace has millions of short pieces, for which a call to fputs or fprintf costs the most. */
+static void put(const char *text, FILE *out)
+{
+    for (; *text; text++)
+        putc_unlocked(*text, out);
+}
+
 FILE *json_value(struct json *json, const char *name)
 {
     if (json->needs_comma)
         putc_unlocked(',', json->out);
     if (json->needs_comma || json->spacing)
-        fputs_unlocked(json->spacing ? json->spacing : " ", json->out);
+        put(json->spacing ? json->spacing : " ", json->out);
     *json = (struct json){.out = json->out, .needs_comma = true};
     if (name) {
         putc_unlocked('"', json->out);
-        fputs_unlocked(name, json->out);
-        fputs_unlocked("\": ", json->out);
+        put(name, json->out);
+        put("\": ", json->out);
     }
     return json->out;
 }
@@ -30,7 +37,7 @@ void json_open(struct json *json, const char *name, char bracket)
 void json_close(struct json *json, char bracket)
 {
     if (json->spacing)
-        fputs_unlocked(json->spacing, json->out);
+        put(json->spacing, json->out);
     putc_unlocked(bracket, json->out);
     *json = (struct json){.out = json->out, .needs_comma = true};
 }
@@ -52,14 +59,14 @@ void json_text(struct json *json, const char *name, const char *text)
     FILE *out = json_value(json, name);
     putc_unlocked('"', out);
     for (size_t length = 0; *text; text += length ? length : 1) {
-        length = utf8_length(text);
+        length = *text & 0x80 ? utf8_length(text) : 1;
         if (*text == '"' || *text == '\\')
             putc_unlocked('\\', out);
         if (length == 0)
-            fputs_unlocked("\xef\xbf\xbd", out);
+            put("\xef\xbf\xbd", out);
         else if (length > 1)
             fwrite_unlocked(text, length, 1, out);
-        else if (utf8_is_control(text))
+        else if (*text < ' ' || *text > '~')
             (void)fprintf(out, "\\u%04x", *text);
         else
             putc_unlocked(*text, out);
@@ -69,7 +76,7 @@ void json_text(struct json *json, const char *name, const char *text)
 
 void json_bool(struct json *json, const char *name, bool value)
 {
-    fputs_unlocked(value ? "true" : "false", json_value(json, name));
+    put(value ? "true" : "false", json_value(json, name));
 }
 
 void json_int(struct json *json, const char *name, int64_t value)
@@ -79,7 +86,11 @@ void json_int(struct json *json, const char *name, int64_t value)
 
 void json_uint(struct json *json, const char *name, uint64_t value)
 {
-    (void)fprintf(json_value(json, name), "%" PRIu64, value);
+    char digits[sizeof "18446744073709551615"] = "", *first = &digits[sizeof digits - 1];
+    do
+        *--first = (char)('0' + value % 10);
+    while (value /= 10);
+    put(first, json_value(json, name));
 }
 
 void json_fixed(struct json *json, const char *name, double value, int decimals)
