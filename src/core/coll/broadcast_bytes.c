@@ -22,7 +22,10 @@ void broadcast_bytes_prepare(gyre_request *request, void **data, size_t *bytes, 
 {
     bool is_root = root == request->cstate->rank;
     struct broadcast_state *state = request_state(request, struct broadcast_state);
-    *state = (struct broadcast_state){data, bytes, is_root ? *data : NULL, is_root ? *bytes : 0};
+    state->data = data;
+    state->bytes = bytes;
+    state->source = is_root ? *data : NULL;
+    state->length = is_root ? *bytes : 0;
     request->call = broadcast_of(&state->length, sizeof state->length, root);
     request->call.desc.call |= CALL_LENGTH;
 }

@@ -25,11 +25,12 @@ void dispatch_prepare(gyre_request *request, int32_t *out_counts)
 {
     struct call *call = &request->call;
     size_t size = (size_t)request->cstate->size;
-    uint64_t *counts = request->owned;
-    struct extent *blocks = (struct extent *)(counts + 2 * size);
     struct dispatch_state *state = request_state(request, struct dispatch_state);
-    *state = (struct dispatch_state){call->in,      call->out, out_counts,   counts,
-                                     counts + size, blocks,    blocks + size};
+    *state = (struct dispatch_state){.in = call->in, .out = call->out, .sent = request->owned};
+    state->out_counts = out_counts;
+    state->received = state->sent + size;
+    state->in_blocks = (struct extent *)(state->received + size);
+    state->out_blocks = state->in_blocks + size;
     for (size_t rank = 0; rank < size; rank++)
         state->in_blocks[rank] = state->out_blocks[rank] =
             (struct extent){rank * sizeof(uint64_t), sizeof(uint64_t)};

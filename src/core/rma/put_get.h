@@ -45,7 +45,7 @@ bool rma_is_quiet(struct rma *rma);
 void rma_close(struct rma *rma);
 
 /* The peer's wire calls these. The first returns false if the frame breaks the protocol. */
-bool rma_on_frame(struct rma *rma, int peer, enum frame_kind kind, struct reader *head,
+bool rma_on_frame(struct rma *rma, int rank, enum frame_kind kind, struct reader *head,
                   size_t body_bytes);
-void rma_on_body(struct rma *rma, int peer);
-void rma_on_closed(struct rma *rma, int peer);
+void rma_on_body(struct rma *rma, int rank);
+void rma_on_closed(struct rma *rma, int rank);
