@@ -24,6 +24,48 @@ void trace_set_member(uint8_t *members, int32_t rank, int32_t world_rank)
     write_u32(&writer, (uint32_t)world_rank);
 }
 
+/* ---- Each record's fields, in the order of the file ---- */
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "numbers are copied as they are");
+
+/* A number is as wide in the file as in its struct. */
+#define MEMBER(name) ((struct trace_record *)0)->name
+#define FIELD(name)                                                                                                    \
+    {                                                                                                                  \
+        offsetof(struct trace_record, name), sizeof MEMBER(name), _Generic(MEMBER(name), char *: true, default: false) \
+    }
+
+static const struct field {
+    uint16_t offset, bytes; /* in struct trace_record; the list ends with 0 bytes */
+    bool is_text;
+} fields[][18] = {
+    [TRACE_RANK] = {FIELD(rank.job), FIELD(rank.host), FIELD(rank.kernel), FIELD(rank.rank),
+                    FIELD(rank.size), FIELD(rank.pid), FIELD(rank.hostname), FIELD(rank.version)},
+    [TRACE_CLOCK] = {FIELD(clock.monotonic), FIELD(clock.realtime)},
+    [TRACE_COMMUNICATOR] = {FIELD(communicator.number), FIELD(communicator.parent),
+                            FIELD(communicator.token), FIELD(communicator.formed),
+                            FIELD(communicator.rank), FIELD(communicator.size),
+                            FIELD(communicator.origin), FIELD(communicator.name)},
+    [TRACE_OPERATION] = {FIELD(operation.communicator), FIELD(operation.kind),
+                         FIELD(operation.memory), FIELD(operation.dtype),
+                         FIELD(operation.reduction), FIELD(operation.path), FIELD(operation.status),
+                         FIELD(operation.flags), FIELD(operation.peer), FIELD(operation.tag),
+                         FIELD(operation.group), FIELD(operation.sequence),
+                         FIELD(operation.bytes_in), FIELD(operation.bytes_out),
+                         FIELD(operation.submitted), FIELD(operation.started),
+                         FIELD(operation.ended)},
+    [TRACE_REPEAT] = {FIELD(repeat.after), FIELD(repeat.queued), FIELD(repeat.took)},
+    [TRACE_DROPPED] = {FIELD(dropped.time), FIELD(dropped.count)},
+    [TRACE_FAILURE] = {FIELD(failure.communicator), FIELD(failure.peer), FIELD(failure.time),
+                       FIELD(failure.status), FIELD(failure.cause)},
+    [TRACE_END] = {FIELD(end.time)},
+};
+
+static const struct field *fields_of(unsigned type)
+{
+    return fields[type < COUNT_OF(fields) ? type : 0];
+}
+
 /* ---- Writing ---- */
 
 void trace_write_header(struct writer *writer)
@@ -31,31 +73,6 @@ void trace_write_header(struct writer *writer)
     write_bytes(writer, magic, sizeof magic);
     write_u16(writer, TRACE_MAJOR);
     write_u16(writer, TRACE_MINOR);
-}
-
-static void write_rank(struct writer *writer, const struct trace_rank *rank)
-{
-    write_u64(writer, rank->job);
-    write_u64(writer, rank->host);
-    write_u64(writer, rank->kernel);
-    write_u32(writer, (uint32_t)rank->rank);
-    write_u32(writer, (uint32_t)rank->size);
-    write_u32(writer, rank->pid);
-    write_text(writer, rank->hostname);
-    write_text(writer, rank->version);
-}
-
-static void write_communicator(struct writer *writer, const struct trace_communicator *communicator)
-{
-    write_u32(writer, communicator->number);
-    write_u32(writer, communicator->parent);
-    write_u64(writer, communicator->token);
-    write_u64(writer, communicator->formed);
-    write_u32(writer, (uint32_t)communicator->rank);
-    write_u32(writer, (uint32_t)communicator->size);
-    write_u8(writer, communicator->origin);
-    write_text(writer, communicator->name);
-    write_bytes(writer, communicator->members, (size_t)communicator->size * MEMBER_BYTES);
 }
 
 /* Operations and repeats go in whole words, with their prefixes: there may be millions a second. */
@@ -107,38 +124,6 @@ void trace_write_repeat(struct writer *writer, uint32_t after, uint32_t queued, 
         memcpy(at + i * sizeof *words, &words[i], sizeof *words);
 }
 
-static void write_body(struct writer *writer, const struct trace_record *record)
-{
-    switch (record->type) {
-    case TRACE_RANK:
-        write_rank(writer, &record->rank);
-        break;
-    case TRACE_CLOCK:
-        write_u64(writer, record->clock.monotonic);
-        write_u64(writer, record->clock.realtime);
-        break;
-    case TRACE_COMMUNICATOR:
-        write_communicator(writer, &record->communicator);
-        break;
-    case TRACE_DROPPED:
-        write_u64(writer, record->dropped.time);
-        write_u64(writer, record->dropped.count);
-        break;
-    case TRACE_FAILURE:
-        write_u32(writer, record->failure.communicator);
-        write_u32(writer, (uint32_t)record->failure.peer);
-        write_u64(writer, record->failure.time);
-        write_u8(writer, record->failure.status);
-        write_text(writer, record->failure.cause);
-        break;
-    case TRACE_END:
-        write_u64(writer, record->end.time);
-        break;
-    default:
-        break;
-    }
-}
-
 void trace_write(struct writer *writer, const struct trace_record *record)
 {
     if (record->type == TRACE_REPEAT) {
@@ -152,7 +137,15 @@ void trace_write(struct writer *writer, const struct trace_record *record)
     }
     uint8_t *start = writer->at;
     write_u64(writer, 0);
-    write_body(writer, record);
+    for (const struct field *field = fields_of(record->type); field->bytes; field++) {
+        if (field->is_text)
+            write_text(writer, (const char *)record + field->offset);
+        else
+            write_bytes(writer, (const char *)record + field->offset, field->bytes);
+    }
+    if (record->type == TRACE_COMMUNICATOR)
+        write_bytes(writer, record->communicator.members,
+                    (size_t)record->communicator.size * MEMBER_BYTES);
     if (writer->broken)
         return;
     uint64_t length = (uint64_t)(writer->at - start) - TRACE_PREFIX_BYTES;
@@ -181,97 +174,29 @@ enum trace_reading trace_read_header(struct reader *reader)
     return TRACE_WHOLE;
 }
 
-static void read_place(struct reader *body, int32_t *rank, int32_t *size)
+static bool is_member(int32_t rank, int32_t size)
 {
-    *rank = (int32_t)read_u32(body);
-    *size = (int32_t)read_u32(body);
-    body->broken |= *rank < 0 || *rank >= *size || *size > TRACE_MEMBER_LIMIT;
+    return rank >= 0 && rank < size && size <= TRACE_MEMBER_LIMIT;
 }
 
-static void read_rank(struct reader *body, struct trace_rank *rank)
+static bool read_body(struct reader *body, struct trace_record *record)
 {
-    rank->job = read_u64(body);
-    rank->host = read_u64(body);
-    rank->kernel = read_u64(body);
-    read_place(body, &rank->rank, &rank->size);
-    rank->pid = read_u32(body);
-    read_text(body, rank->hostname, sizeof rank->hostname);
-    read_text(body, rank->version, sizeof rank->version);
-}
-
-static void read_communicator(struct reader *body, struct trace_communicator *communicator)
-{
-    communicator->number = read_u32(body);
-    communicator->parent = read_u32(body);
-    communicator->token = read_u64(body);
-    communicator->formed = read_u64(body);
-    read_place(body, &communicator->rank, &communicator->size);
-    communicator->origin = read_u8(body);
-    read_text(body, communicator->name, sizeof communicator->name);
-    communicator->members = body->at;
-    body->broken |= communicator->parent >= communicator->number ||
-                    bytes_left(body) / MEMBER_BYTES < (size_t)communicator->size;
-}
-
-static void read_operation(struct reader *body, struct trace_operation *op)
-{
-    op->communicator = read_u32(body);
-    op->kind = read_u8(body);
-    op->memory = read_u8(body);
-    op->dtype = read_u8(body);
-    op->reduction = read_u8(body);
-    op->path = read_u8(body);
-    op->status = read_u8(body);
-    op->flags = read_u16(body);
-    op->peer = (int32_t)read_u32(body);
-    op->tag = read_u32(body);
-    op->group = read_u32(body);
-    op->sequence = read_u64(body);
-    op->bytes_in = read_u64(body);
-    op->bytes_out = read_u64(body);
-    op->submitted = read_u64(body);
-    op->started = read_u64(body);
-    op->ended = read_u64(body);
-}
-
-static void read_body(struct reader *body, struct trace_record *record)
-{
-    switch (record->type) {
-    case TRACE_RANK:
-        read_rank(body, &record->rank);
-        break;
-    case TRACE_CLOCK:
-        record->clock.monotonic = read_u64(body);
-        record->clock.realtime = read_u64(body);
-        break;
-    case TRACE_COMMUNICATOR:
-        read_communicator(body, &record->communicator);
-        break;
-    case TRACE_OPERATION:
-        read_operation(body, &record->operation);
-        break;
-    case TRACE_REPEAT:
-        record->repeat.after = read_u32(body);
-        record->repeat.queued = read_u32(body);
-        record->repeat.took = read_u32(body);
-        break;
-    case TRACE_DROPPED:
-        record->dropped.time = read_u64(body);
-        record->dropped.count = read_u64(body);
-        break;
-    case TRACE_FAILURE:
-        record->failure.communicator = read_u32(body);
-        record->failure.peer = (int32_t)read_u32(body);
-        record->failure.time = read_u64(body);
-        record->failure.status = read_u8(body);
-        read_text(body, record->failure.cause, sizeof record->failure.cause);
-        break;
-    case TRACE_END:
-        record->end.time = read_u64(body);
-        break;
-    default:
-        break;
+    for (const struct field *field = fields_of(record->type); field->bytes; field++) {
+        if (field->is_text)
+            read_text(body, (char *)record + field->offset, field->bytes);
+        else
+            read_bytes(body, (char *)record + field->offset, field->bytes);
     }
+    if (record->type == TRACE_RANK)
+        body->broken |= !is_member(record->rank.rank, record->rank.size);
+    if (record->type == TRACE_COMMUNICATOR) {
+        struct trace_communicator *communicator = &record->communicator;
+        communicator->members = body->at;
+        body->broken |= !is_member(communicator->rank, communicator->size) ||
+                        communicator->parent >= communicator->number ||
+                        bytes_left(body) / MEMBER_BYTES < (size_t)communicator->size;
+    }
+    return !body->broken;
 }
 
 enum trace_reading trace_read(struct reader *reader, struct trace_record *record)
@@ -289,8 +214,7 @@ enum trace_reading trace_read(struct reader *reader, struct trace_record *record
     if (length > bytes_left(&body))
         return TRACE_CUT;
     body.end = body.at + length;
-    read_body(&body, record);
-    if (body.broken)
+    if (!read_body(&body, record))
         return TRACE_DAMAGED;
     reader->at = body.end;
     return TRACE_WHOLE;

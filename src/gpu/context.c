@@ -17,10 +17,9 @@ gyre_status gpu_open(struct gpu **opened, const struct gpu *parent, struct gpu_f
     struct gpu *gpu = calloc(1, sizeof *gpu);
     if (!gpu)
         return error_no_memory(error);
-    struct saved_context saved_context = device_enter(device);
+    ENTER_DEVICE(device);
     gpu->page = device_pin(device, sizeof(struct gpu_page), error);
     gpu->route.control = gpu->page ? device_take_control(device, error) : NULL;
-    device_leave(device, saved_context);
     if (!gpu->route.control) {
         device_unpin(device, gpu->page);
         free(gpu);
@@ -50,10 +49,9 @@ const struct gpu_timing *gpu_host_ring_create(struct gpu *gpu, uint32_t timings,
                                               struct error *error)
 {
     size_t start = GPU_TRAFFIC_CLASSES * sizeof(struct gpu_device_ring);
-    struct saved_context saved_context = device_enter(gpu->device);
+    ENTER_DEVICE(gpu->device);
     gpu->host_ring = device_pin(
         gpu->device, start + GPU_TRAFFIC_CLASSES * sizeof(struct gpu_timing) * timings, error);
-    device_leave(gpu->device, saved_context);
     if (!gpu->host_ring)
         return NULL;
     gpu_signals_of(gpu)->host_ring_entries = timings;
@@ -71,10 +69,9 @@ gyre_status gpu_install(struct gpu *gpu, struct gpu_window *window,
     gpu->window = window;
     gpu->terms = terms;
 
-    struct saved_context saved_context = device_enter(gpu->device);
+    ENTER_DEVICE(gpu->device);
     device_unpin(gpu->device, gpu->proxy);
     gpu->proxy = terms.proxy_bytes > 0 ? device_pin(gpu->device, terms.proxy_bytes, error) : NULL;
-    device_leave(gpu->device, saved_context);
     gpu->route = (struct gpu_route){.block_count = 1,
                                     .control = gpu->route.control,
                                     .window = as_pointer(window->base),
@@ -91,26 +88,21 @@ gyre_status gpu_probe_write(struct gpu *gpu, uint64_t pattern, struct error *err
 {
     const struct device *device = gpu->device;
     struct gpu_launch launch = {.route = gpu->route, .call = pattern};
-    struct saved_context saved_context = device_enter(device);
+    ENTER_DEVICE(device);
     bool ok = CUDA(device->driver, cuLaunchKernel, device->kernels[KERNEL_PROBE][0], 1, 1, 1,
                    GPU_MAX_RANKS, 1, 1, 0, device->setup_stream, (void *[]){&launch}, NULL) &&
               CUDA(device->driver, cuStreamSynchronize, device->setup_stream);
-    device_leave(device, saved_context);
     return ok ? GYRE_OK : error->status;
 }
 
-/* Only to pinned memory, as a copy to other memory may wait for kernels. */
-static bool fetch(struct gpu *gpu, const void *from, void *to, size_t bytes, struct error *error)
-{
-    return device_read(gpu->device, to, (uintptr_t)from, bytes, error) == GYRE_OK;
-}
-
+/* Through pinned memory, as a copy to other memory may wait for kernels. */
 static gyre_status read_words(struct gpu *gpu, const uint64_t *from, uint64_t *to, size_t count,
                               struct error *error)
 {
     struct gpu_page *page = (struct gpu_page *)gpu->page->base;
     pthread_mutex_lock(&gpu->fetching);
-    bool ok = fetch(gpu, from, page->fetched, count * sizeof *to, error);
+    bool ok = device_read(gpu->device, page->fetched, (uintptr_t)from, count * sizeof *to, error) ==
+              GYRE_OK;
     if (ok)
         memcpy(to, page->fetched, count * sizeof *to);
     pthread_mutex_unlock(&gpu->fetching);
@@ -159,8 +151,10 @@ gyre_status gpu_fetch_timings(struct gpu *gpu, gpu_timings_taker take, void *con
                                               : round_counter_completed(round_counter);
     pthread_mutex_lock(&gpu->fetching);
     bool is_there = gpu->window && !gpu->saved;
-    bool ok = !is_there || fetch(gpu, gpu_own_header(gpu)->device_rings, gpu->host_ring->base,
-                                 GPU_TRAFFIC_CLASSES * sizeof(struct gpu_device_ring), error);
+    bool ok =
+        !is_there ||
+        device_read(gpu->device, gpu->host_ring->base, (uintptr_t)gpu_own_header(gpu)->device_rings,
+                    GPU_TRAFFIC_CLASSES * sizeof(struct gpu_device_ring), error) == GYRE_OK;
     if (ok && is_there)
         take(context, (const struct gpu_device_ring *)gpu->host_ring->base, over);
     pthread_mutex_unlock(&gpu->fetching);

@@ -47,10 +47,8 @@ gyre_status gpu_copier_take(struct gpu *gpu, bool with_ring, struct gpu_copier *
 {
     if (!(*copier = find_or_make(gpu)))
         return error_no_memory(error);
-    struct saved_context saved_context = device_enter(gpu->device);
-    bool ok = equip(*copier, with_ring, error);
-    device_leave(gpu->device, saved_context);
-    return ok ? GYRE_OK : error->status;
+    ENTER_DEVICE(gpu->device);
+    return equip(*copier, with_ring, error) ? GYRE_OK : error->status;
 }
 
 gyre_status gpu_copy_list_launch(struct gpu_copier *copier, uint32_t count,
@@ -60,7 +58,7 @@ gyre_status gpu_copy_list_launch(struct gpu_copier *copier, uint32_t count,
     const struct device *device = gpu->device;
     struct gpu_copy_list_launch launch = {as_pointer(copier->pinned_copy_descs->on_device), count};
     unsigned blocks = (unsigned)least(count, gpu->route.geometry.blocks);
-    struct saved_context saved_context = device_enter(device);
+    ENTER_DEVICE(device);
     pthread_mutex_lock(&gpu->lock);
     struct gpu_event *taken = gpu_event_take(gpu, copier->stream, error);
     pthread_mutex_unlock(&gpu->lock);
@@ -72,7 +70,6 @@ gyre_status gpu_copy_list_launch(struct gpu_copier *copier, uint32_t count,
         device->driver->cuStreamSynchronize(copier->stream); /* no event will tell of its end */
         gpu_event_drop(taken);
     }
-    device_leave(device, saved_context);
     *event = ok ? taken : NULL;
     return ok ? GYRE_OK : error->status;
 }

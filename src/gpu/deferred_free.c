@@ -53,9 +53,8 @@ bool gpu_is_idle(struct gpu *gpu)
     pthread_mutex_lock(&gpu->lock);
     bool idle = !device_lives(gpu->device);
     if (!idle) {
-        struct saved_context saved_context = device_enter(gpu->device);
+        ENTER_DEVICE(gpu->device);
         idle = gpu_has_ended_all(gpu);
-        device_leave(gpu->device, saved_context);
     }
     pthread_mutex_unlock(&gpu->lock);
     return idle;
@@ -64,7 +63,7 @@ bool gpu_is_idle(struct gpu *gpu)
 bool gpus_are_idle(const struct device *device)
 {
     bool idle = true;
-    struct saved_context saved_context = device_enter(device);
+    ENTER_DEVICE(device);
     pthread_mutex_lock(&gpu_list_lock);
     list_for_each (gpu, &gpu_list, struct gpu, node) {
         if (!idle || gpu->device != device)
@@ -76,7 +75,6 @@ bool gpus_are_idle(const struct device *device)
         }
     }
     pthread_mutex_unlock(&gpu_list_lock);
-    device_leave(device, saved_context);
     return idle;
 }
 
@@ -147,14 +145,13 @@ static bool sweep(const struct gpu *watched)
         const struct device *device = gpu->device;
         if (!atomic_load(&gpu->closed) || !device_lives(device))
             continue;
-        struct saved_context saved_context = device_enter(device);
+        ENTER_DEVICE(device);
         if (!release_memory(gpu)) {
             done &= gpu != watched;
             gpu_ask_for_sweep();
         } else if (atomic_load(&gpu->retired) && !gpu_in_graphs(gpu)) {
             free_gpu(gpu);
         }
-        device_leave(device, saved_context);
     }
     /* Under the lock, so that no thread says "gone" of what another has yet to unmap. */
     gpu_windows_sweep();

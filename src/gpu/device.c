@@ -15,7 +15,7 @@ static struct list devices = {&devices, &devices};
 
 struct saved_context device_enter(const struct device *device)
 {
-    struct saved_context saved_context = {.mode = CU_STREAM_CAPTURE_MODE_RELAXED};
+    struct saved_context saved_context = {device, .mode = CU_STREAM_CAPTURE_MODE_RELAXED};
     device->driver->cuCtxGetCurrent(&saved_context.before);
     if (saved_context.before != device->context)
         device->driver->cuCtxSetCurrent(device->context);
@@ -23,11 +23,12 @@ struct saved_context device_enter(const struct device *device)
     return saved_context;
 }
 
-void device_leave(const struct device *device, struct saved_context saved_context)
+void device_leave(struct saved_context *saved)
 {
-    device->driver->cuThreadExchangeStreamCaptureMode(&saved_context.mode);
-    if (saved_context.before != device->context)
-        device->driver->cuCtxSetCurrent(saved_context.before);
+    const struct device *device = saved->device;
+    device->driver->cuThreadExchangeStreamCaptureMode(&saved->mode);
+    if (saved->before != device->context)
+        device->driver->cuCtxSetCurrent(saved->before);
 }
 
 /* It only guides the choice of a network port, so a driver that will not say is no failure. */
@@ -156,12 +157,10 @@ static bool set_up(struct device *device, struct error *error)
 {
     if (device->setup_stream)
         return true;
-    struct saved_context saved_context = device_enter(device);
-    bool ok = read_facts(device, error) && load_kernels(device, error) &&
-              ask_about_code(device, error) &&
-              CUDA(device->driver, cuStreamCreate, &device->setup_stream, CU_STREAM_NON_BLOCKING);
-    device_leave(device, saved_context);
-    return ok;
+    ENTER_DEVICE(device);
+    return read_facts(device, error) && load_kernels(device, error) &&
+           ask_about_code(device, error) &&
+           CUDA(device->driver, cuStreamCreate, &device->setup_stream, CU_STREAM_NON_BLOCKING);
 }
 
 gyre_status device_current(const struct driver *driver, struct device **device, struct error *error)
@@ -196,20 +195,18 @@ bool device_lives(const struct device *device)
 gyre_status device_read(const struct device *device, void *to, CUdeviceptr from, size_t bytes,
                         struct error *error)
 {
-    struct saved_context saved_context = device_enter(device);
+    ENTER_DEVICE(device);
     bool ok = CUDA(device->driver, cuMemcpyDtoHAsync, to, from, bytes, device->setup_stream) &&
               CUDA(device->driver, cuStreamSynchronize, device->setup_stream);
-    device_leave(device, saved_context);
     return ok ? GYRE_OK : error->status;
 }
 
 gyre_status device_write(const struct device *device, CUdeviceptr to, const void *from,
                          size_t bytes, struct error *error)
 {
-    struct saved_context saved_context = device_enter(device);
+    ENTER_DEVICE(device);
     bool ok = CUDA(device->driver, cuMemcpyHtoDAsync, to, from, bytes, device->setup_stream) &&
               CUDA(device->driver, cuStreamSynchronize, device->setup_stream);
-    device_leave(device, saved_context);
     return ok ? GYRE_OK : error->status;
 }
 

@@ -40,12 +40,18 @@ gyre_status device_current(const struct driver *driver, struct device **device,
 /* Between these the device's context is current, and our calls cannot spoil another thread's
  * stream capture. */
 struct saved_context {
+    const struct device *device;
     CUcontext before;
     CUstreamCaptureMode mode;
 };
 
 struct saved_context device_enter(const struct device *device);
-void device_leave(const struct device *device, struct saved_context saved_context);
+void device_leave(struct saved_context *saved);
+
+/* The same from here to the end of the block. */
+#define ENTER_DEVICE(device)                                                                       \
+    __attribute__((cleanup(device_leave), unused)) struct saved_context entered =                  \
+        device_enter(device)
 
 /* With the context entered. The memory is zeroed. Returning NULL is harmless. */
 struct pinned *device_pin(struct device *device, size_t bytes, struct error *error);

@@ -26,11 +26,10 @@ static int export_dma_buf(const struct gpu_window *gpudirect_buffer)
     int fd = -1;
     if (!attribute(device, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED))
         return -1;
-    struct saved_context saved_context = device_enter(device);
+    ENTER_DEVICE(device);
     CUresult result = device->driver->cuMemGetHandleForAddressRange(
         &fd, gpudirect_buffer->base, gpudirect_buffer->stride, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD,
         0);
-    device_leave(device, saved_context);
     return result == CUDA_SUCCESS ? descriptor_open(fd) : -1;
 }
 

@@ -34,9 +34,8 @@ gyre_status gpu_is_capturing(const struct gpu *gpu, void *stream, bool *capturin
                              struct error *error)
 {
     struct capture_info info;
-    struct saved_context saved_context = device_enter(gpu->device);
+    ENTER_DEVICE(gpu->device);
     bool ok = gpu_ask_capture(gpu->device->driver, stream, &info, error);
-    device_leave(gpu->device, saved_context);
     *capturing = info.status != CU_STREAM_CAPTURE_STATUS_NONE;
     return ok ? GYRE_OK : error->status;
 }

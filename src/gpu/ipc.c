@@ -37,11 +37,10 @@ void gpu_ipc_export(struct device *device, const void *base, size_t bytes, uint6
     CUdeviceptr start = 0;
     size_t length = 0;
     CUipcMemHandle handle = {0};
-    struct saved_context saved_context = device_enter(device);
+    ENTER_DEVICE(device);
     ipc->has_handle = driver->cuMemGetAddressRange(&start, &length, ipc->address) == CUDA_SUCCESS &&
                       ipc->address + bytes <= start + length &&
                       driver->cuIpcGetMemHandle(&handle, start) == CUDA_SUCCESS;
-    device_leave(device, saved_context);
     ipc->offset = ipc->address - start;
     memcpy(ipc->handle, &handle, sizeof handle);
 }
@@ -64,10 +63,9 @@ char *gpu_ipc_open(const struct gpu *gpu, const struct gpu_ipc_handle *ipc,
     *made = (struct gpu_mapping){.device = device};
     CUipcMemHandle handle;
     memcpy(&handle, ipc->handle, sizeof handle);
-    struct saved_context saved_context = device_enter(device);
+    ENTER_DEVICE(device);
     CUresult result =
         device->driver->cuIpcOpenMemHandle(&made->base, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
-    device_leave(device, saved_context);
     if (result != CUDA_SUCCESS) {
         free(made);
         return NULL;
@@ -89,9 +87,8 @@ static bool close_mapping(struct list *node)
     struct gpu_mapping *mapping = container_of(node, struct gpu_mapping, retired);
     const struct device *device = mapping->device;
     if (device_lives(device)) {
-        struct saved_context saved_context = device_enter(device);
+        ENTER_DEVICE(device);
         device->driver->cuIpcCloseMemHandle(mapping->base);
-        device_leave(device, saved_context);
     }
     free(mapping);
     return true;

@@ -94,7 +94,7 @@ struct capture_info {
     CUgraph graph;
 };
 
-/* These all need the context entered (device_enter), and all but the first need the lock. */
+/* These all need the context entered (ENTER_DEVICE), and all but the first need the lock. */
 
 bool gpu_ask_capture(const struct driver *driver, CUstream stream, struct capture_info *info,
                      struct error *error);

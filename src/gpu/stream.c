@@ -20,10 +20,9 @@ gyre_status gpu_check_pointer(const struct gpu *gpu, void *stream, const void *p
     if (device->reads_any_memory)
         return GYRE_OK;
     CUdeviceptr on_device = 0;
-    struct saved_context saved_context = device_enter(device);
+    ENTER_DEVICE(device);
     CUresult known = device->driver->cuPointerGetAttribute(
         &on_device, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, (uintptr_t)pointer);
-    device_leave(device, saved_context);
     bool capturing = false;
     /* Memory that a graph will allocate is only a reservation, which the CPU cannot read either. */
     if (known == CUDA_SUCCESS || (gpu_is_capturing(gpu, stream, &capturing, error) == GYRE_OK &&
@@ -144,9 +143,8 @@ static bool link_streams(struct gpu *gpu, CUstream from, CUstream to, struct err
 gyre_status gpu_link_streams(struct gpu *gpu, void *from, void *to, struct error *error)
 {
     pthread_mutex_lock(&gpu->lock);
-    struct saved_context saved_context = device_enter(gpu->device);
+    ENTER_DEVICE(gpu->device);
     bool ok = link_streams(gpu, from, to, error);
-    device_leave(gpu->device, saved_context);
     pthread_mutex_unlock(&gpu->lock);
     return ok ? GYRE_OK : error->status;
 }
@@ -244,20 +242,17 @@ static struct gpu *next_gpu(const struct gpu_job *jobs, size_t count, const stru
     return next;
 }
 
-static void switch_to(const struct gpu_job *job, const struct device **current,
-                      struct saved_context *saved_context)
+static void switch_to(const struct gpu_job *job, struct saved_context *saved)
 {
-    if (*current == job->gpus[0]->device)
+    if (saved->device == job->gpus[0]->device)
         return;
-    if (*current)
-        device_leave(*current, *saved_context);
-    *current = job->gpus[0]->device;
-    *saved_context = device_enter(*current);
+    if (saved->device)
+        device_leave(saved);
+    *saved = device_enter(job->gpus[0]->device);
 }
 
 gyre_status gpu_submit(struct gpu_job *jobs, size_t count, bool *launched, struct error *error)
 {
-    const struct device *current = NULL;
     struct saved_context saved_context = {0};
     bool ok = true;
     size_t forked = 0;
@@ -265,22 +260,22 @@ gyre_status gpu_submit(struct gpu_job *jobs, size_t count, bool *launched, struc
         pthread_mutex_lock(&gpu->lock);
 
     for (; ok && forked < count; forked++) {
-        switch_to(&jobs[forked], &current, &saved_context);
+        switch_to(&jobs[forked], &saved_context);
         ok = fork_if_needed(&jobs[forked], jobs, error);
     }
     for (size_t i = 0; ok && i < count; i++) {
-        switch_to(&jobs[i], &current, &saved_context);
+        switch_to(&jobs[i], &saved_context);
         ok = launch(&jobs[i], launched, error);
     }
     /* After a failure too: what was launched must still be followed. */
     struct error later;
     for (size_t i = 0; i < forked; i++) {
-        switch_to(&jobs[i], &current, &saved_context);
+        switch_to(&jobs[i], &saved_context);
         ok &= record_and_join(&jobs[i], ok ? error : &later);
     }
 
-    if (current)
-        device_leave(current, saved_context);
+    if (saved_context.device)
+        device_leave(&saved_context);
     for (struct gpu *gpu = NULL; (gpu = next_gpu(jobs, count, gpu));)
         pthread_mutex_unlock(&gpu->lock);
     return ok ? GYRE_OK : error->status;

@@ -20,10 +20,8 @@ bool gpu_set_detached(struct gpu *gpu, bool detached, CUstream stream, struct er
 
 gyre_status gpu_doom(struct gpu *gpu, void *stream, struct error *error)
 {
-    struct saved_context saved_context = device_enter(gpu->device);
-    bool ok = gpu_set_detached(gpu, true, stream, error);
-    device_leave(gpu->device, saved_context);
-    return ok ? GYRE_OK : error->status;
+    ENTER_DEVICE(gpu->device);
+    return gpu_set_detached(gpu, true, stream, error) ? GYRE_OK : error->status;
 }
 
 /* With the context entered. Through pinned memory, as a copy with any other may wait for
@@ -55,10 +53,9 @@ gyre_status gpu_save(struct gpu *gpu, struct error *error)
     pthread_mutex_lock(&gpu->fetching);
     gpu->saved = copy;
     pthread_mutex_unlock(&gpu->fetching);
-    struct saved_context saved_context = device_enter(gpu->device);
+    ENTER_DEVICE(gpu->device);
     bool ok = gpu_set_detached(gpu, true, gpu->device->setup_stream, error) &&
               copy_region(gpu, copy, true, error);
-    device_leave(gpu->device, saved_context);
     return ok ? GYRE_OK : error->status;
 }
 
@@ -73,10 +70,8 @@ gyre_status gpu_restore(struct gpu *gpu, struct gpu_window **window, struct shar
     if (gpu_window_back(gpu->window, gpu->route.geometry.rank, region, error) != GYRE_OK)
         return error->status;
     *window = gpu->window;
-    struct saved_context saved_context = device_enter(gpu->device);
-    bool ok = copy_region(gpu, gpu->saved, false, error);
-    device_leave(gpu->device, saved_context);
-    return ok ? GYRE_OK : error->status;
+    ENTER_DEVICE(gpu->device);
+    return copy_region(gpu, gpu->saved, false, error) ? GYRE_OK : error->status;
 }
 
 gyre_status gpu_reopen(struct gpu *gpu, struct error *error)
@@ -84,10 +79,9 @@ gyre_status gpu_reopen(struct gpu *gpu, struct error *error)
     const struct device *device = gpu->device;
     if (!gpu->saved)
         return GYRE_OK;
-    struct saved_context saved_context = device_enter(device);
+    ENTER_DEVICE(device);
     bool ok = gpu_set_detached(gpu, false, device->setup_stream, error) &&
               CUDA(device->driver, cuStreamSynchronize, device->setup_stream);
-    device_leave(device, saved_context);
     if (!ok)
         return error->status;
     __atomic_store_n(&gpu_signals_of(gpu)->detached, 0, __ATOMIC_SEQ_CST);

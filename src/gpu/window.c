@@ -45,14 +45,12 @@ static bool reserve(struct gpu_window *window, size_t bytes, bool for_nic, struc
     const struct driver *driver = window->device->driver;
     const CUmemAllocationProp kind = kind_of(window->device, for_nic);
     size_t grain = 1;
-    struct saved_context saved_context = device_enter(window->device);
+    ENTER_DEVICE(window->device);
     bool ok = CUDA(driver, cuMemGetAllocationGranularity, &grain, &kind,
                    CU_MEM_ALLOC_GRANULARITY_MINIMUM);
     window->stride = round_up(bytes, grain);
-    ok = ok && CUDA(driver, cuMemAddressReserve, &window->base,
-                    (size_t)window->size * window->stride, 0, 0, 0);
-    device_leave(window->device, saved_context);
-    return ok;
+    return ok && CUDA(driver, cuMemAddressReserve, &window->base,
+                      (size_t)window->size * window->stride, 0, 0, 0);
 }
 
 /* With no `region` to export it as, the memory is for a NIC. */
@@ -64,7 +62,7 @@ gyre_status gpu_window_back(struct gpu_window *window, int rank, struct shared_m
     const CUmemAllocationProp kind = kind_of(device, !region);
     CUmemGenericAllocationHandle memory = 0;
     int fd = -1;
-    struct saved_context saved_context = device_enter(device);
+    ENTER_DEVICE(device);
     bool ok = CUDA(driver, cuMemCreate, &memory, window->stride, &kind, 0);
     if (ok) {
         ok = map(window, rank, memory, error) &&
@@ -74,7 +72,6 @@ gyre_status gpu_window_back(struct gpu_window *window, int rank, struct shared_m
              (!region || CUDA(driver, cuMemExportToShareableHandle, &fd, memory, BY_DESCRIPTOR, 0));
         driver->cuMemRelease(memory); /* the mapping holds it */
     }
-    device_leave(device, saved_context);
     if (!ok || !region)
         return ok ? GYRE_OK : error->status;
     if ((fd = descriptor_open(fd)) < 0)
@@ -121,7 +118,7 @@ gyre_status gpu_window_attach(struct gpu_window *window, int peer, const uint8_t
     if (region->memory != GYRE_GPU || region->bytes != window->stride)
         return error_set(error, GYRE_ERR_MISMATCH, "its region is not of the agreed size");
 
-    struct saved_context saved_context = device_enter(window->device);
+    ENTER_DEVICE(window->device);
     CUmemGenericAllocationHandle memory = 0;
     bool ok = device_check_peer(window->device, uuid, error) == GYRE_OK &&
               CUDA(driver, cuMemImportFromShareableHandle, &memory,
@@ -130,7 +127,6 @@ gyre_status gpu_window_attach(struct gpu_window *window, int peer, const uint8_t
         ok = map(window, peer, memory, error);
         driver->cuMemRelease(memory);
     }
-    device_leave(window->device, saved_context);
     return ok ? GYRE_OK : error->status;
 }
 
@@ -147,13 +143,12 @@ void gpu_window_retire(struct gpu_window *window)
 
 void gpu_window_unmap(struct gpu_window *window)
 {
-    struct saved_context saved_context = device_enter(window->device);
+    ENTER_DEVICE(window->device);
     for (int rank = 0; rank < window->size; rank++) {
         if (window->mapped >> rank & 1)
             window->device->driver->cuMemUnmap(place_of(window, rank), window->stride);
     }
     window->mapped = 0;
-    device_leave(window->device, saved_context);
 }
 
 static bool free_window(struct list *node)
@@ -162,9 +157,8 @@ static bool free_window(struct list *node)
     const struct device *device = window->device;
     if (window->base && device_lives(device)) {
         gpu_window_unmap(window);
-        struct saved_context saved_context = device_enter(device);
+        ENTER_DEVICE(device);
         device->driver->cuMemAddressFree(window->base, (size_t)window->size * window->stride);
-        device_leave(device, saved_context);
     }
     free(window);
     return true;

@@ -212,11 +212,6 @@ DEVICE uint64_t fetch_or(uint64_t *word, uint64_t value)
     return atomicOr(reinterpret_cast<unsigned long long *>(word), value);
 }
 
-DEVICE int lowest_bit(unsigned bits)
-{
-    return __ffs(int(bits)) - 1;
-}
-
 /* Has a value worked out here, where there is time, and not where it is needed. */
 template <typename Type>
 DEVICE Type *right_now(Type *pointer)

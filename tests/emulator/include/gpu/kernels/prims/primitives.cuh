@@ -165,11 +165,6 @@ Word fetch_or(Word *word, Word value)
 }
 /* NOLINTEND(bugprone-reserved-identifier,readability-non-const-parameter) */
 
-inline int lowest_bit(unsigned bits)
-{
-    return __builtin_ctz(bits);
-}
-
 template <typename Value>
 Value right_now(Value value)
 {
