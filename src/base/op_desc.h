@@ -62,7 +62,8 @@ static inline unsigned op_desc_hidden(const struct op_desc *desc)
 
 static inline enum op_kind op_desc_pattern(const struct op_desc *desc)
 {
-    return op_info(op_desc_kind(desc))->pattern;
+    enum op_kind kind = op_desc_kind(desc);
+    return kind == KIND_ALLREDUCE ? kind : op_info(kind)->pattern; /* the commonest needs no load */
 }
 
 static inline bool op_desc_has(const struct op_desc *desc, unsigned traits)

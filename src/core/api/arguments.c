@@ -122,8 +122,8 @@ static bool may_overlap(const struct call *call, const struct comm_state *cstate
 static gyre_status check_buffers(const struct arguments *given, const struct comm_state *cstate,
                                  struct call *call, size_t bytes)
 {
-    bool is_whole =
-        op_desc_pattern(&call->desc) == KIND_ALLREDUCE; /* a short cut for the commonest */
+    /* A short cut for the commonest. */
+    bool is_whole = op_desc_pattern(&call->desc) == KIND_ALLREDUCE;
     struct extent input =
         is_whole ? (struct extent){0, bytes} : call_input(call, cstate->rank, cstate->size);
     struct extent output = is_whole ? input : call_output(call, cstate->rank, cstate->size);
@@ -176,7 +176,8 @@ gyre_status arguments_make_call(const struct arguments *given, const gyre_comm *
                                 const gyre_opts *opts, struct call *call, void **owned)
 {
     const struct comm_state *cstate = &comm->cstate;
-    size_t copies = op_has(given->kind, OP_BLOCKS) ? (size_t)cstate->size : 1, bytes = 0;
+    bool has_blocks = given->kind != KIND_ALLREDUCE && op_has(given->kind, OP_BLOCKS);
+    size_t copies = has_blocks ? (size_t)cstate->size : 1, bytes = 0;
     if (api_measure(given->function, given->count, copies, given->dtype, &bytes) != GYRE_OK ||
         api_check_rank(given->function, comm, "root", given->root) != GYRE_OK)
         return error_last()->status;
