@@ -12,6 +12,8 @@
 #include "cli/trace/nodes.h"
 #include "cli/trace/times.h"
 
+#include <string.h>
+
 enum {
     MOST_ATTRIBUTES = 12
 };
@@ -126,12 +128,10 @@ static void write_record(struct export *export, FILE *out, const ProtobufCMessag
 
 static void add_comm_type(struct attributes *attributes, unsigned kind)
 {
-    if (kind == TRACE_RMSNORM || kind == TRACE_DISPATCH)
-        kind = kind == TRACE_RMSNORM ? TRACE_ALLREDUCE : TRACE_ALLTOALL;
-    size_t type = 0;
-    while (chakra_collectives[type] != kind)
-        type++;
-    add_int64(attributes, "comm_type", type);
+    const uint8_t *type =
+        memchr(chakra_collectives, (int)op_info(kind)->pattern, sizeof chakra_collectives);
+    if (type)
+        add_int64(attributes, "comm_type", (uint64_t)(type - chakra_collectives));
 }
 
 /* Returns the type that all its messages have, or else bytes. The caller frees the blocks. */
