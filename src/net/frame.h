@@ -23,7 +23,7 @@ enum frame_kind {
     FRAME_CHALLENGE = 4,
     FRAME_PROOF = 5,
     FRAME_WELCOME = 6,
-    /* The meeting. */
+    /* The bootstrap. */
     FRAME_JOIN = 7,
     FRAME_TABLE = 8,
     /* A communicator. */

@@ -202,7 +202,7 @@ RUNS(nothing_lands_by_peer_memory_after_deregistration, check_deregistration, 2,
 RUNS(nothing_lands_across_hosts_after_deregistration, check_deregistration, 2, .hosts = "ab")
 RUNS(a_late_decoder_with_peer_memory_is_killed, check_late_decoder, 3, .variant = NO_QUEUE)
 RUNS(a_late_decoder_on_another_host_is_killed, check_late_decoder, 3, .hosts = "aab")
-RUNS(a_dead_keepers_region_is_let_go_beside_graphs, outlive_a_target, 2)
+RUNS(a_dead_targets_region_is_let_go_beside_graphs, outlive_a_target, 2)
 RUNS(blocks_pass_a_collective_by_peer_memory, transfer_during_a_collective, 2)
 RUNS(blocks_pass_a_collective_across_hosts, transfer_during_a_collective, 2, .hosts = "ab")
 RUNS(a_host_transfer_gets_past_one_of_the_gpu, put_metadata_behind_blocks, 1)

@@ -73,7 +73,7 @@ gyre_request *api_open_request(gyre_comm *comm, gyre_request *stack,
 static gyre_status defer(struct group *group, struct gpu_op *op, const gyre_opts *opts)
 {
     if (group_defer(group, op, error_last()) != GYRE_OK) {
-        gpu_work_discard(op);
+        enqueue_discard(op);
         return error_last()->status;
     }
     if (op->request)
@@ -94,13 +94,13 @@ gyre_status api_submit_gpu(gyre_comm *comm, struct gpu_op *op, const gyre_opts *
         status =
             api_fail(GYRE_ERR_USAGE, "\"%s\" is suspended; resume it first", comm->cstate.name);
     else if (opts_are_async(opts))
-        status = gpu_work_open(op, opts, error_last());
+        status = enqueue_open(op, opts, error_last());
     else if (opts->result)
         status = api_fail(GYRE_ERR_INVALID,
                           "a GPU operation that is just enqueued has no completion to fill "
                           "opts.result at; ask for a request too");
     if (status == GYRE_OK)
-        status = group ? defer(group, op, opts) : gpu_work_launch(op, opts, error_last());
+        status = group ? defer(group, op, opts) : enqueue_launch(op, opts, error_last());
     free(op->owned);
     return status;
 }

@@ -55,8 +55,7 @@ gyre_status gyre_stream_notify(void *stream, gyre_comm *const *comms, size_t cou
         request->others[request->other_count++] = &found[i]->cstate;
     }
     request->deadline = deadline_after(cstate->loop, opts_timeout(&options, NEVER));
-    if (gpu_work_mark(&found[0]->gpu_completion, stream, request, &options, error_last()) !=
-        GYRE_OK)
+    if (enqueue_mark(&found[0]->gpu_completion, stream, request, &options, error_last()) != GYRE_OK)
         return error_last()->status;
     gyre_status status = request_conclude(request, &stack, error_last());
     gpu_sweep_if_due();

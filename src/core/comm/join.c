@@ -152,7 +152,7 @@ static void on_wire_closed(void *context)
 static gyre_status open_endpoints(gyre_comm *comm, const struct address *local, struct error *error)
 {
     struct address bind_to = address_with_port(local, 0);
-    if (comm->root_address.listening != LISTEN_WHERE_MET)
+    if (comm->root_address.listening != LISTEN_AS_ROUTED)
         bind_to = comm->root_address.listen;
     else if (address_is_loopback(local) && comm->root_address.exposed)
         bind_to = address_wildcard(0);

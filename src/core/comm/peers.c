@@ -1,5 +1,6 @@
 #include "core/comm/peers.h"
 
+#include <assert.h>
 #include <errno.h>
 
 void peers_blame(struct peer *peer, const char *reason)
@@ -107,6 +108,7 @@ void peers_move(struct peer *peer, struct link *link)
 void peers_connect_self(struct comm_state *cstate, int rank)
 {
     gyre_comm *comm = container_of(cstate, gyre_comm, cstate);
+    assert(rank == cstate->rank);
     struct peer *self = &comm->peers[rank];
     struct link *link = NULL;
     struct wire *wire = NULL;

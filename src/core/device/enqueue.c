@@ -27,7 +27,7 @@ static gyre_status give_request(struct gpu_op *op, const gyre_opts *opts, struct
     return GYRE_OK;
 }
 
-gyre_status gpu_work_open(struct gpu_op *op, const gyre_opts *opts, struct error *error)
+gyre_status enqueue_open(struct gpu_op *op, const gyre_opts *opts, struct error *error)
 {
     if (refuse_capture(op->cstate->gpu, op->stream, error) != GYRE_OK ||
         give_request(op, opts, error) != GYRE_OK)
@@ -38,7 +38,7 @@ gyre_status gpu_work_open(struct gpu_op *op, const gyre_opts *opts, struct error
     op->length_word = gpu_length_take(op->cstate->gpu);
     if (op->length_word)
         return GYRE_OK;
-    gpu_work_discard(op);
+    enqueue_discard(op);
     return error_set(
         error, GYRE_ERR_BUSY,
         "\"%s\" has %d GPU receives with a callback or a request pending; wait for some",
@@ -55,14 +55,14 @@ static gyre_request *take_request(struct gpu_op *op)
     return request;
 }
 
-void gpu_work_discard(struct gpu_op *op)
+void enqueue_discard(struct gpu_op *op)
 {
     if (op->request)
         request_drop(take_request(op));
 }
 
 /* The ranks are out of step, if this one's peers count on the operation. */
-static void fail_comm_state(struct comm_state *cstate, const struct error *error)
+static void blame_launch(struct comm_state *cstate, const struct error *error)
 {
     comm_state_blame(cstate, error->status, cstate->rank, "%s could not launch a kernel (%s)",
                      comm_state_who(cstate, cstate->rank).text, error->text);
@@ -75,7 +75,7 @@ static void follow(struct gpu_op *op)
     /* The proxy works only while the completion poller has a request to follow. */
     if (event && !op->request && op->cstate->geometry.proxied &&
         give_request(op, &(gyre_opts){0}, &error) != GYRE_OK)
-        fail_comm_state(op->cstate, &error);
+        blame_launch(op->cstate, &error);
     if (event)
         gpu_event_hold(event);
     if (!op->request) {
@@ -109,7 +109,7 @@ static void drop_events(struct gpu_job *jobs, size_t count)
     }
 }
 
-gyre_status gpu_work_launch(struct gpu_op *op, const gyre_opts *opts, struct error *error)
+gyre_status enqueue_launch(struct gpu_op *op, const gyre_opts *opts, struct error *error)
 {
     struct comm_state *cstate = op->cstate;
     struct gpu_job job;
@@ -125,8 +125,8 @@ gyre_status gpu_work_launch(struct gpu_op *op, const gyre_opts *opts, struct err
         follow(op);
     } else {
         if (launched)
-            fail_comm_state(cstate, error);
-        gpu_work_discard(op);
+            blame_launch(cstate, error);
+        enqueue_discard(op);
     }
     drop_events(&job, 1);
     gpu_completion_end_launch(op->gpu_completion);
@@ -191,7 +191,7 @@ static gyre_status launch_ready(struct gpu_op **ops, size_t count, uint32_t grou
         status = tie_to_homes(ops, count, false, error);
     for (size_t i = 0; i < count; i++) {
         if (status != GYRE_OK)
-            fail_comm_state(ops[i]->cstate, error);
+            blame_launch(ops[i]->cstate, error);
         /* A kernel that was launched must end before its request completes. */
         if (status == GYRE_OK || (jobs && ops[i]->job->events[ops[i]->route]))
             follow(ops[i]);
@@ -203,8 +203,8 @@ static gyre_status launch_ready(struct gpu_op **ops, size_t count, uint32_t grou
     return status;
 }
 
-gyre_status gpu_work_launch_all(struct gpu_op *ops, size_t count, uint32_t number,
-                                struct group *group, struct error *error)
+gyre_status enqueue_launch_all(struct gpu_op *ops, size_t count, uint32_t number,
+                               struct group *group, struct error *error)
 {
     if (count == 0)
         return GYRE_OK;
@@ -218,7 +218,7 @@ gyre_status gpu_work_launch_all(struct gpu_op *ops, size_t count, uint32_t numbe
             error_no_memory(&obstacle);
         bool launches = ready && prepare(op, group, is_open, &obstacle);
         if (obstacle.status != GYRE_OK)
-            fail_comm_state(op->cstate, &obstacle);
+            blame_launch(op->cstate, &obstacle);
         if (launches)
             ready[ready_count++] = op;
         else
@@ -238,8 +238,8 @@ gyre_status gpu_work_launch_all(struct gpu_op *ops, size_t count, uint32_t numbe
     return status;
 }
 
-gyre_status gpu_work_mark(struct gpu_completion *gpu_completion, void *stream,
-                          gyre_request *request, const gyre_opts *opts, struct error *error)
+gyre_status enqueue_mark(struct gpu_completion *gpu_completion, void *stream, gyre_request *request,
+                         const gyre_opts *opts, struct error *error)
 {
     struct gpu_job job = {
         .stream = stream, .kernel = KERNEL_NONE, .gpus = {gpu_completion->cstate->gpu}};

@@ -12,8 +12,8 @@ struct gpu_batch {
 static gyre_status launch(struct group *group, bool as_members, struct error *error)
 {
     struct gpu_batch *batch = group->deferred;
-    gyre_status status = gpu_work_launch_all(batch->ops, batch->count, group->number,
-                                             as_members ? group : NULL, error);
+    gyre_status status = enqueue_launch_all(batch->ops, batch->count, group->number,
+                                            as_members ? group : NULL, error);
     for (size_t i = 0; i < batch->count; i++) {
         free(batch->ops[i].owned);
         comm_state_drop(batch->ops[i].cstate);

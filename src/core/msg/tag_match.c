@@ -1,4 +1,4 @@
-/* The matcher's life, its comparison of descriptors, and the dispatch of frames. */
+/* Tag matching: opening and closing it, comparing descriptors, and routing its frames. */
 #include "core/msg/peer.h"
 
 #include <stdlib.h>

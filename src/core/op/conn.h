@@ -38,7 +38,8 @@ static inline void conn_post(const struct comm_state *cstate, int rank, enum fra
         wire_post(conn_wire(cstate, rank), kind, head);
 }
 
-/* Connects on first use. Returns the state after that. */
+/* Connects on first use, which only a rank's connection to itself waits for. Returns the state
+ * after that. */
 static inline enum conn_state conn_require(struct comm_state *cstate, int rank)
 {
     if (conn_state(cstate, rank) == CONN_IDLE && !comm_state_has_failed(cstate))

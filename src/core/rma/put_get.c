@@ -1,4 +1,4 @@
-/* The RMA engine's life, its requests, and the dispatch of frames. */
+/* Put and get: opening and closing the engine, its requests, and routing its frames. */
 #include "core/rma/peer.h"
 
 #include <stdlib.h>

@@ -201,7 +201,7 @@ gyre_status root_address_choose_listener(struct root_address *root, const char *
         root->listening = LISTEN_ON_INTERFACE;
         root->listen = chosen.items[0];
     }
-    if (root->listening != LISTEN_WHERE_MET && !root->keyed && !address_is_loopback(&root->listen))
+    if (root->listening != LISTEN_AS_ROUTED && !root->keyed && !address_is_loopback(&root->listen))
         return root_address_needs_key(error, "spec.listen is not on loopback");
     return GYRE_OK;
 }

@@ -6,7 +6,7 @@
 
 /* Where a rank listens for its peers. */
 enum listening {
-    LISTEN_WHERE_MET,    /* at the address from which it reached the root */
+    LISTEN_AS_ROUTED,    /* at the address from which it reached the root */
     LISTEN_ON_INTERFACE, /* by the `interface` setting */
     LISTEN_AS_ASKED      /* by spec.listen */
 };
@@ -25,7 +25,7 @@ struct root_address {
     struct address bind_to;
     struct address_list ways; /* to try in turn */
     enum listening listening;
-    struct address listen; /* unless LISTEN_WHERE_MET */
+    struct address listen; /* unless LISTEN_AS_ROUTED */
 };
 
 /* `spec` is complete, but keeps a size of 0 for the launcher's. Call root_address_resolve next. */
