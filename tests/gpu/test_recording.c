@@ -19,9 +19,10 @@ enum {
     IN_A_GRAPH = 10 /* all-reduces, beside a send and a receive */
 };
 
+/* Enough to go round the device ring, but not the host's, which the host may read late. */
 static size_t replays(void)
 {
-    return rig_scale(300, 53); /* either way, round the device ring */
+    return rig_scale(200, 53);
 }
 
 /* Two eager collectives and an exchange; then a graph. */
@@ -62,7 +63,9 @@ static void count(const struct rank *self)
     work(&rig);
     CHECK_OK(gyre_comm_counters(rig.comm, GYRE_GPU, &counters));
     CHECK_EQUAL(counters.operations, 4 + replays() * (IN_A_GRAPH + 2));
-    CHECK(counters.errors == 0 && counters.unrecorded == 0 && counters.nanoseconds > 0);
+    CHECK_EQUAL(counters.errors, 0);
+    CHECK_EQUAL(counters.unrecorded, 0);
+    CHECK(counters.nanoseconds > 0);
     CHECK_EQUAL(counters.bytes_out, gpu_trial_large(&rig, 1).count * sizeof(float) +
                                         BYTES * (2 + replays() * (IN_A_GRAPH + 1)));
     CHECK_EQUAL(counters.bytes_in, counters.bytes_out);
