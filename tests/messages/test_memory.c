@@ -345,6 +345,7 @@ static void allocate_against_a_barrier(const struct rank *self)
     uint64_t done = 0;
     CHECK_OK(gyre_barrier(comm, NULL));
     CHECK_OK(gyre_free(allocate(comm, MIB)));
+    rank_barrier(self); /* or the mismatch may end a slow rank's first allocation */
     CHECK_STATUS(self->rank == 1 ? gyre_alloc(comm, MIB, &buffer, NULL) : gyre_barrier(comm, NULL),
                  GYRE_ERR_MISMATCH);
     CHECK_CONTAINS(gyre_last_error(), "called alloc #3");
