@@ -43,7 +43,8 @@ struct phrase status_describe(const struct trace_operation *op)
     struct phrase phrase;
     if (snprintf(phrase.text, sizeof phrase.text, bytes > 0 ? "%s%s%s%s%s%s%s)" : "%s%s%s%s",
                  op->memory == GYRE_GPU ? "GPU " : "",
-                 op->flags & TRACE_INTERNAL ? "split" : trace_kind_name(op->kind),
+                 op->flags & TRACE_INTERNAL ? trace_internal_name(op->kind)
+                                            : trace_kind_name(op->kind),
                  op->flags & TRACE_VARIED ? "v" : "", which, size, how, root) < 0)
         phrase.text[0] = '\0';
     return phrase;

@@ -55,7 +55,7 @@ enum trace_flag {
     TRACE_REPLAYED = 1, /* a CUDA graph ran it */
     TRACE_VARIED = 2,   /* a "v" form: the blocks differ in length */
     TRACE_SCALED = 4,
-    TRACE_INTERNAL = 8 /* the all-gather inside a split */
+    TRACE_INTERNAL = 8 /* a split's all-gather, or the barrier that opens a set-up call */
 };
 
 enum trace_origin {
@@ -178,6 +178,12 @@ bool trace_expand(struct trace_operation *last, struct trace_record *record);
 /* "allreduce", "shm"; "unknown" for other numbers. */
 const char *trace_kind_name(unsigned kind);
 const char *trace_path_name(unsigned path);
+
+/* For an operation with TRACE_INTERNAL. */
+static inline const char *trace_internal_name(unsigned kind)
+{
+    return kind == TRACE_ALLGATHER ? "split" : "set-up";
+}
 
 static inline bool trace_is_collective(unsigned kind)
 {

@@ -187,3 +187,11 @@ Test(status, another_user_gets_no_answer)
 {
     job_run(JOB(refuse_a_stranger, 1));
 }
+
+Test(status, only_a_splits_own_collective_is_called_a_split)
+{
+    struct trace_operation op = {.sequence = 2, .kind = TRACE_BARRIER, .flags = TRACE_INTERNAL};
+    cr_expect_str_eq(status_describe(&op).text, "set-up #2");
+    op.kind = TRACE_ALLGATHER;
+    cr_expect_str_eq(status_describe(&op).text, "split #2");
+}

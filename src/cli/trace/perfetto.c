@@ -88,7 +88,7 @@ static void write_slice(struct page *page, const struct party *party)
     struct json *json = &page->json;
     open_event(json, "X",
                traced->flags & TRACE_INTERNAL
-                   ? traced->kind == TRACE_ALLGATHER ? "split" : "set-up"
+                   ? trace_internal_name(traced->kind)
                    : times_name(traced->kind, traced->flags & TRACE_VARIED).text,
                party->file);
     json_uint(json, "tid", track->thread);
