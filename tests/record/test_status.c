@@ -116,10 +116,10 @@ static void get_stuck(const struct rank *self)
         GYRE_ERR_MISMATCH);
     CHECK_STATUS(gyre_wait(request), GYRE_ERR_MISMATCH);
     if (self->rank == 0) {
-        CHECK_EQUAL(traced_count_output("before GYRE_ERR_MISMATCH\n"), 8);
-        CHECK_EQUAL(traced_count_output("allreduce #13 (20 bytes of f32, sum) by "), 1);
-        CHECK_EQUAL(traced_count_output("allreduce #21 (20 bytes of f32, sum) was pending"), 1);
-        CHECK_EQUAL(traced_count_output("recv from rank 1, tag 7 (3 bytes of u8) was pending"), 1);
+        CHECK_EQUAL(rank_count_output("before GYRE_ERR_MISMATCH\n"), 8);
+        CHECK_EQUAL(rank_count_output("allreduce #13 (20 bytes of f32, sum) by "), 1);
+        CHECK_EQUAL(rank_count_output("allreduce #21 (20 bytes of f32, sum) was pending"), 1);
+        CHECK_EQUAL(rank_count_output("recv from rank 1, tag 7 (3 bytes of u8) was pending"), 1);
         CHECK_CONTAINS(ask(pid, "", 0), "failed with GYRE_ERR_MISMATCH: ranks disagree");
     }
     CHECK_OK(gyre_comm_destroy(comm));

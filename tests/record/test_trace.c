@@ -441,7 +441,7 @@ static void outrun_the_loop(const struct rank *self)
     struct traced traced = traced_read(traced_path(self, 0, ""));
     CHECK(traced.dropped > 0 && traced.operations[traced.count - 1].sequence == CALLS);
     CHECK_EQUAL(traced.count + traced.dropped, CALLS);
-    CHECK_EQUAL(traced_count_output("lacks some operations"), 1);
+    CHECK_EQUAL(rank_count_output("lacks some operations"), 1);
     free(traced.operations);
 }
 
@@ -465,8 +465,8 @@ static void lose_the_file(const struct rank *self)
         CHECK_OK(gyre_comm_destroy(comm));
     }
     CHECK(setrlimit(RLIMIT_FSIZE, &limit) == 0);
-    CHECK_EQUAL(traced_count_output("warning"), 1);
-    CHECK_EQUAL(traced_count_output(self->variant ? "File too large" : "No such file"), 1);
+    CHECK_EQUAL(rank_count_output("warning"), 1);
+    CHECK_EQUAL(rank_count_output(self->variant ? "File too large" : "No such file"), 1);
     if (!self->variant)
         return;
     struct traced traced = traced_read(traced_path(self, 0, ""));

@@ -7,7 +7,6 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -127,14 +126,4 @@ void traced_check(const struct trace_operation *found, struct trace_operation ex
     CHECK_EQUAL(found->sequence, expected.sequence);
     CHECK_EQUAL(found->bytes_in, expected.bytes_in);
     CHECK_EQUAL(found->bytes_out, expected.bytes_out);
-}
-
-int traced_count_output(const char *part)
-{
-    char *output = rank_output();
-    int count = 0;
-    for (const char *at = output; (at = strstr(at, part)); at++)
-        count++;
-    free(output);
-    return count;
 }

@@ -40,6 +40,3 @@ void traced_await(struct path path, size_t count);
 
 /* Compares all but the times and the group. */
 void traced_check(const struct trace_operation *found, struct trace_operation expected);
-
-/* How often this process has printed `part`. */
-int traced_count_output(const char *part);

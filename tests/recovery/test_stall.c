@@ -4,8 +4,6 @@
 
 #include <pthread.h>
 #include <signal.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -13,16 +11,6 @@ enum {
     ENTERED,
     WARNED
 };
-
-static int count_in_output(const char *part)
-{
-    char *output = rank_output();
-    int count = 0;
-    for (const char *at = output; (at = strstr(at, part)); at++)
-        count++;
-    free(output);
-    return count;
-}
 
 static void keep_waiting(const struct rank *self)
 {
@@ -38,18 +26,18 @@ static void keep_waiting(const struct rank *self)
         event_await(self->rank == 0 ? ENTERED : WARNED, 1);
     CHECK_OK(trial_submit(&trial, comm, TALLY_OPTS(&tally, )));
     if (self->rank == 2) /* its progress thread, too, has entered by the time that it warns */
-        while (count_in_output("allreduce #2") == 0)
+        while (rank_count_output("allreduce #2") == 0)
             process_sleep_ms(10);
     event_post(ENTERED);
     if (self->rank == 0) {
         rank_stop(2); /* it has entered, but is slow to answer a stall query */
         process_sleep_ms(400);
         rank_resume(2);
-        while (count_in_output("allreduce #2") == 0)
+        while (rank_count_output("allreduce #2") == 0)
             process_sleep_ms(10);
         process_sleep_ms(300);
-        CHECK_EQUAL(count_in_output("allreduce #2"), 1);
-        CHECK_EQUAL(count_in_output(warning), 1);
+        CHECK_EQUAL(rank_count_output("allreduce #2"), 1);
+        CHECK_EQUAL(rank_count_output(warning), 1);
         event_post(WARNED);
     }
     CHECK_OK(tally_await(&tally));
@@ -63,7 +51,7 @@ TEST_EACH_TRANSPORT(stall, a_long_wait_logs_once_who_has_not_entered, keep_waiti
 /* A thread that spins in gyre_wait holds the progress lock whenever the progress thread looks. */
 static void *await_warning(void *unused)
 {
-    while (count_in_output("barrier #1") == 0)
+    while (rank_count_output("barrier #1") == 0)
         process_sleep_ms(10);
     event_post(WARNED);
     return unused;

@@ -120,6 +120,16 @@ char *rank_output(void)
     return process_read_file(STDERR_FILENO);
 }
 
+int rank_count_output(const char *part)
+{
+    char *output = rank_output();
+    int count = 0;
+    for (const char *at = output; (at = strstr(at, part)); at++)
+        count++;
+    free(output);
+    return count;
+}
+
 void rank_skip(const char *reason)
 {
     dprintf(STDERR_FILENO, SKIP_MARK "%s\n", reason);

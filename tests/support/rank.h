@@ -45,6 +45,9 @@ void rank_await_exit(int rank);
 /* All that this process has written to stdout and stderr. The caller frees it. */
 char *rank_output(void);
 
+/* How often this process has printed `part`. */
+int rank_count_output(const char *part);
+
 /* Ends the job and reports the test as skipped. scripts/check-skips judges the reason. */
 #define SKIP_MARK "skipped: "
 _Noreturn void rank_skip(const char *reason);
