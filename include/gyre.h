@@ -28,7 +28,7 @@ extern "C" {
 
 typedef enum gyre_status {
     GYRE_OK = 0,
-    GYRE_PENDING = 1,         /* not complete yet; only gyre_test and gyre_comm_status say this */
+    GYRE_PENDING = 1,         /* not complete yet: the answer to a test or a timed wait */
     GYRE_ERR_INVALID = 2,     /* a bad argument or setting */
     GYRE_ERR_USAGE = 3,       /* a call at the wrong time or on the wrong thread */
     GYRE_ERR_NO_MEMORY = 4,   /* an allocation failed */
@@ -113,9 +113,9 @@ typedef void (*gyre_callback)(const gyre_result *result, void *user);
 /* How an operation runs and reports. Zero means the default, and NULL means all defaults.
  *
  * With a callback or a request, a call either returns an error and never completes, or returns
- * GYRE_OK and completes exactly once, never inside that call. With neither, a host operation blocks
- * and returns its status, and a GPU operation is just enqueued on its stream, and so has no
- * `result`.
+ * GYRE_OK and completes exactly once, never inside that call unless `will_wait` allows it. With
+ * neither, a host operation blocks and returns its status, and a GPU operation is just enqueued on
+ * its stream, and so has no `result`.
  *
  * After completion nobody writes to the buffers, whatever the status, except that after a failure a
  * stalled peer may write to memory that the caller opened to peers: see gyre_alloc and
@@ -142,11 +142,17 @@ typedef struct gyre_opts {
     /* In its place, with GYRE_GPU: one element of the dtype in GPU memory, which the kernel reads.
      */
     const void *gpu_scale;
+    /* Nonzero, with a request and no callback: the caller's next step is to wait for it. That makes
+     * a blocking call which can be interrupted, and is as fast as one. The operation may complete
+     * inside the call, which spins for 5 microseconds at most and then sets `*request` to NULL.
+     * Otherwise it may advance only while the request is waited on, until that is tested, cancelled
+     * or released, or a wait has outlasted the `spin` setting. In a group it changes nothing. */
+    uint64_t will_wait;
 } gyre_opts;
 
 /* clang-format off */
 #define GYRE_OPTS_INIT \
-    {sizeof(gyre_opts), NULL, NULL, NULL, NULL, NULL, GYRE_HOST, NULL, 0, NULL, NULL}
+    {sizeof(gyre_opts), NULL, NULL, NULL, NULL, NULL, GYRE_HOST, NULL, 0, NULL, NULL, 0}
 /* clang-format on */
 
 #ifndef __cplusplus
@@ -163,6 +169,12 @@ GYRE_API gyre_status gyre_wait(gyre_request *request);
 /* Returns GYRE_PENDING or the operation's status. The handle stays the caller's. Testing a
  * set-up call's request does that call's work, and so may block briefly. */
 GYRE_API gyre_status gyre_test(gyre_request *request);
+
+/* gyre_test that waits for up to `timeout_us` (or GYRE_FOREVER), and advances the operation as
+ * gyre_wait does; a set-up call's work may outlast the limit. When the time passes it returns
+ * GYRE_PENDING, and the operation goes on. The handle stays the caller's either way, and several
+ * threads may wait at once. Unless the limit is 0 it fails where gyre_wait would. */
+GYRE_API gyre_status gyre_wait_for(gyre_request *request, uint64_t timeout_us);
 
 /* Asks that the operation end early with GYRE_ERR_CANCELLED; it still completes exactly once, and
  * may have succeeded already. Only a host receive, a watch and a notification end alone:
@@ -573,6 +585,12 @@ GYRE_API gyre_status gyre_send(gyre_comm *comm, const void *buffer, size_t count
  * communicator end alone too, with GYRE_ERR_CLOSED. */
 GYRE_API gyre_status gyre_recv(gyre_comm *comm, void *buffer, size_t count, gyre_dtype dtype,
                                int peer, int tag, const gyre_opts *opts);
+
+/* A host receive of a message of any length. Success sets `*data` and `*bytes`, to memory that the
+ * caller frees with free(), even for an empty message; so the two variables must live until
+ * completion. Lack of that memory fails the communicator. */
+GYRE_API gyre_status gyre_recv_bytes(gyre_comm *comm, void **data, size_t *bytes, int peer, int tag,
+                                     const gyre_opts *opts);
 
 /* ---- Groups -----------------------------------------------------------------------------------
  *

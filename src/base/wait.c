@@ -69,6 +69,8 @@ bool spin_again(struct spin *spin)
         if (!spin->started)
             spin->started = now;
         spin->elapsed = now - spin->started;
+        if (spin->until && now >= spin->until)
+            return false;
     }
     if (spin->elapsed >= spin->budget)
         return false;

@@ -93,6 +93,8 @@ gyre_status api_read_scaled_opts(gyre_opts *ours, const gyre_opts *theirs)
                         "opts.stream is set, but opts.memory is GYRE_HOST; set it to GYRE_GPU");
     if (ours->gpu_scale && (ours->scale || ours->memory != GYRE_GPU))
         return api_fail(GYRE_ERR_INVALID, "opts.gpu_scale needs GYRE_GPU, and no opts.scale");
+    if (ours->will_wait && (!ours->request || ours->callback))
+        return api_fail(GYRE_ERR_INVALID, "opts.will_wait needs opts.request, and no callback");
     if (ours->queue && !ours->callback)
         return api_fail(GYRE_ERR_INVALID, "opts.queue is set, but there is no callback to run");
     if (ours->queue && !(ours->queue = api_queue("opts", ours->queue)))

@@ -4,10 +4,34 @@
 
 #include <stdlib.h>
 
-/* Whether the call blocks, and so is sure to get a request later, and reports only its status. */
 static bool may_run_inline(const gyre_opts *opts)
 {
-    return !opts_are_async(opts) && !opts->result && !loop_is_current() && !group_current();
+    return (!opts_are_async(opts) || opts->will_wait) && !loop_is_current() && !group_current();
+}
+
+static gyre_status report_inline_success(const struct call *call, const gyre_opts *opts)
+{
+    if (opts->result)
+        result_copy(opts->result,
+                    (gyre_result){sizeof(gyre_result), GYRE_OK, NO_PEER, call->bytes, ""});
+    if (opts->request)
+        *opts->request = NULL;
+    return GYRE_OK;
+}
+
+/* A call that has begun cannot be refused any more. If there is no request to be had, it blocks. */
+static gyre_status carry_on(gyre_comm *comm, const struct call *call, const gyre_opts *opts)
+{
+    gyre_request stack,
+        *request = api_open_request(comm, &stack, &coll_queue_kind, call, NULL, opts);
+    if (!request) {
+        gyre_opts blocking = *opts;
+        blocking.request = NULL;
+        *opts->request = NULL;
+        request = api_open_request(comm, &stack, &coll_queue_kind, call, NULL, &blocking);
+    }
+    coll_queue_carry_on(&comm->coll_queue, request);
+    return request_conclude(request, &stack, error_last());
 }
 
 static gyre_status submit_host(gyre_comm *comm, struct call *call, void *owned,
@@ -17,15 +41,14 @@ static gyre_status submit_host(gyre_comm *comm, struct call *call, void *owned,
                                            ? coll_queue_try_inline(&comm->coll_queue, call)
                                            : INLINE_REFUSED;
     if (inline_result == INLINE_DONE)
-        return GYRE_OK;
+        return report_inline_success(call, opts);
+    if (inline_result == INLINE_BEGUN)
+        return carry_on(comm, call, opts);
     gyre_request stack,
         *request = api_open_request(comm, &stack, &coll_queue_kind, call, owned, opts);
     if (!request)
         return error_last()->status;
-    if (inline_result == INLINE_BEGUN)
-        coll_queue_carry_on(&comm->coll_queue, request);
-    else
-        coll_queue_submit(&comm->coll_queue, request);
+    coll_queue_submit(&comm->coll_queue, request);
     return request_conclude(request, &stack, error_last());
 }
 

@@ -2,15 +2,21 @@
 #include "core/api/api.h"
 #include "core/op/completion_queue.h"
 
+static gyre_status check_may_wait(const char *function, const gyre_request *request)
+{
+    if (request_is_done(request))
+        return GYRE_OK;
+    if (group_holds_back(request))
+        return api_fail(GYRE_ERR_USAGE, "%s: that operation starts only at gyre_group_end",
+                        function);
+    return api_check_thread(function);
+}
+
 gyre_status gyre_wait(gyre_request *request)
 {
     gyre_request *found = api_object(__func__, request, HANDLE_REQUEST, handle_find);
-    if (!found || (!request_is_done(found) && api_check_thread(__func__) != GYRE_OK))
-        return error_last()->status;
-    if (group_holds_back(found))
-        return api_fail(GYRE_ERR_USAGE, "%s: that operation starts only at gyre_group_end",
-                        __func__);
-    if (!api_object(__func__, request, HANDLE_REQUEST, handle_claim))
+    if (!found || check_may_wait(__func__, found) != GYRE_OK ||
+        !api_object(__func__, request, HANDLE_REQUEST, handle_claim))
         return error_last()->status;
     gyre_status status = request_await(found, error_last());
     if (!loop_is_current())
@@ -21,7 +27,16 @@ gyre_status gyre_wait(gyre_request *request)
 gyre_status gyre_test(gyre_request *request)
 {
     gyre_request *found = api_object(__func__, request, HANDLE_REQUEST, handle_find);
-    return found ? request_test(found, error_last()) : error_last()->status;
+    return found ? request_wait_for(found, 0, error_last()) : error_last()->status;
+}
+
+gyre_status gyre_wait_for(gyre_request *request, uint64_t timeout_us)
+{
+    gyre_request *found = api_object(__func__, request, HANDLE_REQUEST, handle_find);
+    if (!found || (timeout_us > 0 && check_may_wait(__func__, found) != GYRE_OK))
+        return error_last()->status;
+    uint64_t timeout = timeout_us > NEVER / MICROSECOND ? NEVER : timeout_us * MICROSECOND;
+    return request_wait_for(found, timeout, error_last());
 }
 
 /* Another thread's gyre_wait may return at any moment. */

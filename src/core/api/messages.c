@@ -8,6 +8,7 @@ struct message {
     size_t count;
     gyre_dtype dtype;
     int peer, tag;
+    struct msg_destination destination;
 };
 
 static gyre_status check_address(const gyre_comm *comm, const struct message *message,
@@ -46,6 +47,8 @@ static gyre_status submit(gyre_comm *comm, const struct message *message, const 
         api_check_buffer(function, "buffer", call.out, call.bytes, message->dtype) != GYRE_OK ||
         check_address(comm, message, &options) != GYRE_OK)
         return error_last()->status;
+    if (options.memory == GYRE_GPU && message->destination.data)
+        return api_fail(GYRE_ERR_INVALID, "%s is for host memory only", function);
     if (options.memory == GYRE_GPU)
         return submit_gpu(comm, message, &call, &options);
 
@@ -53,23 +56,36 @@ static gyre_status submit(gyre_comm *comm, const struct message *message, const 
     gyre_request *request = api_open_request(comm, &stack, &message_kind, &call, NULL, &options);
     if (!request)
         return error_last()->status;
-    msg_requests_submit(&comm->msg_requests, request, message->peer, message->tag);
+    msg_requests_submit(&comm->msg_requests, request, message->peer, message->tag,
+                        message->destination);
     return request_conclude(request, &stack, error_last());
 }
 
 gyre_status gyre_send(gyre_comm *comm, const void *buffer, size_t count, gyre_dtype dtype, int peer,
                       int tag, const gyre_opts *opts)
 {
-    return submit(comm,
-                  &(struct message){__func__, KIND_SEND, (void *)buffer, count, dtype, peer, tag},
-                  opts);
+    return submit(
+        comm, &(struct message){__func__, KIND_SEND, (void *)buffer, count, dtype, peer, tag, {0}},
+        opts);
 }
 
 gyre_status gyre_recv(gyre_comm *comm, void *buffer, size_t count, gyre_dtype dtype, int peer,
                       int tag, const gyre_opts *opts)
 {
-    return submit(comm, &(struct message){__func__, KIND_RECEIVE, buffer, count, dtype, peer, tag},
+    return submit(comm,
+                  &(struct message){__func__, KIND_RECEIVE, buffer, count, dtype, peer, tag, {0}},
                   opts);
+}
+
+gyre_status gyre_recv_bytes(gyre_comm *comm, void **data, size_t *bytes, int peer, int tag,
+                            const gyre_opts *opts)
+{
+    if (api_check_pointer(__func__, (void *)data, "data") != GYRE_OK ||
+        api_check_pointer(__func__, bytes, "bytes") != GYRE_OK)
+        return error_last()->status;
+    return submit(
+        comm, &(struct message){__func__, KIND_RECEIVE, NULL, 0, GYRE_U8, peer, tag, {data, bytes}},
+        opts);
 }
 
 gyre_status gyre_group_begin(void)

@@ -205,29 +205,38 @@ static void on_released(gyre_request *request, enum interruption why)
 
 /* ---- A waiting thread ---- */
 
-static void drive_for(struct coll_queue *queue, const gyre_request *request, bool patient)
+static void drive_for(struct coll_queue *queue, const gyre_request *request, uint64_t end)
 {
     const struct comm_state *cstate = queue->cstate;
-    struct spin spin = {.budget = patient ? cstate->config->spin : 0, .crowded = cstate->crowded};
+    struct spin spin = {
+        .budget = end ? cstate->config->spin : 0, .crowded = cstate->crowded, .until = end};
+    /* After a wait that is too short to sleep in, a caller who said that it will wait comes back.
+     */
+    bool comes_back =
+        request->has_waiter && end && end != NEVER && clock_until(clock_now(), end) < spin.budget;
     bool driving = false;
     while (!atomic_load(&request->finished) && !comm_state_has_failed(cstate)) {
         driving = driving || take_progress_lock(queue);
-        if (driving && drive(queue) && patient)
+        if (driving && drive(queue)) {
+            if (atomic_load(&request->finished) || wait_is_over(end))
+                break;
             spin_restart(&spin);
-        else if ((driving && needs_the_loop(queue)) || !spin_again(&spin))
+        } else if ((driving && needs_the_loop(queue)) || !spin_again(&spin)) {
             break;
+        }
     }
+    comes_back &= driving && !needs_the_loop(queue) && !atomic_load(&request->finished);
     if (driving)
         release_progress_lock(queue);
-    if (has_work(queue) || comm_state_has_failed(cstate))
+    if ((has_work(queue) && !comes_back) || comm_state_has_failed(cstate))
         loop_wake(cstate->loop);
 }
 
-void coll_queue_help(gyre_request *request, bool patient)
+void coll_queue_help(gyre_request *request, uint64_t end)
 {
     struct coll_queue *queue = request->runner;
     if (queue->shm_coll)
-        drive_for(queue, request, patient);
+        drive_for(queue, request, end);
 }
 
 const struct request_kind coll_queue_kind = {
@@ -237,7 +246,7 @@ void coll_queue_submit(struct coll_queue *queue, gyre_request *request)
 {
     /* Once it is pushed, an asynchronous request may complete, and its callback free the queue. */
     struct loop *loop = queue->cstate->loop;
-    bool caller_drives = request->on_stack && queue->shm_coll;
+    bool caller_drives = request->has_waiter && queue->shm_coll;
     request->runner = queue;
     /* A callback's call on an idle queue starts in the next turn, so one reading serves both. */
     if (!loop_is_current() || has_work(queue) || queue->cstate->recorder->tracer)
@@ -317,7 +326,7 @@ static bool coll_queue_poll(struct loop_poller *poller)
     collect(queue);
     const gyre_request *first = first_of(queue);
     bool has_blocking_caller =
-        first && first->on_stack && queue->shm_coll && queue->state <= IN_SHM_COLL;
+        first && first->has_waiter && queue->shm_coll && queue->state <= IN_SHM_COLL;
     bool busy = queue->requests.released ? request_queue_flush(&queue->requests) : drive(queue);
     bool caller_resumes = has_blocking_caller && !first_of(queue);
     release_progress_lock(queue);

@@ -51,16 +51,16 @@ struct coll_queue {
 extern const struct request_kind coll_queue_kind;
 
 /* Its `help`, for kinds that build on it. */
-void coll_queue_help(gyre_request *request, bool patient);
+void coll_queue_help(gyre_request *request, uint64_t end);
 
 void coll_queue_init(struct coll_queue *queue, struct matcher *matcher);
 
 /* Any thread. The request is accepted. */
 void coll_queue_submit(struct coll_queue *queue, gyre_request *request);
 
-/* The inline path: runs a blocking call without a request, which would be most of its time. After
- * INLINE_BEGUN the caller holds the progress lock, and must pass a request for `call` to
- * coll_queue_carry_on. */
+/* The inline path: runs a call whose caller waits without a request, which would be most of its
+ * time. After INLINE_BEGUN the caller holds the progress lock, and must pass a request for `call`
+ * to coll_queue_carry_on. */
 enum inline_result {
     INLINE_REFUSED,
     INLINE_BEGUN,

@@ -38,6 +38,16 @@ void recv_send_cts(struct msg *msg)
         msg_orphan(msg);
 }
 
+/* Without the memory the receive takes nothing, and ends with the communicator's failure. */
+static void allocate(struct msg *msg, size_t length)
+{
+    msg->buffer = malloc(greatest(length, 1));
+    msg->bytes = msg->buffer ? length : 0;
+    if (!msg->buffer)
+        comm_state_blame_self(msg->matcher->cstate, GYRE_ERR_NO_MEMORY,
+                              "has no memory for a message's bytes");
+}
+
 /* Binds a receive to an envelope, and leaves in `bytes` how much is to come. */
 static void match(struct msg *msg, const struct envelope *envelope)
 {
@@ -48,6 +58,8 @@ static void match(struct msg *msg, const struct envelope *envelope)
     msg->peer = peer;
     msg->length = envelope->length;
     msg->scale = envelope->scale;
+    if (msg->allocates)
+        allocate(msg, envelope->length);
     msg->bytes = least(msg->bytes, envelope->length);
     msg->id = envelope->id;
     msg->source = envelope->source;

@@ -1,5 +1,12 @@
 #include "core/msg/requests.h"
 
+#include <stdlib.h>
+
+struct message_state {
+    struct msg msg;
+    struct msg_destination destination;
+};
+
 static bool is_send(const gyre_request *request)
 {
     return op_desc_kind(&request->call.desc) == KIND_SEND;
@@ -14,8 +21,10 @@ static void on_done(struct msg *msg)
         error_set(&error, GYRE_ERR_CLOSED, "all other ranks have destroyed \"%s\"", cstate->name);
     } else if (msg->orphaned) {
         comm_state_explain_departure(cstate, &request->call.desc, msg->peer, &error);
+    } else if (msg->allocates && !msg->buffer) {
+        return; /* the communicator's failure releases it */
     } else if (!is_send(request)) {
-        if (msg->length > request->call.bytes)
+        if (msg->length > msg->bytes)
             comm_state_explain_truncation(cstate, msg->peer, msg->length, request->call.bytes,
                                           &error);
         request->sender = msg->peer;
@@ -78,17 +87,36 @@ static void describe(const gyre_request *request, struct entry *entry)
     entry->bytes_out = least(entry->bytes_out, msg->bytes);
 }
 
-const struct request_kind message_kind = {
-    .on_cancel = request_queue_on_cancel, .describe = describe, .in_groups = true};
-
-void msg_requests_submit(struct msg_requests *requests, gyre_request *request, int peer, int tag)
+static void hand_over(gyre_request *request, bool succeeded)
 {
-    *request_state(request, struct msg) = (struct msg){.msg_class = MSG_CLASS_MESSAGES,
-                                                       .peer = peer,
-                                                       .tag = (uint64_t)tag,
-                                                       .buffer = request->call.out,
-                                                       .bytes = request->call.bytes,
-                                                       .on_done = on_done};
+    const struct message_state *state = request_state(request, const struct message_state);
+    if (!state->msg.allocates)
+        return;
+    if (succeeded) {
+        *state->destination.data = state->msg.buffer;
+        *state->destination.bytes = state->msg.length;
+    } else {
+        free(state->msg.buffer);
+    }
+}
+
+const struct request_kind message_kind = {.on_cancel = request_queue_on_cancel,
+                                          .on_finish = hand_over,
+                                          .describe = describe,
+                                          .in_groups = true};
+
+void msg_requests_submit(struct msg_requests *requests, gyre_request *request, int peer, int tag,
+                         struct msg_destination destination)
+{
+    struct message_state *state = request_state(request, struct message_state);
+    state->msg = (struct msg){.msg_class = MSG_CLASS_MESSAGES,
+                              .peer = peer,
+                              .allocates = destination.data != NULL,
+                              .tag = (uint64_t)tag,
+                              .buffer = request->call.out,
+                              .bytes = request->call.bytes,
+                              .on_done = on_done};
+    state->destination = destination;
     request->runner = requests->matcher;
     request->submitted = ticks_now();
     request_queue_submit(&requests->queue, request);

@@ -28,6 +28,9 @@ struct msg {
     /* The caller sets these, and zeroes the rest. */
     enum msg_class msg_class;
     int peer; /* NO_PEER receives from anybody, and becomes the sender */
+    /* A receive with no buffer, for which the match allocates one of the message's length. The
+     * caller frees it, however the receive ends. */
+    bool allocates;
     uint64_t tag;
     char *buffer;
     size_t bytes;                     /* to send, or of room */

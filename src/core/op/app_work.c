@@ -87,20 +87,20 @@ void app_work_run_for_queue(const gyre_queue *queue)
     run_all(NULL, queue);
 }
 
-void app_work_run(gyre_request *request, bool patient)
+void app_work_run(gyre_request *request, uint64_t end)
 {
     for (;;) {
         uint32_t seen = atomic_load(&news);
         run_all(request, NULL);
-        if (!patient || request_is_done(request))
+        if (request_is_done(request) || wait_is_over(end))
             return;
         const struct comm_state *cstate = request->cstate;
         bool spins = request->kind != &setup_kind && cstate && atomic_load(&cstate->opened) &&
                      cstate->spare_core;
-        for (struct spin spin = {.budget = spins ? cstate->config->spin : 0};
+        for (struct spin spin = {.budget = spins ? cstate->config->spin : 0, .until = end};
              spins && atomic_load(&news) == seen && spin_again(&spin);)
             continue;
-        word_sleep(&news, seen, NEVER);
+        word_sleep(&news, seen, end);
     }
 }
 

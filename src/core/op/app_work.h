@@ -21,7 +21,7 @@ struct app_work {
 
 /* The kind of a set-up call's request: waiting for it runs its work. */
 extern const struct request_kind setup_kind;
-void app_work_run(gyre_request *request, bool patient); /* its `help` */
+void app_work_run(gyre_request *request, uint64_t end); /* its `help` */
 
 /* The loop's thread. `run` runs on an application's thread, and `then` back on the loop. */
 void app_work_send(struct app_work *app_work, void (*run)(struct app_work *),

@@ -78,6 +78,8 @@ void request_release(gyre_request *request)
 {
     if (!request->on_stack)
         handle_revoke(request->handle);
+    if (request->has_waiter && !request_is_done(request))
+        loop_wake(request->loop);
     request_drop(request);
 }
 
@@ -129,6 +131,7 @@ gyre_request *request_open(gyre_request *stack, const struct request_kind *kind,
         comm_state_hold(cstate);
         request->cstate = cstate;
         request->group = group;
+        request->has_waiter = request->on_stack || (opts->will_wait && !group);
     }
     return request;
 }
@@ -221,8 +224,7 @@ static void record_end(const gyre_request *request, const struct error *error)
     recorder_add(request->cstate->recorder, &entry);
 }
 
-/* An older caller's struct is shorter. */
-static void copy_result(gyre_result *theirs, gyre_result result)
+void result_copy(gyre_result *theirs, gyre_result result)
 {
     result.struct_size = least(theirs->struct_size, sizeof result);
     memcpy(theirs, &result, result.struct_size);
@@ -243,7 +245,7 @@ void request_finish(gyre_request *request, const struct error *error)
     }
     request->result = result;
     if (request->copy_to)
-        copy_result(request->copy_to, result);
+        result_copy(request->copy_to, result);
     /* Pairs with the load in request_cancel. */
     atomic_store_explicit(&request->finished, true, memory_order_release);
 
@@ -274,31 +276,35 @@ static gyre_status outcome(const gyre_request *request, struct error *error)
     return result->status;
 }
 
-gyre_status request_await(gyre_request *request, struct error *error)
+static void wait_until(gyre_request *request, uint64_t end)
 {
     const struct comm_state *cstate = request->cstate;
-    if (request->kind->help && !request_is_done(request))
-        request->kind->help(request, true);
-    if (!request_is_done(request) && cstate && cstate->spare_core) {
-        struct spin spin = {.budget = cstate->config->spin};
+    if (request->kind->help && !loop_is_current())
+        request->kind->help(request, end);
+    if (!request_is_done(request) && !wait_is_over(end) && cstate && cstate->spare_core) {
+        struct spin spin = {.budget = cstate->config->spin, .until = end};
         while (!request_is_done(request) && spin_again(&spin))
             continue;
     }
-    while (!request_is_done(request)) {
+    while (!request_is_done(request) && !wait_is_over(end)) {
         uint32_t running = RUNNING;
         atomic_compare_exchange_strong(&request->state, &running, SLEPT_ON);
-        word_sleep(&request->state, SLEPT_ON, NEVER);
+        word_sleep(&request->state, SLEPT_ON, end);
     }
-    gyre_status status = outcome(request, error);
-    request_release(request);
-    return status;
 }
 
-gyre_status request_test(gyre_request *request, struct error *error)
+gyre_status request_wait_for(gyre_request *request, uint64_t timeout, struct error *error)
 {
-    if (request->kind->help && !request_is_done(request) && !loop_is_current())
-        request->kind->help(request, false);
+    if (!request_is_done(request))
+        wait_until(request, wait_end(timeout));
     return request_is_done(request) ? outcome(request, error) : GYRE_PENDING;
+}
+
+gyre_status request_await(gyre_request *request, struct error *error)
+{
+    gyre_status status = request_wait_for(request, NEVER, error);
+    request_release(request);
+    return status;
 }
 
 void request_cancel(gyre_request *request)

@@ -6,13 +6,13 @@
 #include "core/plan/call.h"
 
 enum {
-    REQUEST_STATE_WORDS = 44 /* the largest is a struct msg */
+    REQUEST_STATE_WORDS = 46 /* the largest is a message's */
 };
 
 struct request_kind {
-    /* On a thread that waits or tests: does what it can for the request. If `patient`, it may go on
-     * for as long as that is better than sleeping. May be NULL. */
-    void (*help)(gyre_request *request, bool patient);
+    /* On a thread that waits or tests: does what it can for the request. It may go on while that is
+     * better than sleeping, until `end`, which is from wait_end. May be NULL. */
+    void (*help)(gyre_request *request, uint64_t end);
     /* These may be NULL too. */
     void (*on_cancel)(gyre_request *request);
     /* In the collective queue, after its call: does a bounded part of some local work, or gives
@@ -40,7 +40,8 @@ struct gyre_request {
     void *user;
     gyre_queue *queue;
     gyre_result *copy_to;
-    bool on_stack; /* of a blocking call */
+    bool on_stack;   /* of a blocking call */
+    bool has_waiter; /* that, or opts.will_wait: the submitting thread is about to help */
     uint64_t deadline;
     struct comm_state *
         *others; /* held and allocated: more communicators whose failure it reports */
@@ -90,6 +91,9 @@ gyre_request *request_open(gyre_request *stack, const struct request_kind *kind,
 gyre_request *request_open_alone(gyre_request *stack, const struct request_kind *kind,
                                  struct loop *loop, const gyre_opts *opts, struct error *error);
 
+/* Copies a result to the caller's struct, which may be an older and shorter one. */
+void result_copy(gyre_result *theirs, gyre_result result);
+
 /* Then this, which gives the caller the handle and is the promise to finish; or request_drop. */
 void request_accept(gyre_request *request, const gyre_opts *opts);
 
@@ -111,7 +115,9 @@ static inline gyre_status request_conclude(gyre_request *request, const gyre_req
     return request == stack ? request_await(request, error) : GYRE_OK;
 }
 
-gyre_status request_test(gyre_request *request, struct error *error);
+/* GYRE_PENDING if it is not done within `timeout`, which is 0 on the loop's thread. */
+gyre_status request_wait_for(gyre_request *request, uint64_t timeout, struct error *error);
+
 void request_cancel(gyre_request *request);
 void request_release(gyre_request *request); /* drops the caller's hold, and ends the handle */
 void request_drop(gyre_request *request);
