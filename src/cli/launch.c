@@ -171,7 +171,7 @@ int launch_job(const struct launch *launch)
     job.ranks = array_zeroed(launch->ranks, sizeof *job.ranks);
     job.restarts = array_zeroed(launch->ranks, sizeof *job.restarts);
 
-    int reservation = spawn_prepare(launch->ranks);
+    struct reserved_ports ports = spawn_prepare(launch->ranks);
     block_signals(&job.signals, &job.mask);
     orphans_adopt();
 
@@ -184,7 +184,8 @@ int launch_job(const struct launch *launch)
     supervise(&job);
 
     orphans_end(launch->grace);
-    close(reservation);
+    close(ports.torch_store);
+    close(ports.bootstrap);
     free(job.restarts);
     free(job.ranks);
     return job.status;

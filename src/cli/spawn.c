@@ -32,6 +32,13 @@ static void set_number(const char *variable, const char *prefix, int number)
     set_text(variable, text);
 }
 
+/* For Gyre, and for torch.distributed. */
+static void set_both(const char *ours, const char *torchs, int number)
+{
+    set_number(ours, "", number);
+    set_number(torchs, "", number);
+}
+
 static void set_random_key(void)
 {
     unsigned char key[KEY_BYTES];
@@ -45,9 +52,9 @@ static void set_random_key(void)
 
 /* While this socket is bound the kernel hands its port to nobody else. Since it does not listen,
  * rank 0 can still bind there, by name and with SO_REUSEADDR. */
-static int reserve_port(void)
+static int reserve_port(in_addr_t host, const char *variable, const char *prefix)
 {
-    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(host)}};
     socklen_t length = sizeof address;
     int on = 1;
     int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
@@ -55,17 +62,22 @@ static int reserve_port(void)
     if (fd < 0 || bind(fd, (struct sockaddr *)&address, length) != 0 ||
         setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
         getsockname(fd, (struct sockaddr *)&address, &length) != 0)
-        say_fatal("cannot reserve a port on 127.0.0.1: %s", error_describe(errno));
-    set_number("GYRE_ADDRESS", "127.0.0.1:", ntohs(address.sin_port));
+        say_fatal("cannot reserve a port for %s: %s", variable, error_describe(errno));
+    set_number(variable, prefix, ntohs(address.sin_port));
     return fd;
 }
 
-int spawn_prepare(int ranks)
+struct reserved_ports spawn_prepare(int ranks)
 {
-    set_number("GYRE_SIZE", "", ranks);
-    set_number("GYRE_LOCAL_SIZE", "", ranks);
+    set_both("GYRE_SIZE", "WORLD_SIZE", ranks);
+    set_both("GYRE_LOCAL_SIZE", "LOCAL_WORLD_SIZE", ranks);
     set_random_key();
-    return reserve_port();
+    set_text("MASTER_ADDR", "127.0.0.1");
+    /* Under torchrun this would make rank 0 look for the store, and not start it. */
+    unsetenv("TORCHELASTIC_USE_AGENT_STORE");
+    /* PyTorch's store binds its port on every address. */
+    return (struct reserved_ports){reserve_port(INADDR_LOOPBACK, "GYRE_ADDRESS", "127.0.0.1:"),
+                                   reserve_port(INADDR_ANY, "MASTER_PORT", "")};
 }
 
 /* Returns only on failure, with errno set. */
@@ -121,8 +133,8 @@ int spawn_in_place(const struct launch *launch)
 
 int spawn_rank(const struct launch *launch, int rank, const sigset_t *mask, pid_t *pid)
 {
-    set_number("GYRE_RANK", "", rank);
-    set_number("GYRE_LOCAL_RANK", "", rank);
+    set_both("GYRE_RANK", "RANK", rank);
+    set_both("GYRE_LOCAL_RANK", "LOCAL_RANK", rank);
     if (launch->hosts)
         set_number("GYRE_HOSTID", "pretended-", rank * launch->hosts / launch->ranks);
     int code = fork_and_exec(launch, rank, mask, pid);

@@ -5,9 +5,13 @@
 
 #include <signal.h>
 
-/* Puts what all ranks share into this process's environment. Returns a socket that reserves rank
- * 0's port: keep it open until the job ends. */
-int spawn_prepare(int ranks);
+/* Sockets that keep rank 0's ports for it. They stay open until the job ends. */
+struct reserved_ports {
+    int bootstrap, torch_store;
+};
+
+/* Puts what all ranks share into this process's environment. */
+struct reserved_ports spawn_prepare(int ranks);
 
 /* Starts a rank with the signal mask `mask`, and sets `pid`. Returns 0, or says what went wrong and
  * returns a shell's status for it: 127 for a missing program, otherwise 126. */

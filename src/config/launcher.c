@@ -107,7 +107,9 @@ static struct span slurm_local_size(char *const *environment, struct span list)
 static void offer_local_rank(struct config *config, const struct launcher *launcher,
                              char *const *environment)
 {
-    /* `gyre run` inside a launcher's job of the same size numbers its ranks anew. */
+    if (config->origins[SETTING_LOCAL_RANK])
+        return;
+    /* One who sets `rank` inside a launcher's job of the same size numbers its ranks anew. */
     if (config->origins[SETTING_RANK] != launcher->rank && config->local_size == config->size)
         return;
     uint64_t number;

@@ -23,6 +23,32 @@ Test(run, gives_each_rank_its_place_in_the_job)
                                   "2 2 3 3 kept 127.0.0.1\n");
 }
 
+Test(run, gives_each_rank_what_torch_reads_whatever_was_set)
+{
+    struct outcome outcome = command_run(
+        "RANK=9 WORLD_SIZE=10 MASTER_ADDR=other TORCHELASTIC_USE_AGENT_STORE=True gyre run -n 2 "
+        "sh -c 'echo $RANK $LOCAL_RANK $WORLD_SIZE $LOCAL_WORLD_SIZE $MASTER_ADDR "
+        "$TORCHELASTIC_USE_AGENT_STORE' | sort");
+    cr_assert_str_eq(outcome.out, "0 0 2 2 127.0.0.1\n1 1 2 2 127.0.0.1\n");
+}
+
+Test(run, gives_two_jobs_at_once_four_ports)
+{
+    struct outcome outcome =
+        command_run("export SHOW='echo $MASTER_PORT; echo ${GYRE_ADDRESS#*:}'; gyre run -n 1 "
+                    "sh -c \"$SHOW\"'; gyre run -n 2 sh -c \"$SHOW\"' | sort -u");
+    cr_assert_eq(count_in(outcome.out, "\n"), 4, "%s", outcome.out);
+}
+
+Test(run, does_not_set_torchs_variables_against_a_scripts_own_numbering)
+{
+    struct outcome outcome =
+        command_run("gyre run -n 2 env GYRE_LOCAL_SIZE=1 GYRE_LOCAL_RANK=0 gyre bench barrier "
+                    "--memory host --time 1ms");
+    ASSERT_STATUS(outcome, 0);
+    cr_assert_eq(count_in(outcome.err, "ignoring"), 0, "%s", outcome.err);
+}
+
 Test(run, gives_each_job_one_new_key)
 {
     struct outcome outcome = command_run(
@@ -43,13 +69,15 @@ static int try_to_listen(long port, int reuse)
     return code;
 }
 
-Test(run, holds_the_port_for_a_rank_that_reuses_the_address)
+Test(run, holds_the_ports_for_a_rank_that_reuses_the_address)
 {
-    struct command command =
-        command_start("exec gyre run -n 1 sh -c 'echo ${GYRE_ADDRESS#*:}; exec sleep 100'");
-    long port = command_read_number(&command);
-    cr_expect_eq(try_to_listen(port, 0), EADDRINUSE);
-    cr_expect_eq(try_to_listen(port, 1), 0);
+    struct command command = command_start(
+        "exec gyre run -n 1 sh -c 'echo ${GYRE_ADDRESS#*:}; echo $MASTER_PORT; exec sleep 100'");
+    for (int i = 0; i < 2; i++) {
+        long port = command_read_number(&command);
+        cr_expect_eq(try_to_listen(port, 0), EADDRINUSE);
+        cr_expect_eq(try_to_listen(port, 1), 0);
+    }
     kill(command.pid, SIGTERM);
     command_finish(&command);
 }
