@@ -3,6 +3,7 @@
 #include "base/dtype.h"
 #include "base/util.h"
 #include "bench/data.h"
+#include "bench/kernels.h"
 #include "bench/operands.h"
 #include "cli/common/device.h"
 #include "cli/common/say.h"
@@ -57,6 +58,47 @@ void *buffers_fetch(const struct buffers *buffers, const void *operand, size_t b
     return copy;
 }
 
+void buffers_spoil(const struct buffers *buffers, void *operand, size_t bytes)
+{
+    if (!buffers->rank->stream)
+        memset(operand, 0xff, bytes);
+    else if (bytes)
+        device_set(buffers->rank->stream, operand, 0xff, bytes);
+}
+
+size_t buffers_period(const struct buffers *buffers, const struct call *call)
+{
+    const struct operands *operands = operands_of[call->kind];
+    if (!buffers->rank->stream || (operands && !operands->period_rows))
+        return call->count;
+    return least(call->count, operands ? operands->period_rows * call->shape.width : DATA_PERIOD);
+}
+
+static struct periodic periodic_at(const struct buffers *buffers, const struct call *call,
+                                   void *block)
+{
+    return (struct periodic){block, dtype_bytes(call->dtype), buffers_period(buffers, call),
+                             call->count};
+}
+
+void buffers_write_block(const struct buffers *buffers, const struct call *call, void *block,
+                         const void *period)
+{
+    struct periodic periodic = periodic_at(buffers, call, block);
+    buffers_write(buffers, block, period, periodic.period * periodic.element_bytes);
+    if (periodic.period < periodic.count)
+        kernels_repeat(buffers->rank->kernels, periodic);
+}
+
+uint64_t buffers_count_wrong_repeats(const struct buffers *buffers, const struct call *call,
+                                     void *block)
+{
+    struct periodic periodic = periodic_at(buffers, call, block);
+    if (periodic.period == periodic.count)
+        return 0;
+    return kernels_count_wrong(buffers->rank->kernels, periodic);
+}
+
 static void *allocate(const struct buffers *buffers, size_t bytes)
 {
     struct rank *rank = buffers->rank;
@@ -74,12 +116,16 @@ static void release(const struct buffers *buffers, void *buffer)
         buffers_free(buffers, buffer);
 }
 
-struct buffers buffers_create(struct rank *rank, size_t bytes)
+struct buffers buffers_create(struct rank *rank, size_t bytes, size_t chained_bytes)
 {
     bytes = round_up(greatest(bytes, 1), PAGE);
     struct buffers buffers = {.rank = rank};
     buffers.in = allocate(&buffers, bytes);
     buffers.out = allocate(&buffers, bytes);
+    if (rank->stream) {
+        buffers.source = device_allocate(round_up(greatest(chained_bytes, 1), PAGE));
+        buffers.sink = device_allocate(round_up(greatest(chained_bytes, 1), PAGE));
+    }
     buffers.staging = buffers_allocate_on_host(bytes);
     buffers.expected = buffers_allocate_on_host(bytes);
     return buffers;
@@ -89,6 +135,8 @@ void buffers_destroy(struct buffers *buffers)
 {
     free(buffers->expected);
     free(buffers->staging);
+    buffers_free(buffers, buffers->sink);
+    buffers_free(buffers, buffers->source);
     release(buffers, buffers->out);
     release(buffers, buffers->in);
 }
@@ -107,25 +155,39 @@ void buffers_detach(struct buffers *buffers, const struct call *call)
         operands_of[call->kind]->destroy(buffers, call);
 }
 
+struct call buffers_chain_ends(const struct buffers *buffers, const struct call *call)
+{
+    struct call ends = *call;
+    ends.in = operations[call->kind].in_place ? buffers->sink : buffers->source;
+    ends.out = buffers->sink;
+    return ends;
+}
+
+/* The call as the host sees it, with blocks of one period. */
+static struct call shorten(const struct buffers *buffers, const struct call *call)
+{
+    struct call shortened = *call;
+    shortened.count = buffers_period(buffers, call);
+    return shortened;
+}
+
 void buffers_fill(struct buffers *buffers, const struct call *call, uint64_t seed)
 {
     void *stream = buffers->rank->stream;
-    size_t block_bytes = call->count * dtype_bytes(call->dtype);
-    size_t in_bytes = call_input_blocks(call) * block_bytes;
-    size_t out_bytes = call_output_blocks(call) * block_bytes;
+    struct call shortened = shorten(buffers, call);
 
-    /* A NaN in every float type. The input comes second, since it may be in the same place. */
-    memset(stream ? buffers->staging : call->out, 0xff, out_bytes);
-    if (stream && out_bytes)
-        device_write(stream, call->out, buffers->staging, out_bytes);
+    /* The input comes second, since it may be in the same place. */
+    buffers_spoil(buffers, call->out, call_output_blocks(call) * call_block_bytes(call));
+    call_make_input(&shortened, seed, stream ? buffers->staging : call->in);
+    for (size_t i = 0; stream && call->count && i < call_input_blocks(call); i++)
+        buffers_write_block(buffers, call, call_block_at(call, call->in, i),
+                            call_block_at(&shortened, buffers->staging, i));
 
-    call_make_input(call, seed, stream ? buffers->staging : call->in);
-    if (stream && in_bytes)
-        device_write(stream, call->in, buffers->staging, in_bytes);
-
-    call_make_expected(call, seed, buffers->expected);
+    call_make_expected(&shortened, seed, buffers->expected);
     if (operands_of[call->kind])
         operands_of[call->kind]->fill(buffers, call, seed);
+    if (stream)
+        device_wait(stream);
 }
 
 uint64_t buffers_count_wrong(struct buffers *buffers, const struct call *call)
@@ -133,12 +195,17 @@ uint64_t buffers_count_wrong(struct buffers *buffers, const struct call *call)
     void *stream = buffers->rank->stream;
     if (buffers->rank->driver->is_floor)
         return 0;
-    struct call whole = *call;
-    whole.count *= call_output_blocks(call);
-    if (stream && whole.count)
-        device_read(stream, buffers->staging, call->out, whole.count * dtype_bytes(call->dtype));
+    struct call shortened = shorten(buffers, call);
+    uint64_t wrong = 0;
+    for (size_t i = 0; stream && call->count && i < call_output_blocks(call); i++) {
+        void *block = call_block_at(call, call->out, i);
+        device_read(stream, call_block_at(&shortened, buffers->staging, i), block,
+                    call_block_bytes(&shortened));
+        wrong += buffers_count_wrong_repeats(buffers, call, block);
+    }
     const void *out = stream ? buffers->staging : call->out;
     if (operands_of[call->kind])
-        return operands_of[call->kind]->count_wrong(buffers, call, out);
-    return data_count_wrong(&whole, out, buffers->expected);
+        return wrong + operands_of[call->kind]->count_wrong(buffers, call, out);
+    shortened.count *= call_output_blocks(call);
+    return wrong + data_count_wrong(&shortened, out, buffers->expected);
 }

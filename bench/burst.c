@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/util.h"
+#include "bench/kernels.h"
 #include "bench/operands.h"
 #include "cli/common/device.h"
 #include "cli/common/say.h"
@@ -14,31 +15,55 @@
 /* Enough to hide the wait for the stream, and too few to fill the driver's launch queue: a thread
  * that blocks there could hold up the rank that its kernels are waiting for. */
 #define MAX_BURST_BYTES (512 * MIB)
+#define QUICK_BURST_BYTES (128 * MIB)
 
 size_t burst_length(const struct options *options, enum operation_kind kind, size_t bytes)
 {
     if (options->memory == MEMORY_HOST || options->mode == MODE_CALLBACK ||
         operation_is_transfer(&operations[kind]))
         return 1;
-    return least(divide_up(MAX_BURST_BYTES, greatest(bytes, 1)),
-                 options->burst ? options->burst : MAX_BURST_CALLS);
+    return least(
+        divide_up(options->quick ? QUICK_BURST_BYTES : MAX_BURST_BYTES, greatest(bytes, 1)),
+        options->burst ? options->burst : MAX_BURST_CALLS);
 }
 
 static void make_calls(const struct burst *burst)
 {
-    for (size_t i = 0; i < burst->calls; i++)
-        burst->rank->driver->call(burst->rank, burst->call);
+    struct rank *rank = burst->rank;
+    const struct call *call = burst->call, *ends = burst->ends;
+    for (size_t i = 0; i < burst->calls; i++) {
+        if (ends)
+            kernels_copy(rank->kernels, call->in, ends->in,
+                         call_input_blocks(call) * call_block_bytes(call));
+        if (!burst->is_bare)
+            rank->driver->call(rank, call);
+        if (ends)
+            kernels_copy(rank->kernels, ends->out, call->out,
+                         call_output_blocks(call) * call_block_bytes(call));
+    }
 }
 
-struct burst burst_create(struct rank *rank, const struct call *call, size_t calls)
+static struct burst capture(struct burst burst)
 {
-    struct burst burst = {.rank = rank, .call = call, .calls = calls};
-    if (rank->options->mode == MODE_GRAPH && !call_is_idle(call)) {
-        device_graph_begin(rank->stream);
+    if (mode_has_graph(burst.rank->options->mode) && !call_is_idle(burst.call)) {
+        device_graph_begin(burst.rank->stream);
         make_calls(&burst);
-        burst.graph = device_graph_end(rank->stream);
+        burst.graph = device_graph_end(burst.rank->stream);
     }
     return burst;
+}
+
+struct burst burst_create(struct rank *rank, const struct call *call, const struct call *ends,
+                          size_t calls)
+{
+    return capture((struct burst){.rank = rank, .call = call, .ends = ends, .calls = calls});
+}
+
+struct burst burst_create_bare(const struct burst *chain)
+{
+    struct burst bare = *chain;
+    bare.is_bare = true;
+    return capture(bare);
 }
 
 void burst_destroy(struct burst *burst)
@@ -93,7 +118,7 @@ static uint64_t run_waiting(const struct burst *burst, size_t repeats, uint64_t 
 
 /* ---- Host calls, each started by the callback of the one before ------------------------------ */
 
-struct chain {
+struct series {
     const struct burst *burst;
     struct laps laps;
     sem_t finished;
@@ -105,35 +130,35 @@ static void require_success(const gyre_result *result)
         say_fatal("%s", result->message);
 }
 
-static void on_link_done(const gyre_result *result, void *user);
+static void on_call_done(const gyre_result *result, void *user);
 
-static void start_link(struct chain *chain)
+static void start_call(struct series *series)
 {
-    struct rank *rank = chain->burst->rank;
-    routing_advance(rank, chain->burst->call);
-    rank->driver->start(rank, chain->burst->call, on_link_done, chain);
+    struct rank *rank = series->burst->rank;
+    routing_advance(rank, series->burst->call);
+    rank->driver->start(rank, series->burst->call, on_call_done, series);
 }
 
-static void on_link_done(const gyre_result *result, void *user)
+static void on_call_done(const gyre_result *result, void *user)
 {
-    struct chain *chain = user;
+    struct series *series = user;
     require_success(result);
-    if (laps_next(&chain->laps))
-        start_link(chain);
+    if (laps_next(&series->laps))
+        start_call(series);
     else
-        sem_post(&chain->finished);
+        sem_post(&series->finished);
 }
 
-static uint64_t run_chained(const struct burst *burst, size_t repeats, uint64_t *times)
+static uint64_t run_from_callbacks(const struct burst *burst, size_t repeats, uint64_t *times)
 {
-    struct chain chain = {.burst = burst};
-    sem_init(&chain.finished, 0, 0);
-    chain.laps = laps_begin(repeats, times);
-    start_link(&chain);
-    while (sem_wait(&chain.finished) != 0) {
+    struct series series = {.burst = burst};
+    sem_init(&series.finished, 0, 0);
+    series.laps = laps_begin(repeats, times);
+    start_call(&series);
+    while (sem_wait(&series.finished) != 0) {
     }
-    sem_destroy(&chain.finished);
-    return chain.laps.last - chain.laps.began;
+    sem_destroy(&series.finished);
+    return series.laps.last - series.laps.began;
 }
 
 /* ---- One at a time, until the caller hears of the end ---------------------------------------- */
@@ -206,7 +231,7 @@ uint64_t burst_run(const struct burst *burst, size_t repeats, uint64_t *times)
     if (rank->options->mode == MODE_CALLBACK && rank->stream)
         return run_one_at_a_time(burst, repeats, times);
     if (rank->options->mode == MODE_CALLBACK && rank->driver->start)
-        return run_chained(burst, repeats, times);
+        return run_from_callbacks(burst, repeats, times);
     return run_waiting(burst, repeats, times);
 }
 

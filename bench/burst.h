@@ -7,6 +7,8 @@
 struct burst {
     struct rank *rank;
     const struct call *call;
+    const struct call *ends; /* of a chain; otherwise NULL */
+    bool is_bare;            /* the chain lacks the call */
     size_t calls;
     void *graph;
 };
@@ -14,8 +16,11 @@ struct burst {
 /* How many calls a timed burst has. It depends on nothing measured, so that peers get the same. */
 size_t burst_length(const struct options *options, enum operation_kind kind, size_t bytes);
 
-/* These two make and free a graph: no rank may be in a call. */
-struct burst burst_create(struct rank *rank, const struct call *call, size_t calls);
+/* These make and free a graph: no rank may be in a call. With `ends` each call is in a chain: a
+ * kernel writes its input from their input, and another reads its output into their output. */
+struct burst burst_create(struct rank *rank, const struct call *call, const struct call *ends,
+                          size_t calls);
+struct burst burst_create_bare(const struct burst *chain);
 void burst_destroy(struct burst *burst);
 
 /* Runs it `repeats` times, at least once, and returns the nanoseconds that took. With `times` it

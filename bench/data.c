@@ -7,12 +7,6 @@
 #include <stdbool.h>
 #include <string.h>
 
-enum {
-    /* A buffer repeats after this many elements, so that filling a large one is just copying. It is
-     * prime, so a chunk that lands in the wrong place does not match by accident. */
-    PERIOD = 8191
-};
-
 static const struct format {
     int digits;        /* whole numbers up to 2^digits are exact */
     int exponent_bits; /* 0 for an integer */
@@ -123,13 +117,13 @@ static void fill(const struct call *call, uint64_t seed, char *buffer,
 {
     _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "an element is a word's first bytes");
     size_t width = dtype_bytes(call->dtype);
-    for (size_t i = 0; i < least(call->count, PERIOD); i++) {
+    for (size_t i = 0; i < least(call->count, DATA_PERIOD); i++) {
         struct column column = {&formats[call->dtype], call->ranks, data_next_seed(seed + i)};
         uint64_t bits = element(&column, call);
         memcpy(buffer + i * width, &bits, width);
     }
-    for (size_t i = PERIOD; i < call->count; i += PERIOD)
-        memcpy(buffer + i * width, buffer, least(call->count - i, PERIOD) * width);
+    for (size_t i = DATA_PERIOD; i < call->count; i += DATA_PERIOD)
+        memcpy(buffer + i * width, buffer, least(call->count - i, DATA_PERIOD) * width);
 }
 
 void data_make_input(const struct call *call, uint64_t seed, void *input)

@@ -6,6 +6,12 @@
 
 #include "bench/operation.h"
 
+enum {
+    /* A block repeats after this many elements, so that filling a large one is just copying. It is
+     * prime, so a chunk that lands in the wrong place does not match by accident. */
+    DATA_PERIOD = 8191
+};
+
 uint64_t data_next_seed(uint64_t seed);
 
 /* These three fill one block. */

@@ -9,9 +9,10 @@ struct rank {
     const struct options *options;
     const struct driver *driver;
     int rank;
-    int size;     /* 0 until `open` if the launcher knows it */
-    void *stream; /* with GPU memory, whose device is current on the thread */
-    void *state;  /* the driver's own */
+    int size;                /* 0 until `open` if the launcher knows it */
+    void *stream;            /* with GPU memory, whose device is current on the thread */
+    struct kernels *kernels; /* the benchmark's own, with GPU memory */
+    void *state;             /* the driver's own */
     /* When the library began to start. An `open` that first sets up something else moves it. */
     uint64_t began;
 };

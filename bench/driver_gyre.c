@@ -1,8 +1,8 @@
 /* Gyre itself, through its public API. */
 #include "bench/driver.h"
 
+#include "bench/kernels.h"
 #include "bench/rma.h"
-#include "bench/unfused.h"
 #include "cli/common/say.h"
 
 #include <stdio.h>
@@ -12,7 +12,6 @@
 struct state {
     gyre_comm *comm;
     struct transfer transfer;
-    struct unfused norm; /* loaded when first needed */
     /* What follows the first message of a ping-pong on the host. */
     const struct call *call;
     gyre_callback done;
@@ -89,8 +88,6 @@ static void prepare(struct rank *rank, const struct call *call)
     struct state *state = rank->state;
     if (operation_is_transfer(&operations[call->kind]))
         rma_bench_open(&state->transfer, state->comm, rank->stream, call);
-    if (call->kind == OPERATION_UNFUSED && !state->norm.kernel)
-        state->norm = unfused_load();
 }
 
 static void conclude(struct rank *rank)
@@ -162,6 +159,17 @@ static gyre_status ping_pong(struct rank *rank, const struct call *call, gyre_ca
     return pass_message(rank, call, !serving, done, user);
 }
 
+static gyre_status send_and_receive(struct rank *rank, const struct call *call, gyre_callback done,
+                                    void *user)
+{
+    gyre_comm *comm = comm_of(rank);
+    gyre_opts opts = opts_for(rank, NULL, NULL);
+    require_ok(gyre_group_begin());
+    require_ok(gyre_send(comm, call->in, call->count, call->dtype, call_next(call), 0, &opts));
+    require_ok(gyre_recv(comm, call->out, call->count, call->dtype, call_previous(call), 0, &opts));
+    return gyre_group_end(GYRE_OPTS(.callback = done, .user = user));
+}
+
 static gyre_status reduce_then_normalise(struct rank *rank, const struct call *call,
                                          gyre_callback done, void *user)
 {
@@ -169,7 +177,7 @@ static gyre_status reduce_then_normalise(struct rank *rank, const struct call *c
     gyre_opts opts = opts_for(rank, NULL, NULL);
     require_ok(gyre_allreduce(state->comm, call->in, call->out, call->count, call->dtype, GYRE_SUM,
                               &opts));
-    unfused_launch(state->norm, rank->stream, call);
+    kernels_normalise(rank->kernels, call);
     if (!done)
         return GYRE_OK;
     return gyre_stream_notify(rank->stream, &state->comm, 1,
@@ -205,6 +213,8 @@ static gyre_status submit(struct rank *rank, const struct call *call, gyre_callb
         return gyre_barrier(comm, &opts);
     case OPERATION_PINGPONG:
         return ping_pong(rank, call, done, user);
+    case OPERATION_SENDRECV:
+        return send_and_receive(rank, call, done, user);
     case OPERATION_RMSNORM:
         return gyre_allreduce_rmsnorm(comm, in, call->residual, call->weight, out,
                                       call->new_residual, call->shape.rows, call->shape.width,

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/util.h"
+#include "bench/kernels.h"
 #include "bench/measure.h"
 #include "bench/start_barrier.h"
 #include "cli/common/say.h"
@@ -45,7 +46,7 @@ bool job_may_use_gpu(const struct options *options)
 {
     /* --transport names a path for host memory. */
     if (options->memory == MEMORY_AUTO)
-        return !options->transport || options->mode == MODE_GRAPH;
+        return !options->transport || mode_has_graph(options->mode);
     return options->memory == MEMORY_GPU;
 }
 
@@ -53,8 +54,8 @@ void job_choose_memory(struct options *options, const struct device_survey *surv
 {
     if (!survey->count && options->memory == MEMORY_GPU)
         say_fatal("--memory gpu needs a GPU: %s", survey->why_not);
-    if (!survey->count && options->mode == MODE_GRAPH)
-        say_fatal("--mode graph needs a GPU: %s", survey->why_not);
+    if (!survey->count && mode_has_graph(options->mode))
+        say_fatal("--mode %s needs a GPU: %s", mode_names[options->mode], survey->why_not);
     if (options->memory != MEMORY_AUTO)
         return;
 
@@ -67,8 +68,11 @@ void job_choose_memory(struct options *options, const struct device_survey *surv
 
 static void open_device(struct worker *worker)
 {
-    if (worker->rank.options->memory == MEMORY_GPU && !worker->rank.stream)
-        worker->rank.stream = device_open(worker->gpu);
+    struct rank *rank = &worker->rank;
+    if (rank->options->memory != MEMORY_GPU || rank->stream)
+        return;
+    rank->stream = device_open(worker->gpu);
+    rank->kernels = kernels_load(rank->stream);
 }
 
 /* Neither the GPU's context nor the wait for the other processes is part of a library's start. */
@@ -89,6 +93,8 @@ static void *work(void *argument)
     rank->driver->open(rank);
     worker->wrong = measure_all(rank);
     rank->driver->close(rank);
+    if (rank->kernels)
+        kernels_free(rank->kernels);
     return NULL;
 }
 

@@ -5,12 +5,14 @@
 #include "base/util.h"
 #include "bench/buffers.h"
 #include "bench/burst.h"
+#include "bench/cells.h"
 #include "bench/data.h"
 #include "bench/report.h"
 #include "bench/timing.h"
 #include "cli/common/device.h"
 #include "cli/common/say.h"
 
+#include <stdlib.h>
 #include <time.h>
 
 #define LATENESS (10 * MILLISECOND)
@@ -59,44 +61,69 @@ static uint64_t check_nobody_leaves_early(const struct burst *single, uint64_t s
     return early;
 }
 
+/* The call whose buffers are filled and checked. */
+static const struct call *outermost(const struct burst *burst)
+{
+    return burst->ends ? burst->ends : burst->call;
+}
+
 /* Repeats on one input would hide a result that is left over from the call before. */
 static uint64_t check_single_call(struct session *session, const struct burst *single)
 {
-    change_data(session, single->call);
+    change_data(session, outermost(single));
     if (single->call->kind == OPERATION_BARRIER)
         return check_nobody_leaves_early(single, session->seed);
     timing_run(single, 1, NULL);
-    return buffers_count_wrong(&session->buffers, single->call);
+    return buffers_count_wrong(&session->buffers, outermost(single));
+}
+
+static uint64_t measure_steady(struct session *session, const struct burst *timed, struct row *row)
+{
+    change_data(session, outermost(timed));
+    timing_take_steady(timed, row);
+    uint64_t wrong = buffers_count_wrong(&session->buffers, outermost(timed));
+    if (timed->ends) {
+        struct burst bare = burst_create_bare(timed);
+        struct row without = {0};
+        timing_take_steady(&bare, &without);
+        timing_subtract(row, &without);
+        burst_destroy(&bare);
+    }
+    return wrong;
+}
+
+static uint64_t measure_fully(struct session *session, const struct burst *timed, struct row *row)
+{
+    struct rank *rank = session->rank;
+    struct burst single = burst_create(rank, timed->call, timed->ends, 1);
+    uint64_t wrong = check_single_call(session, &single);
+    wrong += measure_steady(session, timed, row);
+    if (burst_has_submit(rank, row->kind))
+        timing_take_submit(&single, row);
+    if (rank->options->idle)
+        timing_take_after_idle(&single, row);
+    wrong += check_single_call(session, &single);
+    burst_destroy(&single);
+    return wrong;
 }
 
 static uint64_t measure_repeats(struct session *session, const struct call *call, struct row *row)
 {
     struct rank *rank = session->rank;
-    if (rank->options->mode == MODE_GRAPH)
+    if (mode_has_graph(row->mode))
         call_before_capture(rank, call);
-    struct burst single = burst_create(rank, call, 1);
-    struct burst timed =
-        burst_create(rank, call, burst_length(rank->options, call->kind, row->bytes));
-
-    uint64_t wrong = check_single_call(session, &single);
-    change_data(session, call);
-    timing_take_steady(&timed, row);
-    wrong += buffers_count_wrong(&session->buffers, call);
-    if (burst_has_submit(rank, call->kind))
-        timing_take_submit(&single, row);
-    if (rank->options->idle)
-        timing_take_after_idle(&single, row);
-    wrong += check_single_call(session, &single);
-
+    struct call ends = buffers_chain_ends(&session->buffers, call);
+    struct burst timed = burst_create(rank, call, row->mode == MODE_CHAIN ? &ends : NULL,
+                                      burst_length(rank->options, call->kind, row->bytes));
+    uint64_t wrong = (rank->options->quick ? measure_steady : measure_fully)(session, &timed, row);
     burst_destroy(&timed);
-    burst_destroy(&single);
     return wrong;
 }
 
 static uint64_t measure_first_call(struct session *session, const struct call *call,
                                    struct row *row)
 {
-    struct burst single = burst_create(session->rank, call, 1);
+    struct burst single = burst_create(session->rank, call, NULL, 1);
     change_data(session, call);
     timing_take_first(&single, session->opening, row);
     burst_destroy(&single);
@@ -113,13 +140,15 @@ static size_t buffer_bytes(const struct rank *rank, enum operation_kind kind, st
     return block_bytes(rank, kind, shape) * operation_most_blocks(&operations[kind], rank->size);
 }
 
-static struct row measure_shape(struct session *session, enum operation_kind kind,
-                                struct shape shape)
+static struct row measure_cell(struct session *session, struct cell cell)
 {
+    enum operation_kind kind = cell.kind;
+    struct shape shape = cell.shape;
     struct rank *rank = session->rank;
     const struct options *options = rank->options;
     /* A dispatch has room for all its tokens in each block, and that room does not count. */
     struct row row = {.kind = kind,
+                      .mode = cell.mode,
                       .shape = shape,
                       .bytes = operations[kind].shaping ? block_bytes(rank, kind, shape)
                                                         : buffer_bytes(rank, kind, shape)};
@@ -145,17 +174,16 @@ static struct row measure_shape(struct session *session, enum operation_kind kin
     return row;
 }
 
-static uint64_t measure_operation(struct session *session, enum operation_kind kind)
+static uint64_t measure_cells(struct session *session, const struct cell *cells, size_t count)
 {
     struct rank *rank = session->rank;
-    if (rank->rank == 0)
-        report_heading(rank, kind);
-
-    struct shape shapes[MAX_SIZES];
-    size_t count = options_list_shapes(rank->options, kind, rank->size, shapes);
     uint64_t wrong = 0;
     for (size_t i = 0; i < count; i++) {
-        struct row row = measure_shape(session, kind, shapes[i]);
+        struct cell cell = cells[i];
+        bool begins_table = !i || cell.kind != cells[i - 1].kind || cell.mode != cells[i - 1].mode;
+        if (rank->rank == 0 && begins_table)
+            report_heading(rank, cell.kind, cell.mode, i == 0);
+        struct row row = measure_cell(session, cell);
         if (rank->rank == 0)
             report_row(rank, &row);
         wrong += row.wrong;
@@ -163,17 +191,16 @@ static uint64_t measure_operation(struct session *session, enum operation_kind k
     return wrong;
 }
 
-static size_t largest_size(const struct rank *rank)
+static struct buffers create_buffers(struct rank *rank, const struct cell *cells, size_t count)
 {
-    const struct options *options = rank->options;
-    size_t largest = 0;
-    for (size_t i = 0; i < options->operation_count; i++) {
-        struct shape shapes[MAX_SIZES];
-        size_t count = options_list_shapes(options, options->operations[i], rank->size, shapes);
-        for (size_t j = 0; j < count; j++)
-            largest = greatest(largest, buffer_bytes(rank, options->operations[i], shapes[j]));
+    size_t largest = 0, largest_chained = 0;
+    for (size_t i = 0; i < count; i++) {
+        size_t bytes = buffer_bytes(rank, cells[i].kind, cells[i].shape);
+        largest = greatest(largest, bytes);
+        if (cells[i].mode == MODE_CHAIN)
+            largest_chained = greatest(largest_chained, bytes);
     }
-    return largest;
+    return buffers_create(rank, largest, largest_chained);
 }
 
 uint64_t measure_all(struct rank *rank)
@@ -187,11 +214,11 @@ uint64_t measure_all(struct rank *rank)
     if (options_include(options, OPERATION_UNFUSED) && !rank->stream)
         say_misuse("the baseline of rmsnorm needs GPU memory");
     session.seed = rank->driver->agree(rank, clock_now(), GYRE_MAX);
-    session.buffers = buffers_create(rank, largest_size(rank));
-
-    uint64_t wrong = 0;
-    for (size_t i = 0; i < options->operation_count; i++)
-        wrong += measure_operation(&session, options->operations[i]);
+    size_t count = 0;
+    struct cell *cells = cells_list(options, rank->size, &count);
+    session.buffers = create_buffers(rank, cells, count);
+    uint64_t wrong = measure_cells(&session, cells, count);
+    free(cells);
     /* No rank may fail the job before rank 0 has printed why. */
     timing_barrier(rank);
     buffers_destroy(&session.buffers);

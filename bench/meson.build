@@ -1,21 +1,22 @@
 # Headers here are included as "bench/NAME.h". This folder itself stays off the include path.
 bench_include = include_directories('..')
 
-unfused_sources = files('unfused_none.c')
+bench_kernel_sources = files('kernels_none.c')
 if nvcc.found()
-  # PTX alone, which is quick to make, and which the driver compiles for whatever GPU there is.
-  unfused_image = custom_target(
-    'unfused-kernel',
-    input: 'unfused.cu',
-    output: 'unfused.fatbin',
-    depend_files: ['unfused.cuh', 'unfused_arguments.h'],
-    command: [nvcc, '-fatbin', '-std=c++17', '-gencode=arch=compute_80,code=compute_80',
-              '-gencode=arch=compute_90,code=compute_90', '-o', '@OUTPUT@', '@INPUT@'])
-  unfused_sources = [files('unfused.c'), custom_target(
-    'unfused-image',
-    input: ['../src/gpu/image.S', unfused_image],
-    output: 'unfused-image.o',
-    command: [cc.cmd_array(), '-c', '-DIMAGE="@INPUT1@"', '-Dkernel_image=unfused_image',
+  # Code for the common GPUs, and PTX that the driver compiles for later ones.
+  bench_image = custom_target(
+    'bench-kernels',
+    input: 'kernels/kernels.cu',
+    output: 'kernels.fatbin',
+    depfile: 'kernels.d',
+    command: [nvcc, '-fatbin', '-std=c++17', '-gencode=arch=compute_80,code=sm_80',
+              '-gencode=arch=compute_90,code=[sm_90,compute_90]', '-Xfatbin=-compress-all',
+              '-MD', '-MF', '@DEPFILE@', '-o', '@OUTPUT@', '@INPUT@'])
+  bench_kernel_sources = [files('kernels.c'), custom_target(
+    'bench-image',
+    input: ['../src/gpu/image.S', bench_image],
+    output: 'image.o',
+    command: [cc.cmd_array(), '-c', '-DIMAGE="@INPUT1@"', '-Dkernel_image=bench_image',
               '-o', '@OUTPUT@', '@INPUT0@'])]
 endif
 
@@ -23,9 +24,9 @@ endif
 # under test except through a driver.
 bench_lib = static_library(
   'bench',
-  'buffers.c', 'burst.c', 'data.c', 'job.c', 'measure.c', 'start_barrier.c',
+  'buffers.c', 'burst.c', 'cells.c', 'data.c', 'job.c', 'measure.c', 'start_barrier.c',
   'operands_cache.c', 'operands_norm.c', 'operands_routing.c', 'operation.c', 'options.c',
-  'report.c', 'timing.c', unfused_sources,
+  'report.c', 'timing.c', bench_kernel_sources,
   include_directories: bench_include,
   implicit_include_directories: false,
   dependencies: common_dep)

@@ -15,6 +15,9 @@ struct operands {
     /* `out` is the output, in host memory. The expected buffer holds what the output would be after
      * a plain all-reduce, all-to-all or message. */
     uint64_t (*count_wrong)(struct buffers *buffers, const struct call *call, const char *out);
+
+    /* On the GPU its data repeats after so many rows, and the host sees only those. 0: never. */
+    size_t period_rows;
 };
 
 extern const struct operands norm_operands, routing_operands, cache_operands;

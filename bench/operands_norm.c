@@ -5,7 +5,6 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 /* What working in f32 may add to an output's last rounding, as a share of it. */
 #define SLACK 0x1p-18
@@ -31,10 +30,11 @@ static void destroy(struct buffers *buffers, const struct call *call)
 
 static void fill(struct buffers *buffers, const struct call *call, uint64_t seed)
 {
-    memset(buffers->staging, 0xff, bytes_of(call, call->count));
-    buffers_write(buffers, call->new_residual, buffers->staging, bytes_of(call, call->count));
-    data_make_input(call, data_next_seed(~seed), buffers->staging);
-    buffers_write(buffers, call->residual, buffers->staging, bytes_of(call, call->count));
+    struct call shortened = *call;
+    shortened.count = buffers_period(buffers, call);
+    buffers_spoil(buffers, call->new_residual, bytes_of(call, call->count));
+    data_make_input(&shortened, data_next_seed(~seed), buffers->staging);
+    buffers_write_block(buffers, call, call->residual, buffers->staging);
 
     /* The factors of a product are small, and never 0. */
     struct call row = {
@@ -75,12 +75,13 @@ static uint64_t count_wrong_in(struct token token, size_t width, gyre_dtype dtyp
 
 static uint64_t count_wrong(struct buffers *buffers, const struct call *call, const char *out)
 {
-    size_t bytes = bytes_of(call, call->count), row_bytes = bytes_of(call, call->shape.width);
+    size_t bytes = bytes_of(call, buffers_period(buffers, call));
+    size_t row_bytes = bytes_of(call, call->shape.width);
     char *residual = buffers_fetch(buffers, call->residual, bytes);
     char *new_residual = buffers_fetch(buffers, call->new_residual, bytes);
     char *weight = buffers_fetch(buffers, call->weight, row_bytes);
     const char *sums = buffers->expected;
-    uint64_t wrong = 0;
+    uint64_t wrong = buffers_count_wrong_repeats(buffers, call, call->new_residual);
     for (size_t at = 0; at < bytes; at += row_bytes) {
         struct token token = {sums + at, residual + at, weight, new_residual + at, out + at};
         wrong += count_wrong_in(token, call->shape.width, call->dtype);
@@ -91,4 +92,4 @@ static uint64_t count_wrong(struct buffers *buffers, const struct call *call, co
     return wrong;
 }
 
-const struct operands norm_operands = {create, destroy, fill, count_wrong};
+const struct operands norm_operands = {create, destroy, fill, count_wrong, .period_rows = 7};

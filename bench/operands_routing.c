@@ -100,4 +100,4 @@ static uint64_t count_wrong(struct buffers *buffers, const struct call *call, co
     return wrong;
 }
 
-const struct operands routing_operands = {create, destroy, fill, count_wrong};
+const struct operands routing_operands = {create, destroy, fill, count_wrong, .period_rows = 0};

@@ -3,6 +3,9 @@
 #include "base/dtype.h"
 #include "base/util.h"
 #include "bench/data.h"
+#include "cli/common/flag.h"
+
+#include <string.h>
 
 static double whole(int ranks)
 {
@@ -44,6 +47,7 @@ const struct operation operations[OPERATION_KINDS] = {
     ROW(SCATTER,       "scatter",       others_share, EACH(ROOT),  ONE(ALL)),
     ROW(BARRIER,       "barrier",       whole,        ONE(NOBODY), ONE(NOBODY)),
     ROW(PINGPONG,      "pingpong",      whole,        ONE(ENDS),   ONE(ENDS), .round_trip = true),
+    ROW(SENDRECV,      "sendrecv",      whole,        ONE(ALL),    ONE(ALL)),
 
     ROW(RMSNORM, "rmsnorm", others_share_twice, ONE(ALL), ONE(ALL), .reduces = true,
         FORM("fused", norms)),
@@ -56,6 +60,20 @@ const struct operation operations[OPERATION_KINDS] = {
     ROW(SEND,    "kv",  whole,        ONE(ROOT), ONE(LAST), BASELINE("send", caches)),
 };
 /* clang-format on */
+
+enum operation_kind operation_named(const char *word)
+{
+    const char *names[OPERATION_KINDS];
+    enum operation_kind kinds[OPERATION_KINDS];
+    size_t count = 0;
+    for (enum operation_kind kind = 0; kind < OPERATION_KINDS; kind++) {
+        if (count && strcmp(operations[kind].name, names[count - 1]) == 0)
+            continue;
+        names[count] = operations[kind].name;
+        kinds[count++] = kind;
+    }
+    return kinds[flag_choice("OP", word, names, count)];
+}
 
 bool operation_is_transfer(const struct operation *operation)
 {
@@ -108,9 +126,24 @@ int call_partner(const struct call *call)
     return call->ranks - 1 - call->rank;
 }
 
-static void *block_at(const struct call *call, void *buffer, size_t index)
+int call_next(const struct call *call)
 {
-    return (char *)buffer + index * call->count * dtype_bytes(call->dtype);
+    return (call->rank + 1) % call->ranks;
+}
+
+int call_previous(const struct call *call)
+{
+    return (call->rank + call->ranks - 1) % call->ranks;
+}
+
+size_t call_block_bytes(const struct call *call)
+{
+    return call->count * dtype_bytes(call->dtype);
+}
+
+void *call_block_at(const struct call *call, void *buffer, size_t index)
+{
+    return (char *)buffer + index * call_block_bytes(call);
 }
 
 /* Each block of an input has its own data, so that one that goes astray is noticed. */
@@ -133,7 +166,7 @@ static void make_block(const struct call *call, uint64_t seed, int giver, size_t
 void call_make_input(const struct call *call, uint64_t seed, void *input)
 {
     for (size_t i = 0; i < call_input_blocks(call); i++)
-        make_block(call, seed, call->rank, i, block_at(call, input, i));
+        make_block(call, seed, call->rank, i, call_block_at(call, input, i));
 }
 
 static int giver_of_output(const struct call *call, size_t index)
@@ -141,6 +174,8 @@ static int giver_of_output(const struct call *call, size_t index)
     const struct operation *operation = &operations[call->kind];
     if (operation->out.per_rank)
         return (int)index;
+    if (call->kind == OPERATION_SENDRECV)
+        return call_previous(call);
     return is_between_ends(operation) ? call_partner(call) : ROOT;
 }
 
@@ -149,7 +184,7 @@ void call_make_expected(const struct call *call, uint64_t seed, void *expected)
     const struct operation *operation = &operations[call->kind];
     size_t ours = operation->in.per_rank ? (size_t)call->rank : 0;
     for (size_t i = 0; i < call_output_blocks(call); i++) {
-        void *block = block_at(call, expected, i);
+        void *block = call_block_at(call, expected, i);
         if (operation->reduces)
             data_make_reduced(call, seed_of_block(seed, ours), block);
         else

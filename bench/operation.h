@@ -16,6 +16,7 @@ enum operation_kind {
     OPERATION_SCATTER,
     OPERATION_BARRIER,
     OPERATION_PINGPONG,
+    OPERATION_SENDRECV,
     /* An inference server's, each with its baseline. */
     OPERATION_RMSNORM,
     OPERATION_UNFUSED,
@@ -97,6 +98,9 @@ struct call {
     gyre_block *blocks;
 };
 
+/* The first form of that name. Any other word ends the process, with a message. */
+enum operation_kind operation_named(const char *word);
+
 /* Whether it takes a cache's blocks from one end to the other. */
 bool operation_is_transfer(const struct operation *operation);
 
@@ -107,11 +111,18 @@ size_t operation_most_blocks(const struct operation *operation, int ranks);
 size_t call_input_blocks(const struct call *call);
 size_t call_output_blocks(const struct call *call);
 
+size_t call_block_bytes(const struct call *call);
+void *call_block_at(const struct call *call, void *buffer, size_t index);
+
 /* Whether this rank only looks on. */
 bool call_is_idle(const struct call *call);
 
 /* The other end of a ping-pong or a transfer. The root begins both. */
 int call_partner(const struct call *call);
+
+/* A rank's neighbours in the ring of a sendrecv. */
+int call_next(const struct call *call);
+int call_previous(const struct call *call);
 
 /* These fill host memory. All ranks use the same seed. */
 void call_make_input(const struct call *call, uint64_t seed, void *input);

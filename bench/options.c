@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/dtype.h"
 #include "base/util.h"
+#include "bench/cells.h"
 #include "cli/common/flag.h"
 #include "cli/common/say.h"
 
@@ -12,15 +13,14 @@
 #include <string.h>
 
 #define DEFAULT_SIZES "8,1K,16K,256K,4M,64M"
-#define MAX_WIDTH (1 << 26) /* so that no buffer's size overflows */
 
 const char *const memory_names[MEMORY_CHOICES] = {"host", "gpu", "auto"};
 const char *const buffers_names[BUFFERS_CHOICES] = {"plain", "alloc"};
-const char *const mode_names[MODE_COUNT] = {"wait", "callback", "graph", "create"};
+const char *const mode_names[MODE_COUNT] = {"wait", "callback", "graph", "chain", "create"};
 
 static const char help[] =
     "OP is allreduce, broadcast, reduce, allgather, reducescatter, alltoall, gather, scatter,\n"
-    "barrier, pingpong, rmsnorm, moe or kv, or several with commas between them.\n"
+    "barrier, pingpong, sendrecv, rmsnorm, moe or kv, or several with commas between them.\n"
     "\n"
     "  --memory WHERE    host, gpu, or auto: the GPU if there is one (default)\n"
     "  --buffers KIND    plain (default), or alloc: from the library's own allocator\n"
@@ -33,12 +33,16 @@ static const char help[] =
     "  --sizes LIST      bytes in the largest buffer, one row each (default " DEFAULT_SIZES ")\n"
     "  --shapes LIST     in their place: for rmsnorm and moe TOKENSxELEMENTS, such as 16x4096;\n"
     "                    for kv BLOCKSxBYTES, such as 2048x64K\n"
-    "  --baseline        with those three, also time what a program would do without them\n"
+    "  --cells LIST      in place of OP and both: rows as OP:SIZE or rmsnorm:SHAPE; with --mode\n"
+    "                    graph, one that ends in :chain is timed in a chain\n"
+    "  --baseline        with rmsnorm, moe and kv, also time what a program does without them\n"
     "  --mode MODE       wait: blocking calls, or GPU launches back to back (default)\n"
     "                    callback: from one call to its callback\n"
     "                    graph: GPU calls replayed in a CUDA graph\n"
+    "                    chain: in a graph, what a call adds between two kernels\n"
     "                    create: starting the library, creating a communicator and its first call\n"
     "  --time DURATION   how long to run for each row's mean (default 100ms)\n"
+    "  --quick           make one pass of shorter bursts, and check only its last call\n"
     "  --burst CALLS     the most GPU calls in a graph, or before a wait (default and limit 200)\n"
     "  --idle DURATION   also time the first call after so long a pause\n"
     "  --json            print one JSON object a row, not a table\n"
@@ -61,18 +65,10 @@ static const struct option flags[] = {{"memory", required_argument, NULL, 'M'},
                                       {"shapes", required_argument, NULL, 'A'},
                                       {"baseline", no_argument, NULL, 'L'},
                                       {"burst", required_argument, NULL, 'U'},
+                                      {"cells", required_argument, NULL, 'C'},
+                                      {"quick", no_argument, NULL, 'Q'},
                                       {"as-rank", no_argument, NULL, 'R'},
                                       {0}};
-
-static const char *parse_operation(const char *text)
-{
-    const char *names[OPERATION_KINDS];
-    size_t count = 0;
-    for (size_t i = 0; i < OPERATION_KINDS; i++)
-        if (i == 0 || strcmp(operations[i].name, names[count - 1]) != 0)
-            names[count++] = operations[i].name;
-    return names[flag_choice("OP", text, names, count)];
-}
 
 bool options_include(const struct options *options, enum operation_kind kind)
 {
@@ -104,7 +100,7 @@ gyre_dtype options_dtype(const struct options *options, enum operation_kind kind
     return shaping && shaping->is_untyped ? GYRE_U8 : options->dtype;
 }
 
-static char *copy_of(const char *text)
+char *options_copy_text(const char *text)
 {
     char *copy = strdup(text);
     if (!copy)
@@ -126,9 +122,24 @@ static void add_forms(struct options *options, const char *name)
 
 static void parse_operations(struct options *options, const char *list)
 {
-    char *copy = copy_of(list);
+    char *copy = options_copy_text(list);
     for (char *rest = copy; rest;)
-        add_forms(options, parse_operation(strsep(&rest, ",")));
+        add_forms(options, operations[operation_named(strsep(&rest, ","))].name);
+    free(copy);
+}
+
+/* Only the names; cells.c reads the rest. */
+static void parse_operations_of_cells(struct options *options)
+{
+    char *copy = options_copy_text(options->cells);
+    for (char *rest = copy; rest;) {
+        char *cell = strsep(&rest, ",");
+        enum operation_kind kind = operation_named(strsep(&cell, ":"));
+        if (operations[kind].shaping && kind != OPERATION_RMSNORM)
+            say_misuse("--cells does not take %s", operations[kind].name);
+        if (!options_include(options, kind))
+            options->operations[options->operation_count++] = kind;
+    }
     free(copy);
 }
 
@@ -155,78 +166,27 @@ static const char *parse_transport(const char *text)
     return choice ? names[choice] : NULL;
 }
 
+size_t options_read_size(const struct options *options, const char *flag, const char *text)
+{
+    size_t bytes = flag_size(flag, text), element_bytes = dtype_bytes(options->dtype);
+    assert(element_bytes);
+    if (bytes % element_bytes)
+        say_misuse("%s: %zu bytes is not a whole number of %s elements", flag, bytes,
+                   dtype_name(options->dtype));
+    return bytes;
+}
+
 static void parse_sizes(struct options *options, const char *list)
 {
-    char *copy = copy_of(list);
-    options->element_bytes = dtype_bytes(options->dtype);
-    assert(options->element_bytes);
+    char *copy = options_copy_text(list);
     for (char *rest = copy; rest;) {
-        size_t bytes = flag_size("--sizes", strsep(&rest, ","));
-        if (bytes % options->element_bytes)
-            say_misuse("--sizes: %zu bytes is not a whole number of %s elements", bytes,
-                       dtype_name(options->dtype));
+        size_t bytes = options_read_size(options, "--sizes", strsep(&rest, ","));
         if (options->size_count == MAX_SIZES)
             say_misuse("--sizes takes at most %d sizes", MAX_SIZES);
         options->sizes[options->size_count++] = bytes;
     }
     free(copy);
 }
-
-/* ---- Shapes ---- */
-
-static size_t parse_shapes(const char *list, struct shape *shapes)
-{
-    size_t count = 0;
-    char *copy = copy_of(list);
-    for (char *rest = copy; rest; count++) {
-        char *width = strsep(&rest, ",");
-        const char *rows = strsep(&width, "x");
-        if (!width)
-            say_misuse("--shapes takes shapes such as 16x4096, not \"%s\"", rows);
-        if (count == MAX_SIZES)
-            say_misuse("--shapes takes at most %d shapes", MAX_SIZES);
-        shapes[count] = (struct shape){flag_size("--shapes", rows), flag_size("--shapes", width)};
-    }
-    free(copy);
-    return count;
-}
-
-/* Sizes grow to whole rows, or where a buffer has a block for each rank, to whole elements. */
-static struct shape fit_size(const struct operation *operation, size_t elements, int ranks)
-{
-    if (!operation->shaping)
-        return (struct shape){1, divide_up(elements, operation_most_blocks(operation, ranks))};
-    size_t width = least(greatest(elements, 1), operation->shaping->width);
-    return (struct shape){greatest(divide_up(elements, width), 1), width};
-}
-
-size_t options_list_shapes(const struct options *options, enum operation_kind kind, int ranks,
-                           struct shape shapes[MAX_SIZES])
-{
-    const struct operation *operation = &operations[kind];
-    if (kind == OPERATION_BARRIER) {
-        shapes[0] = (struct shape){0, 0};
-        return 1;
-    }
-    if (operation->shaping && (options->shapes || !options->has_sizes))
-        return parse_shapes(options->shapes ? options->shapes : operation->shaping->shapes, shapes);
-    size_t element_bytes = dtype_bytes(options_dtype(options, kind));
-    assert(element_bytes);
-    for (size_t i = 0; i < options->size_count; i++)
-        shapes[i] = fit_size(operation, options->sizes[i] / element_bytes, ranks);
-    return options->size_count;
-}
-
-static void check_shape(const struct options *options, enum operation_kind kind, struct shape shape)
-{
-    if (!shape.rows || shape.rows > GYRE_MAX_BLOCKS || !shape.width || shape.width > MAX_WIDTH)
-        say_misuse("%s takes 1 to %d rows, 1 to %d wide, not %zux%zu", operations[kind].name,
-                   GYRE_MAX_BLOCKS, MAX_WIDTH, shape.rows, shape.width);
-    if (kind == OPERATION_UNFUSED && (options->dtype != GYRE_BF16 || shape.width % 8))
-        say_misuse("the baseline of rmsnorm takes bf16, and rows of a multiple of 8 elements");
-}
-
-/* ---- Together ---- */
 
 static void check_operation(const struct options *options, enum operation_kind kind)
 {
@@ -238,19 +198,14 @@ static void check_operation(const struct options *options, enum operation_kind k
         say_misuse("rmsnorm takes f16, bf16 or f32");
     if (operation_is_transfer(operation) && options->mode >= MODE_GRAPH)
         say_misuse("kv takes --mode wait or callback");
-
-    struct shape shapes[MAX_SIZES];
-    size_t count = options_list_shapes(options, kind, 1, shapes);
-    for (size_t i = 0; operation->shaping && i < count; i++)
-        check_shape(options, kind, shapes[i]);
-    if (options->mode == MODE_CREATE && (options->operation_count > 1 || count > 1))
-        say_misuse("--mode create times one call: name one operation, and one size in --sizes");
+    if (kind == OPERATION_BARRIER && options->quick)
+        say_misuse("--quick cannot check a barrier");
 }
 
 static void check_together(const struct options *options, bool started_by_us)
 {
-    if (options->mode == MODE_GRAPH && options->memory == MEMORY_HOST)
-        say_misuse("--mode graph needs --memory gpu");
+    if (mode_has_graph(options->mode) && options->memory == MEMORY_HOST)
+        say_misuse("--mode %s needs --memory gpu", mode_names[options->mode]);
     if (options->time == 0 || options->time > 3600 * SECOND)
         say_misuse("--time must be above 0 and at most an hour");
     if (options->hosts > options->ranks && !started_by_us)
@@ -259,19 +214,31 @@ static void check_together(const struct options *options, bool started_by_us)
         say_misuse("--idle must be at most an hour");
     for (size_t i = 0; i < options->operation_count; i++)
         check_operation(options, options->operations[i]);
+    size_t count = 0;
+    free(cells_list(options, 1, &count));
+    if (options->mode == MODE_CREATE && count > 1)
+        say_misuse("--mode create times one call: name one operation, and one size in --sizes");
+    if (options->quick && (options->idle || !mode_has_graph(options->mode)))
+        say_misuse("--quick needs --mode graph or chain, and takes no --idle");
     if ((options->shapes || options->baseline) && !find_shaped(options))
         say_misuse("--shapes and --baseline are for rmsnorm, moe and kv");
-    if (options->mode == MODE_CREATE && options->idle)
-        say_misuse("--mode create takes no --idle");
+    if (options->mode >= MODE_CHAIN && options->idle)
+        say_misuse("--mode %s takes no --idle", mode_names[options->mode]);
 }
 
 /* What is left once the flags are read. `dtype` and `sizes` are NULL where they were not given. */
 static void parse_work(struct options *options, char **words, const char *dtype, const char *sizes)
 {
-    if (!words[0])
-        say_misuse("name the operation to measure, such as allreduce");
-    parse_operations(options, words[0]);
-    flag_end(words[1]);
+    if (options->cells) {
+        if (words[0] || sizes || options->shapes || options->baseline)
+            say_misuse("--cells takes no OP, --sizes, --shapes or --baseline");
+        parse_operations_of_cells(options);
+    } else {
+        if (!words[0])
+            say_misuse("name the operation to measure, such as allreduce");
+        parse_operations(options, words[0]);
+        flag_end(words[1]);
+    }
     bool has_tokens =
         options_include(options, OPERATION_RMSNORM) || options_include(options, OPERATION_MOE);
     options->dtype = parse_dtype(dtype ? dtype : has_tokens ? "bf16" : "f32");
@@ -319,6 +286,12 @@ struct options options_parse(int argc, char **argv, const char *introduction)
             break;
         case 'A':
             options.shapes = optarg;
+            break;
+        case 'C':
+            options.cells = optarg;
+            break;
+        case 'Q':
+            options.quick = true;
             break;
         case 'L':
             options.baseline = true;

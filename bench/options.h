@@ -16,9 +16,15 @@ enum mode {
     MODE_WAIT,
     MODE_CALLBACK,
     MODE_GRAPH,
+    MODE_CHAIN,
     MODE_CREATE,
     MODE_COUNT
 };
+
+static inline bool mode_has_graph(enum mode mode)
+{
+    return mode == MODE_GRAPH || mode == MODE_CHAIN;
+}
 
 enum buffers_choice {
     BUFFERS_PLAIN,
@@ -41,14 +47,15 @@ struct options {
     enum buffers_choice buffers;
     const char *transport; /* NULL leaves the choice to the library */
     gyre_dtype dtype;
-    size_t element_bytes;
     gyre_op op;
     enum mode mode;
     size_t sizes[MAX_SIZES]; /* in bytes */
     size_t size_count;
     bool has_sizes;     /* they were given, and so hold for an inference server's operations too */
     const char *shapes; /* as given, or NULL */
+    const char *cells;  /* likewise */
     bool baseline;
+    bool quick;
     uint64_t time; /* for a row's mean, in nanoseconds */
     size_t burst;  /* the most GPU calls between two waits; 0 for MAX_BURST_CALLS */
     uint64_t idle; /* the pause before a row's cold calls, or 0 for none */
@@ -66,9 +73,11 @@ void options_refuse_shaped(const struct options *options);
 
 gyre_dtype options_dtype(const struct options *options, enum operation_kind kind);
 
-/* The shape of a block in each row of the operation's table. Returns how many there are. */
-size_t options_list_shapes(const struct options *options, enum operation_kind kind, int ranks,
-                           struct shape shapes[MAX_SIZES]);
+/* A size in bytes, which must be whole elements. */
+size_t options_read_size(const struct options *options, const char *flag, const char *text);
+
+/* A copy to cut into words, for free(). */
+char *options_copy_text(const char *text);
 
 /* Reads the words after argv[0], and may reorder them. For --help it prints `introduction` and the
  * options, and exits. */

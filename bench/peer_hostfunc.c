@@ -12,7 +12,7 @@ int main(int argc, char **argv)
 {
     say_as("bench-hostfunc");
     struct options options = options_parse(argc, argv, introduction);
-    if (options.memory == MEMORY_HOST || options.mode == MODE_GRAPH || options.mode == MODE_CREATE)
+    if (options.memory == MEMORY_HOST || options.mode > MODE_CALLBACK)
         say_misuse("this measures only --memory gpu --mode callback");
     options_refuse_shaped(&options);
     if (options.hosts)

@@ -115,6 +115,11 @@ static int submit(const struct call *call, MPI_Request *request)
         if (request)
             MPI_Wait(request, MPI_STATUS_IGNORE);
         return pass_message(call, call->rank != ROOT, request);
+    case OPERATION_SENDRECV: /* MPI_Isendrecv is too new to count on */
+        if (request)
+            *request = MPI_REQUEST_NULL;
+        return MPI_Sendrecv(in, count, type, call_next(call), 0, out, count, type,
+                            call_previous(call), 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     default:
         break;
     }
@@ -150,16 +155,18 @@ static void call_non_blocking(struct rank *rank, const struct call *call)
 static void check_options(const struct options *options)
 {
     options_refuse_shaped(options);
+    if (options->cells)
+        say_misuse("this takes no --cells");
     if (options->ranks || options->transport)
         say_misuse("mpirun starts the ranks and chooses the transport");
-    if (options->memory == MEMORY_GPU || options->mode == MODE_GRAPH)
+    if (options->memory == MEMORY_GPU || mode_has_graph(options->mode))
         say_misuse("this measures only host memory");
     if (options->mode == MODE_CREATE)
         say_misuse("this does not measure MPI's start");
     if (!types[options->dtype] || !reductions[options->op])
         say_misuse("MPI has no %s of %s", op_name(options->op), dtype_name(options->dtype));
     for (size_t i = 0; i < options->size_count; i++)
-        if (options->sizes[i] / options->element_bytes > INT_MAX)
+        if (options->sizes[i] / dtype_bytes(options->dtype) > INT_MAX)
             say_misuse("%zu bytes is more elements than MPI can count", options->sizes[i]);
 }
 

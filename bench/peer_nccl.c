@@ -204,6 +204,12 @@ static void enqueue(struct rank *rank, const struct call *call)
         pass_message(rank, call, call->rank == ROOT);
         pass_message(rank, call, call->rank != ROOT);
         break;
+    case OPERATION_SENDRECV:
+        check("GroupStart", nccl.GroupStart());
+        ENQUEUE(Send, call->in, call->count, call->dtype, call_next(call));
+        ENQUEUE(Recv, call->out, call->count, call->dtype, call_previous(call));
+        check("GroupEnd", nccl.GroupEnd());
+        break;
     default:
         abort();
     }

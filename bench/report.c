@@ -31,14 +31,13 @@ static void flush(void)
         say_fatal("cannot write the results: %s", error_describe(errno));
 }
 
-void report_heading(struct rank *rank, enum operation_kind kind)
+void report_heading(struct rank *rank, enum operation_kind kind, enum mode mode, bool is_first)
 {
     const struct options *options = rank->options;
     if (options->json)
         return;
     const struct operation *operation = &operations[kind];
-    printf("%s%s %s: ", kind == options->operations[0] ? "" : "\n", rank->driver->name,
-           operation->name);
+    printf("%s%s %s: ", is_first ? "" : "\n", rank->driver->name, operation->name);
     if (operation->shaping)
         printf("%s, %s, ", operation->form, dtype_name(options_dtype(options, kind)));
     else if (operation->reduces)
@@ -47,8 +46,8 @@ void report_heading(struct rank *rank, enum operation_kind kind)
     if (options->hosts > 1)
         printf(" as if on %d hosts", options->hosts);
     printf(", %s memory, mode %s, transport %s, loop %s, %s buffers\n\n",
-           memory_names[options->memory], mode_names[options->mode], transport_of(rank),
-           loop_of(rank), buffers_names[options->buffers]);
+           memory_names[options->memory], mode_names[mode], transport_of(rank), loop_of(rank),
+           buffers_names[options->buffers]);
     if (operation->shaping)
         printf("%8s %8s ", operation_is_transfer(operation) ? "blocks" : "tokens", "width");
     printf("%12s %12s %12s %12s", "size", "mean us", "p50 us", "p99 us");
@@ -95,7 +94,7 @@ static void print_json(struct rank *rank, const struct row *row, double bus_rate
         json_uint(&json, "width", row->shape.width);
     }
     json_text(&json, "memory", memory_names[options->memory]);
-    json_text(&json, "mode", mode_names[options->mode]);
+    json_text(&json, "mode", mode_names[row->mode]);
     json_text(&json, "transport", transport_of(rank));
     json_text(&json, "loop", loop_of(rank));
     json_text(&json, "buffers", buffers_names[options->buffers]);
@@ -108,6 +107,8 @@ static void print_json(struct rank *rank, const struct row *row, double bus_rate
         json_fixed(&json, "submit_us", row->submit_us, 4);
     if (options->idle)
         json_fixed(&json, "idle_us", row->idle_us, 4);
+    if (row->mode == MODE_CHAIN)
+        json_fixed(&json, "bare_us", row->bare_us, 4);
     (void)fprintf(json_value(&json, "busbw_gbs"), "%.6g", bus_rate);
     json_uint(&json, "wrong", row->wrong);
     json_finish(&json);

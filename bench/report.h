@@ -6,6 +6,7 @@
 /* One size's results, over all ranks. Times are for one call. */
 struct row {
     enum operation_kind kind;
+    enum mode mode;
     struct shape shape;
     size_t bytes;
     uint64_t calls; /* how many the mean is of */
@@ -14,8 +15,9 @@ struct row {
     double p99_us;
     double submit_us; /* these two are 0 where they were not measured */
     double idle_us;
+    double bare_us; /* in a chain: its two kernels alone, which the other times leave out */
     uint64_t wrong;
 };
 
-void report_heading(struct rank *rank, enum operation_kind kind);
+void report_heading(struct rank *rank, enum operation_kind kind, enum mode mode, bool is_first);
 void report_row(struct rank *rank, const struct row *row);

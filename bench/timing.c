@@ -13,6 +13,9 @@ enum {
     IDLE_SAMPLES = 5
 };
 
+/* Noise can make a chain seem quicker with the call than without. */
+#define LEAST_ADDED_US 0.01
+
 static uint64_t most_of_all(struct rank *rank, uint64_t value)
 {
     return rank->driver->agree(rank, value, GYRE_MAX);
@@ -68,16 +71,31 @@ static size_t calls_in(const struct burst *burst)
 
 void timing_take_steady(const struct burst *burst, struct row *row)
 {
+    bool quick = burst->rank->options->quick;
     size_t repeats = choose_repeats(burst);
-    size_t calls = calls_in(burst);
-    row->calls = repeats * calls;
-    row->mean_us = microseconds_each(timing_run(burst, repeats, NULL), row->calls);
-
-    uint64_t times[MAX_SAMPLES];
     size_t count = least(repeats, MAX_SAMPLES);
-    timing_run(burst, count, times);
+    size_t calls = calls_in(burst);
+    uint64_t times[MAX_SAMPLES];
+    uint64_t took = quick ? 0 : timing_run(burst, repeats, NULL);
+    uint64_t took_with_clock = timing_run(burst, count, times);
+
+    row->calls = (quick ? count : repeats) * calls;
+    row->mean_us = microseconds_each(quick ? took_with_clock : took, row->calls);
     row->p50_us = microseconds_each(most_of_all(burst->rank, percentile(times, count, 50)), calls);
     row->p99_us = microseconds_each(most_of_all(burst->rank, percentile(times, count, 99)), calls);
+}
+
+static double added(double with, double without)
+{
+    return with - without > LEAST_ADDED_US ? with - without : LEAST_ADDED_US;
+}
+
+void timing_subtract(struct row *chain, const struct row *bare)
+{
+    chain->bare_us = bare->mean_us;
+    chain->mean_us = added(chain->mean_us, bare->mean_us);
+    chain->p50_us = added(chain->p50_us, bare->p50_us);
+    chain->p99_us = added(chain->p99_us, bare->p50_us);
 }
 
 void timing_take_submit(const struct burst *single, struct row *row)

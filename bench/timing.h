@@ -14,6 +14,9 @@ uint64_t timing_run(const struct burst *burst, size_t repeats, uint64_t *times);
 /* The mean and the percentiles of repeated bursts, after a warm-up. */
 void timing_take_steady(const struct burst *burst, struct row *row);
 
+/* Leaves what the calls add to a chain, given the steady times of the chain without them. */
+void timing_subtract(struct row *chain, const struct row *bare);
+
 /* These two add to a row that has its steady times. */
 void timing_take_submit(const struct burst *single, struct row *row);
 void timing_take_after_idle(const struct burst *single, struct row *row);

@@ -59,18 +59,27 @@ def mpi_contender(settings: Settings, mpi: Mpi, ranks: int, words: list[str]) ->
     return Contender(mpi.name, command, mpi_environment(settings, ranks))
 
 
+def nccl_environment(sharing: int, has_windows: bool) -> dict[str, str]:
+    """For so many ranks on each GPU."""
+    environment = {"NCCL_SOCKET_IFNAME": "lo"}
+    if sharing == 1:
+        return environment
+    # By default each rank takes blocks as if it had the GPU alone, and is slower or hangs. With
+    # windows that holds for the calls that have no symmetric kernel, such as a broadcast: those
+    # take a block for each channel.
+    limits = ["MAX_NCHANNELS", "MAX_P2P_NCHANNELS"] if has_windows else ["MAX_CTAS"]
+    environment |= {f"NCCL_{limit}": str(max(64 // sharing, 1)) for limit in limits}
+    return environment | {"NCCL_MULTI_RANK_GPU_ENABLE": "1"}
+
+
 def nccl_contenders(settings: Settings, ranks: int, words: list[str]) -> list[Contender]:
-    command = [*settings.launcher(ranks), settings.program("nccl"), str(settings.nccl)]
-    windows = {"NCCL_SOCKET_IFNAME": "lo"}
-    plain = dict(windows)
-    sharing = -(-ranks // settings.gpus)
-    if sharing > 1:
-        windows["NCCL_MULTI_RANK_GPU_ENABLE"] = "1"
-        # By default each rank takes blocks as if it had the GPU alone, and is slower or hangs.
-        plain = windows | {"NCCL_MAX_CTAS": str(max(64 // sharing, 1))}
+    command = [*settings.launcher(ranks), settings.program("nccl"), str(settings.nccl), *words]
+    sharing = settings.sharing(ranks)
     return [
-        Contender("nccl", [*command, *words], plain),
-        Contender("nccl-windows", [*command, *words, "--buffers", "alloc"], windows),
+        Contender("nccl", command, nccl_environment(sharing, False)),
+        Contender(
+            "nccl-windows", [*command, "--buffers", "alloc"], nccl_environment(sharing, True)
+        ),
     ]
 
 

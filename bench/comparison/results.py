@@ -18,6 +18,10 @@ FIELDS = {"suite", "place", "dtype", "op", "ranks", "bytes", "contender", "round
 FIELDS |= {"mean_us", "wrong"}
 NAMES = {
     "gyre-alloc": "Gyre alloc",
+    "gyre-nccl": "Gyre as NCCL",
+    "flashinfer": "FlashInfer",
+    "symm-mem": "symm_mem",
+    "vllm": "vLLM",
     "hostfunc": "Host function",
     "mpi": "MPI",
     "mpich": "MPICH",

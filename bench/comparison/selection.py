@@ -4,6 +4,8 @@ import argparse
 from pathlib import Path
 
 from .results import LARGE, Row, Series, group, is_flag, read_rows
+from .sweep.cells import SUITES as SWEEPS
+from .sweep.ranking import Sweep
 
 
 def add_choices(parser: argparse.ArgumentParser) -> None:
@@ -34,11 +36,20 @@ def has_size(row: Row, choices: argparse.Namespace) -> bool:
     return is_among(size_class, choices.sizes) and is_among(row["bytes"], choices.bytes)
 
 
-def choose(rows: list[Row], choices: argparse.Namespace) -> list[Series]:
+def filter_rows(rows: list[Row], choices: argparse.Namespace) -> list[Row]:
     for field in ("suite", "place", "ranks"):
         rows = [row for row in rows if is_among(row[field], getattr(choices, field))]
-    rows = [row for row in rows if is_flag(row) or has_size(row, choices)]
+    return [row for row in rows if is_flag(row) or has_size(row, choices)]
+
+
+def choose(rows: list[Row], choices: argparse.Namespace) -> list[Series]:
+    rows = [row for row in filter_rows(rows, choices) if row["suite"] not in SWEEPS]
     return [series for series in group(rows) if is_among(series.op, choices.op)]
+
+
+def choose_sweep(rows: list[Row], choices: argparse.Namespace) -> Sweep:
+    rows = [row for row in filter_rows(rows, choices) if row["suite"] in SWEEPS]
+    return Sweep(row for row in rows if is_among(row["op"], choices.op))
 
 
 def read_files(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> list[Row]:

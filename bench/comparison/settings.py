@@ -50,7 +50,7 @@ SUITES = {
 
 OPERATIONS = [
     *("allreduce", "broadcast", "reduce", "allgather", "reducescatter"),
-    *("alltoall", "gather", "scatter", "barrier", "pingpong"),
+    *("alltoall", "gather", "scatter", "barrier", "pingpong", "sendrecv"),
 ]
 
 
@@ -62,21 +62,13 @@ class Mpi:
 
 
 @dataclass(frozen=True)
-class Settings:
+class Setup:
+    """What bench/compare and bench/sweep both take."""
+
     build: Path
-    op: list[str]
-    only: list[str]
-    mpi: list[Mpi]
     nccl: str | None
-    ranks: list[int]
     gpus: int
-    transport: str
-    sizes: str | None
-    shapes: str | None
-    time: str
-    idle: str | None
     rounds: int
-    timeout: float
     raw: Path | None
 
     def program(self, name: str) -> str:
@@ -88,6 +80,27 @@ class Settings:
     def has(self, name: str) -> bool:
         return os.access(self.program(name), os.X_OK)
 
+    def sharing(self, ranks: int) -> int:
+        """The most ranks on one GPU."""
+        return -(-ranks // self.gpus)
+
+    def gpu_place(self) -> str:
+        return f"on {self.gpus} GPU{'s' * (self.gpus > 1)}"
+
+
+@dataclass(frozen=True)
+class Settings(Setup):
+    op: list[str]
+    only: list[str]
+    mpi: list[Mpi]
+    ranks: list[int]
+    transport: str
+    sizes: str | None
+    shapes: str | None
+    time: str
+    idle: str | None
+    timeout: float
+
     def wants(self, contender: str) -> bool:
         return not self.only or contender in self.only
 
@@ -97,7 +110,7 @@ class Settings:
     def place(self, suite: Suite) -> str:
         """What sets a run apart from other runs of its suite."""
         if suite.memory == "gpu":
-            return f"on {self.gpus} GPU{'s' * (self.gpus > 1)}"
+            return self.gpu_place()
         over = "over TCP " if self.transport == "tcp" else ""
         return f"{over}on {count_cores()} core{'s' * (count_cores() > 1)}"
 
@@ -114,10 +127,10 @@ def describe_gpu() -> str:
         return "an unknown GPU"
 
 
-def describe_machine(suite: Suite) -> str:
+def describe_machine(memory: str) -> str:
     """Such as: NVIDIA H200, driver 580.178.04; 16 cores of Intel Xeon; Linux 6.18"""
     model = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     processor = re.sub(r"\((R|TM)\)| Processor", "", model[1]) if model else platform.machine()
     release = ".".join(platform.release().split(".")[:2])
     host = f"{count_cores()} cores of {processor}; Linux {release}"
-    return f"{describe_gpu()}; {host}" if suite.memory == "gpu" else host
+    return f"{describe_gpu()}; {host}" if memory == "gpu" else host

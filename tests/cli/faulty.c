@@ -52,6 +52,12 @@ static void spoil(struct victim victim)
     calls++;
 }
 
+/* A call in a group has its output only at the group's end. */
+static struct {
+    bool is_open;
+    struct victim victim;
+} group;
+
 #define RANKS gyre_comm_size(comm)
 #define LAST (RANKS - 1)
 #define BUFFERS gyre_comm *comm, const void *in, void *out, size_t count, gyre_dtype dtype
@@ -66,7 +72,9 @@ static void spoil(struct victim victim)
         struct victim victim =                                                                     \
             choose(gyre_comm_rank(comm) == (rank), out, count * (blocks), dtype);                  \
         gyre_status status = __real_gyre_##name(__VA_ARGS__);                                      \
-        if (victim.count)                                                                          \
+        if (victim.count && group.is_open)                                                         \
+            group.victim = victim;                                                                 \
+        else if (victim.count)                                                                     \
             spoil(victim);                                                                         \
         return status;                                                                             \
     }
@@ -90,6 +98,25 @@ __typeof__(gyre_barrier) __real_gyre_barrier, __wrap_gyre_barrier;
 gyre_status __wrap_gyre_barrier(gyre_comm *comm, const gyre_opts *opts)
 {
     return fault_is("hasty") ? GYRE_OK : __real_gyre_barrier(comm, opts);
+}
+
+__typeof__(gyre_group_begin) __real_gyre_group_begin, __wrap_gyre_group_begin;
+__typeof__(gyre_group_end) __real_gyre_group_end, __wrap_gyre_group_end;
+
+gyre_status __wrap_gyre_group_begin(void)
+{
+    group.is_open = true;
+    group.victim.count = 0;
+    return __real_gyre_group_begin();
+}
+
+gyre_status __wrap_gyre_group_end(const gyre_opts *opts)
+{
+    gyre_status status = __real_gyre_group_end(opts);
+    group.is_open = false;
+    if (group.victim.count)
+        spoil(group.victim);
+    return status;
 }
 
 /* The rest spoil every rank's calls. */

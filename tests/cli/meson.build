@@ -1,7 +1,7 @@
 faulty_wraps = []
 foreach name : ['allreduce', 'broadcast', 'reduce', 'allgather', 'reducescatter', 'alltoall',
                 'gather', 'scatter', 'barrier', 'recv', 'allreduce_rmsnorm', 'dispatch', 'put',
-                'get']
+                'get', 'group_begin', 'group_end']
   faulty_wraps += '-Wl,--wrap=gyre_' + name
 endforeach
 gyre_faulty = executable('gyre-faulty', 'faulty.c',

@@ -15,14 +15,22 @@ static const struct expectation {
     double bytes;
     double bus_factor;
 } expectations[] = {
-    {"allreduce", 1000, 4.0 / 3}, {"broadcast", 1000, 1},           {"reduce", 1000, 1},
-    {"allgather", 1008, 2.0 / 3}, {"reducescatter", 1008, 2.0 / 3}, {"alltoall", 1008, 2.0 / 3},
-    {"gather", 1008, 2.0 / 3},    {"scatter", 1008, 2.0 / 3},       {"barrier", 0, 0},
+    {"allreduce", 1000, 4.0 / 3},
+    {"broadcast", 1000, 1},
+    {"reduce", 1000, 1},
+    {"allgather", 1008, 2.0 / 3},
+    {"reducescatter", 1008, 2.0 / 3},
+    {"alltoall", 1008, 2.0 / 3},
+    {"gather", 1008, 2.0 / 3},
+    {"scatter", 1008, 2.0 / 3},
+    {"barrier", 0, 0},
     {"pingpong", 1000, 1},
+    {"sendrecv", 1000, 1},
 };
 
 #define ALL                                                                                        \
-    "allreduce,broadcast,reduce,allgather,reducescatter,alltoall,gather,scatter,barrier,pingpong "
+    "allreduce,broadcast,reduce,allgather,reducescatter,alltoall,gather,scatter,barrier,pingpong," \
+    "sendrecv "
 
 static void check_all(const char *program, const char *flags, const char *field)
 {

@@ -1,4 +1,4 @@
-/* Takes the place of bench/unfused.cu in the emulator, where a block is one thread. */
+/* Takes the place of bench/kernels/kernels.cu in the emulator, where a block is one thread. */
 #include "block.h"
 
 #include <math.h>
@@ -6,6 +6,18 @@
 #include <string.h>
 
 #define DEVICE static inline
+#define KERNEL(name, Arguments)                                                                    \
+    static void run_##name(const Arguments &arguments);                                            \
+    extern "C" __attribute__((visibility("default")))                                              \
+    const Kernel name{sizeof(Arguments), 0, [](const void *arguments) {                            \
+                          run_##name(*static_cast<const Arguments *>(arguments));                  \
+                      }};                                                                          \
+    static void run_##name(const Arguments &arguments)
+
+DEVICE void add_atomically(unsigned long long *sum, unsigned long long value)
+{
+    __atomic_fetch_add(sum, value, __ATOMIC_SEQ_CST);
+}
 
 DEVICE float float_of(uint32_t bits)
 {
@@ -40,9 +52,4 @@ DEVICE float sum_over_block(float value)
     return value;
 }
 
-#include "../../bench/unfused.cuh"
-
-extern "C" __attribute__((visibility("default"))) const Kernel add_and_normalise{
-    sizeof(unfused_arguments), 0, [](const void *arguments) {
-        add_and_normalise_row(*static_cast<const unfused_arguments *>(arguments));
-    }};
+#include "../../bench/kernels/entries.cuh"

@@ -1,20 +1,11 @@
 #include "cli/common/device.h"
 
-#include "cli/common/cuda.h"
-#include "cli/common/say.h"
+#include "cli/common/cuda_call.h"
 
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
-
-#define CUDA(function, ...) check(#function, libcuda.function(__VA_ARGS__))
-
-static void check(const char *function, CUresult result)
-{
-    if (result != CUDA_SUCCESS)
-        say_fatal("%s failed: %s", function, libcuda_error_name(result));
-}
 
 static CUdevice device_at(int ordinal)
 {
@@ -68,6 +59,15 @@ void device_close(int ordinal, void *stream)
     CUDA(cuDevicePrimaryCtxRelease, device_at(ordinal));
 }
 
+int device_count_processors(void)
+{
+    CUdevice device = 0;
+    int count = 0;
+    CUDA_BY_NAME(cuCtxGetDevice, &device);
+    CUDA(cuDeviceGetAttribute, &count, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
+    return count;
+}
+
 void *device_allocate(size_t bytes)
 {
     CUdeviceptr buffer = 0;
@@ -100,6 +100,11 @@ void device_wait(void *stream)
 void device_copy(void *stream, void *to, const void *from, size_t bytes)
 {
     CUDA(cuMemcpyDtoDAsync, (CUdeviceptr)to, (CUdeviceptr)from, bytes, stream);
+}
+
+void device_set(void *stream, void *to, unsigned char value, size_t bytes)
+{
+    CUDA_BY_NAME(cuMemsetD8Async, (CUdeviceptr)to, value, bytes, stream);
 }
 
 void device_call_host(void *stream, void (*function)(void *), void *user)

@@ -27,6 +27,9 @@ struct device_survey device_survey(void);
 void *device_open(int ordinal);
 void device_close(int ordinal, void *stream);
 
+/* The multiprocessors of the current device. */
+int device_count_processors(void);
+
 void *device_allocate(size_t bytes);
 void device_free(void *buffer);
 
@@ -35,8 +38,9 @@ void device_write(void *stream, void *to_device, const void *from, size_t bytes)
 void device_read(void *stream, void *to, const void *from_device, size_t bytes);
 void device_wait(void *stream);
 
-/* Enqueues a copy within the device. */
+/* These enqueue a copy within the device, and the setting of bytes. */
 void device_copy(void *stream, void *to, const void *from, size_t bytes);
+void device_set(void *stream, void *to, unsigned char value, size_t bytes);
 
 /* Enqueues a call of `function` on one of the driver's threads. */
 void device_call_host(void *stream, void (*function)(void *), void *user);

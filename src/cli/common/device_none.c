@@ -21,12 +21,14 @@ struct device_survey device_survey(void)
 /* clang-format off */
 void *device_open(int ordinal) { abort(); }
 void device_close(int ordinal, void *stream) { abort(); }
+int device_count_processors(void) { abort(); }
 void *device_allocate(size_t bytes) { abort(); }
 void device_free(void *buffer) { abort(); }
 void device_write(void *stream, void *to_device, const void *from, size_t bytes) { abort(); }
 void device_read(void *stream, void *to, const void *from_device, size_t bytes) { abort(); }
 void device_wait(void *stream) { abort(); }
 void device_copy(void *stream, void *to, const void *from, size_t bytes) { abort(); }
+void device_set(void *stream, void *to, unsigned char value, size_t bytes) { abort(); }
 void device_call_host(void *stream, void (*function)(void *), void *user) { abort(); }
 void device_graph_begin(void *stream) { abort(); }
 void *device_graph_end(void *stream) { abort(); }

@@ -1,9 +1,8 @@
 /* A residual add and RMSNorm of bf16, as a server would write it: a block for each token, loads of
- * 16 bytes that are all in flight at once, one barrier, and the row kept in registers. It shares
- * nothing with Gyre's kernels. unfused.cu has the parts that need a GPU. */
+ * 16 bytes that are all in flight at once, one barrier, and the row kept in registers. */
 #pragma once
 
-#include "unfused_arguments.h"
+#include "arguments.h"
 
 struct alignas(16) Pairs {
     uint32_t pairs[UNFUSED_ELEMENTS / 2];

@@ -1,7 +1,14 @@
-/* What unfused.cuh needs of a GPU, and its entry point. */
+/* What the benchmark's kernels need of a GPU. */
 #include <stdint.h>
 
 #define DEVICE __device__ __forceinline__
+#define KERNEL(name, Arguments)                                                                    \
+    extern "C" __global__ __launch_bounds__(MOST_THREADS) void name(const Arguments arguments)
+
+DEVICE void add_atomically(unsigned long long *sum, unsigned long long value)
+{
+    atomicAdd(sum, value);
+}
 
 DEVICE float float_of(uint32_t bits)
 {
@@ -49,10 +56,4 @@ DEVICE float sum_over_block(float value)
     return sum_over_warp(lane < blockDim.x / 32 ? of_warp[lane] : 0);
 }
 
-#include "unfused.cuh"
-
-extern "C" __global__
-__launch_bounds__(UNFUSED_THREADS) void add_and_normalise(const unfused_arguments arguments)
-{
-    add_and_normalise_row(arguments);
-}
+#include "entries.cuh"

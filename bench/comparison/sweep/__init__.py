@@ -1,0 +1,1 @@
+"""bench/sweep: every GPU operation, at drawn sizes, against every peer."""

@@ -1,0 +1,91 @@
+"""Who runs in a sweep, with which command, and on which cells."""
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from ..contenders import nccl_environment
+from ..results import FLOOR
+from ..settings import Setup
+from .cells import BLOCKS, FEW_BLOCKS, MAIN, MIB, NO_PEER, Cell
+
+OURS = ("gyre", "gyre-nccl")
+PEERS = ("nccl", "nccl-windows")
+NAMES = (*OURS, *PEERS, FLOOR)
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    program: list[str]  # what each rank runs
+    takes: Callable[[Cell], bool] = lambda _: True
+    environment: dict[str, str] = field(default_factory=dict)
+    missing: str = ""  # why it cannot run
+
+
+@dataclass(frozen=True)
+class Variant:
+    """Gyre with other variables, options or another libgyre."""
+
+    name: str
+    words: list[str]
+
+    def apply(self, gyre: Contender) -> Contender:
+        variables, flags = [], []
+        for word in self.words:
+            if re.match(r"\w+=", word):
+                variables.append(word)
+            elif os.path.isfile(word):
+                variables.append(f"LD_PRELOAD={os.path.abspath(word)}")
+            else:
+                flags.append(word)
+        return replace(gyre, name=self.name, program=["env", *variables, *gyre.program, *flags])
+
+
+def has_no_norm(cell: Cell) -> bool:
+    return cell.op != "rmsnorm"
+
+
+def lacking(*files: str) -> str:
+    return next((f"there is no {file}" for file in files if not os.path.exists(file)), "")
+
+
+def list_ours(setup: Setup, suite: str, variants: list[Variant]) -> list[Contender]:
+    environment = {"GYRE_GPU_PEER": "off"} if suite == NO_PEER else {}
+    flags = ["--quick", *(["--blocks", str(BLOCKS)] if suite == FEW_BLOCKS else [])]
+    gyre = Contender("gyre", [setup.program("gyre"), "bench", *flags], environment=environment)
+    ours = [gyre, *(variant.apply(gyre) for variant in variants)]
+    if suite == MAIN:
+        files = [setup.program("nccl"), str(setup.build / "src/nccl/libnccl.so.2")]
+        ours.append(Contender("gyre-nccl", [*files, *flags], has_no_norm, {}, lacking(*files)))
+    return ours
+
+
+def list_nccl(setup: Setup, suite: str, ranks: int) -> list[Contender]:
+    def contender(name: str, has_windows: bool) -> Contender:
+        environment = nccl_environment(setup.sharing(ranks), has_windows) | {"NCCL_DEBUG": "WARN"}
+        if suite == FEW_BLOCKS:
+            environment["NCCL_MAX_CTAS"] = str(BLOCKS)
+        program = [setup.program("nccl"), str(setup.nccl), "--quick"]
+        program += ["--buffers", "alloc"] if has_windows else []
+        missing = lacking(program[0]) or ("" if setup.nccl else "name an NCCL with --nccl")
+        return Contender(name, program, has_no_norm, environment, missing)
+
+    plain = [contender("nccl", False)] if suite != NO_PEER else []
+    return plain + ([contender("nccl-windows", True)] if suite == MAIN else [])
+
+
+def list_floor(setup: Setup, suite: str) -> list[Contender]:
+    def takes(cell: Cell) -> bool:
+        return cell.op == "allreduce" and cell.size >= 64 * MIB
+
+    program = [setup.program("floor"), "--quick"]
+    return [Contender(FLOOR, program, takes, {}, lacking(program[0]))] if suite == MAIN else []
+
+
+def list_contenders(
+    setup: Setup, suite: str, ranks: int, variants: list[Variant]
+) -> list[Contender]:
+    peers = list_nccl(setup, suite, ranks)
+    return list_ours(setup, suite, variants) + peers + list_floor(setup, suite)

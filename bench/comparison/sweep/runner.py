@@ -1,0 +1,58 @@
+"""Runs a contender's cells in one job, and after a failure the remaining ones in another."""
+
+import time
+from dataclasses import dataclass, field
+
+from ..jobs import Job, run_job, say
+from ..results import Row
+from ..settings import Setup
+from .cells import Cell
+from .contenders import Contender
+from .mps import Mps
+
+START_FACTOR = 5  # a job's first row may take so many times as long as another
+
+
+@dataclass
+class Runner:
+    setup: Setup
+    time: str
+    timeout: float
+    mps: Mps = field(default_factory=Mps)
+    rows: list[Row] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+
+    def run_job(self, contender: Contender, cells: list[Cell], labels: Row) -> tuple[int, str]:
+        """Returns how many cells it finished, and what went wrong or else nothing."""
+
+        def label(row: Row) -> Row:
+            self.rows.append(row | labels | {"contender": contender.name, "suite": cells[0].suite})
+            return self.rows[-1]
+
+        if self.setup.sharing(cells[0].ranks) > 1:
+            self.mps.start()
+        command = [*self.setup.launcher(cells[0].ranks), *contender.program, "--json"]
+        command += ["--memory", "gpu", "--mode", "graph", "--dtype", "bf16", "--time", self.time]
+        command += ["--cells", ",".join(cell.word() for cell in cells)]
+        limits = {"start_timeout": START_FACTOR * self.timeout, "row_timeout": self.timeout}
+        rows, failure = run_job(
+            Job(command, contender.environment, **limits), label, self.setup.raw
+        )
+        return len(rows), failure or ("left out cells" if len(rows) < len(cells) else "")
+
+    def run(self, contender: Contender, cells: list[Cell], labels: Row) -> None:
+        """A failure costs the rest of its operation. Two jobs in a row without a row cost all."""
+        fruitless = 0
+        while cells and fruitless < 2:
+            who = f"{contender.name} in {cells[0].suite} with {cells[0].ranks} ranks"
+            began = time.monotonic()
+            done, failure = self.run_job(contender, cells, labels)
+            say(f"{who}: {done} of {len(cells)} cells in {time.monotonic() - began:.1f} s")
+            if not failure:
+                return
+            cells = cells[done:]
+            self.failures.append(f"{who} {failure} at {cells[0].word() if cells else 'its end'}")
+            say(self.failures[-1])
+            self.mps.stop()
+            cells = [cell for cell in cells if cell.op != cells[0].op]
+            fruitless = 0 if done else fruitless + 1
