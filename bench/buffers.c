@@ -2,6 +2,7 @@
 
 #include "base/dtype.h"
 #include "base/util.h"
+#include "bench/cells.h"
 #include "bench/data.h"
 #include "bench/kernels.h"
 #include "bench/operands.h"
@@ -116,15 +117,22 @@ static void release(const struct buffers *buffers, void *buffer)
         buffers_free(buffers, buffer);
 }
 
-struct buffers buffers_create(struct rank *rank, size_t bytes, size_t chained_bytes)
+size_t buffers_round(size_t bytes)
 {
-    bytes = round_up(greatest(bytes, 1), PAGE);
+    return round_up(greatest(bytes, 1), 2 * MIB);
+}
+
+struct buffers buffers_create(struct rank *rank)
+{
+    size_t bytes = cells_most_bytes(rank->options, rank->size, MODE_COUNT);
+    bytes = rank->stream ? buffers_round(bytes) : round_up(greatest(bytes, 1), PAGE);
     struct buffers buffers = {.rank = rank};
     buffers.in = allocate(&buffers, bytes);
     buffers.out = allocate(&buffers, bytes);
     if (rank->stream) {
-        buffers.source = device_allocate(round_up(greatest(chained_bytes, 1), PAGE));
-        buffers.sink = device_allocate(round_up(greatest(chained_bytes, 1), PAGE));
+        size_t chained = buffers_round(cells_most_bytes(rank->options, rank->size, MODE_CHAIN));
+        buffers.source = device_allocate(chained);
+        buffers.sink = device_allocate(chained);
     }
     buffers.staging = buffers_allocate_on_host(bytes);
     buffers.expected = buffers_allocate_on_host(bytes);

@@ -16,7 +16,12 @@ struct buffers {
     void *expected;
 };
 
-struct buffers buffers_create(struct rank *rank, size_t bytes, size_t chained_bytes);
+/* The size of a GPU buffer for so many bytes: whole pages of the GPU's, which it shares with no
+ * other buffer, and into which a peer may pad a call. */
+size_t buffers_round(size_t bytes);
+
+/* Large enough for every cell. The input is allocated before the output. */
+struct buffers buffers_create(struct rank *rank);
 void buffers_destroy(struct buffers *buffers);
 
 /* Gives `call` the buffers, and whatever other operands it takes, until it is detached. */

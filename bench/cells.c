@@ -118,3 +118,20 @@ struct cell *cells_list(const struct options *options, int ranks, size_t *count)
             check_shape(options, cells[i].kind, cells[i].shape);
     return cells;
 }
+
+size_t cell_buffer_bytes(const struct options *options, struct cell cell, int ranks)
+{
+    return cell.shape.rows * cell.shape.width * dtype_bytes(options_dtype(options, cell.kind)) *
+           operation_most_blocks(&operations[cell.kind], ranks);
+}
+
+size_t cells_most_bytes(const struct options *options, int ranks, enum mode mode)
+{
+    size_t count = 0, most = 0;
+    struct cell *cells = cells_list(options, ranks, &count);
+    for (size_t i = 0; i < count; i++)
+        if (mode == MODE_COUNT || cells[i].mode == mode)
+            most = greatest(most, cell_buffer_bytes(options, cells[i], ranks));
+    free(cells);
+    return most;
+}

@@ -1,7 +1,6 @@
 #include "bench/measure.h"
 
 #include "base/clock.h"
-#include "base/dtype.h"
 #include "base/util.h"
 #include "bench/buffers.h"
 #include "bench/burst.h"
@@ -9,7 +8,6 @@
 #include "bench/data.h"
 #include "bench/report.h"
 #include "bench/timing.h"
-#include "cli/common/device.h"
 #include "cli/common/say.h"
 
 #include <stdlib.h>
@@ -28,16 +26,6 @@ static void change_data(struct session *session, const struct call *call)
 {
     session->seed = data_next_seed(session->seed);
     buffers_fill(&session->buffers, call, session->seed);
-}
-
-/* A library may connect or allocate in its first call of a size, which a capture would forbid. */
-static void call_before_capture(struct rank *rank, const struct call *call)
-{
-    timing_barrier(rank);
-    if (!call_is_idle(call))
-        rank->driver->call(rank, call);
-    device_wait(rank->stream);
-    timing_barrier(rank);
 }
 
 /* A barrier has no output, so a random rank enters late, and this returns 1 if we left before it
@@ -111,7 +99,7 @@ static uint64_t measure_repeats(struct session *session, const struct call *call
 {
     struct rank *rank = session->rank;
     if (mode_has_graph(row->mode))
-        call_before_capture(rank, call);
+        timing_call_once(rank, call);
     struct call ends = buffers_chain_ends(&session->buffers, call);
     struct burst timed = burst_create(rank, call, row->mode == MODE_CHAIN ? &ends : NULL,
                                       burst_length(rank->options, call->kind, row->bytes));
@@ -130,28 +118,13 @@ static uint64_t measure_first_call(struct session *session, const struct call *c
     return buffers_count_wrong(&session->buffers, call);
 }
 
-static size_t block_bytes(const struct rank *rank, enum operation_kind kind, struct shape shape)
-{
-    return shape.rows * shape.width * dtype_bytes(options_dtype(rank->options, kind));
-}
-
-static size_t buffer_bytes(const struct rank *rank, enum operation_kind kind, struct shape shape)
-{
-    return block_bytes(rank, kind, shape) * operation_most_blocks(&operations[kind], rank->size);
-}
-
 static struct row measure_cell(struct session *session, struct cell cell)
 {
     enum operation_kind kind = cell.kind;
     struct shape shape = cell.shape;
     struct rank *rank = session->rank;
     const struct options *options = rank->options;
-    /* A dispatch has room for all its tokens in each block, and that room does not count. */
-    struct row row = {.kind = kind,
-                      .mode = cell.mode,
-                      .shape = shape,
-                      .bytes = operations[kind].shaping ? block_bytes(rank, kind, shape)
-                                                        : buffer_bytes(rank, kind, shape)};
+    struct row row = {.kind = kind, .mode = cell.mode, .shape = shape};
     struct call call = {.kind = kind,
                         .dtype = options_dtype(options, kind),
                         .op = options->op,
@@ -159,6 +132,9 @@ static struct row measure_cell(struct session *session, struct cell cell)
                         .ranks = rank->size,
                         .count = shape.rows * shape.width,
                         .shape = shape};
+    /* A dispatch has room for all its tokens in each block, and that room does not count. */
+    row.bytes = operations[kind].shaping ? call_block_bytes(&call)
+                                         : cell_buffer_bytes(options, cell, rank->size);
     buffers_attach(&session->buffers, &call);
     if (rank->driver->prepare)
         rank->driver->prepare(rank, &call);
@@ -191,18 +167,6 @@ static uint64_t measure_cells(struct session *session, const struct cell *cells,
     return wrong;
 }
 
-static struct buffers create_buffers(struct rank *rank, const struct cell *cells, size_t count)
-{
-    size_t largest = 0, largest_chained = 0;
-    for (size_t i = 0; i < count; i++) {
-        size_t bytes = buffer_bytes(rank, cells[i].kind, cells[i].shape);
-        largest = greatest(largest, bytes);
-        if (cells[i].mode == MODE_CHAIN)
-            largest_chained = greatest(largest_chained, bytes);
-    }
-    return buffers_create(rank, largest, largest_chained);
-}
-
 uint64_t measure_all(struct rank *rank)
 {
     const struct options *options = rank->options;
@@ -216,7 +180,7 @@ uint64_t measure_all(struct rank *rank)
     session.seed = rank->driver->agree(rank, clock_now(), GYRE_MAX);
     size_t count = 0;
     struct cell *cells = cells_list(options, rank->size, &count);
-    session.buffers = create_buffers(rank, cells, count);
+    session.buffers = buffers_create(rank);
     uint64_t wrong = measure_cells(&session, cells, count);
     free(cells);
     /* No rank may fail the job before rank 0 has printed why. */

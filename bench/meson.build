@@ -39,7 +39,7 @@ bench_gyre_dep = declare_dependency(sources: files('driver_gyre.c', 'rma.c'),
 executable('bench-recovery', 'recovery.c', include_directories: private_include,
            implicit_include_directories: false, dependencies: gyre_dep)
 
-# The peers, for bench/compare. They are not installed.
+# The peers, for bench/compare and bench/sweep. They are not installed.
 bench_gpu_peers = []
 if nvcc.found()
   foreach peer : ['hostfunc', 'nccl']
@@ -47,11 +47,15 @@ if nvcc.found()
                                   dependencies: bench_gyre_dep,
                                   implicit_include_directories: false)
   endforeach
+  bench_gpu_peers += executable(
+    'bench-kernels', 'ipc.c', 'kernel_peers/cubin.c', 'kernel_peers/flashinfer.c',
+    'kernel_peers/main.c', 'kernel_peers/symm_mem.c', 'kernel_peers/vllm.c',
+    dependencies: bench_gyre_dep, implicit_include_directories: false)
 endif
 
 floor_sources = files('floor/main.c', 'floor/shm.c', 'floor/tcp.c')
 if nvcc.found()
-  floor_sources += files('floor/gpu.c')
+  floor_sources += files('floor/gpu.c', 'ipc.c')
 endif
 bench_floor = executable('bench-floor', floor_sources, dependencies: bench_gyre_dep,
                          c_args: '-DFLOOR_HAS_GPU=@0@'.format(nvcc.found().to_int()),

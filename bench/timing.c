@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/util.h"
+#include "cli/common/device.h"
 
 #include <sched.h>
 #include <stdlib.h>
@@ -30,6 +31,15 @@ uint64_t timing_run(const struct burst *burst, size_t repeats, uint64_t *times)
 {
     timing_barrier(burst->rank);
     return greatest(most_of_all(burst->rank, burst_run(burst, repeats, times)), 1);
+}
+
+void timing_call_once(struct rank *rank, const struct call *call)
+{
+    timing_barrier(rank);
+    if (!call_is_idle(call))
+        rank->driver->call(rank, call);
+    device_wait(rank->stream);
+    timing_barrier(rank);
 }
 
 /* Warms up with ever more repeats, and returns how many would fill the row's time. */

@@ -8,6 +8,10 @@
  * can be held up by the kernel of another that is already waiting for it. */
 void timing_barrier(struct rank *rank);
 
+/* One call on the GPU, outside any graph. A library may connect or allocate in its first call of a
+ * size, which a capture would forbid. */
+void timing_call_once(struct rank *rank, const struct call *call);
+
 /* burst_run between two barriers. Returns the slowest rank's time. */
 uint64_t timing_run(const struct burst *burst, size_t repeats, uint64_t *times);
 

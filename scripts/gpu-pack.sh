@@ -16,13 +16,14 @@ copy_programs() {
     done < <(cd "$build" && find src/{libgyre,nccl,cli} bench tests/{gpu,nccl} -maxdepth 1 \
         -xtype f -executable)
     cp "$build/src/nccl/missing_symbols.py" "$packed/src/nccl"
+    [[ ! -d $build/bench/peers ]] || cp -r "$build/bench/peers" "$packed/bench"
     file=examples/gpu_decode
     [[ ! -x $build/$file ]] || install -D --strip "$build/$file" "$packed/$file"
 }
 
 copy_scripts() {
     (cd "$root" && cp --parents scripts/{gpu-check,gpu-run.sh,common.sh,record-test} \
-        bench/{compare,figures} bench/comparison/*.py tests/cluster/torchrun_job.py \
+        bench/{compare,figures,sweep,tables} bench/comparison/{.,sweep}/*.py tests/cluster/torchrun_job.py \
         tests/nccl/*.py "$packed")
 }
 

@@ -7,7 +7,7 @@ packed=${root:?}/build-gpu
 logs=$PWD/build-gpu-logs
 limit=600
 filter=''
-compare_flags=(--ranks '2,4')
+bench_flags=()
 scratch=''
 nvidias_nccl=''
 running='' # the process id of the current step's `timeout`
@@ -118,7 +118,14 @@ step_bench() {
     rm -f "$logs/bench.jsonl"
     unpack_nccl && start_mps && limited bench "$packed/bench/compare" --build "$packed" \
         ${nvidias_nccl:+--nccl "$nvidias_nccl"} \
-        --raw "$logs/bench.jsonl" "${compare_flags[@]}"
+        --raw "$logs/bench.jsonl" --ranks 2,4 "${bench_flags[@]}"
+}
+
+# It runs its own MPS daemons.
+step_sweep() {
+    rm -f "$logs/sweep.jsonl"
+    unpack_nccl && limited sweep "$packed/bench/sweep" --build "$packed" \
+        ${nvidias_nccl:+--nccl "$nvidias_nccl"} --raw "$logs/sweep.jsonl" "${bench_flags[@]}"
 }
 
 run_steps() {
@@ -146,10 +153,10 @@ run() {
     local steps=()
     while (($#)); do
         case $1 in
-        tests | faults | sanitizer | torchrun | nccl | nccl-faults | nccl-bench | bench)
+        tests | faults | sanitizer | torchrun | nccl | nccl-faults | nccl-bench | bench | sweep)
             steps+=("$1") && shift && continue
             ;;
-        --) compare_flags+=("${@:2}") && break ;;
+        --) bench_flags+=("${@:2}") && break ;;
         --logs) logs=${2-}; [[ $logs ]] || die "--logs needs a folder" ;;
         --limit) limit=${2-}; [[ $limit =~ ^[1-9][0-9]*$ ]] || die "--limit needs seconds" ;;
         --filter) filter=${2-}; [[ $filter ]] || die "--filter needs a pattern" ;;

@@ -1,6 +1,7 @@
 /* The least that an operation has to do, as a driver: hear from every rank, and touch its data. */
 #include "base/dtype.h"
 #include "base/util.h"
+#include "bench/cells.h"
 #include "bench/floor/signal.h"
 #include "bench/job.h"
 #include "cli/common/say.h"
@@ -14,7 +15,10 @@ static const char introduction[] =
     "\n"
     "Times the machine, not a library. barrier exchanges a flag: in GPU memory, in shared memory,\n"
     "or with --transport tcp over loopback. The other operations only read and write each rank's\n"
-    "own buffers once: by a copy, or for a reduction on the host by c = a + b in f32.\n";
+    "own buffers once: by a copy, or for a reduction on the host by c = a + b in f32.\n"
+    "With --memory gpu --transport shm the flag, and an all-reduce's traffic, go through pinned "
+    "host\n"
+    "memory, as they must without peer memory.\n";
 
 static struct {
     gyre_comm *control; /* carries the set-up and the benchmark's decisions */
@@ -33,7 +37,7 @@ static const struct signal *signal_for(const struct options *options)
 {
 #if FLOOR_HAS_GPU
     if (options->memory == MEMORY_GPU)
-        return &gpu_signal;
+        return options->transport ? &pinned_signal : &gpu_signal;
 #endif
     return options->transport && strcmp(options->transport, "tcp") == 0 ? &tcp_signal : &shm_signal;
 }
@@ -51,12 +55,9 @@ static bool take_core(const struct rank *rank)
     return sched_setaffinity(0, sizeof cores, &cores) == 0;
 }
 
-static float *make_addend(const struct options *options)
+static float *make_addend(const struct rank *rank)
 {
-    size_t bytes = 0;
-    for (size_t i = 0; i < options->size_count; i++)
-        bytes = greatest(bytes, options->sizes[i]);
-    bytes = round_up(bytes + 1, 4 * KIB);
+    size_t bytes = round_up(cells_most_bytes(rank->options, rank->size, MODE_COUNT) + 1, 4 * KIB);
     float *addend = aligned_alloc(4 * KIB, bytes);
     if (!addend)
         say_fatal("no memory for a buffer of %zu bytes; try smaller --sizes", bytes);
@@ -72,19 +73,17 @@ static void open_rank(struct rank *rank)
     if (rank->size > SIGNAL_MOST_RANKS)
         say_misuse("this takes at most %d ranks", SIGNAL_MOST_RANKS);
     self.signal = signal_for(rank->options);
-    if (options_include(rank->options, OPERATION_BARRIER))
-        self.signal->open(rank, self.control);
+    self.signal->open(rank, self.control);
     if (!rank->stream) {
         self.crowded = !take_core(rank);
-        self.addend = make_addend(rank->options);
+        self.addend = make_addend(rank);
     }
 }
 
 static void close_rank(struct rank *rank)
 {
     free(self.addend);
-    if (options_include(rank->options, OPERATION_BARRIER))
-        self.signal->close(rank, self.control);
+    self.signal->close(rank, self.control);
     require_ok(gyre_comm_destroy(self.control));
 }
 
@@ -149,6 +148,8 @@ static void call_floor(struct rank *rank, const struct call *call)
 {
     if (call->kind == OPERATION_BARRIER)
         self.signal->exchange(rank);
+    else if (self.signal->move)
+        self.signal->move(rank, call);
     else
         touch_buffers(rank, call);
 }
@@ -168,6 +169,12 @@ static void check_options(const struct options *options)
         say_misuse("there is no floor for --buffers alloc or --mode create");
     if (options->transport && strcmp(options->transport, "rdma") == 0)
         say_misuse("there is no floor for RDMA");
+    if (options->memory == MEMORY_GPU && options->transport) {
+        size_t known = options_include(options, OPERATION_ALLREDUCE) +
+                       options_include(options, OPERATION_BARRIER);
+        if (strcmp(options->transport, "shm") != 0 || known < options->operation_count)
+            say_misuse("with GPU memory --transport takes only shm, for allreduce and barrier");
+    }
     if (options->memory == MEMORY_HOST && options->dtype != GYRE_F32)
         say_misuse("on the host this adds only f32");
 }

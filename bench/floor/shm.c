@@ -19,30 +19,38 @@ struct segment {
 static struct segment *segment;
 static uint64_t rounds;
 
-static void map_segment(const char *name, int flags)
+static void *map_segment(const char *name, int flags, size_t bytes)
 {
     int fd = shm_open(name, O_RDWR | flags, 0600);
-    segment = MAP_FAILED;
-    if (fd >= 0 && ftruncate(fd, sizeof *segment) == 0)
-        segment = mmap(NULL, sizeof *segment, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    if (segment == MAP_FAILED)
+    void *memory = MAP_FAILED;
+    if (fd >= 0 && ftruncate(fd, (off_t)bytes) == 0)
+        memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (memory == MAP_FAILED)
         say_fatal("cannot share /dev/shm%s: %s", name, error_describe(errno));
     close(fd);
+    return memory;
+}
+
+void *signal_share(const struct rank *rank, gyre_comm *control, size_t bytes)
+{
+    char name[64] = "";
+    void *memory = NULL;
+    if (rank->rank == ROOT) {
+        (void)snprintf(name, sizeof name, "/gyre-floor-%d", getpid());
+        memory = map_segment(name, O_CREAT | O_EXCL, bytes);
+    }
+    require_ok(gyre_broadcast(control, name, name, sizeof name, GYRE_U8, ROOT, NULL));
+    if (rank->rank != ROOT)
+        memory = map_segment(name, 0, bytes);
+    require_ok(gyre_barrier(control, NULL));
+    if (rank->rank == ROOT)
+        shm_unlink(name);
+    return memory;
 }
 
 static void open_segment(const struct rank *rank, gyre_comm *control)
 {
-    char name[64] = "";
-    if (rank->rank == ROOT) {
-        (void)snprintf(name, sizeof name, "/gyre-floor-%d", getpid());
-        map_segment(name, O_CREAT | O_EXCL);
-    }
-    require_ok(gyre_broadcast(control, name, name, sizeof name, GYRE_U8, ROOT, NULL));
-    if (rank->rank != ROOT)
-        map_segment(name, 0);
-    require_ok(gyre_barrier(control, NULL));
-    if (rank->rank == ROOT)
-        shm_unlink(name);
+    segment = signal_share(rank, control, sizeof *segment);
 }
 
 static void close_segment(const struct rank *rank, gyre_comm *control)
@@ -62,4 +70,4 @@ static void exchange(const struct rank *rank)
             signal_relax();
 }
 
-const struct signal shm_signal = {"shm", open_segment, close_segment, exchange};
+const struct signal shm_signal = {"shm", open_segment, close_segment, exchange, NULL};

@@ -15,11 +15,17 @@ struct signal {
     void (*close)(const struct rank *rank, gyre_comm *control);
     /* A barrier: it blocks on the host, and is enqueued on the GPU. */
     void (*exchange)(const struct rank *rank);
+    /* Optional: enqueues the traffic that a call must cause on this path. */
+    void (*move)(const struct rank *rank, const struct call *call);
 };
 
 extern const struct signal shm_signal;
 extern const struct signal tcp_signal;
 extern const struct signal gpu_signal;
+extern const struct signal pinned_signal; /* between GPUs, through pinned host memory */
+
+/* Zeroed host memory that all ranks map, for munmap(). They call this together. */
+void *signal_share(const struct rank *rank, gyre_comm *control, size_t bytes);
 
 /* Call it in each turn of a spin. It yields where ranks outnumber cores. */
 void signal_relax(void);

@@ -78,4 +78,4 @@ static void exchange(const struct rank *rank)
         receive(connections[i], word, sizeof word);
 }
 
-const struct signal tcp_signal = {"tcp", connect_all, close_all, exchange};
+const struct signal tcp_signal = {"tcp", connect_all, close_all, exchange, NULL};

@@ -41,7 +41,7 @@ emulator_driver = static_library(
   dependencies: emulator_dep)
 
 emulator_lib = shared_library(
-  'cuda', 'kernels.cpp', '../cli/unfused.cpp',
+  'cuda', 'kernels.cpp', '../cli/kernels.cpp',
   soversion: '1',
   cpp_args: emulator_args,
   override_options: emulator_options,

@@ -6,12 +6,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from ..contenders import nccl_environment
-from ..results import FLOOR
+from ..results import FLOOR, LARGE
 from ..settings import Setup
 from .cells import BLOCKS, FEW_BLOCKS, MAIN, MIB, NO_PEER, Cell
 
 OURS = ("gyre", "gyre-nccl")
-PEERS = ("nccl", "nccl-windows")
+# Of each library's kernels: the file from bench/get-kernels, the operations and the rank counts.
+KERNELS = {
+    "flashinfer": ("flashinfer.so", ("allreduce", "rmsnorm"), (2, 4, 8)),
+    "vllm": ("vllm.cubin", ("allreduce",), (2, 4, 6, 8)),
+    "symm-mem": ("symm-mem.cubin", ("allreduce",), tuple(range(2, 9))),
+}
+PEERS = ("nccl", "nccl-windows", *KERNELS)
 NAMES = (*OURS, *PEERS, FLOOR)
 
 
@@ -22,6 +28,7 @@ class Contender:
     takes: Callable[[Cell], bool] = lambda _: True
     environment: dict[str, str] = field(default_factory=dict)
     missing: str = ""  # why it cannot run
+    word: Callable[[Cell], str] = Cell.word  # what it runs for a cell
 
 
 @dataclass(frozen=True)
@@ -76,16 +83,33 @@ def list_nccl(setup: Setup, suite: str, ranks: int) -> list[Contender]:
     return plain + ([contender("nccl-windows", True)] if suite == MAIN else [])
 
 
-def list_floor(setup: Setup, suite: str) -> list[Contender]:
+def kernel_contender(setup: Setup, name: str) -> Contender:
+    file, ops, rank_counts = KERNELS[name]
+    program, path = setup.program("kernels"), str(setup.build / "bench/peers" / file)
+    return Contender(
+        name,
+        [program, name, path, "--quick"],
+        lambda cell: cell.suite == MAIN and cell.op in ops and cell.ranks in rank_counts,
+        missing=lacking(program) or ("run bench/get-kernels first" if lacking(path) else ""),
+    )
+
+
+def floor_contender(setup: Setup, suite: str) -> Contender:
     def takes(cell: Cell) -> bool:
         return cell.op == "allreduce" and cell.size >= 64 * MIB
 
-    program = [setup.program("floor"), "--quick"]
-    return [Contender(FLOOR, program, takes, {}, lacking(program[0]))] if suite == MAIN else []
+    def flag_if_small(cell: Cell) -> str:
+        return "barrier:0" if cell.size < LARGE else cell.word()
+
+    program = setup.program("floor")
+    if suite == NO_PEER:
+        pinned = [program, "--transport", "shm"]
+        return Contender(FLOOR, pinned, missing=lacking(program), word=flag_if_small)
+    return Contender(FLOOR, [program, "--quick"], takes, missing=lacking(program))
 
 
 def list_contenders(
     setup: Setup, suite: str, ranks: int, variants: list[Variant]
 ) -> list[Contender]:
-    peers = list_nccl(setup, suite, ranks)
-    return list_ours(setup, suite, variants) + peers + list_floor(setup, suite)
+    peers = [*list_nccl(setup, suite, ranks), *(kernel_contender(setup, name) for name in KERNELS)]
+    return [*list_ours(setup, suite, variants), *peers, floor_contender(setup, suite)]

@@ -25,15 +25,21 @@ class Runner:
     def run_job(self, contender: Contender, cells: list[Cell], labels: Row) -> tuple[int, str]:
         """Returns how many cells it finished, and what went wrong or else nothing."""
 
+        pending = iter(cells)
+
         def label(row: Row) -> Row:
-            self.rows.append(row | labels | {"contender": contender.name, "suite": cells[0].suite})
+            cell = next(pending)
+            own: Row = {"contender": contender.name, "suite": cell.suite}
+            if contender.word(cell) != cell.word():
+                own |= {"op": cell.op, "bytes": cell.size, "timed": row["op"]}
+            self.rows.append(row | labels | own)
             return self.rows[-1]
 
         if self.setup.sharing(cells[0].ranks) > 1:
             self.mps.start()
         command = [*self.setup.launcher(cells[0].ranks), *contender.program, "--json"]
         command += ["--memory", "gpu", "--mode", "graph", "--dtype", "bf16", "--time", self.time]
-        command += ["--cells", ",".join(cell.word() for cell in cells)]
+        command += ["--cells", ",".join(map(contender.word, cells))]
         limits = {"start_timeout": START_FACTOR * self.timeout, "row_timeout": self.timeout}
         rows, failure = run_job(
             Job(command, contender.environment, **limits), label, self.setup.raw

@@ -92,6 +92,13 @@ void device_read(void *stream, void *to, const void *from_device, size_t bytes)
     device_wait(stream);
 }
 
+void *device_upload(void *stream, const void *from, size_t bytes)
+{
+    void *copy = device_allocate(bytes);
+    device_write(stream, copy, from, bytes);
+    return copy;
+}
+
 void device_wait(void *stream)
 {
     CUDA(cuStreamSynchronize, stream);

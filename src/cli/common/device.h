@@ -36,6 +36,7 @@ void device_free(void *buffer);
 /* These return when the stream is empty. */
 void device_write(void *stream, void *to_device, const void *from, size_t bytes);
 void device_read(void *stream, void *to, const void *from_device, size_t bytes);
+void *device_upload(void *stream, const void *from, size_t bytes); /* to a new allocation */
 void device_wait(void *stream);
 
 /* These enqueue a copy within the device, and the setting of bytes. */

@@ -26,6 +26,7 @@ void *device_allocate(size_t bytes) { abort(); }
 void device_free(void *buffer) { abort(); }
 void device_write(void *stream, void *to_device, const void *from, size_t bytes) { abort(); }
 void device_read(void *stream, void *to, const void *from_device, size_t bytes) { abort(); }
+void *device_upload(void *stream, const void *from, size_t bytes) { abort(); }
 void device_wait(void *stream) { abort(); }
 void device_copy(void *stream, void *to, const void *from, size_t bytes) { abort(); }
 void device_set(void *stream, void *to, unsigned char value, size_t bytes) { abort(); }
