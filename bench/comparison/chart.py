@@ -25,6 +25,7 @@ THEME = {
     "text.parse_math": False,
 }
 COLUMNS = 3
+MOST_TICKS = 8
 PANEL_INCHES = 3.3
 
 Style = dict[str, Any]
@@ -42,6 +43,12 @@ class Panel(NamedTuple):
 
     def sizes(self) -> list[int]:
         return sorted({size for name in self.series.contenders for size, _ in self.curve(name)})
+
+    def ticks(self) -> list[int]:
+        """The sizes, unless they are many, as in a sweep."""
+        sizes = self.sizes()
+        powers = [8**n << 10 for n in range(8) if sizes[0] / 2 <= 8**n << 10 <= sizes[-1] * 2]
+        return powers if len(sizes) > MOST_TICKS and powers else sizes
 
 
 def choose_styles(panels: list[Panel]) -> dict[str, Style]:
@@ -62,7 +69,7 @@ def draw_panel(axes: Axes, panel: Panel, styles: dict[str, Style]) -> None:
             sizes, times = zip(*curve, strict=True)
             axes.loglog(sizes, times, marker=".", label=show_name(name), **styles[name])
     axes.set_title(f"{panel.series.work}, {panel.ranks} ranks\n{panel.series.setting}")
-    axes.set_xticks(panel.sizes(), [show_size(size) for size in panel.sizes()], rotation=30)
+    axes.set_xticks(panel.ticks(), [show_size(size) for size in panel.ticks()], rotation=30)
     axes.xaxis.set_minor_locator(NullLocator())
     axes.set_ylabel("µs a call")
     axes.yaxis.set_major_formatter("{x:,g}")

@@ -8,11 +8,27 @@ from .results import LARGE, Point, Ratio, Series, show_size
 
 DETAILS = {"p50_us": "p50", "p99_us": "p99", "submit_us": "submit", "idle_us": "after idle"}
 
+Line = dict[str, str]  # a row of a page's table, by column
+
 
 def show_number(value: float | None) -> str:
     if value is None:
         return "-"
     return f"{value:,.{2 if value < 10 else 1 if value < 100 else 0}f}"
+
+
+def show_cell(value: float | None) -> str:
+    return "" if value is None else show_number(value)
+
+
+def show_time_ratio(value: float | None) -> str:
+    """A loss is bold."""
+    return f"**{show_cell(value)}**" if value and round(value, 2) > 1 else show_cell(value)
+
+
+def show_gain(value: float) -> str:
+    """The same where more is better."""
+    return f"**{show_cell(value)}**" if round(value, 2) < 1 else show_cell(value)
 
 
 def show_spread(values: list[float]) -> str:
@@ -56,13 +72,13 @@ def print_details(series: Series) -> None:
     cells = [(name, point) for name in series.contenders for point in series.points]
     figures = [each for each in DETAILS if any(series.median(*cell, each) for cell in cells)]
 
-    def show_cell(name: str, point: Point) -> str:
+    def show_figures(name: str, point: Point) -> str:
         values = [series.median(name, point, figure) for figure in figures]
         return " / ".join(map(show_number, values)) if any(values) else "-"
 
     rows = [["ranks", "size", *series.contenders]]
     for point in series.points:
-        rows.append(lead_of(point) + [show_cell(name, point) for name in series.contenders])
+        rows.append(lead_of(point) + [show_figures(name, point) for name in series.contenders])
     print(f"{series.title}; µs as {' / '.join(DETAILS[figure] for figure in figures)}\n")
     print_table(rows)
 

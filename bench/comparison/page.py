@@ -5,7 +5,8 @@ A table lies between two markers, of which the first has the options that choose
     <!-- table: --suite gpu-graph --op allreduce --sizes small -->
     <!-- end of table -->
 
-With --details it has percentiles in place of means and ratios.
+With --details it has percentiles in place of means and ratios. For the rows of a sweep, --summary
+gives a line for each kind of work in place of one for each cell.
 """
 
 import argparse
@@ -16,27 +17,20 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from .markdown import show_number
+from .markdown import Line, show_cell, show_gain, show_number, show_time_ratio
 from .results import FLOOR, Point, Ratio, Row, Series, show_name, show_size
-from .selection import add_choices, choose
+from .selection import add_choices, choose, choose_sweep
+from .sweep.page import lines_of_cells, lines_of_summary
+from .sweep.ranking import Sweep
 
 TABLE = re.compile(
     r"^(<!-- table:([^\n]*)-->\n)((?:(?!<!--).)*)(<!-- end of table -->)", re.M | re.S
 )
 DETAILS = {"p50_us": "p50", "p99_us": "p99", "submit_us": "Submit", "idle_us": "After a pause"}
 
-Line = dict[str, str]  # a table's row, by column
-
-
-def show_cell(value: float | None) -> str:
-    return "" if value is None else show_number(value)
-
 
 def show_ratio(ratio: Ratio, value: float) -> str:
-    """A loss is bold."""
-    shown = round(value, 2)
-    is_loss = shown < 1 if ratio.is_of_bandwidths() else shown > 1
-    return f"**{show_number(value)}**" if is_loss else show_number(value)
+    return show_gain(value) if ratio.is_of_bandwidths() else show_time_ratio(value)
 
 
 def title_of(ratio: Ratio) -> str:
@@ -109,17 +103,31 @@ def format_table(lines: list[Line]) -> str:
     return f"{format_line(titles)}|{'--:|' * len(titles)}\n{body}"
 
 
+def finish_table(lines: list[Line], rounds: int, machines: set[str], more: str = "") -> str:
+    if len(machines) > 1:
+        raise ValueError(f"a table has rows of {' and of '.join(sorted(machines))}")
+    return (
+        f"\n{format_table(lines)}\n{rounds} round{'s' * (rounds > 1)}{more} on {min(machines)}.\n\n"
+    )
+
+
 def make_table(together: list[Series], details: bool) -> str:
-    """Raises ValueError for rows that should not be published."""
+    """This and the next raise ValueError for rows that should not be published."""
     for series in together:
         if series.wrong:
             raise ValueError(f"{', '.join(series.wrong)} gave wrong results in {series.title}")
-    machines = sorted({machine for series in together for machine in series.machines})
-    if len(machines) > 1:
-        raise ValueError(f"{together[0].title} has rows of {' and of '.join(machines)}")
-    table = format_table(lines_of_details(together) if details else lines_of_means(together))
-    rounds = min(series.fewest_rounds() for series in together)
-    return f"\n{table}\n{rounds} round{'s' * (rounds > 1)} on {machines[0]}.\n\n"
+    lines = lines_of_details(together) if details else lines_of_means(together)
+    machines = {machine for series in together for machine in series.machines}
+    return finish_table(lines, min(series.fewest_rounds() for series in together), machines)
+
+
+def make_sweep_table(sweep: Sweep, summary: bool) -> str:
+    for cell, name in sweep.wrong:
+        raise ValueError(f"{name} gave wrong results in {cell.word()} with {cell.ranks} ranks")
+    seeds = sorted({row["seed"] for row in sweep.rows})
+    more = f" with seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}"
+    lines = lines_of_summary(sweep) if summary else lines_of_cells(sweep)
+    return finish_table(lines, sweep.fewest_rounds, {row["machine"] for row in sweep.rows}, more)
 
 
 def update_page(page: Path, rows: list[Row]) -> None:
@@ -127,14 +135,20 @@ def update_page(page: Path, rows: list[Row]) -> None:
     parser = argparse.ArgumentParser(prog=f"a marker in {page}", add_help=False)
     add_choices(parser)
     parser.add_argument("--details", action="store_true")
+    parser.add_argument("--summary", action="store_true")
     report = []
 
     def rewrite(marked: re.Match[str]) -> str:
         opening, options, old, closing = marked.groups()
         choices = parser.parse_args(shlex.split(options))
         chosen = [series for series in choose(rows, choices) if series.ours]
-        report.append(f"{'written' if chosen else 'no rows'}: {options.strip()}")
-        return opening + (make_table(chosen, choices.details) if chosen else old) + closing
+        sweep, new = choose_sweep(rows, choices), ""
+        if chosen:
+            new = make_table(chosen, choices.details)
+        elif sweep.ours or sweep.wrong:
+            new = make_sweep_table(sweep, choices.summary)
+        report.append(f"{'written' if new else 'no rows'}: {options.strip()}")
+        return opening + (new or old) + closing
 
     text = page.read_text(encoding="utf-8")
     new_text, count = TABLE.subn(rewrite, text)

@@ -147,7 +147,7 @@ def group(rows: Iterable[Row]) -> list[Series]:
 
 
 def read_rows(paths: Iterable[Path]) -> list[Row]:
-    """Raises OSError, or ValueError for a line that bench/compare did not write."""
+    """Raises OSError, or ValueError for a line that is no such row."""
     rows = []
     for path in paths:
         for number, line in enumerate(path.read_text().splitlines(), start=1):
@@ -156,7 +156,9 @@ def read_rows(paths: Iterable[Path]) -> list[Row]:
             except ValueError:
                 row = None
             if not isinstance(row, dict) or not row.keys() >= FIELDS:
-                raise ValueError(f"{path}:{number} is not a row from bench/compare --raw")
+                raise ValueError(
+                    f"{path}:{number} is not a row from --raw of bench/compare or bench/sweep"
+                )
             rows.append(row)
     return rows
 

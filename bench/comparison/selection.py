@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from .results import LARGE, Row, Series, group, is_flag, read_rows
+from .results import FLOOR, LARGE, Row, Series, group, is_flag, read_rows
 from .sweep.cells import SUITES as SWEEPS
 from .sweep.ranking import Sweep
 
@@ -15,13 +15,18 @@ def add_choices(parser: argparse.ArgumentParser) -> None:
     add("--op", metavar="LIST", help="only these operations")
     add("--ranks", metavar="LIST", help="only these rank counts")
     add("--sizes", choices=["small", "large"], help="only those below 4 MiB, or the rest")
+    add("--mode", metavar="LIST", help="only these modes, such as chain")
     add("--bytes", metavar="LIST", help="only these sizes, in bytes")
 
 
 def make_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument(
-        "files", nargs="+", type=Path, metavar="FILE", help="from bench/compare --raw"
+        "files",
+        nargs="+",
+        type=Path,
+        metavar="FILE",
+        help="from --raw of bench/compare or bench/sweep",
     )
     add_choices(parser)
     return parser
@@ -37,8 +42,8 @@ def has_size(row: Row, choices: argparse.Namespace) -> bool:
 
 
 def filter_rows(rows: list[Row], choices: argparse.Namespace) -> list[Row]:
-    for field in ("suite", "place", "ranks"):
-        rows = [row for row in rows if is_among(row[field], getattr(choices, field))]
+    for field in ("suite", "place", "ranks", "mode"):
+        rows = [row for row in rows if is_among(row.get(field), getattr(choices, field))]
     return [row for row in rows if is_flag(row) or has_size(row, choices)]
 
 
@@ -60,7 +65,11 @@ def read_files(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -
 
 
 def read_chosen(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> list[Series]:
-    chosen = choose(read_files(parser, arguments), arguments)
+    """Of a sweep it takes Gyre through its own API, the peers and the floor."""
+    rows = read_files(parser, arguments)
+    sweep = choose_sweep(rows, arguments)
+    shown = {"gyre", *sweep.peers, FLOOR}
+    chosen = choose(rows, arguments) + group(row for row in sweep.rows if row["contender"] in shown)
     if not chosen:
         parser.error("no rows match")
     return chosen

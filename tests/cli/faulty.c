@@ -79,7 +79,8 @@ static struct {
         return status;                                                                             \
     }
 
-WRAP(allreduce, LAST, 1, (BUFFERS, gyre_op op, const gyre_opts *opts), PASSED, op, opts)
+WRAP(allreduce, LAST, 1, (BUFFERS, gyre_op op, const gyre_opts *opts), comm, in, out,
+     count - (count > MOST_ELEMENTS && fault_is("short")), dtype, op, opts)
 WRAP(broadcast, LAST, 1, (BUFFERS, int root, const gyre_opts *opts), PASSED, root, opts)
 WRAP(reduce, root, 1, (BUFFERS, gyre_op op, int root, const gyre_opts *opts), PASSED, op, root,
      opts)

@@ -11,7 +11,7 @@ gyre_faulty = executable('gyre-faulty', 'faulty.c',
 
 cli_sources = files('command.c', 'test_bench.c', 'test_data.c', 'test_operations.c', 'test_run.c',
                     'test_usage.c')
-cli_sources += files('test_comparison.c')
+cli_sources += files('test_comparison.c', 'test_sweep.c')
 cli_programs = [gyre_exe, gyre_faulty, bench_floor]
 cli_environment = {}
 if is_variable('emulator_lib')

@@ -50,6 +50,57 @@ Test(emulated, a_servers_operations_and_their_baselines_run_in_every_mode)
     cr_assert_eq(count_in(outcome.out, "\"transport\": \"relay\""), 3);
 }
 
+Test(emulated, every_operation_runs_in_a_chain)
+{
+    struct outcome outcome =
+        run_operation(1, "gyre bench", "allreduce,broadcast,gather,scatter,sendrecv,rmsnorm",
+                      "-n 2 --mode chain --burst 3");
+    cr_assert_eq(count_in(outcome.out, "\"mode\": \"chain\""), 6);
+    cr_assert_gt(json_number(outcome.out, "bare_us"), 0);
+}
+
+#define ON_EMULATOR                                                                                \
+    "unset CUDA_VISIBLE_DEVICES; LD_LIBRARY_PATH=$TESTS/emulator:$LD_LIBRARY_PATH "                \
+    "EMULATOR_DEVICES=2 GYRE_GPU_SCRATCH=4M "
+#define QUICK " -n 2 --mode graph --quick --burst 2 --time 1ms --json "
+
+/* Each block is longer than the period that the host makes and checks. */
+Test(emulated, cells_run_in_their_order_and_the_gpu_fills_their_buffers)
+{
+    struct outcome outcome = command_run(
+        ON_EMULATOR "gyre bench" QUICK
+                    "--cells alltoall:40004,allreduce:20002:chain,rmsnorm:16x24,alltoall:8");
+    ASSERT_STATUS(outcome, 0);
+    static const char *const rows[] = {"\"alltoall\", \"bytes\": 40004", "\"chain\"",
+                                       "\"rows\": 16", "\"alltoall\", \"bytes\": 8"};
+    char *rest = outcome.out;
+    for (size_t i = 0; i < COUNT_OF(rows); i++) {
+        const char *row = strsep(&rest, "\n");
+        ASSERT_HAS(row, rows[i]);
+    }
+}
+
+/* Each rank's last element is never written. */
+Test(emulated, the_gpu_finds_a_wrong_element_beyond_the_first_period)
+{
+    struct outcome outcome =
+        command_run(ON_EMULATOR "FAULT=short gyre-faulty bench" QUICK "--cells allreduce:80000");
+    ASSERT_STATUS(outcome, 1);
+    cr_assert_eq(json_number(outcome.out, "wrong"), 2, "%s", outcome.out);
+}
+
+Test(emulated, a_sweep_runs_gyre_and_a_variant)
+{
+    struct outcome outcome = command_run(
+        ON_EMULATOR
+        "'" BENCH_SOURCE
+        "/sweep' --build $TESTS/.. --gpus 2 --ranks 2 --suite sweep --op allreduce,sendrecv "
+        "--sizes 0-2K --only gyre,alloc --with alloc='--buffers alloc' --timeout 60 | tr -s ' '");
+    ASSERT_HAS(outcome.out, "| gyre | ratio | alloc | ratio |\n");
+    ASSERT_HAS(outcome.out, "| allreduce, chain | 2 | 1,");
+    cr_assert_eq(count_in(outcome.out, "FAILED"), 0, "%s%s", outcome.out, outcome.err);
+}
+
 Test(emulated, a_ping_pong_runs_in_a_graph)
 {
     run_operation(1, "gyre bench", "pingpong", "-n 2 --mode graph");

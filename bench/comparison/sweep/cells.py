@@ -27,9 +27,13 @@ class Cell(NamedTuple):
     mode: str = "graph"
     tokens: int = 0  # only for rmsnorm
 
+    def width(self) -> int:
+        """Of a token, in elements."""
+        return self.size // self.tokens // ELEMENT
+
     def word(self) -> str:
         """As --cells takes it."""
-        size = f"{self.tokens}x{self.size // self.tokens // ELEMENT}" if self.tokens else self.size
+        size = f"{self.tokens}x{self.width()}" if self.tokens else self.size
         return f"{self.op}:{size}{':chain' * (self.mode == 'chain')}"
 
 

@@ -65,6 +65,7 @@ class Sweep:
             runs[cell_of(row), row["contender"]][row.get("run", 0)].append(row)
         latest = {key: by_run[max(by_run)] for key, by_run in runs.items()}
         self.rows = [row for rounds in latest.values() for row in rounds]
+        self.fewest_rounds = min(map(len, latest.values()), default=0)
         self.wrong = [key for key, rounds in latest.items() if any(row["wrong"] for row in rounds)]
         self.times: dict[Cell, dict[str, float]] = defaultdict(dict)
         for (cell, name), rounds in latest.items():

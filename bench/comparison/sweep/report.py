@@ -3,7 +3,7 @@
 import statistics
 
 from ..markdown import print_table, show_number
-from .cells import BLOCKS, ELEMENT, FEW_BLOCKS, NO_PEER, Cell
+from .cells import BLOCKS, FEW_BLOCKS, NO_PEER, Cell
 from .ranking import TARGETS, Sweep, Target
 
 REMARKS = {FEW_BLOCKS: f", {BLOCKS} blocks", NO_PEER: ", no peer memory"}
@@ -15,7 +15,7 @@ def show_work(cell: Cell) -> str:
 
 def show_bytes(cell: Cell) -> str:
     if cell.tokens:
-        return f"{cell.tokens:,} x {cell.size // cell.tokens // ELEMENT:,}"
+        return f"{cell.tokens:,} x {cell.width():,}"
     return f"{cell.size:,}"
 
 
