@@ -6,7 +6,10 @@
  * A handle that has been destroyed or released, or an impossible struct_size, gives
  * GYRE_ERR_INVALID. Only gyre_cancel and gyre_comm_abort may race with the call that ends their
  * handle.
- * In a child forked after gyre_init, or while a queue exists, every call fails with GYRE_ERR_USAGE.
+ *
+ * A forked child starts as if Gyre had never run, and calls gyre_init itself. Its parent's handles
+ * give GYRE_ERR_USAGE there, and its parent's descriptors and memory from gyre_alloc are gone. A
+ * child that is forked inside a callback must not return from it.
  */
 #ifndef GYRE_H
 #define GYRE_H
@@ -239,8 +242,7 @@ typedef enum gyre_log_level {
     GYRE_LOG_DEBUG = 4
 } gyre_log_level;
 
-/* Adds a line to Gyre's log, if the `log` setting shows that level: for layers on top of Gyre. It
- * works in a forked child too, where it can tell why nothing else does. */
+/* Adds a line to Gyre's log, if the `log` setting shows that level: for layers on top of Gyre. */
 GYRE_API gyre_status gyre_log(gyre_log_level level, const char *text);
 
 /* ---- Communicators --------------------------------------------------------------------------- */
@@ -252,9 +254,9 @@ typedef struct gyre_id {
 } gyre_id;
 
 /* Makes this process the bootstrap root of one communicator: the place where its ranks find each
- * other. The application hands the id to all ranks; this process need not be one of them, but must
- * stay initialised until they have all been created. It blocks briefly. Not on the progress
- * thread. */
+ * other. The application hands the id to all ranks, by any means or by forking them; this process
+ * need not be one of them, but must stay initialised until they have all been created. It blocks
+ * briefly. Not on the progress thread. */
 GYRE_API gyre_status gyre_id_create(gyre_id *id);
 
 typedef struct gyre_comm_spec {

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -13,7 +14,6 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_once_t hooked = PTHREAD_ONCE_INIT;
 static bool *is_ours; /* by descriptor */
 static size_t capacity;
-static bool forked; /* written only in a child that has one thread */
 static size_t guards;
 static bool is_plug[STDERR_FILENO + 1];
 
@@ -51,13 +51,12 @@ static void in_parent(void)
 
 static void in_child(void)
 {
-    forked |= guards > 0;
+    guards = 0;
     pull_plugs();
     for (size_t fd = 0; fd < capacity; fd++) {
         if (is_ours[fd]) {
             close((int)fd);
             is_ours[fd] = false;
-            forked = true;
         }
     }
     pthread_mutex_unlock(&lock);
@@ -151,9 +150,4 @@ void descriptor_give_back(int fd)
     if ((size_t)fd < capacity)
         is_ours[fd] = false;
     descriptor_unlock(fd);
-}
-
-bool descriptor_forked(void)
-{
-    return forked;
 }

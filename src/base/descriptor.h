@@ -3,8 +3,6 @@
  * the application has closed those and its printf would land in a socket. Any thread. */
 #pragma once
 
-#include <stdbool.h>
-
 /* Registers the descriptor that `call` returns, with no fork in between. Gives -1 and sets errno
  * on failure. `call` must not block. */
 #define descriptor_open(call) (descriptor_lock(), descriptor_unlock(descriptor_adopt(call)))
@@ -15,7 +13,7 @@ int descriptor_adopt(int fd);
 int descriptor_unlock(int fd);
 
 /* Around work that may block, in which a library may open descriptors for us. Those stay above 2
- * as well, and a child that is forked meanwhile counts as forked. The end keeps errno. */
+ * as well. The end keeps errno. */
 void descriptor_guard_begin(void);
 void descriptor_guard_end(void);
 
@@ -25,6 +23,3 @@ void descriptor_close(int *fd);
 /* Registers a descriptor that a library owns, until just before the library closes it. */
 void descriptor_borrow(int fd);
 void descriptor_give_back(int fd);
-
-/* Whether this process is a child forked while Gyre had descriptors open, or under a guard. */
-bool descriptor_forked(void);

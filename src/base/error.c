@@ -1,4 +1,5 @@
 #include "base/error.h"
+#include "base/fork.h"
 
 #include "base/list.h"
 
@@ -139,9 +140,9 @@ struct kept {
 
 static const char no_room[] = "out of memory for this failure's explanation";
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct list released = {&released, &released}; /* the oldest first */
-static struct kept *newest;
+static RESET_AT_FORK pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static RESET_AT_FORK struct list released = {&released, &released}; /* the oldest first */
+static RESET_AT_FORK struct kept *newest;
 static uint64_t failures;
 
 /* Only a backlog of unreported failures allocates. */

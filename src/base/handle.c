@@ -1,11 +1,11 @@
 #include "base/handle.h"
+#include "base/fork.h"
 
 #include "base/util.h"
 
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
-#include <stdbool.h>
 #include <stdlib.h>
 
 /* From its lowest bit up, a handle has an index, a kind, a generation, and a mark that no address
@@ -39,8 +39,22 @@ struct slot {
 static struct slot first_chunk[CHUNK_SLOTS];
 static struct slot *_Atomic chunks[MAX_SLOTS / CHUNK_SLOTS] = {first_chunk};
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static RESET_AT_FORK pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static uint32_t slot_count, first_free = MAX_SLOTS;
+
+/* A forked child leaves the first so many slots to its parent, so their handles never come back. */
+static uint32_t inherited;
+
+static void disown_slots(void)
+{
+    inherited = slot_count;
+    first_free = MAX_SLOTS;
+}
+
+__attribute__((constructor)) static void prepare_for_forks(void)
+{
+    pthread_atfork(NULL, NULL, disown_slots);
+}
 
 static uint32_t index_of(const void *handle)
 {
@@ -117,7 +131,7 @@ static void *look_up(const void *handle, enum handle_kind kind, uint64_t obstacl
 {
     struct slot *slot = slot_at(index_of(handle));
     uint64_t wanted = ((uintptr_t)handle & ~INDEX_MASK) | VALID;
-    if (!slot || (wanted & KIND_MASK) >> INDEX_BITS != kind)
+    if (!slot || index_of(handle) < inherited || (wanted & KIND_MASK) >> INDEX_BITS != kind)
         return NULL;
     for (uint64_t state = slot->state; (state & (~INDEX_MASK | VALID | obstacles)) == wanted;) {
         if (!mark || atomic_compare_exchange_weak(&slot->state, &state, state + mark))
@@ -129,6 +143,11 @@ static void *look_up(const void *handle, enum handle_kind kind, uint64_t obstacl
 void *handle_find(const void *handle, enum handle_kind kind)
 {
     return look_up(handle, kind, 0, 0);
+}
+
+bool handle_is_inherited(const void *handle)
+{
+    return ((uintptr_t)handle & MARK) && index_of(handle) < inherited;
 }
 
 void *handle_claim(const void *handle, enum handle_kind kind)

@@ -3,6 +3,8 @@
  * memory and the slot have been reused. Any thread; only opening and closing take a lock. */
 #pragma once
 
+#include <stdbool.h>
+
 enum handle_kind {
     HANDLE_COMM,
     HANDLE_QUEUE,
@@ -21,6 +23,9 @@ void handle_close(const void *handle);
 
 /* These take whatever the application gave, and return its object or NULL. */
 void *handle_find(const void *handle, enum handle_kind kind);
+
+/* Whether one that was not found is from before a fork that made this process. */
+bool handle_is_inherited(const void *handle);
 
 /* For a call that will end the handle: it succeeds once. Until that end it can still be found. */
 void *handle_claim(const void *handle, enum handle_kind kind);

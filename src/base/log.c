@@ -1,4 +1,5 @@
 #include "base/log.h"
+#include "base/fork.h"
 
 #include "base/utf8.h"
 
@@ -18,7 +19,7 @@ enum {
 
 static _Atomic enum log_level threshold = LOG_WARN;
 static atomic_bool muted;
-static atomic_size_t dropped;
+static RESET_AT_FORK atomic_size_t dropped;
 
 void log_set_level(enum log_level level)
 {

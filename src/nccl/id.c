@@ -4,6 +4,7 @@
 #include "nccl/runtime.h"
 #include "nccl/thread.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -19,6 +20,17 @@ struct unused_id {
 };
 
 static struct unused_id *unused_ids; /* under the lock */
+
+/* They hold the parent's runtime, not the child's. */
+static void forget_ids(void)
+{
+    unused_ids = NULL;
+}
+
+__attribute__((constructor)) static void prepare_for_forks(void)
+{
+    pthread_atfork(NULL, NULL, forget_ids);
+}
 
 ncclResult_t id_create(const char *function, ncclUniqueId *id)
 {

@@ -1,4 +1,4 @@
-/* Starting and stopping the library, its fallback loop, and fork. */
+/* Starting and stopping the library, and its fallback loop. */
 #include "host/paths.h"
 #include "host/sandbox.h"
 #include "host/trial.h"
@@ -10,7 +10,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 static void *read_last_error(void *unused)
@@ -131,56 +130,6 @@ static void restart_and_count(const struct rank *self)
 
 TEST_EACH_PATH(library, finalize_leaves_no_descriptor_thread_or_output, restart_and_count, 2,
                .manual_init = true, .settings = "log=warn")
-
-static void fail_every_call(gyre_comm *comm, gyre_queue *queue, gyre_request *request)
-{
-    gyre_id id;
-    CHECK_STATUS(gyre_allreduce(comm, NULL, NULL, 0, GYRE_U8, GYRE_SUM, NULL), GYRE_ERR_USAGE);
-    CHECK_CONTAINS(gyre_last_error(), "fork");
-    CHECK_STATUS(gyre_comm_status(comm), GYRE_ERR_USAGE);
-    CHECK_STATUS(gyre_comm_watch(comm, NULL), GYRE_ERR_USAGE);
-    CHECK_STATUS(gyre_comm_abort(comm), GYRE_ERR_USAGE);
-    CHECK_STATUS(gyre_comm_destroy(comm), GYRE_ERR_USAGE);
-    CHECK_STATUS(gyre_test(request), GYRE_ERR_USAGE);
-    CHECK_STATUS(gyre_cancel(request), GYRE_ERR_USAGE);
-    CHECK_STATUS(gyre_wait(request), GYRE_ERR_USAGE);
-    CHECK_STATUS(gyre_queue_drain(queue, NULL), GYRE_ERR_USAGE);
-    CHECK_STATUS(gyre_queue_destroy(queue), GYRE_ERR_USAGE);
-    CHECK_STATUS(gyre_id_create(&id), GYRE_ERR_USAGE);
-    CHECK_STATUS(gyre_init(NULL), GYRE_ERR_USAGE);
-    CHECK_STATUS(gyre_finalize(), GYRE_ERR_USAGE);
-}
-
-static void fork_a_child(const struct rank *self)
-{
-    int descriptors = process_count_descriptors();
-    CHECK_OK(gyre_init(self->settings));
-    gyre_comm *comm = paths_create_comm(self);
-    gyre_queue *queue = NULL;
-    gyre_request *watch = NULL;
-    CHECK_OK(gyre_queue_create(&queue));
-    CHECK_OK(gyre_comm_watch(comm, GYRE_OPTS(.request = &watch)));
-    trial_run_small(self, comm);
-
-    pid_t child = fork();
-    if (child == 0) {
-        CHECK_EQUAL(process_count_descriptors(), descriptors);
-        fail_every_call(comm, queue, watch);
-        _exit(0);
-    }
-    int status = -1;
-    CHECK(child > 0 && waitpid(child, &status, 0) == child);
-    CHECK_EQUAL(status, 0);
-
-    trial_run_small(self, comm);
-    CHECK_OK(gyre_comm_destroy(comm));
-    CHECK_STATUS(gyre_wait(watch), GYRE_ERR_CLOSED);
-    CHECK_OK(gyre_queue_destroy(queue));
-    CHECK_OK(gyre_finalize());
-}
-
-TEST_EACH_PATH(library, a_forked_child_fails_every_call_and_harms_nothing, fork_a_child, 2,
-               .manual_init = true)
 
 /* What Docker's default profile does, for this process alone. */
 static void refuse_uring(void)

@@ -11,13 +11,10 @@
 
 gyre_status api_fail(gyre_status status, const char *format, ...) PRINTF_LIKE(2, 3);
 
-/* Fails in a forked child. */
-gyre_status api_check_process(const char *function);
-
-/* Also fails on the progress thread. */
+/* Fails on the progress thread. */
 gyre_status api_check_thread(const char *function);
 
-/* Also fails for NULL. `what` names the argument. */
+/* Fails for NULL. `what` names the argument. */
 gyre_status api_check_pointer(const char *function, const void *pointer, const char *what);
 
 /* What the application calls a gyre_comm, gyre_queue, gyre_region or gyre_request is a handle

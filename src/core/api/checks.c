@@ -1,4 +1,3 @@
-#include "base/descriptor.h"
 #include "core/api/api.h"
 
 #include <stdarg.h>
@@ -22,29 +21,19 @@ gyre_status api_fail(gyre_status status, const char *format, ...)
     return status;
 }
 
-gyre_status api_check_process(const char *function)
-{
-    if (!descriptor_forked())
-        return GYRE_OK;
-    return api_fail(
-        GYRE_ERR_USAGE,
-        "%s was called in a forked child; fork before gyre_init and gyre_queue_create, or exec",
-        function);
-}
-
 gyre_status api_check_thread(const char *function)
 {
-    if (!descriptor_forked() && loop_is_current())
+    if (loop_is_current())
         return api_fail(GYRE_ERR_USAGE,
                         "a callback on the progress thread cannot call %s; use a queue", function);
-    return api_check_process(function);
+    return GYRE_OK;
 }
 
 gyre_status api_check_pointer(const char *function, const void *pointer, const char *what)
 {
     if (!pointer)
         return api_fail(GYRE_ERR_INVALID, "%s: `%s` is NULL", function, what);
-    return api_check_process(function);
+    return GYRE_OK;
 }
 
 /* Each struct begins with a size_t, and so is as long as a whole number of them. */

@@ -184,7 +184,7 @@ gyre_status gyre_comm_abort_with(gyre_comm *comm, const char *cause)
 gyre_status gyre_comm_destroy(gyre_comm *comm)
 {
     if (!comm)
-        return api_check_process(__func__);
+        return GYRE_OK;
     if (!(comm = api_object(__func__, comm, HANDLE_COMM, handle_claim)))
         return error_last()->status;
     comm_destroy(comm);

@@ -57,7 +57,7 @@ gyre_status gyre_cancel(gyre_request *request)
 gyre_status gyre_request_release(gyre_request *request)
 {
     if (!request)
-        return api_check_process(__func__);
+        return GYRE_OK;
     gyre_request *found = api_object(__func__, request, HANDLE_REQUEST, handle_claim);
     if (!found)
         return error_last()->status;
@@ -91,7 +91,7 @@ gyre_status gyre_queue_drain(gyre_queue *queue, size_t *ran)
 gyre_status gyre_queue_destroy(gyre_queue *queue)
 {
     if (!queue)
-        return api_check_process(__func__);
+        return GYRE_OK;
     queue = api_queue(__func__, queue);
     return queue ? queue_destroy(queue, error_last()) : error_last()->status;
 }

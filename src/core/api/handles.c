@@ -16,7 +16,12 @@ void *api_object(const char *function, const void *handle, enum handle_kind kind
     if (api_check_pointer(function, handle, words[kind].argument) != GYRE_OK)
         return NULL;
     void *object = look_up(handle, kind);
-    if (!object)
+    if (!object && handle_is_inherited(handle))
+        api_fail(GYRE_ERR_USAGE,
+                 "%s was called in a forked child, but `%s` is its parent's; a child calls "
+                 "gyre_init and makes its own",
+                 function, words[kind].argument);
+    else if (!object)
         api_fail(GYRE_ERR_INVALID, "%s: `%s` %s", function, words[kind].argument,
                  words[kind].complaint);
     return object;

@@ -1,5 +1,6 @@
 /* The library's own life: gyre_init to gyre_finalize. */
 #include "base/descriptor.h"
+#include "base/fork.h"
 #include "base/wait.h"
 #include "config/setting.h"
 #include "core/api/api.h"
@@ -18,11 +19,12 @@
 #define QUOTE(x) #x
 #define VERSION_TEXT(major, minor, patch) QUOTE(major) "." QUOTE(minor) "." QUOTE(patch)
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* for starting and stopping */
-static atomic_size_t users;
+static RESET_AT_FORK pthread_mutex_t lock =
+    PTHREAD_MUTEX_INITIALIZER; /* for starting and stopping */
+static RESET_AT_FORK atomic_size_t users;
 static struct runtime runtime;
 
-/* Under a guard, so that a forked child never waits for a lock whose holder it lacks. */
+/* Under a guard, for the files that starting and stopping read. */
 static void lock_library(void)
 {
     descriptor_guard_begin();
@@ -35,11 +37,18 @@ static void unlock_library(void)
     descriptor_guard_end();
 }
 
+/* No fork comes in between, which would leave the child with libsodium's lock taken. */
+static int start_sodium(void)
+{
+    descriptor_lock();
+    return descriptor_unlock(sodium_init());
+}
+
 static gyre_status start(const char *settings, struct error *error)
 {
     const struct config *config = NULL;
     struct loop *loop = NULL;
-    if (sodium_init() < 0)
+    if (start_sodium() < 0)
         return error_set(error, GYRE_ERR_SYSTEM, "libsodium cannot start");
     ticks_start();
     if (config_load(environ, settings, &config, error) != GYRE_OK)
@@ -127,7 +136,7 @@ gyre_status gyre_finalize(void)
  */
 __attribute__((destructor)) static void finish_at_exit(void)
 {
-    if (descriptor_forked() || loop_is_current())
+    if (loop_is_current())
         return;
     goodbye_await_all();
     if (pthread_mutex_trylock(&lock) != 0)
@@ -141,7 +150,8 @@ struct runtime *api_runtime(const char *function)
 {
     if (users > 0)
         return &runtime;
-    api_fail(GYRE_ERR_USAGE, "%s needs gyre_init first", function);
+    api_fail(GYRE_ERR_USAGE, "%s needs gyre_init first%s", function,
+             fork_is_child() ? ", in a forked child too" : "");
     return NULL;
 }
 
@@ -190,12 +200,12 @@ const char *gyre_version(void)
 
 const char *gyre_loop_name(void)
 {
-    return users > 0 && !descriptor_forked() ? loop_name(runtime.net.loop) : "";
+    return users > 0 ? loop_name(runtime.net.loop) : "";
 }
 
 int gyre_local_rank(void)
 {
-    if (api_check_process(__func__) != GYRE_OK || !api_runtime(__func__))
+    if (!api_runtime(__func__))
         return -1;
     if (runtime.config->local_rank != CONFIG_UNSET)
         return runtime.config->local_rank;

@@ -125,7 +125,7 @@ static gyre_status deregister(const gyre_region *handle, gyre_region *region, co
 gyre_status gyre_deregister(gyre_region *region, const gyre_opts *opts)
 {
     gyre_opts options;
-    if (api_check_process(__func__) != GYRE_OK || api_read_opts(&options, opts) != GYRE_OK)
+    if (api_read_opts(&options, opts) != GYRE_OK)
         return error_last()->status;
     if (!region && !opts_are_async(&options))
         return GYRE_OK;

@@ -90,7 +90,7 @@ gyre_status gyre_recv_bytes(gyre_comm *comm, void **data, size_t *bytes, int pee
 
 gyre_status gyre_group_begin(void)
 {
-    if (api_check_process(__func__) != GYRE_OK || !api_runtime(__func__))
+    if (!api_runtime(__func__))
         return error_last()->status;
     return group_begin(error_last());
 }
@@ -100,8 +100,7 @@ gyre_status gyre_group_end(const gyre_opts *opts)
     struct group *group = group_current();
     const struct runtime *runtime = NULL;
     gyre_opts options;
-    if (api_check_process(__func__) != GYRE_OK || api_read_opts(&options, opts) != GYRE_OK ||
-        !(runtime = api_runtime(__func__)))
+    if (api_read_opts(&options, opts) != GYRE_OK || !(runtime = api_runtime(__func__)))
         return error_last()->status;
     if (!group)
         return api_fail(GYRE_ERR_USAGE, "%s has no gyre_group_begin on this thread", __func__);

@@ -1,11 +1,12 @@
 #include "core/comm/goodbye.h"
 
+#include "base/fork.h"
 #include "base/wait.h"
 #include "core/comm/heartbeat.h"
 
-static _Atomic uint32_t leaving; /* how many communicators are */
+static RESET_AT_FORK _Atomic uint32_t leaving; /* how many communicators are */
 /* The loop keeps it ahead, so a thread waits that long only if a callback holds the loop. */
-static _Atomic uint64_t goodbye_deadline;
+static RESET_AT_FORK _Atomic uint64_t goodbye_deadline;
 
 static void extend_deadline(uint64_t timeout)
 {

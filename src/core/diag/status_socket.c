@@ -1,5 +1,6 @@
 /* The socket that `gyre status` calls. It serves one caller at a time, and reads nothing. */
 #include "base/descriptor.h"
+#include "base/fork.h"
 #include "core/comm/comm.h"
 #include "core/diag/status.h"
 
@@ -16,7 +17,7 @@ enum {
     BACKLOG = 16
 };
 
-static struct status_server {
+static RESET_AT_FORK struct status_server {
     struct runtime *runtime; /* NULL unless it is listening */
     struct loop_socket listener, caller;
     struct loop_timer timer;

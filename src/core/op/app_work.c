@@ -1,12 +1,13 @@
 #include "core/op/app_work.h"
 
 #include "base/descriptor.h"
+#include "base/fork.h"
 #include "base/wait.h"
 #include "core/op/completion_queue.h"
 
 /* Set-up is rare, so the whole process shares one list, and one word to sleep on. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct list waiting = {&waiting, &waiting};
+static RESET_AT_FORK pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static RESET_AT_FORK struct list waiting = {&waiting, &waiting};
 static _Atomic uint32_t news;
 
 void app_work_announce(void)

@@ -4,6 +4,16 @@
 
 static _Thread_local struct group *current;
 
+static void forget_group(void)
+{
+    current = NULL;
+}
+
+__attribute__((constructor)) static void prepare_for_forks(void)
+{
+    pthread_atfork(NULL, NULL, forget_group);
+}
+
 const struct request_kind group_kind = {0};
 
 gyre_status group_begin(struct error *error)

@@ -1,15 +1,16 @@
 #include "core/op/region.h"
 
+#include "base/fork.h"
 #include "gpu/gpu.h"
 
 #include <pthread.h>
 #include <stdlib.h>
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct index {
+static RESET_AT_FORK pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static RESET_AT_FORK struct index {
     struct tree handles, names, addresses;
 } allocations, registrations;
-static atomic_size_t count; /* so that a program with none takes no lock */
+static RESET_AT_FORK atomic_size_t count; /* so that a program with none takes no lock */
 
 gyre_region *region_create(int size)
 {

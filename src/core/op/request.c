@@ -1,5 +1,6 @@
 #include "core/op/request.h"
 
+#include "base/fork.h"
 #include "base/handle.h"
 #include "base/wait.h"
 #include "core/op/completion_queue.h"
@@ -21,9 +22,9 @@ enum {
 
 /* ---- Memory: a steady stream of operations allocates nothing ---- */
 
-static pthread_mutex_t pool_lock = PTHREAD_MUTEX_INITIALIZER;
+static RESET_AT_FORK pthread_mutex_t pool_lock = PTHREAD_MUTEX_INITIALIZER;
 static gyre_request *spares[MAX_SPARES];
-static size_t spare_count;
+static RESET_AT_FORK size_t spare_count;
 
 static gyre_request *allocate(void)
 {

@@ -1,4 +1,5 @@
 /* Put and get: opening and closing the engine, its requests, and routing its frames. */
+#include "base/fork.h"
 #include "core/rma/peer.h"
 
 #include <stdlib.h>
@@ -9,7 +10,7 @@
 const struct request_kind plain_rma_kind = {.binding = true};
 const struct request_kind app_work_rma_kind = {.help = app_work_run, .binding = true};
 
-static struct list rma_engines = {&rma_engines, &rma_engines};
+static RESET_AT_FORK struct list rma_engines = {&rma_engines, &rma_engines};
 
 /* ---- Peers ---- */
 

@@ -1,6 +1,7 @@
 #include "core/trace/gpu_clock.h"
 
 #include "base/clock.h"
+#include "base/fork.h"
 #include "base/util.h"
 #include "core/trace/clock_map.h"
 
@@ -24,8 +25,8 @@ struct gpu_clock {
     struct clock_map map;
 };
 
-static pthread_mutex_t clocks_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct gpu_clock *clocks;
+static RESET_AT_FORK pthread_mutex_t clocks_lock = PTHREAD_MUTEX_INITIALIZER;
+static RESET_AT_FORK struct gpu_clock *clocks;
 
 struct gpu_clock *gpu_clock_of(const uint8_t uuid[16])
 {

@@ -1,14 +1,15 @@
 /* The callers' registered memory. Nothing is registered on a guess and cached, so nothing here can
  * outlive the pages that it names. No registration lets a peer in: only a window over it does. */
+#include "base/fork.h"
 #include "net/rdma/state.h"
 
 #include <pthread.h>
 #include <stdlib.h>
 
 /* Never held across a call to the device, because the loop takes it. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct tree names, addresses;
-static struct list unused = {&unused, &unused};
+static RESET_AT_FORK pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static RESET_AT_FORK struct tree names, addresses;
+static RESET_AT_FORK struct list unused = {&unused, &unused};
 
 static uint64_t space_of(const struct rdma_nic *nic, bool writable)
 {

@@ -1,5 +1,6 @@
 /* Opening a NIC and freeing it, on an application's thread. */
 #include "base/descriptor.h"
+#include "base/fork.h"
 #include "base/retired.h"
 #include "net/rdma/state.h"
 
@@ -13,7 +14,7 @@
 /* The loop stays with one WRITE until it completes, and heartbeats wait behind it. */
 #define WRITE_LIMIT (4 * MIB)
 
-static struct retired_list retired;
+static RESET_AT_FORK struct retired_list retired;
 
 bool rdma_nic_is_possible(void)
 {
@@ -146,7 +147,7 @@ void rdma_nic_retire(struct rdma_nic *nic)
 void rdma_nic_sweep(void)
 {
     /* One sweep at a time, or a domain could be freed before a region in it. */
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static RESET_AT_FORK pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&lock);
     memory_sweep(NULL);
     retired_sweep(&retired, destroy);

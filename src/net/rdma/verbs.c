@@ -1,5 +1,6 @@
 #include "net/rdma/verbs.h"
 
+#include "base/fork.h"
 #include "base/util.h"
 
 #include <dlfcn.h>
@@ -38,12 +39,20 @@ static gyre_status load(struct error *error)
 
 gyre_status verbs_load(struct error *error)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static bool loaded;
+    static RESET_AT_FORK pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static RESET_AT_FORK bool loaded;
+    static bool ever_loaded;
 
     pthread_mutex_lock(&lock);
-    gyre_status status = loaded ? GYRE_OK : load(error);
+    gyre_status status = GYRE_OK;
+    if (!loaded && ever_loaded) /* librdmacm would go on with the parent's device contexts */
+        status = error_set(
+            error, GYRE_ERR_UNSUPPORTED,
+            "this process was forked from one that had used RDMA; fork before that, or spawn");
+    else if (!loaded)
+        status = load(error);
     loaded = status == GYRE_OK;
+    ever_loaded |= loaded;
     pthread_mutex_unlock(&lock);
     return status;
 }
