@@ -1,6 +1,7 @@
 /* Freeing what no kernel uses any more. That takes CUDA calls, so it happens in passing, on the
  * application's threads. */
 #include "base/clock.h"
+#include "base/fork.h"
 #include "gpu/state.h"
 
 #include <stdlib.h>
@@ -8,9 +9,9 @@
 #define SWEEP_INTERVAL MILLISECOND
 #define CLOSING_PAUSE (100 * MICROSECOND)
 
-static pthread_mutex_t gpu_list_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct list gpu_list = {&gpu_list, &gpu_list};
-static atomic_bool sweep_wanted;
+static RESET_AT_FORK pthread_mutex_t gpu_list_lock = PTHREAD_MUTEX_INITIALIZER;
+static RESET_AT_FORK struct list gpu_list = {&gpu_list, &gpu_list};
+static RESET_AT_FORK atomic_bool sweep_wanted;
 
 void gpu_enrol(struct gpu *gpu)
 {

@@ -1,5 +1,7 @@
 #include "gpu/device.h"
 
+#include "base/fork.h"
+
 #include <errno.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -10,8 +12,9 @@
 
 extern const char kernel_image[] __attribute__((visibility("hidden"))); /* image.S */
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* the list, and each device's spares */
-static struct list devices = {&devices, &devices};
+/* For the list, and each device's spares. */
+static RESET_AT_FORK pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static RESET_AT_FORK struct list devices = {&devices, &devices};
 
 struct saved_context device_enter(const struct device *device)
 {

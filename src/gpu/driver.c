@@ -1,5 +1,7 @@
 #include "gpu/driver.h"
 
+#include "base/fork.h"
+
 #include <dlfcn.h>
 #include <pthread.h>
 
@@ -51,9 +53,9 @@ static gyre_status load(struct driver *driver, struct error *error)
 
 gyre_status driver_load(const struct driver **driver, struct error *error)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static RESET_AT_FORK pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static struct driver table;
-    static bool loaded;
+    static RESET_AT_FORK bool loaded;
 
     pthread_mutex_lock(&lock);
     gyre_status status = loaded ? GYRE_OK : load(&table, error);

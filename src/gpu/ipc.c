@@ -1,6 +1,7 @@
 /* The application's own memory, opened to another rank. That takes the driver's older IPC handles,
  * as the shareable kind must be asked for at allocation. They serve only what cudaMalloc gave, and
  * only another process. */
+#include "base/fork.h"
 #include "base/retired.h"
 #include "gpu/copier.h"
 #include "gpu/state.h"
@@ -18,7 +19,7 @@ struct gpu_mapping {
     CUdeviceptr base;
 };
 
-static struct retired_list retired_mappings;
+static RESET_AT_FORK struct retired_list retired_mappings;
 
 struct device *gpu_device_of(const struct gpu *gpu)
 {

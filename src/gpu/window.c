@@ -1,6 +1,7 @@
 /* Peer memory. Regions are the driver's shareable allocations: unlike the older IPC handles they
  * open within one process too, and a mapping outlives the process that made the memory. */
 #include "base/descriptor.h"
+#include "base/fork.h"
 #include "base/retired.h"
 #include "gpu/state.h"
 
@@ -8,7 +9,7 @@
 
 #define BY_DESCRIPTOR CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
 
-static struct retired_list retired_windows;
+static RESET_AT_FORK struct retired_list retired_windows;
 
 static CUdeviceptr place_of(const struct gpu_window *window, int rank)
 {
