@@ -16,6 +16,7 @@ static const struct format {
     [GYRE_U32] = {31, 0, true},  [GYRE_I64] = {62, 0, false},   [GYRE_U64] = {62, 0, true},
     [GYRE_F16] = {11, 5, false}, [GYRE_F32] = {24, 8, false},   [GYRE_F64] = {53, 11, false},
     [GYRE_BF16] = {8, 8, false}, [GYRE_F8E4M3] = {4, 4, false}, [GYRE_F8E5M2] = {3, 5, false},
+    [GYRE_BOOL] = {0, 0, true},  [GYRE_I16] = {14, 0, false},   [GYRE_U16] = {15, 0, true},
 };
 
 /* The ranks' elements at one index. */
@@ -78,6 +79,12 @@ static int64_t reduction_of(const struct column *column, gyre_op op)
             result += value;
         else if (op == GYRE_PROD)
             result *= value;
+        else if (op == GYRE_AND)
+            result &= value;
+        else if (op == GYRE_OR)
+            result |= value;
+        else if (op == GYRE_XOR)
+            result ^= value;
         else if (op == GYRE_MAX ? value > result : value < result)
             result = value;
     }
@@ -97,14 +104,21 @@ static uint64_t encode(const struct format *format, int64_t value)
     return (sign << format->exponent_bits | exponent) << fraction_bits | fraction;
 }
 
+static gyre_op effective_op(const struct call *call)
+{
+    if (call->dtype != GYRE_BOOL)
+        return call->op;
+    return call->op == GYRE_SUM ? GYRE_OR : call->op == GYRE_PROD ? GYRE_AND : call->op;
+}
+
 static uint64_t input_element(const struct column *column, const struct call *call)
 {
-    return encode(column->format, value_of(column, call->op, call->rank));
+    return encode(column->format, value_of(column, effective_op(call), call->rank));
 }
 
 static uint64_t reduced_element(const struct column *column, const struct call *call)
 {
-    return encode(column->format, reduction_of(column, call->op));
+    return encode(column->format, reduction_of(column, effective_op(call)));
 }
 
 static uint64_t any_element(const struct column *column, const struct call *call)

@@ -26,10 +26,9 @@ static const char help[] =
     "  --buffers KIND    plain (default), or alloc: from the library's own allocator\n"
     "  --hosts K         with -n: pretend that the ranks are on K hosts\n"
     "  --transport PATH  auto (default), shm, tcp or rdma\n"
-    "  --dtype TYPE      i8, u8, i32, u32, i64, u64, f16, f32 (default), f64, bf16, f8e4m3, "
-    "f8e5m2\n"
-    "                    (with rmsnorm or moe the default is bf16)\n"
-    "  --op REDUCTION    sum (default), prod, max, min or avg\n"
+    "  --dtype TYPE     " DTYPE_NAMES "\n"
+    "                    (default f32, or bf16 with rmsnorm or moe)\n"
+    "  --op REDUCTION   " REDUCTION_NAMES " (default sum)\n"
     "  --sizes LIST      bytes in the largest buffer, one row each (default " DEFAULT_SIZES ")\n"
     "  --shapes LIST     in their place: for rmsnorm and moe TOKENSxELEMENTS, such as 16x4096;\n"
     "                    for kv BLOCKSxBYTES, such as 2048x64K\n"
@@ -194,6 +193,8 @@ static void check_operation(const struct options *options, enum operation_kind k
     gyre_dtype dtype = options->dtype;
     if (options->op != GYRE_SUM && (!operation->reduces || operation->shaping))
         say_misuse("%s takes no --op", operation->name);
+    if (!dtype_takes(dtype, options->op))
+        say_misuse("there is no \"%s\" of %s", op_name(options->op), dtype_name(dtype));
     if (kind == OPERATION_RMSNORM && dtype != GYRE_F16 && dtype != GYRE_BF16 && dtype != GYRE_F32)
         say_misuse("rmsnorm takes f16, bf16 or f32");
     if (operation_is_transfer(operation) && options->mode >= MODE_GRAPH)

@@ -22,6 +22,8 @@ static void fill_tables(void)
 {
     types[GYRE_I8] = MPI_INT8_T;
     types[GYRE_U8] = MPI_UINT8_T;
+    types[GYRE_I16] = MPI_INT16_T;
+    types[GYRE_U16] = MPI_UINT16_T;
     types[GYRE_I32] = MPI_INT32_T;
     types[GYRE_U32] = MPI_UINT32_T;
     types[GYRE_I64] = MPI_INT64_T;
@@ -32,6 +34,9 @@ static void fill_tables(void)
     reductions[GYRE_PROD] = MPI_PROD;
     reductions[GYRE_MAX] = MPI_MAX;
     reductions[GYRE_MIN] = MPI_MIN;
+    reductions[GYRE_AND] = MPI_BAND;
+    reductions[GYRE_OR] = MPI_BOR;
+    reductions[GYRE_XOR] = MPI_BXOR;
 }
 
 static void open_rank(struct rank *rank)

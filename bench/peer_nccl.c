@@ -246,6 +246,8 @@ static void choose_forms(struct options *options)
     if (options->baseline || options_include(options, OPERATION_RMSNORM) ||
         options_include(options, OPERATION_PUT))
         say_misuse("this does not measure rmsnorm, kv or --baseline");
+    if (options->dtype > GYRE_F8E5M2 || options->op > GYRE_AVG)
+        say_misuse("NCCL has no %s of %s", op_name(options->op), dtype_name(options->dtype));
     for (size_t i = 0; i < options->operation_count; i++)
         if (options->operations[i] == OPERATION_MOE)
             options->operations[i] = OPERATION_PADDED;

@@ -63,16 +63,24 @@ typedef enum gyre_dtype {
     GYRE_F64 = 8,
     GYRE_BF16 = 9,
     GYRE_F8E4M3 = 10,
-    GYRE_F8E5M2 = 11
+    GYRE_F8E5M2 = 11,
+    GYRE_BOOL = 12, /* a byte, true unless it is 0 */
+    GYRE_I16 = 13,
+    GYRE_U16 = 14
 } gyre_dtype;
 
-/* Every rank gets the same bits, on the CPU and on the GPU; docs/numerics.md has the rules. */
+/* Every rank gets the same bits, on the CPU and on the GPU; docs/numerics.md has the rules.
+ * For GYRE_BOOL a sum and a maximum are "or", a product and a minimum are "and", results are 0 or
+ * 1, and an average or a scale is refused. */
 typedef enum gyre_op {
     GYRE_SUM = 0,
     GYRE_PROD = 1,
     GYRE_MAX = 2,
     GYRE_MIN = 3,
-    GYRE_AVG = 4
+    GYRE_AVG = 4,
+    GYRE_AND = 5, /* these three are bitwise, and refused for floats */
+    GYRE_OR = 6,
+    GYRE_XOR = 7
 } gyre_op;
 
 typedef enum gyre_memory {

@@ -16,10 +16,10 @@ const char *dtype_name(gyre_dtype dtype)
 
 const char *op_name(gyre_op op)
 {
-    static const char *const names[OP_COUNT] = {[GYRE_SUM] = "sum",
-                                                [GYRE_PROD] = "prod",
-                                                [GYRE_MAX] = "max",
-                                                [GYRE_MIN] = "min",
-                                                [GYRE_AVG] = "avg"};
+    static const char *const names[OP_COUNT] = {
+#define ROW(constant, name) [constant] = #name,
+        REDUCTIONS(ROW)
+#undef ROW
+    };
     return (unsigned)op < OP_COUNT ? names[op] : "unknown";
 }

@@ -9,7 +9,7 @@
 
 enum {
     TRACE_MAJOR = 1, /* a reader refuses another */
-    TRACE_MINOR = 0, /* a reader takes any */
+    TRACE_MINOR = 1, /* a reader takes any */
     TRACE_HEADER_BYTES = 12,
     TRACE_PREFIX_BYTES = 8,
     TRACE_OPERATION_BYTES = 80, /* these two as this version writes them, with the prefix */

@@ -78,9 +78,10 @@ Test(bench, is_one_rank_under_a_launcher)
 Test(bench, runs_every_dtype)
 {
     for (int dtype = 0; dtype < DTYPE_COUNT; dtype++) {
+        gyre_op op = dtype % (dtype_is_float(dtype) ? GYRE_AVG + 1 : OP_COUNT);
         struct outcome outcome =
             command_run("gyre " QUICK "-n 2 --sizes 1K --json --dtype %s --op %s",
-                        dtype_name(dtype), op_name(dtype % OP_COUNT));
+                        dtype_name(dtype), op_name(dtype_takes(dtype, op) ? op : GYRE_XOR));
         ASSERT_STATUS(outcome, 0);
         check_row(outcome.out, 1024, 2);
     }

@@ -34,7 +34,7 @@ Test(data, expects_what_the_reference_gives)
     static const int ranks[] = {1, 2, 3, 4, 8, 9, 17, MOST_RANKS};
     for (int dtype = 0; dtype < DTYPE_COUNT; dtype++)
         for (int op = 0; op < OP_COUNT; op++)
-            for (size_t i = 0; i < COUNT_OF(ranks); i++)
+            for (size_t i = 0; dtype_takes(dtype, op) && i < COUNT_OF(ranks); i++)
                 check_reduction(dtype, op, ranks[i]);
 }
 
@@ -43,6 +43,8 @@ Test(data, changes_with_the_seed_and_the_rank)
     for (int kind = 0; kind < DTYPE_COUNT * OP_COUNT; kind++) {
         struct call call = {
             .dtype = kind / OP_COUNT, .op = kind % OP_COUNT, .ranks = 4, .count = COUNT};
+        if (!dtype_takes(call.dtype, call.op))
+            continue;
         uint64_t first[COUNT];
         uint64_t other[COUNT];
         data_make_input(&call, 1, first);

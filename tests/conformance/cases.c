@@ -144,6 +144,8 @@ static void try_every_dtype_and_op(struct walk *walk, enum kind kind)
 {
     for (int dtype = 0; dtype < DTYPE_COUNT; dtype++) {
         for (int op = 0; op <= (traits_of[kind].reduces ? OP_COUNT : 0); op++) {
+            if (op == OP_COUNT ? dtype == GYRE_BOOL : !dtype_takes(dtype, op))
+                continue;
             size_t bytes = roll(walk, 4) == 0 ? 40 * KIB : 600;
             struct sample sample = draw(walk, kind, bytes / reference_bytes(dtype) + 1, dtype);
             sample.scaled = op == OP_COUNT;

@@ -21,11 +21,11 @@ static void check_dtype(struct memory *memory, gyre_dtype dtype)
     for (int rank = 0; rank < self->size; rank++) {
         reference_fill(all[rank], COUNT, dtype, (uint64_t)rank);
         inputs[rank] = all[rank];
-        scales[rank] = dtype <= GYRE_U64 ? rank + 2 : -0.5 * (rank % 4 + 1);
+        scales[rank] = !dtype_is_float(dtype) ? rank - 3 : -0.5 * (rank % 4 + 1);
     }
     reference_fill(data.copy, COUNT, dtype, (uint64_t)self->rank);
-    if (dtype <= GYRE_U64)
-        *(uint64_t *)scale.copy = (uint64_t)scales[self->rank];
+    if (!dtype_is_float(dtype))
+        *(int64_t *)scale.copy = (int64_t)scales[self->rank];
     else
         reference_store(scale.copy, 0, dtype, scales[self->rank]);
     twin_upload(&data);
@@ -53,6 +53,8 @@ static void check_dtype(struct memory *memory, gyre_dtype dtype)
 
 void suite_check_gpu_scale(struct memory *memory)
 {
-    for (int dtype = 0; dtype < DTYPE_COUNT; dtype++)
-        check_dtype(memory, (gyre_dtype)dtype);
+    for (int dtype = 0; dtype < DTYPE_COUNT; dtype++) {
+        if (dtype != GYRE_BOOL)
+            check_dtype(memory, (gyre_dtype)dtype);
+    }
 }

@@ -17,6 +17,8 @@ enum mistake {
     SAME_BUFFER,
     UNKNOWN_DTYPE,
     UNKNOWN_OP,
+    BITWISE_OP_ON_FLOATS,
+    AVERAGE_OF_BOOL,
     NEGATIVE_ROOT,
     ROOT_PAST_THE_END,
     OVERFLOWING_COUNT,
@@ -27,6 +29,7 @@ enum mistake {
     SCALE_WITHOUT_A_SUM,
     FRACTIONAL_SCALE,
     NAN_SCALE,
+    SCALE_OF_BOOL,
     MISTAKES
 };
 
@@ -73,10 +76,18 @@ static bool spoil_numbers(struct call *call, enum mistake mistake, int size)
     const struct traits *traits = &traits_of[call->kind];
     switch (mistake) {
     case UNKNOWN_DTYPE:
-        call->dtype = (gyre_dtype)(GYRE_F8E5M2 + 1);
+        call->dtype = (gyre_dtype)(GYRE_U16 + 1);
         return true;
     case UNKNOWN_OP:
-        call->op = (gyre_op)(GYRE_AVG + 1);
+        call->op = (gyre_op)(GYRE_XOR + 1);
+        return traits->reduces;
+    case BITWISE_OP_ON_FLOATS:
+        call->dtype = GYRE_F32;
+        call->op = GYRE_AND + call->root % 3;
+        return traits->reduces;
+    case AVERAGE_OF_BOOL:
+        call->dtype = GYRE_BOOL;
+        call->op = GYRE_AVG;
         return traits->reduces;
     case NEGATIVE_ROOT:
     case ROOT_PAST_THE_END:
@@ -113,6 +124,10 @@ static bool spoil_scale(struct call *call, enum mistake mistake)
         return true;
     }
     call->scale = mistake == NAN_SCALE ? NAN : 2.5;
+    if (mistake == SCALE_OF_BOOL) {
+        call->dtype = GYRE_BOOL;
+        call->scale = 1;
+    }
     return traits_of[call->kind].reduces;
 }
 

@@ -1,5 +1,6 @@
 #include "conformance/sample.h"
 
+#include "base/dtype.h"
 #include "base/util.h"
 #include "reference/reference.h"
 #include "support/check.h"
@@ -154,7 +155,7 @@ static double scale_of(const struct specimen *specimen, int rank)
     static const double reals[] = {0.1, -1.0 / 3, 1.7, 0.125, 3.3e-3, -2.6, 1, 0, 1e-39, 11.1};
     static const double wholes[] = {3, -2, 1, 0, 127, -1, 259, 70001, 5000000011, -9};
     uint32_t choice = ask(specimen->sample.data, 0, ASK_SCALE) % COUNT_OF(reals) + (uint32_t)rank;
-    bool is_whole = specimen->sample.dtype <= GYRE_U64;
+    bool is_whole = !dtype_is_float(specimen->sample.dtype);
     return is_whole ? wholes[choice % COUNT_OF(wholes)] : reals[choice % COUNT_OF(reals)];
 }
 

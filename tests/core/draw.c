@@ -26,6 +26,8 @@ static void draw_operation(struct operation *operation, int size, struct dice *d
     operation->kind = dice_one_in(dice, 4) ? 0 : (unsigned)dice_below(dice, UINT_MAX);
     operation->dtype = (gyre_dtype)dice_below(dice, DTYPE_COUNT);
     operation->op = dice_one_in(dice, 2) ? GYRE_SUM : (gyre_op)dice_below(dice, OP_COUNT);
+    if (!dtype_takes(operation->dtype, operation->op))
+        operation->op = GYRE_MAX;
     operation->root = (unsigned)dice_below(dice, UINT_MAX);
     operation->shift = dice_one_in(dice, 3) ? 1 + (unsigned)dice_below(dice, MAX_MEMBERS) : 0;
     size_t bytes = dice_one_in(dice, 100) ? dice_below(dice, MIB / (size_t)(size * size))

@@ -59,7 +59,7 @@ static void run_block(int rank, unsigned block)
     blockIdx.x = block;
     gridDim.x = BLOCKS;
     cluster = &ranks[rank].clusters[block / PIECES];
-    normalise_in_clusters<format::f32, OneShot<format::f32>>(ranks[rank].launch);
+    normalise_in_clusters<format_f32, OneShot<format_f32>>(ranks[rank].launch);
 }
 
 int main()

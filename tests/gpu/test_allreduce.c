@@ -1,14 +1,13 @@
 /* Results, bit for bit. A context is slow to make, so each job runs every case. */
 #include "gpu/trial.h"
 
+#include "base/dtype.h"
 #include "base/util.h"
 #include "reference/reference.h"
 
 #include <string.h>
 
 enum {
-    DTYPES = GYRE_F8E5M2 + 1,
-    OPS = GYRE_AVG + 1,
     PATTERNS = 65536
 };
 
@@ -25,11 +24,11 @@ static size_t small_count(const struct rig *rig, gyre_dtype dtype)
 
 static void reduce_every_dtype_and_op(struct rig *rig)
 {
-    for (unsigned pair = 0; pair < DTYPES * OPS; pair++) {
-        gyre_dtype dtype = (gyre_dtype)(pair / OPS);
-        gyre_op op = (gyre_op)(pair % OPS);
+    for (unsigned pair = 0; pair < DTYPE_COUNT * OP_COUNT; pair++) {
+        gyre_dtype dtype = (gyre_dtype)(pair / OP_COUNT);
+        gyre_op op = (gyre_op)(pair % OP_COUNT);
         const size_t edges[] = {0, rig->one_shot_bytes, rig->small_bytes};
-        for (unsigned form = 0; form < 6; form++) {
+        for (unsigned form = 0; dtype_takes(dtype, op) && form < 6; form++) {
             unsigned seed = pair * 6 + form;
             size_t count = 1100 + seed + edges[form % 3] / reference_bytes(dtype);
             if (is_our_share(rig, seed))
@@ -113,7 +112,7 @@ static void fill_with_every_pair(const struct gpu_trial *trial, int rank, void *
 static void reduce_every_pattern(struct rig *rig)
 {
     static const gyre_dtype narrow[] = {GYRE_BF16, GYRE_F16, GYRE_F8E4M3, GYRE_F8E5M2};
-    size_t ops = rig->size == 2 ? rig_scale(OPS, 1) : rig_scale(1, 0);
+    size_t ops = rig->size == 2 ? rig_scale(GYRE_AVG + 1, 1) : rig_scale(1, 0);
     for (size_t i = 0; i < COUNT_OF(narrow) * ops; i++) {
         gyre_dtype dtype = narrow[i / ops];
         struct gpu_trial trial = GPU_TRIAL(

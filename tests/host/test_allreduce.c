@@ -1,4 +1,5 @@
 /* Results, bit for bit against the reference, for every layout, transport and loop. */
+#include "base/dtype.h"
 #include "base/util.h"
 #include "host/paths.h"
 #include "host/trial.h"
@@ -30,9 +31,11 @@ static bool is_left_out(const struct rank *self, unsigned seed)
 static void try_every_dtype_and_op(const struct rank *self, gyre_comm *comm)
 {
     unsigned seed = 0;
-    for (gyre_dtype dtype = GYRE_I8; dtype <= GYRE_F8E5M2; dtype++) {
-        for (gyre_op op = GYRE_SUM; op <= GYRE_AVG; op++, seed++) {
-            bool odd = seed % 2;
+    for (gyre_dtype dtype = GYRE_I8; dtype <= GYRE_U16; dtype++) {
+        for (gyre_op op = GYRE_SUM; op <= GYRE_XOR; op++) {
+            if (!dtype_takes(dtype, op))
+                continue;
+            bool odd = ++seed % 2;
             size_t large = 70 * KIB / reference_bytes(dtype) + 1;
             trial_run(TRIAL(131, dtype, op, .in_place = odd, .seed = seed), self, comm);
             if (!is_left_out(self, seed))

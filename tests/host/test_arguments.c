@@ -17,9 +17,9 @@ static void refuse_bad_reductions(gyre_comm *comm, const gyre_opts *opts)
     CHECK_INVALID(gyre_allreduce(NULL, in, out, 4, GYRE_F32, GYRE_SUM, opts), "comm");
     CHECK_INVALID(gyre_allreduce(comm, NULL, out, 4, GYRE_F32, GYRE_SUM, opts), "NULL");
     CHECK_INVALID(gyre_allreduce(comm, in, NULL, 4, GYRE_F32, GYRE_SUM, opts), "NULL");
-    CHECK_INVALID(gyre_allreduce(comm, in, out, 4, (gyre_dtype)12, GYRE_SUM, opts), "dtype");
+    CHECK_INVALID(gyre_allreduce(comm, in, out, 4, (gyre_dtype)15, GYRE_SUM, opts), "dtype");
     CHECK_INVALID(gyre_allreduce(comm, in, out, 0, (gyre_dtype)-1, GYRE_SUM, opts), "dtype");
-    CHECK_INVALID(gyre_allreduce(comm, in, out, 4, GYRE_F32, (gyre_op)5, opts), "5");
+    CHECK_INVALID(gyre_allreduce(comm, in, out, 4, GYRE_F32, (gyre_op)8, opts), "8");
     CHECK_INVALID(gyre_allreduce(comm, in, out, 4, GYRE_F32, (gyre_op)-1, opts), "-1");
     CHECK_INVALID(gyre_allreduce(comm, in, in, SIZE_MAX / 4 + 2, GYRE_F32, GYRE_SUM, opts),
                   "overflow");

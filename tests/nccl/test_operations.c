@@ -323,6 +323,8 @@ static void refuse_bad_operations(const struct user *user)
 
     ncclRedOp_t op;
     int64_t factor = (INT64_C(1) << 53) + 1;
+    for (op = ncclNumOps; op < ncclNumOps + 3; op++) /* which gyre.h gives a meaning */
+        CHECK_REFUSED(ncclAllReduce(in, out, 1, ncclInt, op, comm, 0), bad, "is unknown");
     CHECK_REFUSED(ncclRedOpCreatePreMulSum(&op, &factor, ncclInt64, ncclScalarHostImmediate, comm),
                   bad, "53 significant bits");
     CHECK_NCCL(ncclRedOpCreatePreMulSum(&op, &factor, ncclInt, ncclScalarHostImmediate, comm));

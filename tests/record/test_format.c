@@ -7,7 +7,7 @@
 
 /* clang-format off */
 static const uint8_t stored[] = {
-    'G', 'Y', 'R', 'E', 'T', 'R', 'C', '\n', 1, 0, 0, 0,
+    'G', 'Y', 'R', 'E', 'T', 'R', 'C', '\n', 1, 0, 1, 0,
     1, 0, 0, 0, 42, 0, 0, 0,
         1, 0, 0, 0, 0, 0, 0, 0,  2, 0, 0, 0, 0, 0, 0, 0,  3, 0, 0, 0, 0, 0, 0, 0,
         1, 0, 0, 0,  2, 0, 0, 0,  6, 1, 0, 0,  1, 0, 'h',  1, 0, 'v',
@@ -37,7 +37,7 @@ static const struct trace_record records[] = {
     {TRACE_END, .end = {25}}};
 /* clang-format on */
 
-Test(format, version_1_0_is_written_as_documented_and_read_back_wherever_it_is_cut)
+Test(format, version_1_1_is_written_as_documented_and_read_back_wherever_it_is_cut)
 {
     uint8_t bytes[sizeof stored];
     struct writer writer = writer_on(bytes, sizeof bytes);
@@ -61,7 +61,7 @@ Test(format, version_1_0_is_written_as_documented_and_read_back_wherever_it_is_c
     }
 }
 
-Test(format, no_number_of_version_1_0_changes_its_meaning)
+Test(format, no_number_changes_its_meaning)
 {
     static const char *const kinds[] = {"unknown",   "allreduce", "reduce", "reducescatter",
                                         "broadcast", "allgather", "gather", "scatter",
@@ -76,16 +76,18 @@ Test(format, no_number_of_version_1_0_changes_its_meaning)
     static const int path_constants[] = {TRACE_PATH_SELF, TRACE_PATH_SHM,  TRACE_PATH_RDMA,
                                          TRACE_PATH_TCP,  TRACE_PATH_PEER, TRACE_PATH_DIRECT,
                                          TRACE_PATH_PROXY};
-    static const char *const dtypes[] = {"i8",  "u8",  "i32", "u32",  "i64",    "u64",
-                                         "f16", "f32", "f64", "bf16", "f8e4m3", "f8e5m2"};
-    static const char *const reductions[] = {"sum", "prod", "max", "min", "avg"};
+    static const char *const dtypes[] = {"i8",     "u8",     "i32",  "u32", "i64",
+                                         "u64",    "f16",    "f32",  "f64", "bf16",
+                                         "f8e4m3", "f8e5m2", "bool", "i16", "u16"};
+    static const char *const reductions[] = {"sum", "prod", "max", "min",
+                                             "avg", "and",  "or",  "xor"};
     for (int i = 1; i <= 15; i++)
         cr_assert(kind_constants[i - 1] == i && strcmp(trace_kind_name(i), kinds[i]) == 0);
     for (int i = 1; i <= 7; i++)
         cr_assert(path_constants[i - 1] == i && strcmp(trace_path_name(i), paths[i]) == 0);
-    for (int i = 0; i <= 11; i++)
+    for (int i = 0; i <= 14; i++)
         cr_assert_str_eq(dtype_name(i), dtypes[i]);
-    for (int i = 0; i <= 4; i++)
+    for (int i = 0; i <= 7; i++)
         cr_assert_str_eq(op_name(i), reductions[i]);
     _Static_assert(TRACE_REPLAYED == 1 && TRACE_VARIED == 2 && TRACE_SCALED == 4 &&
                        TRACE_INTERNAL == 8,

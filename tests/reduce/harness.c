@@ -6,7 +6,13 @@
 
 struct reduction nth_reduce(int number, int ranks)
 {
-    return (struct reduction){.dtype = number / OP_COUNT, .op = number % OP_COUNT, .ranks = ranks};
+    for (int pair = 0; pair < DTYPE_COUNT * OP_COUNT; pair++) {
+        struct reduction reduction = {
+            .dtype = pair / OP_COUNT, .op = pair % OP_COUNT, .ranks = ranks};
+        if (dtype_takes(reduction.dtype, reduction.op) && number-- == 0)
+            return reduction;
+    }
+    abort();
 }
 
 void *allocate(size_t bytes)

@@ -29,8 +29,9 @@ enum {
     MAX_PARTIAL_BYTES = 16
 };
 
-/* Every pair of dtype and op, numbered from 0 to REDUCE_COUNT - 1, from elements to elements. */
-#define REDUCE_COUNT (DTYPE_COUNT * OP_COUNT)
+/* Every pair of a dtype and an op that it takes, numbered from 0 to REDUCE_COUNT - 1, from elements
+ * to elements. The six floats lack three ops, and bool one. */
+#define REDUCE_COUNT (DTYPE_COUNT * OP_COUNT - 6 * 3 - 1)
 struct reduction nth_reduce(int number, int ranks);
 
 /* Random inputs for each of a reduction's ranks, and the reference's result for them. */

@@ -73,6 +73,22 @@ static const struct answer answers[] = {
     {GYRE_U32, GYRE_AVG, 2, {UINT32_MAX, UINT32_MAX}, UINT32_MAX},
     {GYRE_I64, GYRE_AVG, 2, {INT64_MAX, INT64_MAX - 1}, INT64_MAX - 1},
     {GYRE_U64, GYRE_AVG, 3, {UINT64_MAX, UINT64_MAX, UINT64_MAX}, UINT64_MAX},
+    {GYRE_I16, GYRE_SUM, 2, {32767, 1}, NEGATIVE(32768)},
+    {GYRE_I16, GYRE_MAX, 2, {NEGATIVE(1), 1}, 1},
+    {GYRE_U16, GYRE_MAX, 2, {65535, 1}, 65535},
+    {GYRE_I16, GYRE_AVG, 2, {NEGATIVE(32768), NEGATIVE(32767)}, NEGATIVE(32767)},
+    {GYRE_U16, GYRE_AVG, 3, {65535, 65535, 65534}, 65534},
+    {GYRE_U8, GYRE_AND, 2, {0xC, 0xA}, 0x8},
+    {GYRE_I32, GYRE_OR, 2, {0x8000000C, 0xA}, 0x8000000E},
+    {GYRE_I64, GYRE_XOR, 3, {NEGATIVE(1), 0xC, 0xA}, NEGATIVE(7)},
+    /* Any byte but 0 is true, and a sum of them does not wrap. */
+    {GYRE_BOOL, GYRE_SUM, 2, {255, 1}, 1},
+    {GYRE_BOOL, GYRE_PROD, 2, {16, 16}, 1},
+    {GYRE_BOOL, GYRE_MAX, 1, {128}, 1},
+    {GYRE_BOOL, GYRE_MIN, 3, {1, 0, 1}, 0},
+    {GYRE_BOOL, GYRE_AND, 2, {1, 2}, 1},
+    {GYRE_BOOL, GYRE_OR, 2, {0, 0}, 0},
+    {GYRE_BOOL, GYRE_XOR, 2, {1, 2}, 0},
 };
 
 enum {

@@ -23,7 +23,7 @@ TEST_EACH_LEVEL(every_16_bit_float_matches_the_reference)
         assert_reduce(level, &reduction, (const void *[]){all}, PATTERNS);
         reduction.ranks = 2;
         assert_reduce(level, &reduction, (const void *[]){all, next}, PATTERNS);
-        for (int op = 0; op < OP_COUNT; op++) {
+        for (int op = 0; op <= GYRE_AVG; op++) {
             reduction.op = op;
             assert_reduce(level, &reduction, (const void *[]){all, scattered}, PATTERNS);
         }
@@ -48,7 +48,8 @@ TEST_EACH_LEVEL(every_pair_of_bytes_matches_the_reference)
  * elements make those sums a multiple of the ranks and one nearer to zero. */
 TEST_EACH_LEVEL(integer_averages_are_exact_for_the_most_ranks)
 {
-    const gyre_dtype dtypes[] = {GYRE_I8, GYRE_U8, GYRE_I32, GYRE_U32, GYRE_I64, GYRE_U64};
+    const gyre_dtype dtypes[] = {GYRE_I8,  GYRE_U8,  GYRE_I16, GYRE_U16,
+                                 GYRE_I32, GYRE_U32, GYRE_I64, GYRE_U64};
     const size_t count = 6;
     static const void *in[MAX_RANKS];
     for (size_t i = 0; i < COUNT_OF(dtypes); i++) {

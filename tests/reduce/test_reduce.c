@@ -31,8 +31,8 @@ Test(reduce, reduce_needs_no_choice_of_level)
 Test(reduce, partials_are_as_wide_as_accumulators)
 {
     /* In the order of gyre_dtype. */
-    const size_t usual[DTYPE_COUNT] = {1, 1, 4, 4, 8, 8, 4, 4, 8, 4, 4, 4};
-    const size_t average[DTYPE_COUNT] = {4, 4, 8, 8, 16, 16, 4, 4, 8, 4, 4, 4};
+    const size_t usual[DTYPE_COUNT] = {1, 1, 4, 4, 8, 8, 4, 4, 8, 4, 4, 4, 1, 2, 2};
+    const size_t average[DTYPE_COUNT] = {4, 4, 8, 8, 16, 16, 4, 4, 8, 4, 4, 4, 0, 4, 4};
     for (int number = 0; number < REDUCE_COUNT; number++) {
         struct reduction reduction = nth_reduce(number, 1);
         cr_assert_eq(reduce_partial_bytes(reduction.dtype, reduction.op),

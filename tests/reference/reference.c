@@ -13,21 +13,25 @@ struct type {
     bool is_signed;
     bool has_infinity;
     bool saturates;
+    bool is_bool;
 };
 
 static const struct type types[] = {
     [GYRE_I8] = {.bytes = 1, .is_signed = true},
     [GYRE_U8] = {.bytes = 1},
+    [GYRE_BOOL] = {.bytes = 1, .is_bool = true},
+    [GYRE_I16] = {.bytes = 2, .is_signed = true},
+    [GYRE_U16] = {.bytes = 2},
     [GYRE_I32] = {.bytes = 4, .is_signed = true},
     [GYRE_U32] = {.bytes = 4},
     [GYRE_I64] = {.bytes = 8, .is_signed = true},
     [GYRE_U64] = {.bytes = 8},
-    [GYRE_F16] = {2, 10, 15, 0x7BFF, 0x7E00, true, true, false},
-    [GYRE_F32] = {4, 23, 127, 0x7F7FFFFF, 0x7FC00000, true, true, false},
-    [GYRE_F64] = {8, 52, 1023, 0x7FEFFFFFFFFFFFFF, 0x7FF8000000000000, true, true, false},
-    [GYRE_BF16] = {2, 7, 127, 0x7F7F, 0x7FC0, true, true, false},
-    [GYRE_F8E4M3] = {1, 3, 7, 0x7E, 0x7F, true, false, true},
-    [GYRE_F8E5M2] = {1, 2, 15, 0x7B, 0x7F, true, true, true},
+    [GYRE_F16] = {2, 10, 15, 0x7BFF, 0x7E00, true, true, false, false},
+    [GYRE_F32] = {4, 23, 127, 0x7F7FFFFF, 0x7FC00000, true, true, false, false},
+    [GYRE_F64] = {8, 52, 1023, 0x7FEFFFFFFFFFFFFF, 0x7FF8000000000000, true, true, false, false},
+    [GYRE_BF16] = {2, 7, 127, 0x7F7F, 0x7FC0, true, true, false, false},
+    [GYRE_F8E4M3] = {1, 3, 7, 0x7E, 0x7F, true, false, true, false},
+    [GYRE_F8E5M2] = {1, 2, 15, 0x7B, 0x7F, true, true, true, false},
 };
 
 size_t reference_bytes(gyre_dtype dtype)
@@ -91,6 +95,8 @@ union value {
 
 static union value decode(const struct type *type, uint64_t pattern)
 {
+    if (type->is_bool)
+        return (union value){.whole = pattern != 0};
     bool negative = type->is_signed && (pattern & sign_bit(type));
     if (!type->fraction_bits)
         return (union value){.whole = pattern - (negative ? 2 * (__int128)sign_bit(type) : 0)};
@@ -101,7 +107,7 @@ static union value decode(const struct type *type, uint64_t pattern)
 static uint64_t encode(const struct type *type, union value value)
 {
     if (!type->fraction_bits)
-        return (uint64_t)value.whole;
+        return type->is_bool ? value.whole != 0 : (uint64_t)value.whole;
     if (isnan(value.real))
         return type->nan;
     return (signbit(value.real) ? sign_bit(type) : 0) | encode_magnitude(type, fabs(value.real));
@@ -125,6 +131,12 @@ static __int128 combine_whole(gyre_op op, __int128 a, __int128 b)
         return a + b;
     if (op == GYRE_PROD)
         return (uint64_t)((unsigned __int128)a * (unsigned __int128)b);
+    if (op == GYRE_AND)
+        return a & b;
+    if (op == GYRE_OR)
+        return a | b;
+    if (op == GYRE_XOR)
+        return a ^ b;
     if (op == GYRE_MIN)
         return a < b ? a : b;
     return a < b ? b : a;
@@ -252,6 +264,16 @@ static uint64_t random_whole(const struct type *type, uint64_t choice, uint64_t 
     return choice % 32 == 0 ? edges[bits % 5] : bits;
 }
 
+/* Elements take turns to be mostly false, mostly true and even, so that many ranks' "or" and "and"
+ * vary too. Half of the true ones are not 1. */
+static uint64_t random_bool(size_t index, uint64_t choice, uint64_t bits)
+{
+    const uint64_t eighths_true[] = {1, 7, 4};
+    if (choice % 8 >= eighths_true[index % 3])
+        return 0;
+    return choice / 8 % 2 ? 1 : 1 + bits % 255;
+}
+
 static uint64_t random_magnitude(const struct type *type, uint64_t choice, uint64_t bits)
 {
     uint64_t fraction = bits & ((UINT64_C(1) << type->fraction_bits) - 1);
@@ -281,6 +303,8 @@ void reference_fill(void *buffer, size_t count, gyre_dtype dtype, uint64_t seed)
         uint64_t bits = random_next(&state);
         if (type->fraction_bits)
             bits = (bits & sign_bit(type)) | random_magnitude(type, choice, bits);
+        else if (type->is_bool)
+            bits = random_bool(i, choice, bits);
         else
             bits = random_whole(type, choice, bits);
         put_pattern(type, buffer, i, bits);

@@ -31,14 +31,43 @@ static const uint8_t version_1_0[] = {
     U32(5), U32(16), U64(16000), U64(4),
     U32(6), U32(21), U32(1), U32(0), U64(17000), 13, U16(2), 'n', 'o',
     U32(7), U32(8), U64(18000)};
+
+static const uint8_t version_1_1[] = {
+    'G', 'Y', 'R', 'E', 'T', 'R', 'C', '\n', U16(1), U16(1),
+    U32(1), U32(42), U64(79), U64(5), U64(6), U32(0), U32(1), U32(4122), U16(1), 'h', U16(1), 'v',
+    U32(2), U32(16), U64(1000), U64(900000),
+    U32(3), U32(41), U32(1), U32(0), U64(79), U64(1500), U32(0), U32(1), 0, U16(2), 'd', 'p', U32(0),
+    /* all-reduces: "and" of bool, "or" of i16, "xor" of u16 */
+    U32(4), U32(72), U32(1), 1, 0, 12, 5, 2, 0, U16(0), U32(0xffffffff), U32(0), U32(0),
+        U64(1), U64(3), U64(3), U64(2000), U64(2000), U64(3000),
+    U32(4), U32(72), U32(1), 1, 0, 13, 6, 2, 0, U16(0), U32(0xffffffff), U32(0), U32(0),
+        U64(2), U64(6), U64(6), U64(4000), U64(4000), U64(5000),
+    U32(4), U32(72), U32(1), 1, 0, 14, 7, 2, 0, U16(0), U32(0xffffffff), U32(0), U32(0),
+        U64(3), U64(8), U64(8), U64(6000), U64(6000), U64(7000),
+    U32(7), U32(8), U64(8000)};
 /* clang-format on */
+
+static struct outcome show(const uint8_t *bytes, size_t length)
+{
+    FILE *file = fopen("old.0.gtrace", "we");
+    cr_assert(file && fwrite(bytes, length, 1, file) == 1 && fclose(file) == 0);
+    struct outcome outcome = command_run("gyre trace perfetto old -o -");
+    ASSERT_STATUS(outcome, 0);
+    return outcome;
+}
+
+static void replay(int calls)
+{
+    struct outcome outcome =
+        command_run("gyre trace summary old && gyre trace chakra old -o old && "
+                    "gyre replay old --json");
+    ASSERT_STATUS(outcome, 0);
+    cr_assert_eq(json_number(outcome.out, "all_calls"), calls);
+}
 
 Test(released, version_1_0_opens_with_its_meaning)
 {
-    FILE *file = fopen("old.0.gtrace", "we");
-    cr_assert(file && fwrite(version_1_0, sizeof version_1_0, 1, file) == 1 && fclose(file) == 0);
-    struct outcome outcome = command_run("gyre trace perfetto old -o -");
-    ASSERT_STATUS(outcome, 0);
+    struct outcome outcome = show(version_1_0, sizeof version_1_0);
     cr_assert_eq(count_in(outcome.err, "\n"), 1, "%s", outcome.err);
     ASSERT_HAS(outcome.err, "lacks 4 operations");
     static const char *const parts[] = {
@@ -59,9 +88,17 @@ Test(released, version_1_0_opens_with_its_meaning)
         "\"name\": \"no\", \"pid\": 1, \"ts\": 16.000"};
     for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
         ASSERT_HAS(outcome.out, parts[i]);
+    replay(3);
+}
 
-    outcome = command_run("gyre trace summary old && gyre trace chakra old -o old && "
-                          "gyre replay old --json");
-    ASSERT_STATUS(outcome, 0);
-    cr_assert_eq(json_number(outcome.out, "all_calls"), 3);
+Test(released, version_1_1_opens_with_its_meaning)
+{
+    struct outcome outcome = show(version_1_1, sizeof version_1_1);
+    cr_assert_str_eq(outcome.err, "");
+    static const char *const parts[] = {"3, \"dtype\": \"bool\"", "1, \"reduction\": \"and\"",
+                                        "6, \"dtype\": \"i16\"",  "2, \"reduction\": \"or\"",
+                                        "8, \"dtype\": \"u16\"",  "3, \"reduction\": \"xor\""};
+    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
+        ASSERT_HAS(outcome.out, parts[i]);
+    replay(3);
 }

@@ -103,7 +103,8 @@ static gyre_dtype dtype_of(const struct reading *reading)
                    {"(long", GYRE_I64},
                    {"(signed char)", GYRE_I8},
                    {"(unsigned char)", GYRE_U8},
-                   {"(bool)", GYRE_U8}};
+                   {"(short", GYRE_I16},
+                   {"(bool)", GYRE_BOOL}};
     const char *name = text_of(reading, "gyre_dtype");
     for (gyre_dtype dtype = 0; name[0] && dtype < (gyre_dtype)DTYPE_COUNT; dtype++)
         if (strcmp(name, dtype_name(dtype)) == 0)
@@ -118,14 +119,14 @@ static gyre_dtype dtype_of(const struct reading *reading)
     return GYRE_F32;
 }
 
-static gyre_op reduction_of(const struct reading *reading)
+static gyre_op reduction_of(const struct reading *reading, gyre_dtype dtype)
 {
     const char *name = text_of(reading, "gyre_reduction");
     for (gyre_op op = 0; name[0] && op < (gyre_op)OP_COUNT; op++)
-        if (strcmp(name, op_name(op)) == 0)
+        if (strcmp(name, op_name(op)) == 0 && dtype_takes(dtype, op))
             return op;
     if (name[0])
-        refuse(reading, "gyre_reduction", "sum, prod, max, min or avg");
+        refuse(reading, "gyre_reduction", "one that its type takes, among" REDUCTION_NAMES);
     return GYRE_SUM;
 }
 
@@ -163,7 +164,7 @@ static const char *read_collective(const struct reading *reading, struct demand 
         demand->peer = root == ABSENT ? 0 : (uint32_t)root;
     }
     if (trace_reduces(demand->kind))
-        demand->reduction = reduction_of(reading);
+        demand->reduction = reduction_of(reading, demand->dtype);
     demand->output_bytes = (uint64_t)number_of(reading, "gyre_output_size", SIZE_LIMIT);
     if (demand->kind == TRACE_ALLTOALL && demand->bytes != NO_SIZE)
         read_blocks(reading, demand);

@@ -147,13 +147,15 @@ static gyre_status take_scale(const struct arguments *given, const gyre_opts *op
     if (!op_desc_reduces(desc) || given->op != GYRE_SUM)
         return api_fail(GYRE_ERR_INVALID, "%s: opts.scale is only for a reduction with GYRE_SUM",
                         given->function);
+    if (given->dtype == GYRE_BOOL)
+        return api_fail(GYRE_ERR_INVALID, "%s: a sum of bool takes no scale", given->function);
     desc->call |= CALL_SCALED;
     if (opts->gpu_scale)
         return api_check_buffer(given->function, "opts.gpu_scale", opts->gpu_scale, 1,
                                 given->dtype);
     double scale = *opts->scale;
     bool whole = scale >= -0x1p63 && scale < 0x1p63 && (double)(int64_t)scale == scale;
-    if (given->dtype <= GYRE_U64 && !whole)
+    if (!dtype_is_float(given->dtype) && !whole)
         return api_fail(GYRE_ERR_INVALID,
                         "%s: opts.scale is %g, but for %s it must be a whole number of 64 bits",
                         given->function, scale, dtype_name(given->dtype));
@@ -184,6 +186,11 @@ gyre_status arguments_make_call(const struct arguments *given, const gyre_comm *
     if ((unsigned)given->op >= OP_COUNT)
         return api_fail(GYRE_ERR_INVALID, "%s: op %d is an unknown reduction", given->function,
                         (int)given->op);
+    if (!dtype_takes(given->dtype, given->op))
+        return api_fail(GYRE_ERR_INVALID, "%s: the reduction \"%s\" is for %s, not for %s",
+                        given->function, op_name(given->op),
+                        given->op == GYRE_AVG ? "numbers" : "integers and bool",
+                        dtype_name(given->dtype));
     *call = (struct call){
         .desc = {.count = given->count,
                  .call = op_desc_call(given->kind, given->dtype, given->op, given->root)},

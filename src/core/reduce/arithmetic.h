@@ -43,18 +43,36 @@
     }
 
 DEFINE_SUM_AND_PROD(u8)
+DEFINE_SUM_AND_PROD(u16)
 DEFINE_SUM_AND_PROD(u32)
 DEFINE_SUM_AND_PROD(u64)
 DEFINE_SUM_AND_PROD(f32)
 DEFINE_SUM_AND_PROD(f64)
 DEFINE_INTEGER_MIN_AND_MAX(i8)
 DEFINE_INTEGER_MIN_AND_MAX(u8)
+DEFINE_INTEGER_MIN_AND_MAX(i16)
+DEFINE_INTEGER_MIN_AND_MAX(u16)
 DEFINE_INTEGER_MIN_AND_MAX(i32)
 DEFINE_INTEGER_MIN_AND_MAX(u32)
 DEFINE_INTEGER_MIN_AND_MAX(i64)
 DEFINE_INTEGER_MIN_AND_MAX(u64)
 DEFINE_FLOAT_MIN_AND_MAX(f32)
 DEFINE_FLOAT_MIN_AND_MAX(f64)
+
+static inline vector and_bits(vector a, vector b)
+{
+    return a & b;
+}
+
+static inline vector or_bits(vector a, vector b)
+{
+    return a | b;
+}
+
+static inline vector xor_bits(vector a, vector b)
+{
+    return a ^ b;
+}
 
 static inline vector divide_none(vector sum, int ranks)
 {
@@ -72,13 +90,22 @@ static inline vector divide_f64(vector sum, int ranks)
     return (vector)((f64s)sum / (double)ranks);
 }
 
-/* Vector units cannot divide integers, so these two divide floats. That is exact: while the sum
+/* Vector units cannot divide integers, so these divide floats. That is exact: while the sum
  * fits the significand, rounding cannot carry a quotient as far as the next whole number. */
 _Static_assert(MAX_RANKS <= 1 << 16, "a sum of 8-bit integers must fit a float's 24 bits");
 
-static inline vector divide_i32(vector sum, int ranks)
+static inline vector divide_i24(vector sum, int ranks)
 {
     f32s quotient = __builtin_convertvector((i32s)sum, f32s) / (float)ranks;
+    return (vector) __builtin_convertvector(quotient, i32s);
+}
+
+_Static_assert(MAX_RANKS <= 1 << 15, "a sum of 16-bit integers must fit 31 bits and a sign");
+
+static inline vector divide_i32(vector sum, int ranks)
+{
+    typedef double doubles __attribute__((vector_size(2 * VECTOR_BYTES)));
+    doubles quotient = __builtin_convertvector((i32s)sum, doubles) / (double)ranks;
     return (vector) __builtin_convertvector(quotient, i32s);
 }
 

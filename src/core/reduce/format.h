@@ -21,6 +21,11 @@ static inline vector unchanged(vector v)
     return v;
 }
 
+static inline vector widen_bool(vector v)
+{
+    return (vector)((u8s)v != 0) & 0x01010101;
+}
+
 /* ---- Integers, which widen only for an average ----------------------------------------------- */
 
 static inline vector widen_u8(vector v)
@@ -36,6 +41,21 @@ static inline vector widen_i8(vector v)
 static inline vector narrow_int8(vector v)
 {
     return vector_pack32to8(v & 0xFF);
+}
+
+static inline vector widen_u16(vector v)
+{
+    return vector_extend16to32(v);
+}
+
+static inline vector widen_i16(vector v)
+{
+    return (widen_u16(v) ^ 0x8000) - 0x8000;
+}
+
+static inline vector narrow_int16(vector v)
+{
+    return vector_pack32to16(v & 0xFFFF);
 }
 
 static inline vector widen_u32(vector v)

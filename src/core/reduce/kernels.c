@@ -112,11 +112,15 @@ static ALWAYS_INLINE void reduce_all(const struct recipe *recipe, int ranks, cha
                                                 .widen = (to_accumulator),                         \
                                                 .narrow = (from_accumulator)}
 
+FORMAT(truth, 1, 1, widen_bool, unchanged);
 FORMAT(int8, 1, 1, unchanged, unchanged);
+FORMAT(int16, 2, 2, unchanged, unchanged);
 FORMAT(int32, 4, 4, unchanged, unchanged);
 FORMAT(int64, 8, 8, unchanged, unchanged);
 FORMAT(wide_i8, 1, 4, widen_i8, narrow_int8);
 FORMAT(wide_u8, 1, 4, widen_u8, narrow_int8);
+FORMAT(wide_i16, 2, 4, widen_i16, narrow_int16);
+FORMAT(wide_u16, 2, 4, widen_u16, narrow_int16);
 FORMAT(wide_i32, 4, 8, widen_i32, narrow_int32);
 FORMAT(wide_u32, 4, 8, widen_u32, narrow_int32);
 FORMAT(f32, 4, 4, unchanged, narrow_f32);
@@ -143,8 +147,14 @@ static const struct format format_paired_bf16 = {
         reduce_all(&recipe, reduction->ranks, out, in, inputs, count);                             \
     }
 
+#define BITWISE_KERNELS(type)                                                                      \
+    KERNEL(type##_and, type, and_bits, divide_none, type)                                          \
+    KERNEL(type##_or, type, or_bits, divide_none, type)                                            \
+    KERNEL(type##_xor, type, xor_bits, divide_none, type)
+
 /* An integer is its own partial, except in an average. Sums and products ignore the sign. */
 #define INTEGER_KERNELS(bits)                                                                      \
+    BITWISE_KERNELS(int##bits)                                                                     \
     KERNEL(int##bits##_sum, int##bits, sum_u##bits, divide_none, int##bits)                        \
     KERNEL(int##bits##_prod, int##bits, prod_u##bits, divide_none, int##bits)                      \
     KERNEL(i##bits##_max, int##bits, max_i##bits, divide_none, int##bits)                          \
@@ -153,10 +163,10 @@ static const struct format format_paired_bf16 = {
     KERNEL(u##bits##_min, int##bits, min_u##bits, divide_none, int##bits)
 
 /* Where partials are wider than elements, an `_open` kernel makes them and `_close` ends them. */
-#define AVERAGE_KERNELS(type, bits)                                                                \
-    KERNEL(type##_avg, wide_##type, sum_u##bits, divide_i##bits, wide_##type)                      \
+#define AVERAGE_KERNELS(type, bits, divide)                                                        \
+    KERNEL(type##_avg, wide_##type, sum_u##bits, divide, wide_##type)                              \
     KERNEL(type##_open_avg, wide_##type, sum_u##bits, divide_none, int##bits)                      \
-    KERNEL(type##_close_avg, int##bits, sum_u##bits, divide_i##bits, wide_##type)
+    KERNEL(type##_close_avg, int##bits, sum_u##bits, divide, wide_##type)
 
 #define UNDIVIDED_KERNELS(name, from, accumulator, to)                                             \
     KERNEL(name##_sum, from, sum_##accumulator, divide_none, to)                                   \
@@ -173,13 +183,17 @@ static const struct format format_paired_bf16 = {
     UNDIVIDED_KERNELS(type##_open, type, f32, f32)                                                 \
     FLOAT_KERNELS(type##_close, f32, f32, type)
 
+BITWISE_KERNELS(truth)
 INTEGER_KERNELS(8)
+INTEGER_KERNELS(16)
 INTEGER_KERNELS(32)
 INTEGER_KERNELS(64)
-AVERAGE_KERNELS(i8, 32)
-AVERAGE_KERNELS(u8, 32)
-AVERAGE_KERNELS(i32, 64)
-AVERAGE_KERNELS(u32, 64)
+AVERAGE_KERNELS(i8, 32, divide_i24)
+AVERAGE_KERNELS(u8, 32, divide_i24)
+AVERAGE_KERNELS(i16, 32, divide_i32)
+AVERAGE_KERNELS(u16, 32, divide_i32)
+AVERAGE_KERNELS(i32, 64, divide_i64)
+AVERAGE_KERNELS(u32, 64, divide_i64)
 FLOAT_KERNELS(f32, f32, f32, f32)
 FLOAT_KERNELS(f64, f64, f64, f64)
 SMALL_FLOAT_KERNELS(f16, f16)
@@ -194,11 +208,24 @@ SMALL_FLOAT_KERNELS(e5m2, e5m2)
 #define ANY_FORM(kernel) FORMS(kernel, kernel, kernel, kernel)
 #define AVERAGE_FORMS(type, carry) FORMS(type##_avg, type##_open_avg, type##_close_avg, carry)
 
+#define BITWISE_FORMS(type)                                                                        \
+    [GYRE_AND] = ANY_FORM(type##_and),                                                             \
+    [GYRE_OR] = ANY_FORM(type##_or),                                                               \
+    [GYRE_XOR] = ANY_FORM(type##_xor)
+
+#define BOOL_ROW {                                                                                 \
+    [GYRE_SUM] = ANY_FORM(truth_or),                                                               \
+    [GYRE_PROD] = ANY_FORM(truth_and),                                                             \
+    [GYRE_MAX] = ANY_FORM(truth_or),                                                               \
+    [GYRE_MIN] = ANY_FORM(truth_and),                                                              \
+    BITWISE_FORMS(truth)}
+
 #define INTEGER_ROW(type, bits, ...) {                                                             \
     [GYRE_SUM] = ANY_FORM(int##bits##_sum),                                                        \
     [GYRE_PROD] = ANY_FORM(int##bits##_prod),                                                      \
     [GYRE_MAX] = ANY_FORM(type##_max),                                                             \
     [GYRE_MIN] = ANY_FORM(type##_min),                                                             \
+    BITWISE_FORMS(int##bits),                                                                      \
     [GYRE_AVG] = __VA_ARGS__}
 
 #define FLOAT_ROW(whole, open, close, carry) {                                                     \
@@ -210,8 +237,11 @@ SMALL_FLOAT_KERNELS(e5m2, e5m2)
 /* clang-format on */
 
 const struct kernels KERNELS = {{
+    [GYRE_BOOL] = BOOL_ROW,
     [GYRE_I8] = INTEGER_ROW(i8, 8, AVERAGE_FORMS(i8, int32_sum)),
     [GYRE_U8] = INTEGER_ROW(u8, 8, AVERAGE_FORMS(u8, int32_sum)),
+    [GYRE_I16] = INTEGER_ROW(i16, 16, AVERAGE_FORMS(i16, int32_sum)),
+    [GYRE_U16] = INTEGER_ROW(u16, 16, AVERAGE_FORMS(u16, int32_sum)),
     [GYRE_I32] = INTEGER_ROW(i32, 32, AVERAGE_FORMS(i32, int64_sum)),
     [GYRE_U32] = INTEGER_ROW(u32, 32, AVERAGE_FORMS(u32, int64_sum)),
     [GYRE_I64] = INTEGER_ROW(i64, 64, ANY_FORM(average64_reduce)),

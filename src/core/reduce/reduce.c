@@ -23,7 +23,11 @@ size_t reduce_partial_bytes(gyre_dtype dtype, gyre_op op)
     switch (dtype) {
     case GYRE_I8:
     case GYRE_U8:
+    case GYRE_BOOL:
         return op == GYRE_AVG ? 4 : 1;
+    case GYRE_I16:
+    case GYRE_U16:
+        return op == GYRE_AVG ? 4 : 2;
     case GYRE_I32:
     case GYRE_U32:
         return op == GYRE_AVG ? 8 : 4;

@@ -10,7 +10,7 @@
 
 struct reduction {
     gyre_dtype dtype;
-    gyre_op op;
+    gyre_op op;         /* one that the dtype takes */
     bool from_partials; /* the inputs are partials, not elements */
     bool to_partials;   /* the output is partials, not finished elements */
     int ranks;          /* what GYRE_AVG divides by when it finishes */

@@ -13,7 +13,7 @@ enum {
 
 uint64_t reduce_scale_bits(gyre_dtype dtype, double scale)
 {
-    if (dtype <= GYRE_U64)
+    if (!dtype_is_float(dtype))
         return (uint64_t)(int64_t)scale;
     uint64_t bits = 0;
     if (dtype == GYRE_F64) {

@@ -2,6 +2,7 @@
  * fit the 4 KiB that every driver allows. C and CUDA C++ both read this. */
 #pragma once
 
+#include "base/dtype.h"
 #include "base/rmsnorm_args.h"
 #include "gpu/abi/kernel_abi.h"
 
@@ -17,7 +18,7 @@ struct gpu_route {
 };
 
 enum {
-    OP_SCALED_SUM = GYRE_AVG + 1,
+    OP_SCALED_SUM = OP_COUNT,
     OPEN_SERIAL_SHIFT = 40,
     REG_TILE_DEPTH = 4,    /* the most words that a thread of kernels/allreduce/ll_reg.cuh has */
     ROW_BATCH = 4,         /* a thread's words of one stretch in kernels/rmsnorm/rows.cuh */

@@ -18,18 +18,18 @@
             dispatch_ll_packets)                                                                   \
     UNTYPED(LARGE_DISPATCH, large_dispatch, KERNEL, BLOCK_THREADS, gpu_launch, dispatch_slots)     \
     UNTYPED(COPY_LIST, copy_list, KERNEL, BLOCK_THREADS, gpu_copy_list_launch, run_copy_list)      \
-    TYPED(ONE_SHOT, one_shot_##t, KERNEL, BLOCK_THREADS, gpu_launch, one_shot<format::t>)          \
-    TYPED(SMALL, small_##t, KERNEL, BLOCK_THREADS, gpu_launch, reduce_ll_packets<format::t>)       \
-    TYPED(LARGE, large_##t, KERNEL, BLOCK_THREADS, gpu_launch, reduce_large<format::t>)            \
+    TYPED(ONE_SHOT, one_shot_##t, KERNEL, BLOCK_THREADS, gpu_launch, one_shot<format_##t>)          \
+    TYPED(SMALL, small_##t, KERNEL, BLOCK_THREADS, gpu_launch, reduce_ll_packets<format_##t>)       \
+    TYPED(LARGE, large_##t, KERNEL, BLOCK_THREADS, gpu_launch, reduce_large<format_##t>)            \
     TYPED(HIERARCHICAL, hierarchical_##t, KERNEL, BLOCK_THREADS, gpu_hierarchical_launch,          \
-          hierarchical<format::t>)                                                                 \
+          hierarchical<format_##t>)                                                                 \
     NORM(NORM_ROWS, norm_rows_##t, KERNEL, BLOCK_THREADS, gpu_launch,                              \
-         (normalise_rows<format::t, true>))                                                        \
+         (normalise_rows<format_##t, true>))                                                        \
     NORM(NORM_RAGGED, norm_ragged_##t, KERNEL, BLOCK_THREADS, gpu_launch,                          \
-         (normalise_rows<format::t, false>))                                                       \
-    REG_TILE_ROWS(NORM, ONE_SHOT, one_shot_##t, format::t, OneShot)                                \
-    REG_TILE_ROWS(NORM, ONE_SHOT_PAIR, one_shot_pair_##t, format::t, OneShotPair)                  \
-    REG_TILE_ROWS(NORM, TWO_SHOT, two_shot_##t, format::t, TwoShot)
+         (normalise_rows<format_##t, false>))                                                       \
+    REG_TILE_ROWS(NORM, ONE_SHOT, one_shot_##t, format_##t, OneShot)                                \
+    REG_TILE_ROWS(NORM, ONE_SHOT_PAIR, one_shot_pair_##t, format_##t, OneShotPair)                  \
+    REG_TILE_ROWS(NORM, TWO_SHOT, two_shot_##t, format_##t, TwoShot)
 
 /* The rows of one algorithm of kernels/allreduce/ll_reg.cuh. */
 #define REG_TILE_ROWS(NORM, ID, name, Format, Way)                                                 \

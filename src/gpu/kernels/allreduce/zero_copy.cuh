@@ -79,7 +79,7 @@ template <typename Format>
 DEVICE void reduce_large(const gpu_launch &launch)
 {
     run_round(launch, 0, [&](const Round &round) {
-        __shared__ Operands operands;
+        Operands &operands = shared_operands();
         Way way = launch.open_in.place ? find_buffers(round, operands) : STAGED;
         if (way == STAGED)
             reduce_chunks<Format>(round, operands);

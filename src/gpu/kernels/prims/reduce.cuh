@@ -37,17 +37,14 @@ struct Integer {
     {
         if (op == GYRE_MAX || op == GYRE_MIN)
             return (a < b) == (op == GYRE_MIN) ? a : b;
+        if (op == GYRE_AND || op == GYRE_OR || op == GYRE_XOR)
+            return op == GYRE_AND ? a & b : op == GYRE_OR ? a | b : a ^ b;
         return Wide(op == GYRE_PROD ? Unsigned(a) * Unsigned(b) : Unsigned(a) + Unsigned(b));
     }
 
     static DEVICE Wide factor(uint64_t scale)
     {
         return Wide(int64_t(scale));
-    }
-
-    static DEVICE uint64_t as_scale(Wide value)
-    {
-        return uint64_t(value);
     }
 
     static RARELY Wide divide(Wide sum, int ranks)
@@ -58,6 +55,25 @@ struct Integer {
     static DEVICE Stored narrow(Wide value)
     {
         return Stored(value);
+    }
+
+    static DEVICE uint32_t narrow_pair(Wide low, Wide high)
+    {
+        return uint32_t(uint16_t(high)) << 16 | uint16_t(low);
+    }
+};
+
+struct Boolean : Integer<uint8_t, int32_t, uint32_t> {
+    static DEVICE Wide widen(Stored value)
+    {
+        return value != 0;
+    }
+
+    static DEVICE Wide combine(int op, Wide a, Wide b)
+    {
+        if (op == GYRE_PROD || op == GYRE_MIN || op == GYRE_AND)
+            return a & b;
+        return op == GYRE_XOR ? a ^ b : a | b;
     }
 };
 
@@ -175,34 +191,54 @@ struct Quarter : Floating<float, uint32_t> {
 };
 
 /* Named as in the dtype table. */
-namespace format
-{
-using i8 = Integer<int8_t, int32_t, uint32_t>;
-using u8 = Integer<uint8_t, int32_t, uint32_t>;
-using i32 = Integer<int32_t, int64_t, uint64_t>;
-using u32 = Integer<uint32_t, int64_t, uint64_t>;
-using i64 = Integer<int64_t, __int128, unsigned __int128>;
-using u64 = Integer<uint64_t, __int128, unsigned __int128>;
-using f16 = Half;
-using f32 = Native<float, uint32_t, 0x7FC00000>;
-using f64 = Native<double, uint64_t, 0x7FF8000000000000>;
-using bf16 = Brain;
-using f8e4m3 = Quarter<__NV_E4M3>;
-using f8e5m2 = Quarter<__NV_E5M2>;
-} // namespace format
+using format_bool = Boolean;
+using format_i8 = Integer<int8_t, int32_t, uint32_t>;
+using format_u8 = Integer<uint8_t, int32_t, uint32_t>;
+using format_i16 = Integer<int16_t, int32_t, uint32_t>;
+using format_u16 = Integer<uint16_t, int32_t, uint32_t>;
+using format_i32 = Integer<int32_t, int64_t, uint64_t>;
+using format_u32 = Integer<uint32_t, int64_t, uint64_t>;
+using format_i64 = Integer<int64_t, __int128, unsigned __int128>;
+using format_u64 = Integer<uint64_t, __int128, unsigned __int128>;
+using format_f16 = Half;
+using format_f32 = Native<float, uint32_t, 0x7FC00000>;
+using format_f64 = Native<double, uint64_t, 0x7FF8000000000000>;
+using format_bf16 = Brain;
+using format_f8e4m3 = Quarter<__NV_E4M3>;
+using format_f8e5m2 = Quarter<__NV_E5M2>;
 
-/* An element, as a descriptor's scale. */
+template <typename Format>
+DEVICE uint64_t load_float_scale(const void *from)
+{
+    return Format::as_scale(Format::widen(*static_cast<const typename Format::Stored *>(from)));
+}
+
+/* An element, as a descriptor's scale. Every kernel has a copy of this, so types share what they
+ * can. Products of integers wrap, so those need no sign. */
 RARELY uint64_t load_scale(const void *from, int dtype)
 {
-#define CASE(constant, name, bytes)                                                                \
-    case constant:                                                                                 \
-        return format::name::as_scale(                                                             \
-            format::name::widen(*static_cast<const format::name::Stored *>(from)));
     switch (dtype) {
-        DTYPES(CASE)
+    case GYRE_F16:
+        return load_float_scale<format_f16>(from);
+    case GYRE_BF16:
+        return load_float_scale<format_bf16>(from);
+    case GYRE_F8E4M3:
+        return load_float_scale<format_f8e4m3>(from);
+    case GYRE_F8E5M2:
+        return load_float_scale<format_f8e5m2>(from);
+    case GYRE_I8:
+    case GYRE_U8:
+        return *static_cast<const uint8_t *>(from);
+    case GYRE_I16:
+    case GYRE_U16:
+        return *static_cast<const uint16_t *>(from);
+    case GYRE_I32:
+    case GYRE_U32:
+    case GYRE_F32:
+        return *static_cast<const uint32_t *>(from);
+    default:
+        return *static_cast<const uint64_t *>(from);
     }
-#undef CASE
-    return 0;
 }
 
 /* Accumulates the elements that one Pack of bytes holds. Sums get code of their own; the other

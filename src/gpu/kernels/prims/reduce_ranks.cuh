@@ -11,6 +11,12 @@ struct Operands {
     char *targets[GPU_MAX_RANKS];
 };
 
+DEVICE Operands &shared_operands()
+{
+    __shared__ Operands operands;
+    return operands;
+}
+
 struct Stretch {
     const Operands *operands;
     int sources, targets;
