@@ -297,10 +297,15 @@ typedef struct gyre_comm_spec {
      * kernels never let the next one start early, and a receive that is just enqueued needs a
      * message of its very length. Splits, shrinks and growths inherit it. */
     uint64_t hold_ms;
+    /* The most thread blocks that a kernel keeps while it waits for peers, so that the caller's own
+     * kernels have room beside it: 2 or more. The default is the `gpu_max_blocks` setting, and the
+     * ranks use the least of theirs. Splits, shrinks and growths inherit it. */
+    uint64_t max_blocks;
 } gyre_comm_spec;
 
 /* clang-format off */
-#define GYRE_COMM_SPEC_INIT {sizeof(gyre_comm_spec), 0, 0, NULL, NULL, NULL, NULL, NULL, 0, 0, 0, 0, 0}
+#define GYRE_COMM_SPEC_INIT \
+    {sizeof(gyre_comm_spec), 0, 0, NULL, NULL, NULL, NULL, NULL, 0, 0, 0, 0, 0, 0}
 /* clang-format on */
 
 #ifndef __cplusplus

@@ -54,6 +54,7 @@ enum setting_id {
     SETTING_LIVENESS,
     SETTING_SCRATCH,
     SETTING_GPU_SCRATCH,
+    SETTING_GPU_MAX_BLOCKS,
     SETTING_COUNT
 };
 
@@ -98,6 +99,7 @@ struct config {
 
     size_t scratch;     /* host staging bytes for a rank of a communicator */
     size_t gpu_scratch; /* the same on the GPU */
+    int gpu_max_blocks; /* or CONFIG_UNSET */
 
     /* Where each value came from, as static text: "GYRE_LOOP", "WORLD_SIZE", "the settings string";
      * NULL for a default. */

@@ -184,6 +184,14 @@ static void offer_opposite(struct config *config, enum setting_id id, const stru
     setting_offer(config, id, value, name);
 }
 
+/* A kernel needs two: one moves the data, and one compares the descriptors. */
+static void offer_max_blocks(struct config *config, const struct sources *sources)
+{
+    struct span value = look_up(sources, "NCCL_MAX_CTAS");
+    setting_offer(config, SETTING_GPU_MAX_BLOCKS, span_is(value, "1") ? span_of("2") : value,
+                  "NCCL_MAX_CTAS");
+}
+
 /* ---- Those that choose a device or a path, and that Gyre ignores ----------------------------- */
 
 static const struct ignored {
@@ -254,6 +262,7 @@ void nccl_variables_apply(struct config *config, char *const *environment, const
         offer_opposite(config, SETTING_SHM, &sources, "NCCL_SHM_DISABLE");
     if (config->transport != TRANSPORT_RDMA)
         offer_opposite(config, SETTING_RDMA, &sources, "NCCL_IB_DISABLE");
+    offer_max_blocks(config, &sources);
     warn_of_ignored(config, &sources);
     free(sources.files[0]);
     free(sources.files[1]);

@@ -90,6 +90,8 @@ const struct setting setting_table[SETTING_COUNT] = {
         .help = "Host staging memory for each rank of a communicator"),
     ROW(GPU_SCRATCH, gpu_scratch, TYPE_SIZE, "48MiB", 4 * MIB, 1024 * MIB,
         .help = "GPU staging memory for each rank of a communicator"),
+    ROW(GPU_MAX_BLOCKS, gpu_max_blocks, TYPE_INTEGER, NULL, 2, 65536,
+        .help = "The most thread blocks that a kernel keeps while it waits for peers"),
 };
 /* clang-format on */
 

@@ -44,6 +44,8 @@ ncclResult_t comm_open(const char *function, const struct comm *parent, const nc
         return ncclInvalidArgument;
     struct comm made = {.phase = FORMING, .holds = 2};
     made.blocking = config ? config->blocking != 0 : !parent || parent->blocking;
+    if (config && HAS_FIELD(config, maxCTAs) && config->maxCTAs > 0)
+        made.max_blocks = config->maxCTAs < 2 ? 2 : config->maxCTAs;
     if (config && HAS_FIELD(config, commName) && config->commName)
         (void)snprintf(made.name, sizeof made.name, "%s", config->commName);
 

@@ -30,6 +30,7 @@ struct comm {
     int device;
     void *context;
     bool blocking;
+    int max_blocks; /* from its config; 0 for no limit */
     char name[NAME_BYTES];
 
     /* Fixed when it leaves FORMING. */

@@ -22,6 +22,8 @@ static gyre_status create(struct formation *formation)
     /* At an address the name picks the bootstrap root, and NCCL lets the ranks' names differ. */
     spec.name = spec.id && formation->child->name[0] ? formation->child->name : "nccl";
     spec.liveness_ms = runtime_is_set("liveness") ? 0 : LIVENESS_MS;
+    /* As in NCCL, the variable wins over the config. */
+    spec.max_blocks = runtime_is_set("gpu_max_blocks") ? 0 : (uint64_t)formation->child->max_blocks;
     gyre_status status =
         gyre_comm_create(&spec, &formation->made, GYRE_OPTS(.request = &formation->request));
     if (status == GYRE_OK && spec.id)

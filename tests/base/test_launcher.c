@@ -179,6 +179,8 @@ Test(launcher, nccls_variables_map_onto_settings)
     cr_expect(!config.gpu_peer && config.shm);
     cr_expect_not(FROM("NCCL_SHM_DISABLE=true").shm);
     cr_expect_not(FROM("NCCL_IB_DISABLE=1").rdma);
+    cr_expect_eq(FROM("NCCL_MAX_CTAS=16").gpu_max_blocks, 16);
+    cr_expect_eq(FROM("NCCL_MAX_CTAS=1").gpu_max_blocks, 2);
     cr_expect(FROM("NCCL_IB_DISABLE=1", "GYRE_RDMA=on").rdma);
     cr_expect(FROM("NCCL_IB_DISABLE=1", "GYRE_TRANSPORT=rdma").rdma);
     cr_expect_eq(FROM("NCCL_DEBUG=VERSION").log, LOG_WARN);

@@ -23,7 +23,7 @@ test_faults = executable(
   '../messages/payload.c', '../host/paths.c', '../host/tally.c', '../host/trial.c',
   'test_blame.c', 'test_death.c', 'test_guest.c', 'test_injection.c', 'test_leaving.c',
   'test_limits.c', 'test_outage.c', 'test_own_trouble.c', 'test_partition.c', 'test_strays.c',
-  has_driver ? 'test_driver.c' : [],
+  has_driver ? ['test_driver.c', 'test_max_blocks.c'] : [],
   link_whole: core_lib,
   link_args: seam,
   dependencies: [support_dep, core_deps, gpu_dep, reference_dep, libm])

@@ -39,6 +39,8 @@ static gyre_status complete_spec(gyre_comm_spec *spec, const struct config *conf
         spec->liveness_ms = config->liveness == NEVER ? NEVER : config->liveness / MILLISECOND;
     if (!spec->scratch_bytes)
         spec->scratch_bytes = config->scratch;
+    if (!spec->max_blocks && config->gpu_max_blocks != CONFIG_UNSET)
+        spec->max_blocks = (uint64_t)config->gpu_max_blocks;
     return GYRE_OK;
 }
 
@@ -75,6 +77,8 @@ static gyre_status check_spec(const gyre_comm_spec *spec, const struct config *c
     if (spec->scratch_bytes < MIN_SCRATCH || spec->scratch_bytes > MAX_SCRATCH)
         return api_fail(GYRE_ERR_INVALID, "spec.scratch_bytes is %zu; it must be from %zu to %zu",
                         spec->scratch_bytes, MIN_SCRATCH, MAX_SCRATCH);
+    if (spec->max_blocks == 1)
+        return api_fail(GYRE_ERR_INVALID, "spec.max_blocks is 1; the least is 2");
     return GYRE_OK;
 }
 

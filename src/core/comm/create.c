@@ -64,19 +64,25 @@ static gyre_status open_gpu(gyre_comm *comm, const struct gpu *parent, struct er
     return gpu_completion_open_host_ring(&comm->gpu_completion, error);
 }
 
+/* One more compares the descriptors. */
+static uint32_t data_blocks(const gyre_comm_spec *spec)
+{
+    return spec->max_blocks ? (uint32_t)least(spec->max_blocks - 1, GPU_MAX_BLOCKS) : 0;
+}
+
 static gyre_status prepare(gyre_comm *comm, const gyre_comm_spec *spec, const gyre_comm *parent,
                            struct error *error)
 {
     struct comm_state *cstate = &comm->cstate;
-    comm->self = (struct member){.identity = comm->runtime->net.identity,
-                                 .former = parent ? parent->cstate.rank : NO_PEER,
-                                 .shm_forced = cstate->config->transport == TRANSPORT_SHM,
-                                 .wanted_paths = comm->runtime->net.wanted_paths,
-                                 .liveness = parent ? parent->terms.liveness
-                                                    : clock_from_ms(spec->liveness_ms),
-                                 .scratch = parent ? parent->terms.scratch : spec->scratch_bytes,
-                                 .gpu_scratch = cstate->config->gpu_scratch,
-                                 .gpu_blocks = parent ? parent->self.gpu_blocks : 0};
+    comm->self = (struct member){
+        .identity = comm->runtime->net.identity,
+        .former = parent ? parent->cstate.rank : NO_PEER,
+        .shm_forced = cstate->config->transport == TRANSPORT_SHM,
+        .wanted_paths = comm->runtime->net.wanted_paths,
+        .liveness = parent ? parent->terms.liveness : clock_from_ms(spec->liveness_ms),
+        .scratch = parent ? parent->terms.scratch : spec->scratch_bytes,
+        .gpu_scratch = cstate->config->gpu_scratch,
+        .gpu_blocks = parent ? parent->self.gpu_blocks : data_blocks(spec)};
     if (parent)
         comm->self.first = parent->cstate.members[parent->cstate.rank].first;
     randombytes_buf(comm->self.endpoint, sizeof comm->self.endpoint);

@@ -32,7 +32,9 @@ struct member {
     uint64_t liveness;
     uint64_t scratch;
     uint64_t gpu_scratch;
-    uint32_t gpu_blocks; /* 0 unless it comes from a split, whose other parts may share its GPU */
+    /* The most that may move data, or 0: by spec.max_blocks, or from a split, whose other parts may
+     * share its GPU. */
+    uint32_t gpu_blocks;
 
     uint32_t gpu_processors; /* 0 if it brings no GPU */
     uint8_t gpu_uuid[GPU_UUID_BYTES];
