@@ -4,6 +4,7 @@ with gyre.Communicator() as comm:
     comm.allreduce(x)
 """
 
+from gyre import _torch_hook
 from gyre._core import (
     ANY_PEER,
     ANY_RANK,
@@ -100,3 +101,5 @@ __all__ = [
     "setting",
     "survey",
 ]
+
+_torch_hook.install()

@@ -53,6 +53,8 @@ class Request(Generic[_T_co]):
         """Calls `callback(request)` on the thread that sees the completion first, in `wait`, `done`
         or `drain`; or at once, if one has.
         """
+    def _abandon(self) -> bool:
+        """Cancels it if it ends alone, and says whether it does. A message is put back."""
     @property
     def peer(self) -> int | None:
         """Once complete: the sender of a message, or the rank at fault."""
@@ -114,7 +116,7 @@ class Communicator:
 
     `gpu` is a device's number, or False for host buffers only. True takes the current CUDA device;
     if this thread has none, it takes the local rank's and makes that current. None is True on a
-    machine with a GPU.
+    machine with a GPU, in a program that has imported PyTorch or CuPy or has loaded CUDA.
 
     A GPU operation that fails holds its stream until an exception has told the caller. After
     `hold` seconds without one it ends with a CUDA error. With 0 the stream goes on, with NaN in
@@ -140,6 +142,7 @@ class Communicator:
         hold: float = 2.0,
         liveness: float | None = None,
         scratch_bytes: int | None = None,
+        max_blocks: int | None = None,
         fingerprint: int = 0,
         timeout: float | None = None,
     ) -> Self: ...
@@ -157,6 +160,7 @@ class Communicator:
         hold: float = 2.0,
         liveness: float | None = None,
         scratch_bytes: int | None = None,
+        max_blocks: int | None = None,
         fingerprint: int = 0,
         timeout: float | None = None,
     ) -> Request[Communicator]:
@@ -280,7 +284,7 @@ class Communicator:
     ) -> Any:
         """`x` has a block for each rank, whose `out` gets the reduction of those blocks.
 
-        The blocks are equal, or have `counts` and lie at `offsets`.
+        The blocks are equal, or have `counts` and lie at `offsets`, or are a list of buffers.
         """
     def reducescatter_async(
         self,
@@ -329,7 +333,7 @@ class Communicator:
     ) -> Any:
         """`out` gets each rank's `x`, as blocks in rank order.
 
-        The blocks are equal, or have `counts` and lie at `offsets`.
+        The blocks are equal, or have `counts` and lie at `offsets`, or are a list of buffers.
         """
     def allgather_async(
         self,
@@ -399,7 +403,8 @@ class Communicator:
     ) -> Any:
         """Block j of rank i's `x` becomes block i of rank j's `out`, or of its `x`.
 
-        The blocks are equal, or have `counts` and `out_counts` and lie at the offsets.
+        The blocks are equal, or have `counts` and `out_counts` and lie at the offsets. Or `x` and
+        `out` are lists of buffers, in which None is an empty one.
         """
     def alltoall_async(
         self,
@@ -514,7 +519,7 @@ class Communicator:
     def recv(
         self,
         out: _Buffer,
-        peer: int = ...,
+        peer: int = -1,
         tag: int = 0,
         *,
         dtype: _DType = None,
@@ -528,17 +533,17 @@ class Communicator:
     def recv_async(
         self,
         out: _Buffer,
-        peer: int = ...,
+        peer: int = -1,
         tag: int = 0,
         *,
         dtype: _DType = None,
         stream: _Stream = None,
         timeout: float | None = None,
     ) -> Request[Received]: ...
-    def recv_bytes(self, peer: int = ..., tag: int = 0, *, timeout: float | None = None) -> bytes:
+    def recv_bytes(self, peer: int = -1, tag: int = 0, *, timeout: float | None = None) -> bytes:
         """Receives a host message of any length, by default from any peer."""
     def recv_bytes_async(
-        self, peer: int = ..., tag: int = 0, *, timeout: float | None = None
+        self, peer: int = -1, tag: int = 0, *, timeout: float | None = None
     ) -> Request[bytes]: ...
     def send_object(
         self, obj: Any, peer: int, tag: int = 0, *, timeout: float | None = None
@@ -547,10 +552,10 @@ class Communicator:
     def send_object_async(
         self, obj: Any, peer: int, tag: int = 0, *, timeout: float | None = None
     ) -> Request[None]: ...
-    def recv_object(self, peer: int = ..., tag: int = 0, *, timeout: float | None = None) -> Any:
+    def recv_object(self, peer: int = -1, tag: int = 0, *, timeout: float | None = None) -> Any:
         """Receives what `send_object` sent, by default from any peer."""
     def recv_object_async(
-        self, peer: int = ..., tag: int = 0, *, timeout: float | None = None
+        self, peer: int = -1, tag: int = 0, *, timeout: float | None = None
     ) -> Request[Any]: ...
     def alloc(
         self,
@@ -711,7 +716,7 @@ class Communicator:
 
 def init(settings: str | None = None) -> None:
     """Starts the library with `settings`, such as "liveness=2s spin=0". The first call that needs
-    the library does that by itself. A child that is forked afterwards cannot use Gyre.
+    the library does that by itself. A forked child starts it anew.
     """
 
 def finalize() -> None:
@@ -755,5 +760,5 @@ def group_end() -> None:
 def group_end_async() -> Request[None]:
     """Closes the outermost group. The request completes when all its operations have."""
 
-def _group_abandon(error: BaseException) -> None:
+def _group_abandon(error: BaseException, /) -> None:
     """Closes the group without waiting, and aborts its communicators: their peers would hang."""

@@ -85,7 +85,7 @@ class NoQuorumError(Error):
     """Too few ranks are left to shrink to."""
 
 
-BY_STATUS: dict[str, type[Error]] = {
+_BY_STATUS: dict[str, type[Error]] = {
     "GYRE_ERR_INVALID": InvalidError,
     "GYRE_ERR_USAGE": UsageError,
     "GYRE_ERR_NO_MEMORY": NoMemoryError,
@@ -104,3 +104,13 @@ BY_STATUS: dict[str, type[Error]] = {
     "GYRE_ERR_EXCLUDED": ExcludedError,
     "GYRE_ERR_NO_QUORUM": NoQuorumError,
 }
+
+
+def from_status(status: str, message: str, rank: int | None) -> Error:
+    return _BY_STATUS[status](message, rank)
+
+
+def describe(error: BaseException) -> bytes:
+    """An exception as the cause of an abort."""
+    text = ": ".join(filter(None, [type(error).__name__, str(error)]))
+    return text.replace("\0", " ").encode(errors="replace")

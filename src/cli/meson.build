@@ -1,6 +1,8 @@
 # Found from the executable's own place, the library is found under any prefix, even a moved one.
 library_path = get_option('prefix') / get_option('libdir')
-if not get_option('bindir').startswith('/') and not get_option('libdir').startswith('/')
+if for_wheel
+  library_path = '$ORIGIN/../lib'
+elif not get_option('bindir').startswith('/') and not get_option('libdir').startswith('/')
   library_path = '$ORIGIN'
   foreach folder : get_option('bindir').split('/')
     library_path = library_path / '..'
@@ -16,4 +18,5 @@ gyre_exe = executable('gyre', 'bench.c', 'clients.c', 'doctor.c', 'facts.c', 'la
                       dependencies: [bench_gyre_dep, trace_commands_dep, libdl],
                       implicit_include_directories: false,
                       install: true,
+                      install_dir: install_bindir,
                       install_rpath: library_path)

@@ -14,9 +14,15 @@ gyre_shared = shared_library(
   link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'gyre.map',
               '-Wl,-z,nodelete'],
   link_depends: version_script,
-  version: meson.project_version(),
-  soversion: major,
-  install: true)
+  # A wheel can hold no symbolic link, so there the file is named as its soname.
+  kwargs: for_wheel ? {'name_suffix': 'so.' + major}
+                    : {'version': meson.project_version(), 'soversion': major},
+  install: true,
+  install_dir: install_libdir)
+gyre_dep = declare_dependency(link_with: gyre_shared, include_directories: public_include)
+if for_wheel
+  subdir_done()
+endif
 
 # Internal names have no prefix, and in an ordinary archive would collide with the application's.
 # So everything is linked into one object, in which all names but the API's are then made local.
@@ -46,8 +52,6 @@ import('pkgconfig').generate(
   description: 'Collective communication for inference servers',
   libraries: ['-L${libdir}', '-lgyre'],
   libraries_private: system_deps)
-
-gyre_dep = declare_dependency(link_with: gyre_shared, include_directories: public_include)
 
 # Meson's cmake module would make CMake a requirement of the build.
 foreach name : ['gyre-config.cmake', 'gyre-config-version.cmake']

@@ -20,10 +20,10 @@ nccl_lib = shared_library(
   dependencies: [gyre_dep, threads, libdl, libm],
   gnu_symbol_visibility: 'hidden',
   link_args: [profiling_aliases, '-Wl,-z,nodelete'], # a thread of its own may still be running
-  soversion: '2',
+  kwargs: for_wheel ? {'name_suffix': 'so.2'} : {'soversion': '2'},
   install: true,
-  install_dir: get_option('libdir') / 'gyre',
+  install_dir: install_libdir / 'gyre',
   install_rpath: '$ORIGIN/..')
 
 configure_file(input: 'missing_symbols.py', output: 'missing_symbols.py', copy: true,
-               install_dir: get_option('libdir') / 'gyre')
+               install_dir: install_libdir / 'gyre')
