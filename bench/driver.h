@@ -12,6 +12,7 @@ struct rank {
     int size;                /* 0 until `open` if the launcher knows it */
     void *stream;            /* with GPU memory, whose device is current on the thread */
     struct kernels *kernels; /* the benchmark's own, with GPU memory */
+    gyre_comm *comm;         /* from gyre_driver_join */
     void *state;             /* the driver's own */
     /* When the library began to start. An `open` that first sets up something else moves it. */
     uint64_t began;
@@ -62,6 +63,6 @@ struct driver {
 
 extern const struct driver gyre_driver;
 
-/* A communicator for host data, on which a peer's driver can run its own set-up and `agree`. */
-gyre_comm *gyre_driver_join(struct rank *rank, int use_gpu);
-uint64_t gyre_driver_agree(gyre_comm *comm, uint64_t value, gyre_op op);
+/* Gives the rank its communicator, on which a peer's driver can run its own set-up and `agree`. */
+void gyre_driver_join(struct rank *rank, int use_gpu);
+uint64_t gyre_driver_agree(struct rank *rank, uint64_t value, gyre_op op);

@@ -10,7 +10,6 @@
 #include <string.h>
 
 struct state {
-    gyre_comm *comm;
     struct transfer transfer;
     /* What follows the first message of a ping-pong on the host. */
     const struct call *call;
@@ -21,7 +20,7 @@ struct state {
 /* The unique id, for ranks that are threads of this process. */
 static gyre_id threads_id;
 
-gyre_comm *gyre_driver_join(struct rank *rank, int use_gpu)
+void gyre_driver_join(struct rank *rank, int use_gpu)
 {
     gyre_comm *comm = NULL;
     gyre_status status = gyre_comm_create(GYRE_COMM_SPEC(.rank = rank->rank, .size = rank->size,
@@ -33,12 +32,12 @@ gyre_comm *gyre_driver_join(struct rank *rank, int use_gpu)
     require_ok(status);
     rank->rank = gyre_comm_rank(comm);
     rank->size = gyre_comm_size(comm);
-    return comm;
+    rank->comm = comm;
 }
 
-uint64_t gyre_driver_agree(gyre_comm *comm, uint64_t value, gyre_op op)
+uint64_t gyre_driver_agree(struct rank *rank, uint64_t value, gyre_op op)
 {
-    require_ok(gyre_allreduce(comm, &value, &value, 1, GYRE_U64, op, NULL));
+    require_ok(gyre_allreduce(rank->comm, &value, &value, 1, GYRE_U64, op, NULL));
     return value;
 }
 
@@ -62,24 +61,19 @@ static gyre_memory memory_of(const struct rank *rank)
     return rank->options->memory == MEMORY_GPU ? GYRE_GPU : GYRE_HOST;
 }
 
-static gyre_comm *comm_of(const struct rank *rank)
-{
-    return ((const struct state *)rank->state)->comm;
-}
-
 static void open_rank(struct rank *rank)
 {
     struct state *state = calloc(1, sizeof *state);
     if (!state)
         say_fatal("out of memory");
     rank->state = state;
-    state->comm = gyre_driver_join(rank, memory_of(rank) == GYRE_GPU);
+    gyre_driver_join(rank, memory_of(rank) == GYRE_GPU);
 }
 
 static void close_rank(struct rank *rank)
 {
     struct state *state = rank->state;
-    require_ok(gyre_comm_destroy(state->comm));
+    require_ok(gyre_comm_destroy(rank->comm));
     free(state);
 }
 
@@ -87,7 +81,7 @@ static void prepare(struct rank *rank, const struct call *call)
 {
     struct state *state = rank->state;
     if (operation_is_transfer(&operations[call->kind]))
-        rma_bench_open(&state->transfer, state->comm, rank->stream, call);
+        rma_bench_open(&state->transfer, rank->comm, rank->stream, call);
 }
 
 static void conclude(struct rank *rank)
@@ -103,13 +97,13 @@ static void progress(struct rank *rank)
 static uint64_t agree(struct rank *rank, uint64_t value, gyre_op op)
 {
     rma_bench_publish(&((struct state *)rank->state)->transfer);
-    return gyre_driver_agree(comm_of(rank), value, op);
+    return gyre_driver_agree(rank, value, op);
 }
 
 static void *allocate(struct rank *rank, size_t bytes)
 {
     void *buffer = NULL;
-    require_ok(gyre_alloc(comm_of(rank), bytes, &buffer, GYRE_OPTS(.memory = memory_of(rank))));
+    require_ok(gyre_alloc(rank->comm, bytes, &buffer, GYRE_OPTS(.memory = memory_of(rank))));
     return buffer;
 }
 
@@ -131,8 +125,8 @@ static gyre_status pass_message(struct rank *rank, const struct call *call, bool
     gyre_opts opts = opts_for(rank, done, user);
     int peer = call_partner(call);
     if (sending)
-        return gyre_send(comm_of(rank), call->in, call->count, call->dtype, peer, 0, &opts);
-    return gyre_recv(comm_of(rank), call->out, call->count, call->dtype, peer, 0, &opts);
+        return gyre_send(rank->comm, call->in, call->count, call->dtype, peer, 0, &opts);
+    return gyre_recv(rank->comm, call->out, call->count, call->dtype, peer, 0, &opts);
 }
 
 static void on_first_message(const gyre_result *result, void *user)
@@ -162,7 +156,7 @@ static gyre_status ping_pong(struct rank *rank, const struct call *call, gyre_ca
 static gyre_status send_and_receive(struct rank *rank, const struct call *call, gyre_callback done,
                                     void *user)
 {
-    gyre_comm *comm = comm_of(rank);
+    gyre_comm *comm = rank->comm;
     gyre_opts opts = opts_for(rank, NULL, NULL);
     require_ok(gyre_group_begin());
     require_ok(gyre_send(comm, call->in, call->count, call->dtype, call_next(call), 0, &opts));
@@ -173,21 +167,20 @@ static gyre_status send_and_receive(struct rank *rank, const struct call *call, 
 static gyre_status reduce_then_normalise(struct rank *rank, const struct call *call,
                                          gyre_callback done, void *user)
 {
-    struct state *state = rank->state;
     gyre_opts opts = opts_for(rank, NULL, NULL);
-    require_ok(gyre_allreduce(state->comm, call->in, call->out, call->count, call->dtype, GYRE_SUM,
-                              &opts));
+    require_ok(
+        gyre_allreduce(rank->comm, call->in, call->out, call->count, call->dtype, GYRE_SUM, &opts));
     kernels_normalise(rank->kernels, call);
     if (!done)
         return GYRE_OK;
-    return gyre_stream_notify(rank->stream, &state->comm, 1,
+    return gyre_stream_notify(rank->stream, &rank->comm, 1,
                               GYRE_OPTS(.callback = done, .user = user));
 }
 
 static gyre_status submit(struct rank *rank, const struct call *call, gyre_callback done,
                           void *user)
 {
-    gyre_comm *comm = comm_of(rank);
+    gyre_comm *comm = rank->comm;
     gyre_opts opts = opts_for(rank, done, user);
     const void *in = call->in;
     void *out = call->out;
@@ -253,7 +246,7 @@ static const char *transport(struct rank *rank)
         if (peer == rank->rank && rank->size > 1)
             continue;
         const char *path = NULL;
-        require_ok(gyre_comm_path(comm_of(rank), peer, memory_of(rank), &path));
+        require_ok(gyre_comm_path(rank->comm, peer, memory_of(rank), &path));
         size_t used = strlen(names);
         if (!strstr(names, path))
             (void)snprintf(names + used, sizeof names - used, "%s%s", used ? "+" : "", path);

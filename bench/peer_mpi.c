@@ -171,7 +171,7 @@ static void check_options(const struct options *options)
     if (!types[options->dtype] || !reductions[options->op])
         say_misuse("MPI has no %s of %s", op_name(options->op), dtype_name(options->dtype));
     for (size_t i = 0; i < options->size_count; i++)
-        if (options->sizes[i] / dtype_bytes(options->dtype) > INT_MAX)
+        if (options->sizes[i] > INT_MAX * dtype_bytes(options->dtype))
             say_misuse("%zu bytes is more elements than MPI can count", options->sizes[i]);
 }
 

@@ -57,7 +57,6 @@ static struct {
 } nccl;
 
 static struct {
-    gyre_comm *control; /* carries NCCL's id and the benchmark's decisions */
     void *comm;
     struct window {
         void *buffer;
@@ -118,27 +117,20 @@ static void load(const char *path, bool windows)
 
 static void open_rank(struct rank *rank)
 {
-    self.control = gyre_driver_join(rank, false);
-    require_ok(gyre_barrier(self.control, NULL));
+    gyre_driver_join(rank, false);
+    require_ok(gyre_barrier(rank->comm, NULL));
     rank->began = clock_now();
     nccl_id id = {0};
     if (rank->rank == ROOT)
         NCCL(GetUniqueId, &id);
-    require_ok(gyre_broadcast(self.control, &id, &id, sizeof id, GYRE_U8, ROOT, NULL));
+    require_ok(gyre_broadcast(rank->comm, &id, &id, sizeof id, GYRE_U8, ROOT, NULL));
     NCCL(CommInitRank, &self.comm, rank->size, id, rank->rank);
 }
 
 static void close_rank(struct rank *rank)
 {
-    (void)rank;
     NCCL(CommDestroy, self.comm);
-    require_ok(gyre_comm_destroy(self.control));
-}
-
-static uint64_t agree(struct rank *rank, uint64_t value, gyre_op op)
-{
-    (void)rank;
-    return gyre_driver_agree(self.control, value, op);
+    require_ok(gyre_comm_destroy(rank->comm));
 }
 
 #define ENQUEUE(function, ...) NCCL(function, __VA_ARGS__, self.comm, rank->stream)
@@ -271,7 +263,7 @@ int main(int argc, char **argv)
         .finalize = gyre_driver.finalize,
         .open = open_rank,
         .close = close_rank,
-        .agree = agree,
+        .agree = gyre_driver_agree,
         .call = enqueue,
         .allocate = allocate_window,
         .release = release_window,

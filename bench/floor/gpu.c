@@ -97,19 +97,19 @@ static void exchange(const struct rank *rank)
 
 /* ---- In peer memory ---- */
 
-static void open_peer(const struct rank *rank, gyre_comm *control)
+static void open_peer(const struct rank *rank)
 {
     if (!options_include(rank->options, OPERATION_BARRIER))
         return;
-    self.slots = ipc_map(control, allocate_zeros(rank));
+    self.slots = ipc_map(rank->comm, allocate_zeros(rank));
     load_kernel(rank);
 }
 
-static void close_peer(const struct rank *rank, gyre_comm *control)
+static void close_peer(const struct rank *rank)
 {
     if (!self.module)
         return;
-    ipc_unmap(control, &self.slots);
+    ipc_unmap(rank->comm, &self.slots);
     device_free(self.slots.of_rank[rank->rank]);
     unload_kernel();
 }
@@ -118,10 +118,10 @@ const struct signal gpu_signal = {"peer", open_peer, close_peer, exchange, NULL}
 
 /* ---- In pinned host memory ---- */
 
-static void open_pinned(const struct rank *rank, gyre_comm *control)
+static void open_pinned(const struct rank *rank)
 {
     CUdeviceptr slots = 0;
-    self.shared = signal_share(rank, control, rank->size * SLOTS_BYTES);
+    self.shared = signal_share(rank, rank->size * SLOTS_BYTES);
     CUDA_BY_NAME(cuMemHostRegister, self.shared, rank->size * SLOTS_BYTES,
                  CU_MEMHOSTREGISTER_DEVICEMAP);
     CUDA_BY_NAME(cuMemHostGetDevicePointer, &slots, self.shared, 0);
@@ -134,9 +134,8 @@ static void open_pinned(const struct rank *rank, gyre_comm *control)
     CUDA(cuMemHostAlloc, (void **)&self.pinned, 2 * self.buffer_bytes, CU_MEMHOSTALLOC_DEVICEMAP);
 }
 
-static void close_pinned(const struct rank *rank, gyre_comm *control)
+static void close_pinned(const struct rank *rank)
 {
-    (void)control;
     unload_kernel();
     CUDA(cuMemFreeHost, self.pinned);
     CUDA_BY_NAME(cuMemHostUnregister, self.shared);

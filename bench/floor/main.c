@@ -21,7 +21,6 @@ static const char introduction[] =
     "memory, as they must without peer memory.\n";
 
 static struct {
-    gyre_comm *control; /* carries the set-up and the benchmark's decisions */
     const struct signal *signal;
     bool crowded;
     float *addend; /* stands for another rank's input */
@@ -69,11 +68,11 @@ static float *make_addend(const struct rank *rank)
 
 static void open_rank(struct rank *rank)
 {
-    self.control = gyre_driver_join(rank, false);
+    gyre_driver_join(rank, false);
     if (rank->size > SIGNAL_MOST_RANKS)
         say_misuse("this takes at most %d ranks", SIGNAL_MOST_RANKS);
     self.signal = signal_for(rank->options);
-    self.signal->open(rank, self.control);
+    self.signal->open(rank);
     if (!rank->stream) {
         self.crowded = !take_core(rank);
         self.addend = make_addend(rank);
@@ -83,14 +82,8 @@ static void open_rank(struct rank *rank)
 static void close_rank(struct rank *rank)
 {
     free(self.addend);
-    self.signal->close(rank, self.control);
-    require_ok(gyre_comm_destroy(self.control));
-}
-
-static uint64_t agree(struct rank *rank, uint64_t value, gyre_op op)
-{
-    (void)rank;
-    return gyre_driver_agree(self.control, value, op);
+    self.signal->close(rank);
+    require_ok(gyre_comm_destroy(rank->comm));
 }
 
 /* Written in vectors, so that the floor does not depend on the build's optimisation level. */
@@ -192,7 +185,7 @@ int main(int argc, char **argv)
         .finalize = gyre_driver.finalize,
         .open = open_rank,
         .close = close_rank,
-        .agree = agree,
+        .agree = gyre_driver_agree,
         .call = call_floor,
         .transport = transport,
     };

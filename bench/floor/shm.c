@@ -31,7 +31,7 @@ static void *map_segment(const char *name, int flags, size_t bytes)
     return memory;
 }
 
-void *signal_share(const struct rank *rank, gyre_comm *control, size_t bytes)
+void *signal_share(const struct rank *rank, size_t bytes)
 {
     char name[64] = "";
     void *memory = NULL;
@@ -39,24 +39,23 @@ void *signal_share(const struct rank *rank, gyre_comm *control, size_t bytes)
         (void)snprintf(name, sizeof name, "/gyre-floor-%d", getpid());
         memory = map_segment(name, O_CREAT | O_EXCL, bytes);
     }
-    require_ok(gyre_broadcast(control, name, name, sizeof name, GYRE_U8, ROOT, NULL));
+    require_ok(gyre_broadcast(rank->comm, name, name, sizeof name, GYRE_U8, ROOT, NULL));
     if (rank->rank != ROOT)
         memory = map_segment(name, 0, bytes);
-    require_ok(gyre_barrier(control, NULL));
+    require_ok(gyre_barrier(rank->comm, NULL));
     if (rank->rank == ROOT)
         shm_unlink(name);
     return memory;
 }
 
-static void open_segment(const struct rank *rank, gyre_comm *control)
+static void open_segment(const struct rank *rank)
 {
-    segment = signal_share(rank, control, sizeof *segment);
+    segment = signal_share(rank, sizeof *segment);
 }
 
-static void close_segment(const struct rank *rank, gyre_comm *control)
+static void close_segment(const struct rank *rank)
 {
     (void)rank;
-    (void)control;
     munmap(segment, sizeof *segment);
 }
 

@@ -10,9 +10,9 @@ enum {
 
 struct signal {
     const char *path;
-    /* All ranks call these together. `control` carries what they need to find each other. */
-    void (*open)(const struct rank *rank, gyre_comm *control);
-    void (*close)(const struct rank *rank, gyre_comm *control);
+    /* All ranks call these together. */
+    void (*open)(const struct rank *rank);
+    void (*close)(const struct rank *rank);
     /* A barrier: it blocks on the host, and is enqueued on the GPU. */
     void (*exchange)(const struct rank *rank);
     /* Optional: enqueues the traffic that a call must cause on this path. */
@@ -25,7 +25,7 @@ extern const struct signal gpu_signal;
 extern const struct signal pinned_signal; /* between GPUs, through pinned host memory */
 
 /* Zeroed host memory that all ranks map, for munmap(). They call this together. */
-void *signal_share(const struct rank *rank, gyre_comm *control, size_t bytes);
+void *signal_share(const struct rank *rank, size_t bytes);
 
 /* Call it in each turn of a spin. It yields where ranks outnumber cores. */
 void signal_relax(void);

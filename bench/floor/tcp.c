@@ -31,12 +31,12 @@ static int listen_on_loopback(struct sockaddr_in *address)
     return listener;
 }
 
-static void connect_all(const struct rank *rank, gyre_comm *control)
+static void connect_all(const struct rank *rank)
 {
     struct sockaddr_in ours;
     struct sockaddr_in all[SIGNAL_MOST_RANKS];
     int listener = listen_on_loopback(&ours);
-    require_ok(gyre_allgather(control, &ours, all, sizeof ours, GYRE_U8, NULL));
+    require_ok(gyre_allgather(rank->comm, &ours, all, sizeof ours, GYRE_U8, NULL));
     for (int i = 0; i < rank->size - 1; i++) {
         if (i < rank->rank) {
             connections[i] = SYSTEM(socket, AF_INET, SOCK_STREAM, 0);
@@ -49,9 +49,8 @@ static void connect_all(const struct rank *rank, gyre_comm *control)
     close(listener);
 }
 
-static void close_all(const struct rank *rank, gyre_comm *control)
+static void close_all(const struct rank *rank)
 {
-    (void)control;
     for (int i = 0; i < rank->size - 1; i++)
         close(connections[i]);
 }

@@ -28,14 +28,13 @@ enum {
 static struct {
     const struct peer *peer;
     const char *file;
-    gyre_comm *control; /* carries the set-up and the benchmark's decisions */
     struct peer_job job;
     enum algorithm algorithm;
 } self;
 
 static void open_rank(struct rank *rank)
 {
-    self.control = gyre_driver_join(rank, false);
+    gyre_driver_join(rank, false);
     if (rank->size > PEER_MOST_RANKS)
         say_misuse("this takes at most %d ranks", PEER_MOST_RANKS);
     size_t bytes = buffers_round(cells_most_bytes(rank->options, rank->size, MODE_COUNT));
@@ -48,20 +47,14 @@ static void open_rank(struct rank *rank)
     void *workspace =
         device_allocate(buffers_round(PEER_FLAGS_BYTES + self.peer->workspace_bytes(&self.job)));
     device_set(rank->stream, workspace, 0, PEER_FLAGS_BYTES);
-    self.job.workspaces = ipc_map(self.control, workspace);
+    self.job.workspaces = ipc_map(rank->comm, workspace);
 }
 
 static void close_rank(struct rank *rank)
 {
-    ipc_unmap(self.control, &self.job.workspaces);
+    ipc_unmap(rank->comm, &self.job.workspaces);
     device_free(self.job.workspaces.of_rank[rank->rank]);
-    require_ok(gyre_comm_destroy(self.control));
-}
-
-static uint64_t agree(struct rank *rank, uint64_t value, gyre_op op)
-{
-    (void)rank;
-    return gyre_driver_agree(self.control, value, op);
+    require_ok(gyre_comm_destroy(rank->comm));
 }
 
 /* Ordinary memory that the other ranks map, as vLLM's buffers are once a graph has been captured.
@@ -70,9 +63,9 @@ static void *allocate(struct rank *rank, size_t bytes)
 {
     void *buffer = device_allocate(bytes);
     if (!self.job.inputs.of_rank[rank->rank]) {
-        self.job.inputs = ipc_map(self.control, buffer);
+        self.job.inputs = ipc_map(rank->comm, buffer);
     } else {
-        self.job.outputs = ipc_map(self.control, buffer);
+        self.job.outputs = ipc_map(rank->comm, buffer);
         self.peer->open(&self.job, self.file);
         device_wait(rank->stream);
     }
@@ -82,7 +75,7 @@ static void *allocate(struct rank *rank, size_t bytes)
 static void release(struct rank *rank, void *buffer)
 {
     bool is_input = buffer == self.job.inputs.of_rank[rank->rank];
-    ipc_unmap(self.control, is_input ? &self.job.inputs : &self.job.outputs);
+    ipc_unmap(rank->comm, is_input ? &self.job.inputs : &self.job.outputs);
     device_free(buffer);
 }
 
@@ -155,7 +148,7 @@ int main(int argc, char **argv)
         .finalize = gyre_driver.finalize,
         .open = open_rank,
         .close = close_rank,
-        .agree = agree,
+        .agree = gyre_driver_agree,
         .prepare = choose_algorithm,
         .call = launch,
         .allocate = allocate,
