@@ -17,7 +17,7 @@ static const char stand_in[] =
     "for cell in $(echo $cells | tr , ' '); do\n"
     "    op=${cell%%:*} size=${cell#*:}\n"
     "    [ $op != \"$AT\" ] || { echo trouble in $op; $ACTION; }\n"
-    "    echo $3 $cell >>$(dirname $0)/../../cells\n"
+    "    echo $3 $cell $GYRE_GPU_MAX_BLOCKS $GYRE_GPU_PEER >>$(dirname $0)/../../cells\n"
     "    echo '{\"op\": \"'$op'\", \"ranks\": '$3', \"bytes\": '${size%%[:x]*}', \"mode\": "
     "\"graph\", \"p50_us\": 1, \"wrong\": 0}'\n"
     "done\n";
@@ -49,7 +49,8 @@ TestSuite(sweep, .init = make_folder, .fini = remove_folder, .timeout = 120);
 
 #define SWEEP "'" BENCH_SOURCE "/sweep' --build . --gpus 8 --suite sweep --only gyre "
 
-/* The output has a line for each cell that ran: its ranks, and its word for --cells. */
+/* The output has a line for each cell that ran: its ranks, its word for --cells, and any
+ * setting. */
 static struct outcome draw(const char *flags)
 {
     struct outcome outcome =
@@ -82,6 +83,14 @@ Test(sweep, the_cells_follow_the_seed_and_not_the_filters)
     cr_assert_eq(count_in(part.out, "\n"), 3);
     ASSERT_HAS(whole.out, part.out);
     cr_assert_str_neq(draw("--seed 8 --op reduce --ranks 4 --sizes 1M-64M").out, part.out);
+}
+
+Test(sweep, the_other_suites_have_their_settings)
+{
+    struct outcome outcome = draw("--suite sweep-blocks,sweep-no-peer --ranks 2,3");
+    ASSERT_HAS(outcome.out,
+               "2 allreduce:16777216 16\n3 allreduce:16777216 16\n2 allreduce:16384 off\n");
+    cr_assert_eq(count_in(outcome.out, " off\n"), 4);
 }
 
 static void check_goes_on(const char *action, const char *failure)

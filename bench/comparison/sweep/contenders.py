@@ -19,6 +19,11 @@ KERNELS = {
 }
 PEERS = ("nccl", "nccl-windows", *KERNELS)
 NAMES = (*OURS, *PEERS, FLOOR)
+GYRE_ENVIRONMENTS = {
+    MAIN: {},
+    FEW_BLOCKS: {"GYRE_GPU_MAX_BLOCKS": str(BLOCKS)},
+    NO_PEER: {"GYRE_GPU_PEER": "off"},
+}
 
 
 @dataclass(frozen=True)
@@ -59,13 +64,12 @@ def lacking(*files: str) -> str:
 
 
 def list_ours(setup: Setup, suite: str, variants: list[Variant]) -> list[Contender]:
-    environment = {"GYRE_GPU_PEER": "off"} if suite == NO_PEER else {}
-    flags = ["--quick", *(["--blocks", str(BLOCKS)] if suite == FEW_BLOCKS else [])]
-    gyre = Contender("gyre", [setup.program("gyre"), "bench", *flags], environment=environment)
+    environment = GYRE_ENVIRONMENTS[suite]
+    gyre = Contender("gyre", [setup.program("gyre"), "bench", "--quick"], environment=environment)
     ours = [gyre, *(variant.apply(gyre) for variant in variants)]
     if suite == MAIN:
         files = [setup.program("nccl"), str(setup.build / "src/nccl/libnccl.so.2")]
-        ours.append(Contender("gyre-nccl", [*files, *flags], has_no_norm, {}, lacking(*files)))
+        ours.append(Contender("gyre-nccl", [*files, "--quick"], has_no_norm, {}, lacking(*files)))
     return ours
 
 
