@@ -36,6 +36,11 @@ bench_dep = declare_dependency(link_with: bench_lib, include_directories: bench_
 bench_gyre_dep = declare_dependency(sources: files('driver_gyre.c', 'rma.c'),
                                     dependencies: [bench_dep, gyre_dep])
 
+# A wheel has only the command.
+if for_wheel
+  subdir_done()
+endif
+
 executable('bench-recovery', 'recovery.c', include_directories: private_include,
            implicit_include_directories: false, dependencies: gyre_dep)
 
