@@ -190,6 +190,7 @@ TEST_EACH_TRANSPORT(waiting, an_operation_goes_on_when_its_waiter_leaves, walk_a
 static void give_up(const struct rank *self)
 {
     gyre_comm *comm = paths_create_comm(self);
+    rank_barrier(self);
     if (self->rank == 0) {
         struct trial trial = TRIAL(5, GYRE_F32, GYRE_SUM);
         gyre_request *request = submit_ahead(self, comm, &trial, true, 0);
@@ -197,10 +198,8 @@ static void give_up(const struct rank *self)
         CHECK_OK(gyre_cancel(request));
         CHECK_STATUS(gyre_wait(request), GYRE_ERR_CANCELLED);
         trial_discard(&trial);
-        event_post(GAVE_UP);
     } else {
-        event_await(GAVE_UP, 1);
-        CHECK_STATUS(gyre_barrier(comm, NULL), GYRE_ERR_CANCELLED);
+        CHECK_STATUS(gyre_comm_watch(comm, NULL), GYRE_ERR_CANCELLED);
     }
     rank_barrier(self);
     CHECK_OK(gyre_comm_destroy(comm));

@@ -7,6 +7,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 enum event {
     BEGAN,
@@ -283,3 +285,26 @@ Test(life, an_abort_or_an_exit_harms_only_those_who_still_need_the_rank)
 {
     user_run(end_rudely, 3, 0, NULL);
 }
+
+#if !UNDER_TSAN /* which allows no thread in a forked child */
+static void fork_a_rank(const struct rank *self)
+{
+    ncclUniqueId id = user_share_id(self);
+    pid_t child = fork();
+    CHECK(child >= 0);
+    struct user user = user_open_bare(self);
+    CHECK_NCCL(ncclCommInitRank(&user.comm, 2, id, child == 0));
+    CHECK_EQUAL(user_sum(&user, user.comm, child == 0 ? 3 : 4), 7);
+    user_close(&user);
+    if (child == 0)
+        _exit(0);
+    int status = -1;
+    CHECK_EQUAL(waitpid(child, &status, 0), child);
+    CHECK_EQUAL(status, 0);
+}
+
+Test(life, a_forked_child_joins_by_its_parents_id)
+{
+    user_run(fork_a_rank, 1, 0, NULL);
+}
+#endif
