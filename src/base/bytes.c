@@ -1,6 +1,5 @@
 #include "base/bytes.h"
 
-#include <endian.h>
 #include <string.h>
 
 void write_bytes(struct writer *writer, const void *data, size_t bytes)
@@ -11,32 +10,6 @@ void write_bytes(struct writer *writer, const void *data, size_t bytes)
     }
     memcpy(writer->at, data, bytes);
     writer->at += bytes;
-}
-
-static void write_number(struct writer *writer, uint64_t value, size_t bytes)
-{
-    value = htole64(value);
-    write_bytes(writer, &value, bytes);
-}
-
-void write_u8(struct writer *writer, uint8_t value)
-{
-    write_number(writer, value, sizeof value);
-}
-
-void write_u16(struct writer *writer, uint16_t value)
-{
-    write_number(writer, value, sizeof value);
-}
-
-void write_u32(struct writer *writer, uint32_t value)
-{
-    write_number(writer, value, sizeof value);
-}
-
-void write_u64(struct writer *writer, uint64_t value)
-{
-    write_number(writer, value, sizeof value);
 }
 
 void write_text(struct writer *writer, const char *text)
@@ -57,33 +30,6 @@ void read_bytes(struct reader *reader, void *data, size_t bytes)
     reader->at += bytes;
 }
 
-static uint64_t read_number(struct reader *reader, size_t bytes)
-{
-    uint64_t value = 0;
-    read_bytes(reader, &value, bytes);
-    return le64toh(value);
-}
-
-uint8_t read_u8(struct reader *reader)
-{
-    return (uint8_t)read_number(reader, sizeof(uint8_t));
-}
-
-uint16_t read_u16(struct reader *reader)
-{
-    return (uint16_t)read_number(reader, sizeof(uint16_t));
-}
-
-uint32_t read_u32(struct reader *reader)
-{
-    return (uint32_t)read_number(reader, sizeof(uint32_t));
-}
-
-uint64_t read_u64(struct reader *reader)
-{
-    return read_number(reader, sizeof(uint64_t));
-}
-
 void read_text(struct reader *reader, char *text, size_t capacity)
 {
     size_t length = read_u16(reader);
@@ -93,4 +39,44 @@ void read_text(struct reader *reader, char *text, size_t capacity)
     }
     read_bytes(reader, text, length);
     text[length] = '\0';
+}
+
+#define DEFINE_NUMBER(bits)                                                                        \
+    void write_u##bits(struct writer *writer, uint##bits##_t value)                                \
+    {                                                                                              \
+        write_bytes(writer, &value, sizeof value);                                                 \
+    }                                                                                              \
+    uint##bits##_t read_u##bits(struct reader *reader)                                             \
+    {                                                                                              \
+        uint##bits##_t value;                                                                      \
+        read_bytes(reader, &value, sizeof value);                                                  \
+        return value;                                                                              \
+    }
+
+DEFINE_NUMBER(8)
+DEFINE_NUMBER(16)
+DEFINE_NUMBER(32)
+DEFINE_NUMBER(64)
+
+void write_fields(struct writer *writer, const struct wire_field *field, const void *record)
+{
+    for (; field->bytes; field++) {
+        if (field->kind == FIELD_TEXT)
+            write_text(writer, (const char *)record + field->offset);
+        else
+            write_bytes(writer, (const char *)record + field->offset, field->bytes);
+    }
+}
+
+void read_fields(struct reader *reader, const struct wire_field *field, void *record)
+{
+    for (; field->bytes; field++) {
+        char *place = (char *)record + field->offset;
+        if (field->kind == FIELD_TEXT)
+            read_text(reader, place, field->bytes);
+        else if (field->kind == FIELD_BOOL)
+            *(bool *)place = read_u8(reader) != 0;
+        else
+            read_bytes(reader, place, field->bytes);
+    }
 }

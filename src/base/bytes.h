@@ -6,6 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "numbers are copied as they are");
+
 struct writer {
     uint8_t *start, *at, *end;
     bool broken;
@@ -46,3 +48,24 @@ uint32_t read_u32(struct reader *reader);
 uint64_t read_u64(struct reader *reader);
 /* Always terminates `text`; one that does not fit breaks the reader. */
 void read_text(struct reader *reader, char *text, size_t capacity);
+
+/* A struct's encoding is a list of its fields, which ends with one of 0 bytes. Numbers, and arrays
+ * of them, are as wide as in the struct. */
+struct wire_field {
+    uint16_t offset, bytes;
+    enum {
+        FIELD_NUMBERS,
+        FIELD_TEXT,
+        FIELD_BOOL
+    } kind;
+};
+
+#define FIELD_KIND(value)                                                                          \
+    _Generic(value, char * : FIELD_TEXT, bool : FIELD_BOOL, default : FIELD_NUMBERS)
+#define FIELD_OF(type, name)                                                                       \
+    {                                                                                              \
+        offsetof(type, name), sizeof((type *)0)->name, FIELD_KIND(((type *)0)->name)               \
+    }
+
+void write_fields(struct writer *writer, const struct wire_field *field, const void *record);
+void read_fields(struct reader *reader, const struct wire_field *field, void *record);

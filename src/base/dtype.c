@@ -1,17 +1,14 @@
 #include "base/dtype.h"
 
-static const struct {
-    const char *name;
-    size_t bytes;
-} dtypes[DTYPE_COUNT] = {
-#define ROW(constant, name, bytes) [constant] = {#name, bytes},
+static const char *const dtype_names[DTYPE_COUNT] = {
+#define ROW(constant, name, bytes) [constant] = #name,
     DTYPES(ROW)
 #undef ROW
 };
 
 const char *dtype_name(gyre_dtype dtype)
 {
-    return (unsigned)dtype < DTYPE_COUNT ? dtypes[dtype].name : "unknown";
+    return (unsigned)dtype < DTYPE_COUNT ? dtype_names[dtype] : "unknown";
 }
 
 const char *op_name(gyre_op op)

@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <pthread.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,65 +12,30 @@ enum {
     KEPT_TEXTS = 1024 /* gyre.h promises this many */
 };
 
-static gyre_status fill(struct error *error, gyre_status status, int peer, const char *format,
-                        va_list arguments)
+struct phrase phrase_of(const char *format, ...)
 {
-    char text[ERROR_TEXT_BYTES] = "";
-    (void)vsnprintf(text, sizeof text, format, arguments);
-    memcpy(error->text, text, sizeof text);
-    error->status = status;
-    error->peer = peer;
-    error->refusal = REFUSAL_OTHER;
-    return status;
+    struct phrase phrase;
+    FORMAT_INTO(phrase.text, format);
+    return phrase;
 }
 
-gyre_status error_set(struct error *error, gyre_status status, const char *format, ...)
+gyre_status error_fill(struct error *error, gyre_status status, int peer, enum refusal refusal,
+                       const char *format, ...)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    fill(error, status, NO_PEER, format, arguments);
-    va_end(arguments);
-    return status;
-}
-
-gyre_status error_blame(struct error *error, gyre_status status, int peer, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    fill(error, status, peer, format, arguments);
-    va_end(arguments);
+    struct error made = {.status = status, .peer = peer, .refusal = refusal};
+    FORMAT_INTO(made.text, format);
+    *error = made;
     return status;
 }
 
 gyre_status error_system(struct error *error, int code, const char *format, ...)
 {
-    gyre_status status = code == ENOMEM ? GYRE_ERR_NO_MEMORY : GYRE_ERR_SYSTEM;
-    va_list arguments;
-    va_start(arguments, format);
-    fill(error, status, NO_PEER, format, arguments);
-    va_end(arguments);
-    error_set(error, status, "%s: %s%s", error->text, error_describe(code),
-              code == EMFILE ? " (raise `ulimit -n`)" : "");
-    return code == EMFILE || code == ENFILE ? error_classify(error, REFUSAL_OPEN_FILES) : status;
-}
-
-gyre_status error_refuse(struct error *error, enum refusal refusal, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    fill(error, GYRE_ERR_UNSUPPORTED, NO_PEER, format, arguments);
-    va_end(arguments);
-    return error_classify(error, refusal);
-}
-
-gyre_status error_wrap(struct error *error, const struct error *cause, const char *format, ...)
-{
-    enum refusal refusal = cause->refusal;
-    va_list arguments;
-    va_start(arguments, format);
-    fill(error, cause->status, cause->peer, format, arguments);
-    va_end(arguments);
-    return error_classify(error, refusal);
+    char text[ERROR_TEXT_BYTES];
+    FORMAT_INTO(text, format);
+    return error_fill(error, code == ENOMEM ? GYRE_ERR_NO_MEMORY : GYRE_ERR_SYSTEM, NO_PEER,
+                      code == EMFILE || code == ENFILE ? REFUSAL_OPEN_FILES : REFUSAL_OTHER,
+                      "%s: %s%s", text, error_describe(code),
+                      code == EMFILE ? " (raise `ulimit -n`)" : "");
 }
 
 gyre_status error_classify(struct error *error, enum refusal refusal)
@@ -79,11 +43,6 @@ gyre_status error_classify(struct error *error, enum refusal refusal)
     if (error->refusal == REFUSAL_OTHER)
         error->refusal = refusal;
     return error->status;
-}
-
-gyre_status error_no_memory(struct error *error)
-{
-    return error_set(error, GYRE_ERR_NO_MEMORY, "out of memory");
 }
 
 const char *error_describe(int code)

@@ -5,7 +5,26 @@
 #include "base/refusal.h"
 #include "gyre.h"
 
+#include <stdarg.h>
+#include <stdio.h>
+
 #define PRINTF_LIKE(text, first) __attribute__((format(printf, text, first)))
+
+/* In a function whose last named parameter is `format`: prints into the array `text`. */
+#define FORMAT_INTO(text, format)                                                                  \
+    do {                                                                                           \
+        va_list arguments;                                                                         \
+        va_start(arguments, format);                                                               \
+        (void)vsnprintf(text, sizeof(text), format, arguments);                                    \
+        va_end(arguments);                                                                         \
+    } while (0)
+
+/* Returned by value, so that it can be an argument to a format. */
+struct phrase {
+    char text[192];
+};
+
+struct phrase phrase_of(const char *format, ...) PRINTF_LIKE(1, 2);
 
 enum {
     ERROR_TEXT_BYTES = 512,
@@ -20,19 +39,20 @@ struct error {
 };
 
 /* These fill `error` and return its status. The arguments may point into `error` itself. */
-gyre_status error_set(struct error *error, gyre_status status, const char *format, ...)
-    PRINTF_LIKE(3, 4);
-gyre_status error_blame(struct error *error, gyre_status status, int peer, const char *format, ...)
-    PRINTF_LIKE(4, 5);
+gyre_status error_fill(struct error *error, gyre_status status, int peer, enum refusal refusal,
+                       const char *format, ...) PRINTF_LIKE(5, 6);
+#define error_blame(error, status, peer, ...)                                                      \
+    error_fill(error, status, peer, REFUSAL_OTHER, __VA_ARGS__)
+#define error_set(error, status, ...) error_blame(error, status, NO_PEER, __VA_ARGS__)
+#define error_no_memory(error) error_set(error, GYRE_ERR_NO_MEMORY, "out of memory")
 /* Appends the meaning of the errno value `code`. */
 gyre_status error_system(struct error *error, int code, const char *format, ...) PRINTF_LIKE(3, 4);
-gyre_status error_no_memory(struct error *error);
 /* GYRE_ERR_UNSUPPORTED, for a path. */
-gyre_status error_refuse(struct error *error, enum refusal refusal, const char *format, ...)
-    PRINTF_LIKE(3, 4);
+#define error_refuse(error, refusal, ...)                                                          \
+    error_fill(error, GYRE_ERR_UNSUPPORTED, NO_PEER, refusal, __VA_ARGS__)
 /* `cause` with a new text, which usually quotes the old one. */
-gyre_status error_wrap(struct error *error, const struct error *cause, const char *format, ...)
-    PRINTF_LIKE(3, 4);
+#define error_wrap(error, cause, ...)                                                              \
+    error_fill(error, (cause)->status, (cause)->peer, (cause)->refusal, __VA_ARGS__)
 
 /* Gives `error` this code unless it has one, and returns its status. */
 gyre_status error_classify(struct error *error, enum refusal refusal);

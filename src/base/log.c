@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>
-#include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -93,10 +92,7 @@ void log_write(enum log_level level, const char *format, ...)
     int saved_errno = errno;
 
     char text[LINE_BYTES] = "", line[LINE_BYTES];
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
+    FORMAT_INTO(text, format);
 
     /* A message may quote a peer or a variable, whose text must not start a line of its own. */
     size_t length = (size_t)snprintf(line, sizeof line, "gyre[%d] %s: ", getpid(), names[level]);

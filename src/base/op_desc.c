@@ -27,12 +27,10 @@ static const char *kind_name(const struct op_desc *desc)
 
 struct phrase op_desc_name(const struct op_desc *desc)
 {
-    struct phrase phrase;
     bool is_v = desc->call & CALL_VARIED && op_desc_kind(desc) != KIND_DISPATCH;
     bool is_numbered = op_desc_has(desc, OP_COLLECTIVE) || !op_desc_pattern(desc); /* unknown */
-    (void)snprintf(phrase.text, sizeof phrase.text, is_numbered ? "%s%s #%" PRIu64 : "%s%s",
-                   kind_name(desc), is_v ? "v" : "", desc->sequence);
-    return phrase;
+    return phrase_of(is_numbered ? "%s%s #%" PRIu64 : "%s%s", kind_name(desc), is_v ? "v" : "",
+                     desc->sequence);
 }
 
 static void describe_count(const struct op_desc *desc, char *text, size_t room)
@@ -62,8 +60,6 @@ struct phrase op_desc_describe(const struct op_desc *desc)
                        desc->call & CALL_SCALED ? "scaled sum" : op_name(op_desc_op(desc)));
     if (op_desc_has(desc, OP_ROOTED))
         (void)snprintf(root, sizeof root, ", root %d", op_desc_root(desc));
-    struct phrase phrase;
-    (void)snprintf(phrase.text, sizeof phrase.text, "%.40s (%.40s %.7s%s%s)",
-                   op_desc_name(desc).text, count, dtype_name(op_desc_dtype(desc)), how, root);
-    return phrase;
+    return phrase_of("%.40s (%.40s %.7s%s%s)", op_desc_name(desc).text, count,
+                     dtype_name(op_desc_dtype(desc)), how, root);
 }

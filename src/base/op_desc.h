@@ -2,8 +2,8 @@
  * ranks' descriptors have matched. Plain words, shared with the kernels; for any thread. */
 #pragma once
 
+#include "base/error.h"
 #include "base/op_table.h"
-#include "gyre.h"
 
 /* Flags in a descriptor's `call`. */
 enum {
@@ -80,11 +80,6 @@ static inline bool op_desc_matches(const struct op_desc *a, const struct op_desc
 {
     return a->sequence == b->sequence && a->count == b->count && a->call == b->call;
 }
-
-/* Returned by value, so that it can be an argument to a format. */
-struct phrase {
-    char text[192];
-};
 
 /* "allreduce #118", and "allreduce #118 (1024 bf16, sum)". */
 struct phrase op_desc_name(const struct op_desc *desc);

@@ -54,7 +54,7 @@ static void attach(struct tree_node *parent, int side, struct tree_node *child)
 static void replace(const struct tree_node *node, struct tree_node *other)
 {
     struct tree_node *parent = node->parent;
-    *(parent ? &parent->children[parent->children[RIGHT] == node] : &node->tree->root) = other;
+    *(parent ? &parent->children[parent->children[RIGHT] == node] : &node->tree->top) = other;
     if (other)
         other->parent = parent;
 }
@@ -71,7 +71,7 @@ static struct tree_node *rotate(struct tree_node *node, int side)
     return child;
 }
 
-/* Returns the subtree's new root. */
+/* Returns the subtree's new top. */
 static struct tree_node *balance(struct tree_node *node)
 {
     int lean = height_of(node->children[RIGHT]) - height_of(node->children[LEFT]);
@@ -101,7 +101,7 @@ static void balance_upward(struct tree_node *node)
 void tree_insert(struct tree *tree, struct tree_node *node, uint64_t major, uint64_t minor)
 {
     *node = (struct tree_node){.key = {major, minor}, .tree = tree};
-    struct tree_node **place = &tree->root;
+    struct tree_node **place = &tree->top;
     while (*place) {
         node->parent = *place;
         place = &(*place)->children[!precedes(node->key, (*place)->key)];
@@ -140,7 +140,7 @@ void tree_remove(struct tree_node *node)
 
 struct tree_node *tree_first(const struct tree *tree)
 {
-    return leftmost(tree->root);
+    return leftmost(tree->top);
 }
 
 struct tree_node *tree_pop(struct tree *tree)
@@ -163,7 +163,7 @@ struct tree_node *tree_next(const struct tree_node *node)
 struct tree_node *tree_lower_bound(const struct tree *tree, uint64_t major, uint64_t minor)
 {
     struct tree_node *found = NULL;
-    for (struct tree_node *node = tree->root; node;) {
+    for (struct tree_node *node = tree->top; node;) {
         bool too_low = precedes(node->key, (struct tree_key){major, minor});
         found = too_low ? found : node;
         node = node->children[too_low];
@@ -192,7 +192,7 @@ struct tree_node *tree_find_cover(const struct tree *tree, uint64_t space, const
                                   size_t bytes)
 {
     struct tree_key first = {space, (uintptr_t)start}, end = {space, first.minor + bytes};
-    struct tree_node *node = end.minor < first.minor ? NULL : tree->root;
+    struct tree_node *node = end.minor < first.minor ? NULL : tree->top;
     while (node) {
         const struct tree_node *left = node->children[LEFT];
         if (precedes(first, node->key) || (left && !precedes(range_of(left)->furthest, end)))

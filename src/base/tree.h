@@ -21,7 +21,7 @@ struct tree_node {
 
 /* A zeroed one is empty. It must not move while it has members. */
 struct tree {
-    struct tree_node *root;
+    struct tree_node *top;
     bool has_ranges;
 };
 
@@ -36,7 +36,7 @@ static inline void *tree_owner(const struct tree_node *node, size_t offset)
 
 static inline bool tree_empty(const struct tree *tree)
 {
-    return !tree->root;
+    return !tree->top;
 }
 
 static inline bool tree_linked(const struct tree_node *node)

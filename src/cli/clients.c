@@ -50,7 +50,7 @@ static void read_facts(FILE *output, gyre_fact_callback report, void *user)
     free(line);
 }
 
-static void survey(const char *python, gyre_fact_callback report, void *user)
+void clients_survey(const char *python, gyre_fact_callback report, void *user)
 {
     char *script = preload_find("missing_symbols.py"), *library = preload_find("libnccl.so.2");
     pid_t pid = 0;
@@ -63,11 +63,6 @@ static void survey(const char *python, gyre_fact_callback report, void *user)
     }
     free(script);
     free(library);
-}
-
-void clients_survey(gyre_fact_callback report, void *user)
-{
-    survey("python3", report, user);
 }
 
 /* "python", "python3" or "python3.12", in any folder. */
@@ -137,5 +132,5 @@ void clients_warn(const char *program)
     char head[PATH_MAX];
     const char *python = find_python(program, head, sizeof head);
     if (python)
-        survey(python, warn, NULL);
+        clients_survey(python, warn, NULL);
 }

@@ -4,8 +4,8 @@
 
 #include "gyre.h"
 
-/* For the `python3` in PATH, with the topic "nccl". */
-void clients_survey(gyre_fact_callback report, void *user);
+/* For that Python, which may be a name in PATH, with the topic "nccl". */
+void clients_survey(const char *python, gyre_fact_callback report, void *user);
 
 /* Warns of each that does not, if `program` is a Python or one of its scripts. */
 void clients_warn(const char *program);

@@ -110,7 +110,7 @@ static struct text survey_machine(const struct doctor *doctor, const char *known
     struct page page = {doctor, text.file, {doctor->rank, -1, GYRE_HOST}, known};
     require_ok(gyre_survey(write_fact, &page));
     if (gyre_local_rank() <= 0) /* once a host is enough */
-        clients_survey(write_fact, &page);
+        clients_survey("python3", write_fact, &page);
     text_close(&text);
     return text;
 }
@@ -243,20 +243,13 @@ static void examine(bool json)
 
 int command_doctor(int argc, char **argv)
 {
-    static const struct option flags[] = {
-        {"json", no_argument, NULL, 'J'}, {"help", no_argument, NULL, 'h'}, {0}};
+    int ranks = 0, json = false;
+    const struct option flags[] = {
+        {"json", no_argument, &json, true}, {"help", no_argument, NULL, 'h'}, {0}};
     say_as("gyre doctor");
-    int ranks = 0;
-    bool json = false;
     for (int flag; (flag = flag_next(argc, argv, ":n:h", flags, help)) != -1;) {
-        switch (flag) {
-        case 'n':
+        if (flag == 'n')
             ranks = flag_ranks("-n", optarg);
-            break;
-        case 'J':
-            json = true;
-            break;
-        }
     }
     flag_end(argv[optind]);
     if (ranks) {

@@ -1,7 +1,6 @@
 /* gyre status: finding a process's socket, and reading its answer. */
 #include "cli/status.h"
 
-#include "base/util.h"
 #include "cli/command.h"
 #include "cli/common/array.h"
 #include "cli/common/flag.h"
@@ -33,9 +32,8 @@ enum {
 /* The id by which the process knows itself, which differs in a container. */
 static long own_pid_of(const char *folder, long pid)
 {
-    char path[64], line[512];
-    (void)snprintf(path, sizeof path, "%s/status", folder);
-    FILE *file = fopen(path, "re");
+    char line[512];
+    FILE *file = fopen(phrase_of("%s/status", folder).text, "re");
     while (file && fgets(line, sizeof line, file)) {
         const char *last = strrchr(line, '\t');
         if (last && strncmp(line, "NSpid:", strlen("NSpid:")) == 0)
@@ -55,16 +53,15 @@ static _Noreturn void fail_to_hear(long pid)
 
 static int call(long pid)
 {
-    char folder[32], space[64];
+    struct phrase folder = phrase_of("/proc/%ld", pid);
     struct sockaddr_un address;
     struct ucred owner;
     if (kill((pid_t)pid, 0) < 0 && errno == ESRCH)
         say_fatal("there is no process %ld", pid);
-    (void)snprintf(folder, sizeof folder, "/proc/%ld", pid);
-    (void)snprintf(space, sizeof space, "%s/ns/pid", folder);
     /* A process may hide its namespace, which is then most likely ours. */
-    socklen_t length = status_address(access(space, F_OK) == 0 ? folder : "/proc/self",
-                                      own_pid_of(folder, pid), &address);
+    bool is_shown = access(phrase_of("%s/ns/pid", folder.text).text, F_OK) == 0;
+    socklen_t length = status_address(is_shown ? folder.text : "/proc/self",
+                                      own_pid_of(folder.text, pid), &address);
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     struct timeval timeout = {.tv_sec = TIMEOUT_SECONDS};
     if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout) < 0 ||
@@ -128,15 +125,6 @@ static struct answer ask(long pid)
     return answer;
 }
 
-static long read_pid(const char *text)
-{
-    char *end = NULL;
-    long pid = strtol(text, &end, 10);
-    if (*end || pid < 1 || pid > INT_MAX)
-        say_misuse("\"%s\" is not a process id", text);
-    return pid;
-}
-
 int command_status(int argc, char **argv)
 {
     static const struct option flags[] = {{"json", no_argument, NULL, 'J'},
@@ -153,7 +141,11 @@ int command_status(int argc, char **argv)
         say_misuse("name a process by its id");
     flag_end(argv[optind + 1]);
 
-    struct answer answer = ask(read_pid(argv[optind]));
+    char *end = NULL;
+    long pid = strtol(argv[optind], &end, 10);
+    if (*end || pid < 1 || pid > INT_MAX)
+        say_misuse("\"%s\" is not a process id", argv[optind]);
+    struct answer answer = ask(pid);
     if (format == 'J')
         status_print_json(&answer);
     else if (format == 'P')

@@ -13,10 +13,11 @@
 static const char *const state_names[STATES] = {"meeting", "forming", "working", "failed",
                                                 "closing"};
 
-static const struct status_communicator *end_of(const struct answer *answer)
-{
-    return answer->communicators + answer->process.communicator_count;
-}
+/* NOLINTBEGIN(bugprone-macro-parentheses): `comm` is declared here */
+#define for_each_communicator(comm, answer)                                                        \
+    for (const struct status_communicator *comm = (answer)->communicators;                         \
+         comm < (answer)->communicators + (answer)->process.communicator_count; comm++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static size_t memory_count(const struct status_communicator *comm)
 {
@@ -110,8 +111,7 @@ void status_print_text(const struct answer *answer)
     printf("Gyre %s on ", escape(process->library, ESCAPE_TERMINAL).text);
     printf("%s%s\n", escape(process->loop, ESCAPE_TERMINAL).text,
            process->communicator_count ? "" : ", with no communicator");
-    for (const struct status_communicator *comm = answer->communicators; comm < end_of(answer);
-         comm++) {
+    for_each_communicator (comm, answer) {
         printf("\n\"%s\": ", escape(comm->name, ESCAPE_TERMINAL).text);
         if (comm->rank >= 0)
             printf("rank %d of %d, ", comm->rank, comm->size);
@@ -209,7 +209,7 @@ static void write_communicator(struct json *json, const struct status_communicat
 {
     struct rank_set awaited = all_awaited(comm);
     json_open(json, NULL, '{');
-    (void)fprintf(json_value(json, "token"), "\"%016" PRIx64 "\"", comm->token);
+    json_print(json, "token", "\"%016" PRIx64 "\"", comm->token);
     json_text(json, "name", comm->name);
     json_int(json, "rank", comm->rank);
     json_int(json, "size", comm->size);
@@ -281,8 +281,7 @@ static void print_totals(const struct answer *answer)
          offsetof(gyre_counters, unrecorded)}};
     for (size_t i = 0; i < COUNT_OF(totals); i++) {
         begin_family(totals[i].name, "counter", totals[i].help);
-        for (const struct status_communicator *comm = answer->communicators; comm < end_of(answer);
-             comm++) {
+        for_each_communicator (comm, answer) {
             for (size_t memory = 0; memory < memory_count(comm); memory++) {
                 begin_sample(totals[i].name, answer, comm);
                 printf(
@@ -315,24 +314,21 @@ static void print_histogram(const struct answer *answer, const struct status_com
 static void print_gauges(const struct answer *answer)
 {
     begin_family("state", "gauge", "1 for the state that the communicator is in.");
-    for (const struct status_communicator *comm = answer->communicators; comm < end_of(answer);
-         comm++) {
+    for_each_communicator (comm, answer) {
         for (int state = 0; state < STATES; state++) {
             begin_sample("state", answer, comm);
             printf(",state=\"%s\"} %d\n", state_names[state], comm->state == state);
         }
     }
     begin_family("collective_wait_seconds", "gauge", "The age of the pending host collective.");
-    for (const struct status_communicator *comm = answer->communicators; comm < end_of(answer);
-         comm++) {
+    for_each_communicator (comm, answer) {
         const struct trace_operation *op = &comm->collectives[GYRE_HOST].op;
         begin_sample("collective_wait_seconds", answer, comm);
         printf("} %.6f\n",
                op->kind ? (double)clock_until(op->submitted, answer->process.now) / SECOND : 0);
     }
     begin_family("waiting_for", "gauge", "1 for each peer that this rank waits for.");
-    for (const struct status_communicator *comm = answer->communicators; comm < end_of(answer);
-         comm++) {
+    for_each_communicator (comm, answer) {
         struct rank_set awaited = all_awaited(comm);
         for (int peer = 0; peer < comm->size; peer++) {
             if (!rank_set_has(&awaited, peer))
@@ -347,15 +343,13 @@ void status_print_prometheus(const struct answer *answer)
 {
     print_totals(answer);
     begin_family("latency_seconds", "histogram", "The time that operations took.");
-    for (const struct status_communicator *comm = answer->communicators; comm < end_of(answer);
-         comm++) {
+    for_each_communicator (comm, answer) {
         for (size_t memory = 0; memory < memory_count(comm); memory++)
             print_histogram(answer, comm, memory);
     }
     print_gauges(answer);
     begin_family("trace_dropped_total", "counter", "Operations missing from the rank's trace.");
-    for (const struct status_communicator *comm = answer->communicators; comm < end_of(answer);
-         comm++) {
+    for_each_communicator (comm, answer) {
         begin_sample("trace_dropped_total", answer, comm);
         printf("} %" PRIu64 "\n", comm->trace_dropped);
     }

@@ -8,18 +8,6 @@
 #include <string.h>
 #include <sys/mman.h>
 
-static gyre_status read_variables(struct config *config, char *const *environment,
-                                  struct error *error)
-{
-    gyre_status status = GYRE_OK;
-    for (enum setting_id id = 0; id < SETTING_COUNT && status == GYRE_OK; id++) {
-        const char *variable = setting_table[id].variable;
-        status =
-            setting_assign(config, id, span_of_variable(environment, variable), variable, error);
-    }
-    return status;
-}
-
 /* Variables are case-sensitive, so "gyre_log" is a slip too. */
 static void warn_of_unknown_variables(char *const *environment)
 {
@@ -63,11 +51,13 @@ static gyre_status gather(struct config *config, char *const *environment, const
                           struct error *error)
 {
     setting_reset_all(config);
-    gyre_status status = read_variables(config, environment, error);
-    if (status == GYRE_OK)
-        status = pairs_apply(config, settings, error);
-    if (status != GYRE_OK)
-        return status;
+    for (enum setting_id id = 0; id < SETTING_COUNT; id++) {
+        const char *name = setting_table[id].variable;
+        if (setting_assign(config, id, span_of_variable(environment, name), name, error) != GYRE_OK)
+            return error->status;
+    }
+    if (pairs_apply(config, settings, error) != GYRE_OK)
+        return error->status;
     launcher_apply(config, environment);
     warn_of_unknown_variables(environment);
     return check_agreement(config, error);

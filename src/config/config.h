@@ -26,34 +26,71 @@ enum {
     DERIVED_PORTS = 3
 };
 
-/* The rows of the table in setting.c. */
+typedef char config_text[CONFIG_TEXT_BYTES];
+
+/* X(ID, C type, name, the rest of its `struct setting`) makes SETTING_ID, the variable GYRE_ID and
+ * a field of `struct config`. Durations are nanoseconds or NEVER. An unset text is "", and an unset
+ * int CONFIG_UNSET. */
+/* clang-format off */
+#define SETTING_TABLE(X) \
+    X(RANK, int, rank, TYPE_INTEGER, NULL, 0, MAX_RANKS - 1, \
+      .help = "This process's rank in the job") \
+    X(SIZE, int, size, TYPE_INTEGER, NULL, 1, MAX_RANKS, \
+      .help = "The number of ranks in the job") \
+    X(LOCAL_RANK, int, local_rank, TYPE_INTEGER, NULL, 0, MAX_RANKS - 1, \
+      .help = "This process's number among the job's ranks on this host") \
+    X(LOCAL_SIZE, int, local_size, TYPE_INTEGER, NULL, 1, MAX_RANKS, \
+      .help = "The number of the job's ranks on this host") \
+    X(ADDRESS, config_text, address, TYPE_ADDRESS, \
+      .help = "Where rank 0 listens and the ranks meet") \
+    X(KEY, config_text, key, TYPE_SECRET, \
+      .help = "The job's secret; without one Gyre stays on loopback, and none trusts the network") \
+    X(HOSTID, config_text, hostid, TYPE_TEXT, \
+      .help = "This host's identity, in place of the kernel's boot id") \
+    X(INTERFACE, config_text, interface, TYPE_TEXT, \
+      .help = "The network interfaces that TCP may use between hosts, as eth0, ib,eth or ^docker") \
+    X(LOOP, enum loop_choice, loop, TYPE_CHOICE, "auto", .choices = loops, \
+      .help = "What the progress thread runs on; auto falls back from io_uring to epoll") \
+    X(TRANSPORT, enum transport_choice, transport, TYPE_CHOICE, "auto", .choices = transports, \
+      .help = "Forces a path for host buffers; it is an error if that path fails") \
+    X(LOG, enum log_level, log, TYPE_CHOICE, "warn", .choices = levels, \
+      .help = "How much Gyre writes to stderr") \
+    X(TRACE, config_text, trace, TYPE_TEXT, \
+      .help = "Records every operation, in a file for each rank whose path begins with this") \
+    X(SHM, bool, shm, TYPE_SWITCH, "on", .choices = parse_switches, \
+      .help = "Whether ranks may use shared memory") \
+    X(GPU_PEER, bool, gpu_peer, TYPE_SWITCH, "on", .choices = parse_switches, \
+      .help = "Whether ranks may use GPU peer memory") \
+    X(GPU_OVERLAP, bool, gpu_overlap, TYPE_SWITCH, "on", .choices = parse_switches, \
+      .help = "Whether a kernel may start while the one before it in its stream is ending") \
+    X(RDMA, bool, rdma, TYPE_SWITCH, "on", .choices = parse_switches, \
+      .help = "Whether ranks may use InfiniBand or RoCE") \
+    X(RDMA_DEVICE, config_text, rdma_device, TYPE_TEXT, \
+      .help = "The RDMA device, as mlx5_0 or mlx5_0:1, in place of the one nearest to the GPU") \
+    X(RDMA_TRAFFIC_CLASS, int, rdma_traffic_class, TYPE_INTEGER, NULL, 0, 255, \
+      .help = "The traffic class of RoCE packets: four times the DSCP, plus the ECN bits") \
+    X(GPUDIRECT, bool, gpudirect, TYPE_SWITCH, "off", .choices = parse_switches, \
+      .help = "Whether the NIC may read and write GPU memory, where a trial succeeds") \
+    X(SPIN, uint64_t, spin, TYPE_DURATION, "200us", 0, 60 * SECOND, \
+      .help = "How long a thread polls after activity before it sleeps") \
+    X(CREATE_TIMEOUT, uint64_t, create_timeout, TYPE_DURATION, "5min", MILLISECOND, NEVER, \
+      .help = "The default time-out for creating a communicator") \
+    X(DEADLINE, uint64_t, deadline, TYPE_DURATION, "none", MILLISECOND, NEVER, \
+      .help = "The default time-out for a collective") \
+    X(WARN_AFTER, uint64_t, warn_after, TYPE_DURATION, "1min", 100 * MILLISECOND, NEVER, \
+      .help = "How long a collective waits before it logs, once, which ranks have not entered it") \
+    X(LIVENESS, uint64_t, liveness, TYPE_DURATION, "10s", MIN_LIVENESS_MS * MILLISECOND, NEVER, \
+      .help = "The silence after which a peer counts as dead") \
+    X(SCRATCH, size_t, scratch, TYPE_SIZE, "9MiB", MIN_SCRATCH, MAX_SCRATCH, \
+      .help = "Host staging memory for each rank of a communicator") \
+    X(GPU_SCRATCH, size_t, gpu_scratch, TYPE_SIZE, "48MiB", 4 * MIB, 1024 * MIB, \
+      .help = "GPU staging memory for each rank of a communicator")
+/* clang-format on */
+
 enum setting_id {
-    SETTING_RANK,
-    SETTING_SIZE,
-    SETTING_LOCAL_RANK,
-    SETTING_LOCAL_SIZE,
-    SETTING_ADDRESS,
-    SETTING_KEY,
-    SETTING_HOSTID,
-    SETTING_INTERFACE,
-    SETTING_LOOP,
-    SETTING_TRANSPORT,
-    SETTING_LOG,
-    SETTING_TRACE,
-    SETTING_SHM,
-    SETTING_GPU_PEER,
-    SETTING_GPU_OVERLAP,
-    SETTING_RDMA,
-    SETTING_RDMA_DEVICE,
-    SETTING_RDMA_TRAFFIC_CLASS,
-    SETTING_GPUDIRECT,
-    SETTING_SPIN,
-    SETTING_CREATE_TIMEOUT,
-    SETTING_DEADLINE,
-    SETTING_WARN_AFTER,
-    SETTING_LIVENESS,
-    SETTING_SCRATCH,
-    SETTING_GPU_SCRATCH,
+#define ID(id, ...) SETTING_##id,
+    SETTING_TABLE(ID)
+#undef ID
     SETTING_COUNT
 };
 
@@ -64,40 +101,11 @@ struct job_identity {
     uint16_t ports[DERIVED_PORTS]; /* with a seed: that port, and those to try if it is taken */
 };
 
-/* Durations are nanoseconds or NEVER. An unset text is "". */
 struct config {
-    /* This process's place in a launcher's job, or CONFIG_UNSET. */
-    int rank;
-    int size;
-    int local_rank;
-    int local_size; /* how many of the job's ranks the launcher put on this host */
-    char address[CONFIG_TEXT_BYTES];
+#define DECLARE(id, declared, name, ...) declared name;
+    SETTING_TABLE(DECLARE)
+#undef DECLARE
     struct job_identity job;
-    char key[CONFIG_TEXT_BYTES];
-    char hostid[CONFIG_TEXT_BYTES];
-    char interface[CONFIG_TEXT_BYTES];
-    char trace[CONFIG_TEXT_BYTES]; /* the files' prefix */
-
-    enum loop_choice loop;
-    enum transport_choice transport;
-    enum log_level log;
-    bool shm;         /* may use shared memory */
-    bool gpu_peer;    /* may use GPU peer memory */
-    bool gpu_overlap; /* may use programmatic dependent launch */
-    bool rdma;        /* may use InfiniBand or RoCE */
-
-    char rdma_device[CONFIG_TEXT_BYTES];
-    int rdma_traffic_class; /* or CONFIG_UNSET */
-    bool gpudirect;
-
-    uint64_t spin;           /* how long a thread polls after activity before it sleeps */
-    uint64_t create_timeout; /* the default for gyre_comm_create */
-    uint64_t deadline;       /* the default for collectives */
-    uint64_t warn_after;     /* how long a collective waits before it logs for whom */
-    uint64_t liveness;
-
-    size_t scratch;     /* host staging bytes for a rank of a communicator */
-    size_t gpu_scratch; /* the same on the GPU */
 
     /* Where each value came from, as static text: "GYRE_LOOP", "WORLD_SIZE", "the settings string";
      * NULL for a default. */

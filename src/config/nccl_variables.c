@@ -148,12 +148,6 @@ static struct span look_up(const struct sources *sources, const char *variable)
 
 /* ---- Those that map onto settings ------------------------------------------------------------ */
 
-static void offer(struct config *config, enum setting_id id, const struct sources *sources,
-                  const char *name)
-{
-    setting_offer(config, id, look_up(sources, name), name);
-}
-
 /* Returns whether the variable is set. */
 static bool offer_debug(struct config *config, const struct sources *sources)
 {
@@ -246,9 +240,10 @@ void nccl_variables_apply(struct config *config, char *const *environment, const
     if (!has_level)
         offer_debug(config, &sources);
 
-    offer(config, SETTING_HOSTID, &sources, "NCCL_HOSTID");
-    offer(config, SETTING_INTERFACE, &sources, "NCCL_SOCKET_IFNAME");
-    offer(config, SETTING_ADDRESS, &sources, "NCCL_COMM_ID");
+    setting_offer(config, SETTING_HOSTID, look_up(&sources, "NCCL_HOSTID"), "NCCL_HOSTID");
+    setting_offer(config, SETTING_INTERFACE, look_up(&sources, "NCCL_SOCKET_IFNAME"),
+                  "NCCL_SOCKET_IFNAME");
+    setting_offer(config, SETTING_ADDRESS, look_up(&sources, "NCCL_COMM_ID"), "NCCL_COMM_ID");
     offer_opposite(config, SETTING_GPU_PEER, &sources, "NCCL_P2P_DISABLE");
     if (config->transport != TRANSPORT_SHM) /* Gyre's own setting wins */
         offer_opposite(config, SETTING_SHM, &sources, "NCCL_SHM_DISABLE");

@@ -153,23 +153,19 @@ bool parse_is_address(struct span text)
            port <= UINT16_MAX;
 }
 
-static struct quantity_text show(uint64_t value, const struct choice *unit)
+static struct phrase show(uint64_t value, const struct choice *unit)
 {
-    struct quantity_text shown = {"0"};
     while (value % unit->value != 0)
         unit++;
-    if (value != 0)
-        (void)snprintf(shown.text, sizeof shown.text, "%" PRIu64 "%s", value / unit->value,
-                       unit->word);
-    return shown;
+    return phrase_of("%" PRIu64 "%s", value / unit->value, value ? unit->word : "");
 }
 
-struct quantity_text parse_show_duration(uint64_t nanoseconds)
+struct phrase parse_show_duration(uint64_t nanoseconds)
 {
-    return nanoseconds == NEVER ? (struct quantity_text){"none"} : show(nanoseconds, time_units);
+    return nanoseconds == NEVER ? (struct phrase){"none"} : show(nanoseconds, time_units);
 }
 
-struct quantity_text parse_show_size(uint64_t bytes)
+struct phrase parse_show_size(uint64_t bytes)
 {
     return show(bytes, size_units);
 }

@@ -2,6 +2,7 @@
  * locale plays no part, the arithmetic is exact, and an output is written only on success. Pure. */
 #pragma once
 
+#include "base/error.h"
 #include "base/span.h"
 
 #include <stdint.h>
@@ -37,10 +38,6 @@ enum parse_result parse_size(struct span text, uint64_t *bytes);
 /* Whether `text`, as it stands, has the form "host:port" or "[v6]:port". */
 bool parse_is_address(struct span text);
 
-struct quantity_text {
-    char text[32];
-};
-
 /* In the largest unit that is exact: "90s", "none", "256KiB". */
-struct quantity_text parse_show_duration(uint64_t nanoseconds);
-struct quantity_text parse_show_size(uint64_t bytes);
+struct phrase parse_show_duration(uint64_t nanoseconds);
+struct phrase parse_show_size(uint64_t bytes);

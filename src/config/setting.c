@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "base/util.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -11,7 +10,7 @@ enum {
     QUOTED_BYTES = 64 /* of a bad value, so that the advice after it always fits */
 };
 
-_Static_assert(sizeof(enum log_level) == sizeof(int), "choices are stored as int");
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "a field takes a number's low bytes");
 
 /* A value's spellings stay together, its name first. */
 /* clang-format off */
@@ -33,65 +32,11 @@ static const struct choice levels[] = {
     {"debug", LOG_DEBUG},
     {NULL, 0}};
 
-#define ROW(ID, field, ...) \
-    [SETTING_##ID] = {.name = #field, .variable = "GYRE_" #ID, \
-                      .offset = offsetof(struct config, field), .type = __VA_ARGS__}
-
-const struct setting setting_table[SETTING_COUNT] = {
-    ROW(RANK, rank, TYPE_INTEGER, NULL, 0, MAX_RANKS - 1,
-        .help = "This process's rank in the job"),
-    ROW(SIZE, size, TYPE_INTEGER, NULL, 1, MAX_RANKS,
-        .help = "The number of ranks in the job"),
-    ROW(LOCAL_RANK, local_rank, TYPE_INTEGER, NULL, 0, MAX_RANKS - 1,
-        .help = "This process's number among the job's ranks on this host"),
-    ROW(LOCAL_SIZE, local_size, TYPE_INTEGER, NULL, 1, MAX_RANKS,
-        .help = "The number of the job's ranks on this host"),
-    ROW(ADDRESS, address, TYPE_ADDRESS,
-        .help = "Where rank 0 listens and the ranks meet"),
-    ROW(KEY, key, TYPE_SECRET,
-        .help = "The job's secret; without one Gyre stays on loopback, and none trusts the network"),
-    ROW(HOSTID, hostid, TYPE_TEXT,
-        .help = "This host's identity, in place of the kernel's boot id"),
-    ROW(INTERFACE, interface, TYPE_TEXT,
-        .help = "The network interfaces that TCP may use between hosts, as eth0, ib,eth or ^docker"),
-    ROW(LOOP, loop, TYPE_CHOICE, "auto", .choices = loops,
-        .help = "What the progress thread runs on; auto falls back from io_uring to epoll"),
-    ROW(TRANSPORT, transport, TYPE_CHOICE, "auto", .choices = transports,
-        .help = "Forces a path for host buffers; it is an error if that path fails"),
-    ROW(LOG, log, TYPE_CHOICE, "warn", .choices = levels,
-        .help = "How much Gyre writes to stderr"),
-    ROW(TRACE, trace, TYPE_TEXT,
-        .help = "Records every operation, in a file for each rank whose path begins with this"),
-    ROW(SHM, shm, TYPE_SWITCH, "on", .choices = parse_switches,
-        .help = "Whether ranks may use shared memory"),
-    ROW(GPU_PEER, gpu_peer, TYPE_SWITCH, "on", .choices = parse_switches,
-        .help = "Whether ranks may use GPU peer memory"),
-    ROW(GPU_OVERLAP, gpu_overlap, TYPE_SWITCH, "on", .choices = parse_switches,
-        .help = "Whether a kernel may start while the one before it in its stream is ending"),
-    ROW(RDMA, rdma, TYPE_SWITCH, "on", .choices = parse_switches,
-        .help = "Whether ranks may use InfiniBand or RoCE"),
-    ROW(RDMA_DEVICE, rdma_device, TYPE_TEXT,
-        .help = "The RDMA device, as mlx5_0 or mlx5_0:1, in place of the one nearest to the GPU"),
-    ROW(RDMA_TRAFFIC_CLASS, rdma_traffic_class, TYPE_INTEGER, NULL, 0, 255,
-        .help = "The traffic class of RoCE packets: four times the DSCP, plus the ECN bits"),
-    ROW(GPUDIRECT, gpudirect, TYPE_SWITCH, "off", .choices = parse_switches,
-        .help = "Whether the NIC may read and write GPU memory, where a trial succeeds"),
-    ROW(SPIN, spin, TYPE_DURATION, "200us", 0, 60 * SECOND,
-        .help = "How long a thread polls after activity before it sleeps"),
-    ROW(CREATE_TIMEOUT, create_timeout, TYPE_DURATION, "5min", MILLISECOND, NEVER,
-        .help = "The default time-out for creating a communicator"),
-    ROW(DEADLINE, deadline, TYPE_DURATION, "none", MILLISECOND, NEVER,
-        .help = "The default time-out for a collective"),
-    ROW(WARN_AFTER, warn_after, TYPE_DURATION, "1min", 100 * MILLISECOND, NEVER,
-        .help = "How long a collective waits before it logs, once, which ranks have not entered it"),
-    ROW(LIVENESS, liveness, TYPE_DURATION, "10s", (MIN_LIVENESS_MS * MILLISECOND), NEVER,
-        .help = "The silence after which a peer counts as dead"),
-    ROW(SCRATCH, scratch, TYPE_SIZE, "9MiB", MIN_SCRATCH, MAX_SCRATCH,
-        .help = "Host staging memory for each rank of a communicator"),
-    ROW(GPU_SCRATCH, gpu_scratch, TYPE_SIZE, "48MiB", 4 * MIB, 1024 * MIB,
-        .help = "GPU staging memory for each rank of a communicator"),
-};
 /* clang-format on */
+
+#define ROW(ID, declared, field, ...)                                                              \
+    {#field, "GYRE_" #ID, offsetof(struct config, field), sizeof(declared), __VA_ARGS__},
+const struct setting setting_table[SETTING_COUNT] = {SETTING_TABLE(ROW)};
 
 /* ---- Names ----------------------------------------------------------------------------------- */
 
@@ -142,37 +87,17 @@ static const void *field_of(const struct config *config, const struct setting *s
     return (const char *)config + setting->offset;
 }
 
+/* An int that is negative comes back only by a cast to int. */
 static uint64_t load_number(const struct config *config, const struct setting *setting)
 {
-    const void *field = field_of(config, setting);
-    switch (setting->type) {
-    case TYPE_SWITCH:
-        return *(const bool *)field;
-    case TYPE_DURATION:
-        return *(const uint64_t *)field;
-    case TYPE_SIZE:
-        return *(const size_t *)field;
-    default:
-        return (uint64_t)(*(const int *)field);
-    }
+    uint64_t number = 0;
+    memcpy(&number, field_of(config, setting), setting->bytes);
+    return number;
 }
 
 static void store_number(struct config *config, const struct setting *setting, uint64_t number)
 {
-    void *field = (char *)config + setting->offset;
-    switch (setting->type) {
-    case TYPE_SWITCH:
-        *(bool *)field = number;
-        break;
-    case TYPE_DURATION:
-        *(uint64_t *)field = number;
-        break;
-    case TYPE_SIZE:
-        *(size_t *)field = (size_t)number;
-        break;
-    default:
-        *(int *)field = (int)number;
-    }
+    memcpy((char *)config + setting->offset, &number, setting->bytes);
 }
 
 bool setting_equal(const struct config *a, const struct config *b, enum setting_id id)
@@ -221,11 +146,9 @@ static enum parse_result read_text(struct config *config, const struct setting *
 
 static PRINTF_LIKE(2, 3) void append(struct setting_text *to, const char *format, ...)
 {
-    size_t length = strlen(to->text);
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(to->text + length, sizeof to->text - length, format, arguments);
-    va_end(arguments);
+    char more[sizeof to->text];
+    FORMAT_INTO(more, format);
+    strncat(to->text, more, sizeof to->text - 1 - strlen(to->text));
 }
 
 static struct setting_text complaint(const struct setting *setting, struct span value,

@@ -19,7 +19,7 @@ enum setting_type {
 struct setting {
     const char *name;
     const char *variable;
-    size_t offset; /* in struct config */
+    size_t offset, bytes; /* in struct config */
     enum setting_type type;
     const char *initial; /* the default as a person would type it; NULL for "not set" */
     uint64_t least;

@@ -10,10 +10,8 @@
 
 socklen_t status_address(const char *folder, long own_pid, struct sockaddr_un *address)
 {
-    char path[64];
     struct stat space;
-    (void)snprintf(path, sizeof path, "%s/ns/pid", folder);
-    uint64_t inode = stat(path, &space) == 0 ? space.st_ino : 0;
+    uint64_t inode = stat(phrase_of("%s/ns/pid", folder).text, &space) == 0 ? space.st_ino : 0;
     *address = (struct sockaddr_un){.sun_family = AF_UNIX};
     int length = snprintf(address->sun_path + 1, sizeof address->sun_path - 1,
                           "gyre-status-%" PRIu64 "-%ld", inode, own_pid);
@@ -40,14 +38,10 @@ struct phrase status_describe(const struct trace_operation *op)
     if (bytes > 0)
         (void)snprintf(size, sizeof size, " (%" PRIu64 " bytes of %s", bytes,
                        dtype_name((gyre_dtype)op->dtype));
-    struct phrase phrase;
-    if (snprintf(phrase.text, sizeof phrase.text, bytes > 0 ? "%s%s%s%s%s%s%s)" : "%s%s%s%s",
-                 op->memory == GYRE_GPU ? "GPU " : "",
-                 op->flags & TRACE_INTERNAL ? trace_internal_name(op->kind)
-                                            : trace_kind_name(op->kind),
-                 op->flags & TRACE_VARIED ? "v" : "", which, size, how, root) < 0)
-        phrase.text[0] = '\0';
-    return phrase;
+    return phrase_of(
+        bytes > 0 ? "%s%s%s%s%s%s%s)" : "%s%s%s%s", op->memory == GYRE_GPU ? "GPU " : "",
+        op->flags & TRACE_INTERNAL ? trace_internal_name(op->kind) : trace_kind_name(op->kind),
+        op->flags & TRACE_VARIED ? "v" : "", which, size, how, root);
 }
 
 struct phrase status_show_time(uint64_t nanoseconds)
@@ -55,11 +49,9 @@ struct phrase status_show_time(uint64_t nanoseconds)
     uint64_t unit = nanoseconds >= SECOND        ? SECOND
                     : nanoseconds >= MILLISECOND ? MILLISECOND
                                                  : MICROSECOND;
-    struct phrase phrase;
-    (void)snprintf(phrase.text, sizeof phrase.text, "%" PRIu64 ".%" PRIu64 " %s",
-                   nanoseconds / unit, nanoseconds % unit * 10 / unit,
-                   unit == SECOND        ? "s"
-                   : unit == MILLISECOND ? "ms"
-                                         : "us");
-    return phrase;
+    return phrase_of("%" PRIu64 ".%" PRIu64 " %s", nanoseconds / unit,
+                     nanoseconds % unit * 10 / unit,
+                     unit == SECOND        ? "s"
+                     : unit == MILLISECOND ? "ms"
+                                           : "us");
 }

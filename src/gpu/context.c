@@ -4,8 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-gyre_status gpu_open(struct gpu **opened, const struct gpu *parent, struct gpu_facts *facts,
-                     struct error *error)
+gyre_status gpu_open(struct gpu **opened, const struct gpu *parent, struct error *error)
 {
     const struct driver *driver = NULL;
     struct device *device = parent ? parent->device : NULL;
@@ -35,7 +34,6 @@ gyre_status gpu_open(struct gpu **opened, const struct gpu *parent, struct gpu_f
         gpu_hold_streams(gpu, gpu_signals_of(parent)->hold_time);
     gpu_enrol(gpu);
     *opened = gpu;
-    *facts = device->facts;
     return GYRE_OK;
 }
 

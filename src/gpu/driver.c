@@ -26,21 +26,11 @@ static gyre_status load(struct driver *driver, struct error *error)
         return error_set(error, GYRE_ERR_UNSUPPORTED, "there is no CUDA driver here (%s)",
                          dlerror());
     /* cuda.h's macros turn a name into that of its current version before it is quoted. */
-    const struct {
-        void **pointer;
-        const char *name;
-    } calls[] = {
-#define ROW(name) {(void **)&driver->name, QUOTE(name)},
-        DRIVER_CALLS(ROW)
-#undef ROW
-    };
-    for (size_t i = 0; i < sizeof calls / sizeof calls[0]; i++) {
-        *calls[i].pointer = dlsym(library, calls[i].name);
-        if (!*calls[i].pointer)
-            return error_set(error, GYRE_ERR_UNSUPPORTED,
-                             "the CUDA driver lacks %s; Gyre needs one for CUDA 12 or later",
-                             calls[i].name);
-    }
+    const char *last = NULL;
+#define OR_LACKS(name) || !(*(void **)&driver->name = dlsym(library, last = QUOTE(name)))
+    if (false DRIVER_CALLS(OR_LACKS))
+        return error_set(error, GYRE_ERR_UNSUPPORTED,
+                         "the CUDA driver lacks %s; Gyre needs one for CUDA 12 or later", last);
 #define LOOK_UP(name) *(void **)&driver->name = dlsym(library, QUOTE(name));
     GREEN_CONTEXT_CALLS(LOOK_UP)
 #undef LOOK_UP

@@ -27,8 +27,7 @@ struct gpu_facts {
 /* ---- Set-up, in this order ---- */
 
 /* Takes the device of `parent`, or with NULL the caller's current one, and loads the kernels. */
-gyre_status gpu_open(struct gpu **opened, const struct gpu *parent, struct gpu_facts *facts,
-                     struct error *error);
+gyre_status gpu_open(struct gpu **opened, const struct gpu *parent, struct error *error);
 
 /* See gyre_comm_spec's hold_ms. A GPU with a parent has that one's time. */
 void gpu_hold_streams(struct gpu *gpu, uint64_t nanoseconds);

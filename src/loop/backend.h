@@ -13,7 +13,7 @@ struct loop_backend {
     /* On the loop's thread. Proves that the backend works here, and sets loop->state. */
     gyre_status (*open)(struct loop *loop, struct error *error);
     void (*close)(struct loop *loop);
-    uint64_t (*now)(const struct loop *loop);
+    uint64_t (*now)(const struct loop *loop); /* NULL for the system's clock */
     /* Each started io ends in one loop_io_finish, from `wait`. */
     void (*start)(struct loop *loop, struct loop_io *io);
     /* Hurries the socket's ios to their end, and forgets the socket. */
@@ -24,7 +24,6 @@ struct loop_backend {
 };
 
 extern const struct loop_backend uring_backend, epoll_backend;
-uint64_t loop_system_now(const struct loop *loop); /* their `now` */
 
 struct loop {
     /* Fixed before the loop turns. */

@@ -137,7 +137,6 @@ const struct loop_backend epoll_backend = {
     .name = "epoll",
     .open = epoller_open,
     .close = epoller_close,
-    .now = loop_system_now,
     .start = epoller_start,
     .cancel = epoller_cancel,
     .wait = epoller_wait,

@@ -20,13 +20,7 @@ const char *loop_name(const struct loop *loop)
 
 uint64_t loop_now(const struct loop *loop)
 {
-    return loop->backend->now(loop);
-}
-
-uint64_t loop_system_now(const struct loop *loop)
-{
-    (void)loop;
-    return clock_now();
+    return loop->backend->now ? loop->backend->now(loop) : clock_now();
 }
 
 bool loop_is_current(void)
@@ -97,6 +91,12 @@ void loop_timer_start(struct loop *loop, struct loop_timer *timer, uint64_t due,
     timer->due = due;
     timer->fire = fire;
     tree_insert(&loop->timers, &timer->node, 0, due);
+}
+
+void loop_timer_after(struct loop *loop, struct loop_timer *timer, uint64_t delay,
+                      void (*fire)(struct loop_timer *))
+{
+    loop_timer_start(loop, timer, clock_after(loop_now(loop), delay), fire);
 }
 
 void loop_timer_stop(struct loop_timer *timer)

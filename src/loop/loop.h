@@ -73,6 +73,9 @@ struct loop_timer {
 void loop_timer_start(struct loop *loop, struct loop_timer *timer, uint64_t due,
                       void (*fire)(struct loop_timer *));
 void loop_timer_stop(struct loop_timer *timer);
+/* loop_timer_start, for `delay` from now. */
+void loop_timer_after(struct loop *loop, struct loop_timer *timer, uint64_t delay,
+                      void (*fire)(struct loop_timer *));
 
 static inline bool loop_timer_is_running(const struct loop_timer *timer)
 {

@@ -248,7 +248,6 @@ const struct loop_backend uring_backend = {
     .name = "uring",
     .open = uring_open,
     .close = uring_close,
-    .now = loop_system_now,
     .start = uring_start,
     .cancel = uring_cancel,
     .wait = uring_wait,

@@ -12,28 +12,9 @@ static struct handle_table communicators; /* those that have not ended, each wit
 static ncclResult_t check_config(const char *function, const ncclConfig_t *config)
 {
     if (!IS_INITIALIZED(config, blocking))
-        return fail(ncclInvalidArgument, function, "start the config from NCCL_CONFIG_INITIALIZER");
+        return fail_invalid(function, "start the config from NCCL_CONFIG_INITIALIZER");
     if (config->blocking != NCCL_CONFIG_UNDEF_INT && config->blocking != 0 && config->blocking != 1)
-        return fail(ncclInvalidArgument, function, "config.blocking is %d, not 0 or 1",
-                    config->blocking);
-    return ncclSuccess;
-}
-
-static ncclResult_t add_to_table(const char *function, const struct comm *made,
-                                 struct comm **opened)
-{
-    struct comm *comm = malloc(sizeof *comm);
-    if (comm)
-        *comm = *made;
-    lock_take();
-    bool listed = comm && handle_add(&communicators, &comm->handle);
-    lock_give();
-    if (!listed) {
-        free(comm);
-        fail(ncclSystemError, function, "out of memory");
-        return ncclSystemError;
-    }
-    *opened = comm;
+        return fail_invalid(function, "config.blocking is %d, not 0 or 1", config->blocking);
     return ncclSuccess;
 }
 
@@ -56,8 +37,8 @@ ncclResult_t comm_open(const char *function, const struct comm *parent, const nc
     } else {
         result = driver_current_device(function, &made.device, &made.context);
     }
-    if (result == ncclSuccess)
-        result = add_to_table(function, &made, opened);
+    if (result == ncclSuccess && !(*opened = handle_add(&communicators, &made.handle, sizeof made)))
+        result = fail_no_memory(function);
     if (result != ncclSuccess)
         runtime_drop();
     return result;
@@ -75,9 +56,9 @@ static ncclResult_t refuse(const char *function, const struct comm *comm, enum p
 {
     switch (phase) {
     case FORMING:
-        return fail(ncclInvalidArgument, function,
-                    "the communicator is still forming; end the group, and wait until "
-                    "ncclCommGetAsyncError gives ncclSuccess");
+        return fail_invalid(function,
+                            "the communicator is still forming; end the group, and wait until "
+                            "ncclCommGetAsyncError gives ncclSuccess");
     case UNFORMED:
         return comm_report_failure(comm);
     case FINALIZED:
@@ -92,7 +73,7 @@ static ncclResult_t refuse(const char *function, const struct comm *comm, enum p
 struct comm *comm_try_hold(ncclComm_t handle)
 {
     lock_take();
-    struct comm *comm = (struct comm *)handle_find(&communicators, handle);
+    struct comm *comm = handle_find(&communicators, handle);
     if (comm)
         comm->holds++;
     lock_give();
@@ -105,11 +86,9 @@ ncclResult_t comm_hold(const char *function, ncclComm_t handle, enum phase phase
     if (!handle)
         return fail_null(function, "comm");
     struct comm *comm = comm_try_hold(handle);
-    if (!comm) {
-        fail(ncclInvalidArgument, function,
-             "%p is not a communicator of this library, or was destroyed", (void *)handle);
-        return ncclInvalidArgument;
-    }
+    if (!comm)
+        return fail_invalid(function, "%p is not a communicator of this library, or was destroyed",
+                            (void *)handle);
     enum phase phase = comm->phase;
     if (phase & phases) {
         *held = comm;
@@ -129,8 +108,7 @@ static void release_registration(void *registration)
 static void release(struct comm *comm)
 {
     handle_clear(&comm->registrations, release_registration);
-    for (struct scaling *first; (first = comm->scalings); free(first))
-        comm->scalings = first->next;
+    handle_clear(&comm->scalings, free);
     gyre_comm_destroy(comm->core);
     free(comm);
     runtime_drop();
@@ -177,9 +155,9 @@ void comm_revoke(struct comm *comm)
 /* Returns whether another holds it. None can begin to from now on. */
 static bool remove_from_table(struct comm *comm)
 {
+    bool was_listed = handle_take(&communicators, comm->handle.value);
     lock_take();
-    if (handle_remove(&communicators, &comm->handle))
-        comm->holds--;
+    comm->holds -= was_listed;
     bool shared = comm->holds > 1;
     lock_give();
     return shared;
@@ -216,7 +194,7 @@ static gyre_comm *take_unused_core(void)
 {
     gyre_comm *core = NULL;
     lock_take();
-    struct comm *comm = (struct comm *)handle_search(&communicators, is_unused);
+    struct comm *comm = handle_search(&communicators, is_unused);
     if (comm) {
         core = comm->core;
         comm->core = NULL;

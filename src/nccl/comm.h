@@ -47,8 +47,7 @@ struct comm {
     /* Under the lock. */
     int holds;
     struct failure failure; /* if UNFORMED; or of the last set-up call that nobody waited for */
-    struct handle_table registrations;
-    struct scaling *scalings;
+    struct handle_table registrations, scalings;
 };
 
 struct registration {
@@ -59,8 +58,7 @@ struct registration {
 
 /* A sum whose inputs are multiplied first. */
 struct scaling {
-    struct scaling *next;
-    ncclRedOp_t op;
+    struct handle handle; /* its value is the ncclRedOp_t */
     ncclDataType_t dtype;
     double factor;
     const void *factor_on_gpu; /* or NULL */

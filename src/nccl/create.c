@@ -44,7 +44,7 @@ ncclResult_t create_rank(const char *function, ncclComm_t *comm, int size, int r
         return fail_null(function, comm ? "the id" : "the place for the new communicator");
     *comm = NULL;
     if (rank < 0 || rank >= size)
-        return fail(ncclInvalidArgument, function, "there is no rank %d among %d", rank, size);
+        return fail_invalid(function, "there is no rank %d among %d", rank, size);
     if (create_check_size(function, size) != ncclSuccess)
         return ncclInvalidUsage;
 
@@ -79,8 +79,7 @@ ncclResult_t ncclCommInitRankScalable(ncclComm_t *comm, int size, int rank, int 
                                       ncclUniqueId *ids, ncclConfig_t *config)
 {
     if (id_count < 1 || id_count > size)
-        return group_note(
-            fail(ncclInvalidArgument, __func__, "there are %d ids for %d ranks", id_count, size));
+        return group_note(fail_invalid(__func__, "there are %d ids for %d ranks", id_count, size));
     ncclResult_t result = create_rank(__func__, comm, size, rank, ids, config, false);
     for (int i = 1; i < id_count && !is_failure(result); i++)
         id_note_use(&ids[i]);
@@ -104,7 +103,7 @@ ncclResult_t ncclCommInitAll(ncclComm_t *comms, int size, const int *devices)
     if (!comms)
         return group_note(fail_null(__func__, "comms"));
     if (size < 1)
-        return group_note(fail(ncclInvalidArgument, __func__, "there are %d devices", size));
+        return group_note(fail_invalid(__func__, "there are %d devices", size));
     memset((void *)comms, 0, (size_t)size * sizeof(ncclComm_t));
 
     ncclUniqueId id;

@@ -13,6 +13,18 @@ static ncclResult_t hold_parent(struct formation *plan, ncclComm_t parent, ncclC
     return comm_hold(plan->function, parent, WORKING | REVOKED, &plan->parent);
 }
 
+/* Unless `checked` is a failure. After any failure the parent is no longer held. */
+static ncclResult_t open_child(struct formation *plan, ncclResult_t checked,
+                               const ncclConfig_t *config)
+{
+    ncclResult_t result = checked == ncclSuccess
+                              ? comm_open(plan->function, plan->parent, config, &plan->child)
+                              : checked;
+    if (result != ncclSuccess)
+        comm_drop(plan->parent);
+    return result;
+}
+
 static gyre_comm *working_parent(const struct formation *formation)
 {
     return formation->interim ? formation->interim : formation->parent->core;
@@ -48,17 +60,13 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *part
                            ncclConfig_t *config)
 {
     if (color < NCCL_SPLIT_NOCOLOR)
-        return group_note(fail(ncclInvalidArgument, __func__, "the color is %d", color));
+        return group_note(fail_invalid(__func__, "the color is %d", color));
     struct formation plan = {.function = __func__, .color = color, .key = key};
     ncclResult_t result = hold_parent(&plan, comm, part);
+    if (result == ncclSuccess && color != NCCL_SPLIT_NOCOLOR)
+        result = open_child(&plan, ncclSuccess, config);
     if (result != ncclSuccess)
         return group_note(result);
-    if (color != NCCL_SPLIT_NOCOLOR)
-        result = comm_open(__func__, plan.parent, config, &plan.child);
-    if (result != ncclSuccess) {
-        comm_drop(plan.parent);
-        return group_note(result);
-    }
     unsigned identity[] = {plan.parent->splits++, (unsigned)color};
     if (plan.child)
         plan.child->hash = id_hash(plan.parent->hash, identity, sizeof identity);
@@ -75,15 +83,15 @@ static ncclResult_t check_excluded(const char *function, const struct comm *comm
                                    const int *excluded, int count)
 {
     if (count < 0 || (count > 0 && !excluded))
-        return fail(ncclInvalidArgument, function, "there is no list of %d ranks", count);
+        return fail_invalid(function, "there is no list of %d ranks", count);
     for (int i = 0; i < count; i++) {
         bool repeated = false;
         for (int earlier = 0; earlier < i; earlier++)
             repeated |= excluded[earlier] == excluded[i];
         if (excluded[i] < 0 || excluded[i] >= comm->size || excluded[i] == comm->rank || repeated)
-            return fail(ncclInvalidArgument, function,
-                        "cannot exclude rank %d: list other ranks below %d, each once", excluded[i],
-                        comm->size);
+            return fail_invalid(function,
+                                "cannot exclude rank %d: list other ranks below %d, each once",
+                                excluded[i], comm->size);
     }
     return ncclSuccess;
 }
@@ -92,19 +100,15 @@ ncclResult_t ncclCommShrink(ncclComm_t comm, int *excluded, int excluded_count, 
                             ncclConfig_t *config, int flags)
 {
     if (flags != NCCL_SHRINK_DEFAULT && flags != NCCL_SHRINK_ABORT)
-        return group_note(fail(ncclInvalidArgument, __func__, "the flags are %d", flags));
+        return group_note(fail_invalid(__func__, "the flags are %d", flags));
     struct formation plan = {.function = __func__, .is_shrink = true};
     ncclResult_t result = hold_parent(&plan, comm, smaller);
+    struct comm *parent = plan.parent;
+    if (result == ncclSuccess)
+        result =
+            open_child(&plan, check_excluded(__func__, parent, excluded, excluded_count), config);
     if (result != ncclSuccess)
         return group_note(result);
-    struct comm *parent = plan.parent;
-    result = check_excluded(__func__, parent, excluded, excluded_count);
-    if (result == ncclSuccess)
-        result = comm_open(__func__, parent, config, &plan.child);
-    if (result != ncclSuccess) {
-        comm_drop(parent);
-        return group_note(result);
-    }
     plan.child->hash = ~parent->hash;
     for (int i = 0; i < excluded_count; i++) /* in any order */
         plan.child->hash += id_hash(parent->hash, &excluded[i], sizeof excluded[i]);
@@ -145,13 +149,13 @@ static gyre_status share_id(struct formation *formation)
 static ncclResult_t check_growth(const struct formation *plan, const ncclUniqueId *id, int rank)
 {
     if (rank != -1)
-        return fail(ncclInvalidArgument, plan->function,
-                    "an old rank keeps its number, and gives -1, not %d", rank);
+        return fail_invalid(plan->function, "an old rank keeps its number, and gives -1, not %d",
+                            rank);
     if (plan->size <= plan->parent->size)
-        return fail(ncclInvalidArgument, plan->function, "%d ranks cannot grow to %d",
-                    plan->parent->size, plan->size);
+        return fail_invalid(plan->function, "%d ranks cannot grow to %d", plan->parent->size,
+                            plan->size);
     if (id && id_is_address(id))
-        return fail(ncclInvalidArgument, plan->function, "take the id from ncclCommGetUniqueId");
+        return fail_invalid(plan->function, "take the id from ncclCommGetUniqueId");
     return create_check_size(plan->function, plan->size);
 }
 
@@ -162,15 +166,10 @@ ncclResult_t ncclCommGrow(ncclComm_t comm, int size, const ncclUniqueId *id, int
         return group_note(create_rank(__func__, grown, size, rank, id, config, true));
     struct formation plan = {.function = __func__, .size = size};
     ncclResult_t result = hold_parent(&plan, comm, grown);
+    if (result == ncclSuccess)
+        result = open_child(&plan, check_growth(&plan, id, rank), config);
     if (result != ncclSuccess)
         return group_note(result);
-    result = check_growth(&plan, id, rank);
-    if (result == ncclSuccess)
-        result = comm_open(__func__, plan.parent, config, &plan.child);
-    if (result != ncclSuccess) {
-        comm_drop(plan.parent);
-        return group_note(result);
-    }
     if (id)
         memcpy(&plan.id, id, sizeof plan.id);
     return group_note(run_on_working_parent(&plan, share_id, grown));

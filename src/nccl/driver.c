@@ -4,22 +4,27 @@
 #include <pthread.h>
 #include <stdio.h>
 
-/* Declared here, so that the library builds without the toolkit. Each returns 0 for success. */
+/* X(field, symbol, parameters). Declared here, so that the library builds without the toolkit. Each
+ * returns 0 for success. */
+#define CALLS(X)                                                                                   \
+    X(init, cuInit, unsigned flags)                                                                \
+    X(name_error, cuGetErrorName, int result, const char **name)                                   \
+    X(get_context, cuCtxGetCurrent, void **context)                                                \
+    X(set_context, cuCtxSetCurrent, void *context)                                                 \
+    X(get_device, cuCtxGetDevice, int *device)                                                     \
+    X(retain_primary, cuDevicePrimaryCtxRetain, void **context, int device)                        \
+    X(allocate, cuMemAlloc_v2, uint64_t *address, size_t bytes)                                    \
+    X(free, cuMemFree_v2, uint64_t address)                                                        \
+    X(find_capture, cuStreamGetCaptureInfo_v2, cudaStream_t stream, int *status,                   \
+      unsigned long long *capture, void *graph, void *dependencies, size_t *count)                 \
+    X(create_event, cuEventCreate, cudaEvent_t *event, unsigned flags)                             \
+    X(record, cuEventRecord, cudaEvent_t event, cudaStream_t stream)                               \
+    X(await, cuStreamWaitEvent, cudaStream_t stream, cudaEvent_t event, unsigned flags)            \
+    X(destroy_event, cuEventDestroy_v2, cudaEvent_t event)
+
 static struct {
-    int (*init)(unsigned flags);
-    int (*name_error)(int result, const char **name);
-    int (*get_context)(void **context);
-    int (*set_context)(void *context);
-    int (*get_device)(int *device);
-    int (*retain_primary)(void **context, int device);
-    int (*allocate)(uint64_t *address, size_t bytes);
-    int (*free)(uint64_t address);
-    int (*find_capture)(cudaStream_t stream, int *status, unsigned long long *capture, void *graph,
-                        void *dependencies, size_t *count);
-    int (*create_event)(cudaEvent_t *event, unsigned flags);
-    int (*record)(cudaEvent_t event, cudaStream_t stream);
-    int (*await)(cudaStream_t stream, cudaEvent_t event, unsigned flags);
-    int (*destroy_event)(cudaEvent_t event);
+#define POINTER(field, symbol, ...) int (*(field))(__VA_ARGS__);
+    CALLS(POINTER)
     int (*find_bus_id)(char *text, int room, int device); /* may be NULL */
 } driver;
 
@@ -31,32 +36,12 @@ static char obstacle[TEXT_BYTES / 2];
 
 static void load(void)
 {
-    const struct {
-        void **pointer;
-        const char *name;
-    } calls[] = {{(void **)&driver.init, "cuInit"},
-                 {(void **)&driver.name_error, "cuGetErrorName"},
-                 {(void **)&driver.get_context, "cuCtxGetCurrent"},
-                 {(void **)&driver.set_context, "cuCtxSetCurrent"},
-                 {(void **)&driver.get_device, "cuCtxGetDevice"},
-                 {(void **)&driver.retain_primary, "cuDevicePrimaryCtxRetain"},
-                 {(void **)&driver.allocate, "cuMemAlloc_v2"},
-                 {(void **)&driver.free, "cuMemFree_v2"},
-                 {(void **)&driver.find_capture, "cuStreamGetCaptureInfo_v2"},
-                 {(void **)&driver.create_event, "cuEventCreate"},
-                 {(void **)&driver.record, "cuEventRecord"},
-                 {(void **)&driver.await, "cuStreamWaitEvent"},
-                 {(void **)&driver.destroy_event, "cuEventDestroy_v2"}};
     void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-    for (size_t i = 0; i < sizeof calls / sizeof calls[0]; i++) {
-        *calls[i].pointer = library ? dlsym(library, calls[i].name) : NULL;
-        if (!*calls[i].pointer) {
-            (void)snprintf(obstacle, sizeof obstacle, "there is no CUDA driver here (%s)",
-                           dlerror());
-            return;
-        }
-    }
-    *(void **)&driver.find_bus_id = dlsym(library, "cuDeviceGetPCIBusId");
+#define AND_LOAD(field, symbol, ...) &&(*(void **)&driver.field = dlsym(library, #symbol))
+    if (library CALLS(AND_LOAD))
+        *(void **)&driver.find_bus_id = dlsym(library, "cuDeviceGetPCIBusId");
+    else
+        (void)snprintf(obstacle, sizeof obstacle, "there is no CUDA driver here (%s)", dlerror());
 }
 
 static bool succeeded(const char *function, int result, const char *attempt)

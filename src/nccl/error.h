@@ -32,11 +32,10 @@ const char *last_explanation(void);
 /* Reports a status from Gyre, unless it is GYRE_OK. */
 ncclResult_t translate(const char *function, gyre_status status);
 
-static inline ncclResult_t fail_null(const char *function, const char *what)
-{
-    fail(ncclInvalidArgument, function, "%s is NULL", what);
-    return ncclInvalidArgument;
-}
+/* Their results are plain to see, for the sake of static analysis. */
+#define fail_invalid(...) (fail(ncclInvalidArgument, __VA_ARGS__), ncclInvalidArgument)
+#define fail_null(function, what) fail_invalid(function, "%s is NULL", what)
+#define fail_no_memory(function) (fail(ncclSystemError, function, "out of memory"), ncclSystemError)
 
 static inline bool is_failure(ncclResult_t result)
 {

@@ -151,7 +151,7 @@ ncclResult_t formation_run(const struct formation *plan,
     if (formation)
         *formation = *plan;
     ncclResult_t outcome = formation ? translate(plan->function, first_step(formation))
-                                     : fail(ncclSystemError, plan->function, "out of memory");
+                                     : fail_no_memory(plan->function);
     if (formation && outcome == ncclSuccess) {
         outcome = finish_or_defer(formation);
     } else {

@@ -13,7 +13,7 @@ struct formation {
     int color, key; /* of a split */
     int size;       /* of a growth */
     gyre_id id;     /* of a growth; zeros until this rank knows it */
-    bool is_shrink;
+    bool is_shrink, suspends;
     const void *spec; /* Gyre's, for a first step that takes one */
 
     /* A step is a set-up call of Gyre's that is given `request`. The last one sets `made`. */

@@ -43,7 +43,7 @@ ncclResult_t group_take_operation(const struct operation *operation)
         size_t room = 2 * current.room + 8;
         struct operation *more = realloc(current.operations, room * sizeof *more);
         if (!more)
-            return fail(ncclSystemError, operation->function, "out of memory");
+            return fail_no_memory(operation->function);
         current.operations = more;
         current.room = room;
     }

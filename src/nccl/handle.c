@@ -1,8 +1,11 @@
 #include "nccl/handle.h"
 
+#include "nccl/thread.h"
+
 #include <search.h>
-#include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
 
 static int compare(const void *a, const void *b)
 {
@@ -11,53 +14,62 @@ static int compare(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
-bool handle_add(struct handle_table *table, struct handle *handle)
+void *handle_add(struct handle_table *table, struct handle *made, size_t bytes)
 {
     /* Far from any address, and positive for bindings that keep it in a signed integer. */
     static uintptr_t last = (uintptr_t)1 << 60;
 
-    last += _Alignof(max_align_t);
-    handle->value = (void *)last; /* NOLINT(performance-no-int-to-ptr) */
-    return tsearch(handle, &table->root, compare);
+    void *copy = malloc(bytes);
+    lock_take();
+    if (!made->value)
+        made->value = (void *)(last += _Alignof(max_align_t));
+    bool listed = copy && tsearch(memcpy(copy, made, bytes), &table->tree, compare);
+    lock_give();
+    if (!listed)
+        free(copy);
+    return listed ? copy : NULL;
 }
 
-bool handle_remove(struct handle_table *table, const struct handle *handle)
+void *handle_take(struct handle_table *table, void *value)
 {
-    return tdelete(handle, &table->root, compare);
+    lock_take();
+    void *found = handle_find(table, value);
+    if (found)
+        tdelete(found, &table->tree, compare);
+    lock_give();
+    return found;
 }
 
-struct handle *handle_find(const struct handle_table *table, void *value)
+void *handle_find(const struct handle_table *table, void *value)
 {
-    struct handle **node = tfind(&(struct handle){value}, &table->root, compare);
+    struct handle **node = tfind(&(struct handle){value}, &table->tree, compare);
     return node ? *node : NULL;
 }
 
-/* twalk passes nothing of its caller's on. */
-static struct {
+struct search {
     bool (*is_wanted)(const struct handle *handle);
     struct handle *found;
-} search;
+};
 
-static void visit(const void *node, VISIT order, int depth)
+static void visit(const void *node, VISIT order, void *closure)
 {
     (void)order;
-    (void)depth;
+    struct search *search = closure;
     struct handle *handle = *(struct handle *const *)node;
-    if (!search.found && search.is_wanted(handle))
-        search.found = handle;
+    if (!search->found && search->is_wanted(handle))
+        search->found = handle;
 }
 
-struct handle *handle_search(const struct handle_table *table,
-                             bool (*is_wanted)(const struct handle *handle))
+void *handle_search(const struct handle_table *table,
+                    bool (*is_wanted)(const struct handle *handle))
 {
-    search.is_wanted = is_wanted;
-    search.found = NULL;
-    twalk(table->root, visit);
+    struct search search = {is_wanted, NULL};
+    twalk_r(table->tree, visit, &search);
     return search.found;
 }
 
 void handle_clear(struct handle_table *table, void (*release)(void *handle))
 {
-    tdestroy(table->root, release);
-    table->root = NULL;
+    tdestroy(table->tree, release);
+    table->tree = NULL;
 }

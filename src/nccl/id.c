@@ -2,7 +2,6 @@
 
 #include "nccl/comm.h"
 #include "nccl/runtime.h"
-#include "nccl/thread.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -12,13 +11,8 @@ _Static_assert(sizeof(ncclUniqueId) == sizeof(gyre_id), "an id of NCCL's is one 
 /* With NCCL_COMM_ID each rank may make the id for itself, so there can be no secret in it. */
 static const ncclUniqueId by_address = {"Gyre: meet at NCCL_COMM_ID, with the key in GYRE_KEY"};
 
-/* Other processes may come to it at any time, so it holds the runtime. */
-struct unused_id {
-    struct unused_id *next;
-    ncclUniqueId id;
-};
-
-static struct unused_id *unused_ids; /* under the lock */
+/* Other processes may come to one at any time, so each holds the runtime. */
+static struct handle_table unused_ids;
 
 ncclResult_t id_create(const char *function, ncclUniqueId *id)
 {
@@ -34,16 +28,14 @@ bool id_is_address(const ncclUniqueId *id)
     return memcmp(id, &by_address, sizeof *id) == 0;
 }
 
+static void *key_of(const void *id)
+{
+    return (void *)(uintptr_t)id_hash(0, id, sizeof(ncclUniqueId));
+}
+
 void id_note_use(const void *id)
 {
-    lock_take();
-    struct unused_id **link = &unused_ids;
-    while (*link && memcmp(&(*link)->id, id, sizeof(ncclUniqueId)) != 0)
-        link = &(*link)->next;
-    struct unused_id *found = *link;
-    if (found)
-        *link = found->next;
-    lock_give();
+    void *found = handle_take(&unused_ids, key_of(id));
     if (found)
         runtime_drop();
     free(found);
@@ -66,35 +58,19 @@ static bool has_nccl_comm_id(void)
     return (variable && variable[0]) || strcmp(source, "NCCL_COMM_ID") == 0;
 }
 
-static ncclResult_t create_unused(const char *function, ncclUniqueId *id)
-{
-    struct unused_id *unused = malloc(sizeof *unused);
-    if (!unused)
-        return fail(ncclSystemError, function, "out of memory");
-    ncclResult_t result = id_create(function, id);
-    if (result != ncclSuccess) {
-        free(unused);
-        return result;
-    }
-    lock_take();
-    *unused = (struct unused_id){unused_ids, *id};
-    unused_ids = unused;
-    lock_give();
-    return ncclSuccess;
-}
-
 ncclResult_t ncclGetUniqueId(ncclUniqueId *id)
 {
     ncclResult_t result = id ? runtime_hold(__func__) : fail_null(__func__, "id");
     if (result != ncclSuccess)
         return result;
-    bool is_address = has_nccl_comm_id();
-    if (is_address)
+    if (has_nccl_comm_id()) {
         *id = by_address;
-    else
-        result = create_unused(__func__, id);
-    if (is_address || result != ncclSuccess)
-        runtime_drop();
+    } else if ((result = id_create(__func__, id)) == ncclSuccess) {
+        if (handle_add(&unused_ids, &(struct handle){key_of(id)}, sizeof(struct handle)))
+            return ncclSuccess;
+        result = fail_no_memory(__func__);
+    }
+    runtime_drop();
     return result;
 }
 

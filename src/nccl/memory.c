@@ -15,7 +15,7 @@ ncclResult_t ncclMemAlloc(void **buffer, size_t bytes)
         return fail_null(__func__, "the place for the pointer");
     *buffer = NULL;
     if (bytes > SIZE_MAX - GRAIN)
-        return fail(ncclInvalidArgument, __func__, "%zu bytes are too many", bytes);
+        return fail_invalid(__func__, "%zu bytes are too many", bytes);
     if (bytes == 0)
         return ncclSuccess;
     return driver_allocate(__func__, (bytes + GRAIN - 1) / GRAIN * GRAIN, buffer);
@@ -29,26 +29,17 @@ ncclResult_t ncclMemFree(void *buffer)
 static ncclResult_t add(const char *function, struct comm *comm, void *buffer, size_t bytes,
                         void **handle)
 {
-    struct registration *made = malloc(sizeof *made);
-    if (!made)
-        return fail(ncclSystemError, function, "out of memory");
+    struct registration made = {.buffer = buffer};
     gyre_status status =
-        gyre_register(comm->core, buffer, bytes, &made->region, GYRE_OPTS(.memory = GYRE_GPU));
-    if (status != GYRE_OK) {
-        free(made);
+        gyre_register(comm->core, buffer, bytes, &made.region, GYRE_OPTS(.memory = GYRE_GPU));
+    if (status != GYRE_OK)
         return translate(function, status);
+    if (!handle_add(&comm->registrations, &made.handle, sizeof made)) {
+        gyre_deregister(made.region, NULL);
+        return fail_no_memory(function);
     }
-    made->buffer = buffer;
-    lock_take();
-    bool listed = handle_add(&comm->registrations, &made->handle);
-    if (listed)
-        *handle = made->handle.value;
-    lock_give();
-    if (listed)
-        return ncclSuccess;
-    gyre_deregister(made->region, NULL);
-    free(made);
-    return fail(ncclSystemError, function, "out of memory");
+    *handle = made.handle.value;
+    return ncclSuccess;
 }
 
 static ncclResult_t register_buffer(const char *function, ncclComm_t comm, void *buffer,
@@ -73,11 +64,7 @@ static ncclResult_t deregister_buffer(const char *function, ncclComm_t comm, voi
     ncclResult_t result = comm_hold(function, comm, FORMED | DEPARTED, &held);
     if (result != ncclSuccess)
         return result;
-    lock_take();
-    struct registration *found = (struct registration *)handle_find(&held->registrations, handle);
-    if (found)
-        handle_remove(&held->registrations, &found->handle);
-    lock_give();
+    struct registration *found = handle_take(&held->registrations, handle);
 
     if (found)
         result = translate(function, gyre_deregister(found->region, NULL));
@@ -124,12 +111,10 @@ ncclResult_t ncclWinGetUserPtr(ncclComm_t comm, ncclWindow_t window, void **buff
     if (result != ncclSuccess)
         return result;
     lock_take();
-    const struct registration *found =
-        (struct registration *)handle_find(&held->registrations, window);
+    const struct registration *found = handle_find(&held->registrations, window);
     if (found)
         *buffer = found->buffer;
     lock_give();
     comm_drop(held);
-    return found ? ncclSuccess
-                 : fail(ncclInvalidArgument, __func__, "this communicator has no such window");
+    return found ? ncclSuccess : fail_invalid(__func__, "this communicator has no such window");
 }

@@ -25,12 +25,10 @@ static ncclResult_t take_config(struct operation *operation, const ncclCollConfi
 {
     const char *function = operation->function;
     if (!IS_INITIALIZED(config, forceAlgSelection))
-        return fail(ncclInvalidArgument, function,
-                    "start the config from NCCL_COLLCONFIG_INITIALIZER");
+        return fail_invalid(function, "start the config from NCCL_COLLCONFIG_INITIALIZER");
     int forced = config->forceAlgSelection;
     if (forced != 0 && forced != 1 && forced != NCCL_CONFIG_UNDEF_INT)
-        return fail(ncclInvalidArgument, function, "config.forceAlgSelection is %d, not 0 or 1",
-                    forced);
+        return fail_invalid(function, "config.forceAlgSelection is %d, not 0 or 1", forced);
     const char *selection = config->algSelection;
     if (forced && selection && selection[0] && selection[0] != '^')
         return fail(
@@ -49,23 +47,22 @@ ncclResult_t operation_check(struct operation *operation, const ncclCollConfig_t
 {
     const char *function = operation->function;
     if ((unsigned)operation->dtype >= ncclNumTypes)
-        return fail(ncclInvalidArgument, function, "data type %d is unknown", operation->dtype);
+        return fail_invalid(function, "data type %d is unknown", operation->dtype);
     if (operation->count > PTRDIFF_MAX / element_bytes[operation->dtype])
-        return fail(ncclInvalidArgument, function, "a count of %zu overflows a size",
-                    operation->count);
+        return fail_invalid(function, "a count of %zu overflows a size", operation->count);
     if (config && take_config(operation, config) != ncclSuccess)
         return ncclInvalidArgument;
     if (operation->peer < 0 || operation->peer >= operation->comm->size)
-        return fail(ncclInvalidArgument, function, "there is no rank %d among %d", operation->peer,
-                    operation->comm->size);
+        return fail_invalid(function, "there is no rank %d among %d", operation->peer,
+                            operation->comm->size);
     if (!is_scaled(operation))
         return ncclSuccess;
     if (!scaling_find(operation->comm, operation->op, &operation->scaling))
-        return fail(ncclInvalidArgument, function, "reduction %d is unknown to this communicator",
-                    operation->op);
+        return fail_invalid(function, "reduction %d is unknown to this communicator",
+                            operation->op);
     if (operation->scaling.dtype != operation->dtype)
-        return fail(ncclInvalidArgument, function, "the reduction is for data type %d, not %d",
-                    operation->scaling.dtype, operation->dtype);
+        return fail_invalid(function, "the reduction is for data type %d, not %d",
+                            operation->scaling.dtype, operation->dtype);
     return ncclSuccess;
 }
 

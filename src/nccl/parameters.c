@@ -79,10 +79,8 @@ static ncclResult_t read_value(const char *function, ncclParamHandle_t handle, c
     uintptr_t offset = (uintptr_t)handle - (uintptr_t)parameters;
     if (!place)
         return fail_null(function, "the place for the answer");
-    if (offset >= sizeof parameters || offset % sizeof parameters[0] != 0) {
-        fail(ncclInvalidArgument, function, "the handle is not from ncclParamBind");
-        return ncclInvalidArgument;
-    }
+    if (offset >= sizeof parameters || offset % sizeof parameters[0] != 0)
+        return fail_invalid(function, "the handle is not from ncclParamBind");
     ncclResult_t result = runtime_hold(function);
     if (result != ncclSuccess)
         return result;
@@ -103,8 +101,7 @@ static ncclResult_t find(const char *function, const char *key, ncclParamHandle_
             return ncclSuccess;
         }
     }
-    fail(ncclInvalidArgument, function, "Gyre has nothing that answers to \"%.64s\"", key);
-    return ncclInvalidArgument;
+    return fail_invalid(function, "Gyre has nothing that answers to \"%.64s\"", key);
 }
 
 ncclResult_t ncclParamBind(ncclParamHandle_t *handle, const char *key)
@@ -120,8 +117,8 @@ static ncclResult_t read_number(const char *function, ncclParamHandle_t handle, 
     if (result != ncclSuccess)
         return result;
     if (handle->type == TEXT || value.number < least || value.number > most)
-        return fail(ncclInvalidArgument, function, "%s is \"%s\", which is not of this type",
-                    all_keys[handle - parameters], value.text);
+        return fail_invalid(function, "%s is \"%s\", which is not of this type",
+                            all_keys[handle - parameters], value.text);
     *number = value.number;
     return ncclSuccess;
 }
@@ -168,7 +165,7 @@ ncclResult_t ncclParamGet(ncclParamHandle_t handle, void *value, int room, int *
     bool is_text = handle->type == TEXT;
     *bytes = (int)(is_text ? strlen(found.text) + 1 : sizeof found.number);
     if (*bytes > room)
-        return fail(ncclInvalidArgument, __func__, "the value has %d bytes, not %d", *bytes, room);
+        return fail_invalid(__func__, "the value has %d bytes, not %d", *bytes, room);
     memcpy(value, is_text ? (const void *)found.text : &found.number, (size_t)*bytes);
     return ncclSuccess;
 }

@@ -55,35 +55,18 @@ static ncclResult_t take_scalar(const char *function, struct scaling *scaling, c
 {
     gyre_dtype dtype = (gyre_dtype)scaling->dtype;
     if ((unsigned)dtype >= ncclNumTypes)
-        return fail(ncclInvalidArgument, function, "data type %d is unknown", dtype);
+        return fail_invalid(function, "data type %d is unknown", dtype);
     if (residence == ncclScalarDevice) {
         scaling->factor_on_gpu = scalar;
         return ncclSuccess;
     }
     if (residence != ncclScalarHostImmediate)
-        return fail(ncclInvalidArgument, function, "residence %d is unknown", residence);
+        return fail_invalid(function, "residence %d is unknown", residence);
     double factor = scaling->factor = read_factor(scalar, dtype);
     if ((dtype == GYRE_I64 || dtype == GYRE_U64) &&
         (factor >= 0x1p63 || (int64_t)factor != READ(int64_t)))
-        return fail(ncclInvalidArgument, function,
-                    "a factor on the host has at most 53 significant bits; use ncclScalarDevice");
-    return ncclSuccess;
-}
-
-static ncclResult_t add(const char *function, struct comm *comm, struct scaling made,
-                        ncclRedOp_t *op)
-{
-    static unsigned serial; /* of the process, so that no two communicators share a number */
-
-    struct scaling *scaling = malloc(sizeof *scaling);
-    if (!scaling)
-        return fail(ncclSystemError, function, "out of memory");
-    lock_take();
-    *op = made.op = (ncclRedOp_t)(ncclNumOps + serial++ % (ncclMaxRedOp - ncclNumOps));
-    made.next = comm->scalings;
-    *scaling = made;
-    comm->scalings = scaling;
-    lock_give();
+        return fail_invalid(
+            function, "a factor on the host has at most 53 significant bits; use ncclScalarDevice");
     return ncclSuccess;
 }
 
@@ -99,23 +82,21 @@ ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t *op, void *scalar, ncclDataTyp
         result = comm_hold(__func__, comm, FORMED, &held);
     if (result != ncclSuccess)
         return result;
-    result = add(__func__, held, scaling, op);
+    static atomic_uint serial; /* of the process, so that no two communicators share a number */
+    uintptr_t number = ncclNumOps + serial++ % (ncclMaxRedOp - ncclNumOps);
+    scaling.handle.value = (void *)number;
+    if (handle_add(&held->scalings, &scaling.handle, sizeof scaling))
+        *op = (ncclRedOp_t)number;
+    else
+        result = fail_no_memory(__func__);
     comm_drop(held);
     return result;
-}
-
-static struct scaling **find(struct comm *comm, ncclRedOp_t op)
-{
-    struct scaling **link = &comm->scalings;
-    while (*link && (*link)->op != op)
-        link = &(*link)->next;
-    return link;
 }
 
 bool scaling_find(struct comm *comm, ncclRedOp_t op, struct scaling *found)
 {
     lock_take();
-    const struct scaling *scaling = *find(comm, op);
+    const struct scaling *scaling = handle_find(&comm->scalings, (void *)(uintptr_t)op);
     if (scaling)
         *found = *scaling;
     lock_give();
@@ -128,14 +109,10 @@ ncclResult_t ncclRedOpDestroy(ncclRedOp_t op, ncclComm_t comm)
     ncclResult_t result = comm_hold(__func__, comm, FORMED | DEPARTED, &held);
     if (result != ncclSuccess)
         return result;
-    lock_take();
-    struct scaling **link = find(held, op), *scaling = *link;
-    if (scaling)
-        *link = scaling->next;
-    lock_give();
+    void *scaling = handle_take(&held->scalings, (void *)(uintptr_t)op);
     comm_drop(held);
     if (!scaling)
-        return fail(ncclInvalidArgument, __func__, "this communicator made no reduction %d", op);
+        return fail_invalid(__func__, "this communicator made no reduction %d", op);
     free(scaling);
     return ncclSuccess;
 }

@@ -93,7 +93,7 @@ ncclResult_t ncclCommFinalize(ncclComm_t comm)
 ncclResult_t ncclCommRevoke(ncclComm_t comm, int flags)
 {
     if (flags != NCCL_REVOKE_DEFAULT)
-        return fail(ncclInvalidArgument, __func__, "the flags are %d, not 0", flags);
+        return fail_invalid(__func__, "the flags are %d, not 0", flags);
     struct comm *held = NULL;
     ncclResult_t result = comm ? comm_hold(__func__, comm, WORKING, &held) : ncclSuccess;
     if (!held)

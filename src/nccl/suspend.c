@@ -2,30 +2,18 @@
 #include "nccl/group.h"
 
 /* Gyre is busy while an earlier one is under way, which to NCCL is a call at the wrong time. */
-static gyre_status begin(struct formation *formation,
-                         gyre_status (*call)(gyre_comm *comm, const gyre_opts *opts))
+static gyre_status step(struct formation *formation)
 {
-    gyre_status status = call(formation->parent->core, GYRE_OPTS(.request = &formation->request));
+    gyre_status status = (formation->suspends ? gyre_comm_suspend : gyre_comm_resume)(
+        formation->parent->core, GYRE_OPTS(.request = &formation->request));
     return status == GYRE_ERR_BUSY ? GYRE_ERR_USAGE : status;
 }
 
-static gyre_status suspend(struct formation *formation)
+static ncclResult_t run(const char *function, ncclComm_t comm, bool suspends, bool only_checks)
 {
-    return begin(formation, gyre_comm_suspend);
-}
-
-static gyre_status resume(struct formation *formation)
-{
-    return begin(formation, gyre_comm_resume);
-}
-
-/* With no `step` it only checks the handle. */
-static ncclResult_t run(const char *function, ncclComm_t comm,
-                        gyre_status (*step)(struct formation *formation))
-{
-    struct formation plan = {.function = function};
+    struct formation plan = {.function = function, .suspends = suspends};
     ncclResult_t result = comm_hold(function, comm, WORKING, &plan.parent);
-    if (result == ncclSuccess && step)
+    if (result == ncclSuccess && !only_checks)
         result = formation_run(&plan, step, NULL);
     else if (result == ncclSuccess)
         comm_drop(plan.parent);
@@ -36,19 +24,19 @@ static ncclResult_t run(const char *function, ncclComm_t comm,
 ncclResult_t ncclCommSuspend(ncclComm_t comm, int flags)
 {
     if (flags & ~NCCL_SUSPEND_MEM)
-        return group_note(fail(ncclInvalidArgument, __func__, "the flags are %d", flags));
-    return run(__func__, comm, flags ? suspend : NULL);
+        return group_note(fail_invalid(__func__, "the flags are %d", flags));
+    return run(__func__, comm, true, flags == 0);
 }
 
 ncclResult_t ncclCommResume(ncclComm_t comm)
 {
-    return run(__func__, comm, resume);
+    return run(__func__, comm, false, false);
 }
 
 ncclResult_t ncclCommMemStats(ncclComm_t comm, ncclCommMemStat_t statistic, uint64_t *value)
 {
     if ((unsigned)statistic > ncclStatGpuMemTotal)
-        return fail(ncclInvalidArgument, __func__, "statistic %d is unknown", statistic);
+        return fail_invalid(__func__, "statistic %d is unknown", statistic);
     struct comm *held = NULL;
     ncclResult_t result = value ? comm_hold(__func__, comm, FORMED, &held)
                                 : fail_null(__func__, "the place for the answer");

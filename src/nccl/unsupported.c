@@ -2,29 +2,14 @@
  * to these even where they do not call them, and ncclCommQueryProperties warns them off. */
 #include "nccl/group.h"
 
-static ncclResult_t refuse_device_api(const char *function)
-{
-    return fail(ncclInvalidUsage, function,
-                "Gyre does not have NCCL's device API; run this program on NVIDIA's library");
-}
-
-/* Like any bad operation, it keeps its group from starting. */
-static ncclResult_t refuse_signals(const char *function)
-{
-    return group_note(
-        fail(ncclInvalidUsage, function,
-             "Gyre does not have NCCL's one-sided operations; use ncclSend and ncclRecv"));
-}
-
 ncclResult_t ncclSetEncryption(const ncclEncryptionConfig_t *config)
 {
     if (config && !IS_INITIALIZED(config, mode))
-        return fail(ncclInvalidArgument, __func__,
-                    "start the config from NCCL_ENCRYPTION_CONFIG_INITIALIZER");
+        return fail_invalid(__func__, "start the config from NCCL_ENCRYPTION_CONFIG_INITIALIZER");
     if (!config || config->mode == NCCL_ENCRYPTION_MODE_NONE)
         return ncclSuccess;
     if (config->mode != NCCL_ENCRYPTION_MODE_PSK)
-        return fail(ncclInvalidArgument, __func__, "mode %d is unknown", config->mode);
+        return fail_invalid(__func__, "mode %d is unknown", config->mode);
     return fail(ncclInvalidUsage, __func__,
                 "Gyre has no encryption: ranks prove a key, but their data travels as it is");
 }
@@ -38,12 +23,16 @@ int ncclLLA2ACalcSlots(int elements, int element_bytes)
 #define DEFINE_DEVICE_API(name, ...)                                                               \
     ncclResult_t name(__VA_ARGS__)                                                                 \
     {                                                                                              \
-        return refuse_device_api(__func__);                                                        \
+        return fail(ncclInvalidUsage, __func__,                                                    \
+                    "Gyre does not have NCCL's device API; run this program on NVIDIA's library"); \
     }
+/* Like any bad operation, it keeps its group from starting. */
 #define DEFINE_ONE_SIDED(name, ...)                                                                \
     ncclResult_t name(__VA_ARGS__)                                                                 \
     {                                                                                              \
-        return refuse_signals(__func__);                                                           \
+        return group_note(                                                                         \
+            fail(ncclInvalidUsage, __func__,                                                       \
+                 "Gyre does not have NCCL's one-sided operations; use ncclSend and ncclRecv"));    \
     }
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"

@@ -46,8 +46,7 @@ static void on_readable(struct loop_socket *socket, long result)
     struct error trouble;
     error_system(&trouble, code, "cannot accept a connection at %s",
                  address_describe(&listener->address).text);
-    loop_timer_start(socket->loop, &acceptor->pause, loop_now(socket->loop) + PAUSE_AFTER_TROUBLE,
-                     on_pause_over);
+    loop_timer_after(socket->loop, &acceptor->pause, PAUSE_AFTER_TROUBLE, on_pause_over);
     listener->accepted(listener->owner, NULL, &trouble);
 }
 

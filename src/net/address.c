@@ -3,7 +3,6 @@
 #include "base/descriptor.h"
 
 #include <arpa/inet.h>
-#include <stdio.h>
 #include <string.h>
 
 static bool is_v4(const struct address *address)
@@ -90,13 +89,10 @@ struct phrase address_describe_host(const struct address *address)
 
 struct phrase address_describe(const struct address *address)
 {
-    struct phrase phrase;
-    if (is_v4(address) || is_v6(address))
-        (void)snprintf(phrase.text, sizeof phrase.text, is_v4(address) ? "%.64s:%u" : "[%.64s]:%u",
-                       address_describe_host(address).text, address_port(address));
-    else
-        (void)snprintf(phrase.text, sizeof phrase.text, "%s", address->path.sun_path);
-    return phrase;
+    if (!is_v4(address) && !is_v6(address))
+        return phrase_of("%s", address->path.sun_path);
+    return phrase_of(is_v4(address) ? "%s:%u" : "[%s]:%u", address_describe_host(address).text,
+                     address_port(address));
 }
 
 void address_write(struct writer *writer, const struct address *address)

@@ -25,21 +25,3 @@ enum refusal read_refusal(struct reader *reader)
     uint8_t code = read_u8(reader);
     return code < REFUSALS ? (enum refusal)code : REFUSAL_OTHER;
 }
-
-void write_desc(struct writer *writer, const struct op_desc *desc)
-{
-    write_u64(writer, desc->sequence);
-    write_u64(writer, desc->count);
-    write_u64(writer, desc->call);
-    write_u64(writer, desc->scale);
-}
-
-struct op_desc read_desc(struct reader *reader)
-{
-    struct op_desc desc;
-    desc.sequence = read_u64(reader);
-    desc.count = read_u64(reader);
-    desc.call = read_u64(reader);
-    desc.scale = read_u64(reader);
-    return desc;
-}

@@ -71,6 +71,3 @@ void write_error(struct writer *writer, const struct error *error);
 void read_error(struct reader *reader, struct error *error, bool may_be_ok);
 /* An error's refusal code, where the reader needs it. An unknown one reads as REFUSAL_OTHER. */
 enum refusal read_refusal(struct reader *reader);
-
-void write_desc(struct writer *writer, const struct op_desc *desc);
-struct op_desc read_desc(struct reader *reader);

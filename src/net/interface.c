@@ -13,11 +13,6 @@
 
 #define LINK_LOCAL_V4_NETWORK 0xa9fe /* 169.254/16 */
 
-static bool starts_with(const char *name, struct span prefix)
-{
-    return strncmp(name, prefix.start, prefix.length) == 0;
-}
-
 static enum promise promise_of(const struct ifaddrs *entry, const struct address *address)
 {
     static const char *const bridges[] = {"docker", "br-", "virbr", "cni", "podman"};
@@ -29,7 +24,7 @@ static enum promise promise_of(const struct ifaddrs *entry, const struct address
     if (v4 && ntohl(address->v4.sin_addr.s_addr) >> 16 == LINK_LOCAL_V4_NETWORK)
         return PROMISE_LINK_LOCAL_V4;
     for (size_t i = 0; i < COUNT_OF(bridges); i++) {
-        if (starts_with(entry->ifa_name, span_of(bridges[i])))
+        if (strncmp(entry->ifa_name, bridges[i], strlen(bridges[i])) == 0)
             return PROMISE_CONTAINER_BRIDGE;
     }
     return v4 ? PROMISE_V4 : PROMISE_V6;
@@ -43,7 +38,8 @@ static int place_in(struct span list, const char *name)
     for (int place = 0; list.length > 0; place++) {
         struct span entry = span_trim(span_take_until(&list, ","));
         bool exact = span_skip(&entry, "=") || all_exact;
-        if (entry.length > 0 && starts_with(name, entry) && (!exact || !name[entry.length]))
+        if (entry.length > 0 && strncmp(name, entry.start, entry.length) == 0 &&
+            (!exact || !name[entry.length]))
             return place;
         span_skip(&list, ",");
     }
@@ -79,23 +75,6 @@ static bool has_internet_address(const struct ifaddrs *entry)
            (entry->ifa_addr->sa_family == AF_INET || entry->ifa_addr->sa_family == AF_INET6);
 }
 
-/* Equals keep the kernel's order. Returns how many there are. */
-static size_t sort_into(struct interface *sorted, const struct ifaddrs *entries,
-                        const char *setting)
-{
-    size_t count = 0;
-    for (const struct ifaddrs *entry = entries; entry; entry = entry->ifa_next) {
-        if (!has_internet_address(entry))
-            continue;
-        struct interface interface = judge(entry, setting);
-        size_t at = count++;
-        for (; at > 0 && is_better(&interface, &sorted[at - 1]); at--)
-            sorted[at] = sorted[at - 1];
-        sorted[at] = interface;
-    }
-    return count;
-}
-
 gyre_status interfaces_for_each(const struct config *config,
                                 void (*visit)(const struct interface *interface, void *context),
                                 void *context, struct error *error)
@@ -111,7 +90,16 @@ gyre_status interfaces_for_each(const struct config *config,
         count++;
     struct interface *sorted = calloc(count + 1, sizeof *sorted);
     gyre_status status = sorted ? GYRE_OK : error_no_memory(error);
-    count = sorted ? sort_into(sorted, entries, config->interface) : 0;
+    count = 0;
+    for (const struct ifaddrs *entry = entries; sorted && entry; entry = entry->ifa_next) {
+        if (!has_internet_address(entry))
+            continue;
+        struct interface interface = judge(entry, config->interface);
+        size_t at = count++; /* equals keep the kernel's order */
+        for (; at > 0 && is_better(&interface, &sorted[at - 1]); at--)
+            sorted[at] = sorted[at - 1];
+        sorted[at] = interface;
+    }
     for (size_t i = 0; i < count; i++)
         visit(&sorted[i], context);
     free(sorted);

@@ -34,7 +34,7 @@ static void investigate(struct liveness *liveness, struct link *link, uint64_t p
     liveness->suspected = true;
     liveness->had_outage |= transport->suspect(link, period);
     if (liveness->had_outage && !liveness->recounted && liveness->silent_ticks >= OUTAGE_TICKS &&
-        endpoint && transport->probe && transport->probe(link, endpoint)) {
+        endpoint && transport->redial && transport->redial(link, endpoint)) {
         liveness->recounted = true;
         liveness->silent_ticks = 0;
     }
@@ -61,13 +61,10 @@ void liveness_schedule(struct loop *loop, struct loop_timer *timer, uint64_t per
                        void (*fire)(struct loop_timer *))
 {
     if (period != NEVER)
-        loop_timer_start(loop, timer, loop_now(loop) + liveness_interval(period), fire);
+        loop_timer_after(loop, timer, liveness_interval(period), fire);
 }
 
 struct phrase liveness_describe_silence(uint64_t period)
 {
-    struct phrase phrase;
-    (void)snprintf(phrase.text, sizeof phrase.text,
-                   "fell silent (the liveness period is %" PRIu64 " ms)", period / MILLISECOND);
-    return phrase;
+    return phrase_of("fell silent (the liveness period is %" PRIu64 " ms)", period / MILLISECOND);
 }

@@ -2,23 +2,13 @@
 #include "net/address.h"
 
 #include "base/descriptor.h"
+#include "base/span.h"
 #include "base/util.h"
 
 #include <arpa/inet.h>
 #include <netdb.h>
+#include <stdlib.h>
 #include <string.h>
-
-static bool parse_port(const char *text, size_t length, uint16_t *port)
-{
-    unsigned value = 0;
-    for (size_t i = 0; i < length; i++) {
-        if (text[i] < '0' || text[i] > '9' || value > UINT16_MAX)
-            return false;
-        value = value * 10 + (unsigned)(text[i] - '0');
-    }
-    *port = (uint16_t)value;
-    return length > 0 && value <= UINT16_MAX;
-}
 
 static bool split(struct host_port *host_port, const char *text, bool port_optional)
 {
@@ -48,8 +38,11 @@ static bool split(struct host_port *host_port, const char *text, bool port_optio
     memcpy(host_port->host, host, length);
     if (rest == end)
         return port_optional;
-    return *rest == ':' && parse_port(rest + 1, (size_t)(end - rest - 1), &host_port->port) &&
-           (host_port->port != 0 || port_optional);
+    size_t digits = strspn(rest + 1, DIGITS);
+    unsigned long port = strtoul(rest + 1, NULL, 10);
+    host_port->port = (uint16_t)port;
+    return *rest == ':' && digits > 0 && rest + 1 + digits == end && port <= UINT16_MAX &&
+           (port != 0 || port_optional);
 }
 
 gyre_status host_port_parse(struct host_port *host_port, const char *text, bool port_optional,
@@ -76,16 +69,6 @@ bool address_from_number(struct address *address, const struct host_port *host_p
     return true;
 }
 
-static void add(struct address_list *list, const struct sockaddr *source, uint16_t port)
-{
-    struct address address = {.path = {.sun_family = source->sa_family}};
-    if (list->count == COUNT_OF(list->items) ||
-        (source->sa_family != AF_INET && source->sa_family != AF_INET6))
-        return;
-    memcpy(&address, source, address_length(&address));
-    list->items[list->count++] = address_with_port(&address, port);
-}
-
 gyre_status address_lookup(struct address_list *list, const struct host_port *host_port,
                            struct error *error)
 {
@@ -102,8 +85,12 @@ gyre_status address_lookup(struct address_list *list, const struct host_port *ho
         return error_set(error, GYRE_ERR_SYSTEM, "the name \"%s\" does not resolve (%s)",
                          host_port->host, gai_strerror(code));
     list->count = 0;
-    for (const struct addrinfo *item = found; item; item = item->ai_next)
-        add(list, item->ai_addr, host_port->port);
+    for (const struct addrinfo *item = found; item; item = item->ai_next) {
+        struct address address = {.path = {0}};
+        memcpy(&address, item->ai_addr, item->ai_addrlen); /* always IPv4 or IPv6 */
+        if (list->count < COUNT_OF(list->items))
+            list->items[list->count++] = address_with_port(&address, host_port->port);
+    }
     freeaddrinfo(found);
     return GYRE_OK;
 }

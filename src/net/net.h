@@ -10,7 +10,7 @@ struct net {
     struct loop *loop;
     const struct transport *tcp; /* the seam: reaches any host */
     struct identity identity;
-    uint8_t wanted_paths; /* as paths_probe gives them */
+    uint8_t wanted_paths; /* as paths_wanted gives them */
 
     /* The loop's. */
     struct list servers;

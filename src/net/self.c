@@ -48,19 +48,16 @@ static uint64_t self_arm(struct loop_poller *poller)
     return self->parts && self->buffer.iov_base ? 0 : NEVER;
 }
 
-static gyre_status self_connect(struct loop *loop, const struct address *address,
-                                struct link **made, struct error *error)
+struct link *self_link_open(struct loop *loop)
 {
-    (void)address;
     struct self_link *self = malloc(sizeof *self);
     if (!self)
-        return error_no_memory(error);
+        return NULL;
     *self = (struct self_link){.link = {.transport = &self_transport, .doorbell = -1},
                                .loop = loop,
                                .poller = {.poll = self_poll, .arm = self_arm}};
     loop_add_poller(loop, &self->poller);
-    *made = &self->link;
-    return GYRE_OK;
+    return &self->link;
 }
 
 static void self_send(struct link *link, struct iovec *parts, size_t count)
@@ -91,7 +88,6 @@ static void self_close(struct link *link)
 
 const struct transport self_transport = {
     .name = "self",
-    .connect = self_connect,
     .send = self_send,
     .receive = self_receive,
     .close = self_close,

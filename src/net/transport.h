@@ -81,10 +81,10 @@ struct transport {
     size_t (*find_notice)(struct link *link, const void **notice);
 
     /* For liveness.h; each may be NULL. `suspect` is called at each tick of a silence, and says
-     * whether packets are being lost. `probe` tries a new connection, and says whether the last try
-     * got through. `trust` undoes both. */
+     * whether packets are being lost. `redial` tries a new connection, and says whether the last
+     * try got through. `trust` undoes both. */
     bool (*suspect)(struct link *link, uint64_t period);
-    bool (*probe)(struct link *link, const struct address *endpoint);
+    bool (*redial)(struct link *link, const struct address *endpoint);
     void (*trust)(struct link *link);
 
     /* Only `closed` runs after this. */
@@ -101,3 +101,4 @@ static inline void link_discard(struct link *link)
 }
 
 extern const struct transport tcp_transport, shm_transport, self_transport;
+struct link *self_link_open(struct loop *loop); /* NULL if memory is short */

@@ -44,8 +44,6 @@ struct wire {
     const struct wire_handler *handler;
     void *owner;
     void (*troubled)(void *owner, int code);
-    void (*closed)(void *context);
-    void *closed_context;
 
     /* Outward. */
     struct list batch; /* frames that have started */
@@ -88,8 +86,8 @@ static void on_link_closed(void *owner)
     drop_frames(&wire->batch);
     drop_frames(&wire->waiting);
     loop_end_closing(wire->loop, &wire->closing_entry);
-    if (wire->closed)
-        wire->closed(wire->closed_context);
+    if (wire->handler->closed)
+        wire->handler->closed(wire->owner);
     free(wire);
 }
 
@@ -164,7 +162,7 @@ static void on_linger_tick(struct loop_timer *timer)
     if (has_waited && !is_delivering(wire))
         wire_close(wire);
     else
-        loop_timer_start(wire->loop, timer, loop_now(wire->loop) + LINGER_TICK, on_linger_tick);
+        loop_timer_after(wire->loop, timer, LINGER_TICK, on_linger_tick);
 }
 
 static void finish(struct wire *wire, enum frame_kind kind, const struct writer *head)
@@ -216,7 +214,7 @@ static void stop_sending(struct wire *wire, int code)
     if (wire->state != WIRE_OPEN || wire->truncated || code == EPIPE || code == ECONNRESET)
         return;
     uint64_t moment = is_own_trouble(code) ? 0 : SECOND;
-    loop_timer_start(wire->loop, &wire->timer, loop_now(wire->loop) + moment, on_timer);
+    loop_timer_after(wire->loop, &wire->timer, moment, on_timer);
 }
 
 /* Between two frames, the wire can still tell the peer of this process's trouble. */
@@ -431,7 +429,7 @@ static void on_deferral_tick(struct loop_timer *timer)
     if (wire->ticks++ >= LOSS_DEFERRAL)
         lose_to(wire, wire->code);
     else
-        loop_timer_start(wire->loop, timer, loop_now(wire->loop) + LINGER_TICK, on_deferral_tick);
+        loop_timer_after(wire->loop, timer, LINGER_TICK, on_deferral_tick);
 }
 
 static void on_stream_end(struct wire *wire, int code)
@@ -509,24 +507,13 @@ void wire_hand_over(struct wire *wire, const struct wire_handler *handler, void 
 {
     wire->handler = handler;
     wire->owner = owner;
-    wire->troubled = NULL;
+    wire->troubled = handler->troubled;
     wire->defers_truncation = false;
 }
 
 void wire_defer_truncation(struct wire *wire)
 {
     wire->defers_truncation = true;
-}
-
-void wire_on_trouble(struct wire *wire, void (*troubled)(void *owner, int code))
-{
-    wire->troubled = troubled;
-}
-
-void wire_on_closed(struct wire *wire, void (*closed)(void *context), void *context)
-{
-    wire->closed = closed;
-    wire->closed_context = context;
 }
 
 struct link *wire_link(const struct wire *wire)

@@ -15,6 +15,13 @@ struct wire_handler {
     void (*body)(void *owner);
     /* The wire is closing, for a reason such as "closed its connection". */
     void (*lost)(void *owner, const char *reason);
+    /* Runs, perhaps inside wire_post, when this process is at fault: `code` is an errno such as
+     * ENOMEM or EFAULT. The owner must then end the wire, unless `lost` follows. It carries nothing
+     * more but the FRAME_FAIL of wire_part, if it still can. If NULL, such a wire is just lost. */
+    void (*troubled)(void *owner, int code);
+    /* The wire, however it ends, has let go of every buffer. The only callback after `lost`,
+     * wire_close or wire_finish. May be NULL. */
+    void (*closed)(void *owner);
 };
 
 /* A frame whose body is borrowed. Both stay the wire's until `sent`, or until it has closed. */
@@ -30,15 +37,6 @@ struct frame {
 struct wire *wire_open(struct loop *loop, struct link *link, const struct wire_handler *handler,
                        void *owner);
 void wire_hand_over(struct wire *wire, const struct wire_handler *handler, void *owner);
-
-/* `closed` runs when the wire, however it ends, has let go of every buffer. It is the only
- * callback after `lost`, wire_close or wire_finish. */
-void wire_on_closed(struct wire *wire, void (*closed)(void *context), void *context);
-
-/* `troubled` runs, perhaps inside wire_post, when this process is at fault: `code` is an errno such
- * as ENOMEM or EFAULT. The owner must then end the wire, unless `lost` follows. It carries nothing
- * more but the FRAME_FAIL of wire_part, if it still can. Without this, such a wire is just lost. */
-void wire_on_trouble(struct wire *wire, void (*troubled)(void *owner, int code));
 
 /* A stream that ends inside a frame may be from a peer that failed for another's fault, and whose
  * FRAME_FAIL was stuck behind that frame. After this call, `lost` then comes 0.1 s late, so that

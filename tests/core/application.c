@@ -366,7 +366,7 @@ static uint64_t time_to_act(struct player *player)
 }
 
 /* It never wakes the loop. */
-void player_attend(struct player *player)
+void player_poll(struct player *player)
 {
     struct setup *setup = &player->setup;
     if (player->process.stopped || player->busy || list_linked(&player->action.node))

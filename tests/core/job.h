@@ -161,7 +161,7 @@ static inline bool job_had(const struct job *job, enum harm harm)
 struct player *player_start(struct job *job, int host, int claim, struct generation *joins);
 
 /* After each step of its process. */
-void player_attend(struct player *player);
+void player_poll(struct player *player);
 
 /* Makes it think again, even if it is waiting. */
 void player_rouse(struct player *player);

@@ -55,7 +55,7 @@ static bool step(struct job *job)
     struct process *process = world_step(&job->world);
     if (!process)
         return false;
-    player_attend(container_of(process, struct player, process));
+    player_poll(container_of(process, struct player, process));
     process_wake_if_called(process);
     return true;
 }

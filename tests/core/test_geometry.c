@@ -27,7 +27,7 @@ static uint64_t everybody(int size)
     return UINT64_MAX >> (64 - size);
 }
 
-/* ---- Regions and relays ---- */
+/* ---- Regions and proxies ---- */
 
 static void check_staging(const struct gpu_geometry *geometry)
 {
@@ -208,7 +208,7 @@ Test(geometry, regions_fit_the_scratch_and_pieces_fit_their_cells)
     }
 }
 
-Test(geometry, reg_tiles_cover_a_message_and_fit_the_blocks_and_the_inbox)
+Test(geometry, reg_tiles_cover_a_message_and_fit_the_blocks_and_the_ll_buffer)
 {
     static const int sizes[] = {1, 2, 3, 4, 5, 8, GPU_MAX_RANKS};
     unsigned ways = 0;
@@ -234,7 +234,7 @@ Test(geometry, rows_of_16_kib_take_clusters_among_8_ranks_on_an_h100_but_not_amo
         gpu_cluster_fits(&(struct gpu_geometry){.blocks = gpu_blocks_for(132, 16)}, threads));
 }
 
-Test(geometry, relays_fit_their_share_unless_their_slots_are_the_shortest)
+Test(geometry, proxies_fit_their_share_unless_their_slots_are_the_shortest)
 {
     for (int size = 2; size <= GPU_MAX_RANKS; size++) {
         for (uint32_t blocks = 1; blocks <= GPU_MAX_BLOCKS; blocks += 1 + blocks / 5) {

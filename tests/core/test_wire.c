@@ -84,7 +84,8 @@ static void deliver(long result)
 static void decode(const struct bytes *stream, size_t piece)
 {
     static const struct transport by_hand = {.receive = note_receive, .close = note_close};
-    static const struct wire_handler handler = {on_frame, on_body, on_lost};
+    static const struct wire_handler handler = {
+        .frame = on_frame, .body = on_body, .lost = on_lost};
 
     loop_init(&rig.loop, NULL);
     rig.link = (struct link){.transport = &by_hand};

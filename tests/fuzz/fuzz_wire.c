@@ -98,7 +98,7 @@ static gyre_status act(struct rank *rank)
 }
 
 /* Returns whether the rank did anything. Counts the failures. */
-static bool attend(struct rank *rank, int *failures)
+static bool poll_rank(struct rank *rank, int *failures)
 {
     gyre_status status = rank->request ? gyre_test(rank->request) : GYRE_OK;
     if (status == GYRE_PENDING || (rank->next == ACTS && !rank->request))
@@ -131,7 +131,7 @@ static int play(void)
         bool busy = false;
         waiting = 0;
         for (struct rank *rank = job.ranks; rank < job.ranks + job.size; rank++) {
-            busy |= attend(rank, &failures);
+            busy |= poll_rank(rank, &failures);
             waiting += rank->next < ACTS || rank->request;
         }
         if (!busy && !sleep_through())

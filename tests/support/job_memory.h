@@ -6,7 +6,7 @@
 #include <stdatomic.h>
 #include <sys/types.h>
 
-/* The test program runs as: PROGRAM --job-process BOARD_DESCRIPTOR FIRST_RANK */
+/* The test program runs as: PROGRAM --job-process MEMORY_DESCRIPTOR FIRST_RANK */
 #define JOB_PROCESS_FLAG "--job-process"
 
 enum {

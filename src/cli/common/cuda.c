@@ -5,36 +5,22 @@
 #include <stdio.h>
 
 #define QUOTE(name) #name
-#define SYMBOL_OF(name) QUOTE(name)
 
 struct libcuda libcuda;
 
 static void *library;
 static char failure[256];
 
-static void *find(const char *symbol)
-{
-    void *function = dlsym(library, symbol);
-    if (!function)
-        (void)snprintf(failure, sizeof failure, "the CUDA driver is too old: it lacks %s", symbol);
-    return function;
-}
-
 static void load(void)
 {
-    library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-    if (!library) {
+    const char *last = NULL;
+    CUresult result = CUDA_SUCCESS;
+#define OR_LACKS(name) || !(*(void **)&libcuda.name = dlsym(library, last = QUOTE(name)))
+    if (!(library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL)))
         (void)snprintf(failure, sizeof failure, "no CUDA driver: %s", dlerror());
-        return;
-    }
-#define FIND(name) libcuda.name = (__typeof__(libcuda.name))find(SYMBOL_OF(name));
-    LIBCUDA_FUNCTIONS(FIND)
-#undef FIND
-    if (failure[0])
-        return;
-
-    CUresult result = libcuda.cuInit(0);
-    if (result != CUDA_SUCCESS)
+    else if (0 LIBCUDA_FUNCTIONS(OR_LACKS))
+        (void)snprintf(failure, sizeof failure, "the CUDA driver is too old: it lacks %s", last);
+    else if ((result = libcuda.cuInit(0)) != CUDA_SUCCESS)
         (void)snprintf(failure, sizeof failure, "cuInit failed: %s", libcuda_error_name(result));
 }
 

@@ -4,8 +4,6 @@
 #include "base/utf8.h"
 #include "format/trace_format.h"
 
-#include <inttypes.h>
-
 /* A trace has millions of short pieces, for which a call to fputs or fprintf costs the most. */
 static void put(const char *text, FILE *out)
 {
@@ -79,11 +77,6 @@ void json_bool(struct json *json, const char *name, bool value)
     put(value ? "true" : "false", json_value(json, name));
 }
 
-void json_int(struct json *json, const char *name, int64_t value)
-{
-    (void)fprintf(json_value(json, name), "%" PRId64, value);
-}
-
 void json_uint(struct json *json, const char *name, uint64_t value)
 {
     char digits[sizeof "18446744073709551615"] = "", *first = &digits[sizeof digits - 1];
@@ -91,11 +84,6 @@ void json_uint(struct json *json, const char *name, uint64_t value)
         *--first = (char)('0' + value % 10);
     while (value /= 10);
     put(first, json_value(json, name));
-}
-
-void json_fixed(struct json *json, const char *name, double value, int decimals)
-{
-    (void)fprintf(json_value(json, name), "%.*f", decimals, value);
 }
 
 void json_operation_arguments(struct json *json, const struct trace_operation *op)

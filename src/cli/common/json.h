@@ -23,13 +23,15 @@ void json_close(struct json *json, char bracket);
 /* `text` may hold any bytes. Those that are not UTF-8 become U+FFFD. */
 void json_text(struct json *json, const char *name, const char *text);
 void json_bool(struct json *json, const char *name, bool value);
-void json_int(struct json *json, const char *name, int64_t value);
 void json_uint(struct json *json, const char *name, uint64_t value);
-void json_fixed(struct json *json, const char *name, double value, int decimals);
 
 /* The members that only some operations have: sequence, peer, tag, root and reduction. */
 struct trace_operation;
 void json_operation_arguments(struct json *json, const struct trace_operation *op);
 
-/* For a number in another form: returns the file, to which the caller prints the value. */
+/* For a value in another form: returns the file, to which the caller prints it. */
 FILE *json_value(struct json *json, const char *name);
+#define json_print(json, name, ...) (void)fprintf(json_value(json, name), __VA_ARGS__)
+#define json_int(json, name, value) json_print(json, name, "%lld", (long long)(value))
+#define json_fixed(json, name, value, decimals)                                                    \
+    json_print(json, name, "%.*f", decimals, (double)(value))

@@ -38,20 +38,21 @@ static const char help[] =
 struct request {
     const char *prefix, *groups;
     int ranks;
-    bool on_gpu, warm_up, json;
+    bool on_gpu;
+    int warm_up, json;
     int schedule_fd; /* in a rank that -n has started; else 0 */
 };
 
 static struct request parse(int argc, char **argv)
 {
-    static const struct option flags[] = {{"memory", required_argument, NULL, 'M'},
-                                          {"groups", required_argument, NULL, 'G'},
-                                          {"warm-up", no_argument, NULL, 'W'},
-                                          {"json", no_argument, NULL, 'J'},
-                                          {"help", no_argument, NULL, 'h'},
-                                          {"as-rank", required_argument, NULL, 'R'},
-                                          {0}};
     struct request request = {0};
+    const struct option flags[] = {{"memory", required_argument, NULL, 'M'},
+                                   {"groups", required_argument, NULL, 'G'},
+                                   {"warm-up", no_argument, &request.warm_up, true},
+                                   {"json", no_argument, &request.json, true},
+                                   {"help", no_argument, NULL, 'h'},
+                                   {"as-rank", required_argument, NULL, 'R'},
+                                   {0}};
     const char *memories[] = {memory_name(false), memory_name(true)};
     for (int flag; (flag = flag_next(argc, argv, ":n:h", flags, help)) != -1;) {
         switch (flag) {
@@ -63,12 +64,6 @@ static struct request parse(int argc, char **argv)
             break;
         case 'G':
             request.groups = optarg;
-            break;
-        case 'W':
-            request.warm_up = true;
-            break;
-        case 'J':
-            request.json = true;
             break;
         case 'R':
             request.schedule_fd = (int)flag_size("--as-rank", optarg);
@@ -202,12 +197,11 @@ static int run_all_ranks(const struct schedule *schedule, const struct request *
         run_as_threads(schedule, request);
         return EXIT_SUCCESS;
     }
-    char fd[16];
-    (void)snprintf(fd, sizeof fd, "%d", schedule->fd);
+    struct phrase fd = phrase_of("%d", schedule->fd);
     char *words[] = {launch_own_program(),
                      "replay",
                      "--as-rank",
-                     fd,
+                     fd.text,
                      "--memory",
                      (char *)memory_name(request->on_gpu),
                      "--",

@@ -21,17 +21,10 @@ static int compare_entries(const void *left, const void *right)
     return 0;
 }
 
-static uint32_t find_node(const struct entry *index, uint32_t count, uint64_t id)
+static int compare_ids(const void *id, const void *entry)
 {
-    uint32_t low = 0;
-    for (uint32_t high = count; low < high;) {
-        uint32_t middle = low + (high - low) / 2;
-        if (index[middle].id < id)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low < count && index[low].id == id ? index[low].node : NOWHERE;
+    ORDER_BY(*(const uint64_t *)id, ((const struct entry *)entry)->id);
+    return 0;
 }
 
 static void resolve_ids(struct graph *graph, const char *path)
@@ -41,19 +34,22 @@ static void resolve_ids(struct graph *graph, const char *path)
     for (uint32_t node = 0; node < count; node++)
         index[node] = (struct entry){graph->ids.at[node], node};
     array_sort(index, count, sizeof *index, compare_entries);
-    for (uint32_t i = 1; i < count; i++)
-        if (index[i].id == index[i - 1].id)
-            warning_add("%s: there is more than one node %" PRIu64 "; dependencies mean the first",
-                        path, index[i].id);
+    for (uint32_t i = 1; i < count; i++) {
+        if (index[i].id != index[i - 1].id)
+            continue;
+        warning_add("%s: there is more than one node %" PRIu64 "; dependencies mean the first",
+                    path, index[i].id);
+        index[i] = index[i - 1];
+    }
 
     for (uint32_t i = 0; i < graph->dependencies.count; i++) {
         struct dependency given = graph->dependencies.at[i];
-        uint32_t on = find_node(index, count, given.on);
-        if (on == NOWHERE)
+        const struct entry *on = bsearch(&given.on, index, count, sizeof *index, compare_ids);
+        if (!on)
             warning_add("%s: node %" PRIu64 " depends on node %" PRIu64 ", which is not there",
                         path, graph->ids.at[given.node], given.on);
         else
-            graph->dependencies.at[kept++] = (struct dependency){on, given.node};
+            graph->dependencies.at[kept++] = (struct dependency){on->node, given.node};
     }
     graph->dependencies.count = kept;
     free(index);
@@ -79,7 +75,7 @@ struct mark {
     uint32_t lowest;
     uint32_t next; /* in `dependents` */
     uint32_t caller;
-    uint32_t component; /* the number of its root, or 0 while it is open */
+    uint32_t component; /* the number of its first node, or 0 while it is open */
 };
 
 struct search {
@@ -108,10 +104,10 @@ static uint32_t leave(struct search *search, uint32_t node)
     return mark->caller;
 }
 
-static void search_from(struct search *search, uint32_t root)
+static void search_from(struct search *search, uint32_t start)
 {
     const struct graph *graph = search->graph;
-    for (uint32_t node = enter(search, root, NOWHERE); node != NOWHERE;) {
+    for (uint32_t node = enter(search, start, NOWHERE); node != NOWHERE;) {
         struct mark *mark = &search->marks[node];
         if (mark->next == graph->first_dependent[node + 1]) {
             node = leave(search, node);

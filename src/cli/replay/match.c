@@ -1,6 +1,5 @@
 #include "cli/replay/match.h"
 
-#include "base/util.h"
 #include "cli/common/escape.h"
 #include "cli/trace/warning.h"
 #include "format/trace_format.h"
@@ -175,10 +174,4 @@ gyre_status matching_make(struct matching *matching, struct workload *workload, 
         if (settle(matching, &matching->events.at[i], error) != GYRE_OK)
             return error->status;
     return GYRE_OK;
-}
-
-void matching_free(struct matching *matching)
-{
-    free(matching->events.at);
-    free(matching->parties.at);
 }

@@ -19,10 +19,9 @@ struct matching {
 };
 
 /* Reorders the workload's demands. One that has no counterpart is left out, with a warning.
- * `matching` is to be freed either way. */
+ * Its two arrays are to be freed either way. */
 gyre_status matching_make(struct matching *matching, struct workload *workload,
                           struct error *error);
-void matching_free(struct matching *matching);
 
 static inline const struct demand *matching_party(const struct matching *matching,
                                                   const struct event *event, uint32_t party)

@@ -139,12 +139,8 @@ static void plan_collective(struct plan *plan, const struct event *event)
         plan_varied(plan, event, step);
         return;
     }
-    size_t width = event->width, inputs = 1, outputs = 1;
-    if (step.kind == TRACE_REDUCESCATTER || step.kind == TRACE_SCATTER ||
-        step.kind == TRACE_ALLTOALL)
-        inputs = size;
-    if (step.kind == TRACE_ALLGATHER || step.kind == TRACE_GATHER || step.kind == TRACE_ALLTOALL)
-        outputs = size;
+    size_t width = event->width, inputs = op_has(step.kind, OP_IN_BLOCKS) ? size : 1;
+    size_t outputs = op_has(step.kind, OP_OUT_BLOCKS) ? size : 1;
     step.count = divide_up(step.bytes / width, inputs);
     for (uint32_t i = 0; i < event->party_count; i++)
         add_step(plan, matching_party(matching, event, i)->rank, step, inputs * step.count * width,
@@ -254,6 +250,7 @@ gyre_status schedule_make(struct schedule *schedule, struct workload *workload, 
     if (status == GYRE_OK)
         *schedule = write_steps(&matching, slots);
     free(slots);
-    matching_free(&matching);
+    free(matching.events.at);
+    free(matching.parties.at);
     return status;
 }

@@ -74,9 +74,7 @@ static int64_t number_of(const struct reading *reading, const char *name, int64_
     int64_t number = attribute ? as_number(attribute) : ABSENT;
     if (!attribute || (number >= 0 && number <= most))
         return number;
-    char wanted[64];
-    (void)snprintf(wanted, sizeof wanted, "a whole number from 0 to %" PRId64, most);
-    refuse(reading, name, wanted);
+    refuse(reading, name, phrase_of("a whole number from 0 to %" PRId64, most).text);
     return ABSENT;
 }
 

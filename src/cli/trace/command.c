@@ -36,29 +36,22 @@ struct request {
     enum view view;
     const char *prefix, *output;
     uint32_t run;
-    bool json;
+    int json;
 };
 
 static struct request parse(int argc, char **argv)
 {
     static const char *const views[] = {"summary", "perfetto", "chakra"};
-    static const struct option flags[] = {{"run", required_argument, NULL, 'R'},
-                                          {"json", no_argument, NULL, 'J'},
-                                          {"help", no_argument, NULL, 'h'},
-                                          {0}};
     struct request request = {0};
+    const struct option flags[] = {{"run", required_argument, NULL, 'R'},
+                                   {"json", no_argument, &request.json, true},
+                                   {"help", no_argument, NULL, 'h'},
+                                   {0}};
     for (int flag; (flag = flag_next(argc, argv, ":o:h", flags, help)) != -1;) {
-        switch (flag) {
-        case 'o':
+        if (flag == 'o')
             request.output = optarg;
-            break;
-        case 'R':
+        else if (flag == 'R')
             request.run = (uint32_t)flag_ranks("--run", optarg);
-            break;
-        case 'J':
-            request.json = true;
-            break;
-        }
     }
     if (optind == argc)
         say_misuse("name what to make: summary, perfetto or chakra");

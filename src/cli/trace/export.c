@@ -10,7 +10,6 @@
 #include "cli/common/say.h"
 #include "cli/trace/chakra.h"
 #include "cli/trace/nodes.h"
-#include "cli/trace/times.h"
 
 #include <string.h>
 

@@ -27,12 +27,6 @@ struct page {
     uint32_t turn; /* among the tracks that are not searched */
 };
 
-/* Process 0 is the kernel's idle task to Perfetto. */
-static uint32_t process_of(const struct rank_file *file)
-{
-    return file->rank + 1;
-}
-
 /* Each event has a line of its own. */
 static void open_event(struct json *json, const char *phase, const char *name,
                        const struct rank_file *file)
@@ -41,7 +35,7 @@ static void open_event(struct json *json, const char *phase, const char *name,
     json_open(json, NULL, '{');
     json_text(json, "ph", phase);
     json_text(json, "name", name);
-    json_uint(json, "pid", process_of(file));
+    json_uint(json, "pid", file->rank + 1); /* 0 is the kernel's idle task to Perfetto */
 }
 
 /* Names a thread or, for thread 0, the process. Frees `name`. */
@@ -76,8 +70,7 @@ static struct track *find_track(struct page *page, const struct party *party)
 /* In digits, since a double would lose nanoseconds of a long run. */
 static void write_microseconds(struct json *json, const char *name, uint64_t nanoseconds)
 {
-    (void)fprintf(json_value(json, name), "%" PRIu64 ".%03u", nanoseconds / 1000,
-                  (unsigned)(nanoseconds % 1000));
+    json_print(json, name, "%" PRIu64 ".%03u", nanoseconds / 1000, (unsigned)(nanoseconds % 1000));
 }
 
 static void write_slice(struct page *page, const struct party *party)

@@ -44,12 +44,6 @@ static int compare_to_number(const void *number, const void *membership)
     return 0;
 }
 
-static const struct membership *find_membership(const struct rank_file *file, uint32_t number)
-{
-    return bsearch(&number, file->memberships.at, file->memberships.count,
-                   sizeof(struct membership), compare_to_number);
-}
-
 static bool take_communicator(struct rank_file *file, const struct trace_communicator *given)
 {
     uint32_t count = file->memberships.count;
@@ -89,7 +83,9 @@ static const char *find_flaw(const struct trace_operation *given,
 static void take_operation(struct rank_file *file, const struct trace_operation *given,
                            uint64_t record)
 {
-    const struct membership *membership = find_membership(file, given->communicator);
+    const struct membership *membership =
+        bsearch(&given->communicator, file->memberships.at, file->memberships.count,
+                sizeof *membership, compare_to_number);
     const char *flaw = find_flaw(given, membership);
     if (flaw) {
         warning_add_about(flaw, "%s: record %" PRIu64 " %s, and is left out", file->path, record,

@@ -19,11 +19,9 @@ struct row {
     double total_us, mean_us, p50_us, p99_us;
 };
 
-struct operation_name times_name(unsigned kind, bool varied)
+struct phrase times_name(unsigned kind, bool varied)
 {
-    struct operation_name name;
-    (void)snprintf(name.text, sizeof name.text, "%s%s", trace_kind_name(kind), varied ? "v" : "");
-    return name;
+    return phrase_of("%s%s", trace_kind_name(kind), varied ? "v" : "");
 }
 
 static int compare_subjects(const struct sample *a, const struct sample *b)

@@ -1,6 +1,7 @@
 /* The table of times by operation and size, for a summary and for a replay. Main thread. */
 #pragma once
 
+#include "base/error.h"
 #include "cli/common/array.h"
 
 #include <stdbool.h>
@@ -24,7 +25,4 @@ typedef ARRAY(struct sample) sample_list;
 void times_print(FILE *out, sample_list *samples, bool json);
 
 /* "allgather", or "allgatherv". */
-struct operation_name {
-    char text[24];
-};
-struct operation_name times_name(unsigned kind, bool varied);
+struct phrase times_name(unsigned kind, bool varied);

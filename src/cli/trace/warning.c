@@ -5,8 +5,6 @@
 #include "cli/common/say.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
 
 struct kind {
     const char *subject;
@@ -38,10 +36,7 @@ void warning_add_about(const char *subject, const char *format, ...)
         return;
     char raw[2 * ERROR_TEXT_BYTES], later[ERROR_TEXT_BYTES];
     char *text = kind->count == 1 ? kind->first : later;
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(raw, sizeof raw, format, arguments);
-    va_end(arguments);
+    FORMAT_INTO(raw, format);
     utf8_make_line(text, ERROR_TEXT_BYTES, raw); /* a format may cut a name within a character */
     if (threshold >= LOG_DEBUG)
         say("debug: %s", text);

@@ -9,7 +9,7 @@
 
 /* Each of these leaves any failure in the thread's last error. */
 
-gyre_status api_fail(gyre_status status, const char *format, ...) PRINTF_LIKE(2, 3);
+#define api_fail(status, ...) error_set(error_last(), status, __VA_ARGS__)
 
 /* Fails in a forked child. */
 gyre_status api_check_process(const char *function);

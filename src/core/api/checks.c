@@ -1,7 +1,6 @@
 #include "base/descriptor.h"
 #include "core/api/api.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -10,17 +9,6 @@ enum {
     /* What later releases may add to a struct. Gyre reads that far on struct_size's word alone. */
     LARGEST_GROWTH = 128
 };
-
-gyre_status api_fail(gyre_status status, const char *format, ...)
-{
-    char text[ERROR_TEXT_BYTES];
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    error_set(error_last(), status, "%s", text);
-    return status;
-}
 
 gyre_status api_check_process(const char *function)
 {

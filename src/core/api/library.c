@@ -56,7 +56,7 @@ static gyre_status start(const char *settings, struct error *error)
         return error->status;
     }
     identity_read(&runtime.net.identity, config);
-    runtime.net.wanted_paths = paths_probe(config);
+    runtime.net.wanted_paths = paths_wanted(config);
     loop_call(loop, status_socket_open, &runtime);
     ticks_instant();
     return GYRE_OK;
@@ -87,7 +87,7 @@ static gyre_status stop(void)
     if (handles > 0)
         return api_fail(GYRE_ERR_BUSY, "%zu communicators still exist; destroy them first",
                         handles);
-    goodbye_await_all();
+    goodbye_await(NULL);
     uint64_t deadline = clock_now() + FINALIZE_TIMEOUT;
     for (uint32_t open; (open = atomic_load(&runtime.open)) > 0;) {
         if (clock_now() >= deadline)
@@ -129,7 +129,7 @@ __attribute__((destructor)) static void finish_at_exit(void)
 {
     if (descriptor_forked() || loop_is_current())
         return;
-    goodbye_await_all();
+    goodbye_await(NULL);
     if (pthread_mutex_trylock(&lock) != 0)
         return;
     if (users > 0)

@@ -12,20 +12,10 @@
 
 #include <string.h>
 
-static size_t round_bytes(const struct shm_coll *shm)
-{
-    return shm->cell_bytes * (size_t)shm->cstate->size;
-}
-
-void shm_coll_plan_rounds(struct shm_coll *shm)
-{
-    shm->end_round += divide_up(shm->call->bytes, round_bytes(shm));
-}
-
 static struct extent piece_of(const struct shm_coll *shm, uint64_t round, int owner)
 {
-    size_t start = (round - shm->first_round) * round_bytes(shm);
-    size_t total = least(shm->call->bytes - start, round_bytes(shm));
+    size_t start = (round - shm->first_round) * shm->round_bytes;
+    size_t total = least(shm->call->bytes - start, shm->round_bytes);
     size_t each = round_up(divide_up(total, (size_t)shm->cstate->size), CACHE_LINE);
     size_t offset = least((size_t)owner * each, total);
     return (struct extent){start + offset, least(each, total - offset)};
@@ -33,7 +23,7 @@ static struct extent piece_of(const struct shm_coll *shm, uint64_t round, int ow
 
 static char *cell_of(const struct shm_coll *shm, int holder, uint64_t round, int owner)
 {
-    return shm_coll_rank_area(shm, holder)->cells + round % SHM_COLL_DEPTH * round_bytes(shm) +
+    return shm_coll_rank_area(shm, holder)->cells + round % SHM_COLL_DEPTH * shm->round_bytes +
            (size_t)owner * shm->cell_bytes;
 }
 

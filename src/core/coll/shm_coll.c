@@ -57,6 +57,7 @@ static gyre_status set_up(struct shm_coll *shm, size_t scratch_bytes, struct err
 {
     const struct comm_state *cstate = shm->cstate;
     shm->cell_bytes = cell_bytes_for(cstate, scratch_bytes);
+    shm->round_bytes = shm->cell_bytes * (size_t)cstate->size;
     shm->rank_area_bytes = rank_area_bytes_for(cstate, scratch_bytes);
     shm->reducer = reducer_create(cstate->size);
     if (!shm->reducer)
@@ -162,7 +163,7 @@ void shm_coll_begin(struct shm_coll *shm, const struct call *call)
     shm->inline_bytes = inline_bytes_of(shm, call);
     if (shm->inline_bytes == SIZE_MAX) {
         if (shm->is_allreduce)
-            shm_coll_plan_rounds(shm);
+            shm->end_round += divide_up(call->bytes, shm->round_bytes);
     } else if (shm->inline_bytes > 0 &&
                (shm->is_allreduce || call_input(call, cstate->rank, cstate->size).bytes > 0)) {
         memcpy(payload_of(shm, cstate->rank), call->in, shm->inline_bytes);

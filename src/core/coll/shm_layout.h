@@ -35,6 +35,7 @@ struct shm_coll {
     struct comm_state *cstate;
     struct shared_mem region;
     size_t rank_area_bytes, cell_bytes;
+    size_t round_bytes; /* a cell for each rank */
     struct reducer *reducer;
     bool armed;
 
@@ -66,5 +67,4 @@ void shm_coll_reduce(const struct shm_coll *shm, void *out, size_t bytes,
                      const char *(*input)(const struct shm_coll *shm, int rank));
 
 /* The large algorithm. */
-void shm_coll_plan_rounds(struct shm_coll *shm);
 enum progress shm_coll_advance_rounds(struct shm_coll *shm);

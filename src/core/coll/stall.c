@@ -39,12 +39,6 @@ bool stall_is_absent(const struct coll_queue *coll_queue, gyre_memory memory, ui
                                 : !matcher_has_entered(coll_queue->matcher, rank, sequence);
 }
 
-void stall_ask(struct coll_queue *coll_queue)
-{
-    if (!coll_queue->shm_coll)
-        matcher_start_stall_query(coll_queue->matcher);
-}
-
 /* ---- The warning ---- */
 
 /* Returns false if no collective in `memory` is waiting. In shared memory an application's thread
@@ -82,11 +76,10 @@ static void on_answers(struct loop_timer *timer)
 {
     struct stall_watchdog *watchdog = container_of(timer, struct stall_watchdog, answers);
     struct coll_queue *coll_queue = watchdog->coll_queue;
-    struct loop *loop = coll_queue->cstate->loop;
     /* A rank that is slow to answer may well have entered. */
     if (!coll_queue->shm_coll && !matcher_stall_query_is_complete(coll_queue->matcher) &&
         ++watchdog->waits < MOST_WAITS_FOR_ANSWERS)
-        loop_timer_start(loop, timer, loop_now(loop) + STALL_TIMEOUT, on_answers);
+        loop_timer_after(coll_queue->cstate->loop, timer, STALL_TIMEOUT, on_answers);
     else
         warn(watchdog, GYRE_HOST);
 }
@@ -107,13 +100,14 @@ static bool look(struct stall_watchdog *watchdog, gyre_memory memory)
 static void on_timer(struct loop_timer *timer)
 {
     struct stall_watchdog *watchdog = container_of(timer, struct stall_watchdog, timer);
-    struct loop *loop = watchdog->coll_queue->cstate->loop;
     if (look(watchdog, GYRE_GPU))
         warn(watchdog, GYRE_GPU);
     if (look(watchdog, GYRE_HOST)) {
-        stall_ask(watchdog->coll_queue);
+        if (!watchdog->coll_queue->shm_coll) /* else the segment tells */
+            matcher_start_stall_query(watchdog->coll_queue->matcher);
         watchdog->waits = 0;
-        loop_timer_start(loop, &watchdog->answers, loop_now(loop) + STALL_TIMEOUT, on_answers);
+        loop_timer_after(watchdog->coll_queue->cstate->loop, &watchdog->answers, STALL_TIMEOUT,
+                         on_answers);
     }
     stall_watchdog_start(watchdog, watchdog->coll_queue);
 }
@@ -123,9 +117,8 @@ void stall_watchdog_start(struct stall_watchdog *watchdog, struct coll_queue *co
     const struct comm_state *cstate = coll_queue->cstate;
     watchdog->coll_queue = coll_queue;
     if (cstate->config->warn_after != NEVER && cstate->size > 1)
-        loop_timer_start(cstate->loop, &watchdog->timer,
-                         loop_now(cstate->loop) + cstate->config->warn_after / (LOOKS_TO_WARN - 1),
-                         on_timer);
+        loop_timer_after(cstate->loop, &watchdog->timer,
+                         cstate->config->warn_after / (LOOKS_TO_WARN - 1), on_timer);
 }
 
 void stall_watchdog_stop(struct stall_watchdog *watchdog)

@@ -4,11 +4,8 @@
 
 #include "core/coll/coll_queue.h"
 
-/* How long peers get to answer stall_ask. */
+/* How long peers get to answer a stall query. */
 #define STALL_TIMEOUT (100 * MILLISECOND)
-
-/* Asks the peers where they are, if only they can tell. */
-void stall_ask(struct coll_queue *coll_queue);
 
 /* Returns false if no GPU collective is waiting. */
 bool stall_find_on_gpu(const struct comm_state *cstate, struct op_desc *desc);

@@ -20,21 +20,25 @@ void comm_fail_setup(gyre_comm *comm, const struct error *error)
     comm_state_fail(cstate, &cause);
 }
 
-void comm_send_app_work(gyre_comm *comm, void (*run)(struct app_work *),
-                        void (*then)(struct loop_task *))
+static void run_app_work(struct app_work *app_work)
 {
-    comm->app_work_out = true;
-    app_work_send(&comm->app_work, run, then);
+    gyre_comm *comm = container_of(app_work, gyre_comm, app_work);
+    comm->app_work_run(comm);
 }
 
-gyre_comm *comm_app_work_returned(struct loop_task *task)
+static void on_app_work_returned(struct loop_task *task)
 {
     gyre_comm *comm = container_of(task, gyre_comm, app_work.task);
     comm->app_work_out = false;
-    if (!comm_state_has_failed(&comm->cstate))
-        return comm;
-    comm->events->drained(comm);
-    return NULL;
+    (comm_state_has_failed(&comm->cstate) ? comm->events->drained : comm->app_work_then)(comm);
+}
+
+void comm_send_app_work(gyre_comm *comm, comm_step *run, comm_step *then)
+{
+    comm->app_work_out = true;
+    comm->app_work_run = run;
+    comm->app_work_then = then;
+    app_work_send(&comm->app_work, run_app_work, on_app_work_returned);
 }
 
 void comm_on_wire_closed(void *context)

@@ -43,7 +43,7 @@ struct peer {
     char refusal[200];                 /* why not shared memory */
     enum refusal refusal_code;
     struct dial dial;
-    const struct frame_route *route; /* of its latest frame */
+    enum frame_kind latest_frame; /* which a body belongs to */
     uint64_t votes;
     uint64_t subjects[2];     /* of its last votes, by parity */
     struct shared_mem region; /* between its import and its mapping */
@@ -69,15 +69,6 @@ struct comm_creator {
     void (*on_formed)(struct comm_creator *creator, const struct error *error);
 };
 
-/* What becomes of one kind of frame on a peer's wire. */
-struct frame_route {
-    /* Returns false if the frame breaks the protocol. */
-    bool (*on_frame)(struct peer *peer, enum frame_kind kind, struct reader *head,
-                     size_t body_bytes);
-    void (*on_body)(struct peer *peer); /* if `on_frame` may call wire_expect_body */
-    bool needs_formed_sender;           /* so it is refused until this rank has voted */
-};
-
 /* The one gyre_alloc, suspension or resumption that may be under way. */
 struct setup_call {
     atomic_bool busy;
@@ -90,6 +81,8 @@ struct setup_call {
     void **result;
     bool drained; /* a suspension's */
 };
+
+typedef void comm_step(gyre_comm *comm);
 
 struct gyre_comm {
     struct comm_state cstate;
@@ -104,8 +97,7 @@ struct gyre_comm {
     /* Fixed by creation. */
     struct runtime *runtime;
     const struct comm_events *events;
-    const struct frame_route *routes; /* by kind */
-    struct join *join;                /* each of these three is its module's */
+    struct join *join; /* each of these three is its module's */
     struct connector *connector;
     struct lineage *lineage;
     int incumbents;        /* how many ranks its parent has, if that grows */
@@ -133,6 +125,7 @@ struct gyre_comm {
     struct agreement agreement;
     struct paths paths;
     struct app_work app_work;
+    comm_step *app_work_run, *app_work_then;
     struct error outcome; /* of a lookup, a dial or a stage; `app_work`'s while that is out */
     int open_wires;       /* that have yet to let go of their buffers */
     uint64_t deadline;
@@ -159,11 +152,9 @@ uint64_t comm_setup_deadline(const gyre_comm *comm, const gyre_opts *opts); /* a
 void comm_start_deadline(gyre_comm *comm);           /* for connecting and voting */
 struct rank_set comm_lagging(const gyre_comm *comm); /* the ranks that those wait for */
 
-/* `run` runs on an application's thread. `then` must begin with comm_app_work_returned, and stop if
- * that gives NULL. */
-void comm_send_app_work(gyre_comm *comm, void (*run)(struct app_work *),
-                        void (*then)(struct loop_task *));
-gyre_comm *comm_app_work_returned(struct loop_task *task);
+/* `run` runs on an application's thread, and `then` back on the loop, unless it has failed by then.
+ */
+void comm_send_app_work(gyre_comm *comm, comm_step *run, comm_step *then);
 
 /* Something that counted among `open_wires` has let go of its buffers. */
 void comm_on_wire_closed(void *context);

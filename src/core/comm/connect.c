@@ -16,12 +16,10 @@ enum {
  * is on its way. */
 #define WAIT_FOR_BETTER_NEWS (50 * MILLISECOND)
 
-static void dial_more(gyre_comm *comm);
+#define NOTE(to, text) (void)snprintf(to, sizeof(to), "%.*s", (int)sizeof(to) - 1, text)
 
-static void note(char *to, size_t capacity, const char *text)
-{
-    (void)snprintf(to, capacity, "%.*s", (int)capacity - 1, text);
-}
+static void dial_more(gyre_comm *comm);
+static void on_answer(struct dial *dial, struct wire *wire, const struct error *error);
 
 static void go_on_if_complete(gyre_comm *comm)
 {
@@ -55,7 +53,7 @@ static void on_admitted(struct endpoint *endpoint, struct wire *wire, int rank, 
                comm->peers[rank].transport) {
         wire_close(wire);
     } else {
-        note(comm->peers[rank].refusal, sizeof comm->peers[rank].refusal, refusal);
+        NOTE(comm->peers[rank].refusal, refusal);
         comm->peers[rank].refusal_code = code;
         connect_peer(&comm->peers[rank], wire);
     }
@@ -105,7 +103,7 @@ gyre_status connector_listen(gyre_comm *comm, const struct address *bind_to, str
         return GYRE_OK;
     if (comm->self.shm_forced && error_is_shortage(&refusal))
         return error_set(error, refusal.status, "%s, and GYRE_TRANSPORT is shm", refusal.text);
-    note(comm->self.shm_refusal, sizeof comm->self.shm_refusal, refusal.text);
+    NOTE(comm->self.shm_refusal, refusal.text);
     comm->self.shm_refusal_code = refusal.refusal;
     return GYRE_OK;
 }
@@ -134,7 +132,7 @@ static gyre_status may_share_memory(const struct peer *peer, struct error *why_n
 
 static gyre_status call(struct peer *peer, const struct transport *transport,
                         const struct address *address,
-                        void (*done)(struct dial *, struct wire *, const struct error *),
+
                         struct error *error)
 {
     const struct comm_state *cstate = &peer->comm->cstate;
@@ -144,7 +142,7 @@ static gyre_status call(struct peer *peer, const struct transport *transport,
                       .note = peer->refusal,
                       .refusal = peer->refusal_code,
                       .liveness = transport == &shm_transport ? 0 : peer->comm->terms.liveness,
-                      .done = done};
+                      .done = on_answer};
     return dial_start(&peer->dial, cstate->loop, transport, address, NEVER, error);
 }
 
@@ -156,11 +154,10 @@ static void on_no_better_news(struct loop_timer *timer)
 
 static void fail_soon(gyre_comm *comm, const struct error *error)
 {
-    struct loop *loop = comm->cstate.loop;
     if (loop_timer_is_running(&comm->connector->blame_timer))
         return;
     comm->outcome = *error;
-    loop_timer_start(loop, &comm->connector->blame_timer, loop_now(loop) + WAIT_FOR_BETTER_NEWS,
+    loop_timer_after(comm->cstate.loop, &comm->connector->blame_timer, WAIT_FOR_BETTER_NEWS,
                      on_no_better_news);
 }
 
@@ -177,24 +174,12 @@ static void give_up_on(struct peer *peer, const struct error *why)
     fail_soon(peer->comm, &error);
 }
 
-static void on_answer(struct dial *dial, struct wire *wire, const struct error *error)
-{
-    struct peer *peer = container_of(dial, struct peer, dial);
-    if (!wire) {
-        give_up_on(peer, error);
-        return;
-    }
-    peer->comm->connector->dialling--;
-    dial_more(peer->comm);
-    connect_peer(peer, wire);
-}
-
 static void fall_back(struct peer *peer, const struct error *why)
 {
     gyre_comm *comm = peer->comm;
     const struct member *theirs = &comm->cstate.members[peer->rank];
     struct error error;
-    note(peer->refusal, sizeof peer->refusal, why->text);
+    NOTE(peer->refusal, why->text);
     peer->refusal_code = why->refusal;
     bool is_forced = comm->self.shm_forced || theirs->shm_forced;
     if (is_forced && peer->dial.troubled) {
@@ -204,17 +189,21 @@ static void fall_back(struct peer *peer, const struct error *why)
                     "GYRE_TRANSPORT is shm, but it shares no memory with %s: %s",
                     comm_state_who(&comm->cstate, peer->rank).text, why->text);
         fail_soon(comm, &error);
-    } else if (call(peer, comm->runtime->net.tcp, &theirs->address, on_answer, &error) != GYRE_OK) {
+    } else if (call(peer, comm->runtime->net.tcp, &theirs->address, &error) != GYRE_OK) {
         give_up_on(peer, &error);
     }
 }
 
-static void on_shm_answer(struct dial *dial, struct wire *wire, const struct error *error)
+static void on_answer(struct dial *dial, struct wire *wire, const struct error *error)
 {
-    if (wire)
-        on_answer(dial, wire, NULL);
-    else
-        fall_back(container_of(dial, struct peer, dial), error);
+    struct peer *peer = container_of(dial, struct peer, dial);
+    if (!wire) {
+        (dial->transport == &shm_transport ? fall_back : give_up_on)(peer, error);
+        return;
+    }
+    peer->comm->connector->dialling--;
+    dial_more(peer->comm);
+    connect_peer(peer, wire);
 }
 
 static void dial_more(gyre_comm *comm)
@@ -227,7 +216,7 @@ static void dial_more(gyre_comm *comm)
         comm->connector->dialling++;
         conn_set_connecting(&comm->cstate, peer->rank);
         if (may_share_memory(peer, &why_not) != GYRE_OK ||
-            call(peer, &shm_transport, &address, on_shm_answer, &why_not) != GYRE_OK)
+            call(peer, &shm_transport, &address, &why_not) != GYRE_OK)
             fall_back(peer, &why_not);
     }
 }

@@ -4,7 +4,6 @@
 #include "base/handle.h"
 #include "core/comm/connect.h"
 #include "core/comm/destroy.h"
-#include "core/comm/frames.h"
 #include "core/comm/join.h"
 #include "core/comm/lifecycle.h"
 #include "core/comm/paths/paths.h"
@@ -35,7 +34,6 @@ static void start(struct loop_task *task)
 static gyre_status find_root_address(gyre_comm *comm, const gyre_comm_spec *spec, bool hosting,
                                      struct error *error)
 {
-    struct join *join = comm->join;
     if (spec->id)
         return root_address_from_id(&comm->root_address, spec->id, &comm->self.identity, error);
     if (!spec->address) /* a rank alone needs none */
@@ -43,24 +41,21 @@ static gyre_status find_root_address(gyre_comm *comm, const gyre_comm_spec *spec
     if (root_address_from_address(&comm->root_address, spec, comm->cstate.config, hosting, error) !=
         GYRE_OK)
         return error->status;
-    if (root_address_resolve(&comm->root_address, &join->last_error) <= GYRE_PENDING)
-        return GYRE_OK;
-    *error = join->last_error;
-    return error->status;
+    return root_address_resolve(&comm->root_address, error);
 }
 
 static gyre_status open_gpu(gyre_comm *comm, const struct gpu *parent, struct error *error)
 {
-    struct gpu_facts facts;
     descriptor_guard_begin();
-    gyre_status status = gpu_open(&comm->cstate.gpu, parent, &facts, error);
+    gyre_status status = gpu_open(&comm->cstate.gpu, parent, error);
     descriptor_guard_end();
     if (status != GYRE_OK)
         return status;
+    const struct gpu_facts *facts = gpu_facts_of(comm->cstate.gpu);
     comm->cstate.signals = gpu_signals_of(comm->cstate.gpu);
-    comm->self.gpu_processors = facts.processors;
-    memcpy(comm->self.gpu_uuid, facts.uuid, GPU_UUID_BYTES);
-    memcpy(comm->paths.gpu_address, facts.pci_address, GPU_PCI_ADDRESS_BYTES);
+    comm->self.gpu_processors = facts->processors;
+    memcpy(comm->self.gpu_uuid, facts->uuid, GPU_UUID_BYTES);
+    memcpy(comm->paths.gpu_address, facts->pci_address, GPU_PCI_ADDRESS_BYTES);
     return gpu_completion_open_host_ring(&comm->gpu_completion, error);
 }
 
@@ -122,7 +117,6 @@ gyre_comm *comm_allocate(struct runtime *runtime, const gyre_comm_spec *spec,
     gyre_comm *comm = block->join.comm = block->connector.comm = &block->comm;
     comm->runtime = runtime;
     comm->events = &lifecycle_events;
-    comm->routes = frame_routes;
     comm->join = &block->join;
     comm->connector = &block->connector;
     comm->lineage = &block->lineage;
@@ -182,14 +176,17 @@ gyre_status comm_await(gyre_comm *comm, gyre_request *stack, gyre_comm **created
     return status;
 }
 
-gyre_status comm_begin_bootstrap(gyre_comm *comm, const gyre_comm_spec *spec, gyre_comm **created,
-                                 const gyre_opts *opts, struct error *error)
+gyre_status comm_begin_bootstrap(gyre_comm *comm, gyre_status found, const gyre_comm_spec *spec,
+                                 gyre_comm **created, const gyre_opts *opts, struct error *error)
 {
     struct comm_state *cstate = &comm->cstate;
     const struct root_address *former = comm->parent ? &comm->parent->root_address : NULL;
     gyre_request stack, *request = NULL;
     comm->deadline = comm_setup_deadline(comm, opts);
-    if (root_address_choose_listener(&comm->root_address, spec->listen, former, cstate->config,
+    if (found == GYRE_PENDING) /* a name that is not known yet */
+        comm->join->last_error = *error;
+    if (found > GYRE_PENDING ||
+        root_address_choose_listener(&comm->root_address, spec->listen, former, cstate->config,
                                      error) != GYRE_OK ||
         !(request = comm_accept(comm, &stack, created, opts, error))) {
         comm_state_drop(cstate);
@@ -212,8 +209,6 @@ gyre_status comm_create(struct runtime *runtime, const gyre_comm_spec *spec, gyr
     gyre_comm *comm = comm_allocate(runtime, &placed, NULL, error);
     if (!comm)
         return error->status;
-    if (find_root_address(comm, spec, placed.rank == 0, error) == GYRE_OK)
-        return comm_begin_bootstrap(comm, spec, created, opts, error);
-    comm_state_drop(&comm->cstate);
-    return error->status;
+    gyre_status found = find_root_address(comm, spec, placed.rank == 0, error);
+    return comm_begin_bootstrap(comm, found, spec, created, opts, error);
 }

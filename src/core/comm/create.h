@@ -16,8 +16,9 @@ gyre_request *comm_accept(gyre_comm *comm, gyre_request *stack, gyre_comm **crea
 gyre_status comm_await(gyre_comm *comm, gyre_request *stack, gyre_comm **created,
                        struct error *error);
 
-/* The last two steps, for one that starts at a bootstrap root. Takes over `comm`. */
-gyre_status comm_begin_bootstrap(gyre_comm *comm, const gyre_comm_spec *spec, gyre_comm **created,
-                                 const gyre_opts *opts, struct error *error);
+/* The last two steps, for one that starts at a bootstrap root, unless `found` is a failure to find
+ * its address. Takes over `comm`. */
+gyre_status comm_begin_bootstrap(gyre_comm *comm, gyre_status found, const gyre_comm_spec *spec,
+                                 gyre_comm **created, const gyre_opts *opts, struct error *error);
 
 void comm_count_in(gyre_comm *comm); /* any thread: somebody will destroy it */

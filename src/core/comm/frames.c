@@ -4,10 +4,8 @@
 #include "core/comm/paths/vote.h"
 #include "core/comm/peers.h"
 
-static bool on_goodbye(struct peer *peer, enum frame_kind kind, struct reader *head,
-                       size_t body_bytes)
+static bool on_goodbye(struct peer *peer, struct reader *head)
 {
-    (void)kind, (void)body_bytes;
     gyre_comm *comm = peer->comm;
     uint64_t completed = read_u64(head);
     uint32_t leaver = read_u32(head);
@@ -23,74 +21,55 @@ static bool on_goodbye(struct peer *peer, enum frame_kind kind, struct reader *h
     return true;
 }
 
-static bool on_failure(struct peer *peer, enum frame_kind kind, struct reader *head,
-                       size_t body_bytes)
+static void on_failure(struct peer *peer, struct reader *head)
 {
-    (void)kind, (void)body_bytes;
     struct error cause;
     read_error(head, &cause, false);
     peers_hang_up(peer);
     comm_state_fail(&peer->comm->cstate, &cause);
-    return true;
 }
 
-static bool on_heartbeat(struct peer *peer, enum frame_kind kind, struct reader *head,
-                         size_t body_bytes)
+bool frames_on_frame(void *owner, enum frame_kind kind, struct reader *head, size_t body_bytes)
 {
-    (void)head, (void)body_bytes;
-    if (peer->comm->phase == PHASE_JOINING) /* without the table we do not know when to tick */
-        conn_post(&peer->comm->cstate, peer->rank, kind, NULL);
-    return true;
+    struct peer *peer = owner;
+    gyre_comm *comm = peer->comm;
+    /* A peer cannot have formed before this rank has voted. */
+    bool may_have_formed = comm->phase >= PHASE_WORKING || comm->agreement.voted;
+    peer->latest_frame = kind;
+    switch (kind) {
+    case FRAME_BYE:
+        return may_have_formed && on_goodbye(peer, head);
+    case FRAME_FAIL:
+        on_failure(peer, head);
+        return true;
+    case FRAME_HEARTBEAT:
+        if (comm->phase == PHASE_JOINING) /* without the table we do not know when to tick */
+            conn_post(&comm->cstate, peer->rank, kind, NULL);
+        return true;
+    case FRAME_VOTE:
+        return vote_on_frame(peer, head);
+    case FRAME_PATH:
+        return paths_on_frame(peer, head);
+    case FRAME_OP_DESC ... FRAME_CREDIT:
+    case FRAME_STALL_QUERY:
+        return matcher_on_frame(&comm->matcher, peer->rank, kind, head, body_bytes);
+    case FRAME_GPU_OP_DESC ... FRAME_GPU_FREED:
+        return may_have_formed &&
+               proxy_on_frame(&comm->gpu_completion.proxy, peer->rank, kind, head, body_bytes);
+    case FRAME_RMA_REQUEST ... FRAME_RMA_FORGET:
+        return may_have_formed && rma_on_frame(&comm->rma, peer->rank, kind, head, body_bytes);
+    default:
+        return false;
+    }
 }
 
-static bool on_path_frame(struct peer *peer, enum frame_kind kind, struct reader *head,
-                          size_t body_bytes)
+void frames_on_body(void *owner)
 {
-    (void)body_bytes;
-    return kind == FRAME_VOTE ? vote_on_frame(peer, head) : paths_on_frame(peer, head);
+    struct peer *peer = owner;
+    if (peer->latest_frame <= FRAME_CREDIT)
+        matcher_on_body(&peer->comm->matcher, peer->rank);
+    else if (peer->latest_frame <= FRAME_GPU_FREED)
+        proxy_on_body(&peer->comm->gpu_completion.proxy, peer->rank);
+    else
+        rma_on_body(&peer->comm->rma, peer->rank);
 }
-
-static bool on_msg_frame(struct peer *peer, enum frame_kind kind, struct reader *head,
-                         size_t body_bytes)
-{
-    return matcher_on_frame(&peer->comm->matcher, peer->rank, kind, head, body_bytes);
-}
-
-static void on_msg_body(struct peer *peer)
-{
-    matcher_on_body(&peer->comm->matcher, peer->rank);
-}
-
-static bool on_proxy_frame(struct peer *peer, enum frame_kind kind, struct reader *head,
-                           size_t body_bytes)
-{
-    return proxy_on_frame(&peer->comm->gpu_completion.proxy, peer->rank, kind, head, body_bytes);
-}
-
-static void on_proxy_body(struct peer *peer)
-{
-    proxy_on_body(&peer->comm->gpu_completion.proxy, peer->rank);
-}
-
-static bool on_rma_frame(struct peer *peer, enum frame_kind kind, struct reader *head,
-                         size_t body_bytes)
-{
-    return rma_on_frame(&peer->comm->rma, peer->rank, kind, head, body_bytes);
-}
-
-static void on_rma_body(struct peer *peer)
-{
-    rma_on_body(&peer->comm->rma, peer->rank);
-}
-
-const struct frame_route frame_routes[FRAME_KINDS] = {
-    [FRAME_BYE] = {on_goodbye, .needs_formed_sender = true},
-    [FRAME_FAIL] = {.on_frame = on_failure},
-    [FRAME_HEARTBEAT] = {.on_frame = on_heartbeat},
-    [FRAME_VOTE] = {.on_frame = on_path_frame},
-    [FRAME_PATH] = {.on_frame = on_path_frame},
-    [FRAME_OP_DESC... FRAME_CREDIT] = {on_msg_frame, .on_body = on_msg_body},
-    [FRAME_STALL_QUERY] = {.on_frame = on_msg_frame},
-    [FRAME_GPU_OP_DESC... FRAME_GPU_FREED] = {on_proxy_frame, on_proxy_body, true},
-    [FRAME_RMA_REQUEST... FRAME_RMA_FORGET] = {on_rma_frame, on_rma_body, true},
-};

@@ -3,4 +3,6 @@
 
 #include "core/comm/comm.h"
 
-extern const struct frame_route frame_routes[FRAME_KINDS];
+/* The two of a `struct wire_handler`, whose owner is a `struct peer`. */
+bool frames_on_frame(void *owner, enum frame_kind kind, struct reader *head, size_t body_bytes);
+void frames_on_body(void *owner);

@@ -14,20 +14,11 @@ static void extend_deadline(uint64_t timeout)
         continue;
 }
 
-static void await_goodbyes(_Atomic uint32_t *count)
-{
-    for (uint32_t seen; (seen = atomic_load(count)) > 0 && clock_now() < goodbye_deadline;)
-        word_sleep(count, seen, goodbye_deadline);
-}
-
 void goodbye_await(gyre_comm *comm)
 {
-    await_goodbyes(&comm->leaving);
-}
-
-void goodbye_await_all(void)
-{
-    await_goodbyes(&leaving);
+    _Atomic uint32_t *count = comm ? &comm->leaving : &leaving;
+    for (uint32_t seen; (seen = atomic_load(count)) > 0 && clock_now() < goodbye_deadline;)
+        word_sleep(count, seen, goodbye_deadline);
 }
 
 void goodbye_begin(gyre_comm *comm)

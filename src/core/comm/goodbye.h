@@ -11,7 +11,6 @@ void goodbye_finish(gyre_comm *comm);
 /* Any thread, at the start of a destruction. */
 void goodbye_begin(gyre_comm *comm);
 
-/* An application's thread: they wait until the goodbyes of one destroyed communicator, or of all,
- * have been delivered, or their peers count as dead. */
+/* An application's thread: waits until the goodbyes of one destroyed communicator, or with NULL of
+ * all, have been delivered, or their peers count as dead. */
 void goodbye_await(gyre_comm *comm);
-void goodbye_await_all(void);

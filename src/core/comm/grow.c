@@ -1,7 +1,6 @@
 #include "core/comm/grow.h"
 
 #include "core/comm/create.h"
-#include "core/comm/join.h"
 #include "core/comm/tracing.h"
 
 static gyre_status find_root_address(gyre_comm *comm, const gyre_comm *parent,
@@ -9,20 +8,16 @@ static gyre_status find_root_address(gyre_comm *comm, const gyre_comm *parent,
 {
     struct root_address *root_address = &comm->root_address;
     const struct root_address *former = &parent->root_address;
-    struct error *last_error = &comm->join->last_error;
     if (spec->id)
         return root_address_from_id(root_address, spec->id, &comm->self.identity, error);
     if (root_address_from_former(root_address, former, spec, comm->cstate.config, error) != GYRE_OK)
         return error->status;
-    gyre_status status = root_address_resolve(root_address, last_error);
+    gyre_status status = root_address_resolve(root_address, error);
     if (status <= GYRE_PENDING && parent->cstate.rank == 0 &&
         root_address_is_own(root_address, former)) {
         root_address->hosting = true;
-        status = root_address_resolve(root_address, last_error);
+        status = root_address_resolve(root_address, error);
     }
-    if (status <= GYRE_PENDING)
-        return GYRE_OK;
-    *error = *last_error;
     return status;
 }
 
@@ -35,8 +30,6 @@ gyre_status comm_grow(gyre_comm *parent, const gyre_comm_spec *spec, gyre_comm *
     comm->incumbents = parent->cstate.size;
     comm->parent = parent;
     tracing_descend(comm, parent, TRACE_GROWN);
-    if (find_root_address(comm, parent, spec, error) == GYRE_OK)
-        return comm_begin_bootstrap(comm, spec, created, opts, error);
-    comm_state_drop(&comm->cstate);
-    return error->status;
+    gyre_status found = find_root_address(comm, parent, spec, error);
+    return comm_begin_bootstrap(comm, found, spec, created, opts, error);
 }

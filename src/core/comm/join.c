@@ -178,13 +178,12 @@ static void on_tick(struct loop_timer *timer)
 
 static void enter(gyre_comm *comm, struct wire *wire)
 {
-    static const struct wire_handler handler = {on_frame, on_table, on_lost};
+    static const struct wire_handler handler = {on_frame, on_table, on_lost, on_own_trouble,
+                                                on_wire_closed};
 
     comm->join->wire = wire;
     comm->open_wires++;
     wire_hand_over(wire, &handler, comm);
-    wire_on_trouble(wire, on_own_trouble);
-    wire_on_closed(wire, on_wire_closed, comm);
 
     struct error error;
     if (open_endpoints(comm, &wire_link(wire)->local, &error) != GYRE_OK) {
@@ -205,17 +204,13 @@ static void enter(gyre_comm *comm, struct wire *wire)
 
 /* ---- Calling the root ---- */
 
-static void look_up(struct app_work *app_work)
+static void look_up(gyre_comm *comm)
 {
-    gyre_comm *comm = container_of(app_work, gyre_comm, app_work);
     comm->outcome.status = root_address_resolve(&comm->root_address, &comm->outcome);
 }
 
-static void on_looked_up(struct loop_task *task)
+static void on_looked_up(gyre_comm *comm)
 {
-    gyre_comm *comm = comm_app_work_returned(task);
-    if (!comm)
-        return;
     const struct error *outcome = &comm->outcome;
     comm->join->looked_up = loop_now(comm->cstate.loop);
     if (outcome->status > GYRE_PENDING) {
@@ -272,8 +267,7 @@ static void retry_later(gyre_comm *comm)
         return;
     }
     join->pause = least(greatest(join->pause * 3 / 2, FIRST_PAUSE), LONGEST_PAUSE);
-    loop_timer_start(comm->cstate.loop, &join->retry, loop_now(comm->cstate.loop) + join->pause,
-                     on_retry);
+    loop_timer_after(comm->cstate.loop, &join->retry, join->pause, on_retry);
 }
 
 static void stop_attempts(struct join *join, const struct error *error)
@@ -281,14 +275,6 @@ static void stop_attempts(struct join *join, const struct error *error)
     loop_timer_stop(&join->retry);
     for (size_t way = 0; way < join->way; way++)
         dial_cancel(&join->attempts[way].dial, error);
-}
-
-static bool any_attempt_is_out(const struct join *join)
-{
-    bool any = false;
-    for (size_t way = 0; way < join->way; way++)
-        any |= join->attempts[way].dial.wire != NULL;
-    return any;
 }
 
 /* That nobody is at a port which the root takes only at need explains nothing. */
@@ -342,12 +328,14 @@ static void try_way(gyre_comm *comm)
             continue;
         }
         if (join->way < comm->root_address.ways.count)
-            loop_timer_start(net->loop, &join->retry, loop_now(net->loop) + HEAD_START,
-                             on_head_start_over);
+            loop_timer_after(net->loop, &join->retry, HEAD_START, on_head_start_over);
         return;
     }
-    if (!any_attempt_is_out(join))
-        retry_later(comm);
+    for (size_t way = 0; way < join->way; way++) {
+        if (join->attempts[way].dial.wire)
+            return;
+    }
+    retry_later(comm);
 }
 
 static void on_root_trouble(void *owner, const struct error *trouble, struct error *for_clients)

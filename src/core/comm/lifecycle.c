@@ -62,16 +62,9 @@ static void on_formed(gyre_comm *comm)
     settle(comm, NULL);
 }
 
-static void open_trace(struct app_work *app_work)
+static void agree(gyre_comm *comm)
 {
-    tracing_open_file(container_of(app_work, gyre_comm, app_work));
-}
-
-static void on_trace_opened(struct loop_task *task)
-{
-    gyre_comm *comm = comm_app_work_returned(task);
-    if (comm)
-        paths_agree(comm, on_formed);
+    paths_agree(comm, on_formed);
 }
 
 static void on_connected(gyre_comm *comm)
@@ -81,9 +74,9 @@ static void on_connected(gyre_comm *comm)
     if (comm->creator)
         comm->creator->on_connected(comm->creator, NULL);
     if (tracing_enrol(comm))
-        comm_send_app_work(comm, open_trace, on_trace_opened);
+        comm_send_app_work(comm, tracing_open_file, agree);
     else
-        paths_agree(comm, on_formed);
+        agree(comm);
 }
 
 static void on_table_known(gyre_comm *comm)
@@ -146,10 +139,10 @@ static void try_to_close(struct loop_timer *timer)
 {
     gyre_comm *comm = container_of(timer, gyre_comm, closing_timer);
     struct loop *loop = comm->cstate.loop;
-    if (atomic_load(&comm->shrinking) || !watches_are_quiet(&comm->watches) ||
+    if (atomic_load(&comm->shrinking) || comm->watches.is_finishing ||
         !request_queue_drain(&comm->msg_requests.queue) || !rma_is_quiet(&comm->rma) ||
         !gpu_completion_close(&comm->gpu_completion) || !coll_queue_close(&comm->coll_queue)) {
-        loop_timer_start(loop, timer, loop_now(loop) + CLOSING_RETRY, try_to_close);
+        loop_timer_after(loop, timer, CLOSING_RETRY, try_to_close);
         return;
     }
     comm->phase = PHASE_CLOSED;

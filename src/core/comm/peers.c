@@ -1,5 +1,7 @@
 #include "core/comm/peers.h"
 
+#include "core/comm/frames.h"
+
 #include <assert.h>
 #include <errno.h>
 
@@ -49,24 +51,6 @@ static void on_troubled(void *owner, int code)
                      comm_state_who(cstate, cstate->rank).text, what, error_describe(code));
 }
 
-static bool on_frame(void *owner, enum frame_kind kind, struct reader *head, size_t body_bytes)
-{
-    struct peer *peer = owner;
-    const gyre_comm *comm = peer->comm;
-    if (kind >= FRAME_KINDS)
-        return false;
-    const struct frame_route *route = peer->route = &comm->routes[kind];
-    if (route->needs_formed_sender && comm->phase < PHASE_WORKING && !comm->agreement.voted)
-        return false;
-    return route->on_frame && route->on_frame(peer, kind, head, body_bytes);
-}
-
-static void on_body(void *owner)
-{
-    struct peer *peer = owner;
-    peer->route->on_body(peer);
-}
-
 static void on_closed(void *context)
 {
     struct peer *peer = context;
@@ -76,7 +60,8 @@ static void on_closed(void *context)
     comm_on_wire_closed(peer->comm);
 }
 
-static const struct wire_handler handler = {on_frame, on_body, on_lost};
+static const struct wire_handler handler = {frames_on_frame, frames_on_body, on_lost, on_troubled,
+                                            on_closed};
 
 void peers_adopt(struct peer *peer, struct wire *wire)
 {
@@ -84,39 +69,36 @@ void peers_adopt(struct peer *peer, struct wire *wire)
     peer->comm->open_wires++;
     peer->liveness = (struct liveness){0};
     wire_hand_over(wire, &handler, peer);
-    wire_on_trouble(wire, on_troubled);
-    wire_on_closed(wire, on_closed, peer);
     if (peer->comm->cstate.size > 2)
         wire_defer_truncation(wire);
 }
 
+/* `link` is NULL if there was no memory for it. */
+static bool open_wire(struct peer *peer, struct link *link)
+{
+    struct comm_state *cstate = &peer->comm->cstate;
+    struct wire *wire = link ? wire_open(cstate->loop, link, &handler, peer) : NULL;
+    if (wire)
+        peers_adopt(peer, wire);
+    else
+        comm_state_blame_self(cstate, GYRE_ERR_NO_MEMORY, "ran out of memory");
+    return wire;
+}
+
 void peers_move(struct peer *peer, struct link *link)
 {
+    static const struct wire_handler replaced = {.closed = comm_on_wire_closed};
     gyre_comm *comm = peer->comm;
     struct wire *old = conn_wire(&comm->cstate, peer->rank);
     peer->transport = link->transport;
-    struct wire *wire = wire_open(comm->cstate.loop, link, &handler, peer);
-    if (!wire) {
-        comm_state_blame_self(&comm->cstate, GYRE_ERR_NO_MEMORY, "ran out of memory");
+    if (!open_wire(peer, link))
         return;
-    }
-    wire_on_closed(old, comm_on_wire_closed, comm);
+    wire_hand_over(old, &replaced, comm);
     wire_part(old, NULL);
-    peers_adopt(peer, wire);
 }
 
 void peers_connect_self(struct comm_state *cstate, int rank)
 {
-    gyre_comm *comm = container_of(cstate, gyre_comm, cstate);
     assert(rank == cstate->rank);
-    struct peer *self = &comm->peers[rank];
-    struct link *link = NULL;
-    struct wire *wire = NULL;
-    struct error error;
-    if (self_transport.connect(comm->cstate.loop, NULL, &link, &error) == GYRE_OK)
-        wire = wire_open(comm->cstate.loop, link, &handler, self);
-    if (wire)
-        peers_adopt(self, wire);
-    else
-        comm_state_blame_self(&comm->cstate, GYRE_ERR_NO_MEMORY, "ran out of memory");
+    open_wire(&container_of(cstate, gyre_comm, cstate)->peers[rank], self_link_open(cstate->loop));
 }

@@ -1,4 +1,4 @@
-/* The wires to a communicator's peers, once they are up: their frames go to `comm->routes`, and
+/* The wires to a communicator's peers, once they are up: their frames go to frames.c, and
  * their loss fails the communicator. The loop's thread. */
 #pragma once
 

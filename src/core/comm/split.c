@@ -5,7 +5,6 @@
 #include "core/comm/tracing.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 enum {
     ENTRY_BYTES = 2 * sizeof(uint32_t) + MEMBER_BYTES_LIMIT
@@ -94,28 +93,21 @@ static gyre_status read_table(const struct split *split, struct candidate *chose
     return GYRE_OK;
 }
 
-static void take_table(const struct split *split)
-{
-    gyre_comm *comm = split->comm;
-    struct error error;
-    struct candidate *chosen = calloc((size_t)comm->cstate.size, sizeof *chosen);
-    if ((chosen ? read_table(split, chosen, &error) : error_no_memory(&error)) == GYRE_OK)
-        comm->events->table_known(comm);
-    else
-        comm_fail_setup(comm, &error);
-    free(chosen);
-}
-
 static void on_gathered(const gyre_result *result, void *user)
 {
     struct split *split = user;
     gyre_comm *comm = split->comm;
-    struct error cause;
+    struct error error;
     if (result->status != GYRE_OK) {
-        error_blame(&cause, result->status, result->peer, "%s", result->message);
-        comm_state_fail(&comm->cstate, &cause);
+        error_blame(&error, result->status, result->peer, "%s", result->message);
+        comm_state_fail(&comm->cstate, &error);
     } else if (!comm_state_has_failed(&comm->cstate)) {
-        take_table(split);
+        struct candidate *chosen = calloc((size_t)comm->cstate.size, sizeof *chosen);
+        if ((chosen ? read_table(split, chosen, &error) : error_no_memory(&error)) == GYRE_OK)
+            comm->events->table_known(comm);
+        else
+            comm_fail_setup(comm, &error);
+        free(chosen);
     }
     free(split);
     comm_state_drop(&comm->cstate);
@@ -167,10 +159,8 @@ static gyre_status stay_out(gyre_comm *parent, struct split *split, uint64_t dea
     if (request != &stack)
         *created = NULL;
     coll_queue_submit(&parent->coll_queue, request);
-    if (request != &stack)
-        return GYRE_OK;
-    gyre_status status = request_await(request, error);
-    if (status == GYRE_OK)
+    gyre_status status = request_conclude(request, &stack, error);
+    if (status == GYRE_OK && request == &stack)
         *created = NULL;
     return status;
 }

@@ -7,21 +7,19 @@
 
 /* ---- Suspending ---- */
 
-static void look_at_kernels(struct app_work *app_work)
+static void look_at_kernels(gyre_comm *comm)
 {
-    gyre_comm *comm = container_of(app_work, gyre_comm, app_work);
     comm->setup.drained = gpu_is_idle(comm->cstate.gpu);
     if (!comm->setup.drained)
         nanosleep(&(struct timespec){.tv_nsec = DRAIN_PAUSE}, NULL);
 }
 
 /* A look at a time, as the same thread may have other ranks to attend to. */
-static void on_looked(struct loop_task *task)
+static void on_looked(gyre_comm *comm)
 {
-    gyre_comm *comm = comm_app_work_returned(task);
-    if (comm && comm->setup.drained)
+    if (comm->setup.drained)
         vote_end_wait(comm);
-    else if (comm)
+    else
         comm_send_app_work(comm, look_at_kernels, on_looked);
 }
 

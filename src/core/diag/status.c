@@ -93,7 +93,7 @@ bool status_ask(gyre_comm *comm)
     if (comm->phase != PHASE_WORKING || comm->coll_queue.shm_coll ||
         !coll_queue_peek(&comm->coll_queue, &entry))
         return false;
-    stall_ask(&comm->coll_queue);
+    matcher_start_stall_query(&comm->matcher);
     return true;
 }
 

@@ -34,12 +34,6 @@ static void await_caller(struct loop_timer *timer)
         loop_await(&status_server.listener, POLLIN, on_called);
 }
 
-static void start_timer(uint64_t duration, void (*fire)(struct loop_timer *))
-{
-    struct loop *loop = status_server.listener.loop;
-    loop_timer_start(loop, &status_server.timer, loop_now(loop) + duration, fire);
-}
-
 static void on_caller_gone(struct loop_socket *caller)
 {
     (void)caller;
@@ -93,7 +87,7 @@ static void answer(struct loop_timer *timer)
     (void)snprintf(process->hostname, sizeof process->hostname, "%s",
                    runtime->net.identity.hostname);
     status_server.rest = (struct iovec){status_server.answer, bytes};
-    start_timer(CALLER_TIMEOUT, hang_up);
+    loop_timer_after(status_server.listener.loop, &status_server.timer, CALLER_TIMEOUT, hang_up);
     loop_send(&status_server.caller, &status_server.rest, 1, on_sent);
 }
 
@@ -108,7 +102,8 @@ static void on_called(struct loop_socket *listener, long result)
 {
     int fd = result < 0 ? -1 : descriptor_open(accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC));
     if (fd < 0) {
-        start_timer(PAUSE_AFTER_TROUBLE, await_caller);
+        loop_timer_after(status_server.listener.loop, &status_server.timer, PAUSE_AFTER_TROUBLE,
+                         await_caller);
         return;
     }
     if (!is_our_user(fd)) {
@@ -121,7 +116,8 @@ static void on_called(struct loop_socket *listener, long result)
     bool asked = false;
     list_for_each (comm, &status_server.runtime->comms, gyre_comm, listed)
         asked |= status_ask(comm);
-    start_timer(asked ? STALL_TIMEOUT : 0, answer);
+    loop_timer_after(status_server.listener.loop, &status_server.timer, asked ? STALL_TIMEOUT : 0,
+                     answer);
 }
 
 void status_socket_open(void *runtime)

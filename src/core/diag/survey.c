@@ -8,7 +8,6 @@
 
 #include <inttypes.h>
 #include <sodium.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -20,16 +19,6 @@ enum {
 };
 
 #define AMPLE_LOCKED_MEMORY (1024 * MIB)
-
-static PRINTF_LIKE(1, 2) struct phrase phrase_of(const char *format, ...)
-{
-    struct phrase phrase;
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(phrase.text, sizeof phrase.text, format, arguments);
-    va_end(arguments);
-    return phrase;
-}
 
 static void survey_report(const struct survey *survey, const char *topic, const char *name,
                           const char *value, const char *reason, const char *remedy)

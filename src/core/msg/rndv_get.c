@@ -12,7 +12,7 @@ struct remote_buffer rndv_get_locate(const struct msg *msg)
 {
     const struct comm_state *cstate = msg->matcher->cstate;
     struct remote_buffer remote_buffer = {0};
-    if (msg->bytes < PULL_BYTES || !wire_link(conn_wire(cstate, msg->peer))->transport->get)
+    if (msg->bytes < RNDV_GET_BYTES || !wire_link(conn_wire(cstate, msg->peer))->transport->get)
         return remote_buffer;
     gyre_region *region = region_find(cstate->serial, GYRE_HOST, msg->buffer, msg->bytes);
     if (region) {

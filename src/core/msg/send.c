@@ -31,7 +31,7 @@ static void write_envelope(struct writer *head, const struct msg *msg)
 {
     write_u8(head, (uint8_t)msg->msg_class);
     if (msg->msg_class == MSG_CLASS_COLLECTIVES)
-        write_desc(head, &msg->matcher->current);
+        write_bytes(head, &msg->matcher->current, sizeof(struct op_desc));
     write_u64(head, msg->tag);
 }
 

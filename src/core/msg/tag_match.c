@@ -56,7 +56,7 @@ void matcher_send_desc(struct matcher *matcher, int peer)
 {
     HEAD_WRITER(head);
     write_u8(&head, MSG_CLASS_COLLECTIVES);
-    write_desc(&head, &matcher->current);
+    write_bytes(&head, &matcher->current, sizeof matcher->current);
     conn_post(matcher->cstate, peer, FRAME_OP_DESC, &head);
 }
 
@@ -109,7 +109,7 @@ static bool on_frame_with_desc(struct matcher *matcher, int peer, enum frame_kin
 {
     enum msg_class msg_class = read_u8(head);
     if (msg_class == MSG_CLASS_COLLECTIVES)
-        matcher->peers[peer].at = read_desc(head);
+        read_bytes(head, &matcher->peers[peer].at, sizeof(struct op_desc));
     if (head->broken || msg_class >= MSG_CLASS_COUNT)
         return false;
     matcher->peers[peer].answered |= kind == FRAME_OP_DESC;

@@ -3,9 +3,6 @@
 #include "base/handle.h"
 #include "base/utf8.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-
 enum {
     ABORT_REASON_BYTES = 200 /* gyre.h promises this many */
 };
@@ -232,38 +229,28 @@ void comm_state_blame(struct comm_state *cstate, gyre_status status, int peer, c
                       ...)
 {
     char text[ERROR_TEXT_BYTES];
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
+    FORMAT_INTO(text, format);
     struct error cause;
     error_blame(&cause, status, peer, "%s on \"%s\"", text, cstate->name);
     comm_state_fail(cstate, &cause);
 }
 
-static void explain_own_act(struct comm_state *cstate, gyre_status status, const char *what,
-                            struct error *error)
+void comm_state_blame_self(struct comm_state *cstate, gyre_status status, const char *what)
 {
     int rank;
     const struct member *self = own_member(cstate, &rank);
-    error_blame(error, status, rank, "%s %s on \"%s\"", member_describe(self, rank).text, what,
-                cstate->name);
-}
-
-void comm_state_blame_self(struct comm_state *cstate, gyre_status status, const char *what)
-{
-    struct error cause;
-    explain_own_act(cstate, status, what, &cause);
-    comm_state_fail(cstate, &cause);
+    comm_state_blame(cstate, status, rank, "%s %s", member_describe(self, rank).text, what);
 }
 
 void comm_state_abort(struct comm_state *cstate, const char *reason)
 {
     struct error cause;
     char line[ABORT_REASON_BYTES + 1];
-    explain_own_act(cstate, GYRE_ERR_ABORTED, "called gyre_comm_abort", &cause);
-    if (utf8_make_line(line, sizeof line, reason) > 0)
-        error_blame(&cause, cause.status, cause.peer, "%s: %s", cause.text, line);
+    int rank;
+    const struct member *self = own_member(cstate, &rank);
+    const char *colon = utf8_make_line(line, sizeof line, reason) > 0 ? ": " : "";
+    error_blame(&cause, GYRE_ERR_ABORTED, rank, "%s called gyre_comm_abort on \"%s\"%s%s",
+                member_describe(self, rank).text, cstate->name, colon, line);
     comm_state_fail(cstate, &cause);
     release_streams(cstate);
 }

@@ -36,11 +36,6 @@ void watches_on_departure(struct watches *watches, int rank)
     watches_on_failure(watches);
 }
 
-bool watches_are_quiet(const struct watches *watches)
-{
-    return !watches->is_finishing;
-}
-
 static void interrupt(gyre_request *request, enum interruption why)
 {
     struct error error;

@@ -9,7 +9,7 @@ struct watches {
     struct request_queue queue;
     int departed; /* the first rank to leave, or NO_PEER */
     struct loop_task finishing;
-    bool is_finishing;
+    bool is_finishing; /* some are left, though the communicator has ended */
 };
 
 void watches_init(struct watches *watches, struct comm_state *cstate);
@@ -19,6 +19,3 @@ gyre_status watches_submit(struct watches *watches, const gyre_opts *opts, struc
 
 void watches_on_departure(struct watches *watches, int rank);
 void watches_on_failure(struct watches *watches);
-
-/* After the failure: whether all have finished. */
-bool watches_are_quiet(const struct watches *watches);

@@ -282,8 +282,8 @@ static void make(struct plan *plan, const struct problem *problem, uint64_t roun
     size_t element = problem->element_bytes;
     struct extent window = window_of(call_source(problem->call, 0, 0),
                                      allreduce_round_count(problem) * element, round);
-    allreduce_round(plan, problem, (struct place){AREA_IN, window.offset},
-                    (struct place){AREA_OUT, window.offset}, window.bytes / element);
+    allreduce_round(plan, problem, IN_AT(window.offset), OUT_AT(window.offset),
+                    window.bytes / element);
 }
 
 const struct algorithm allreduce_by_shards = {count_rounds, make};

@@ -21,12 +21,6 @@ void plan_free(struct plan *plan)
     *plan = (struct plan){0};
 }
 
-void plan_reset(struct plan *plan)
-{
-    plan->step_count = plan->operand_count = plan->barrier = 0;
-    plan->scratch_used = 0;
-}
-
 struct place plan_scratch(struct plan *plan, size_t bytes)
 {
     struct place place = {AREA_SCRATCH, plan->scratch_used};
@@ -116,10 +110,4 @@ void plan_hear_from_all(struct plan *plan, const struct problem *problem)
 size_t plan_slack(int size)
 {
     return 4 * SCRATCH_ALIGNMENT * ((size_t)size + 8);
-}
-
-uint64_t plan_one_round(const struct problem *problem)
-{
-    (void)problem;
-    return 1;
 }

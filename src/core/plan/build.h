@@ -16,6 +16,9 @@ static inline struct part part_of(size_t count, int parts, int index)
     return (struct part){i * each + (i < extra ? i : extra), each + (i < extra)};
 }
 
+#define IN_AT(offset) ((struct place){AREA_IN, offset})
+#define OUT_AT(offset) ((struct place){AREA_OUT, offset})
+
 static inline struct place place_plus(struct place place, size_t bytes)
 {
     return (struct place){place.area, place.offset + bytes};
@@ -25,7 +28,6 @@ enum {
     SCRATCH_ALIGNMENT = 16
 };
 
-void plan_reset(struct plan *plan);
 struct place plan_scratch(struct plan *plan, size_t bytes);
 
 /* What follows waits for all that came before. */
@@ -64,7 +66,7 @@ enum tag {
 };
 
 struct algorithm {
-    uint64_t (*rounds)(const struct problem *problem);
+    uint64_t (*rounds)(const struct problem *problem); /* NULL for one */
     void (*make)(struct plan *plan, const struct problem *problem, uint64_t round);
 };
 
@@ -77,8 +79,6 @@ const struct algorithm *plan_choose(const struct problem *problem);
 void allreduce_round(struct plan *plan, const struct problem *problem, struct place in,
                      struct place out, size_t count);
 size_t allreduce_round_count(const struct problem *problem);
-
-uint64_t plan_one_round(const struct problem *problem);
 
 /* The window of `each` bytes that a round covers in a block. */
 static inline struct extent window_of(struct extent block, size_t each, uint64_t round)

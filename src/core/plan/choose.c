@@ -64,12 +64,14 @@ const struct algorithm *plan_choose(const struct problem *problem)
 
 uint64_t plan_rounds(const struct problem *problem)
 {
-    return plan_choose(problem)->rounds(problem);
+    const struct algorithm *algorithm = plan_choose(problem);
+    return algorithm->rounds ? algorithm->rounds(problem) : 1;
 }
 
 void plan_make(struct plan *plan, const struct problem *problem, uint64_t round)
 {
-    plan_reset(plan);
+    *plan =
+        (struct plan){.capacity = plan->capacity, .steps = plan->steps, .operands = plan->operands};
     plan_choose(problem)->make(plan, problem, round);
     assert(plan->scratch_used <= problem->scratch_bytes);
 }

@@ -2,16 +2,6 @@
 #include "core/plan/build.h"
 #include "core/plan/tuning.h"
 
-static struct place in_at(struct extent extent)
-{
-    return (struct place){AREA_IN, extent.offset};
-}
-
-static struct place out_at(struct extent extent)
-{
-    return (struct place){AREA_OUT, extent.offset};
-}
-
 /* ---- Directly: one step, and each byte travels once ---- */
 
 static void make_direct(struct plan *plan, const struct problem *problem, uint64_t round)
@@ -28,15 +18,15 @@ static void make_direct(struct plan *plan, const struct problem *problem, uint64
         int to = (self + hop) % size, from = (self + size - hop) % size;
         struct extent sent = call_source(call, self, to), received = call_target(call, from, self);
         if (every_pair || sent.bytes > 0)
-            plan_send(plan, to, TAG_BLOCK, in_at(sent), sent.bytes);
+            plan_send(plan, to, TAG_BLOCK, IN_AT(sent.offset), sent.bytes);
         if (every_pair || received.bytes > 0)
-            plan_receive(plan, from, TAG_BLOCK, out_at(received), received.bytes);
+            plan_receive(plan, from, TAG_BLOCK, OUT_AT(received.offset), received.bytes);
     }
     struct extent own = call_target(call, self, self);
-    plan_copy(plan, out_at(own), in_at(call_source(call, self, self)), own.bytes);
+    plan_copy(plan, OUT_AT(own.offset), IN_AT(call_source(call, self, self).offset), own.bytes);
 }
 
-const struct algorithm move_directly = {plan_one_round, make_direct};
+const struct algorithm move_directly = {.make = make_direct};
 
 /* ---- A small broadcast or scatter: the root's whole input goes down a binomial tree ---- */
 
@@ -47,7 +37,7 @@ static void make_tree(struct plan *plan, const struct problem *problem, uint64_t
     int self = problem->rank, size = problem->layout->size, root = op_desc_root(&call->desc);
     int place = (self + size - root) % size, distance = 1;
     size_t bytes = call_input(call, root, size).bytes;
-    struct place whole = self == root ? (struct place){AREA_IN, 0} : plan_scratch(plan, bytes);
+    struct place whole = self == root ? IN_AT(0) : plan_scratch(plan, bytes);
 
     plan_hear_from_all(plan, problem);
     while (distance < size && !(place & distance))
@@ -61,10 +51,10 @@ static void make_tree(struct plan *plan, const struct problem *problem, uint64_t
             plan_send(plan, (self + distance) % size, TAG_BLOCK, whole, bytes);
     }
     struct extent share = call_source(call, root, self);
-    plan_copy(plan, (struct place){AREA_OUT, 0}, place_plus(whole, share.offset), share.bytes);
+    plan_copy(plan, OUT_AT(0), place_plus(whole, share.offset), share.bytes);
 }
 
-const struct algorithm move_by_tree = {plan_one_round, make_tree};
+const struct algorithm move_by_tree = {.make = make_tree};
 
 /* ---- A small gather, all-gather or all-to-all: every rank collects every input, doubling what it
  * holds at each step, and keeps its share ---- */
@@ -86,7 +76,7 @@ static void make_doubling(struct plan *plan, const struct problem *problem, uint
     (void)round;
     int self = problem->rank, size = problem->layout->size;
     struct place held = plan_scratch(plan, inputs_of(problem, self, size));
-    plan_copy(plan, held, (struct place){AREA_IN, 0}, inputs_of(problem, self, 1));
+    plan_copy(plan, held, IN_AT(0), inputs_of(problem, self, 1));
     for (int distance = 1; distance < size; distance *= 2) {
         int ranks = distance < size - distance ? distance : size - distance;
         plan_barrier(plan);
@@ -100,13 +90,13 @@ static void make_doubling(struct plan *plan, const struct problem *problem, uint
     for (int hop = 0; hop < size; hop++) {
         int from = (self + hop) % size;
         struct extent share = call_source(problem->call, from, self);
-        plan_copy(plan, out_at(call_target(problem->call, from, self)),
+        plan_copy(plan, OUT_AT(call_target(problem->call, from, self).offset),
                   place_plus(held, share.offset), share.bytes);
         held = place_plus(held, inputs_of(problem, from, 1));
     }
 }
 
-const struct algorithm move_by_doubling = {plan_one_round, make_doubling};
+const struct algorithm move_by_doubling = {.make = make_doubling};
 
 /* ---- A large all-gather across hosts, or a large broadcast, whose root first scatters a block to
  * each rank. A block enters each host once, and its leader there passes it on. ---- */
@@ -140,14 +130,15 @@ static void take_own(struct plan *plan, const struct problem *problem, uint64_t 
     int self = problem->rank, root = scattering_root(problem);
     struct extent block = block_of(problem, self), own = window_of(block, SPREAD_BYTES, round);
     if (root == NO_PEER)
-        plan_copy(plan, out_at(own), (struct place){AREA_IN, own.offset - block.offset}, own.bytes);
+        plan_copy(plan, OUT_AT(own.offset), (struct place){AREA_IN, own.offset - block.offset},
+                  own.bytes);
     else if (self != root)
-        plan_receive(plan, root, TAG_BLOCK, out_at(own), own.bytes);
+        plan_receive(plan, root, TAG_BLOCK, OUT_AT(own.offset), own.bytes);
     for (int owner = 0; self == root && owner < problem->layout->size; owner++) {
         struct extent window = window_of(block_of(problem, owner), SPREAD_BYTES, round);
         if (owner != self)
-            plan_send(plan, owner, TAG_BLOCK, in_at(window), window.bytes);
-        plan_copy(plan, out_at(window), in_at(window), window.bytes);
+            plan_send(plan, owner, TAG_BLOCK, IN_AT(window.offset), window.bytes);
+        plan_copy(plan, OUT_AT(window.offset), IN_AT(window.offset), window.bytes);
     }
     plan_barrier(plan);
 }
@@ -164,12 +155,12 @@ static void make_spread(struct plan *plan, const struct problem *problem, uint64
     for (int hop = 1; hop < layout->hosts; hop++) {
         int leader = layout_leader(layout, (host + hop) % layout->hosts, self);
         if (leader != root)
-            plan_send(plan, leader, TAG_TO_LEADER, out_at(own), own.bytes);
+            plan_send(plan, leader, TAG_TO_LEADER, OUT_AT(own.offset), own.bytes);
     }
     for (int owner = 0; owner < layout->size && self != root; owner++) {
         struct extent window = window_of(block_of(problem, owner), SPREAD_BYTES, round);
         if (owner != self && layout_leader(layout, host, owner) == self)
-            plan_receive(plan, owner, TAG_TO_LEADER, out_at(window), window.bytes);
+            plan_receive(plan, owner, TAG_TO_LEADER, OUT_AT(window.offset), window.bytes);
     }
     plan_barrier(plan);
 
@@ -177,12 +168,12 @@ static void make_spread(struct plan *plan, const struct problem *problem, uint64
         struct extent window = window_of(block_of(problem, owner), SPREAD_BYTES, round);
         int leader = layout_leader(layout, host, owner);
         if (leader != self && self != root)
-            plan_receive(plan, leader, TAG_FROM_LEADER, out_at(window), window.bytes);
+            plan_receive(plan, leader, TAG_FROM_LEADER, OUT_AT(window.offset), window.bytes);
         for (int local_rank = 0; leader == self && local_rank < layout_local_size(layout, host);
              local_rank++) {
             int local_peer = layout_rank(layout, host, local_rank);
             if (local_peer != self && local_peer != root)
-                plan_send(plan, local_peer, TAG_FROM_LEADER, out_at(window), window.bytes);
+                plan_send(plan, local_peer, TAG_FROM_LEADER, OUT_AT(window.offset), window.bytes);
         }
     }
 }

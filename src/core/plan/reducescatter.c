@@ -16,13 +16,13 @@ static void make_small(struct plan *plan, const struct problem *problem, uint64_
     struct place whole = plan_scratch(plan, bytes);
     struct problem rest = *problem;
     rest.scratch_bytes -= SMALL_BYTES;
-    allreduce_round(plan, &rest, (struct place){AREA_IN, 0}, whole, bytes / problem->element_bytes);
+    allreduce_round(plan, &rest, IN_AT(0), whole, bytes / problem->element_bytes);
     plan_barrier(plan);
     struct extent share = call_source(problem->call, rank, rank);
-    plan_copy(plan, (struct place){AREA_OUT, 0}, place_plus(whole, share.offset), share.bytes);
+    plan_copy(plan, OUT_AT(0), place_plus(whole, share.offset), share.bytes);
 }
 
-const struct algorithm reduce_small = {plan_one_round, make_small};
+const struct algorithm reduce_small = {.make = make_small};
 
 static bool is_rooted(const struct problem *problem)
 {
@@ -66,7 +66,7 @@ static void reduce_host(struct plan *plan, const struct problem *problem, struct
     for (int local_rank = 0; local_rank < layout_local_size(layout, host); local_rank++) {
         int local_peer = layout_rank(layout, host, local_rank);
         if (local_peer == problem->rank)
-            plan_operand(plan, (struct place){AREA_IN, window.offset}, local_peer);
+            plan_operand(plan, IN_AT(window.offset), local_peer);
         else
             plan_receive_operand(plan, local_peer, TAG_TO_LEADER, window.bytes);
     }
@@ -87,8 +87,7 @@ static struct place act_as_leader(struct plan *plan, const struct problem *probl
         struct extent window = window_of(block_of(problem, owner), each, round);
         int leader = layout_leader(layout, host, owner);
         if (leader != self)
-            plan_send(plan, leader, TAG_TO_LEADER, (struct place){AREA_IN, window.offset},
-                      window.bytes);
+            plan_send(plan, leader, TAG_TO_LEADER, IN_AT(window.offset), window.bytes);
     }
     for (int owner = 0; owner < layout->size; owner++) {
         if (layout_leader(layout, host, owner) != self)
@@ -145,8 +144,7 @@ static void make_large(struct plan *plan, const struct problem *problem, uint64_
          owner++) {
         window = window_of(block_of(problem, owner), each, round);
         if (owner != root)
-            plan_receive(plan, owner, TAG_RESULT, (struct place){AREA_OUT, window.offset},
-                         window.bytes);
+            plan_receive(plan, owner, TAG_RESULT, OUT_AT(window.offset), window.bytes);
     }
 }
 

@@ -22,9 +22,9 @@ enum {
 
 /* ---- Messages ---- */
 
-#define EAGER_BYTES (64 * KIB)  /* sent without asking */
-#define PIECE_LIMIT (512 * KIB) /* of a longer message, so that other frames can pass */
-#define PULL_BYTES (32 * KIB)   /* from here a peer reads an opened buffer for itself */
+#define EAGER_BYTES (64 * KIB)    /* sent without asking */
+#define PIECE_LIMIT (512 * KIB)   /* of a longer message, so that other frames can pass */
+#define RNDV_GET_BYTES (32 * KIB) /* from here a peer reads an opened buffer for itself */
 
 /* ---- Shared-memory collectives ---- */
 

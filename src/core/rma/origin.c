@@ -5,12 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-static_assert(sizeof(struct extent) == 16 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
-              "blocks go on the wire as they are");
+static_assert(sizeof(struct extent) == 16, "blocks go on the wire as they are");
 
 struct map {
-    struct tree_node node;
-    uint8_t token[TOKEN_BYTES];
+    struct tree_node node; /* its key is the token, even outside the tree */
     struct peer_mapping peer_mapping;
     bool transient; /* not to be kept */
 };
@@ -37,28 +35,13 @@ static struct map *take_map(struct rma_origin *origin, const uint8_t *token)
     return map;
 }
 
-static void keep_map(struct rma_origin *origin, struct map *map)
-{
-    struct tree_key key = token_key(map->token);
-    tree_insert(&origin->maps, &map->node, key.major, key.minor);
-}
-
-static struct gpu_ipc_handle read_ipc_handle(struct reader *head)
-{
-    struct gpu_ipc_handle ipc = {.token = read_u64(head)};
-    ipc.address = read_u64(head);
-    ipc.has_handle = read_u8(head);
-    ipc.offset = read_u64(head);
-    read_bytes(head, ipc.handle, sizeof ipc.handle);
-    return ipc;
-}
-
 /* NULL if there is no way, or memory is short. */
 static struct peer_mapping *find_peer_mapping(struct rma_peer *peer, const uint8_t *token,
                                               struct reader *head)
 {
     struct rma_origin *origin = &peer->origin;
-    struct gpu_ipc_handle ipc = read_ipc_handle(head);
+    struct gpu_ipc_handle ipc;
+    read_fields(head, ipc_handle_fields, &ipc);
     uint64_t serial = read_u64(head), place = read_u64(head);
     if ((origin->neighbour = region_find_token(token)))
         origin->neighbour->users++;
@@ -68,7 +51,7 @@ static struct peer_mapping *find_peer_mapping(struct rma_peer *peer, const uint8
         return &origin->map->peer_mapping;
     if (!(origin->map = calloc(1, sizeof *origin->map)))
         return NULL;
-    memcpy(origin->map->token, token, TOKEN_BYTES);
+    origin->map->node.key = token_key(token);
     origin->map->peer_mapping.ipc = ipc;
     origin->allocation = serial ? region_find_serial(peer->cstate->serial, GYRE_GPU, serial) : NULL;
     if (origin->allocation && origin->allocation->window) {
@@ -82,7 +65,8 @@ static struct peer_mapping *find_peer_mapping(struct rma_peer *peer, const uint8
 static void put_map_back(struct rma_origin *origin)
 {
     if (origin->map && origin->map->peer_mapping.base && !origin->map->transient)
-        keep_map(origin, origin->map);
+        tree_insert(&origin->maps, &origin->map->node, origin->map->node.key.major,
+                    origin->map->node.key.minor);
     else if (origin->map)
         free_map(origin->map);
     if (origin->neighbour)
@@ -100,7 +84,7 @@ static bool on_forget(struct rma_origin *origin, struct reader *head)
     struct map *map = take_map(origin, token);
     if (map)
         free_map(map);
-    if (origin->map && memcmp(origin->map->token, token, sizeof token) == 0)
+    if (origin->map && memcmp(&origin->map->node.key, token, sizeof token) == 0)
         origin->map->transient = true;
     return !head->broken;
 }

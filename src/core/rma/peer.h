@@ -20,6 +20,11 @@ enum {
     FLAG_DIRECT = 4 /* asked for, or granted */
 };
 
+#define IPC(name) FIELD_OF(struct gpu_ipc_handle, name)
+static const struct wire_field ipc_handle_fields[] = {IPC(token),  IPC(address), IPC(has_handle),
+                                                      IPC(offset), IPC(handle),  {0}};
+#undef IPC
+
 struct rma_origin {
     struct list requests;
     enum {

@@ -2,7 +2,6 @@
 #include "core/op/completion_queue.h"
 #include "core/rma/peer.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -40,10 +39,7 @@ static void stop(struct rma_peer *peer, gyre_status status, const char *format, 
 {
     const struct comm_state *cstate = peer->cstate;
     char text[ERROR_TEXT_BYTES];
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
+    FORMAT_INTO(text, format);
     error_blame(&peer->target.answer, status, cstate->rank, "%s refused a %s on \"%s\": %s",
                 comm_state_who(cstate, cstate->rank).text,
                 peer->target.flags & FLAG_PUT ? "put" : "get", cstate->name, text);
@@ -83,12 +79,7 @@ static bool blocks_fit(struct rma_peer *peer, const gyre_region *region)
 static void write_peer_mapping(struct writer *head, const struct comm_state *cstate,
                                const gyre_region *region)
 {
-    const struct gpu_ipc_handle *ipc = &region->exposure.ipc;
-    write_u64(head, ipc->token);
-    write_u64(head, ipc->address);
-    write_u8(head, ipc->has_handle);
-    write_u64(head, ipc->offset);
-    write_bytes(head, ipc->handle, sizeof ipc->handle);
+    write_fields(head, ipc_handle_fields, &region->exposure.ipc);
     gyre_region *around = region_find(cstate->serial, GYRE_GPU, region->base, region->bytes);
     bool mapped = around && around->window && !cstate->geometry.proxied;
     write_u64(head, mapped ? around->serial : 0);

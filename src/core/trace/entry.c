@@ -1,7 +1,5 @@
 #include "core/trace/entry.h"
 
-#include "base/util.h"
-
 static uint64_t sum_of(const struct extent *blocks, int size)
 {
     uint64_t bytes = 0;

@@ -1,12 +1,11 @@
 #include "core/trace/sink.h"
 
 #include "base/descriptor.h"
+#include "base/error.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <signal.h>
 #include <stdio.h>
-#include <unistd.h>
 
 enum {
     LEAST_DIRECT_BYTES = 256 * 1024
@@ -18,10 +17,9 @@ int sink_open(struct sink *sink, const char *path, bool may_use_ring)
     *sink = (struct sink){.fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)};
     int code = sink->fd < 0 ? errno : 0;
     if (code == 0) {
-        char same[32];
-        (void)snprintf(same, sizeof same, "/proc/self/fd/%d", sink->fd);
         descriptor_borrow(sink->fd);
-        sink->direct_fd = open(same, O_WRONLY | O_DIRECT | O_CLOEXEC);
+        sink->direct_fd =
+            open(phrase_of("/proc/self/fd/%d", sink->fd).text, O_WRONLY | O_DIRECT | O_CLOEXEC);
         sink->refuses_direct = sink->direct_fd < 0;
         if (sink->direct_fd >= 0)
             descriptor_borrow(sink->direct_fd);
@@ -41,12 +39,8 @@ void sink_close(struct sink *sink)
         descriptor_give_back(sink->ring.ring_fd);
         io_uring_queue_exit(&sink->ring);
     }
-    if (sink->direct_fd >= 0) {
-        descriptor_give_back(sink->direct_fd);
-        close(sink->direct_fd);
-    }
-    descriptor_give_back(sink->fd);
-    close(sink->fd);
+    descriptor_close(&sink->direct_fd);
+    descriptor_close(&sink->fd);
 }
 
 /* The next write's length: up to a page's edge, or whole pages, or all that is left. */

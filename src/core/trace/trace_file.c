@@ -1,5 +1,6 @@
 #include "core/trace/trace_file.h"
 
+#include "base/list.h"
 #include "base/log.h"
 #include "config/config.h"
 #include "core/trace/clock_map.h"

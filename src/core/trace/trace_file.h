@@ -4,7 +4,6 @@
 #pragma once
 
 #include "base/error.h"
-#include "base/list.h"
 #include "core/trace/recorder.h"
 
 struct trace_file;

@@ -174,7 +174,7 @@ static void on_trouble(void *owner, int code)
 {
     struct dial *dial = owner;
     dial->trouble = code;
-    loop_timer_start(dial->loop, &dial->timer, loop_now(dial->loop), on_timer);
+    loop_timer_after(dial->loop, &dial->timer, 0, on_timer);
 }
 
 static void say_hello(struct dial *dial)
@@ -196,7 +196,8 @@ static void say_hello(struct dial *dial)
 /* A transport that fails at once with GYRE_ERR_PEER_LOST has no route. */
 static gyre_status try_once(struct dial *dial, struct error *error)
 {
-    static const struct wire_handler handler = {.frame = on_frame, .lost = on_lost};
+    static const struct wire_handler handler = {
+        .frame = on_frame, .lost = on_lost, .troubled = on_trouble};
 
     struct link *link = NULL;
     gyre_status status = dial->transport->connect(dial->loop, &dial->address, &link, error);
@@ -207,7 +208,6 @@ static gyre_status try_once(struct dial *dial, struct error *error)
     dial->troubled = status != GYRE_OK;
     if (dial->troubled)
         return status;
-    wire_on_trouble(dial->wire, on_trouble);
     say_hello(dial);
     return GYRE_OK;
 }
@@ -236,7 +236,7 @@ gyre_status dial_start(struct dial *dial, struct loop *loop, const struct transp
     dial->transport = transport;
     dial->address = *address;
     dial->expected = FRAME_CHALLENGE;
-    loop_timer_start(loop, &dial->timer, clock_after(loop_now(loop), timeout), on_timer);
+    loop_timer_after(loop, &dial->timer, timeout, on_timer);
     if (may_try_again(dial))
         liveness_schedule(dial->loop, &dial->tick, dial->liveness, on_tick);
     gyre_status status = try_once(dial, error);

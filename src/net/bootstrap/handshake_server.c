@@ -40,7 +40,6 @@ struct pending_conn {
 static struct wire *dismiss(struct pending_conn *conn)
 {
     struct wire *wire = conn->wire;
-    wire_on_trouble(wire, NULL);
     list_remove(&conn->node);
     conn->server->pending_count--;
     conn->server->silent_count -= conn->expected == FRAME_HELLO;
@@ -169,12 +168,6 @@ static void on_silence(struct loop_timer *timer)
     wire_close(dismiss(container_of(timer, struct pending_conn, timer)));
 }
 
-static void report_trouble(struct handshake_server *server, const struct error *trouble)
-{
-    list_for_each (endpoint, &server->endpoints, struct endpoint, node)
-        endpoint->trouble(endpoint, trouble);
-}
-
 static void report_dropped_call(struct handshake_server *server, int code)
 {
     struct error trouble;
@@ -215,7 +208,8 @@ static size_t most_silent(void)
 
 static void on_accepted(void *owner, struct link *link, const struct error *trouble)
 {
-    static const struct wire_handler handler = {.frame = on_frame, .lost = on_lost};
+    static const struct wire_handler handler = {
+        .frame = on_frame, .lost = on_lost, .troubled = on_conn_trouble};
 
     struct handshake_server *server = owner;
     if (trouble) {
@@ -223,7 +217,8 @@ static void on_accepted(void *owner, struct link *link, const struct error *trou
         if (server->silent_count > 0 && trouble->status != GYRE_ERR_NO_MEMORY)
             drop_silent(server, 0, SHORTAGE_TIMEOUT);
         else
-            report_trouble(server, trouble);
+            list_for_each (endpoint, &server->endpoints, struct endpoint, node)
+                endpoint->trouble(endpoint, trouble);
         return;
     }
     if (server->pending_count == MAX_PENDING_CONNS)
@@ -243,7 +238,6 @@ static void on_accepted(void *owner, struct link *link, const struct error *trou
     }
     *conn = (struct pending_conn){
         .server = server, .wire = wire, .arrived = loop_now(loop), .expected = FRAME_HELLO};
-    wire_on_trouble(wire, on_conn_trouble);
     list_append(&server->pending, &conn->node);
     server->pending_count++;
     server->silent_count++;

@@ -23,7 +23,7 @@ struct member {
     struct address address;
     int former; /* its rank in the communicator that this one comes from, or NO_PEER */
     struct first_place first;
-    uint8_t wanted_paths; /* a bit for each path that its process has probed and may use */
+    uint8_t wanted_paths; /* a bit for each path that its process may use */
     bool shm_forced;
     char shm_refusal[128]; /* why it has no socket in /dev/shm, or "" */
     enum refusal shm_refusal_code;

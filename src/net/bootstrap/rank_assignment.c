@@ -29,21 +29,7 @@ struct phrase join_request_describe(const struct join_request *request)
     const struct member *member = &request->member;
     if (request->claim != NO_PEER || member->former != NO_PEER)
         return member_describe(member, request->incumbents ? member->former : request->claim);
-    struct phrase phrase;
-    (void)snprintf(phrase.text, sizeof phrase.text, "a newcomer (%s, pid %u)",
-                   member->identity.hostname, member->identity.pid);
-    return phrase;
-}
-
-void rank_assignment_init(struct rank_assignment *ranks)
-{
-    *ranks = (struct rank_assignment){0};
-    list_init(&ranks->requests);
-}
-
-void rank_assignment_free(struct rank_assignment *ranks)
-{
-    free((void *)ranks->slots);
+    return phrase_of("a newcomer (%s, pid %u)", member->identity.hostname, member->identity.pid);
 }
 
 static const struct join_request *find_incumbent(const struct rank_assignment *ranks, int former)

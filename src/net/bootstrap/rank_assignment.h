@@ -21,6 +21,7 @@ void join_request_read(struct reader *reader, struct join_request *request);
 /* "rank 2 (node-b, pid 4121)"; "a newcomer (node-c, pid 17)". */
 struct phrase join_request_describe(const struct join_request *request);
 
+/* It starts as zeros and an empty list. Its owner frees `slots`. */
 struct rank_assignment {
     int size; /* 0 until the first request says */
     int incumbents;
@@ -28,9 +29,6 @@ struct rank_assignment {
     struct list requests; /* in the order of their coming */
     const struct join_request **slots;
 };
-
-void rank_assignment_init(struct rank_assignment *ranks);
-void rank_assignment_free(struct rank_assignment *ranks);
 
 /* Fails if the request contradicts another. It is borrowed until it is removed. */
 gyre_status rank_assignment_add(struct rank_assignment *ranks, struct join_request *request,

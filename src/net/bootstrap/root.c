@@ -47,7 +47,7 @@ static void free_if_over(struct bootstrap_root *root)
 {
     if (root->held || !list_empty(&root->clients))
         return;
-    rank_assignment_free(&root->ranks);
+    free((void *)root->ranks.slots);
     free(root->table);
     free(root);
 }
@@ -268,7 +268,8 @@ static void on_client_trouble(void *owner, int code)
 static void on_admitted(struct endpoint *endpoint, struct wire *wire, int rank, const char *note,
                         enum refusal refusal)
 {
-    static const struct wire_handler handler = {.frame = on_frame, .lost = on_lost};
+    static const struct wire_handler handler = {on_frame, NULL, on_lost, on_client_trouble,
+                                                on_client_closed};
 
     (void)refusal;
     (void)rank;
@@ -283,8 +284,6 @@ static void on_admitted(struct endpoint *endpoint, struct wire *wire, int rank, 
     *client = (struct client){.root = root, .wire = wire};
     list_append(&root->clients, &client->node);
     wire_hand_over(wire, &handler, client);
-    wire_on_trouble(wire, on_client_trouble);
-    wire_on_closed(wire, on_client_closed, client);
 }
 
 static void on_trouble(struct endpoint *endpoint, const struct error *error)
@@ -308,7 +307,7 @@ gyre_status bootstrap_open(struct net *net, const struct credentials *credential
     root->held = true;
     root->trouble = trouble;
     root->owner = owner;
-    rank_assignment_init(&root->ranks);
+    list_init(&root->ranks.requests);
     root->endpoint = (struct endpoint){.credentials = *credentials,
                                        .job = *job,
                                        .admit = on_admitted,

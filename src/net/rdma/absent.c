@@ -1,4 +1,5 @@
 /* In place of the rest of this folder, in a build without the verbs headers. */
+#include "base/absent.h"
 #include "net/rdma/nic.h"
 #include "net/rdma/port.h"
 
@@ -22,27 +23,10 @@ gyre_status rdma_nic_open(const struct rdma_nic_spec *spec, struct rdma_nic **op
     return port_list_take(NULL, error);
 }
 
-void rdma_nic_deregister(const void *name)
-{
-    (void)name;
-}
-
-void rdma_nic_sweep(void)
-{
-}
+NOTHING_TO_DO(rdma_nic_deregister);
+NOTHING_TO_DO(rdma_nic_sweep);
 
 /* The other functions need an open NIC, so they only have to link. */
-static void never_called(void)
-{
-    __builtin_trap();
-}
-
-#ifndef __clang__
-#pragma GCC diagnostic ignored "-Wattribute-alias"
-#endif
-/* NOLINTNEXTLINE(bugprone-macro-parentheses) */
-#define ABSENT(name) __typeof__(name) name __attribute__((alias("never_called")))
-
 ABSENT(rdma_nic_address);
 ABSENT(rdma_nic_connect);
 ABSENT(rdma_nic_advance);

@@ -12,14 +12,15 @@ enum {
      * time is up. So an address gets many short tries. */
     ADDRESS_MS = 100,
     ADDRESS_TRIES = 20,
-    ROUTE_MS = 2000,
-    GREETING_BYTES = 4 + RDMA_NIC_TOKEN_BYTES + 8 + 4 /* rdmacm carries 56 */
+    ROUTE_MS = 2000
 };
 
-struct greeting {
+/* It travels as it is, and rdmacm carries 56 bytes. */
+struct __attribute__((packed)) greeting {
     uint32_t rank;
     uint8_t token[RDMA_NIC_TOKEN_BYTES];
-    struct remote_memory ring;
+    uint64_t ring_address;
+    uint32_t ring_key;
 };
 
 void connect_forget(struct rdma_cm_id **id)
@@ -87,26 +88,12 @@ const struct error *rdma_nic_outcome(const struct rdma_nic *nic, int peer)
 
 static int greet(struct rdma_link *link, int (*send)(struct rdma_cm_id *, struct rdma_conn_param *))
 {
-    uint8_t bytes[GREETING_BYTES];
-    struct writer writer = writer_on(bytes, sizeof bytes);
-    write_u32(&writer, (uint32_t)link->nic->rank);
-    write_bytes(&writer, link->ticket.our_token, RDMA_NIC_TOKEN_BYTES);
-    write_u64(&writer, (uintptr_t)link->ring);
-    write_u32(&writer, link->ring_region->rkey);
-    return send(link->id, &(struct rdma_conn_param){.private_data = bytes,
-                                                    .private_data_len = sizeof bytes,
+    struct greeting ours = {
+        (uint32_t)link->nic->rank, {0}, (uintptr_t)link->ring, link->ring_region->rkey};
+    memcpy(ours.token, link->ticket.our_token, sizeof ours.token);
+    return send(link->id, &(struct rdma_conn_param){.private_data = &ours,
+                                                    .private_data_len = sizeof ours,
                                                     .qp_num = link->pair->qp_num});
-}
-
-static struct greeting read_greeting(const struct rdma_conn_param *parameters)
-{
-    struct greeting greeting;
-    struct reader reader = reader_on(parameters->private_data, parameters->private_data_len);
-    greeting.rank = read_u32(&reader);
-    read_bytes(&reader, greeting.token, RDMA_NIC_TOKEN_BYTES);
-    greeting.ring.address = read_u64(&reader);
-    greeting.ring.key = read_u32(&reader);
-    return greeting;
 }
 
 static bool is_genuine(const struct rdma_link *link, const struct greeting *greeting)
@@ -129,7 +116,7 @@ static struct rdma_link *on_call(struct rdma_nic *nic, struct rdma_cm_id *id,
     }
     id->context = link;
     link->id = id;
-    link->out.ring = greeting->ring;
+    link->out.ring = (struct remote_memory){greeting->ring_address, greeting->ring_key};
     if (queue_pair_bring_up(link, &link->outcome) == GYRE_OK && greet(link, verbs.accept) != 0)
         fail_call(link, errno);
     return link;
@@ -142,7 +129,7 @@ static int on_answer(struct rdma_link *link, const struct greeting *greeting)
         errno = EACCES;
         return -1;
     }
-    link->out.ring = greeting->ring;
+    link->out.ring = (struct remote_memory){greeting->ring_address, greeting->ring_key};
     if (queue_pair_bring_up(link, &link->outcome) != GYRE_OK)
         return 0;
     link->outcome.status = GYRE_OK;
@@ -178,7 +165,10 @@ void rdma_nic_advance(struct rdma_nic *nic)
     for (struct rdma_cm_event *next; verbs.get_cm_event(nic->connections, &next) == 0;) {
         /* Acknowledged first, because destroying an id waits for that. */
         struct rdma_cm_event event = *next;
-        struct greeting greeting = read_greeting(&next->param.conn);
+        struct reader data =
+            reader_on(next->param.conn.private_data, next->param.conn.private_data_len);
+        struct greeting greeting;
+        read_bytes(&data, &greeting, sizeof greeting);
         verbs.ack_cm_event(next);
 
         struct rdma_link *link = event.id->context;

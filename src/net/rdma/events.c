@@ -164,7 +164,7 @@ gyre_status rdma_nic_attach(struct rdma_nic *nic, struct loop *loop, struct erro
         if (fd < 0)
             return error_system(error, errno, "cannot watch %s", nic->port.device);
         loop_socket_open(loop, &nic->watches[i].socket, fd);
-        nic->watches[i].nic = nic;
+        nic->watches[nic->open_watches++].nic = nic;
     }
     return GYRE_OK;
 }
@@ -196,28 +196,22 @@ void rdma_nic_start(struct rdma_nic *nic)
         await(&nic->watches[i]);
 }
 
-/* ---- Stopping: the links close, and then the watches, one after another ---- */
-
-static void on_watch_closed(struct loop_socket *socket);
-
-static void close_next_watch(struct loop_task *task)
-{
-    struct rdma_nic *nic = container_of(task, struct rdma_nic, ending);
-    for (size_t i = 0; i < WATCHES; i++) {
-        if (nic->watches[i].nic) {
-            loop_socket_close(&nic->watches[i].socket, on_watch_closed);
-            return;
-        }
-    }
-    nic->stopped(nic->owner);
-}
+/* ---- Stopping: the links close, and then the watches ---- */
 
 static void on_watch_closed(struct loop_socket *socket)
 {
-    struct watch *watch = container_of(socket, struct watch, socket);
-    struct rdma_nic *nic = watch->nic;
-    watch->nic = NULL;
-    close_next_watch(&nic->ending);
+    struct rdma_nic *nic = container_of(socket, struct watch, socket)->nic;
+    if (--nic->open_watches == 0)
+        nic->stopped(nic->owner);
+}
+
+static void close_watches(struct loop_task *task)
+{
+    struct rdma_nic *nic = container_of(task, struct rdma_nic, ending);
+    for (size_t i = 0; i < nic->open_watches; i++)
+        loop_socket_close(&nic->watches[i].socket, on_watch_closed);
+    if (nic->open_watches == 0)
+        nic->stopped(nic->owner);
 }
 
 static void leave_loop_if_done(struct rdma_nic *nic)
@@ -226,7 +220,7 @@ static void leave_loop_if_done(struct rdma_nic *nic)
         return;
     nic->state = RDMA_NIC_LEAVING;
     loop_remove_poller(nic->loop, &nic->poller);
-    loop_post(nic->loop, &nic->ending, close_next_watch);
+    loop_post(nic->loop, &nic->ending, close_watches);
 }
 
 void events_on_link_closed(struct rdma_nic *nic)

@@ -76,31 +76,15 @@ bool link_put(struct link *base, size_t from, struct remote_memory to, size_t by
 
 /* ---- The trial ---- */
 
-/* Takes the link's path, and turns it back on our own port. */
-static bool step_to(struct ibv_qp *pair, const struct rdma_link *link, enum ibv_qp_state state)
-{
-    struct ibv_qp_attr attributes;
-    struct ibv_port_attr port = {0};
-    int mask = 0;
-    if (!queue_pair_attributes(link, state, &attributes, &mask) ||
-        verbs.query_port(pair->context, (uint8_t)link->nic->port.number, (void *)&port) != 0)
-        return false;
-    attributes.ah_attr.grh.dgid = link->id->route.addr.addr.ibaddr.sgid;
-    attributes.ah_attr.dlid = port.lid;
-    attributes.dest_qp_num = pair->qp_num;
-    attributes.rq_psn = attributes.sq_psn = 0;
-    errno = verbs.modify_qp(pair, &attributes, mask);
-    return errno == 0;
-}
-
 static gyre_status copy_through(struct ibv_qp *pair, const struct rdma_link *link, size_t bytes,
                                 struct error *error)
 {
     const struct gpudirect_buffer *buffer = &link->gpudirect_buffer;
     const char *device = link->nic->port.device;
     struct remote_memory to = {(uintptr_t)buffer->base + bytes, buffer->region->rkey};
-    if (!step_to(pair, link, IBV_QPS_INIT) || !step_to(pair, link, IBV_QPS_RTR) ||
-        !step_to(pair, link, IBV_QPS_RTS) || (errno = post_write(pair, 0, buffer, 0, to, bytes)))
+    if (!queue_pair_step(pair, link, IBV_QPS_INIT) || !queue_pair_step(pair, link, IBV_QPS_RTR) ||
+        !queue_pair_step(pair, link, IBV_QPS_RTS) ||
+        (errno = post_write(pair, 0, buffer, 0, to, bytes)))
         return error_system(error, errno, "cannot connect %s to itself", device);
 
     struct ibv_wc completion = {.status = IBV_WC_RESP_TIMEOUT_ERR};

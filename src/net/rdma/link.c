@@ -43,9 +43,8 @@ static void end_flushing(struct loop_timer *timer)
 static void begin_step(struct rdma_link *link, enum link_state state,
                        void (*end)(struct loop_timer *))
 {
-    struct loop *loop = link->nic->loop;
     link->state = state;
-    loop_timer_start(loop, &link->timer, loop_now(loop) + CLOSING_TIMEOUT, end);
+    loop_timer_after(link->nic->loop, &link->timer, CLOSING_TIMEOUT, end);
     link_activate(link);
 }
 

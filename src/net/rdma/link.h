@@ -144,9 +144,9 @@ gyre_status queue_pair_bring_up(struct rdma_link *link, struct error *error);
 void queue_pair_destroy(struct rdma_link *link);
 uint64_t queue_pair_resend_interval(const struct rdma_nic *nic); /* any thread */
 
-/* What takes a queue pair on the link's path to `state`. Sets errno if it fails. */
-bool queue_pair_attributes(const struct rdma_link *link, enum ibv_qp_state state,
-                           struct ibv_qp_attr *attributes, int *mask);
+/* Takes the link's queue pair to `state`, or another that is to loop back. Sets errno on failure.
+ */
+bool queue_pair_step(struct ibv_qp *pair, const struct rdma_link *link, enum ibv_qp_state state);
 
 /* ---- work.c: posting work and taking its completions ---- */
 

@@ -34,9 +34,9 @@ static gyre_status choose_port(struct rdma_nic *nic, const struct rdma_nic_spec 
         return error->status;
     borrow_nonblocking(nic->connections->fd);
 
-    char entry[64];
-    (void)snprintf(entry, sizeof entry, "/sys/bus/pci/devices/%s", spec->gpu);
-    struct pci_place gpu = spec->gpu[0] ? pci_place_of(entry) : (struct pci_place){.numa_node = -1};
+    struct phrase entry = phrase_of("/sys/bus/pci/devices/%s", spec->gpu);
+    struct pci_place gpu =
+        spec->gpu[0] ? pci_place_of(entry.text) : (struct pci_place){.numa_node = -1};
     struct port_list ports;
     if (port_list_read(&ports, nic->connections, error) != GYRE_OK)
         return error->status;

@@ -43,19 +43,13 @@ static bool is_better(const struct port *a, const struct port *b, const struct p
     return order != 0 ? order < 0 : a->number < b->number;
 }
 
-static bool is_allowed(const struct port *port, const char *wanted)
-{
-    char full[sizeof port->device + 16];
-    (void)snprintf(full, sizeof full, "%.63s:%d", port->device, port->number);
-    return !wanted[0] || strcmp(wanted, port->device) == 0 || strcmp(wanted, full) == 0;
-}
-
 gyre_status port_choose(const struct port_list *list, const char *wanted,
                         const struct pci_place *gpu, struct port *chosen, struct error *error)
 {
     const struct port *best = NULL, *inactive = NULL;
     for (const struct port *port = list->items; port < list->items + list->count; port++) {
-        if (!is_allowed(port, wanted))
+        if (wanted[0] && strcmp(wanted, port->device) != 0 &&
+            strcmp(wanted, phrase_of("%s:%d", port->device, port->number).text) != 0)
             continue;
         if (!port->active)
             inactive = port;

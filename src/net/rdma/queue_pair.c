@@ -89,36 +89,43 @@ uint64_t queue_pair_resend_interval(const struct rdma_nic *nic)
     return duration_of(timeout_for(nic->liveness));
 }
 
-/* rdmacm knows the path, and its `mask` picks those of our own choices that the step takes. */
-bool queue_pair_attributes(const struct rdma_link *link, enum ibv_qp_state state,
-                           struct ibv_qp_attr *attributes, int *mask)
+/* Turns the link's path back on our own port. */
+static bool turn_back(struct ibv_qp *pair, const struct rdma_link *link,
+                      struct ibv_qp_attr *attributes)
 {
-    *attributes = (struct ibv_qp_attr){.qp_state = state};
-    if (verbs.init_qp_attr(link->id, attributes, mask) != 0)
+    struct ibv_port_attr port = {0};
+    if (verbs.query_port(pair->context, (uint8_t)link->nic->port.number, (void *)&port) != 0)
         return false;
-    attributes->qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
-    attributes->timeout = timeout_for(link->nic->liveness);
-    attributes->retry_cnt = attributes->rnr_retry = RETRIES;
-    attributes->max_rd_atomic = attributes->max_dest_rd_atomic = 0;
+    attributes->ah_attr.grh.dgid = link->id->route.addr.addr.ibaddr.sgid;
+    attributes->ah_attr.dlid = port.lid;
+    attributes->dest_qp_num = pair->qp_num;
+    attributes->rq_psn = attributes->sq_psn = 0;
     return true;
 }
 
-static bool step_to(struct rdma_link *link, enum ibv_qp_state state)
+/* rdmacm knows the path, and its `mask` picks those of our own choices that the step takes. */
+bool queue_pair_step(struct ibv_qp *pair, const struct rdma_link *link, enum ibv_qp_state state)
 {
-    struct ibv_qp_attr attributes;
+    struct ibv_qp_attr attributes = {.qp_state = state};
     int mask = 0;
-    if (!queue_pair_attributes(link, state, &attributes, &mask))
+    if (verbs.init_qp_attr(link->id, &attributes, &mask) != 0 ||
+        (pair != link->pair && !turn_back(pair, link, &attributes)))
         return false;
-    errno = verbs.modify_qp(link->pair, &attributes, mask);
+    attributes.qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
+    attributes.timeout = timeout_for(link->nic->liveness);
+    attributes.retry_cnt = attributes.rnr_retry = RETRIES;
+    attributes.max_rd_atomic = attributes.max_dest_rd_atomic = 0;
+    errno = verbs.modify_qp(pair, &attributes, mask);
     return errno == 0;
 }
 
 gyre_status queue_pair_bring_up(struct rdma_link *link, struct error *error)
 {
-    bool well = step_to(link, IBV_QPS_INIT);
+    bool well = queue_pair_step(link->pair, link, IBV_QPS_INIT);
     for (size_t slot = 0; well && slot < SLOTS; slot++)
         well = work_post_receive(link, slot);
-    if (well && step_to(link, IBV_QPS_RTR) && step_to(link, IBV_QPS_RTS))
+    if (well && queue_pair_step(link->pair, link, IBV_QPS_RTR) &&
+        queue_pair_step(link->pair, link, IBV_QPS_RTS))
         return GYRE_OK;
     return error_system(error, errno, "cannot bring a queue pair up");
 }

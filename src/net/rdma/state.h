@@ -26,7 +26,7 @@ enum watch_id {
 
 struct watch {
     struct loop_socket socket;
-    struct rdma_nic *nic; /* NULL unless the socket is open */
+    struct rdma_nic *nic;
     bool waiting;
 };
 
@@ -61,7 +61,7 @@ struct rdma_nic {
     struct loop_poller poller;
     struct loop_task ending;
     struct list active; /* links that may have work */
-    size_t open_links;
+    size_t open_links, open_watches;
     bool armed;
     bool any_broken; /* and not yet ended */
     void (*on_event)(void *owner);

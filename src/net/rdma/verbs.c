@@ -16,21 +16,12 @@ static gyre_status load(struct error *error)
     if (!rdma)
         return error_refuse(error, REFUSAL_RDMA_LIBRARIES, "the RDMA libraries do not load (%s)",
                             dlerror());
-    const struct {
-        void **pointer;
-        void *library;
-        const char *name;
-    } calls[] = {
-#define ROW(library, name) {(void **)&verbs.name, library, #library "_" #name},
-        VERBS_CALLS(ROW)
-#undef ROW
-    };
-    for (size_t i = 0; i < COUNT_OF(calls); i++) {
-        *calls[i].pointer = dlsym(calls[i].library, calls[i].name);
-        if (!*calls[i].pointer)
-            return error_refuse(error, REFUSAL_RDMA_LIBRARIES,
-                                "the RDMA libraries are too old: they lack %s", calls[i].name);
-    }
+    const char *last = NULL;
+#define OR_LACKS(library, name)                                                                    \
+    || !(*(void **)&verbs.name = dlsym(library, last = #library "_" #name))
+    if (false VERBS_CALLS(OR_LACKS))
+        return error_refuse(error, REFUSAL_RDMA_LIBRARIES,
+                            "the RDMA libraries are too old: they lack %s", last);
     *(void **)&verbs.reg_dmabuf_mr = dlsym(ibv, "ibv_reg_dmabuf_mr");
     *(void **)&verbs.is_fork_initialized = dlsym(ibv, "ibv_is_fork_initialized");
     return GYRE_OK;

@@ -22,7 +22,7 @@
 struct tcp_link {
     struct link link;
     struct loop_socket socket;
-    int probe; /* a socket that is connecting, or -1 */
+    int attempt; /* a socket that is connecting, or -1 */
     bool suspected;
 };
 
@@ -60,7 +60,7 @@ static struct link *wrap(struct loop *loop, int fd)
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     unpace_if_local(fd);
     tcp->link = (struct link){.transport = &tcp_transport, .doorbell = -1};
-    tcp->probe = -1;
+    tcp->attempt = -1;
     loop_socket_open(loop, &tcp->socket, fd);
     return &tcp->link;
 }
@@ -172,21 +172,22 @@ static bool tcp_suspect(struct link *link, uint64_t period)
            (info.tcpi_retransmits > 0 && info.tcpi_last_ack_recv > info.tcpi_last_data_sent);
 }
 
-static bool tcp_probe(struct link *link, const struct address *endpoint)
+static bool tcp_redial(struct link *link, const struct address *endpoint)
 {
-    int *probe = &tcp_of(link)->probe;
+    int *attempt = &tcp_of(link)->attempt;
     struct address far;
-    bool connected = *probe >= 0 && getpeername(*probe, &far.any, &(socklen_t){sizeof far}) == 0;
-    descriptor_close(probe);
-    if (!connected && !start_connecting(endpoint, probe))
-        descriptor_close(probe);
+    bool connected =
+        *attempt >= 0 && getpeername(*attempt, &far.any, &(socklen_t){sizeof far}) == 0;
+    descriptor_close(attempt);
+    if (!connected && !start_connecting(endpoint, attempt))
+        descriptor_close(attempt);
     return connected;
 }
 
 static void tcp_trust(struct link *link)
 {
     struct tcp_link *tcp = tcp_of(link);
-    descriptor_close(&tcp->probe);
+    descriptor_close(&tcp->attempt);
     if (!tcp->suspected)
         return;
     tcp->suspected = false;
@@ -219,7 +220,7 @@ const struct transport tcp_transport = {
     .check_user = tcp_check_user,
     .backlog = tcp_backlog,
     .suspect = tcp_suspect,
-    .probe = tcp_probe,
+    .redial = tcp_redial,
     .trust = tcp_trust,
     .close = tcp_close,
 };

@@ -16,9 +16,9 @@ struct path {
     /* Its entry in `paths.states` starts as this many zeros: once, and for each rank. */
     size_t state_bytes, state_bytes_per_rank;
 
-    /* Probing, on an application's thread. `probe` is cheap, and says whether this process wants
-     * the path; the answer reaches the peers in `wanted_paths`. `list_ports` is for a survey. */
-    bool (*probe)(const struct config *config);
+    /* An application's thread. `is_wanted` is cheap; its answer reaches the peers in
+     * `wanted_paths`. `list_ports` is for a survey. */
+    bool (*is_wanted)(const struct config *config);
     void (*list_ports)(path_port_visitor *visit, void *context);
 
     /* Connecting. Each pair has a wire by then, over shared memory or TCP (connect.c). The stages

@@ -18,11 +18,11 @@ _Static_assert(PATHS <= 8, "`wanted_paths` has a bit for each");
     for (enum path_id id = 0; (id) < PATHS; (id)++)                                                \
         if (path_table[id]->field)
 
-uint8_t paths_probe(const struct config *config)
+uint8_t paths_wanted(const struct config *config)
 {
     uint8_t wanted = 0;
-    for_each_path_with (id, probe)
-        wanted |= (uint8_t)(path_table[id]->probe(config) << id);
+    for_each_path_with (id, is_wanted)
+        wanted |= (uint8_t)(path_table[id]->is_wanted(config) << id);
     return wanted;
 }
 

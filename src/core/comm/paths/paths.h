@@ -7,7 +7,7 @@
 extern const struct path *const path_table[PATHS];
 
 /* An application's thread. The paths that this process wants, a bit for each. */
-uint8_t paths_probe(const struct config *config);
+uint8_t paths_wanted(const struct config *config);
 
 /* Any thread. `size` is the most ranks that the communicator can get. */
 gyre_status paths_init(gyre_comm *comm, int size, struct error *error);

@@ -97,17 +97,13 @@ bool vote_on_frame(struct peer *peer, struct reader *head)
 
 /* ---- Stages ---- */
 
-static void run_app_work(struct app_work *app_work)
+static void run_app_work(gyre_comm *comm)
 {
-    gyre_comm *comm = container_of(app_work, gyre_comm, app_work);
     try_part(comm, comm->agreement.stage->app_work);
 }
 
-static void on_app_work_done(struct loop_task *task)
+static void on_app_work_done(gyre_comm *comm)
 {
-    gyre_comm *comm = comm_app_work_returned(task);
-    if (!comm)
-        return;
     vote(comm);
     vote_proceed(comm);
 }

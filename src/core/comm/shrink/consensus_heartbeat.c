@@ -137,20 +137,10 @@ void consensus_keep_ticking(struct consensus *consensus)
 
 void consensus_hurry(struct consensus *consensus)
 {
-    struct loop *loop = consensus->cstate->loop;
-    loop_timer_start(loop, &consensus->tick, loop_now(loop), on_tick);
+    loop_timer_after(consensus->cstate->loop, &consensus->tick, 0, on_tick);
 }
 
 /* ---- The blamed ---- */
-
-static void on_blame_tick(struct loop_timer *timer);
-
-static void wait_for_the_blamed(struct consensus *consensus)
-{
-    struct loop *loop = consensus->cstate->loop;
-    loop_timer_start(loop, &consensus->blame_tick, loop_now(loop) + TICK_FOR_THE_BLAMED,
-                     on_blame_tick);
-}
 
 /* Its time runs only while a quorum has answered. */
 static void on_blame_tick(struct loop_timer *timer)
@@ -167,7 +157,7 @@ static void on_blame_tick(struct loop_timer *timer)
     }
     consensus->blame_ticks += consensus_check_quorum(consensus, &unanswered, &error) == GYRE_OK;
     if (consensus->blame_ticks < TICKS_FOR_THE_BLAMED) {
-        wait_for_the_blamed(consensus);
+        loop_timer_after(consensus->cstate->loop, timer, TICK_FOR_THE_BLAMED, on_blame_tick);
         return;
     }
     consensus_peer_on_wire_failure(blamed, "did not answer");
@@ -187,7 +177,8 @@ void consensus_start_ticking(struct consensus *consensus)
                        cstate->cause.status == GYRE_ERR_PEER_LOST &&
                        cstate->cause.peer == them->rank;
         if (them->blamed)
-            wait_for_the_blamed(consensus);
+            loop_timer_after(cstate->loop, &consensus->blame_tick, TICK_FOR_THE_BLAMED,
+                             on_blame_tick);
     }
     consensus_keep_ticking(consensus);
 }

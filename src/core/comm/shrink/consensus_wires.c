@@ -22,8 +22,7 @@ void consensus_peer_send(const struct consensus_peer *them)
     write_u8(&head, consensus->proposal.held);
     write_u8(&head, consensus->connected);
     write_u64(&head, consensus->proposal.nonce);
-    write_u64(&head, consensus->proposal.successes[GYRE_HOST]);
-    write_u64(&head, consensus->proposal.successes[GYRE_GPU]);
+    write_bytes(&head, consensus->proposal.successes, sizeof consensus->proposal.successes);
     wire_post(them->outward,
               consensus->state == CONSENSUS_RUNNING ? FRAME_PROPOSAL : FRAME_DECISION, &head);
 }
@@ -167,8 +166,7 @@ static bool on_proposal(struct consensus_peer *them, enum frame_kind kind, struc
     proposal.held = read_u8(head) != 0;
     bool connected = read_u8(head) != 0;
     proposal.nonce = read_u64(head);
-    proposal.successes[GYRE_HOST] = read_u64(head);
-    proposal.successes[GYRE_GPU] = read_u64(head);
+    read_bytes(head, proposal.successes, sizeof proposal.successes);
     if (head->broken || rank_set_has(&proposal.out, them->rank) ||
         rank_set_has(&proposal.out, consensus->cstate->rank))
         return false;
@@ -245,7 +243,8 @@ bool consensus_make_peers(struct consensus *consensus)
 static void on_admitted(struct endpoint *endpoint, struct wire *wire, int rank, const char *note,
                         enum refusal refusal)
 {
-    static const struct wire_handler handler = {.frame = on_inward_frame, .lost = on_inward_lost};
+    static const struct wire_handler handler = {
+        .frame = on_inward_frame, .lost = on_inward_lost, .troubled = on_inward_trouble};
 
     (void)refusal;
     struct consensus *consensus = endpoint->owner;
@@ -267,7 +266,6 @@ static void on_admitted(struct endpoint *endpoint, struct wire *wire, int rank, 
     them->said = SAID_NOTHING;
     them->reported = false;
     wire_hand_over(wire, &handler, them);
-    wire_on_trouble(wire, on_inward_trouble);
     consensus_proceed(consensus);
     if (rank_set_has(&consensus->shut_out, rank) ||
         (consensus_is_running(consensus) && consensus_peer_is_out(them)))
@@ -333,7 +331,8 @@ static void on_no_answer(struct consensus_peer *them, const struct error *error)
 
 static void on_answer(struct dial *dial, struct wire *wire, const struct error *error)
 {
-    static const struct wire_handler handler = {.frame = on_outward_frame, .lost = on_outward_lost};
+    static const struct wire_handler handler = {
+        .frame = on_outward_frame, .lost = on_outward_lost, .troubled = on_own_trouble};
 
     struct consensus_peer *them = container_of(dial, struct consensus_peer, dial);
     them->outward = wire;
@@ -342,7 +341,6 @@ static void on_answer(struct dial *dial, struct wire *wire, const struct error *
         them->failed = them->is_dead = false;
         them->quiet_ticks = 0;
         wire_hand_over(wire, &handler, them);
-        wire_on_trouble(wire, on_own_trouble);
     } else {
         on_no_answer(them, error);
     }

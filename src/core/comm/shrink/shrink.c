@@ -143,8 +143,7 @@ static void rename_endpoint(struct member *member, const struct proposal *decisi
     write_bytes(&seed, member->endpoint, ENDPOINT_NAME_BYTES);
     write_bytes(&seed, decision->out.bits, divide_up((size_t)size, 8));
     write_u64(&seed, decision->nonce);
-    write_u64(&seed, decision->successes[GYRE_HOST]);
-    write_u64(&seed, decision->successes[GYRE_GPU]);
+    write_bytes(&seed, decision->successes, sizeof decision->successes);
     crypto_generichash(member->endpoint, ENDPOINT_NAME_BYTES, seed.start, writer_size(&seed), NULL,
                        0);
 }

@@ -1,4 +1,4 @@
-#include "core/comm/paths/gpudirect.h"
+#include "core/comm/paths/rdma/gpudirect.h"
 
 #include "base/descriptor.h"
 

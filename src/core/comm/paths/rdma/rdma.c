@@ -7,7 +7,7 @@
  *
  * A rank that has both sent and heard RDMA_PROVED swaps the wire. Only this file knows how many
  * NICs a rank has: each link leads to its own. */
-#include "core/comm/paths/gpudirect.h"
+#include "core/comm/paths/rdma/gpudirect.h"
 #include "core/comm/paths/vote.h"
 #include "core/comm/peers.h"
 #include "core/device/gpu_tuning.h"
@@ -141,10 +141,9 @@ static void swap_if_proved(struct peer *peer)
 
 static void start_timeout(gyre_comm *comm, void (*fire)(struct loop_timer *))
 {
-    struct loop *loop = comm->cstate.loop;
     uint64_t timeout = greatest(LEAST_TIMEOUT, least(comm->terms.liveness, MOST_TIMEOUT));
     rdma_of(comm)->comm = comm;
-    loop_timer_start(loop, &rdma_of(comm)->timeout, loop_now(loop) + timeout, fire);
+    loop_timer_after(comm->cstate.loop, &rdma_of(comm)->timeout, timeout, fire);
 }
 
 static void end_waiting(gyre_comm *comm)
@@ -222,9 +221,8 @@ static void make_token(const gyre_comm *comm, int from, int to, uint8_t *token)
     crypto_generichash_final(&state, token, RDMA_NIC_TOKEN_BYTES);
 }
 
-static void begin_connections(struct app_work *app_work)
+static void begin_connections(gyre_comm *comm)
 {
-    gyre_comm *comm = container_of(app_work, gyre_comm, app_work);
     for (int rank = 0; rank < comm->cstate.size; rank++) {
         if (!rdma_of(comm)->pairs[rank].chosen)
             continue;
@@ -235,9 +233,9 @@ static void begin_connections(struct app_work *app_work)
     }
 }
 
-static void advance_connections(struct app_work *app_work)
+static void advance_connections(gyre_comm *comm)
 {
-    rdma_nic_advance(rdma_of(container_of(app_work, gyre_comm, app_work))->nic);
+    rdma_nic_advance(rdma_of(comm)->nic);
 }
 
 /* Returns whether any connection is pending. */
@@ -260,7 +258,7 @@ static void end_connecting(struct loop_timer *timer)
     vote_end_wait(comm);
 }
 
-static void on_advanced(struct loop_task *task);
+static void on_advanced(gyre_comm *comm);
 
 static void on_cm_event(void *owner)
 {
@@ -277,11 +275,8 @@ static void review_connections(gyre_comm *comm)
         end_connecting(&rdma_of(comm)->timeout);
 }
 
-static void on_advanced(struct loop_task *task)
+static void on_advanced(gyre_comm *comm)
 {
-    gyre_comm *comm = comm_app_work_returned(task);
-    if (!comm)
-        return;
     rdma_of(comm)->look_again = review_connections;
     start_timeout(comm, end_connecting);
     rdma_nic_await(rdma_of(comm)->nic, on_cm_event, comm);
@@ -487,11 +482,10 @@ static void list_ports(path_port_visitor *visit, void *context)
         visit(context, "ports", "none", &error);
     error_refuse(&error, REFUSAL_RDMA_PORT_DOWN, "it is not active");
     for (const struct port *port = ports.items; port < ports.items + ports.count; port++) {
-        char name[sizeof port->device + 16], value[256];
-        (void)snprintf(name, sizeof name, "%.63s:%d", port->device, port->number);
-        (void)snprintf(value, sizeof value, "%s, %u Gb/s",
-                       address_describe_host(&port->address).text, port->speed);
-        visit(context, name, value, port->active ? NULL : &error);
+        visit(
+            context, phrase_of("%s:%d", port->device, port->number).text,
+            phrase_of("%s, %u Gb/s", address_describe_host(&port->address).text, port->speed).text,
+            port->active ? NULL : &error);
     }
 }
 
@@ -511,7 +505,7 @@ const struct path rdma_path = {
     .pins_memory = "RDMA pins its buffers",
     .state_bytes = sizeof(struct rdma),
     .state_bytes_per_rank = sizeof(struct rdma_pair),
-    .probe = is_wanted,
+    .is_wanted = is_wanted,
     .list_ports = list_ports,
     .applies = any_rank_wants_rdma,
     .stages = stages,
