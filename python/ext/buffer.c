@@ -1,10 +1,13 @@
 #include "buffer.h"
 
+#define STORAGE "untyped_storage"
+
 /* How a type's objects give their memory. */
 struct producer {
     PyObject *type;
     get_buffer_slot get_buffer;
     const struct dlpack_exchange *exchange;
+    bool has_storage;
 };
 
 static const struct dlpack_exchange *find_exchange(PyObject *type)
@@ -29,7 +32,7 @@ static struct producer producer_of(PyObject *object)
             return recent[i];
     struct producer found = {Py_NewRef(type),
                              (get_buffer_slot)PyType_GetSlot(Py_TYPE(object), SLOT_GET_BUFFER),
-                             find_exchange(type)};
+                             find_exchange(type), PyObject_HasAttrString(type, STORAGE)};
     struct producer *place = &recent[next++ % COUNT_OF(recent)];
     PyObject *evicted = place->type;
     *place = found;
@@ -102,27 +105,15 @@ static bool read_managed(struct buffer *buffer, const struct dlpack_managed *man
     return read_tensor(buffer, &managed->tensor);
 }
 
-static bool acquire_by_exchange(struct buffer *buffer, const struct dlpack_exchange *exchange,
-                                bool owning)
-{
-    struct dlpack_tensor tensor;
-    if (!owning && exchange->export_view)
-        return exchange->export_view(buffer->object, &tensor) == 0 && read_tensor(buffer, &tensor);
-    return exchange->export_managed(buffer->object, &buffer->managed) == 0 &&
-           read_managed(buffer, buffer->managed);
-}
-
 /* The capsule stays unconsumed, so that releasing it releases the tensor. */
 static bool acquire_by_capsule(struct buffer *buffer)
 {
-    buffer->capsule =
-        call_python("gyre._buffers", "export", "(Os)", buffer->object, name_of(buffer));
-    if (!buffer->capsule)
+    buffer->owner = call_python("gyre._buffers", "export", "(Os)", buffer->object, name_of(buffer));
+    if (!buffer->owner)
         return false;
-    if (PyCapsule_IsValid(buffer->capsule, DLPACK_CAPSULE))
-        return read_managed(buffer, PyCapsule_GetPointer(buffer->capsule, DLPACK_CAPSULE));
-    const struct dlpack_legacy *legacy =
-        PyCapsule_GetPointer(buffer->capsule, DLPACK_LEGACY_CAPSULE);
+    if (PyCapsule_IsValid(buffer->owner, DLPACK_CAPSULE))
+        return read_managed(buffer, PyCapsule_GetPointer(buffer->owner, DLPACK_CAPSULE));
+    const struct dlpack_legacy *legacy = PyCapsule_GetPointer(buffer->owner, DLPACK_LEGACY_CAPSULE);
     return legacy && read_tensor(buffer, &legacy->tensor);
 }
 
@@ -173,10 +164,16 @@ static bool acquire(struct buffer *buffer, bool lasting)
             return read_view(buffer);
         view->owner = NULL;
     }
-    /* Only the owning form says whether the memory is read-only, which PyTorch's never is. */
-    return producer.exchange
-               ? acquire_by_exchange(buffer, producer.exchange, lasting || producer.get_buffer)
-               : acquire_by_capsule(buffer);
+    if (!producer.exchange)
+        return acquire_by_capsule(buffer);
+    if (!producer.has_storage || !producer.exchange->export_view)
+        return producer.exchange->export_managed(buffer->object, &buffer->managed) == 0 &&
+               read_managed(buffer, buffer->managed);
+    /* PyTorch's memory is never read-only, and is its storage's rather than its tensor's. */
+    struct dlpack_tensor tensor;
+    return producer.exchange->export_view(buffer->object, &tensor) == 0 &&
+           read_tensor(buffer, &tensor) &&
+           (!lasting || (buffer->owner = PyObject_CallMethod(buffer->object, STORAGE, NULL)));
 }
 
 bool buffer_acquire(struct buffer *buffer, PyObject *object, enum parameter which, bool lasting)
@@ -201,7 +198,7 @@ static void release_one(struct buffer *buffer)
     if (buffer->managed && buffer->managed->deleter)
         buffer->managed->deleter(buffer->managed);
     buffer->managed = NULL;
-    Py_CLEAR(buffer->capsule);
+    Py_CLEAR(buffer->owner);
     Py_CLEAR(buffer->object);
 }
 

@@ -21,7 +21,7 @@ struct buffer {
 
     /* What keeps the memory alive. A buffer may be moved by assignment. */
     PyObject *object;
-    PyObject *capsule;
+    PyObject *owner; /* a DLPack capsule, or a PyTorch storage */
     struct dlpack_managed *managed;
     struct view view;
     struct buffer *blocks; /* for a list of buffers, which this one spans; from PyMem */

@@ -146,7 +146,7 @@ static bool take_each_block(struct call *call, struct buffer *span, PyObject *it
         PyObject *item = PyTuple_GetItem(items, (Py_ssize_t)i);
         if (item == Py_None)
             continue;
-        if (!buffer_acquire(block, item, span->which, true))
+        if (!buffer_acquire(block, item, span->which, is_lasting(call)))
             return false;
         if (!like)
             span->device = block->device;
