@@ -67,7 +67,7 @@ install_test_packages() {
     install_build_packages libcriterion-dev g++ strace iproute2 openmpi-bin python3 \
         ibverbs-providers qemu-system-x86 busybox-static cpio kmod xz-utils nftables \
         libjansson-dev libevent-dev libopenblas-serial-dev python3-numpy python3-pytest \
-        python3-matplotlib abigail-tools
+        python3-matplotlib abigail-tools python3-dev python3-venv
     ! find_nvcc >/dev/null || "$root/tests/nccl/get-headers"
 }
 
