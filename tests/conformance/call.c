@@ -37,7 +37,7 @@ static const size_t *offsets(const struct blocks *blocks)
     return blocks->null_offsets ? NULL : blocks->offsets;
 }
 
-static gyre_status dispatch(const struct call *call, gyre_comm *comm, const gyre_opts *opts)
+static gyre_status invoke(const struct call *call, gyre_comm *comm, const gyre_opts *opts)
 {
     const void *in = call->in;
     void *out = call->out;
@@ -78,7 +78,7 @@ gyre_status call_submit(const struct call *call, gyre_comm *comm, gyre_opts opts
 {
     struct call copy = *call;
     opts.scale = copy.scaled ? &copy.scale : NULL;
-    gyre_status status = dispatch(&copy, comm, &opts);
+    gyre_status status = invoke(&copy, comm, &opts);
     explicit_bzero(&copy, sizeof copy);
     return status;
 }

@@ -19,8 +19,8 @@
 #define QUOTE(x) #x
 #define VERSION_TEXT(major, minor, patch) QUOTE(major) "." QUOTE(minor) "." QUOTE(patch)
 
-static RESET_AT_FORK pthread_mutex_t lock =
-    PTHREAD_MUTEX_INITIALIZER; /* for starting and stopping */
+/* For starting and stopping. */
+static RESET_AT_FORK pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static RESET_AT_FORK atomic_size_t users;
 static struct runtime runtime;
 
