@@ -18,7 +18,7 @@ static struct handle_table unused_ids;
 /* They hold the parent's runtime, not the child's. */
 static void forget_ids(void)
 {
-    unused_ids = NULL;
+    unused_ids = (struct handle_table){0};
 }
 
 __attribute__((constructor)) static void prepare_for_forks(void)
