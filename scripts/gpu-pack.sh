@@ -24,7 +24,17 @@ copy_programs() {
 copy_scripts() {
     (cd "$root" && cp --parents scripts/{gpu-check,gpu-run.sh,common.sh,record-test} \
         bench/{compare,figures,sweep,tables} bench/comparison/{.,sweep}/*.py tests/cluster/torchrun_job.py \
-        tests/nccl/*.py "$packed")
+        tests/nccl/*.py pyproject.toml include/gyre.h tests/python/{.,torch}/*.py \
+        bench/python/{compare,suites/*.{py,c}} "$packed")
+}
+
+# With the kernels of the build, which are not compiled again.
+build_wheel() {
+    local image
+    image=$(meson introspect --buildoptions "$1" |
+        python3 -c 'import json, sys; print(*(o["value"] for o in json.load(sys.stdin) if o["name"] == "kernel_image"))')
+    python3 -m pip wheel --quiet --wheel-dir "$packed" -Csetup-args=-Dcuda=enabled \
+        "-Csetup-args=-Dkernel_image=${image:-$(realpath "$1")/src/gpu/kernels.fatbin}" "$root"
 }
 
 # All but the C library's own. The peers' MPI is left out too: it must match the machine's mpirun.
@@ -71,6 +81,7 @@ pack() {
     copy_programs "$build"
     copy_scripts
     copy_libraries
+    build_wheel "$build"
     [[ ! $nccl ]] || copy_nccl "$nccl"
     { git -C "$root" describe --always --dirty 2>/dev/null || echo unknown; } >"$packed/revision"
     say "Packed $(du -sh "$packed" | cut -f 1). On the GPU machine: build-gpu/scripts/gpu-check run"

@@ -62,14 +62,19 @@ limited() {
     return "$status"
 }
 
-# record STEP PROGRAM...: runs a test program, and turns its skips into failures.
+# judge REPORTS STATUS: turns skips into failures.
+judge() {
+    sed -i -E 's/^(ok .*)# SKIP/not \1# skipped:/' "$1"/*.tap
+    count_tests "$1" >/dev/null 2>&1 && return "$2"
+}
+
+# record STEP PROGRAM...: runs a test program.
 record() {
     local reports=$scratch/reports/$1 status=0
     mkdir -p "$reports"
     limited "$1" "$packed/scripts/record-test" "$reports" "${@:2}" || status=$?
     [[ ! $filter ]] || sed -i '/# SKIP test was skipped$/d' "$reports"/*.tap
-    sed -i -E 's/^(ok .*)# SKIP/not \1# skipped:/' "$reports"/*.tap
-    count_tests "$reports" >/dev/null 2>&1 && return "$status"
+    judge "$reports" "$status"
 }
 
 # One case at a time: ranks whose kernels wait for each other must all fit on the GPU at once.
@@ -114,6 +119,37 @@ step_nccl-bench() {
         "$packed" ${nvidias_nccl:+"$nvidias_nccl"}
 }
 
+# in_python STEP ARGUMENT...: runs python3 with the wheel, and with its own libgyre.
+in_python() {
+    [[ -d $scratch/site ]] ||
+        python3 -m pip install --quiet --no-index --target "$scratch/site" "$packed"/gyre-*.whl || return
+    limited "$1" env --chdir="$packed" "PYTHONPATH=$scratch/site" \
+        "LD_LIBRARY_PATH=${LD_LIBRARY_PATH#*:}" "${@:2}"
+}
+
+# pytest STEP ARGUMENT...
+pytest() {
+    local reports=$scratch/reports/$1
+    mkdir -p "$reports"
+    in_python "$1" python3 -m pytest -q --tb=short --durations=5 -m 'gpu or real_gpu' \
+        "--tap=$reports/pytest.tap" ${filter:+-k "$filter"} "${@:2}"
+    judge "$reports" "$?"
+}
+
+step_python() {
+    start_mps && pytest python tests/python/torch --ignore=tests/python/torch/test_faults.py
+}
+
+step_python-faults() {
+    pytest python-faults tests/python/test_{gpu,frameworks}.py tests/python/torch/test_faults.py
+}
+
+step_python-bench() {
+    rm -f "$logs/python.jsonl"
+    unpack_nccl && start_mps && in_python python-bench ${nvidias_nccl:+"LD_PRELOAD=$nvidias_nccl"} \
+        python3 bench/python/compare --raw "$logs/python.jsonl" call gpu cpu "${bench_flags[@]}"
+}
+
 step_bench() {
     rm -f "$logs/bench.jsonl"
     unpack_nccl && start_mps && limited bench "$packed/bench/compare" --build "$packed" \
@@ -153,7 +189,8 @@ run() {
     local steps=()
     while (($#)); do
         case $1 in
-        tests | faults | sanitizer | torchrun | nccl | nccl-faults | nccl-bench | bench | sweep)
+        tests | faults | sanitizer | torchrun | nccl | nccl-faults | nccl-bench | bench | sweep | \
+            python | python-faults | python-bench)
             steps+=("$1") && shift && continue
             ;;
         --) bench_flags+=("${@:2}") && break ;;
@@ -164,11 +201,13 @@ run() {
         esac
         shift 2
     done
-    ((${#steps[@]})) || steps=(tests faults sanitizer torchrun nccl nccl-faults nccl-bench bench)
+    ((${#steps[@]})) ||
+        steps=(tests faults sanitizer torchrun nccl nccl-faults nccl-bench python python-faults bench)
     [[ -f $packed/revision ]] || die "there is no $packed; make it with 'gpu-check pack'"
     have nvidia-smi || die "there is no nvidia-smi here, so no GPU to run on"
 
     mkdir -p "$logs"
+    logs=$(realpath "$logs")
     scratch=$(mktemp -d)
     trap clean_up EXIT
     trap 'exit 1' HUP INT TERM

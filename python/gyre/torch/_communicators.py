@@ -1,11 +1,9 @@
 """The communicators of a process group: how they form and end, and waiting for their streams."""
 
-import atexit
 import contextlib
 import os
-import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import torch
 import torch.distributed as dist
@@ -78,14 +76,6 @@ def form_by_messages(
     else:
         invitation = parent.recv_bytes(members[0], ID_TAG, timeout=timeout)
     return _join(invitation, members.index(parent.rank), len(members), timeout, gpu, hold)
-
-
-def _close(closing: Iterable[gyre.Communicator]) -> None:
-    """Closes all, even if one raises."""
-    with backend_errors, contextlib.ExitStack() as stack:
-        for comm in closing:
-            _open.pop(comm, None)
-            stack.callback(comm.close)
 
 
 class Communicators:
@@ -162,7 +152,11 @@ class Communicators:
                 comm.abort(cause)
 
     def close(self) -> None:
-        _close(self.all())
+        """Closes all, even if one raises."""
+        with backend_errors, contextlib.ExitStack() as stack:
+            for comm in self.all():
+                _open.pop(comm, None)
+                stack.callback(comm.close)
 
 
 def await_event(
@@ -196,15 +190,6 @@ def synchronize(work: torch.cuda.Stream | torch.cuda.Event | None = None) -> Non
         work = torch.cuda.current_stream()
     event = work.record_event() if isinstance(work, torch.Stream) else work
     await_event(event, all_on_gpus())
-
-
-@atexit.register
-def _leave() -> None:
-    """Or a rank that is still in its last collective would take this one's exit for a death."""
-    if error := getattr(sys, "last_value", None):
-        for comm in all_open():
-            comm.abort(f"{type(error).__name__}: {error}")
-    _close(all_open())
 
 
 os.register_at_fork(after_in_child=_open.clear)

@@ -1,0 +1,1 @@
+"""The suites of bench/python/compare. Each has RANKS, SIZES, measure() and versions()."""
