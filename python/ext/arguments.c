@@ -162,7 +162,7 @@ size_t *read_sizes(PyObject *sequence, enum parameter which, uint64_t most, size
     }
     *count = (size_t)PyTuple_Size(items);
     size_t *sizes = PyMem_Malloc(*count * sizeof *sizes);
-    bool good = sizes || PyErr_NoMemory();
+    bool good = sizes || no_memory();
     for (size_t i = 0; good && i < *count; i++)
         good = read_unsigned(PyTuple_GetItem(items, (Py_ssize_t)i), which, most, &sizes[i]);
     Py_DECREF(items);

@@ -123,7 +123,7 @@ static bool measure_list(struct call *call, const struct buffer *span, struct bl
 {
     size_t unit = span->dtype.size / span->dtype.parts;
     if (!(blocks->counts = keep(call, PyMem_Calloc(2 * span->block_count, sizeof(size_t)))))
-        return PyErr_NoMemory();
+        return no_memory();
     blocks->offsets = blocks->counts + span->block_count;
     for (size_t i = 0; i < span->block_count; i++) {
         if ((blocks->counts[i] = span->blocks[i].bytes / unit))

@@ -2,6 +2,7 @@
 
 #include "buffer.h"
 #include "library.h"
+#include "memory.h"
 #include "queue.h"
 #include "waiting.h"
 
@@ -170,9 +171,11 @@ PyObject *communicator_close(struct communicator *comm, PyObject *Py_UNUSED(unus
     if (!good)
         communicator_abort_for(comm, NULL);
     destroy(comm);
-    if (good)
-        queue_drain(); /* lets go of the buffers of what was cancelled */
-    return good ? none() : NULL;
+    if (!good)
+        return NULL;
+    queue_drain(); /* lets go of the buffers of what was cancelled */
+    memory_collect();
+    return none();
 }
 
 /* sys.exit(0), and the closing of a generator, are clean ends. */
@@ -206,6 +209,14 @@ static void communicator_dealloc(struct communicator *comm)
         return;
     destroy(comm);
     object_free(comm);
+}
+
+bool communicators_are_idle(void)
+{
+    for (const struct communicator *comm = open_communicators; comm; comm = comm->next)
+        if (is_ours(comm) && gyre_comm_idle(comm->handle) == GYRE_PENDING)
+            return false;
+    return true;
 }
 
 void communicators_collect(void)

@@ -65,6 +65,9 @@ void communicator_abort_for(struct communicator *comm, PyObject *error);
  * `timeout_us` or a signal. */
 bool communicators_await_idle(struct communicator *const *comms, size_t count, uint64_t timeout_us);
 
+/* Whether streams have passed the operations of all that are open. */
+bool communicators_are_idle(void);
+
 /* Destroys the dropped communicators whose GPU operations have ended. */
 void communicators_collect(void);
 

@@ -13,6 +13,7 @@ static struct {
     int (*get_context)(void **context);
     int (*set_context)(void *context);
     int (*device_of_context)(int *device);
+    int (*synchronize)(void);
     int (*is_capturing)(void *stream, int *status);
 } driver;
 
@@ -31,6 +32,7 @@ static void load(void)
                  {&driver.get_context, "cuCtxGetCurrent"},
                  {&driver.set_context, "cuCtxSetCurrent"},
                  {&driver.device_of_context, "cuCtxGetDevice"},
+                 {&driver.synchronize, "cuCtxSynchronize"},
                  {&driver.is_capturing, "cuStreamIsCapturing"}};
     void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
     loaded = library;
@@ -85,6 +87,14 @@ const char *device_enter(int *device, int local_rank)
 void device_leave(void)
 {
     driver.set_context(context_to_restore);
+}
+
+void device_synchronize(int device)
+{
+    if (device_enter(&device, 0) == NULL) {
+        driver.synchronize();
+        device_leave();
+    }
 }
 
 /* The default stream never is, and asking about it can spoil another stream's capture. */

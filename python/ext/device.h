@@ -17,5 +17,8 @@ bool device_driver_is_loaded(void);
 const char *device_enter(int *device, int local_rank);
 void device_leave(void);
 
+/* Waits for all work on the device. */
+void device_synchronize(int device);
+
 /* Only after a device_enter that succeeded. */
 bool device_stream_is_capturing(void *stream);

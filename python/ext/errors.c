@@ -22,12 +22,3 @@ bool error_raise_object(PyObject *error)
     Py_XDECREF(error);
     return false;
 }
-
-bool refuse(PyObject *type, const char *format, ...)
-{
-    va_list values;
-    va_start(values, format);
-    PyErr_FormatV(type, format, values);
-    va_end(values);
-    return false;
-}

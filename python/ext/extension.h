@@ -61,6 +61,9 @@ static inline PyObject *enter_self(PyObject *self, PyObject *Py_UNUSED(unused))
     return Py_NewRef(self);
 }
 
+/* Borrowed from sys.modules, or NULL with no exception. */
+PyObject *imported_module(const char *name);
+
 /* Calls `name` of `module`, with a format as for Py_BuildValue that makes a tuple. */
 PyObject *call_python(const char *module, const char *name, const char *format, ...);
 

@@ -2,6 +2,7 @@
 
 #include "arguments.h"
 #include "communicator.h"
+#include "memory.h"
 #include "queue.h"
 
 #include <pthread.h>
@@ -36,6 +37,7 @@ static PyObject *finalize(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unuse
 {
     queue_drain();
     communicators_collect();
+    memory_collect();
     if (started && !succeeded(gyre_finalize()))
         return NULL;
     started = false;
@@ -125,6 +127,7 @@ static PyObject *survey(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)
 static PyObject *release_mappings(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
 {
     gyre_status status;
+    memory_collect();
     WITHOUT_GIL(status = gyre_release_mappings());
     return succeeded(status) ? none() : NULL;
 }
@@ -150,6 +153,6 @@ bool library_set_up(PyObject *module)
         METHOD_ROW("release_mappings", release_mappings, METH_NOARGS, DOC_release_mappings),
         {0}};
     if (pthread_atfork(NULL, NULL, on_fork_in_child) != 0)
-        return PyErr_NoMemory();
+        return no_memory();
     return PyModule_AddFunctions(module, functions) == 0;
 }

@@ -5,7 +5,7 @@
 #include "operands.h"
 
 enum {
-    DEFAULT_HOLD_MS = 2000,
+    DEFAULT_HOLD_MS = 10000,
     MAX_SYNCHRONIZED = 16
 };
 
@@ -52,9 +52,7 @@ static bool read_spec(const struct arguments *given, gyre_comm_spec *spec)
 /* A program that has none of these gets no CUDA context, which costs time and GPU memory. */
 static bool may_have_gpu_buffers(void)
 {
-    PyObject *modules = PyImport_GetModuleDict();
-    return PyDict_GetItemString(modules, "torch") || PyDict_GetItemString(modules, "cupy") ||
-           device_driver_is_loaded();
+    return imported_module("torch") || imported_module("cupy") || device_driver_is_loaded();
 }
 
 /* If that gives it a device, it is current until device_leave. */
@@ -145,7 +143,7 @@ bool submit_shrink(struct call *call)
             return false;
         int *ranks = call->arrays[1] = PyMem_Malloc(spec.exclude_count * sizeof *ranks);
         if (!ranks)
-            return PyErr_NoMemory();
+            return no_memory();
         for (size_t i = 0; i < spec.exclude_count; i++)
             ranks[i] = (int)wide[i];
         spec.exclude = ranks;

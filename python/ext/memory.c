@@ -1,5 +1,6 @@
 #include "memory.h"
 
+#include "device.h"
 #include "library.h"
 #include "methods.h"
 #include "operands.h"
@@ -12,6 +13,7 @@ enum {
 struct allocation {
     atomic_size_t references;
     unsigned generation;
+    struct allocation *next_retired;
     struct dlpack_tensor tensor;
     struct dtype dtype;
     size_t bytes;
@@ -25,12 +27,41 @@ struct memory {
 
 static PyTypeObject *memory_type;
 
+/* GPU memory that has no view left, but that kernels may still be using. */
+static struct allocation *_Atomic retired;
+
+static void allocation_free(struct allocation *allocation)
+{
+    const struct dlpack_tensor *tensor = &allocation->tensor;
+    if (tensor->data && allocation->generation == library_generation) { /* not a parent's */
+        if (tensor->device_type == DLPACK_CUDA)
+            device_synchronize(tensor->device_id);
+        gyre_free(tensor->data);
+    }
+    free(allocation);
+}
+
+/* A view may go at any moment, in a stream capture too, so this cannot wait for the GPU. */
 static void allocation_drop(struct allocation *allocation)
 {
-    if (allocation && atomic_fetch_sub(&allocation->references, 1) == 1) {
-        if (allocation->generation == library_generation) /* a child may reuse the address */
-            gyre_free(allocation->tensor.data);
-        free(allocation);
+    if (!allocation || atomic_fetch_sub(&allocation->references, 1) > 1)
+        return;
+    if (allocation->tensor.device_type != DLPACK_CUDA) {
+        allocation_free(allocation);
+        return;
+    }
+    allocation->next_retired = atomic_load(&retired);
+    while (!atomic_compare_exchange_weak(&retired, &allocation->next_retired, allocation)) {
+    }
+}
+
+void memory_collect(void)
+{
+    if (!atomic_load(&retired) || !communicators_are_idle())
+        return;
+    for (struct allocation *next, *each = atomic_exchange(&retired, NULL); each; each = next) {
+        next = each->next_retired;
+        WITHOUT_GIL(allocation_free(each));
     }
 }
 
@@ -80,7 +111,7 @@ bool submit_alloc(struct call *call)
         return false;
     struct allocation *allocation = memory->allocation = calloc(1, sizeof *allocation);
     if (!allocation)
-        return PyErr_NoMemory();
+        return no_memory();
     allocation->references = 1;
     allocation->generation = library_generation;
     allocation->dtype = dtype_from_format("B", 1);
@@ -97,6 +128,8 @@ bool submit_alloc(struct call *call)
                                                 .lanes = 1,
                                                 .shape = allocation->shape,
                                                 .strides = allocation->strides};
+    if (gpu)
+        memory_collect();
     call->operation->flags |= STANDS_ALONE;
     call->operation->make_result = make_memory;
     return SUBMIT(call,

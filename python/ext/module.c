@@ -8,11 +8,26 @@
 #include "queue.h"
 #include "region.h"
 
-/* From sys.modules if it is there: an import costs more than most calls do. */
-static PyObject *find_module(const char *name)
+/* Not by PyImport_GetModuleDict, which is fatal late in the interpreter's exit. */
+PyObject *imported_module(const char *name)
 {
-    PyObject *module = PyDict_GetItemString(PyImport_GetModuleDict(), name);
-    return module ? Py_NewRef(module) : PyImport_ImportModule(name);
+    PyObject *modules = PySys_GetObject("modules");
+    PyObject *module = modules ? PyDict_GetItemString(modules, name) : NULL;
+    return module == Py_None ? NULL : module;
+}
+
+/* An import costs more than most calls do, but it waits for another thread's to finish. */
+static PyObject *find_function(const char *module_name, const char *name)
+{
+    PyObject *module = imported_module(module_name);
+    PyObject *function = module ? PyObject_GetAttrString(module, name) : NULL;
+    if (function)
+        return function;
+    PyErr_Clear();
+    module = PyImport_ImportModule(module_name);
+    function = module ? PyObject_GetAttrString(module, name) : NULL;
+    Py_XDECREF(module);
+    return function;
 }
 
 PyObject *call_python(const char *module, const char *name, const char *format, ...)
@@ -21,11 +36,9 @@ PyObject *call_python(const char *module, const char *name, const char *format, 
     va_start(values, format);
     PyObject *arguments = Py_VaBuildValue(format, values);
     va_end(values);
-    PyObject *found = arguments ? find_module(module) : NULL;
-    PyObject *function = found ? PyObject_GetAttrString(found, name) : NULL;
+    PyObject *function = arguments ? find_function(module, name) : NULL;
     PyObject *result = function ? PyObject_CallObject(function, arguments) : NULL;
     Py_XDECREF(function);
-    Py_XDECREF(found);
     Py_XDECREF(arguments);
     return result;
 }

@@ -179,7 +179,9 @@ struct buffer *call_blocks(struct call *call, enum parameter which, enum access 
                             .object = Py_NewRef(given),
                             .blocks = PyMem_Calloc(ranks, sizeof *span),
                             .block_count = ranks};
-    PyObject *items = span->blocks ? PySequence_Tuple(given) : PyErr_NoMemory();
+    if (!span->blocks)
+        return (struct buffer *)PyErr_NoMemory();
+    PyObject *items = PySequence_Tuple(given);
     bool good = items &&
                 ((size_t)PyTuple_Size(items) == ranks ||
                  refuse(PyExc_ValueError, "%s has %zd blocks, but there are %zu ranks",

@@ -25,7 +25,7 @@ static struct communicator *concerned(const struct operation *operation, Py_ssiz
                : NULL;
 }
 
-#define FOR_EACH_COMMUNICATOR(comm, operation)                                                     \
+#define for_each_communicator(comm, operation)                                                     \
     struct communicator *(comm);                                                                   \
     for (Py_ssize_t index = 0; ((comm) = concerned(operation, index)); index++)
 
@@ -48,11 +48,11 @@ PyObject *operation_make_result(struct operation *operation)
 bool operation_raise(struct operation *operation)
 {
     const gyre_result *result = &operation->result;
-    FOR_EACH_COMMUNICATOR(comm, operation)
-    {
+    for_each_communicator (comm, operation) {
         if (result->status == GYRE_OK && !communicator_check(comm))
             return false;
-        communicator_tell(comm);
+        if (comm->handle && gyre_comm_status(comm->handle) == result->status)
+            communicator_tell(comm);
     }
     return result->status == GYRE_OK /* and the one that failed has been closed since */
                ? error_raise(GYRE_ERR_CANCELLED, -1, "the communicator failed, and is closed")
@@ -62,8 +62,7 @@ bool operation_raise(struct operation *operation)
 bool operation_raise_refusal(struct operation *operation, gyre_status status)
 {
     PyObject *error = error_create(status, -1, gyre_last_error());
-    FOR_EACH_COMMUNICATOR(comm, operation)
-    {
+    for_each_communicator (comm, operation) {
         /* The refusal of a communicator that has failed lacks the rank at fault. */
         if (error && comm->handle && gyre_comm_status(comm->handle) == status) {
             Py_DECREF(error);
@@ -77,8 +76,7 @@ void operation_release_streams(struct operation *operation)
 {
     if (!(operation->flags & FOLLOWS_STREAM))
         return;
-    FOR_EACH_COMMUNICATOR(comm, operation)
-    {
+    for_each_communicator (comm, operation) {
         if (comm->gpu.holds && !comm->told && communicator_has_failed(comm)) {
             operation->released_streams = true;
             communicator_tell(comm);
@@ -88,15 +86,15 @@ void operation_release_streams(struct operation *operation)
 
 void operation_abort(struct operation *operation, PyObject *error)
 {
-    FOR_EACH_COMMUNICATOR(comm, operation)
-    communicator_abort_for(comm, error);
+    for_each_communicator (comm, operation)
+        communicator_abort_for(comm, error);
 }
 
 void operation_fail_communicators(struct operation *operation)
 {
-    FOR_EACH_COMMUNICATOR(comm, operation)
-    if (comm->handle)
-        gyre_comm_abort_with(comm->handle, operation->result.message);
+    for_each_communicator (comm, operation)
+        if (comm->handle)
+            gyre_comm_abort_with(comm->handle, operation->result.message);
 }
 
 void operation_release_buffers(struct operation *operation)

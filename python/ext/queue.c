@@ -38,7 +38,7 @@ size_t queue_drain(void)
 
 bool queue_attach_to_loop(void)
 {
-    if (!PyDict_GetItemString(PyImport_GetModuleDict(), "asyncio"))
+    if (!imported_module("asyncio"))
         return true;
     PyObject *result = call_python("gyre._asyncio", "attach_if_running", "()");
     Py_XDECREF(result);

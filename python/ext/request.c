@@ -97,19 +97,33 @@ static void abandon(struct request *request)
     request->abandoned = true;
     if (request->concluded)
         put_message_back(request);
-    else
+    else if (request->operation.handle)
         gyre_cancel(request->operation.handle);
+}
+
+/* The next receive must find the message that this one may have taken. */
+static void abandon_now(struct request *request)
+{
+    struct operation *operation = &request->operation;
+    PyObject *type, *error, *trace;
+    PyErr_Fetch(&type, &error, &trace);
+    abandon(request);
+    if (request->queued && !request->concluding && waiting_cancel(operation) &&
+        operation->result.status != GYRE_PENDING)
+        request_conclude(request);
+    PyErr_Restore(type, error, trace);
 }
 
 static void request_dealloc(struct request *request)
 {
     struct operation *operation = &request->operation;
+    /* With no buffer and nobody to take its result, a receive would only swallow a message. */
+    if (operation->flags & ENDS_ALONE && operation->buffer_count == 0 && !request->claimed &&
+        !request->abandoned)
+        abandon_now(request);
     if (request->queued) {
         request->dropped = true;
         requests_dropped++;
-        /* With no buffer, its only effect would be to swallow a message. */
-        if (operation->flags & ENDS_ALONE && operation->buffer_count == 0 && !request->concluding)
-            abandon(request);
         return;
     }
     operation_clear(operation);

@@ -9,7 +9,7 @@ static bool take_block_list(struct call *call, gyre_transfer *transfer)
         return false;
     transfer->block_count = (size_t)PyTuple_Size(list);
     gyre_block *blocks = call->arrays[0] = PyMem_Malloc(transfer->block_count * sizeof *blocks);
-    bool good = blocks || PyErr_NoMemory();
+    bool good = blocks || no_memory();
     for (size_t i = 0; good && i < transfer->block_count; i++) {
         size_t count = 0;
         size_t *block =

@@ -9,7 +9,9 @@
 enum {
     SLICE_US = 40000,
     SERVING_SLICE_US = 200,
-    CANCEL_WAIT_US = 20000
+    CANCEL_WAIT_US = 20000,
+    /* Only a receive whose message has begun to arrive takes more than a moment. */
+    LONE_CANCEL_WAIT_US = 1000000
 };
 
 uint64_t waiting_clock(void)
@@ -75,10 +77,16 @@ bool waiting_for(struct operation *operation, uint64_t timeout_us, PyThreadState
     }
 }
 
-void waiting_give_up(struct operation *operation)
+bool waiting_cancel(struct operation *operation)
 {
     gyre_cancel(operation->handle);
-    if (waiting_once(operation, CANCEL_WAIT_US, NULL) != GYRE_PENDING)
+    uint64_t limit = operation->flags & ENDS_ALONE ? LONE_CANCEL_WAIT_US : CANCEL_WAIT_US;
+    return waiting_once(operation, limit, NULL) != GYRE_PENDING;
+}
+
+void waiting_give_up(struct operation *operation)
+{
+    if (waiting_cancel(operation))
         return;
     operation_abort(operation, NULL);
     if (!(operation->flags & SLOW_TO_CANCEL))

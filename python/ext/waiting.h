@@ -19,6 +19,9 @@ gyre_status waiting_once(struct operation *operation, uint64_t timeout_us, PyThr
  * above. */
 bool waiting_for(struct operation *operation, uint64_t timeout_us, PyThreadState *thread);
 
-/* After a signal: cancels the operation, aborts its communicators if that does not end it within a
- * moment, and waits for its end unless it is SLOW_TO_CANCEL. It keeps the exception. */
+/* Cancels the operation, and returns whether that ended it promptly. It keeps an exception. */
+bool waiting_cancel(struct operation *operation);
+
+/* After a signal: the same, but else it aborts the communicators, and waits for the operation's end
+ * unless that is SLOW_TO_CANCEL. */
 void waiting_give_up(struct operation *operation);

@@ -63,7 +63,8 @@ class Request(Generic[_T_co]):
 class Memory:
     """Zeroed memory from `Communicator.alloc`, which is freed when its last view is.
 
-    View it with `torch.from_dlpack`, `cupy.from_dlpack`, `numpy.from_dlpack` or `memoryview`.
+    View it with `torch.from_dlpack`, `cupy.from_dlpack`, `numpy.from_dlpack` or `memoryview`. GPU
+    memory goes later, as kernels may still use it: in `alloc`, `close` or `release_mappings`.
     """
 
     @property
@@ -139,7 +140,7 @@ class Communicator:
         listen: str | None = None,
         name: str | None = None,
         gpu: int | bool | None = None,
-        hold: float = 2.0,
+        hold: float = 10.0,
         liveness: float | None = None,
         scratch_bytes: int | None = None,
         max_blocks: int | None = None,
@@ -157,7 +158,7 @@ class Communicator:
         listen: str | None = None,
         name: str | None = None,
         gpu: int | bool | None = None,
-        hold: float = 2.0,
+        hold: float = 10.0,
         liveness: float | None = None,
         scratch_bytes: int | None = None,
         max_blocks: int | None = None,
@@ -741,7 +742,9 @@ def survey() -> list[Fact]:
     """What this machine offers, and the settings in force."""
 
 def release_mappings() -> None:
-    """Unmaps the peers' GPU regions that have ended. It waits for all work on the GPU."""
+    """Unmaps the peers' GPU regions that have ended, and frees the GPU Memory that has no view
+    left. It waits for all work on the GPU.
+    """
 
 def fileno() -> int:
     """For event loops other than asyncio: a descriptor that is readable when `drain` has work."""

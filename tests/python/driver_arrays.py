@@ -36,6 +36,11 @@ def synchronize():
     call("cuStreamSynchronize", current_handle())
 
 
+def is_mapped(array):
+    memory_type, answer = 2, ctypes.c_uint64()
+    return driver().cuPointerGetAttribute(ctypes.byref(answer), memory_type, array.address) == 0
+
+
 class Stream:
     def __init__(self):
         self.handle = create("cuStreamCreate", 1)  # non-blocking

@@ -115,6 +115,10 @@ async def test_a_receive_that_is_dropped_swallows_no_message(comm):
     comm.recv_bytes_async()
     comm.send(b"kept", 0)
     assert await comm.recv_bytes_async(timeout=30) == b"kept"
+    for _ in range(100):  # the message races with the cancellation
+        comm.send(b"kept", 0)
+        comm.recv_bytes_async()
+        assert comm.recv_bytes(timeout=30) == b"kept"
 
 
 @on_ranks(2)

@@ -101,7 +101,7 @@ def test_cupy():
 def test_pytorch_reads_no_result_of_a_failure_unawares():
     import torch
 
-    world = gyre.Communicator()
+    world = gyre.Communicator(hold=3)
     for asks in (True, False):
         comm, x = world.split(0), torch.ones(4, device="cuda")
         world.barrier()

@@ -10,7 +10,7 @@ import weakref
 
 import numpy as np
 import pytest
-from driver_arrays import Array, Stream, synchronize
+from driver_arrays import Array, Stream, is_mapped, synchronize
 from job import on_ranks
 
 import gyre
@@ -81,6 +81,20 @@ def test_a_buffer_on_another_stream_is_kept_until_that_has_passed():
             while alive() is not None:
                 gyre.drain()
             assert out.read() == [5]
+
+
+@on_ranks(1)
+def test_allocated_memory_outlasts_the_kernels_that_use_it():
+    with gyre.Communicator(gpu=True) as comm, Stream() as stream:
+        memory = comm.alloc(1 << 20, "float32", gpu=True)
+        x, out = Array([7], address=memory.address), Array([0])
+        with stream.stalled():
+            comm.allreduce(x, out)
+            del memory
+        assert out.read() == [7]
+        assert is_mapped(x)
+        gyre.release_mappings()
+        assert not is_mapped(x)
 
 
 @on_ranks(2)
@@ -170,7 +184,7 @@ async def test_a_failure_holds_the_stream_until_an_exception_tells_of_it():
 
 @on_ranks(2)
 def test_a_failure_that_nobody_asks_about_is_a_cuda_error():
-    world = gyre.Communicator(gpu=True)
+    world = gyre.Communicator(gpu=True, hold=0.1)
     with Stream():
         comm, _ = enqueue_and_fail(world)
         if comm:

@@ -3,6 +3,7 @@
 import array
 import ctypes
 import functools
+import mmap
 
 import numpy as np
 import pytest
@@ -57,6 +58,8 @@ def test_the_standard_librarys_buffers_serve(comm):
     assert list(comm.allreduce((ctypes.c_int32 * 2)(3, 4))) == [6, 8]
     assert comm.allreduce(b"\1\2", bytearray(2)) == b"\2\4"
     assert comm.broadcast(bytearray(4) if comm.rank else b"text") == b"text"
+    with mmap.mmap(-1, 1 << 20, prot=mmap.PROT_READ) as unwritable:
+        assert not any(comm.broadcast(bytearray(b"x" * (1 << 20)) if comm.rank else unwritable)[:])
     one_in_bfloat16 = np.array([0x3F80], "uint16")
     same(comm.allreduce(one_in_bfloat16, dtype="bfloat16"), 0x4000)
     same(comm.allreduce(np.array([0x38], "uint8"), dtype="float8_e4m3fn"), 0x40)
