@@ -148,7 +148,8 @@ static PRINTF_LIKE(2, 3) void append(struct setting_text *to, const char *format
 {
     char more[sizeof to->text];
     FORMAT_INTO(more, format);
-    strncat(to->text, more, sizeof to->text - 1 - strlen(to->text));
+    size_t used = strlen(to->text);
+    (void)snprintf(to->text + used, sizeof to->text - used, "%s", more);
 }
 
 static struct setting_text complaint(const struct setting *setting, struct span value,
