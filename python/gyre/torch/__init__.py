@@ -6,7 +6,7 @@ import torch.distributed as dist
 if torch.__version__ < (2, 11) or not dist.is_available():
     raise ImportError(f"it needs PyTorch 2.11 or later with torch.distributed: {torch.__version__}")
 
-from gyre.torch import _c10d
+from gyre.torch import _c10d, _dynamo
 from gyre.torch._backend import NAME, Options
 from gyre.torch._communicators import synchronize
 from gyre.torch._group import ProcessGroupGyre, communicator, communicators, create_group
@@ -32,3 +32,6 @@ def register() -> None:
 
 register()
 _c10d.extend()
+_dynamo.count_as_process_group(ProcessGroupGyre)
+_dynamo.never_trace(ProcessGroupGyre, but=("rank", "size", "name", "getGroupName", "getGroupDesc"))
+_dynamo.never_trace(communicator, communicators, create_group, shrink, synchronize)

@@ -4,7 +4,6 @@ Each wrapper here acts on Gyre's groups, and passes all others on.
 """
 
 import functools
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -13,19 +12,19 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.distributed import distributed_c10d as c10d
 
-from gyre._torch_hook import after_import
 from gyre.torch import _recovery
 from gyre.torch._backend import Backend
+from gyre.torch._dynamo import never_trace
 from gyre.torch._group import ProcessGroupGyre
 
 _Function = Callable[..., Any]
-_DYNAMO_MODULE = "torch._dynamo.variables.distributed"
 
 
 def _wrap(name: str, wrapper: _Function) -> None:
     """PyTorch's public functions look these helpers up at each call, however they were imported."""
     original = getattr(c10d, name, None)
     if original:
+        never_trace(wrapper)
         setattr(c10d, name, functools.wraps(original)(functools.partial(wrapper, original)))
 
 
@@ -69,20 +68,11 @@ def _route_all_gather_out() -> torch.library.Library:
             operator._op_dk(torch._C.DispatchKey.CompositeExplicitAutograd, x, size, name, out=out)
         return out
 
+    never_trace(all_gather)
     library = torch.library.Library("_c10d_functional", "IMPL")
     for device in "CPU", "CUDA":
         library.impl(operator, all_gather, device)
     return library
-
-
-def _teach_dynamo() -> None:
-    """Some releases' compiler knows a process group only by its exact class."""
-    variable = getattr(sys.modules[_DYNAMO_MODULE], "ProcessGroupVariable", None)
-    if variable:
-        original = variable.is_process_group
-        variable.is_process_group = staticmethod(
-            lambda value: type(value) is ProcessGroupGyre or original(value)
-        )
 
 
 _libraries: list[torch.library.Library] = []
@@ -93,6 +83,5 @@ def extend() -> None:
     _wrap("_get_split_source", _get_split_source)
     _wrap("_maybe_attach_flight_recorder", _maybe_attach_flight_recorder)
     _wrap("_check_p2p_op_list", _check_p2p_op_list)
-    after_import(_DYNAMO_MODULE, _teach_dynamo)
     if not hasattr(dist.ProcessGroup, "all_gather_single"):
         _libraries.append(_route_all_gather_out())

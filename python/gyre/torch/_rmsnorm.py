@@ -8,6 +8,7 @@ from torch import Tensor
 from torch._C._distributed_c10d import _resolve_process_group
 
 import gyre
+from gyre.torch._dynamo import never_trace
 from gyre.torch._errors import backend_error
 from gyre.torch._group import find_group
 
@@ -63,6 +64,7 @@ def _backward(ctx: Any, of_out: Tensor, of_sum: Tensor) -> tuple[Tensor | None, 
     return of_x, of_residual, of_weight, None, None
 
 
+never_trace(_forward)
 for _device in "CPU", "CUDA":
     _library.impl("allreduce_rmsnorm", _forward, _device)
 torch.library.register_fake("gyre::allreduce_rmsnorm", _make_outputs, lib=_library)

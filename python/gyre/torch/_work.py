@@ -17,6 +17,7 @@ from torch.futures import Future
 import gyre
 from gyre.torch._calls import Call
 from gyre.torch._communicators import await_event
+from gyre.torch._dynamo import never_trace
 from gyre.torch._errors import backend_error, backend_errors
 
 _MESSAGES = ("send", "recv")
@@ -216,3 +217,6 @@ class GpuWork(_Work):
         with torch.cuda.stream(self._stream):
             future.set_result(self._outputs)
         return future
+
+
+never_trace(_Work, HostWork, GpuWork)

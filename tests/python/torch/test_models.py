@@ -113,6 +113,13 @@ def test_ddp(device, options):
     assert_close(list(model.parameters()), trained_alone(make_model(device), device))
 
 
+def test_compiled_ddp(device):
+    """Its reducer calls the group while Dynamo is watching."""
+    model = DistributedDataParallel(make_model(device, dist.get_rank()))
+    train(torch.compile(model, backend="eager"), lambda step: own((4, 6), device, salt=step))
+    assert_close(list(model.parameters()), trained_alone(make_model(device), device))
+
+
 def test_ddp_with_sparse_gradients(device):
     def make():
         torch.manual_seed(0)
@@ -187,6 +194,24 @@ def test_compile(device):
     for rows, group in (2, None), (5, dist.group.WORLD), (5, subgroup):
         got = compiled(own((rows, 16), device), weight, group)
         assert_close(got, layer_alone(everyones((rows, 16), device), weight))
+
+
+def test_calls_that_break_a_compiled_graph(device):
+    @torch.compile(backend="eager")
+    def step(x, rank):
+        x, passed = x + 1, torch.empty_like(x)
+        dist.all_reduce(x, async_op=True).wait()
+        dist.barrier()
+        x = x + rank
+        ring = [dist.P2POp(dist.isend, x, (rank + 1) % 3)]
+        ring += [dist.P2POp(dist.irecv, passed, (rank - 1) % 3)]
+        for work in dist.batch_isend_irecv(ring):
+            work.wait()
+        return passed * 2
+
+    for salt in range(2):
+        expected = 2 * (sum(everyones((9,), device, salt=salt)) + 3 + (dist.get_rank() - 1) % 3)
+        same(step(own((9,), device, salt=salt), dist.get_rank()), expected)
 
 
 @pytest.mark.real_gpu
