@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.distributed import ReduceOp
 
+from gyre import Communicator
+
 # A ReduceOp's hash is its kind, and the quickest way to that.
 OPS: dict[int, Any] = {
     hash(ReduceOp(kind)): name
@@ -22,10 +24,6 @@ OPS: dict[int, Any] = {
         (ReduceOp.BXOR, "xor"),
     )
 }
-
-# From this size of a block, a list's tensors are used where they lie. Below it one buffer for all
-# is quicker, in spite of the copies, since equal blocks have quicker algorithms.
-_IN_PLACE_BYTES = 32 << 10
 
 _ON_HOST = torch.empty(0, device="cpu")
 
@@ -44,7 +42,7 @@ def _unwrap(tensor: Tensor) -> Tensor:
 class Call:
     """A method of Communicator with its arguments, and the copies that follow it."""
 
-    __slots__ = ("args", "buffers", "device", "keywords", "method", "sources", "targets")
+    __slots__ = ("args", "buffers", "copies", "device", "keywords", "method")
 
     def __init__(self, method: str, like: Tensor) -> None:
         if not (like.is_cpu or like.is_cuda):
@@ -54,8 +52,7 @@ class Call:
         self.args: tuple[Any, ...] = ()
         self.keywords: dict[str, Any] = {}
         self.buffers: list[Tensor] = []
-        self.targets: list[Tensor] = []
-        self.sources: list[Tensor] = []
+        self.copies: list[tuple[Tensor, Tensor]] = []
 
     def given(self, *args: object, **keywords: object) -> "Call":
         self.args = args
@@ -78,10 +75,10 @@ class Call:
         """The tensor, or a contiguous copy."""
         if type(tensor) is not Tensor:
             tensor = _unwrap(tensor)
-        if tensor.layout is not torch.strided:
-            raise ValueError(f"{self.method} takes dense tensors, not {tensor.layout}")
-        if not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
-            tensor = tensor.detach().clone(memory_format=torch.contiguous_format)
+        if not tensor.is_contiguous():
+            if tensor.layout is not torch.strided:
+                raise ValueError(f"{self.method} takes dense tensors, not {tensor.layout}")
+            tensor = tensor.detach().contiguous()
         self.buffers.append(tensor)
         return tensor
 
@@ -92,52 +89,28 @@ class Call:
         buffer = self.reads(tensor)
         if buffer is not tensor:
             self.buffers.append(tensor)
-            self.targets.append(tensor)
-            self.sources.append(buffer)
+            self.copies.append((tensor, buffer))
         return buffer
 
-    def reads_joined(self, blocks: Sequence[Tensor]) -> Tensor:
-        """One buffer with the blocks, which have as many elements each."""
-        with torch.no_grad():
-            if len({block.shape for block in blocks}) > 1:
-                blocks = [block.reshape(-1) for block in blocks]
-            return self.reads(torch.stack(list(blocks)))
-
-    def writes_joined(self, blocks: Sequence[Tensor]) -> Tensor:
-        """One buffer that is copied to the blocks, which have as many elements each."""
-        first = blocks[0]
-        joined = torch.empty((len(blocks), *first.shape), dtype=first.dtype, device=first.device)
-        for block, part in zip(blocks, joined.unbind(), strict=True):
-            self.targets.append(block)
-            self.sources.append(part if part.shape == block.shape else part.view(block.shape))
-        self.buffers += (joined, *blocks)
-        return joined
+    def make(self, comm: Communicator, timeout: float, suffix: str = "") -> Any:
+        return getattr(comm, self.method + suffix)(*self.args, **self.keywords, timeout=timeout)
 
     def finish(self) -> None:
-        if self.targets:
+        if self.copies:
             with torch.inference_mode():  # which may write to any tensor, on any thread
-                torch._foreach_copy_(self.targets, self.sources)
+                for target, source in self.copies:
+                    target.copy_(source)
 
 
-def _check_blocks(blocks: Sequence[Tensor], like: Tensor, size: int) -> bool:
-    """Returns whether each has as many elements as `like`."""
+def _check_length(blocks: Sequence[Tensor], size: int) -> None:
     if len(blocks) != size:
         raise ValueError(f"the list has {len(blocks)} tensors, but the group has {size} ranks")
-    dtype, device, count = like.dtype, like.device, like.numel()
-    are_even = True
-    for block in blocks:
-        if block.dtype != dtype or block.device != device:
-            raise ValueError(
-                f"the list has a tensor of {block.dtype} on {block.device}, "
-                f"beside one of {dtype} on {device}"
-            )
-        are_even = are_even and block.numel() == count
-    return are_even
 
 
-def _check_even_blocks(blocks: Sequence[Tensor], like: Tensor, size: int) -> None:
-    if not _check_blocks(blocks, like, size):
-        counts = [block.numel() for block in blocks]
+def _check_roots_blocks(blocks: Sequence[Tensor], like: Tensor, size: int) -> None:
+    _check_length(blocks, size)
+    counts = [block.numel() for block in blocks]
+    if set(counts) != {like.numel()}:
         raise ValueError(f"the list's tensors need {like.numel()} elements each, not {counts}")
 
 
@@ -175,10 +148,8 @@ def allgather(out: Tensor, x: Tensor) -> Call:
     return call.given(call.reads(x), call.writes(out))
 
 
-def allgather_list(outs: Sequence[Tensor], x: Tensor, size: int) -> Call:
+def allgather_list(outs: Sequence[Tensor], x: Tensor) -> Call:
     call = Call("allgather", x)
-    if _check_blocks(outs, x, size) and x.nbytes < _IN_PLACE_BYTES:
-        return call.given(call.reads(x), call.writes_joined(outs))
     return call.given(call.reads(x), [call.writes(out) for out in outs])
 
 
@@ -187,10 +158,8 @@ def reducescatter(out: Tensor, x: Tensor, op: ReduceOp) -> Call:
     return call.given(call.reads(x), call.writes(out))
 
 
-def reducescatter_list(out: Tensor, xs: Sequence[Tensor], op: ReduceOp, size: int) -> Call:
+def reducescatter_list(out: Tensor, xs: Sequence[Tensor], op: ReduceOp) -> Call:
     call = Call("reducescatter", out).reducing(op)
-    if _check_blocks(xs, out, size) and out.nbytes < _IN_PLACE_BYTES:
-        return call.given(call.reads_joined(xs), call.writes(out))
     return call.given([call.reads(x) for x in xs], call.writes(out))
 
 
@@ -200,12 +169,9 @@ def gather(out: Tensor, x: Tensor, root: int, rank: int) -> Call:
 
 
 def gather_list(outs: Sequence[Tensor], x: Tensor, root: int, rank: int, size: int) -> Call:
+    """As an all-to-all, which takes each block where it lies."""
     if rank == root:
-        _check_even_blocks(outs, x, size)
-    if x.nbytes < _IN_PLACE_BYTES:
-        call = Call("gather", x)
-        out = call.writes_joined(outs) if rank == root else None
-        return call.given(call.reads(x), out, root=root)
+        _check_roots_blocks(outs, x, size)
     call = Call("alltoall", x)
     outs, x = _less_own(outs, x, rank)
     blocks = [call.writes(out) for out in outs] if rank == root else [None] * size
@@ -214,11 +180,7 @@ def gather_list(outs: Sequence[Tensor], x: Tensor, root: int, rank: int, size: i
 
 def scatter_list(out: Tensor, xs: Sequence[Tensor], root: int, rank: int, size: int) -> Call:
     if rank == root:
-        _check_even_blocks(xs, out, size)
-    if out.nbytes < _IN_PLACE_BYTES:
-        call = Call("scatter", out)
-        x = call.reads_joined(xs) if rank == root else None
-        return call.given(x, call.writes(out), root=root)
+        _check_roots_blocks(xs, out, size)
     call = Call("alltoall", out)
     xs, out = _less_own(xs, out, rank)
     blocks = [call.reads(x) for x in xs] if rank == root else [out.new_empty(0)] * size
@@ -247,10 +209,8 @@ def alltoall(
 
 
 def alltoall_list(outs: Sequence[Tensor], xs: Sequence[Tensor], rank: int, size: int) -> Call:
-    if not xs:
-        raise ValueError(f"the list has no tensors, but the group has {size} ranks")
-    _check_blocks(xs, xs[0], size)
-    _check_blocks(outs, xs[0], size)
+    _check_length(xs, size)
+    _check_length(outs, size)
     call = Call("alltoall", xs[0])
     outs, own = _less_own(outs, xs[rank], rank)
     xs = [*xs[:rank], own, *xs[rank + 1 :]]

@@ -217,7 +217,7 @@ class ProcessGroupGyre(dist.ProcessGroup):
         if device >= 0:
             return GpuWork(comm, calls, outputs, timeout, self._comms.stream())
         work = HostWork(comm, calls, outputs, timeout)
-        if any(call.targets for call in calls):
+        if any(call.copies for call in calls):
             self._settle()
             self._staged.add(work)
         return work
@@ -304,7 +304,7 @@ class ProcessGroupGyre(dist.ProcessGroup):
         for mine in own.indices().t(), own.values():
             parts.append(mine.new_empty(int(counts.sum()), *mine.shape[1:]))
             blocks = parts[-1].split(counts.tolist())
-            self._run_now(_calls.allgather_list(blocks, mine, self._size))
+            self._run_now(_calls.allgather_list(blocks, mine))
         total = torch.sparse_coo_tensor(parts[0].t(), parts[1], x.shape, check_invariants=True)
         with torch.no_grad():
             x.copy_(total.coalesce())
@@ -324,7 +324,7 @@ class ProcessGroupGyre(dist.ProcessGroup):
 
     def allgather(self, outputs: _Lists, inputs: _One, *given: Any, **named: Any) -> _Work:
         opts, outs = _options(c10d.AllgatherOptions, given, named), _list(outputs)
-        return self._run([_calls.allgather_list(outs, _one(inputs), self._size)], outs, opts)
+        return self._run([_calls.allgather_list(outs, _one(inputs))], outs, opts)
 
     def allgather_coalesced(
         self,
@@ -334,10 +334,7 @@ class ProcessGroupGyre(dist.ProcessGroup):
         **named: Any,
     ) -> _Work:
         """`outputs` has a list for each rank, which is like that rank's `inputs`."""
-        calls = [
-            _calls.allgather_list(outs, x, self._size)
-            for x, *outs in zip(inputs, *outputs, strict=True)
-        ]
+        calls = [_calls.allgather_list(outs, x) for x, *outs in zip(inputs, *outputs, strict=True)]
         opts = _options(c10d.AllgatherOptions, given, named)
         return self._run(calls, [out for outs in outputs for out in outs], opts)
 
@@ -367,7 +364,7 @@ class ProcessGroupGyre(dist.ProcessGroup):
 
     def reduce_scatter(self, outputs: _One, inputs: _Lists, *given: Any, **named: Any) -> _Work:
         opts, out = _options(c10d.ReduceScatterOptions, given, named, "op"), _one(outputs)
-        call = _calls.reducescatter_list(out, _list(inputs), opts.reduceOp, self._size)
+        call = _calls.reducescatter_list(out, _list(inputs), opts.reduceOp)
         return self._run([call], [out], opts)
 
     def reduce_scatter_single(self, out: Tensor, x: Tensor, *given: Any, **named: Any) -> _Work:

@@ -1,7 +1,6 @@
 """Operations in flight, as PyTorch's Work: the progress thread's, and a side stream's."""
 
 import atexit
-import contextlib
 import math
 import threading
 import weakref
@@ -25,9 +24,12 @@ _MESSAGES = ("send", "recv")
 
 def run(comm: gyre.Communicator, calls: Sequence[Call], timeout: float) -> None:
     """Runs host calls to their end, or enqueues GPU calls on the current stream."""
-    with gyre.group() if len(calls) > 1 else contextlib.nullcontext():
-        for call in calls:
-            getattr(comm, call.method)(*call.args, **call.keywords, timeout=timeout)
+    if len(calls) == 1:
+        calls[0].make(comm, timeout)
+    else:
+        with gyre.group():
+            for call in calls:
+                call.make(comm, timeout)
     for call in calls:
         call.finish()
 
@@ -61,8 +63,7 @@ class HostWork(_Work):
         self._requests: list[tuple[Call, gyre.Request[Any]]] = []
         for call in calls:
             limit = math.inf if call.method in _MESSAGES else timeout
-            submit = getattr(comm, f"{call.method}_async")
-            self._requests.append((call, submit(*call.args, **call.keywords, timeout=limit)))
+            self._requests.append((call, call.make(comm, limit, "_async")))
 
     def _await_message(self, call: Call, request: gyre.Request[Any], seconds: float) -> None:
         try:

@@ -16,7 +16,6 @@ import gyre
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
 SIZE = 3
-# Lists are copied to one buffer for the first two, and used in place for the last.
 SHAPES = (0,), (5, 3), (300, 100)
 
 
