@@ -1,4 +1,7 @@
-"""The build backend: meson-python, which would tag an abi3 wheel for the Python that builds it."""
+"""The build backend: meson-python, which would tag an abi3 wheel for the Python that builds it.
+
+It makes no editable install, in which the command and the libraries would not find each other.
+"""
 
 import subprocess
 import sys
@@ -6,22 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import mesonpy
-from mesonpy import (
-    build_editable,
-    build_sdist,
-    get_requires_for_build_editable,
-    get_requires_for_build_sdist,
-    get_requires_for_build_wheel,
-)
 
-__all__ = [
-    "build_editable",
-    "build_sdist",
-    "build_wheel",
-    "get_requires_for_build_editable",
-    "get_requires_for_build_sdist",
-    "get_requires_for_build_wheel",
-]
+build_sdist = mesonpy.build_sdist
+get_requires_for_build_sdist = mesonpy.get_requires_for_build_sdist
+get_requires_for_build_wheel = mesonpy.get_requires_for_build_wheel
 
 
 def build_wheel(
