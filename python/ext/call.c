@@ -152,16 +152,23 @@ static PyObject *wait_in_request(struct request *request)
     return value;
 }
 
+static PyObject *output_of(const struct call *call)
+{
+    return call->output ? Py_NewRef(call->output) : none();
+}
+
 static PyObject *conclude(struct call *call)
 {
     struct request *request = call->request;
     if (call->completion == WAITED)
         return request ? wait_in_request(request) : wait_on_stack(call);
+    if (!request)
+        return output_of(call);
     bool alone = call->operation->flags & STANDS_ALONE;
-    if (request && call->comm && !alone && group_is_open() && !group_add(call))
+    if (call->comm && !alone && group_is_open() && !group_add(call))
         return NULL;
     if (call->completion != RETURNED)
-        return call->output ? Py_NewRef(call->output) : none();
+        return output_of(call);
     /* A set-up call advances only while the queue is drained, awaited or not. */
     return !alone || queue_attach_to_loop() ? Py_NewRef(&request->base) : NULL;
 }

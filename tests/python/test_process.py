@@ -4,6 +4,7 @@ import asyncio
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -18,12 +19,20 @@ KEPT = []  # until the interpreter's exit
 
 
 def interrupt(call):
-    """The signal comes from a thread, which can only run if the call has released the GIL."""
-    timer = threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT])
+    """The signal comes from a thread that runs only once the call has released the GIL."""
+
+    def send_signal():
+        calling.wait()
+        time.sleep(0.05)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    sys.setswitchinterval(1000)
+    calling, thread = threading.Event(), threading.Thread(target=send_signal)
+    thread.start()
     with pytest.raises(KeyboardInterrupt):
-        timer.start()
+        calling.set()
         call()
-    timer.join()
+    thread.join()
 
 
 def barrier_in_a_group(comm):
@@ -52,7 +61,8 @@ def test_ctrl_c_ends_every_kind_of_wait(comm):
         request = comm.barrier_async()
         for call in (comm.recv_bytes, comm.watch, request.wait):
             interrupt(call)
-        interrupt(lambda: gyre.Communicator(0, 2, id=gyre.create_id()))
+        id = gyre.create_id()
+        interrupt(lambda: gyre.Communicator(0, 2, id=id))
         comm.send(b"", 1)
         request.wait()
     else:
