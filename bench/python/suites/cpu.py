@@ -30,7 +30,7 @@ def make_calls(size: int) -> dict[str, tuple[Callable[..., Any], list[Tensor]]]:
     out, outs, part = whole.clone(), [block.clone() for block in blocks], blocks[0].clone()
     calls = {
         "all_reduce": ((out,), [out]),
-        "reduce": ((out, 0), [out] if is_root else []),
+        "reduce": ((out, 0), [out]),
         "broadcast": ((out, 0), [out]),
         "all_gather": ((outs, blocks[0]), outs),
         "all_gather_into_tensor": ((out, blocks[0]), [out]),
@@ -70,7 +70,9 @@ def measure(sizes: list[int], rounds: int) -> Iterator[Row]:
                 if "does not support" not in str(error):
                     raise
                 continue
-            if not all(map(torch.equal, result_of(ours, written), expected)):
+            is_same = all(map(torch.equal, result_of(ours, written), expected))
+            # Gloo's reduce leaves partial sums on the other ranks.
+            if not is_same and (name != "reduce" or dist.get_rank() == 0):
                 raise AssertionError(f"Gyre and Gloo differ in {name} of {size} bytes")
             del expected
             times = time_in_turns(comm, [repeat(ours), repeat(theirs)], rounds)

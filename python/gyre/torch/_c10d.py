@@ -83,5 +83,5 @@ def extend() -> None:
     _wrap("_get_split_source", _get_split_source)
     _wrap("_maybe_attach_flight_recorder", _maybe_attach_flight_recorder)
     _wrap("_check_p2p_op_list", _check_p2p_op_list)
-    if not hasattr(dist.ProcessGroup, "all_gather_single"):
+    if torch.__version__ < (2, 14):
         _libraries.append(_route_all_gather_out())

@@ -32,7 +32,6 @@ _Lists: TypeAlias = Sequence[Tensor] | Sequence[Sequence[Tensor]]
 _Work: TypeAlias = dist.Work | None
 
 _AllreduceOptions = c10d.AllreduceOptions
-_STRIDED = torch.strided
 _FIELDS = {"op": "reduceOp", "root": "rootRank", "timeout": "timeout"}
 
 
@@ -272,23 +271,20 @@ class ProcessGroupGyre(dist.ProcessGroup):
 
     # ---- Collectives ----
 
-    def allreduce(self, tensors: _One, *given: Any, **named: Any) -> _Work:
-        if given and type(opts := given[0]) is _AllreduceOptions and not opts.asyncOp:
+    def allreduce(self, tensors: _One, opts: Any = None, *given: Any, **named: Any) -> _Work:
+        if type(opts) is _AllreduceOptions and not opts.asyncOp:
             # A short way for the commonest call. What it cannot take is refused untouched.
             try:
                 (x,) = tensors
-                if type(x) is Tensor and x.layout is _STRIDED and (x.is_cuda or x.is_cpu):
+                if type(x) is Tensor:
                     self._by_device[x.get_device()].allreduce(
                         x, op=OPS[hash(opts.reduceOp)], timeout=self._timeout
                     )
                     return None
-            except gyre.InvalidError:
-                pass
-            except gyre.Error as error:
-                raise backend_error(error) from None
-            except (KeyError, ValueError, TypeError, BufferError):
-                pass
-        opts, x = _options(_AllreduceOptions, given, named, "op"), _one(tensors)
+            except (KeyError, TypeError, ValueError, RuntimeError) as error:
+                if isinstance(error, gyre.Error) and not isinstance(error, ValueError):
+                    raise backend_error(error) from None
+        opts, x = _options(_AllreduceOptions, (opts, *given), named, "op"), _one(tensors)
         if x.is_sparse:
             return self._allreduce_sparse(x, opts)
         return self._run([_calls.allreduce(x, opts.reduceOp)], [x], opts)

@@ -113,13 +113,14 @@ def test_a_file_store():
 @pytest.mark.job(3)
 def test_split_group(device):
     dist.init_process_group("gyre", device_id=0 if device == "cuda" else None)
-    if device == "cpu":  # PyTorch 2.11 splits only a group that has a device
-        dist.group.WORLD.bound_device_id = torch.device("cpu", 0)
-    group = dist.split_group(split_ranks=[[0, 2]])
+    if device == "cuda":
+        group = dist.split_group(split_ranks=[[0, 2]])
+    else:  # which some releases' function refuses
+        group = dist.group.WORLD.split_group([0, 2])
     if dist.get_rank() == 1:
         assert not isinstance(group, dist.ProcessGroup)
     else:
-        assert dist.get_process_group_ranks(group) == [0, 2]
+        assert (group.rank(), group.size()) == (dist.get_rank() // 2, 2)
         dist.all_reduce(x := own((9,), device), group=group)
         same(x, data(0, (9,), device) + data(2, (9,), device))
     dist.barrier()
