@@ -186,6 +186,8 @@ def synchronize(work: torch.cuda.Stream | torch.cuda.Event | None = None) -> Non
     If a group's GPU communicator fails meanwhile, or has failed, it raises the cause at once and
     releases the streams. The CUDA context stays usable.
     """
+    if not torch.cuda.is_initialized():
+        return
     if work is None:
         work = torch.cuda.current_stream()
     event = work.record_event() if isinstance(work, torch.Stream) else work

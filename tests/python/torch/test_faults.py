@@ -4,6 +4,7 @@ import contextlib
 import os
 import pickle
 import signal
+import threading
 import time
 from datetime import timedelta
 
@@ -30,11 +31,6 @@ def lose(rank):
     if dist.get_rank() == rank:
         time.sleep(0.1)
         os.kill(os.getpid(), signal.SIGKILL)
-
-
-def synchronize(device):
-    if device == "cuda":
-        gyre.torch.synchronize()
 
 
 def fails_for(rank, call):
@@ -88,7 +84,7 @@ def test_the_job_goes_on_without_the_stores_host(device):
     rank, pair = dist.get_rank(), dist.new_group([1, 2])
     lose(0)
     if rank == 1:
-        fails_for(0, lambda: (dist.all_reduce(own((9,), device)), synchronize(device)))
+        fails_for(0, lambda: (dist.all_reduce(own((9,), device)), gyre.torch.synchronize()))
     else:  # it waits in a group that has lost nobody, until the other's shrink ends that
         with pytest.raises(gyre.AbortedError):
             dist.barrier(pair)
@@ -133,12 +129,12 @@ def test_a_rank_that_stays_away_is_named_at_the_groups_time_out(device):
     start(device)
     group = dist.new_group()
     dist.all_reduce(own((9,), device), group=group)
-    synchronize(device)
+    gyre.torch.synchronize()
     group.set_timeout(timedelta(seconds=0.5))
     if dist.get_rank() == 0:
         with pytest.raises(gyre.TimeoutError, match=r"rank 1\b"):
             dist.all_reduce(own((9,), device), group=group)
-            synchronize(device)
+            gyre.torch.synchronize()
     sums_among([0, 1], dist.get_rank(), "cpu")
 
 
@@ -160,6 +156,22 @@ def test_ranks_that_disagree_get_both_calls():
     start()
     with pytest.raises(gyre.MismatchError, match=r"(?s)(?=.*\b5 f32)(?=.*\b6 f32)"):
         dist.all_reduce(torch.ones(5 + dist.get_rank()))
+
+
+@pytest.mark.job(2)
+def test_another_thread_may_abort_a_group_that_waits():
+    start()
+    group = dist.new_group()
+    dist.barrier()
+    if dist.get_rank() == 0:
+        watchdog = threading.Timer(0.1, group.abort)
+        receive = dist.irecv(own((9,)), 1, group)
+        watchdog.start()
+        with pytest.raises(gyre.AbortedError):
+            receive.wait()
+        watchdog.join()
+    dist.barrier()
+    dist.destroy_process_group()
 
 
 def capture_a_sum():
