@@ -1,1 +1,1 @@
-"""The suites of bench/python/compare. Each has RANKS, SIZES, measure() and versions()."""
+"""The suites of bench/python/compare. Each has its defaults, measure() and versions()."""

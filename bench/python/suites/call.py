@@ -17,6 +17,7 @@ import gyre.torch
 from .job import Batch, Row, time_in_turns
 
 RANKS = [2]
+ROUNDS = 15
 SIZES = [1 << 10]
 HERE = Path(__file__).resolve().parent
 

@@ -14,6 +14,7 @@ import gyre.torch
 from .job import Row, repeat, time_in_turns
 
 RANKS = [2, 8]
+ROUNDS = 5
 SIZES = [1 << 10, 16 << 10, 256 << 10, 4 << 20, 64 << 20]
 
 

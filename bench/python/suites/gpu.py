@@ -12,6 +12,7 @@ import gyre.torch
 from .job import Batch, Row, time_in_turns
 
 RANKS = [2, 4]
+ROUNDS = 15
 SIZES = [1 << 10, 4 << 10, 16 << 10, 64 << 10, 256 << 10]
 
 

@@ -19,6 +19,7 @@ import gyre.torch
 from .job import Row, repeat, slowest, time_in_turns
 
 RANKS = [4]
+ROUNDS = 5
 SIZES = [256]
 PAUSES_S = 0.0001, 0.005
 # Longer than the second for which MessageQueue's readers spin.
