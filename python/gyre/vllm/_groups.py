@@ -1,6 +1,9 @@
 """vLLM's process groups as a whole. A trainer in the same process keeps its own out of this."""
 
+import os
+import signal
 import threading
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +14,9 @@ from vllm.distributed import parallel_state
 import gyre
 import gyre.torch
 from gyre.vllm import logger
+
+# For the step's error to reach the engine, before the worker ends.
+GRACE_SECONDS = 5
 
 _failing = threading.Lock()
 
@@ -55,15 +61,15 @@ def check() -> None:
     raise error
 
 
-def watch_world() -> None:
+def watch_world(is_own_process: bool) -> None:
     """The worker itself may be idle, or be waiting in CUDA for a stream that a failure holds."""
     world = parallel_state.get_world_group()
     if world.world_size > 1:
         comm = gyre.torch.communicator(world.device_group)
-        threading.Thread(target=_watch, args=(comm,), name="gyre-watch", daemon=True).start()
+        threading.Thread(target=_watch, args=(comm, is_own_process), name="gyre-watch", daemon=True).start()
 
 
-def _watch(world: gyre.Communicator) -> None:
+def _watch(world: gyre.Communicator, is_own_process: bool) -> None:
     try:
         world.watch()
     except (gyre.PeerLostError, gyre.AbortedError):
@@ -71,6 +77,10 @@ def _watch(world: gyre.Communicator) -> None:
             check()
         except gyre.Error as error:
             logger.error("%s", error)
+        if is_own_process:
+            # The engine may be waiting for the silent worker's answer. It does notice an exit.
+            time.sleep(GRACE_SECONDS)
+            os.kill(os.getpid(), signal.SIGTERM)
     except gyre.Error as error:
         logger.debug("Gyre no longer watches the workers: %s", error)
 

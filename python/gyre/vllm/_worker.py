@@ -42,10 +42,12 @@ def install() -> None:
 
     class Hooks:
         worker: Any
+        vllm_config: Any
 
         def init_device(self) -> None:
             init_device(self)
-            _groups.watch_world()
+            executor = self.vllm_config.parallel_config.distributed_executor_backend
+            _groups.watch_world(is_own_process=executor in ("mp", "ray"))
 
         def execute_model(self, *args: Any, **kwargs: Any) -> Any:
             return checked(execute_model, self, *args, **kwargs)

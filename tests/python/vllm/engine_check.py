@@ -13,6 +13,8 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -33,6 +35,7 @@ VARIABLES = {
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     "OMP_NUM_THREADS": "1",
 }
+ending = threading.Event()
 
 
 def run_engine(options, name, tensor, pipeline, number, *, use_gyre):
@@ -40,6 +43,7 @@ def run_engine(options, name, tensor, pipeline, number, *, use_gyre):
         "model": options.model,
         "tensor_parallel_size": tensor,
         "pipeline_parallel_size": pipeline,
+        "distributed_executor_backend": "mp",
         "dtype": "float32",  # so that the order of a sum changes no token
         "max_model_len": 512,
         "max_num_batched_tokens": 512,
@@ -58,14 +62,13 @@ def run_engine(options, name, tensor, pipeline, number, *, use_gyre):
         engine = subprocess.Popen(
             command, env=variables, stdout=output, stderr=output, start_new_session=True
         )
-    try:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            engine.wait(options.limit)
-        status = engine.returncode
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(engine.pid, signal.SIGKILL)
-        engine.wait()
+    end = time.monotonic() + options.limit
+    while (status := engine.poll()) is None and time.monotonic() < end:
+        if ending.wait(0.1):
+            break
+    with contextlib.suppress(ProcessLookupError):  # a stopped worker outlives its engine
+        os.killpg(engine.pid, signal.SIGKILL)
+    engine.wait()
     return json.loads(report.read_text()) | {"log": log.read_text(), "status": status}
 
 
@@ -87,6 +90,7 @@ def verdicts(run, plain, tensor, pipeline, number):
         yield "it ends with no error", run["status"] == 0 and " is lost" not in run["log"]
         return
     yield "the last request fails", "error" in run and run["status"] is not None
+    yield "that is not by vLLM's own time-out", not re.search("RPC call .* timed out", run["log"])
     pid = run["workers"][engine_job.VICTIM]["pid"]
     named = re.search(rf"vLLM's worker {engine_job.VICTIM} is lost: .*pid {pid}\b.*", run["log"])
     yield f"an error names the worker: {named and named[0]}", bool(named)
@@ -113,6 +117,8 @@ def main():
     print(f"The logs are in {options.logs}", flush=True)
 
     failures = 0
+    for number in signal.SIGINT, signal.SIGTERM:
+        signal.signal(number, lambda *_: ending.set())
     with ThreadPoolExecutor(options.jobs) as pool:
         ranks = 1 if options.one_gpu else 2
         plain = pool.submit(run_engine, options, "plain", ranks, 1, 0, use_gyre=False)

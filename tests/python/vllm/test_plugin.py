@@ -54,6 +54,7 @@ def wrap(**methods):
     wrapper = WorkerWrapperBase()
     wrapper.worker = SimpleNamespace(init_device=lambda: None, **methods)
     wrapper.vllm_config, wrapper.mm_receiver_cache = get_current_vllm_config(), None
+    wrapper.vllm_config.parallel_config.distributed_executor_backend = "external_launcher"
     wrapper.init_device()
     return wrapper
 
@@ -148,14 +149,20 @@ def run_distributed_layer():
     from vllm import distributed
 
     import gyre
+    from gyre.vllm._cuda import GyreCudaCommunicator
 
     variable = "VLLM_DISTRIBUTED_USE_SPLIT_GROUP"
     with mock.patch.dict(os.environ, {variable: "1"}), pytest.raises(gyre.Error, match=variable):
         layers.configure(2, 2)
     layers.join(layers.configure(2, 2))
     tensor, stages = distributed.get_tp_group(), distributed.get_pp_group()
+    if tensor.device.type == "cpu":  # the class for CUDA takes CPU tensors too
+        check_collectives(tensor)
+        tensor.device_communicator = GyreCudaCommunicator(
+            tensor.cpu_group, tensor.device, tensor.device_group, unique_name=tensor.unique_name
+        )
     for name in "pynccl_comm", "ca_comm", "symm_mem_comm", "fi_ar_comm":
-        assert getattr(tensor.device_communicator, name, None) is None
+        assert getattr(tensor.device_communicator, name) is None
     check_collectives(tensor)
     check_stages(stages, tensor)
     leave()
