@@ -66,7 +66,9 @@ def watch_world(is_own_process: bool) -> None:
     world = parallel_state.get_world_group()
     if world.world_size > 1:
         comm = gyre.torch.communicator(world.device_group)
-        threading.Thread(target=_watch, args=(comm, is_own_process), name="gyre-watch", daemon=True).start()
+        threading.Thread(
+            target=_watch, args=(comm, is_own_process), name="gyre-watch", daemon=True
+        ).start()
 
 
 def _watch(world: gyre.Communicator, is_own_process: bool) -> None:
