@@ -17,11 +17,9 @@ def ratio(row: Row) -> float:
 
 def show_ratio(value: float) -> str:
     """A loss is bold."""
+    if value < 0.005:
+        return f"{value:.3f}"
     return f"**{show_number(value)}**" if round(value, 2) > 1 else show_number(value)
-
-
-def show_mean(rows: list[Row]) -> str:
-    return show_ratio(statistics.geometric_mean(map(ratio, rows)))
 
 
 def beside(peer: str, row: Row) -> dict[str, str]:
@@ -41,11 +39,13 @@ def of_call(rows: list[Row]) -> str:
 
 
 def of_gpu(rows: list[Row]) -> str:
+    """On a shared GPU one of NCCL's cells is often far slower, and would flatter a mean."""
     lines = [
         {"Ranks": str(row["ranks"]), "Size": show_size(row["size"])} | beside("NCCL", row)
         for row in rows
     ]
-    return format_table([*lines, {"Ranks": "Geometric mean", "Gyre / NCCL": show_mean(rows)}])
+    median = show_ratio(statistics.median(map(ratio, rows)))
+    return format_table([*lines, {"Ranks": "Median", "Gyre / NCCL": median}])
 
 
 def of_objects(rows: list[Row]) -> str:
@@ -75,7 +75,7 @@ def of_cpu(rows: list[Row]) -> str:
     for row in rows:
         parts.setdefault(str(row["ranks"]), []).append(row)
     summary = [
-        {"Ranks": name, "Geometric mean": show_mean(part)}
+        {"Ranks": name, "Geometric mean": show_ratio(statistics.geometric_mean(map(ratio, part)))}
         | {"Worst": show_ratio(max(map(ratio, part)))}
         for name, part in (parts | {"All": rows}).items()
     ]
