@@ -80,6 +80,14 @@ static uint64_t measure_steady(struct session *session, const struct burst *time
     return wrong;
 }
 
+/* In calls back to back, a library may let a root run ahead of the others, or them of the root. */
+static bool has_single_time(const struct rank *rank, const struct row *row)
+{
+    const struct operation *operation = &operations[row->kind];
+    return !rank->stream && row->mode == MODE_WAIT && !operation->shaping &&
+           (operation->in.holders == PARTY_ROOT || operation->out.holders == PARTY_ROOT);
+}
+
 static uint64_t measure_fully(struct session *session, const struct burst *timed, struct row *row)
 {
     struct rank *rank = session->rank;
@@ -88,6 +96,8 @@ static uint64_t measure_fully(struct session *session, const struct burst *timed
     wrong += measure_steady(session, timed, row);
     if (burst_has_submit(rank, row->kind))
         timing_take_submit(&single, row);
+    if (has_single_time(rank, row))
+        timing_take_single(&single, row);
     if (rank->options->idle)
         timing_take_after_idle(&single, row);
     wrong += check_single_call(session, &single);

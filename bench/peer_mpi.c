@@ -1,5 +1,6 @@
 /* MPI's operations on host memory. MPI's default error handler ends the job on any failure. */
 #include "base/dtype.h"
+#include "bench/cells.h"
 #include "bench/job.h"
 #include "cli/common/say.h"
 
@@ -160,8 +161,6 @@ static void call_non_blocking(struct rank *rank, const struct call *call)
 static void check_options(const struct options *options)
 {
     options_refuse_shaped(options);
-    if (options->cells)
-        say_misuse("this takes no --cells");
     if (options->ranks || options->transport)
         say_misuse("mpirun starts the ranks and chooses the transport");
     if (options->memory == MEMORY_GPU || mode_has_graph(options->mode))
@@ -170,9 +169,9 @@ static void check_options(const struct options *options)
         say_misuse("this does not measure MPI's start");
     if (!types[options->dtype] || !reductions[options->op])
         say_misuse("MPI has no %s of %s", op_name(options->op), dtype_name(options->dtype));
-    for (size_t i = 0; i < options->size_count; i++)
-        if (options->sizes[i] > INT_MAX * dtype_bytes(options->dtype))
-            say_misuse("%zu bytes is more elements than MPI can count", options->sizes[i]);
+    size_t most = cells_most_bytes(options, 1, MODE_COUNT);
+    if (most > INT_MAX * dtype_bytes(options->dtype))
+        say_misuse("%zu bytes is more elements than MPI can count", most);
 }
 
 int main(int argc, char **argv)

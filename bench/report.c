@@ -107,6 +107,8 @@ static void print_json(struct rank *rank, const struct row *row, double bus_rate
         json_fixed(&json, "submit_us", row->submit_us, 4);
     if (options->idle)
         json_fixed(&json, "idle_us", row->idle_us, 4);
+    if (row->single_us > 0)
+        json_fixed(&json, "single_us", row->single_us, 4);
     if (row->mode == MODE_CHAIN)
         json_fixed(&json, "bare_us", row->bare_us, 4);
     (void)fprintf(json_value(&json, "busbw_gbs"), "%.6g", bus_rate);

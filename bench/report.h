@@ -13,8 +13,9 @@ struct row {
     double mean_us;
     double p50_us;
     double p99_us;
-    double submit_us; /* these two are 0 where they were not measured */
+    double submit_us; /* these three are 0 where they were not measured */
     double idle_us;
+    double single_us;
     double bare_us; /* in a chain: its two kernels alone, which the other times leave out */
     uint64_t wrong;
 };

@@ -118,6 +118,15 @@ void timing_take_submit(const struct burst *single, struct row *row)
     row->submit_us = microseconds_each(most_of_all(single->rank, percentile(times, count, 50)), 1);
 }
 
+void timing_take_single(const struct burst *single, struct row *row)
+{
+    uint64_t times[MAX_SUBMITS];
+    size_t count = least(greatest(row->calls / 4, MIN_REPEATS), MAX_SUBMITS);
+    for (size_t i = 0; i < count; i++)
+        times[i] = timing_run(single, 1, NULL);
+    row->single_us = microseconds_each(percentile(times, count, 50), 1);
+}
+
 /* A barrier that gives the moment at which the last rank entered it. Where that rank's clock is
  * another host's, it gives a moment within this rank's own stay. */
 static uint64_t common_moment(struct rank *rank)

@@ -21,8 +21,9 @@ void timing_take_steady(const struct burst *burst, struct row *row);
 /* Leaves what the calls add to a chain, given the steady times of the chain without them. */
 void timing_subtract(struct row *chain, const struct row *bare);
 
-/* These two add to a row that has its steady times. */
+/* These three add to a row that has its steady times. */
 void timing_take_submit(const struct burst *single, struct row *row);
+void timing_take_single(const struct burst *single, struct row *row); /* each after a barrier */
 void timing_take_after_idle(const struct burst *single, struct row *row);
 
 /* A communicator's first call, plus the `opening` nanoseconds that came before it. */

@@ -3,9 +3,13 @@
 import argparse
 import ctypes.util
 import os
+import re
+import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
+
+from .settings import Mpi
 
 
 def positive(text: str) -> int:
@@ -33,16 +37,34 @@ def names_among(known: Sequence[str]) -> Callable[[str], list[str]]:
     return names
 
 
-def add_setup(parser: argparse.ArgumentParser, rounds: int) -> None:
+def add_setup(parser: argparse.ArgumentParser, rounds: int, taken: Sequence[str]) -> None:
+    """No MPI may have a name that is `taken`."""
+
+    def installation(text: str) -> Mpi:
+        name, _, launcher = text.partition("=")
+        if not re.fullmatch(r"[\w.-]+", name) or name in taken or not launcher.strip():
+            raise argparse.ArgumentTypeError(f'"{text}" is not like mpich=/opt/mpich/bin/mpirun')
+        return Mpi(name, "mpi" if name == "mpi" else f"mpi-{name}", shlex.split(launcher))
+
     add = parser.add_argument
     add("--build", type=Path, required=True, help="a build folder, which may have been moved")
     add("--nccl", metavar="FILE", help="a libnccl.so.2 (default: the system's)")
+    add(
+        "--mpi",
+        type=installation,
+        action="append",
+        metavar="NAME=MPIRUN",
+        help="an MPI's launcher and its flags; give one for each MPI (default mpi=mpirun)",
+    )
     add("--gpus", type=positive, default=1, help="how many GPUs the ranks see (default 1)")
     add("--rounds", type=positive, default=rounds, help="default %(default)s")
     add("--raw", type=Path, metavar="FILE", help="append each JSON row to this file as it comes")
 
 
 def settle_setup(parser: argparse.ArgumentParser, arguments: dict[str, Any]) -> None:
+    mpis = arguments["mpi"] = arguments["mpi"] or [Mpi("mpi", "mpi", ["mpirun"])]
+    if len({mpi.name for mpi in mpis}) < len(mpis):
+        parser.error("--mpi: each needs a name of its own")
     nccl = arguments["nccl"]
     if nccl and not os.path.isfile(nccl):
         parser.error(f"--nccl: {nccl} is not a file")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from .results import LARGE
-from .settings import BASELINE, Mpi, ServingSuite, Settings, Suite, count_cores
+from .settings import BASELINE, Mpi, ServingSuite, Settings, Setup, Suite, count_cores
 
 
 @dataclass
@@ -25,7 +25,7 @@ def count_whole_cores() -> int:
     return len({each.read_text() if each.exists() else str(each) for each in lists})
 
 
-def mpi_environment(settings: Settings, ranks: int) -> dict[str, str]:
+def mpi_environment(transport: str, ranks: int) -> dict[str, str]:
     """Each MPI takes its own settings from the environment, and ignores the others'."""
     environment = {
         "OMPI_ALLOW_RUN_AS_ROOT": "1",
@@ -35,7 +35,7 @@ def mpi_environment(settings: Settings, ranks: int) -> dict[str, str]:
         "OMPI_MCA_rmaps_base_oversubscribe": "1",
         "UCX_TLS": "self,sm",
     }
-    if settings.transport == "tcp":
+    if transport == "tcp":
         environment |= {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,tcp"}
         environment |= {"MPIR_CVAR_NOLOCAL": "1", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
         environment |= {"UCX_TLS": "self,tcp", "UCX_NET_DEVICES": "lo"}
@@ -56,7 +56,7 @@ def mpi_environment(settings: Settings, ranks: int) -> dict[str, str]:
 
 def mpi_contender(settings: Settings, mpi: Mpi, ranks: int, words: list[str]) -> Contender:
     command = [*mpi.launcher, "-n", str(ranks), settings.program(mpi.peer), *words]
-    return Contender(mpi.name, command, mpi_environment(settings, ranks))
+    return Contender(mpi.name, command, mpi_environment(settings.transport, ranks))
 
 
 def nccl_environment(sharing: int, has_windows: bool) -> dict[str, str]:
@@ -152,16 +152,20 @@ def contenders_for(settings: Settings, suite: Suite, ranks: int) -> list[Contend
     return [each for each in everyone if settings.wants(each.name)]
 
 
+def what_mpi_lacks(setup: Setup, mpi: Mpi) -> str:
+    if not setup.has(mpi.peer):
+        advice = "; bench/build-mpi makes it" if mpi.peer != "mpi" else ""
+        return f"the build has no bench-{mpi.peer}{advice}"
+    return "" if shutil.which(mpi.launcher[0]) else f"there is no {mpi.launcher[0]}"
+
+
 def what_is_missing(settings: Settings, suite: Suite) -> str | None:
     names = {each.name for each in contenders_for(settings, suite, settings.ranks[0])}
     if not names:
         return "--only names none of its contenders"
     for mpi in (mpi for mpi in settings.mpi if mpi.name in names):
-        if not settings.has(mpi.peer):
-            advice = "; bench/build-mpi makes it" if mpi.peer != "mpi" else ""
-            return f"the build has no bench-{mpi.peer}{advice}"
-        if not shutil.which(mpi.launcher[0]):
-            return f"there is no {mpi.launcher[0]}"
+        if why := what_mpi_lacks(settings, mpi):
+            return why
     programs = {name.removesuffix("-windows") for name in names} & {"floor", "nccl", "hostfunc"}
     for program in sorted(programs):
         if not settings.has(program):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from .results import FLOOR, LARGE, Row, Series, group, is_flag, read_rows
 from .sweep.cells import SUITES as SWEEPS
-from .sweep.ranking import Sweep
+from .sweep.ranking import Sweep, with_single_calls
 
 
 def add_choices(parser: argparse.ArgumentParser) -> None:
@@ -53,7 +53,7 @@ def choose(rows: list[Row], choices: argparse.Namespace) -> list[Series]:
 
 
 def choose_sweep(rows: list[Row], choices: argparse.Namespace) -> Sweep:
-    rows = [row for row in filter_rows(rows, choices) if row["suite"] in SWEEPS]
+    rows = [row for row in filter_rows(with_single_calls(rows), choices) if row["suite"] in SWEEPS]
     return Sweep(row for row in rows if is_among(row["op"], choices.op))
 
 

@@ -67,6 +67,7 @@ class Setup:
 
     build: Path
     nccl: str | None
+    mpi: list[Mpi]
     gpus: int
     rounds: int
     raw: Path | None
@@ -92,7 +93,6 @@ class Setup:
 class Settings(Setup):
     op: list[str]
     only: list[str]
-    mpi: list[Mpi]
     ranks: list[int]
     transport: str
     sizes: str | None
@@ -111,8 +111,12 @@ class Settings(Setup):
         """What sets a run apart from other runs of its suite."""
         if suite.memory == "gpu":
             return self.gpu_place()
-        over = "over TCP " if self.transport == "tcp" else ""
-        return f"{over}on {count_cores()} core{'s' * (count_cores() > 1)}"
+        return host_place(self.transport)
+
+
+def host_place(transport: str) -> str:
+    over = "over TCP " if transport == "tcp" else ""
+    return f"{over}on {count_cores()} core{'s' * (count_cores() > 1)}"
 
 
 def count_cores() -> int:

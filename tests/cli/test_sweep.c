@@ -93,6 +93,17 @@ Test(sweep, the_other_suites_have_their_settings)
     cr_assert_eq(count_in(outcome.out, " off\n"), 4);
 }
 
+Test(sweep, the_host_has_each_size_in_both_modes_and_a_reduction_in_both_dtypes)
+{
+    const char *flags = "--suite sweep-shm --ranks 3 --op reducescatter,pingpong,barrier,rmsnorm";
+    struct outcome outcome = draw(flags);
+    cr_assert_eq(count_in(outcome.out, " reducescatter:"), 2 * 2 * 8);
+    cr_assert_eq(count_in(outcome.out, " pingpong:"), 2 * 8);
+    cr_assert_eq(count_in(outcome.out, " barrier:0"), 2);
+    cr_assert_eq(count_in(outcome.out, "rmsnorm"), 0);
+    cr_assert_eq(count_in(draw("--suite sweep-tcp --op gather --mode wait").out, "\n"), 3 * 8);
+}
+
 static void check_goes_on(const char *action, const char *failure)
 {
     struct outcome outcome =

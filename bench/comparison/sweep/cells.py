@@ -4,6 +4,7 @@ import random
 from typing import NamedTuple
 
 from ..results import Row
+from ..settings import OPERATIONS as HOST_OPERATIONS
 
 KIB, MIB = 1 << 10, 1 << 20
 SMALLEST, LARGEST = KIB, 256 * MIB
@@ -13,10 +14,17 @@ WIDTHS = (4096, 5120, 7168, 8192)
 ELEMENT, VECTOR = 2, 16  # bytes
 BLOCKS = 16
 
-MAIN, FEW_BLOCKS, NO_PEER = SUITES = ("sweep", "sweep-blocks", "sweep-no-peer")
+MAIN, FEW_BLOCKS, NO_PEER = GPU_SUITES = ("sweep", "sweep-blocks", "sweep-no-peer")
+SHM, TCP = "sweep-shm", "sweep-tcp"
+TRANSPORTS = {SHM: "shm", TCP: "tcp"}  # of the host's suites
+SUITES = (*GPU_SUITES, *TRANSPORTS)
+HOST_MODES = ("wait", "callback")
+HOST_SMALLEST, HOST_LARGEST = 8, 64 * MIB
+REDUCTIONS = ("allreduce", "reduce", "reducescatter")
 WITH_BLOCK_PER_RANK = ("reducescatter", "allgather", "alltoall", "gather", "scatter")
 OTHERS = (*WITH_BLOCK_PER_RANK, "broadcast", "reduce", "sendrecv")
-OPERATIONS = ("allreduce", "rmsnorm", *OTHERS)
+GPU_OPERATIONS = ("allreduce", "rmsnorm", *OTHERS)
+OPERATIONS = tuple(dict.fromkeys((*GPU_OPERATIONS, *HOST_OPERATIONS)))
 
 
 class Cell(NamedTuple):
@@ -26,6 +34,7 @@ class Cell(NamedTuple):
     size: int
     mode: str = "graph"
     tokens: int = 0  # only for rmsnorm
+    dtype: str = "bf16"
 
     def width(self) -> int:
         """Of a token, in elements."""
@@ -38,9 +47,8 @@ class Cell(NamedTuple):
 
 
 def cell_of(row: Row) -> Cell:
-    return Cell(
-        row["suite"], row["op"], row["ranks"], row["bytes"], row["mode"], row.get("rows", 0)
-    )
+    cell = Cell(row["suite"], row["op"], row["ranks"], row["bytes"], row["mode"])
+    return cell._replace(tokens=row.get("rows", 0), dtype=row.get("dtype", cell.dtype))
 
 
 def draw_between(dice: random.Random, low: float, high: float, strata: int) -> list[float]:
@@ -48,11 +56,13 @@ def draw_between(dice: random.Random, low: float, high: float, strata: int) -> l
     return [low * (high / low) ** ((index + dice.random()) / strata) for index in range(strata)]
 
 
-def draw_sizes(dice: random.Random, blocks: int, low: int, high: int, strata: int) -> list[int]:
+def draw_sizes(
+    dice: random.Random, blocks: int, low: int, high: int, strata: int, element: int = ELEMENT
+) -> list[int]:
     """About half have blocks of whole vectors, as tensors do; the rest only of whole elements."""
     sizes = []
     for size in draw_between(dice, low, high, strata):
-        unit = blocks * (VECTOR if dice.random() < 0.5 else ELEMENT)
+        unit = blocks * (VECTOR if dice.random() < 0.5 else element)
         sizes.append(min(max(round(size / unit), -(-low // unit)), high // unit) * unit)
     return sizes
 
@@ -71,11 +81,26 @@ def draw_main(dice: random.Random, op: str, ranks: int) -> list[Cell]:
     ]
 
 
+def draw_host(dice: random.Random, suite: str, op: str, ranks: int) -> list[Cell]:
+    """Only a reduction looks at the dtype. Both modes have the same sizes."""
+    blocks = ranks if op in WITH_BLOCK_PER_RANK else 1
+    cells = []
+    for dtype, element in [("f32", 4), ("bf16", 2)][: 2 if op in REDUCTIONS else 1]:
+        sizes = draw_sizes(dice, blocks, HOST_SMALLEST, HOST_LARGEST, 8, element)
+        sizes = [0] if op == "barrier" else sorted(set(sizes))
+        cells += [
+            Cell(suite, op, ranks, x, mode, dtype=dtype) for mode in HOST_MODES for x in sizes
+        ]
+    return cells
+
+
 def draw(seed: int, suite: str, op: str, ranks: int) -> list[Cell]:
     """The same whatever else is drawn, so that a part of a sweep has the whole one's cells."""
     dice = random.Random(f"{seed} {suite} {op} {ranks}")
+    if suite in TRANSPORTS:
+        return draw_host(dice, suite, op, ranks) if op in HOST_OPERATIONS else []
     if suite == MAIN:
-        return draw_main(dice, op, ranks)
+        return draw_main(dice, op, ranks) if op in GPU_OPERATIONS else []
     if op != "allreduce" or (suite == NO_PEER and ranks not in (2, 4)):
         return []
     if suite == FEW_BLOCKS:

@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from ..contenders import nccl_environment
+from ..contenders import mpi_environment, nccl_environment, what_mpi_lacks
 from ..results import FLOOR, LARGE
 from ..settings import Setup
-from .cells import BLOCKS, FEW_BLOCKS, MAIN, MIB, NO_PEER, Cell
+from .cells import BLOCKS, FEW_BLOCKS, MAIN, MIB, NO_PEER, TRANSPORTS, Cell
 
 OURS = ("gyre", "gyre-nccl")
 # Of each library's kernels: the file from bench/get-kernels, the operations and the rank counts.
@@ -34,6 +34,7 @@ class Contender:
     environment: dict[str, str] = field(default_factory=dict)
     missing: str = ""  # why it cannot run
     word: Callable[[Cell], str] = Cell.word  # what it runs for a cell
+    mpirun: list[str] = field(default_factory=list)  # in place of gyre run
 
 
 @dataclass(frozen=True)
@@ -112,8 +113,27 @@ def floor_contender(setup: Setup, suite: str) -> Contender:
     return Contender(FLOOR, [program, "--quick"], takes, missing=lacking(program))
 
 
+def list_for_host(
+    setup: Setup, transport: str, ranks: int, variants: list[Variant]
+) -> list[Contender]:
+    gyre = Contender("gyre", [setup.program("gyre"), "bench", "--transport", transport])
+    mpis = [
+        Contender(
+            mpi.name,
+            [setup.program(mpi.peer)],
+            environment=mpi_environment(transport, ranks),
+            missing=what_mpi_lacks(setup, mpi),
+            mpirun=[*mpi.launcher, "-n", str(ranks)],
+        )
+        for mpi in setup.mpi
+    ]
+    return [gyre, *(variant.apply(gyre) for variant in variants), *mpis]
+
+
 def list_contenders(
     setup: Setup, suite: str, ranks: int, variants: list[Variant]
 ) -> list[Contender]:
+    if suite in TRANSPORTS:
+        return list_for_host(setup, TRANSPORTS[suite], ranks, variants)
     peers = [*list_nccl(setup, suite, ranks), *(kernel_contender(setup, name) for name in KERNELS)]
     return [*list_ours(setup, suite, variants), *peers, floor_contender(setup, suite)]

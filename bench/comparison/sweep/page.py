@@ -9,6 +9,8 @@ from .ranking import TARGETS, Sweep
 
 
 def show_rounded_size(size: int) -> str:
+    if size < KIB:
+        return f"{size} B"
     unit, name = (MIB, "MiB") if size >= 1000 * KIB else (KIB, "KiB")
     return f"{size / unit:.3g} {name}"
 
@@ -19,6 +21,8 @@ def describe(cell: Cell, cells: list[Cell]) -> Line:
     if all(each.tokens for each in cells):
         return line | {"Tokens": f"{cell.tokens:,}", "Width": f"{cell.width():,}"}
     line["Size"] = show_rounded_size(cell.size)
+    if len({each.dtype for each in cells}) > 1:
+        line["Type"] = cell.dtype
     return line | ({"Mode": cell.mode} if len({each.mode for each in cells}) > 1 else {})
 
 

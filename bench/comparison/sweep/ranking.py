@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from ..results import FLOOR, Row
-from .cells import BLOCKS, FEW_BLOCKS, KIB, MAIN, MIB, NO_PEER, OTHERS, Cell, cell_of
+from ..settings import OPERATIONS as HOST_OPERATIONS
+from .cells import BLOCKS, FEW_BLOCKS, KIB, MAIN, MIB, NO_PEER, OTHERS, SHM, TCP, Cell, cell_of
 from .contenders import OURS, PEERS
 
 
@@ -51,7 +52,16 @@ TARGETS = [
         1.4,
         True,
     ),
+    *(Target(f"{op} in shared memory", among(SHM, op), 0.6, 1.2) for op in HOST_OPERATIONS),
+    Target("all in shared memory", lambda cell: cell.suite == SHM, 0.5, None),
+    Target("all over TCP", lambda cell: cell.suite == TCP, 0.8, None),
 ]
+
+
+def with_single_calls(rows: list[Row]) -> list[Row]:
+    """The time of a single call is a cell of its own, in the mode "single"."""
+    singles = [row for row in rows if "single_us" in row]
+    return rows + [row | {"mode": "single", "p50_us": row["single_us"]} for row in singles]
 
 
 class Sweep:
@@ -73,8 +83,9 @@ class Sweep:
                 self.times[cell][name] = statistics.median(row["p50_us"] for row in rounds)
         names = dict.fromkeys(name for _, name in latest)
         self.peers = [name for name in PEERS if name in names]
+        self.peers += dict.fromkeys(row["contender"] for row in self.rows if row.get("is_mpi"))
         self.ours = [name for name in OURS if name in names]
-        self.ours += [name for name in names if name not in {*OURS, *PEERS, FLOOR}]
+        self.ours += [name for name in names if name not in {*OURS, *self.peers, FLOOR}]
 
     def best_peer(self, cell: Cell) -> str | None:
         """Without peer memory there is only the floor."""

@@ -3,13 +3,15 @@
 import statistics
 
 from ..markdown import print_table, show_number
-from .cells import BLOCKS, FEW_BLOCKS, NO_PEER, Cell
+from .cells import BLOCKS, FEW_BLOCKS, NO_PEER, TCP, TRANSPORTS, Cell
 from .ranking import TARGETS, Sweep, Target
 
 REMARKS = {FEW_BLOCKS: f", {BLOCKS} blocks", NO_PEER: ", no peer memory"}
 
 
 def show_work(cell: Cell) -> str:
+    if cell.suite in TRANSPORTS:
+        return f"{cell.op}, {cell.dtype}, {cell.mode}{', TCP' * (cell.suite == TCP)}"
     return f"{cell.op}{', chain' * (cell.mode == 'chain')}{REMARKS.get(cell.suite, '')}"
 
 

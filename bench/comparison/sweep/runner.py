@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from ..jobs import Job, run_job, say
 from ..results import Row
 from ..settings import Setup
-from .cells import Cell
+from .cells import TRANSPORTS, Cell
 from .contenders import Contender
 from .mps import Mps
 
@@ -30,15 +30,21 @@ class Runner:
         def label(row: Row) -> Row:
             cell = next(pending)
             own: Row = {"contender": contender.name, "suite": cell.suite}
+            if contender.mpirun:
+                own |= {"is_mpi": True, "dtype": cell.dtype}
             if contender.word(cell) != cell.word():
                 own |= {"op": cell.op, "bytes": cell.size, "timed": row["op"]}
             self.rows.append(row | labels | own)
             return self.rows[-1]
 
-        if self.setup.sharing(cells[0].ranks) > 1:
+        first = cells[0]
+        memory, mode = ("host", first.mode) if first.suite in TRANSPORTS else ("gpu", "graph")
+        dtype = "i16" if contender.mpirun and first.dtype == "bf16" else first.dtype  # MPI has none
+        if memory == "gpu" and self.setup.sharing(first.ranks) > 1:
             self.mps.start()
-        command = [*self.setup.launcher(cells[0].ranks), *contender.program, "--json"]
-        command += ["--memory", "gpu", "--mode", "graph", "--dtype", "bf16", "--time", self.time]
+        command = [*(contender.mpirun or self.setup.launcher(first.ranks)), *contender.program]
+        command += ["--json", "--memory", memory, "--mode", mode, "--dtype", dtype]
+        command += ["--time", self.time]
         command += ["--cells", ",".join(map(contender.word, cells))]
         limits = {"start_timeout": START_FACTOR * self.timeout, "row_timeout": self.timeout}
         rows, failure = run_job(
