@@ -1,12 +1,14 @@
 #include "base/shared_mem.h"
 
 #include "base/descriptor.h"
+#include "base/util.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 gyre_status shared_mem_create(struct shared_mem *mem, size_t bytes, struct error *error)
@@ -58,4 +60,10 @@ void shared_mem_close(struct shared_mem *mem)
     if (mem->memory == GYRE_HOST && mem->base)
         munmap(mem->base, mem->bytes);
     mem->base = NULL;
+}
+
+bool process_read(pid_t process, void *to, uint64_t address, size_t bytes)
+{
+    struct iovec here = {to, bytes}, there = {as_pointer(address), bytes};
+    return process > 0 && process_vm_readv(process, &here, 1, &there, 1, 0) == (ssize_t)bytes;
 }

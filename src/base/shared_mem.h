@@ -5,6 +5,9 @@
 
 #include "base/error.h"
 
+#include <stdbool.h>
+#include <sys/types.h>
+
 struct shared_mem {
     gyre_memory memory;
     int fd;     /* -1 once nobody else needs it */
@@ -24,3 +27,7 @@ gyre_status shared_mem_map(struct shared_mem *mem, size_t bytes, struct error *e
 
 /* Closes the descriptor, and unmaps host memory. */
 void shared_mem_close(struct shared_mem *mem);
+
+/* Reads another process's memory, or returns false, as for process 0. It needs the right to trace
+ * that process, and a PID namespace in which it is visible. */
+bool process_read(pid_t process, void *to, uint64_t address, size_t bytes);

@@ -21,6 +21,7 @@ struct link {
     const struct transport *transport;
     struct address local;     /* this end, for a link that `connect` made */
     int doorbell;             /* wakes the peer's loop, from any thread; -1 if there is none */
+    pid_t process;            /* the peer's, for process_read; 0 if it is not known to be here */
     uint64_t resend_interval; /* of what is not acknowledged, where that is fixed; else 0 */
     /* Whoever takes the link sets these first. */
     const struct link_handler *handler;

@@ -16,6 +16,7 @@ conformance_dep = declare_dependency(
 
 test_conformance = executable(
   'test_conformance', 'host_memory.c', 'test_host.c', 'test_reference.c', '../host/paths.c',
+  '../host/sandbox.c',
   implicit_include_directories: false,
   dependencies: [support_dep, conformance_dep])
 

@@ -4,9 +4,12 @@
 #include "conformance/rma.h"
 #include "conformance/suite.h"
 #include "host/paths.h"
+#include "host/sandbox.h"
 #include "support/process.h"
 
+#include <errno.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 
 /* A job's variant. Under a sanitizer, every job takes a smaller share. */
 enum extent {
@@ -42,6 +45,20 @@ CONFORMS(three_uneven_hosts_conform_with_the_least_scratch, "scratch=256K", 6, .
 CONFORMS(four_ranks_apart_conform, "", 4, .hosts = "abcd")
 CONFORMS(five_ranks_apart_conform_on_epoll, "loop=epoll", 5, .hosts = "edcba")
 CONFORMS(eight_ranks_apart_conform, "", 8, .hosts = "abcdefgh")
+
+static void check_results_with_reads_refused(const struct rank *self)
+{
+    if (self->rank == 1)
+        sandbox_refuse(SYS_process_vm_readv, ANY_ARGUMENT, EPERM);
+    CHECK_OK(gyre_init(self->settings));
+    check_results(self);
+    CHECK_OK(gyre_finalize());
+}
+
+TEST_ON(results, two_ranks_conform_over_shm_if_one_cannot_read_the_other, "transport=shm",
+        check_results_with_reads_refused, 2, .manual_init = true)
+TEST_ON(results, three_ranks_conform_over_shm_if_one_cannot_read_the_others, "transport=shm",
+        check_results_with_reads_refused, 3, .manual_init = true)
 
 static void check_disagreements(const struct rank *self)
 {

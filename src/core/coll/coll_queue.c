@@ -78,9 +78,8 @@ static void collect(struct coll_queue *queue)
 /* Finds whom an overdue call waits for, or returns false while a stall query goes on. */
 static bool find_awaited(struct coll_queue *queue, int *awaited)
 {
-    if (queue->shm_coll) { /* plans begin there only when all ranks have entered */
-        *awaited = queue->state == AS_PLANS ? executor_awaited(queue->executor)
-                                            : shm_coll_awaited(queue->shm_coll);
+    if (queue->shm_coll) {
+        *awaited = shm_coll_awaited(queue->shm_coll);
         return true;
     }
     uint64_t now = loop_now(queue->cstate->loop);
@@ -113,12 +112,6 @@ static void judge(struct coll_queue *queue, const struct call *call)
     comm_state_fail_timeout(cstate, &call->desc, awaited);
 }
 
-/* Plans use the wires, which are the loop's. */
-static bool needs_the_loop(const struct coll_queue *queue)
-{
-    return (queue->state == DECLINED || queue->state == AS_PLANS) && !loop_is_current();
-}
-
 static void record_start(gyre_request *request)
 {
     if (!request->started) /* else this is its second call */
@@ -138,23 +131,14 @@ static enum progress advance(struct coll_queue *queue, struct call *call)
         call->desc.sequence = atomic_load(&queue->completed) + 1;
         if (call->desc.sequence > atomic_load(&queue->limit))
             return PROGRESS_WAITING; /* to be judged */
-        queue->state = queue->shm_coll ? IN_SHM_COLL : DECLINED;
+        queue->state = RUNNING;
         if (queue->shm_coll)
             shm_coll_begin(queue->shm_coll, call);
         record_start(container_of(call, gyre_request, call));
+        if (!queue->shm_coll)
+            executor_begin(queue->executor, call);
     }
-    if (queue->state == IN_SHM_COLL) {
-        enum progress progress = shm_coll_advance(queue->shm_coll);
-        if (progress != PROGRESS_DECLINED)
-            return progress;
-        queue->state = DECLINED;
-    }
-    if (needs_the_loop(queue))
-        return PROGRESS_WAITING;
-    if (queue->state == DECLINED)
-        executor_begin(queue->executor, call);
-    queue->state = AS_PLANS;
-    return executor_advance(queue->executor);
+    return queue->shm_coll ? shm_coll_advance(queue->shm_coll) : executor_advance(queue->executor);
 }
 
 /* Completing the call publishes these to whoever goes on to destroy or shrink the communicator. */
@@ -172,13 +156,12 @@ static bool drive(struct coll_queue *queue)
 {
     collect(queue);
     gyre_request *request = first_of(queue);
-    if (!request || comm_state_has_failed(queue->cstate) || needs_the_loop(queue))
+    if (!request || comm_state_has_failed(queue->cstate))
         return false;
     int before = queue->state;
     enum progress progress = before == WINDING_UP ? PROGRESS_DONE : advance(queue, &request->call);
     if (progress != PROGRESS_DONE) {
-        if (!needs_the_loop(queue))
-            judge(queue, &request->call);
+        judge(queue, &request->call);
         return progress == PROGRESS_MADE || (int)queue->state != before;
     }
     if (request->kind->wind_up && request->kind->wind_up(request)) {
@@ -221,11 +204,11 @@ static void drive_for(struct coll_queue *queue, const gyre_request *request, uin
             if (atomic_load(&request->finished) || wait_is_over(end))
                 break;
             spin_restart(&spin);
-        } else if ((driving && needs_the_loop(queue)) || !spin_again(&spin)) {
+        } else if (!spin_again(&spin)) {
             break;
         }
     }
-    comes_back &= driving && !needs_the_loop(queue) && !atomic_load(&request->finished);
+    comes_back &= driving && !atomic_load(&request->finished);
     if (driving)
         release_progress_lock(queue);
     if ((has_work(queue) && !comes_back) || comm_state_has_failed(cstate))
@@ -307,7 +290,7 @@ void coll_queue_carry_on(struct coll_queue *queue, gyre_request *request)
 {
     request->runner = queue;
     list_append(&queue->requests.active, &request->task.node);
-    queue->state = IN_SHM_COLL;
+    queue->state = RUNNING;
     queue->deadline = request->deadline;
     request->submitted = request->started = queue->inline_began;
     shm_coll_move_call(queue->shm_coll, &request->call);
@@ -326,7 +309,7 @@ static bool coll_queue_poll(struct loop_poller *poller)
     collect(queue);
     const gyre_request *first = first_of(queue);
     bool has_blocking_caller =
-        first && first->has_waiter && queue->shm_coll && queue->state <= IN_SHM_COLL;
+        first && first->has_waiter && queue->shm_coll && queue->state != WINDING_UP;
     bool busy = queue->requests.released ? request_queue_flush(&queue->requests) : drive(queue);
     bool caller_resumes = has_blocking_caller && !first_of(queue);
     release_progress_lock(queue);
@@ -349,7 +332,7 @@ static uint64_t coll_queue_arm(struct loop_poller *poller)
     if (first_of(queue) && queue->requests.released) {
         timeout = 0;
     } else if (first_of(queue) && !comm_state_has_failed(queue->cstate)) {
-        if (queue->shm_coll && queue->state <= IN_SHM_COLL)
+        if (queue->shm_coll && queue->state != WINDING_UP)
             shm_coll_arm(queue->shm_coll);
         timeout = drive(queue) ? 0
                                : clock_until(loop_now(queue->cstate->loop),
@@ -398,9 +381,9 @@ int coll_queue_awaited(struct coll_queue *queue)
     int awaited = NO_PEER;
     if (!take_progress_lock(queue))
         return awaited;
-    if (queue->state == IN_SHM_COLL || queue->state == AS_PLANS)
-        awaited = queue->state == AS_PLANS ? executor_awaited(queue->executor)
-                                           : shm_coll_awaited(queue->shm_coll);
+    if (queue->state == RUNNING)
+        awaited =
+            queue->shm_coll ? shm_coll_awaited(queue->shm_coll) : executor_awaited(queue->executor);
     release_progress_lock(queue);
     return awaited;
 }

@@ -1,5 +1,5 @@
 /* The queue of a communicator's host collectives, which run one at a time in the order of their
- * submission: in shared memory (shm_coll.h) where that can run the call, and else as plans.
+ * submission: in shared memory (shm_coll.h) if all ranks share it, and else as plans.
  *
  * Whoever holds the progress lock drives the queue. That is the loop or, in shared memory, a thread
  * that waits for one of the collectives, so that a blocking call needs no hand-over. Such a thread
@@ -34,9 +34,7 @@ struct coll_queue {
     /* The driver's. */
     enum {
         NOT_BEGUN,
-        IN_SHM_COLL,
-        DECLINED,
-        AS_PLANS,
+        RUNNING,
         WINDING_UP
     } state;                  /* of the first of them */
     uint64_t deadline;        /* none of theirs is sooner */

@@ -4,6 +4,5 @@
 enum progress {
     PROGRESS_WAITING, /* for a peer */
     PROGRESS_MADE,
-    PROGRESS_DECLINED, /* the descriptors match, but this engine does not run such a call */
     PROGRESS_DONE
 };

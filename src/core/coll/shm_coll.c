@@ -3,7 +3,7 @@
 #include "base/descriptor.h"
 #include "base/dtype.h"
 #include "base/wait.h"
-#include "core/coll/shm_layout.h"
+#include "core/coll/shm_rounds.h"
 #include "core/op/conn.h"
 #include "core/reduce/copy.h"
 
@@ -47,7 +47,7 @@ void shm_coll_close(struct shm_coll *shm)
     if (!shm)
         return;
     for (int rank = 0; rank < shm->cstate->size; rank++)
-        descriptor_close(&shm->doorbells[rank]);
+        descriptor_close(&shm->peers[rank].doorbell);
     shared_mem_close(&shm->region);
     free(shm->reducer);
     free(shm);
@@ -73,9 +73,10 @@ static gyre_status set_up(struct shm_coll *shm, size_t scratch_bytes, struct err
     for (int rank = 0; rank < cstate->size; rank++) {
         if (rank == cstate->rank)
             continue;
-        int doorbell = wire_link(conn_wire(cstate, rank))->doorbell;
-        shm->doorbells[rank] = descriptor_open(fcntl(doorbell, F_DUPFD_CLOEXEC, 0));
-        if (shm->doorbells[rank] < 0)
+        const struct link *link = wire_link(conn_wire(cstate, rank));
+        shm->peers[rank].process = link->process;
+        shm->peers[rank].doorbell = descriptor_open(fcntl(link->doorbell, F_DUPFD_CLOEXEC, 0));
+        if (shm->peers[rank].doorbell < 0)
             return error_system(error, errno, "cannot keep a peer's doorbell");
     }
     return GYRE_OK;
@@ -84,12 +85,13 @@ static gyre_status set_up(struct shm_coll *shm, size_t scratch_bytes, struct err
 gyre_status shm_coll_open(struct shm_coll **opened, struct comm_state *cstate, size_t scratch_bytes,
                           struct shared_mem *region, struct error *error)
 {
-    struct shm_coll *shm = calloc(1, sizeof *shm + (size_t)cstate->size * sizeof(int));
+    struct shm_coll *shm = calloc(1, sizeof *shm + (size_t)cstate->size * sizeof *shm->peers);
     if (!shm) {
         shared_mem_close(region);
         return error_no_memory(error);
     }
-    memset(shm->doorbells, -1, (size_t)cstate->size * sizeof(int));
+    for (int rank = 0; rank < cstate->size; rank++)
+        shm->peers[rank].doorbell = -1;
     shm->cstate = cstate;
     shm->region = *region;
     *region = SHARED_MEM_NONE;
@@ -122,20 +124,15 @@ void shm_coll_wake_peers(const struct shm_coll *shm)
     for (int rank = 0; rank < shm->cstate->size; rank++) {
         atomic_bool *asleep = &shm_coll_rank_area(shm, rank)->asleep;
         if (rank != shm->cstate->rank && atomic_load(asleep) && atomic_exchange(asleep, false))
-            eventfd_ring(shm->doorbells[rank]);
+            eventfd_ring(shm->peers[rank].doorbell);
     }
 }
 
 /* ---- Running ---- */
 
-static struct slot *slot_of(const struct shm_coll *shm, int rank)
-{
-    return &shm_coll_rank_area(shm, rank)->slots[shm->call->desc.sequence % 2];
-}
-
 static char *payload_of(const struct shm_coll *shm, int rank)
 {
-    struct slot *slot = slot_of(shm, rank);
+    struct slot *slot = shm_coll_slot(shm, rank);
     return shm->inline_bytes <= sizeof slot->tiny ? slot->tiny : slot->small;
 }
 
@@ -159,17 +156,18 @@ void shm_coll_begin(struct shm_coll *shm, const struct call *call)
     shm->call = call;
     shm->matched = 0;
     shm->awaited = NO_PEER;
+    shm->algorithm = SHM_ONE_SHOT;
+    shm->previous_round = shm->first_round;
     shm->first_round = shm->end_round;
     shm->inline_bytes = inline_bytes_of(shm, call);
     if (shm->inline_bytes == SIZE_MAX) {
-        if (shm->is_allreduce)
-            shm->end_round += divide_up(call->bytes, shm->round_bytes);
+        shm_rounds_begin(shm);
     } else if (shm->inline_bytes > 0 &&
                (shm->is_allreduce || call_input(call, cstate->rank, cstate->size).bytes > 0)) {
         memcpy(payload_of(shm, cstate->rank), call->in, shm->inline_bytes);
     }
 
-    struct slot *slot = slot_of(shm, shm->cstate->rank);
+    struct slot *slot = shm_coll_slot(shm, shm->cstate->rank);
     __atomic_store_n(&slot->count, call->desc.count, __ATOMIC_RELAXED); /* see shm_coll_recall */
     __atomic_store_n(&slot->call, call->desc.call, __ATOMIC_RELAXED);
     slot->scale = call->desc.scale;
@@ -188,7 +186,7 @@ bool shm_coll_descs_match(struct shm_coll *shm)
     for (; shm->matched < shm->cstate->size; shm->matched++) {
         if (shm->matched == shm->cstate->rank)
             continue;
-        const struct slot *slot = slot_of(shm, shm->matched);
+        const struct slot *slot = shm_coll_slot(shm, shm->matched);
         shm->awaited = shm->matched;
         if (atomic_load(&slot->sequence) != ours->sequence)
             return false;
@@ -197,8 +195,8 @@ bool shm_coll_descs_match(struct shm_coll *shm)
             comm_state_fail_mismatch(shm->cstate, ours, shm->matched, &theirs);
             return false;
         }
+        shm->awaited = NO_PEER;
     }
-    shm->awaited = NO_PEER;
     return true;
 }
 
@@ -208,7 +206,7 @@ void shm_coll_reduce(const struct shm_coll *shm, void *out, size_t bytes,
     const struct op_desc *desc = &shm->call->desc;
     for (int rank = 0; rank < shm->cstate->size; rank++)
         reducer_add(shm->reducer, input(shm, rank),
-                    desc->call & CALL_SCALED ? slot_of(shm, rank)->scale : 0);
+                    desc->call & CALL_SCALED ? shm_coll_slot(shm, rank)->scale : 0);
     reducer_run(shm->reducer, desc, out, bytes >> __builtin_ctzl(dtype_bytes(op_desc_dtype(desc))),
                 false, false);
 }
@@ -237,12 +235,10 @@ static void prepare_next_slot(const struct shm_coll *shm)
 enum progress shm_coll_advance(struct shm_coll *shm)
 {
     const struct call *call = shm->call;
-    if (shm->first_round != shm->end_round)
-        return shm_coll_advance_rounds(shm);
+    if (shm->algorithm != SHM_ONE_SHOT)
+        return shm_rounds_advance(shm);
     if (!shm_coll_descs_match(shm))
         return PROGRESS_WAITING;
-    if (shm->inline_bytes == SIZE_MAX)
-        return PROGRESS_DECLINED;
     prepare_next_slot(shm);
     if (call->bytes > 0 && (shm->is_allreduce || op_desc_reduces(&call->desc))) {
         shm_coll_reduce(shm, call->out, call->bytes, inline_input);

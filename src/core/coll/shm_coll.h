@@ -26,7 +26,7 @@ void shm_coll_begin(struct shm_coll *shm, const struct call *call);
 /* The call that has begun is now at this address. */
 void shm_coll_move_call(struct shm_coll *shm, const struct call *call);
 
-/* Does a bounded amount of work. It runs all-reduces, and other calls that are small. */
+/* Does a bounded amount of work. */
 enum progress shm_coll_advance(struct shm_coll *shm);
 
 /* Asks the peers to wake our loop at their next move. Advance once more before sleeping. */

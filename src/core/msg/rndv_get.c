@@ -1,7 +1,7 @@
-/* Rendezvous by get, for long messages from a buffer that its owner has opened to peers. The
- * receiver reads it for itself, which is one copy where the rings take two, and then sends a CTS
- * for no bytes. The sender's empty piece in reply shows that the buffer was still valid when the
- * reading ended. */
+/* Rendezvous by get, for long messages between the ranks of a host. The
+ * receiver reads the buffer for itself, which is one copy where the rings take two, and then sends
+ * a CTS for no bytes. The sender's empty piece in reply shows that the buffer was still valid when
+ * the reading ended. */
 #include "core/msg/peer.h"
 #include "core/op/region.h"
 #include "core/plan/tuning.h"
@@ -21,6 +21,9 @@ struct remote_buffer rndv_get_locate(const struct msg *msg)
             (uintptr_t)msg->buffer - (region->serial == REGISTERED ? 0 : (uintptr_t)region->base);
     }
     region_drop(region);
+    if (!remote_buffer.serial && msg->bytes > EAGER_BYTES)
+        remote_buffer =
+            (struct remote_buffer){.serial = REGISTERED, .place = (uintptr_t)msg->buffer};
     return remote_buffer;
 }
 

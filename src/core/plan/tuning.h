@@ -31,11 +31,18 @@ enum {
 #define SHM_COLL_SLOT_BYTES (32 * KIB)
 #define SHM_COLL_CELL_BYTES (64 * KIB)
 #define SHM_COLL_PREPARED_BYTES (2 * KIB) /* of a slot, fetched while the call before it ends */
+#define SINGLE_COPY_BYTES (32 * KIB)      /* of a block: from here a system call pays */
 #define UNCACHED_BYTES (32 * MIB)         /* of all the ranks' outputs together */
 
 enum {
     SHM_COLL_DEPTH = 2
 };
+
+/* A short block goes in a few pieces, so that its two copies overlap. */
+static inline size_t shm_coll_piece_bytes(size_t block_bytes)
+{
+    return greatest(round_up(divide_up(block_bytes, 4), CACHE_LINE), 16 * KIB);
+}
 
 /* Up to here each rank reduces the whole message itself, which saves a hand-over. */
 static inline size_t shm_coll_one_shot_bytes(int size)

@@ -49,7 +49,6 @@ struct shm_link {
     enum side side;
     struct shared_mem region, death_mutex;
     struct segment *segment; /* NULL until the greetings are over */
-    pid_t peer;              /* as the kernel names it to us; 0 if we cannot read its memory */
     bool armed;
     bool gone;
     int gone_code; /* an errno, or 0 for a plain end */
@@ -232,7 +231,7 @@ static void on_greeting(struct loop_socket *socket, long result)
     }
     struct ucred peer = {0};
     getsockopt(socket->fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
-    shm->peer = peer.pid;
+    shm->link.process = peer.pid;
     shm->segment = shm->region.base;
     loop_await(socket, POLLRDHUP, on_hangup);
 }
@@ -327,14 +326,11 @@ static gyre_status shm_import(struct link *link, uint64_t serial, struct shared_
     }
 }
 
-/* Needs the right to trace the peer, and a PID namespace in which it is visible. */
 static bool shm_get(struct link *link, void *to, uint64_t address, size_t bytes)
 {
-    struct shm_link *shm = shm_of(link);
-    struct iovec here = {to, bytes}, there = {as_pointer(address), bytes};
-    if (shm->peer > 0 && process_vm_readv(shm->peer, &here, 1, &there, 1, 0) == (ssize_t)bytes)
+    if (process_read(link->process, to, address, bytes))
         return true;
-    shm->peer = 0;
+    link->process = 0;
     return false;
 }
 
