@@ -36,12 +36,14 @@ struct loop {
     /* Shared. */
     struct inbox posted;
     atomic_bool asleep;
+    _Atomic uint32_t holder; /* of what is the loop's own; see loop.c */
 
     /* The loop's own. */
     struct list tasks; /* collected, and yet to run */
     struct tree timers;
     struct list pollers;
     struct list *next_poller; /* where a walk over the pollers goes on */
+    uint64_t wakes_at;        /* at the latest, while it sleeps */
     struct spin spin;
     bool lively;         /* worth spinning for */
     size_t sockets;      /* open or closing */
@@ -65,5 +67,10 @@ uint64_t loop_arm(struct loop *loop);
 
 /* Turns, spins and sleeps until `stopping` is set and the last socket has closed. */
 void loop_run(struct loop *loop);
+
+/* A backend calls these around the system call in which it sleeps, and between them touches nothing
+ * that starting or cancelling an io does. */
+void loop_lend(struct loop *loop, uint64_t timeout);
+void loop_reclaim(struct loop *loop);
 
 void loop_io_finish(struct loop_io *io, long result);

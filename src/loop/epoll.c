@@ -105,8 +105,10 @@ static void collect_edges(struct loop *loop, uint64_t timeout)
     /* epoll_wait counts in milliseconds, too coarse for polling a GPU. */
     if (timeout > 0 && list_empty(&epoller->ready)) {
         struct timespec limit = clock_timespec(timeout);
+        loop_lend(loop, timeout);
         ppoll(&(struct pollfd){.fd = epoller->fd, .events = POLLIN}, 1,
               timeout == NEVER ? NULL : &limit, NULL);
+        loop_reclaim(loop);
     }
     for (size_t taken = 0; take_edges(loop) == EVENTS_A_CALL && taken < loop->sockets;)
         taken += EVENTS_A_CALL;

@@ -3,6 +3,16 @@
 /* Further tasks wait for the next turn, so that no number of them holds up a heartbeat. */
 #define TASK_SLICE MILLISECOND
 
+/* A borrower that keeps the loop waiting for longer may need this core to finish. */
+#define RECLAIM_SPIN (5 * MICROSECOND)
+
+enum holder {
+    HELD_BY_LOOP,
+    HELD_BY_NOBODY,
+    HELD_BY_BORROWER,
+    HELD_AND_WANTED /* the borrower hands it straight to the loop */
+};
+
 static _Thread_local bool turning;
 
 void loop_init(struct loop *loop, const struct loop_backend *backend)
@@ -46,6 +56,8 @@ void loop_wake(struct loop *loop)
 
 void loop_stay_awake(struct loop *loop)
 {
+    if (atomic_load(&loop->holder) != HELD_BY_LOOP) /* the borrower does its own spinning */
+        return;
     loop->lively = true;
     spin_restart(&loop->spin);
 }
@@ -130,6 +142,51 @@ static bool fire_timers(struct loop *loop)
     while ((timer = tree_take(&due, struct loop_timer, node)))
         timer->fire(timer);
     return true;
+}
+
+static bool pass_hold(struct loop *loop, uint32_t from, uint32_t to)
+{
+    return atomic_compare_exchange_strong(&loop->holder, &from, to);
+}
+
+void loop_lend(struct loop *loop, uint64_t timeout)
+{
+    const struct loop_timer *timer = next_timer(loop);
+    loop->wakes_at = least(clock_after(loop_now(loop), timeout), timer ? timer->due : NEVER);
+    atomic_store(&loop->holder, HELD_BY_NOBODY);
+}
+
+void loop_reclaim(struct loop *loop)
+{
+    while (!pass_hold(loop, HELD_BY_NOBODY, HELD_BY_LOOP) &&
+           !pass_hold(loop, HELD_BY_BORROWER, HELD_AND_WANTED))
+        continue;
+    struct spin spin = {.budget = RECLAIM_SPIN, .crowded = loop->spin.crowded};
+    while (atomic_load(&loop->holder) == HELD_AND_WANTED) {
+        if (!spin_again(&spin))
+            word_sleep(&loop->holder, HELD_AND_WANTED, NEVER);
+    }
+}
+
+enum loop_borrowing loop_borrow(struct loop *loop)
+{
+    uint32_t holder = atomic_load(&loop->holder);
+    if (holder == HELD_BY_NOBODY &&
+        atomic_compare_exchange_strong(&loop->holder, &holder, HELD_BY_BORROWER))
+        return LOOP_BORROWED;
+    return holder == HELD_BY_BORROWER ? LOOP_LENT : LOOP_AWAKE;
+}
+
+void loop_give_back(struct loop *loop)
+{
+    const struct loop_timer *timer = next_timer(loop);
+    bool would_oversleep = timer && timer->due < loop->wakes_at;
+    if (!pass_hold(loop, HELD_BY_BORROWER, HELD_BY_NOBODY)) {
+        atomic_store(&loop->holder, HELD_BY_LOOP);
+        word_wake(&loop->holder);
+    } else if (would_oversleep) {
+        loop_wake(loop);
+    }
 }
 
 void loop_add_poller(struct loop *loop, struct loop_poller *poller)

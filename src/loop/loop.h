@@ -1,6 +1,6 @@
 /* The event loop: tasks, timers, pollers and sockets. Everything here belongs to the thread that
- * turns the loop, except where a function says "any thread". No callback runs inside the call that
- * asked for it. */
+ * turns the loop or has borrowed it, except where a function says "any thread". No callback runs
+ * inside the call that asked for it. */
 #pragma once
 
 #include "base/clock.h"
@@ -48,6 +48,19 @@ void loop_stop_spinning(struct loop *loop);
 
 /* Says that this host has more ranks than cores, so that spinning must yield. */
 void loop_set_crowded(struct loop *loop);
+
+/* ---- Borrowing: while the loop sleeps, a waiting thread may use what belongs to it ---- */
+
+enum loop_borrowing {
+    LOOP_BORROWED,
+    LOOP_AWAKE, /* it arms every poller between the last borrower and its next sleep */
+    LOOP_LENT   /* to another thread */
+};
+
+/* An application's thread. The loop cannot turn until it is given back, so do only a bounded amount
+ * of work. Timers and tasks may be started, but no socket's transfer. */
+enum loop_borrowing loop_borrow(struct loop *loop);
+void loop_give_back(struct loop *loop);
 
 /* ---- Tasks ---- */
 

@@ -221,7 +221,9 @@ static bool uring_wait(struct loop *loop, uint64_t timeout)
         struct timespec time = clock_timespec(timeout);
         struct __kernel_timespec limit = {time.tv_sec, time.tv_nsec};
         struct io_uring_cqe *completion = NULL;
+        loop_lend(loop, timeout);
         io_uring_wait_cqe_timeout(&uring->ring, &completion, timeout == NEVER ? NULL : &limit);
+        loop_reclaim(loop);
     }
     /* The limit is for sockets that are never empty. */
     size_t count = reap(uring), total = count;

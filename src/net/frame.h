@@ -61,6 +61,12 @@ enum frame_kind {
     FRAME_KINDS
 };
 
+/* Whether a frame matters only to a rank that has a send, a receive or a plan pending. */
+static inline bool frame_is_quiet(enum frame_kind kind)
+{
+    return kind >= FRAME_MESSAGE && kind <= FRAME_CREDIT;
+}
+
 /* Declares a writer for a head, with its buffer. */
 #define HEAD_WRITER(name)                                                                          \
     uint8_t name##_bytes[FRAME_HEAD_LIMIT];                                                        \

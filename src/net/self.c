@@ -64,6 +64,7 @@ static void self_send(struct link *link, struct iovec *parts, size_t count)
 {
     self_of(link)->parts = parts;
     self_of(link)->part_count = count;
+    loop_wake(self_of(link)->loop); /* in case it is borrowed */
 }
 
 static void self_receive(struct link *link, void *buffer, size_t bytes)

@@ -23,6 +23,7 @@ struct link {
     int doorbell;             /* wakes the peer's loop, from any thread; -1 if there is none */
     pid_t process;            /* the peer's, for process_read; 0 if it is not known to be here */
     uint64_t resend_interval; /* of what is not acknowledged, where that is fixed; else 0 */
+    bool quiet; /* set before each `send`: it has only host messages' frames; see `attend` */
     /* Whoever takes the link sets these first. */
     const struct link_handler *handler;
     void *owner;
@@ -69,6 +70,12 @@ struct transport {
      * the link afterwards, or returns false if there is no room just now. */
     bool (*get)(struct link *link, void *to, uint64_t address, size_t bytes);
     bool (*put)(struct link *link, size_t from, struct remote_memory to, size_t bytes);
+
+    /* For a thread that has borrowed the loop to wait for a message; NULL where the bytes need the
+     * loop's own thread. `attend` moves some quiet bytes, and says whether there were any. From
+     * then on those do not wake the loop. That lasts beyond `leave`, unless some are expected. */
+    bool (*attend)(struct link *link);
+    void (*leave)(struct link *link, bool expects_more);
 
     /* As socket_owner_check, once the peer has spoken. NULL where only our user can connect. */
     gyre_status (*check_user)(struct link *link, struct error *error);

@@ -235,7 +235,9 @@ static void send_more(struct wire *wire)
             list_append(&wire->batch, list_pop(&wire->waiting));
     }
     size_t count = 0;
+    wire->link->quiet = true;
     list_for_each (frame, &wire->batch, struct frame, node) {
+        wire->link->quiet &= frame->quiet;
         for (size_t i = 0; i < COUNT_OF(frame->parts); i++) {
             if (frame->parts[i].iov_len > 0)
                 wire->parts[count++] = frame->parts[i];
@@ -288,6 +290,7 @@ static void enqueue(struct wire *wire, struct frame *frame, enum frame_kind kind
     write_u16(&prefix, (uint16_t)kind);
     write_u16(&prefix, (uint16_t)head_bytes);
     write_u32(&prefix, (uint32_t)body_bytes);
+    frame->quiet = frame_is_quiet(kind);
     list_append(&wire->waiting, &frame->node);
     send_more(wire);
 }

@@ -30,7 +30,8 @@ struct frame {
     struct iovec parts[2];
     uint8_t head[FRAME_PREFIX_BYTES + 64];
     void (*sent)(struct frame *frame); /* or NULL */
-    bool owed; /* it belongs to work that has completed, so wire_finish keeps it */
+    bool owed;  /* it belongs to work that has completed, so wire_finish keeps it */
+    bool quiet; /* the wire's */
 };
 
 /* Takes over `link`. Returns NULL, having closed it, if memory is short. */

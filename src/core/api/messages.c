@@ -57,7 +57,7 @@ static gyre_status submit(gyre_comm *comm, const struct message *message, const 
     if (!request)
         return error_last()->status;
     msg_requests_submit(&comm->msg_requests, request, message->peer, message->tag,
-                        message->destination);
+                        message->destination, comm->coll_queue.shm_coll != NULL);
     return request_conclude(request, &stack, error_last());
 }
 
@@ -120,6 +120,13 @@ gyre_status gyre_group_end(const gyre_opts *opts)
     if (!end)
         return error_last()->status;
     request_accept(end, &options);
+    struct comm_state *driven = group->driven;
+    if (driven && (end != &stack || group->launch)) /* the caller will not drive, or not at once */
+        loop_wake(driven->loop);
     group_end(group, end);
+    if (driven && end == &stack)
+        msg_requests_drive(&container_of(driven, gyre_comm, cstate)->msg_requests, end, NEVER);
+    if (driven)
+        comm_state_drop(driven);
     return request_conclude(end, &stack, error_last());
 }

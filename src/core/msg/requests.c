@@ -1,11 +1,70 @@
 #include "core/msg/requests.h"
 
+#include "base/wait.h"
+#include "core/op/conn.h"
+#include "core/op/group.h"
+
 #include <stdlib.h>
+
+enum {
+    LOOKS_FOR_CREDIT = 16 /* enough to read through a peer's unexpected messages */
+};
 
 struct message_state {
     struct msg msg;
     struct msg_destination destination;
+    bool driven; /* by a thread that waits for it, or for its group */
 };
+
+static struct msg_requests *requests_of(const gyre_request *request)
+{
+    return request->runner;
+}
+
+static bool is_driven(const gyre_request *request)
+{
+    return request_state(request, const struct message_state)->driven;
+}
+
+/* ---- Attending ---- */
+
+/* NULL unless it can be attended. */
+static struct link *link_to(const struct comm_state *cstate, int rank)
+{
+    struct wire *wire = comm_state_has_failed(cstate) ? NULL : conn_wire(cstate, rank);
+    struct link *link = wire ? wire_link(wire) : NULL;
+    return link && link->transport->attend ? link : NULL;
+}
+
+static bool attend(const struct comm_state *cstate, int rank)
+{
+    struct link *link = link_to(cstate, rank);
+    return link && link->transport->attend(link);
+}
+
+static void leave_links(struct msg_requests *requests)
+{
+    const struct comm_state *cstate = requests->queue.cstate;
+    bool expects_more = !list_empty(&requests->queue.active);
+    for (int rank = 0; rank < cstate->size; rank++) {
+        struct link *link = link_to(cstate, rank);
+        if (link)
+            link->transport->leave(link, expects_more);
+    }
+    requests->attended &= !expects_more;
+}
+
+/* Credit that has come since the last call may still lie in an attended link. */
+static void look_for_credit(const struct msg_requests *requests, const struct msg *msg)
+{
+    for (int i = 0; i < LOOKS_FOR_CREDIT && requests->attended; i++) {
+        if (!matcher_lacks_credit(requests->matcher, msg) ||
+            !attend(requests->queue.cstate, msg->peer))
+            return;
+    }
+}
+
+/* ---- Running ---- */
 
 static bool is_send(const gyre_request *request)
 {
@@ -30,7 +89,11 @@ static void on_done(struct msg *msg)
         request->sender = msg->peer;
         request->call.bytes = msg->length;
     }
-    loop_stay_awake(cstate->loop);
+    /* A caller can drive its next message only once the loop sleeps. */
+    if (is_driven(request))
+        loop_stop_spinning(cstate->loop);
+    else
+        loop_stay_awake(cstate->loop);
     request_queue_finish(request, error.status == GYRE_OK ? NULL : &error);
 }
 
@@ -54,14 +117,18 @@ static void interrupt(gyre_request *request, enum interruption why)
 static void begin(gyre_request *request)
 {
     struct msg *msg = request_state(request, struct msg);
+    if (!is_driven(request))
+        loop_stay_awake(request->loop);
     if (msg->peer != NO_PEER)
         conn_require(request->cstate, msg->peer);
+    if (is_send(request))
+        look_for_credit(requests_of(request), msg);
     if (comm_state_has_failed(request->cstate))
         return;
     if (is_send(request))
-        matcher_send(request->runner, msg);
+        matcher_send(requests_of(request)->matcher, msg);
     else
-        matcher_receive(request->runner, msg);
+        matcher_receive(requests_of(request)->matcher, msg);
 }
 
 static bool poll_requests(struct loop_poller *poller)
@@ -69,14 +136,91 @@ static bool poll_requests(struct loop_poller *poller)
     struct msg_requests *requests = container_of(poller, struct msg_requests, queue.poller);
     bool busy = request_queue_poll(&requests->queue);
     busy |= matcher_poll(requests->matcher);
-    if (busy)
-        loop_stay_awake(requests->queue.cstate->loop);
+    if (requests->attended && !list_empty(&requests->queue.active)) {
+        leave_links(requests);
+        busy = true; /* the links must arm again */
+    }
     return busy;
 }
 
 static uint64_t arm(struct loop_poller *poller)
 {
     return poll_requests(poller) ? 0 : NEVER;
+}
+
+/* ---- A waiting thread ---- */
+
+/* This and the next run with the loop borrowed. */
+static bool step(struct msg_requests *requests)
+{
+    const struct comm_state *cstate = requests->queue.cstate;
+    if (comm_state_has_failed(cstate)) /* the rest may be gone */
+        return false;
+    bool busy = request_queue_poll(&requests->queue);
+    busy |= matcher_poll(requests->matcher);
+    requests->attended = true;
+    for (int rank = 0; rank < cstate->size; rank++)
+        busy |= attend(cstate, rank);
+    return busy;
+}
+
+static void leave(struct msg_requests *requests)
+{
+    const struct comm_state *cstate = requests->queue.cstate;
+    if (comm_state_has_failed(cstate))
+        return;
+    leave_links(requests);
+    if (!list_empty(&requests->queue.fresh) || matcher_has_work(requests->matcher))
+        loop_wake(cstate->loop);
+}
+
+void msg_requests_drive(struct msg_requests *requests, const gyre_request *request, uint64_t end)
+{
+    const struct comm_state *cstate = requests->queue.cstate;
+    struct spin spin = {.budget = end ? cstate->config->spin : 0, .until = end};
+    bool has_stepped = false, is_over = false;
+    for (;;) {
+        enum loop_borrowing borrowing = loop_borrow(cstate->loop);
+        bool busy = borrowing == LOOP_BORROWED && step(requests);
+        is_over |= atomic_load(&request->finished) || comm_state_has_failed(cstate) ||
+                   (busy && wait_is_over(end));
+        if (borrowing == LOOP_BORROWED) {
+            has_stepped = true;
+            if (is_over)
+                leave(requests);
+            loop_give_back(cstate->loop);
+        }
+        if (is_over) {
+            /* A loop that is awake ends the attending itself, but may have missed our request. */
+            if (borrowing == LOOP_LENT || comm_state_has_failed(cstate) ||
+                (!has_stepped && !atomic_load(&request->finished)))
+                loop_wake(cstate->loop);
+            return;
+        }
+        spin.crowded = cstate->crowded || (borrowing == LOOP_AWAKE && !cstate->spare_core);
+        if (busy)
+            spin_restart(&spin);
+        else
+            is_over = !spin_again(&spin);
+    }
+}
+
+static void help(gyre_request *request, uint64_t end)
+{
+    if (is_driven(request))
+        msg_requests_drive(requests_of(request), request, end);
+}
+
+/* ---- Submission ---- */
+
+/* A member of which nobody hears by itself can be left to the group's end. */
+static bool will_be_driven(gyre_request *request)
+{
+    if (loop_is_current())
+        return false;
+    bool is_unobserved = !request->callback && atomic_load(&request->holds) == 1;
+    return request->has_waiter ||
+           (request->group && is_unobserved && group_drive_at_end(request->group, request->cstate));
 }
 
 static void describe(const gyre_request *request, struct entry *entry)
@@ -100,13 +244,14 @@ static void hand_over(gyre_request *request, bool succeeded)
     }
 }
 
-const struct request_kind message_kind = {.on_cancel = request_queue_on_cancel,
+const struct request_kind message_kind = {.help = help,
+                                          .on_cancel = request_queue_on_cancel,
                                           .on_finish = hand_over,
                                           .describe = describe,
                                           .in_groups = true};
 
 void msg_requests_submit(struct msg_requests *requests, gyre_request *request, int peer, int tag,
-                         struct msg_destination destination)
+                         struct msg_destination destination, bool shares_memory)
 {
     struct message_state *state = request_state(request, struct message_state);
     state->msg = (struct msg){.msg_class = MSG_CLASS_MESSAGES,
@@ -117,9 +262,13 @@ void msg_requests_submit(struct msg_requests *requests, gyre_request *request, i
                               .bytes = request->call.bytes,
                               .on_done = on_done};
     state->destination = destination;
-    request->runner = requests->matcher;
+    state->driven = shares_memory && peer != request->cstate->rank && will_be_driven(request);
+    request->runner = requests;
     request->submitted = ticks_now();
-    request_queue_submit(&requests->queue, request);
+    if (state->driven)
+        inbox_push(&requests->queue.submitted, &request->task.node);
+    else
+        request_queue_submit(&requests->queue, request);
 }
 
 void msg_requests_init(struct msg_requests *requests, struct matcher *matcher)

@@ -1,5 +1,9 @@
 /* Host sends and receives, between the threads that submit them and the matcher. The loop's thread,
- * except for the submission. */
+ * except where it says otherwise.
+ *
+ * Where all ranks share memory, a thread that waits for its message borrows the sleeping loop and
+ * attends the links itself. They stay attended after it, so that a message which comes between two
+ * blocking calls wakes nobody, until a request is pending for which no thread polls. */
 #pragma once
 
 #include "core/msg/tag_match.h"
@@ -8,6 +12,7 @@
 struct msg_requests {
     struct request_queue queue;
     struct matcher *matcher;
+    bool attended; /* some link may be */
 };
 
 /* Where a receive of unknown length puts its message. Zero for any other. */
@@ -21,6 +26,10 @@ extern const struct request_kind message_kind;
 void msg_requests_init(struct msg_requests *requests, struct matcher *matcher);
 
 /* Any thread. The request is of message_kind, and accepted. Its call gives the direction and the
- * buffer. */
+ * buffer. With `shares_memory` all ranks do. */
 void msg_requests_submit(struct msg_requests *requests, gyre_request *request, int peer, int tag,
-                         struct msg_destination destination);
+                         struct msg_destination destination, bool shares_memory);
+
+/* An application's thread. Moves the communicator's messages until `request` has finished, or
+ * sleeping is better, or `end` has come, which is from wait_end. The rest is left to the loop. */
+void msg_requests_drive(struct msg_requests *requests, const gyre_request *request, uint64_t end);

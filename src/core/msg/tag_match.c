@@ -1,5 +1,6 @@
 /* Tag matching: opening and closing it, comparing descriptors, and routing its frames. */
 #include "core/msg/peer.h"
+#include "core/plan/tuning.h"
 
 #include <stdlib.h>
 
@@ -171,6 +172,17 @@ bool matcher_poll(struct matcher *matcher)
     for (int i = 0; i < LOOP_BATCH && !list_empty(&matcher->orphans); i++)
         msg_orphan(list_take(&matcher->orphans, struct msg, node));
     return true;
+}
+
+bool matcher_has_work(const struct matcher *matcher)
+{
+    return !list_empty(&matcher->orphans) || !list_empty(&matcher->rndv_gets);
+}
+
+bool matcher_lacks_credit(const struct matcher *matcher, const struct msg *msg)
+{
+    return msg->bytes <= EAGER_BYTES && ENVELOPE_COST + msg->bytes + CREDIT_RESERVE >
+                                            matcher->peers[msg->peer].out[msg->msg_class].credit;
 }
 
 void matcher_on_closed(struct matcher *matcher, int peer)

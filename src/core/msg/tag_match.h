@@ -90,6 +90,10 @@ bool matcher_withdraw(struct msg *msg);
 
 /* Does a bounded amount of the work that needs no wire, and says whether there was any. */
 bool matcher_poll(struct matcher *matcher);
+bool matcher_has_work(const struct matcher *matcher); /* of that kind */
+
+/* Whether a send that is short enough to go eagerly would have to ask, for lack of credit. */
+bool matcher_lacks_credit(const struct matcher *matcher, const struct msg *msg);
 
 /* The peer's wire calls these. The first returns false if the frame breaks the protocol. */
 bool matcher_on_frame(struct matcher *matcher, int peer, enum frame_kind kind, struct reader *head,

@@ -34,6 +34,15 @@ struct group *group_current(void)
     return current;
 }
 
+bool group_drive_at_end(struct group *group, struct comm_state *cstate)
+{
+    if (!group->driven) {
+        comm_state_hold(cstate);
+        group->driven = cstate;
+    }
+    return group->driven == cstate;
+}
+
 static void note_failure(struct group *group, gyre_status status, int peer, const char *text)
 {
     if (status != GYRE_OK && !atomic_exchange(&group->failed, true))

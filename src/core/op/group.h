@@ -1,5 +1,5 @@
 /* A group: the operations that one thread submits between a beginning and an end. Those on the host
- * start at once and are only counted; those for the GPU wait, to be launched together. */
+ * are submitted at once and only counted; those for the GPU wait, to be launched together. */
 #pragma once
 
 #include "core/op/request.h"
@@ -9,7 +9,8 @@ struct group {
 
     /* Its thread's. */
     size_t depth;
-    void *deferred; /* what `launch` is to start and free */
+    struct comm_state *driven; /* held: the one whose messages the end is to drive; or NULL */
+    void *deferred;            /* what `launch` is to start and free */
     /* Runs at the end, unless it is NULL. With `as_members` the end waits for what it starts. */
     gyre_status (*launch)(struct group *group, bool as_members, struct error *error);
 
@@ -23,6 +24,9 @@ struct group {
 /* For the thread that the group is open on. */
 gyre_status group_begin(struct error *error);
 struct group *group_current(void); /* or NULL */
+
+/* Makes that communicator the group's `driven` one, unless it has another. */
+bool group_drive_at_end(struct group *group, struct comm_state *cstate);
 
 static inline uint32_t group_number(const struct group *group)
 {

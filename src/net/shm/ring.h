@@ -11,11 +11,12 @@
 
 struct ring {
     alignas(CACHE_LINE) _Atomic uint64_t written;
+    _Atomic uint64_t quiet_from; /* no byte from here on needs the reader's loop; set before them */
     alignas(CACHE_LINE) _Atomic uint64_t taken;
     alignas(CACHE_LINE) char bytes[RING_BYTES];
 };
 
-/* The counters are sequentially consistent, so that a side which sets its `asleep` word and then
+/* The counters are sequentially consistent, so that a side which sets its `wakes_for` word and then
  * finds nothing here is sure to be seen asleep. A wild counter cannot lead outside the ring. */
 
 static inline size_t ring_filled(const struct ring *ring)

@@ -28,6 +28,13 @@ enum side {
     ANSWERER
 };
 
+/* What a side's loop is to be woken for. */
+enum wakes_for {
+    WAKES_FOR_NOTHING, /* it is awake, or has been rung */
+    WAKES_UNLESS_QUIET,
+    WAKES_FOR_ALL
+};
+
 struct notice {
     _Atomic uint32_t bytes;
     uint8_t data[FRAME_HEAD_LIMIT];
@@ -37,7 +44,7 @@ struct segment {
     uint64_t nonce; /* also sent on the socket: reading it here proves that the memory is shared */
     struct notice notices[2]; /* by their writer's side */
     struct {
-        alignas(CACHE_LINE) atomic_bool asleep;
+        alignas(CACHE_LINE) _Atomic uint32_t wakes_for;
         struct ring outward;
     } sides[2];
 };
@@ -50,6 +57,7 @@ struct shm_link {
     struct shared_mem region, death_mutex;
     struct segment *segment; /* NULL until the greetings are over */
     bool armed;
+    bool attended; /* see transport.h */
     bool gone;
     int gone_code; /* an errno, or 0 for a plain end */
 
@@ -76,10 +84,11 @@ static struct ring *inward(const struct shm_link *shm)
 
 /* ---- Moving bytes ---- */
 
-static void wake_peer(const struct shm_link *shm)
+static void wake_peer(const struct shm_link *shm, bool quietly)
 {
-    atomic_bool *asleep = &shm->segment->sides[!shm->side].asleep;
-    if (atomic_load(asleep) && atomic_exchange(asleep, false))
+    _Atomic uint32_t *wakes_for = &shm->segment->sides[!shm->side].wakes_for;
+    if (atomic_load(wakes_for) >= (quietly ? WAKES_FOR_ALL : WAKES_UNLESS_QUIET) &&
+        atomic_exchange(wakes_for, WAKES_FOR_NOTHING) != WAKES_FOR_NOTHING)
         eventfd_ring(shm->link.doorbell);
 }
 
@@ -105,15 +114,16 @@ static long write_ring(const struct shm_link *shm)
         ring_copy_in(ring, place + moved, shm->parts[i].iov_base, bytes);
         moved += bytes;
     }
+    if (!shm->link.quiet)
+        atomic_store(&ring->quiet_from, place + moved);
     atomic_store(&ring->written, place + moved);
-    wake_peer(shm);
+    wake_peer(shm, shm->link.quiet);
     return (long)moved;
 }
 
 /* What the peer wrote before it went is still delivered. */
-static long read_ring(const struct shm_link *shm)
+static long read_ring(const struct shm_link *shm, size_t filled)
 {
-    size_t filled = shm->segment ? ring_filled(inward(shm)) : 0;
     if (filled == 0)
         return -shm->gone_code;
     struct ring *ring = inward(shm);
@@ -123,8 +133,27 @@ static long read_ring(const struct shm_link *shm)
     atomic_store(&ring->taken, place + bytes);
     /* The writer waits for room only after it has filled the ring. */
     if (atomic_load(&ring->written) - place >= RING_BYTES)
-        wake_peer(shm);
+        wake_peer(shm, true);
     return (long)bytes;
+}
+
+static void send_some(struct shm_link *shm)
+{
+    long result = write_ring(shm);
+    shm->parts = NULL;
+    shm->link.handler->sent(shm->link.owner, result);
+}
+
+static void receive_some(struct shm_link *shm, size_t filled)
+{
+    long result = read_ring(shm, filled);
+    shm->buffer.iov_base = NULL;
+    shm->link.handler->received(shm->link.owner, result);
+}
+
+static _Atomic uint32_t *our_wakes_for(const struct shm_link *shm)
+{
+    return &shm->segment->sides[shm->side].wakes_for;
 }
 
 static bool shm_poll(struct loop_poller *poller)
@@ -133,19 +162,15 @@ static bool shm_poll(struct loop_poller *poller)
     bool busy = false;
     if (shm->armed) {
         shm->armed = false;
-        atomic_store(&shm->segment->sides[shm->side].asleep, false);
+        atomic_store(our_wakes_for(shm), WAKES_FOR_NOTHING);
     }
     shm->gone |= shm->death_mutex.base && death_mutex_owner_died(&shm->death_mutex);
     if (can_send(shm)) {
-        long result = write_ring(shm);
-        shm->parts = NULL;
-        shm->link.handler->sent(shm->link.owner, result);
+        send_some(shm);
         busy = true;
     }
     if (can_receive(shm)) {
-        long result = read_ring(shm);
-        shm->buffer.iov_base = NULL;
-        shm->link.handler->received(shm->link.owner, result);
+        receive_some(shm, shm->segment ? ring_filled(inward(shm)) : 0);
         busy = true;
     }
     return busy;
@@ -156,7 +181,8 @@ static uint64_t shm_arm(struct loop_poller *poller)
     struct shm_link *shm = container_of(poller, struct shm_link, poller);
     if (shm->segment) {
         shm->armed = true;
-        atomic_store(&shm->segment->sides[shm->side].asleep, true);
+        atomic_store(our_wakes_for(shm),
+                     shm->attended && !shm->parts ? WAKES_UNLESS_QUIET : WAKES_FOR_ALL);
     }
     if (can_send(shm) || can_receive(shm))
         return 0;
@@ -172,6 +198,64 @@ static void shm_send(struct link *link, struct iovec *parts, size_t count)
 static void shm_receive(struct link *link, void *buffer, size_t bytes)
 {
     shm_of(link)->buffer = (struct iovec){buffer, bytes};
+}
+
+/* ---- A thread that has borrowed the loop ---- */
+
+/* Unless the peer has rung meanwhile: then the loop is about to arm again. */
+static void change_wakes_for(const struct shm_link *shm, uint32_t from, uint32_t to)
+{
+    if (atomic_load(our_wakes_for(shm)) == from)
+        atomic_compare_exchange_strong(our_wakes_for(shm), &from, to);
+}
+
+static void shm_leave(struct link *link, bool expects_more)
+{
+    struct shm_link *shm = shm_of(link);
+    if (!expects_more && !shm->parts)
+        return;
+    shm->attended = false;
+    change_wakes_for(shm, WAKES_UNLESS_QUIET, WAKES_FOR_ALL);
+    if (can_send(shm) || can_receive(shm))
+        loop_wake(shm->socket.loop);
+}
+
+static bool send_quiet(struct shm_link *shm)
+{
+    if (!shm->link.quiet || !can_send(shm))
+        return false;
+    send_some(shm);
+    return true;
+}
+
+/* Whoever wrote other bytes has rung for the loop. The count is read before `quiet_from`, which so
+ * covers all that it counts. */
+static bool receive_quiet(struct shm_link *shm)
+{
+    if (!shm->segment || !shm->buffer.iov_base)
+        return false;
+    const struct ring *ring = inward(shm);
+    size_t filled = ring_filled(ring);
+    if (filled == 0 || atomic_load(&ring->quiet_from) > atomic_load(&ring->taken))
+        return false;
+    receive_some(shm, filled);
+    return true;
+}
+
+static bool shm_attend(struct link *link)
+{
+    struct shm_link *shm = shm_of(link);
+    if (shm->gone || (shm->parts && !link->quiet)) {
+        shm_leave(link, true);
+        return false;
+    }
+    shm->attended = true;
+    change_wakes_for(shm, WAKES_FOR_ALL, WAKES_UNLESS_QUIET);
+    bool sent = send_quiet(shm);
+    if (!receive_quiet(shm))
+        return sent;
+    send_quiet(shm); /* the answer, if there is one */
+    return true;
 }
 
 /* ---- Connecting: each side greets with its doorbell, the segment and its death mutex ---- */
@@ -383,6 +467,8 @@ const struct transport shm_transport = {
     .export_memory = shm_export,
     .import_memory = shm_import,
     .get = shm_get,
+    .attend = shm_attend,
+    .leave = shm_leave,
     .send_notice = shm_send_notice,
     .find_notice = shm_find_notice,
     .close = shm_close,
