@@ -339,6 +339,18 @@ static void print_gauges(const struct answer *answer)
     }
 }
 
+static void print_peers(const struct answer *answer, const struct status_communicator *comm,
+                        size_t memory)
+{
+    for (unsigned path = 0; path < TRACE_PATHS; path++) {
+        if (comm->peers[memory][path] == 0)
+            continue;
+        begin_sample("peers", answer, comm);
+        printf(",memory=\"%s\",path=\"%s\"} %" PRIu32 "\n", memory_name(memory),
+               trace_path_name(path), comm->peers[memory][path]);
+    }
+}
+
 void status_print_prometheus(const struct answer *answer)
 {
     print_totals(answer);
@@ -348,6 +360,11 @@ void status_print_prometheus(const struct answer *answer)
             print_histogram(answer, comm, memory);
     }
     print_gauges(answer);
+    begin_family("peers", "gauge", "The ranks that this one reaches by each path.");
+    for_each_communicator (comm, answer) {
+        for (size_t memory = 0; memory < memory_count(comm); memory++)
+            print_peers(answer, comm, memory);
+    }
     begin_family("trace_dropped_total", "counter", "Operations missing from the rank's trace.");
     for_each_communicator (comm, answer) {
         begin_sample("trace_dropped_total", answer, comm);

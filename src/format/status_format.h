@@ -11,7 +11,7 @@
 #include <sys/un.h>
 
 enum {
-    STATUS_VERSION = 1,
+    STATUS_VERSION = 2,
     STATUS_MESSAGES = 16,
     STATUS_RECENT = 16
 };
@@ -55,6 +55,7 @@ struct status_communicator {
     /* By gyre_memory. */
     struct status_collective collectives[GYRE_GPU + 1];
     gyre_counters counters[GYRE_GPU + 1];
+    uint32_t peers[GYRE_GPU + 1][TRACE_PATHS]; /* how many have each path, while it is working */
 
     uint64_t message_count; /* that are pending, with puts and gets; the first few are listed */
     struct trace_operation messages[STATUS_MESSAGES];

@@ -68,7 +68,7 @@ static const char *ask(pid_t pid, const char *rest, int status)
     return text;
 }
 
-static void ask_a_stuck_rank(pid_t pid)
+static void ask_a_stuck_rank(pid_t pid, bool by_tcp)
 {
     static const char reader[] =
         "--json | python3 -S -c 'import json, sys; (c,) = json.load(sys.stdin.buffer)"
@@ -91,6 +91,8 @@ static void ask_a_stuck_rank(pid_t pid)
     CHECK_CONTAINS(text, "counter\ngyre_operations_total" LABELS "memory=\"host\"} 20\n");
     CHECK_CONTAINS(text, "gyre_latency_seconds_bucket" LABELS "memory=\"host\",le=\"+Inf\"} 20\n");
     CHECK_CONTAINS(text, "gyre_state" LABELS "state=\"working\"} 1\n");
+    CHECK_CONTAINS(text, by_tcp ? "gauge\ngyre_peers" LABELS "memory=\"host\",path=\"tcp\"} 2\n#"
+                                : "gauge\ngyre_peers" LABELS "memory=\"host\",path=\"shm\"} 2\n#");
     CHECK_CONTAINS(text, "gyre_waiting_for" LABELS "peer=\"2\"} 1\n");
 }
 
@@ -110,7 +112,7 @@ static void get_stuck(const struct rank *self)
     CHECK_OK(gyre_recv(comm, letter, 3, GYRE_U8, 1, 7, GYRE_OPTS(.request = &request)));
     rank_barrier(self);
     if (self->rank == 2)
-        ask_a_stuck_rank(pid);
+        ask_a_stuck_rank(pid, strstr(self->settings, "transport=tcp"));
     CHECK_STATUS(
         gyre_allreduce(comm, values, values, 5 - (self->rank == 2), GYRE_F32, GYRE_SUM, NULL),
         GYRE_ERR_MISMATCH);

@@ -263,7 +263,7 @@ struct trace_file *tracing_file_of(const gyre_comm *comm)
     return comm->lineage->rank ? comm->lineage->rank->file : NULL;
 }
 
-static enum trace_path path_to(const gyre_comm *comm, int peer, gyre_memory memory)
+enum trace_path tracing_path_to(const gyre_comm *comm, int peer, gyre_memory memory)
 {
     const char *name = paths_name_to(comm, peer, memory);
     for (enum trace_path path = TRACE_PATH_SELF; path < TRACE_PATHS; path++) {
@@ -276,8 +276,10 @@ static enum trace_path path_to(const gyre_comm *comm, int peer, gyre_memory memo
 void tracing_record_paths(gyre_comm *comm)
 {
     for (int rank = 0; rank < comm->cstate.size; rank++) {
-        recorder_set_path(comm->cstate.recorder, GYRE_HOST, rank, path_to(comm, rank, GYRE_HOST));
+        recorder_set_path(comm->cstate.recorder, GYRE_HOST, rank,
+                          tracing_path_to(comm, rank, GYRE_HOST));
         if (comm->gpu_refusal.status == GYRE_OK)
-            recorder_set_path(comm->cstate.recorder, GYRE_GPU, rank, path_to(comm, rank, GYRE_GPU));
+            recorder_set_path(comm->cstate.recorder, GYRE_GPU, rank,
+                              tracing_path_to(comm, rank, GYRE_GPU));
     }
 }

@@ -38,6 +38,8 @@ void tracing_descend(gyre_comm *comm, const gyre_comm *parent, enum trace_origin
 bool tracing_enrol(gyre_comm *comm);
 void tracing_open_file(gyre_comm *comm);
 
-void tracing_record_paths(gyre_comm *comm); /* once they are agreed */
+/* Once the paths are agreed. */
+void tracing_record_paths(gyre_comm *comm);
+enum trace_path tracing_path_to(const gyre_comm *comm, int peer, gyre_memory memory);
 
 struct trace_file *tracing_file_of(const gyre_comm *comm); /* or NULL */

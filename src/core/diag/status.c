@@ -108,6 +108,17 @@ static enum status_state state_of(const gyre_comm *comm)
     return comm->phase == PHASE_WORKING ? STATE_WORKING : STATE_FORMING;
 }
 
+static void count_peers(const gyre_comm *comm, struct status_communicator *status)
+{
+    for (int peer = 0; peer < comm->cstate.size; peer++) {
+        if (peer == comm->cstate.rank)
+            continue;
+        status->peers[GYRE_HOST][tracing_path_to(comm, peer, GYRE_HOST)]++;
+        if (comm->gpu_refusal.status == GYRE_OK)
+            status->peers[GYRE_GPU][tracing_path_to(comm, peer, GYRE_GPU)]++;
+    }
+}
+
 void status_gather(gyre_comm *comm, struct status_communicator *status)
 {
     const struct comm_state *cstate = &comm->cstate;
@@ -133,8 +144,10 @@ void status_gather(gyre_comm *comm, struct status_communicator *status)
         if (comm->phase == PHASE_WORKING)
             gather_collective(comm, memory, &status->collectives[memory]);
     }
-    if (comm->phase == PHASE_WORKING)
+    if (comm->phase == PHASE_WORKING) {
         gather_messages(comm, status);
+        count_peers(comm, status);
+    }
     status->recent_count =
         (uint32_t)recorder_recall(cstate->recorder, status->recent, STATUS_RECENT);
     if (file) {
