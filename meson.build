@@ -26,7 +26,8 @@ librt = cc.find_library('rt', required: false, static: false) # aio_write, befor
 libm = cc.find_library('m', required: false, static: false)
 nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))
 # Only their headers: the libraries are loaded at run time.
-have_rdma = (cc.has_header('infiniband/verbs.h', required: get_option('rdma')) and
+have_rdma = (cc.has_header_symbol('infiniband/verbs.h', 'ibv_query_gid_table',
+                                  required: get_option('rdma')) and
              cc.has_header('rdma/rdma_cma.h', required: get_option('rdma')))
 
 # A wheel has the libraries and the command inside the package.

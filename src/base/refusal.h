@@ -25,11 +25,13 @@
     X(GPUDIRECT_BLOCKED,                                                                           \
       "turn ACS off on the PCIe bridges between the GPU and the NIC, or boot with iommu=pt")       \
     X(RDMA_NOT_BUILT, "build Gyre with the headers of libibverbs and librdmacm")                   \
-    X(RDMA_LIBRARIES, "install rdma-core's libibverbs, librdmacm and providers")                   \
-    X(RDMA_NO_DEVICE, "if the host has an adapter, load its driver and rdma_ucm, and pass "        \
+    X(RDMA_LIBRARIES, "install libibverbs, librdmacm and providers from rdma-core 32 or later")    \
+    X(RDMA_NO_DEVICE, "if the host has an adapter, load its driver and ib_uverbs, and pass "       \
                       "/dev/infiniband to the container")                                          \
     X(RDMA_NO_SUCH_PORT, "name a port that `gyre doctor` lists, or leave it unset")                \
-    X(RDMA_NO_ADDRESS, "give the port an IP address; on InfiniBand, that takes IPoIB")             \
+    X(RDMA_OTHER_KIND, "none: Gyre uses TCP there; GYRE_RDMA=off silences the warning")            \
+    X(RDMA_NO_ADDRESS,                                                                             \
+      "give RoCE ports IP addresses of one family, and check GYRE_RDMA_GID_INDEX")                 \
     X(RDMA_PORT_DOWN, "check the cable, the switch and the subnet manager")
 
 enum refusal {

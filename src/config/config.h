@@ -66,7 +66,11 @@ typedef char config_text[CONFIG_TEXT_BYTES];
     X(RDMA, bool, rdma, TYPE_SWITCH, "on", .choices = parse_switches, \
       .help = "Whether ranks may use InfiniBand or RoCE") \
     X(RDMA_DEVICE, config_text, rdma_device, TYPE_TEXT, \
-      .help = "The RDMA device, as mlx5_0 or mlx5_0:1, in place of the one nearest to the GPU") \
+      .help = "The RDMA ports to choose from, as mlx5, mlx5_0:1,mlx5_1:1 or ^mlx5_2") \
+    X(RDMA_GID_INDEX, int, rdma_gid_index, TYPE_INTEGER, NULL, 0, 255, \
+      .help = "The GID that a RoCE port uses, in place of one that reaches the peer") \
+    X(RDMA_SERVICE_LEVEL, int, rdma_service_level, TYPE_INTEGER, NULL, 0, 15, \
+      .help = "The service level of InfiniBand packets, and the priority of RoCE's") \
     X(RDMA_TRAFFIC_CLASS, int, rdma_traffic_class, TYPE_INTEGER, NULL, 0, 255, \
       .help = "The traffic class of RoCE packets: four times the DSCP, plus the ECN bits") \
     X(GPUDIRECT, bool, gpudirect, TYPE_SWITCH, "off", .choices = parse_switches, \

@@ -178,6 +178,15 @@ static void offer_opposite(struct config *config, enum setting_id id, const stru
     setting_offer(config, id, value, name);
 }
 
+/* To NCCL, -1 means that it is not set. */
+static void offer_number(struct config *config, enum setting_id id, const struct sources *sources,
+                         const char *name)
+{
+    struct span value = look_up(sources, name);
+    if (!span_is(value, "-1"))
+        setting_offer(config, id, value, name);
+}
+
 /* A kernel needs two: one moves the data, and one compares the descriptors. */
 static void offer_max_blocks(struct config *config, const struct sources *sources)
 {
@@ -193,17 +202,13 @@ static const struct ignored {
     enum setting_id instead; /* or SETTING_COUNT */
     const char *harmless;    /* a value that asks for what Gyre does anyway, or NULL */
 } ignored[] = {
-    {"NCCL_IB_HCA", SETTING_RDMA_DEVICE, NULL},
-    {"NCCL_IB_GID_INDEX", SETTING_RDMA_DEVICE, NULL},
-    {"NCCL_IB_ADDR_FAMILY", SETTING_RDMA_DEVICE, NULL},
-    {"NCCL_IB_ADDR_RANGE", SETTING_RDMA_DEVICE, NULL},
-    {"NCCL_IB_ROCE_VERSION_NUM", SETTING_COUNT, NULL},
+    {"NCCL_IB_ADDR_FAMILY", SETTING_RDMA_GID_INDEX, NULL},
+    {"NCCL_IB_ADDR_RANGE", SETTING_RDMA_GID_INDEX, NULL},
+    {"NCCL_IB_ROCE_VERSION_NUM", SETTING_RDMA_GID_INDEX, "2"},
     {"NCCL_IB_PKEY", SETTING_COUNT, NULL},
     {"NCCL_IB_MERGE_NICS", SETTING_COUNT, "0"},
     {"NCCL_PXN_DISABLE", SETTING_COUNT, "1"},
     {"NCCL_NET_DISABLE_INTRA", SETTING_COUNT, NULL},
-    {"NCCL_IB_SL", SETTING_COUNT, NULL},
-    {"NCCL_IB_TC", SETTING_RDMA_TRAFFIC_CLASS, NULL},
     {"NCCL_CROSS_NIC", SETTING_RDMA_DEVICE, NULL},
     {"NCCL_NETDEVS_POLICY", SETTING_RDMA_DEVICE, NULL},
     {"NCCL_NET", SETTING_TRANSPORT, NULL},
@@ -251,6 +256,10 @@ void nccl_variables_apply(struct config *config, char *const *environment, const
     setting_offer(config, SETTING_HOSTID, look_up(&sources, "NCCL_HOSTID"), "NCCL_HOSTID");
     setting_offer(config, SETTING_INTERFACE, look_up(&sources, "NCCL_SOCKET_IFNAME"),
                   "NCCL_SOCKET_IFNAME");
+    setting_offer(config, SETTING_RDMA_DEVICE, look_up(&sources, "NCCL_IB_HCA"), "NCCL_IB_HCA");
+    offer_number(config, SETTING_RDMA_GID_INDEX, &sources, "NCCL_IB_GID_INDEX");
+    offer_number(config, SETTING_RDMA_SERVICE_LEVEL, &sources, "NCCL_IB_SL");
+    offer_number(config, SETTING_RDMA_TRAFFIC_CLASS, &sources, "NCCL_IB_TC");
     setting_offer(config, SETTING_ADDRESS, look_up(&sources, "NCCL_COMM_ID"), "NCCL_COMM_ID");
     offer_opposite(config, SETTING_GPU_PEER, &sources, "NCCL_P2P_DISABLE");
     if (config->transport != TRANSPORT_SHM) /* Gyre's own setting wins */

@@ -109,9 +109,23 @@ Test(nccl_files, what_cannot_be_read_costs_one_warning)
 
 Test(nccl_files, an_ignored_choice_of_a_device_or_a_path_warns_once_a_process)
 {
-    load_quietly(ENVIRONMENT("NCCL_NVLS_ENABLE=0", "NCCL_IB_HCA=", "NCCL_BUFFSIZE=1"), NULL);
-    expect_warning("NCCL_IB_HCA=mlx5_1", "GYRE_RDMA_DEVICE");
-    load_quietly(ENVIRONMENT("NCCL_IB_HCA=mlx5_1"), NULL);
+    load_quietly(ENVIRONMENT("NCCL_NVLS_ENABLE=0", "NCCL_CROSS_NIC=", "NCCL_BUFFSIZE=1"), NULL);
+    expect_warning("NCCL_CROSS_NIC=1", "GYRE_RDMA_DEVICE");
+    load_quietly(ENVIRONMENT("NCCL_CROSS_NIC=1"), NULL);
     write_file("named.conf", "NCCL_NET=Socket\n");
     expect_warning(NAMED, "NCCL_NET=Socket");
+}
+
+Test(nccl_files, the_choices_for_infiniband_become_settings)
+{
+    write_file("named.conf", "NCCL_IB_HCA=^=mlx5_1:1,mlx5_2\nNCCL_IB_TC=106\n");
+    struct config config =
+        load_quietly(ENVIRONMENT(NAMED, "NCCL_IB_SL=3", "NCCL_IB_GID_INDEX=5"), NULL);
+    cr_expect_str_eq(config.rdma_device, "^=mlx5_1:1,mlx5_2");
+    cr_expect(config.rdma_traffic_class == 106 && config.rdma_service_level == 3 &&
+              config.rdma_gid_index == 5);
+    config =
+        load_quietly(ENVIRONMENT("NCCL_IB_GID_INDEX=-1", "NCCL_IB_SL=3"), "rdma_service_level=1");
+    cr_expect(config.rdma_gid_index == CONFIG_UNSET && config.rdma_service_level == 1);
+    expect_warning("NCCL_IB_SL=16", "NCCL_IB_SL");
 }

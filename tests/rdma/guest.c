@@ -76,3 +76,14 @@ void guest_lay_cable(int number)
               "done",
               number);
 }
+
+/* The bucket drops what exceeds its burst. The queue before it keeps that from Soft-RoCE, which
+ * would resend at once and for ever. */
+void guest_drop_large_packets(int cable)
+{
+    guest_run("set -e; for end in left%d right%d; do\n"
+              "    tc qdisc add dev $end root handle 1: netem delay 1ms\n"
+              "    tc qdisc add dev $end parent 1: tbf rate 100mbit burst 2000 limit 1m\n"
+              "done",
+              cable, cable);
+}

@@ -18,6 +18,9 @@ uint64_t guest_counter(const char *device, const char *name);
 /* The bytes that have passed the loopback interface, where the ranks' TCP goes. */
 uint64_t guest_loopback_bytes(void);
 
-/* Lays cable number N (1 to 9): the interfaces leftN and rightN, with the devices rxe_leftN and
+/* Lays cable number N (1 to 24): the interfaces leftN and rightN, with the devices rxe_leftN and
  * rxe_rightN. Packets between two users of one device pass no interface, so faults need two. */
 void guest_lay_cable(int number);
+
+/* Like a switch with a small MTU. */
+void guest_drop_large_packets(int cable);

@@ -18,7 +18,8 @@ test_rdma_link = executable(
 with_gpu = is_variable('emulator_lib')
 test_rdma = executable(
   'test_rdma', 'guest.c', 'test_collectives.c', 'test_fallback.c', 'test_faults.c',
-  'test_resources.c', '../conformance/host_memory.c', '../host/paths.c', '../host/trial.c',
+  'test_resources.c', 'test_routes.c',
+  '../conformance/host_memory.c', '../host/paths.c', '../host/trial.c',
   '../host/tally.c', '../messages/payload.c',
   with_gpu ? 'test_gpu.c' : [],
   implicit_include_directories: false,

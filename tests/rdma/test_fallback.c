@@ -25,7 +25,8 @@ enum lack {
     LACKS_PINNED_MEMORY,
     LACKS_NAMED_PORT,
     LACKS_LARGE_PACKETS,
-    LACKS_ARP
+    LACKS_ARP,
+    LACKS_ALL_BUT_EFA
 };
 
 static const char *const reasons[] = {[LACKS_LIBRARIES] = "the RDMA libraries do not load",
@@ -33,7 +34,9 @@ static const char *const reasons[] = {[LACKS_LIBRARIES] = "the RDMA libraries do
                                       [LACKS_PINNED_MEMORY] = "raise `ulimit -l` from 512 KiB",
                                       [LACKS_NAMED_PORT] = "GYRE_RDMA_DEVICE is \"mlx5_9\"",
                                       [LACKS_LARGE_PACKETS] = "a trial of traffic fails",
-                                      [LACKS_ARP] = "at rank 1, cannot reach 198.51.100.81"};
+                                      [LACKS_ARP] = "at rank 1, cannot reach 198.51.100.81",
+                                      [LACKS_ALL_BUT_EFA] =
+                                          "rdmap0s6 is neither InfiniBand nor RoCE"};
 
 static void hide_library(const char *name)
 {
@@ -62,6 +65,11 @@ static void start(const struct rank *self)
             hide_library("librdmacm.so.1");
         if (self->variant == LACKS_DEVICE)
             CHECK_EQUAL(mount("none", "/dev/infiniband", "tmpfs", 0, NULL), 0);
+        if (self->variant == LACKS_ALL_BUT_EFA)
+            guest_run(
+                "set -e; mount -t tmpfs none /sys/class/infiniband; cd /sys/class/infiniband\n"
+                "mkdir -p rdmap0s6/ports/1; echo '4: ACTIVE' >rdmap0s6/ports/1/state\n"
+                "echo '7: unspecified' >rdmap0s6/node_type");
         if (self->variant == LACKS_PINNED_MEMORY)
             limit_pinned_memory(512 << 10);
     }
@@ -79,8 +87,13 @@ static void fall_back(const struct rank *self)
             CHECK_TEXT(path, peer == UNLUCKY_RANK || self->rank == UNLUCKY_RANK ? "tcp" : "rdma");
     }
     trial_run(TRIAL(20011, GYRE_F32, GYRE_SUM), self, comm);
+    if (self->variant == LACKS_DEVICE) /* with no second warning */
+        CHECK_OK(gyre_comm_destroy(rank_create_comm(self)));
     char *log = rank_output();
-    CHECK_CONTAINS(log, reasons[self->variant]);
+    const char *warning = strstr(log, "warning: ");
+    CHECK(warning && !strstr(warning + 1, "warning: "));
+    CHECK_CONTAINS(warning, "this host has an active RDMA port, but");
+    CHECK_CONTAINS(warning, reasons[self->variant]);
     free(log);
     rank_barrier(self);
     CHECK_OK(gyre_comm_destroy(comm));
@@ -100,29 +113,40 @@ static void insist(const struct rank *self)
 }
 
 #define FALLS_BACK(name, ...)                                                                      \
-    TEST_ON(rdma_fallback, name, "rdma=on rdma_device=rxe0 log=info", fall_back, 3,                \
-            .hosts = "abc", .manual_init = true, .variant = __VA_ARGS__)
+    TEST_ON(rdma_fallback, name, "rdma=on rdma_device=rxe0", fall_back, 3, .hosts = "abc",         \
+            .manual_init = true, .variant = __VA_ARGS__)
 
 FALLS_BACK(a_rank_without_the_libraries_stays_on_tcp, LACKS_LIBRARIES)
 FALLS_BACK(a_rank_without_a_device_stays_on_tcp, LACKS_DEVICE)
+FALLS_BACK(a_rank_with_only_efa_stays_on_tcp, LACKS_ALL_BUT_EFA)
 FALLS_BACK(a_rank_with_a_low_ulimit_stays_on_tcp, LACKS_PINNED_MEMORY)
 
 TEST_ON(rdma_fallback, the_reason_is_the_error_when_rdma_is_forced, OVER_RDMA, insist, 3,
         .manual_init = true, .variant = LACKS_NAMED_PORT,
         .rank_settings = {[UNLUCKY_RANK] = "rdma_device=mlx5_9"})
 
-/* Like a switch with a small MTU, the bucket drops what exceeds its burst. The queue before it
- * keeps that from Soft-RoCE, which would resend at once and for ever. */
+static void stay_on_tcp_in_silence(const struct rank *self)
+{
+    const char *path = NULL;
+    gyre_comm *comm = rank_create_comm(self);
+    CHECK_OK(gyre_comm_path(comm, !self->rank, GYRE_HOST, &path));
+    CHECK_TEXT(path, "tcp");
+    char *log = rank_output();
+    CHECK_TEXT(log, "");
+    free(log);
+    CHECK_OK(gyre_comm_destroy(comm));
+}
+
+TEST_ON(rdma_fallback, turning_rdma_off_causes_no_warning, "log=warn", stay_on_tcp_in_silence, 2,
+        .hosts = "ab", .rank_settings = {"rdma=on", "rdma=off"})
+
 Test(rdma_fallback, a_path_that_drops_large_packets_fails_its_probe)
 {
     guest_lay_cable(9);
-    guest_run("set -e; for end in left9 right9; do\n"
-              "    tc qdisc add dev $end root handle 1: netem delay 1ms\n"
-              "    tc qdisc add dev $end parent 1: tbf rate 100mbit burst 2000 limit 1m\n"
-              "done");
+    guest_drop_large_packets(9);
     paths_run(JOB(fall_back, 2, .hosts = "ab", .manual_init = true, .variant = LACKS_LARGE_PACKETS,
                   .rank_settings = {"rdma_device=rxe_left9", "rdma_device=rxe_right9"}),
-              "rdma=on log=info liveness=3s");
+              "rdma=on liveness=3s");
 }
 
 Test(rdma_fallback, a_port_that_cannot_be_found_is_given_up)
@@ -131,7 +155,7 @@ Test(rdma_fallback, a_port_that_cannot_be_found_is_given_up)
     guest_run("tc qdisc add dev right8 root netem loss 100%%");
     paths_run(JOB(fall_back, 2, .hosts = "ab", .manual_init = true, .variant = LACKS_ARP,
                   .rank_settings = {"rdma_device=rxe_left8", "rdma_device=rxe_right8"}),
-              "rdma=on log=info liveness=none");
+              "rdma=on liveness=none");
 }
 
 /* With no descriptor to spare libibverbs cannot ask the kernel, and takes it for an old one. */

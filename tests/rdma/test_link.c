@@ -10,44 +10,61 @@
 /* By rank. */
 static struct side *const sides[2] = {&answerer, &caller};
 static struct rdma_nic *nics[2];
-static struct rdma_nic_ticket tickets[2];
 
+/* Before they connect, a test may put functions of its own in `verbs`. */
 static void open_rdma_nics(const struct loop_backend *backend)
 {
+    static struct port_list ports;
     struct error error;
     ends_open(backend);
+    cr_assert_eq(port_list_read(&ports, CONFIG_UNSET, &error), GYRE_OK, "%s", error.text);
+    cr_assert_eq(port_list_rank(&ports, &(struct port_wish){.devices = ""}, &error), GYRE_OK);
     for (int rank = 0; rank < 2; rank++) {
-        struct rdma_nic_spec spec = {rank, 2, "", "", CONFIG_UNSET, 10 * SECOND};
+        struct rdma_nic_spec spec = {rank, 2, ports.items, CONFIG_UNSET, 5, 10 * SECOND};
         cr_assert_eq(rdma_nic_open(&spec, &nics[rank], &error), GYRE_OK, "%s", error.text);
         cr_assert_eq(rdma_nic_attach(nics[rank], &sides[rank]->loop, &error), GYRE_OK);
-        tickets[!rank].address = rdma_nic_address(nics[rank]);
-        tickets[rank].our_token[7] = tickets[!rank].their_token[7] = (uint8_t)(rank + 1);
     }
 }
 
-static gyre_status outcome_at(int rank)
+static void on_accepted(void *owner, struct link *link, const struct error *trouble)
 {
-    rdma_nic_advance(nics[rank]);
-    return rdma_nic_outcome(nics[rank], !rank)->status;
+    cr_assert_null(trouble);
+    *(struct link **)owner = link;
 }
 
-static void call(void)
+static void connect_by_tcp(void)
 {
-    for (int rank = 0; rank < 2; rank++)
-        rdma_nic_connect(nics[rank], !rank, &tickets[rank]);
-    TURN_UNTIL((outcome_at(0), outcome_at(1) != GYRE_PENDING));
+    static const struct wire_handler none;
+    struct link *links[2] = {0};
+    struct listener *listener = NULL;
+    struct address address = address_loopback(0);
+    struct error error;
+    cr_assert_eq(tcp_transport.listen(&answerer.loop, &address, &listener, &error), GYRE_OK);
+    listener->accepted = on_accepted;
+    listener->owner = &links[0];
+    cr_assert_eq(tcp_transport.connect(&caller.loop, &listener->address, &links[1], &error),
+                 GYRE_OK);
+    rdma_nic_watch(nics[1], 0, wire_open(&caller.loop, links[1], &none, NULL));
+    TURN_UNTIL(links[0]);
+    rdma_nic_watch(nics[0], 1, wire_open(&answerer.loop, links[0], &none, NULL));
+    tcp_transport.unlisten(listener);
 }
 
 static void connect_sides(void)
 {
-    call();
-    TURN_UNTIL(outcome_at(0) != GYRE_PENDING);
     for (int rank = 0; rank < 2; rank++) {
-        cr_assert_eq(outcome_at(rank), GYRE_OK, "%s", rdma_nic_outcome(nics[rank], !rank)->text);
-        rdma_nic_seal(nics[rank]);
-        rdma_nic_start(nics[rank]);
+        const struct port_address *address = nics[rank]->port.addresses;
+        rdma_nic_prepare(nics[rank], !rank, address, address);
+        rdma_nic_resolve(nics[rank]);
+    }
+    for (int rank = 0; rank < 2; rank++) {
+        rdma_nic_connect(nics[rank], !rank, rdma_nic_endpoint(nics[!rank], rank));
+        const struct error *outcome = rdma_nic_outcome(nics[rank], !rank);
+        cr_assert_eq(outcome->status, GYRE_OK, "%s", outcome->text);
+        rdma_nic_open_link(nics[rank], !rank);
         take(sides[rank], rdma_nic_link(nics[rank], !rank));
     }
+    connect_by_tcp();
 }
 
 static void on_stopped(void *owner)
@@ -196,23 +213,55 @@ TEST_ON(epoll, a_window_shuts_with_its_transfer, a_window_shuts_with_its_transfe
 TEST_ON(epoll, a_window_shuts_before_its_link_has_closed,
         a_window_shuts_before_its_link_has_closed())
 
-/* ---- Tokens ---- */
+/* ---- What Soft-RoCE accepts and ignores, or lacks ---- */
 
-Test(rdma_link, a_caller_with_the_wrong_token_is_refused)
+static struct verbs real;
+static size_t relaxed_bytes, service_levels;
+static uint32_t ece_options[2] = {0x6, 0x3}; /* by rank */
+
+static struct ibv_mr *note_region(struct ibv_pd *domain, void *base, size_t bytes, uint64_t address,
+                                  unsigned access)
 {
-    open_rdma_nics(&epoll_backend);
-    tickets[1].our_token[31] ^= 1;
-    call();
-    cr_assert_neq(outcome_at(1), GYRE_OK);
-    cr_assert_eq(outcome_at(0), GYRE_PENDING, "the answerer waits on for the true caller");
-    tear_down();
+    relaxed_bytes += access & IBV_ACCESS_RELAXED_ORDERING ? bytes : 0;
+    return real.reg_mr_iova2(domain, base, bytes, address, access);
 }
 
-Test(rdma_link, an_answerer_with_the_wrong_token_is_refused)
+static int note_path(struct ibv_qp *pair, struct ibv_qp_attr *attributes, int mask)
+{
+    service_levels += mask & IBV_QP_AV && attributes->ah_attr.sl == 5;
+    return real.modify_qp(pair, attributes, mask);
+}
+
+static uint32_t *options_of(const struct ibv_qp *pair)
+{
+    return &ece_options[((const struct rdma_link *)pair->qp_context)->nic->rank];
+}
+
+static int query_ece(struct ibv_qp *pair, struct ibv_ece *ece)
+{
+    *ece = (struct ibv_ece){.vendor_id = 0x15b3, .options = *options_of(pair)};
+    return 0;
+}
+
+static int set_ece(struct ibv_qp *pair, struct ibv_ece *ece)
+{
+    cr_assert_neq(pair->state, IBV_QPS_RTS);
+    *options_of(pair) &= ece->options;
+    return 0;
+}
+
+Test(rdma_link, the_device_is_asked_for_relaxed_ordering_ece_and_the_service_level)
 {
     open_rdma_nics(&epoll_backend);
-    tickets[0].our_token[31] ^= 1;
-    call();
-    cr_assert_not_null(strstr(rdma_nic_outcome(nics[1], 0)->text, error_describe(EACCES)));
+    real = verbs;
+    verbs.reg_mr_iova2 = note_region;
+    verbs.modify_qp = note_path;
+    verbs.query_ece = query_ece;
+    verbs.set_ece = set_ece;
+    connect_sides();
+    register_buffer(0, pattern, sizeof pattern);
+    cr_assert_eq(relaxed_bytes, 2 * nics[0]->ring_bytes + sizeof pattern, "not control messages");
+    cr_assert_eq(service_levels, 2);
+    cr_assert(ece_options[0] == 0x2 && ece_options[1] == 0x2);
     tear_down();
 }

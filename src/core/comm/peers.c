@@ -85,16 +85,14 @@ static bool open_wire(struct peer *peer, struct link *link)
     return wire;
 }
 
-void peers_move(struct peer *peer, struct link *link)
+struct wire *peers_move(struct peer *peer, struct link *link)
 {
-    static const struct wire_handler replaced = {.closed = comm_on_wire_closed};
-    gyre_comm *comm = peer->comm;
-    struct wire *old = conn_wire(&comm->cstate, peer->rank);
+    struct wire *old = conn_wire(&peer->comm->cstate, peer->rank);
     peer->transport = link->transport;
     if (!open_wire(peer, link))
-        return;
-    wire_hand_over(old, &replaced, comm);
-    wire_part(old, NULL);
+        return NULL;
+    peer->comm->open_wires--;
+    return old;
 }
 
 void peers_connect_self(struct comm_state *cstate, int rank)

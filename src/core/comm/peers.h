@@ -5,7 +5,11 @@
 #include "core/comm/comm.h"
 
 void peers_adopt(struct peer *peer, struct wire *wire);
-void peers_move(struct peer *peer, struct link *link); /* the peer does the same */
+
+/* Puts the pair on `link`, as the peer does too. The caller takes over the old wire, unless the
+ * result is NULL: the communicator has then failed. */
+struct wire *peers_move(struct peer *peer, struct link *link);
+
 void peers_connect_self(struct comm_state *cstate, int rank);
 void peers_hang_up(struct peer *peer);
 

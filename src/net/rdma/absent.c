@@ -5,43 +5,33 @@
 
 const struct transport rdma_transport = {.name = "rdma"};
 
-bool rdma_nic_is_possible(void)
+gyre_status port_list_read(struct port_list *list, int gid_index, struct error *error)
 {
-    return false;
-}
-
-gyre_status port_list_take(struct port_list *list, struct error *error)
-{
-    (void)list;
+    (void)list, (void)gid_index;
     return error_refuse(error, REFUSAL_RDMA_NOT_BUILT, "this build of Gyre has no RDMA");
-}
-
-gyre_status rdma_nic_open(const struct rdma_nic_spec *spec, struct rdma_nic **opened,
-                          struct error *error)
-{
-    (void)spec, (void)opened;
-    return port_list_take(NULL, error);
 }
 
 NOTHING_TO_DO(rdma_nic_deregister);
 NOTHING_TO_DO(rdma_nic_sweep);
 
-/* The other functions need an open NIC, so they only have to link. */
-ABSENT(rdma_nic_address);
+/* The other functions need a port, so they only have to link. */
+ABSENT(rdma_nic_open);
+ABSENT(rdma_nic_prepare);
+ABSENT(rdma_nic_resolve);
 ABSENT(rdma_nic_connect);
-ABSENT(rdma_nic_advance);
 ABSENT(rdma_nic_outcome);
-ABSENT(rdma_nic_seal);
+ABSENT(rdma_nic_endpoint);
+ABSENT(rdma_nic_forget);
 ABSENT(rdma_nic_register);
 ABSENT(rdma_nic_is_fork_safe);
 ABSENT(rdma_nic_gpudirect_open);
 ABSENT(rdma_nic_gpudirect_close);
 ABSENT(rdma_nic_gpudirect_try);
 ABSENT(rdma_nic_attach);
-ABSENT(rdma_nic_await);
-ABSENT(rdma_nic_start);
+ABSENT(rdma_nic_open_link);
 ABSENT(rdma_nic_probe);
 ABSENT(rdma_nic_link);
+ABSENT(rdma_nic_watch);
 ABSENT(rdma_nic_drop);
 ABSENT(rdma_nic_stop);
 ABSENT(rdma_nic_retire);

@@ -1,5 +1,5 @@
 /* A NIC on the loop. While the loop is busy it polls the completion queue; when it sleeps, three
- * descriptors wake it: for completions, for rdmacm's events and for the device's own. */
+ * descriptors wake it: for completions, for the device's events and for rdmacm's. */
 #include "base/descriptor.h"
 #include "net/rdma/state.h"
 
@@ -14,10 +14,8 @@ enum {
 /* The trouble is with our own device, and so no peer's fault. */
 static void break_all(struct rdma_nic *nic)
 {
-    for (int peer = 0; peer < nic->size; peer++) {
-        if (nic->links[peer].state != LINK_UNUSED)
-            link_break(&nic->links[peer], ENODEV);
-    }
+    for (int peer = 0; peer < nic->size; peer++)
+        link_break(&nic->links[peer], ENODEV);
 }
 
 /* ---- Polling ---- */
@@ -26,7 +24,7 @@ static void end_broken_links(struct rdma_nic *nic)
 {
     nic->any_broken = false;
     for (struct rdma_link *link = nic->links; link < nic->links + nic->size; link++) {
-        if (link->broken && !link->ended) {
+        if (link->state != LINK_UNUSED && link->broken && !link->ended) {
             link->ended = true;
             link_activate(link);
         }
@@ -85,11 +83,10 @@ static int read_connection_event(struct rdma_nic *nic)
     struct rdma_cm_event *event;
     if (verbs.get_cm_event(nic->connections, &event) != 0)
         return -1;
-    struct rdma_link *link = event->id->context;
     enum rdma_cm_event_type kind = event->event;
     verbs.ack_cm_event(event);
-    if (kind != RDMA_CM_EVENT_ADDR_CHANGE)
-        link_break(link, kind == RDMA_CM_EVENT_DEVICE_REMOVAL ? ENODEV : 0);
+    if (kind == RDMA_CM_EVENT_DEVICE_REMOVAL)
+        break_all(nic);
     return 0;
 }
 
@@ -121,15 +118,6 @@ static int read_device_event(struct rdma_nic *nic)
     return 0;
 }
 
-static void on_readable(struct loop_socket *socket, long result);
-
-static void await(struct watch *watch)
-{
-    if (!watch->waiting)
-        loop_await(&watch->socket, POLLIN, on_readable);
-    watch->waiting = true;
-}
-
 static void on_readable(struct loop_socket *socket, long result)
 {
     static int (*const readers[WATCHES])(struct rdma_nic *) = {
@@ -138,13 +126,10 @@ static void on_readable(struct loop_socket *socket, long result)
         [WATCH_DEVICE] = read_device_event};
     struct watch *watch = container_of(socket, struct watch, socket);
     struct rdma_nic *nic = watch->nic;
-    watch->waiting = false;
-    if (nic->state == RDMA_NIC_LEAVING)
+    if (nic->is_leaving)
         return;
-    if (nic->state == RDMA_NIC_CONNECTING)
-        nic->on_event(nic->owner);
-    else if (result == 0 && (readers[watch - nic->watches](nic) == 0 || errno == EAGAIN))
-        await(watch);
+    if (result == 0 && (readers[watch - nic->watches](nic) == 0 || errno == EAGAIN))
+        loop_await(socket, POLLIN, on_readable);
     else
         break_all(nic);
 }
@@ -153,12 +138,12 @@ static void on_readable(struct loop_socket *socket, long result)
 
 gyre_status rdma_nic_attach(struct rdma_nic *nic, struct loop *loop, struct error *error)
 {
-    const int originals[WATCHES] = {[WATCH_CONNECTIONS] = nic->connections->fd,
+    const int originals[WATCHES] = {[WATCH_CONNECTIONS] = nic->bound ? nic->connections->fd : -1,
                                     [WATCH_COMPLETIONS] = nic->completions->fd,
                                     [WATCH_DEVICE] = nic->context->async_fd};
     nic->loop = loop;
     list_init(&nic->active);
-    for (size_t i = 0; i < WATCHES; i++) {
+    for (size_t i = 0; i < WATCHES && originals[i] >= 0; i++) {
         /* A copy, because both the loop and the library close what they have. */
         int fd = descriptor_open(fcntl(originals[i], F_DUPFD_CLOEXEC, 0));
         if (fd < 0)
@@ -166,34 +151,11 @@ gyre_status rdma_nic_attach(struct rdma_nic *nic, struct loop *loop, struct erro
         loop_socket_open(loop, &nic->watches[i].socket, fd);
         nic->watches[nic->open_watches++].nic = nic;
     }
-    return GYRE_OK;
-}
-
-void rdma_nic_await(struct rdma_nic *nic, void (*on_event)(void *owner), void *owner)
-{
-    nic->on_event = on_event;
-    nic->owner = owner;
-    await(&nic->watches[WATCH_CONNECTIONS]);
-}
-
-void rdma_nic_start(struct rdma_nic *nic)
-{
-    nic->state = RDMA_NIC_STARTED;
-    for (struct rdma_link *link = nic->links; link < nic->links + nic->size; link++) {
-        if (link->outcome.status != GYRE_OK)
-            continue;
-        link->link = (struct link){.transport = &rdma_transport,
-                                   .doorbell = -1,
-                                   .resend_interval = queue_pair_resend_interval(nic)};
-        link->state = LINK_OPEN;
-        link->out.credits = CREDITS;
-        list_init(&link->in.unread);
-        nic->open_links++;
-    }
     nic->poller = (struct loop_poller){.poll = poll_rdma_nic, .arm = arm_rdma_nic};
-    loop_add_poller(nic->loop, &nic->poller);
-    for (size_t i = 0; i < WATCHES; i++)
-        await(&nic->watches[i]);
+    loop_add_poller(loop, &nic->poller);
+    for (size_t i = 0; i < nic->open_watches; i++)
+        loop_await(&nic->watches[i].socket, POLLIN, on_readable);
+    return GYRE_OK;
 }
 
 /* ---- Stopping: the links close, and then the watches ---- */
@@ -216,9 +178,9 @@ static void close_watches(struct loop_task *task)
 
 static void leave_loop_if_done(struct rdma_nic *nic)
 {
-    if (!nic->stopped || nic->open_links > 0 || nic->state == RDMA_NIC_LEAVING)
+    if (!nic->stopped || nic->open_links > 0 || nic->is_leaving)
         return;
-    nic->state = RDMA_NIC_LEAVING;
+    nic->is_leaving = true;
     loop_remove_poller(nic->loop, &nic->poller);
     loop_post(nic->loop, &nic->ending, close_watches);
 }
@@ -234,6 +196,6 @@ void rdma_nic_stop(struct rdma_nic *nic, void (*stopped)(void *owner), void *own
     nic->stopped = stopped;
     nic->owner = owner;
     for (int peer = 0; peer < nic->size; peer++)
-        rdma_nic_drop(nic, peer);
+        rdma_nic_drop(nic, peer, NULL, NULL);
     leave_loop_if_done(nic);
 }

@@ -14,13 +14,14 @@ static struct ibv_mr *register_gpudirect(const struct rdma_nic *nic,
 {
     struct ibv_mr *region = NULL;
     if (buffer->dma_buf >= 0 && verbs.reg_dmabuf_mr) {
-        region = verbs.reg_dmabuf_mr(nic->domain, buffer->offset, buffer->bytes,
-                                     (uintptr_t)buffer->base, buffer->dma_buf, ACCESS);
+        region =
+            verbs.reg_dmabuf_mr(nic->domain, buffer->offset, buffer->bytes, (uintptr_t)buffer->base,
+                                buffer->dma_buf, ACCESS | IBV_ACCESS_RELAXED_ORDERING);
         log_write(LOG_DEBUG, "%s takes GPU memory by dma-buf: %s", nic->port.device,
                   region ? "yes" : error_describe(errno));
     }
     /* This takes a GPU's address if the nvidia-peermem module is loaded. */
-    return region ? region : verbs.reg_mr(nic->domain, buffer->base, buffer->bytes, ACCESS);
+    return region ? region : verbs_register_data(nic->domain, buffer->base, buffer->bytes, ACCESS);
 }
 
 gyre_status rdma_nic_gpudirect_open(struct rdma_nic *nic, int peer,
@@ -82,8 +83,9 @@ static gyre_status copy_through(struct ibv_qp *pair, const struct rdma_link *lin
     const struct gpudirect_buffer *buffer = &link->gpudirect_buffer;
     const char *device = link->nic->port.device;
     struct remote_memory to = {(uintptr_t)buffer->base + bytes, buffer->region->rkey};
-    if (!queue_pair_step(pair, link, IBV_QPS_INIT) || !queue_pair_step(pair, link, IBV_QPS_RTR) ||
-        !queue_pair_step(pair, link, IBV_QPS_RTS) ||
+    struct rdma_endpoint itself = link->endpoint;
+    itself.queue_pair = pair->qp_num;
+    if (!queue_pair_init(pair, link) || !queue_pair_connect(pair, link, &itself) ||
         (errno = post_write(pair, 0, buffer, 0, to, bytes)))
         return error_system(error, errno, "cannot connect %s to itself", device);
 

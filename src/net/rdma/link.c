@@ -18,12 +18,13 @@ void link_activate(struct rdma_link *link)
 /* A queue pair in its error state lets the peer reach nothing more. */
 void link_break(struct rdma_link *link, int failure)
 {
-    if (link->broken)
+    if (link->state == LINK_UNUSED || link->broken)
         return;
     link->broken = link->nic->any_broken = true;
     link->failure = failure;
     verbs.modify_qp(link->pair, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
-    verbs.disconnect(link->id);
+    if (link->tcp)
+        wire_close(link->tcp);
 }
 
 /* ---- Closing ---- */
@@ -33,10 +34,11 @@ static void end_flushing(struct loop_timer *timer)
     struct rdma_link *link = container_of(timer, struct rdma_link, timer);
     loop_timer_stop(timer);
     list_remove(&link->node);
-    link->state = LINK_CLOSED;
+    link->state = LINK_UNUSED;
     /* A window that was never shut keeps its hold, until the NIC is freed. */
     memory_release(&link->out.source);
-    link->link.handler->closed(link->link.owner);
+    if (link->link.handler->closed)
+        link->link.handler->closed(link->link.owner);
     events_on_link_closed(link->nic);
 }
 
@@ -111,16 +113,71 @@ const struct transport rdma_transport = {
 
 /* ---- Ownership ---- */
 
+void rdma_nic_open_link(struct rdma_nic *nic, int peer)
+{
+    struct rdma_link *link = &nic->links[peer];
+    link->link = (struct link){.transport = &rdma_transport,
+                               .doorbell = -1,
+                               .resend_interval = queue_pair_resend_interval(nic)};
+    link->state = LINK_OPEN;
+    link->broken = link->ended = false;
+    link->failure = 0;
+    link->receives_posted = SLOTS;
+    link->controls_posted = link->controls_completed = 0;
+    link->out = (struct send_state){.credits = CREDITS};
+    link->in = (struct recv_state){0};
+    list_init(&link->in.unread);
+    nic->open_links++;
+}
+
 struct link *rdma_nic_link(struct rdma_nic *nic, int peer)
 {
     return &nic->links[peer].link;
 }
 
-void rdma_nic_drop(struct rdma_nic *nic, int peer)
+bool rdma_nic_drop(struct rdma_nic *nic, int peer, void (*closed)(void *owner), void *owner)
 {
     struct rdma_link *link = &nic->links[peer];
     if (link->state != LINK_OPEN)
-        return;
+        return false;
     link_break(link, 0);
-    link_discard(&link->link);
+    link->dropped.closed = closed;
+    link->link.handler = &link->dropped;
+    link->link.owner = owner;
+    rdma_link_close(&link->link);
+    return true;
+}
+
+/* ---- The TCP wire ---- */
+
+/* A heartbeat may come from a peer that has yet to move. */
+static bool ignore_frame(void *owner, enum frame_kind kind, struct reader *head, size_t body_bytes)
+{
+    (void)owner, (void)kind, (void)head, (void)body_bytes;
+    return true;
+}
+
+static void on_tcp_lost(void *owner, const char *reason)
+{
+    (void)reason;
+    link_break(owner, 0);
+}
+
+static void on_tcp_closed(void *owner)
+{
+    struct rdma_link *link = owner;
+    link->tcp = NULL;
+    events_on_link_closed(link->nic);
+}
+
+void rdma_nic_watch(struct rdma_nic *nic, int peer, struct wire *tcp)
+{
+    static const struct wire_handler handler = {
+        .frame = ignore_frame, .lost = on_tcp_lost, .closed = on_tcp_closed};
+    struct rdma_link *link = &nic->links[peer];
+    link->tcp = tcp;
+    nic->open_links++;
+    wire_hand_over(tcp, &handler, link);
+    if (link->broken)
+        wire_close(tcp);
 }

@@ -63,7 +63,6 @@ struct send_state {
     uint64_t last_control, controls_delivered;
 
     size_t credits;
-    struct remote_memory ring;
     uint64_t ring_written, ring_freed;
     uint64_t ring_marks[SLOTS]; /* `ring_written` as of each SEND that has yet to complete */
     uint64_t ring_delivered;
@@ -98,11 +97,10 @@ struct gpudirect_buffer {
 };
 
 enum link_state {
-    LINK_UNUSED, /* not connected, or the NIC has yet to start */
+    LINK_UNUSED, /* not yet open, or closed again */
     LINK_OPEN,
     LINK_DRAINING, /* what was reported as sent is still on its way */
-    LINK_FLUSHING, /* the device is giving back the work that it has not done */
-    LINK_CLOSED
+    LINK_FLUSHING  /* the device is giving back the work that it has not done */
 };
 
 struct rdma_link {
@@ -111,10 +109,14 @@ struct rdma_link {
     int peer;
 
     /* Made by an application's thread, and freed by one. */
-    struct rdma_nic_ticket ticket;
+    struct port_address own_address, their_address;
     struct error outcome;
-    struct rdma_cm_id *id;
+    struct rdma_cm_id *id; /* while their address is being resolved */
     unsigned address_tries;
+    struct ibv_ah_attr path; /* without the destination, unless that is a router */
+    uint16_t pkey_index;
+    struct rdma_endpoint endpoint; /* ours */
+    struct remote_memory their_ring;
     struct ibv_qp *pair;
     struct ibv_mw *window; /* NULL on a device that has none */
     size_t inline_bytes;
@@ -125,6 +127,8 @@ struct rdma_link {
 
     /* The loop's. */
     enum link_state state;
+    struct wire *tcp; /* see rdma_nic_watch; or NULL */
+    struct link_handler dropped;
     struct list node; /* among the NIC's active links */
     struct loop_timer timer;
     bool broken;                         /* the queue pair is in its error state */
@@ -140,13 +144,13 @@ struct rdma_link {
 /* ---- queue_pair.c: an application's thread ---- */
 
 gyre_status queue_pair_create(struct rdma_link *link, struct error *error);
-gyre_status queue_pair_bring_up(struct rdma_link *link, struct error *error);
 void queue_pair_destroy(struct rdma_link *link);
 uint64_t queue_pair_resend_interval(const struct rdma_nic *nic); /* any thread */
 
-/* Takes the link's queue pair to `state`, or another that is to loop back. Sets errno on failure.
- */
-bool queue_pair_step(struct ibv_qp *pair, const struct rdma_link *link, enum ibv_qp_state state);
+/* For the link's queue pair, or another that is to loop back. They set errno on failure. */
+bool queue_pair_init(struct ibv_qp *pair, const struct rdma_link *link);
+bool queue_pair_connect(struct ibv_qp *pair, const struct rdma_link *link,
+                        const struct rdma_endpoint *theirs);
 
 /* ---- work.c: posting work and taking its completions ---- */
 

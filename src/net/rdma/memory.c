@@ -22,12 +22,12 @@ gyre_status rdma_nic_register(struct rdma_nic *nic, const void *name, void *base
     struct registration *registration = malloc(sizeof *registration);
     if (!registration)
         return error_no_memory(error);
-    struct ibv_mr *writable =
-        nic->has_windows
-            ? verbs.reg_mr(nic->domain, base, bytes, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND)
-            : NULL;
+    struct ibv_mr *writable = nic->has_windows
+                                  ? verbs_register_data(nic->domain, base, bytes,
+                                                        IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND)
+                                  : NULL;
     /* Read-only memory can still be sent from. */
-    struct ibv_mr *region = writable ? writable : verbs.reg_mr(nic->domain, base, bytes, 0);
+    struct ibv_mr *region = writable ? writable : verbs_register_data(nic->domain, base, bytes, 0);
     if (!region) {
         verbs_cannot_pin(error, "a buffer");
         free(registration);

@@ -1,4 +1,4 @@
-core_sources += files('port_choice.c')
+core_sources += files('port_choice.c', 'route.c')
 if have_rdma
   core_sources += files(
     'connect.c', 'gpudirect.c', 'events.c', 'nic.c', 'recv.c', 'link.c', 'memory.c', 'send.c',

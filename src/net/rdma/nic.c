@@ -9,17 +9,12 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
+#include <string.h>
 
 /* The loop stays with one WRITE until it completes, and heartbeats wait behind it. */
 #define WRITE_LIMIT (4 * MIB)
 
 static RESET_AT_FORK struct retired_list retired;
-
-bool rdma_nic_is_possible(void)
-{
-    return access("/dev/infiniband/rdma_cm", F_OK) == 0;
-}
 
 /* A library's descriptor must not block the loop, nor live on in a forked child. */
 static void borrow_nonblocking(int fd)
@@ -28,25 +23,37 @@ static void borrow_nonblocking(int fd)
     descriptor_borrow(fd);
 }
 
-static gyre_status choose_port(struct rdma_nic *nic, const struct rdma_nic_spec *spec,
-                               struct error *error)
+/* A container may have been given the device and not rdmacm's, and does without. */
+static void open_rdmacm(struct rdma_nic *nic)
 {
-    if (port_open_channel(&nic->connections, error) != GYRE_OK)
-        return error->status;
+    const struct port_address *first = nic->port.addresses;
+    if (!first->interface || !(nic->connections = verbs.create_event_channel()))
+        return;
     borrow_nonblocking(nic->connections->fd);
+    struct address ip = port_address_to_ip(first, first->interface);
+    if (verbs.create_id(nic->connections, &nic->bound, NULL, RDMA_PS_TCP) == 0 &&
+        verbs.bind_addr(nic->bound, &ip.any) != 0)
+        connect_forget(&nic->bound);
+}
 
-    struct phrase entry = phrase_of("/sys/bus/pci/devices/%s", spec->gpu);
-    struct pci_place gpu =
-        spec->gpu[0] ? pci_place_of(entry.text) : (struct pci_place){.numa_node = -1};
-    struct port_list ports;
-    if (port_list_read(&ports, nic->connections, error) != GYRE_OK)
-        return error->status;
-    return port_choose(&ports, spec->device, &gpu, &nic->port, error);
+static struct ibv_context *open_by_name(const char *name)
+{
+    struct ibv_device **devices = verbs.get_device_list(NULL), **device = devices;
+    if (!devices)
+        return NULL;
+    while (*device && strcmp((*device)->name, name) != 0)
+        device++;
+    errno = ENODEV;
+    struct ibv_context *context = *device ? verbs.open_device(*device) : NULL;
+    int code = errno;
+    verbs.free_device_list(devices);
+    errno = code;
+    return context;
 }
 
 static gyre_status open_device(struct rdma_nic *nic, struct error *error)
 {
-    nic->context = verbs.open_device(nic->listener->verbs->device);
+    nic->context = open_by_name(nic->port.device);
     if (!nic->context)
         return error_system(error, errno, "cannot open %s", nic->port.device);
     descriptor_borrow(nic->context->cmd_fd);
@@ -78,7 +85,9 @@ gyre_status rdma_nic_open(const struct rdma_nic_spec *spec, struct rdma_nic **op
     list_init(&nic->registrations);
     nic->rank = spec->rank;
     nic->size = spec->size;
+    nic->port = *spec->port;
     nic->traffic_class = spec->traffic_class;
+    nic->service_level = spec->service_level;
     nic->liveness = spec->liveness;
     /* Among many ranks each link carries less, and there are more of them to pin. */
     nic->ring_bytes = spec->size <= 32 ? 512 * KIB : 128 * KIB;
@@ -89,21 +98,14 @@ gyre_status rdma_nic_open(const struct rdma_nic_spec *spec, struct rdma_nic **op
         error_set(&link->outcome, GYRE_ERR_UNSUPPORTED, "no connection was asked for");
     }
 
-    if (choose_port(nic, spec, error) != GYRE_OK || connect_listen(nic, error) != GYRE_OK ||
-        open_device(nic, error) != GYRE_OK || probe_prepare(nic, error) != GYRE_OK) {
+    open_rdmacm(nic);
+    if (open_device(nic, error) != GYRE_OK || probe_prepare(nic, error) != GYRE_OK) {
         rdma_nic_retire(nic);
         rdma_nic_sweep();
         return error->status;
     }
-    log_write(LOG_INFO, "rank %d has RDMA port %s:%d, at %s", spec->rank, nic->port.device,
-              nic->port.number, address_describe(&nic->port.address).text);
     *opened = nic;
     return GYRE_OK;
-}
-
-struct address rdma_nic_address(const struct rdma_nic *nic)
-{
-    return nic->port.address;
 }
 
 /* Every event was acknowledged when it was read, so none of this waits for one. */
@@ -111,7 +113,6 @@ static bool destroy(struct list *node)
 {
     struct rdma_nic *nic = container_of(node, struct rdma_nic, retired);
     for (int peer = 0; peer < nic->size; peer++) {
-        connect_forget(&nic->links[peer].id);
         queue_pair_destroy(&nic->links[peer]);
         rdma_nic_gpudirect_close(nic, peer);
     }
@@ -130,7 +131,7 @@ static bool destroy(struct list *node)
         descriptor_give_back(nic->context->cmd_fd);
         verbs.close_device(nic->context);
     }
-    connect_forget(&nic->listener);
+    connect_forget(&nic->bound);
     if (nic->connections) {
         descriptor_give_back(nic->connections->fd);
         verbs.destroy_event_channel(nic->connections);

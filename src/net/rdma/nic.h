@@ -1,15 +1,12 @@
 /* A NIC: one RDMA port of one rank in one communicator, and its links to the other ranks.
  *
  * Setting verbs up can block and reads the environment, so these links come from here and not from
- * the transport's `listen` and `connect`. Until rdma_nic_start an application's thread and the loop
- * take turns with a NIC; from then on it is the loop's. */
+ * the transport's `listen` and `connect`. A link is an application thread's until it is opened, and
+ * again once it has closed. Meanwhile the loop may be at work on the others. */
 #pragma once
 
-#include "net/transport.h"
-
-enum {
-    RDMA_NIC_TOKEN_BYTES = 32
-};
+#include "net/rdma/port.h"
+#include "net/wire.h"
 
 struct rdma_nic;
 
@@ -17,16 +14,20 @@ extern const struct transport rdma_transport;
 
 struct rdma_nic_spec {
     int rank, size;
-    const char *device; /* "NAME", "NAME:PORT", or "" to choose */
-    const char *gpu;    /* the PCI address to be near, or "" */
-    int traffic_class;  /* or CONFIG_UNSET */
-    uint64_t liveness;  /* the period, for most of which the device goes on resending */
+    const struct port *port;
+    int traffic_class, service_level; /* or CONFIG_UNSET */
+    uint64_t liveness; /* the period, for most of which the device goes on resending */
 };
 
-/* What two ranks have settled by other means. The higher one calls. */
-struct rdma_nic_ticket {
-    struct address address;
-    uint8_t our_token[RDMA_NIC_TOKEN_BYTES], their_token[RDMA_NIC_TOKEN_BYTES];
+/* What each end of a link must know of the other. It travels as it is. */
+struct __attribute__((packed)) rdma_endpoint {
+    uint8_t gid[16];
+    uint16_t lid;
+    uint8_t mtu; /* an `enum ibv_mtu` */
+    uint32_t queue_pair, psn;
+    uint32_t ece_vendor, ece_options; /* the first is 0 without ECE */
+    uint64_t ring_address;
+    uint32_t ring_key;
 };
 
 /* One peer's share of some GPU memory. */
@@ -37,25 +38,25 @@ struct rdma_nic_gpudirect {
     size_t offset; /* of the share in it */
 };
 
-/* Any thread: a cheap look that loads nothing. False if rdma_nic_open is sure to fail. */
-bool rdma_nic_is_possible(void);
-
 /* ---- An application's thread. None of these waits for a peer. ---- */
 
-/* Chooses a port and listens on it. */
 gyre_status rdma_nic_open(const struct rdma_nic_spec *spec, struct rdma_nic **opened,
                           struct error *error);
-struct address rdma_nic_address(const struct rdma_nic *nic);
 
-/* Begins a connection, which rdma_nic_advance then moves on at each event. */
-void rdma_nic_connect(struct rdma_nic *nic, int peer, const struct rdma_nic_ticket *ticket);
-void rdma_nic_advance(struct rdma_nic *nic);
+/* The steps to a connection. The second serves all links that have been prepared, and waits for the
+ * network: some seconds, for a peer that cannot be reached. The caller tells its endpoint before it
+ * connects, and the answerer afterwards. Neither may send until both have connected. */
+void rdma_nic_prepare(struct rdma_nic *nic, int peer, const struct port_address *ours,
+                      const struct port_address *theirs);
+void rdma_nic_resolve(struct rdma_nic *nic);
+void rdma_nic_connect(struct rdma_nic *nic, int peer, const struct rdma_endpoint *theirs);
 
-/* GYRE_PENDING, GYRE_OK, or why there is no connection. */
+/* Any thread, between those steps. The outcome is GYRE_OK, or why one of them failed. */
 const struct error *rdma_nic_outcome(const struct rdma_nic *nic, int peer);
+const struct rdma_endpoint *rdma_nic_endpoint(const struct rdma_nic *nic, int peer);
 
-/* Stops listening, and gives up the connections that are still pending. */
-void rdma_nic_seal(struct rdma_nic *nic);
+/* Frees what rdma_nic_prepare made, which may then run again. */
+void rdma_nic_forget(struct rdma_nic *nic, int peer);
 
 /* Lets transfers within these bytes go without a copy, until rdma_nic_deregister of the same
  * `name`. The loop may be at work meanwhile. */
@@ -84,20 +85,24 @@ void rdma_nic_sweep(void);
 /* Comes before the rest. */
 gyre_status rdma_nic_attach(struct rdma_nic *nic, struct loop *loop, struct error *error);
 
-/* Runs `on_event` once, when rdma_nic_advance has something to do, unless the NIC starts or stops
- * first. Asking again before that changes nothing. */
-void rdma_nic_await(struct rdma_nic *nic, void (*on_event)(void *owner), void *owner);
-
-void rdma_nic_start(struct rdma_nic *nic); /* once sealed */
+/* Opens a link that is connected, before the peer may send. */
+void rdma_nic_open_link(struct rdma_nic *nic, int peer);
 
 /* Sends a pattern to a connected peer in each way that a link has, and checks the peer's. `trouble`
  * is NULL if all was well: the link is then ready for rdma_nic_link. */
 void rdma_nic_probe(struct rdma_nic *nic, int peer, void (*done)(void *owner, const char *trouble),
                     void *owner);
 
-/* Hands over the link to a connected peer, or closes whatever there is of it, probe and all. */
+/* Hands over an open link. */
 struct link *rdma_nic_link(struct rdma_nic *nic, int peer);
-void rdma_nic_drop(struct rdma_nic *nic, int peer);
+
+/* A queue pair does not notice that its peer has closed or died, but a socket does. So a link that
+ * was handed over takes a TCP wire to its peer, and the end of either is the end of both. */
+void rdma_nic_watch(struct rdma_nic *nic, int peer, struct wire *tcp);
+
+/* Closes a link that was not handed over, probe and all. Returns false, and `closed` does not run,
+ * if it is not open. `closed` may be NULL. */
+bool rdma_nic_drop(struct rdma_nic *nic, int peer, void (*closed)(void *owner), void *owner);
 
 /* The links that were handed over must have closed. After `stopped` the NIC may be retired. */
 void rdma_nic_stop(struct rdma_nic *nic, void (*stopped)(void *owner), void *owner);

@@ -2,10 +2,12 @@
 #include "net/rdma/state.h"
 
 #include <errno.h>
+#include <string.h>
 #include <sys/mman.h>
 
 enum {
-    RETRIES = 6, /* Soft-RoCE takes 7 to mean for ever */
+    RNR_TIMER = 0, /* the longest, 655 ms; credits keep it from being needed */
+    RETRIES = 6,   /* Soft-RoCE takes 7 to mean for ever */
     /* A device waits 4096 ns times two to such a power for an acknowledgement. */
     SHORTEST_TIMEOUT = 14,         /* 67 ms */
     TIMEOUT_WITHOUT_LIVENESS = 20, /* 4.3 s */
@@ -32,8 +34,8 @@ static gyre_status make_pool(struct rdma_link *link, struct error *error)
     link->slots_out = link->slots_in + SLOTS * SLOT_BYTES;
 
     /* Apart, so that the key which the peer gets opens nothing but its ring. */
-    link->ring_region = verbs.reg_mr(nic->domain, link->ring, nic->ring_bytes,
-                                     IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+    link->ring_region = verbs_register_data(nic->domain, link->ring, nic->ring_bytes,
+                                            IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
     if (link->ring_region)
         link->own_region = verbs.reg_mr(nic->domain, link->staging,
                                         pool_bytes(link) - nic->ring_bytes, IBV_ACCESS_LOCAL_WRITE);
@@ -89,45 +91,54 @@ uint64_t queue_pair_resend_interval(const struct rdma_nic *nic)
     return duration_of(timeout_for(nic->liveness));
 }
 
-/* Turns the link's path back on our own port. */
-static bool turn_back(struct ibv_qp *pair, const struct rdma_link *link,
-                      struct ibv_qp_attr *attributes)
+static bool modify(struct ibv_qp *pair, struct ibv_qp_attr attributes, int mask)
 {
-    struct ibv_port_attr port = {0};
-    if (verbs.query_port(pair->context, (uint8_t)link->nic->port.number, (void *)&port) != 0)
-        return false;
-    attributes->ah_attr.grh.dgid = link->id->route.addr.addr.ibaddr.sgid;
-    attributes->ah_attr.dlid = port.lid;
-    attributes->dest_qp_num = pair->qp_num;
-    attributes->rq_psn = attributes->sq_psn = 0;
-    return true;
-}
-
-/* rdmacm knows the path, and its `mask` picks those of our own choices that the step takes. */
-bool queue_pair_step(struct ibv_qp *pair, const struct rdma_link *link, enum ibv_qp_state state)
-{
-    struct ibv_qp_attr attributes = {.qp_state = state};
-    int mask = 0;
-    if (verbs.init_qp_attr(link->id, &attributes, &mask) != 0 ||
-        (pair != link->pair && !turn_back(pair, link, &attributes)))
-        return false;
-    attributes.qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
-    attributes.timeout = timeout_for(link->nic->liveness);
-    attributes.retry_cnt = attributes.rnr_retry = RETRIES;
-    attributes.max_rd_atomic = attributes.max_dest_rd_atomic = 0;
-    errno = verbs.modify_qp(pair, &attributes, mask);
+    errno = verbs.modify_qp(pair, &attributes, IBV_QP_STATE | mask);
     return errno == 0;
 }
 
-gyre_status queue_pair_bring_up(struct rdma_link *link, struct error *error)
+bool queue_pair_init(struct ibv_qp *pair, const struct rdma_link *link)
 {
-    bool well = queue_pair_step(link->pair, link, IBV_QPS_INIT);
-    for (size_t slot = 0; well && slot < SLOTS; slot++)
-        well = work_post_receive(link, slot);
-    if (well && queue_pair_step(link->pair, link, IBV_QPS_RTR) &&
-        queue_pair_step(link->pair, link, IBV_QPS_RTS))
-        return GYRE_OK;
-    return error_system(error, errno, "cannot bring a queue pair up");
+    return modify(pair,
+                  (struct ibv_qp_attr){.qp_state = IBV_QPS_INIT,
+                                       .pkey_index = link->pkey_index,
+                                       .port_num = link->path.port_num,
+                                       .qp_access_flags = IBV_ACCESS_REMOTE_WRITE},
+                  IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+}
+
+static struct ibv_ah_attr path_to(const struct rdma_link *link, const struct rdma_endpoint *theirs)
+{
+    struct ibv_ah_attr path = link->path;
+    bool is_other_subnet = memcmp(link->endpoint.gid, theirs->gid, sizeof(uint64_t)) != 0;
+    memcpy(path.grh.dgid.raw, theirs->gid, sizeof theirs->gid);
+    path.is_global |= is_other_subnet;
+    if (!is_other_subnet || !path.dlid)
+        path.dlid = theirs->lid;
+    return path;
+}
+
+/* Both ends take the smaller MTU, since a device refuses a packet that exceeds its own. */
+bool queue_pair_connect(struct ibv_qp *pair, const struct rdma_link *link,
+                        const struct rdma_endpoint *theirs)
+{
+    struct ibv_qp_attr to_receive = {.qp_state = IBV_QPS_RTR,
+                                     .ah_attr = path_to(link, theirs),
+                                     .path_mtu = least(link->endpoint.mtu, theirs->mtu),
+                                     .dest_qp_num = theirs->queue_pair,
+                                     .rq_psn = theirs->psn,
+                                     .min_rnr_timer = RNR_TIMER};
+    struct ibv_qp_attr to_send = {.qp_state = IBV_QPS_RTS,
+                                  .sq_psn = link->endpoint.psn,
+                                  .timeout = timeout_for(link->nic->liveness),
+                                  .retry_cnt = RETRIES,
+                                  .rnr_retry = RETRIES};
+    return modify(pair, to_receive,
+                  IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                      IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER) &&
+           modify(pair, to_send,
+                  IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+                      IBV_QP_MAX_QP_RD_ATOMIC);
 }
 
 void queue_pair_destroy(struct rdma_link *link)

@@ -46,7 +46,7 @@ static size_t ring_piece(const struct rdma_link *link, size_t bytes)
 static void post_piece(struct rdma_link *link, const void *from, const struct ibv_mr *region,
                        size_t bytes)
 {
-    struct remote_memory to = {link->out.ring.address + ring_place(link), link->out.ring.key};
+    struct remote_memory to = {link->their_ring.address + ring_place(link), link->their_ring.key};
     link->out.ring_written += bytes;
     post_write(link, &(struct control){.kind = CONTROL_RING, .bytes = bytes}, from, region, to);
 }

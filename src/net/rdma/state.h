@@ -1,7 +1,7 @@
 /* What the files of this folder share about a NIC. Its fields say which thread owns them.
  *
  *   nic.c        opening and freeing
- *   connect.c    rdmacm's steps to a connection
+ *   connect.c    the steps to a connection
  *   events.c     polling and events on the loop
  *   memory.c     the callers' registered memory
  *   probe.c      proving a link
@@ -10,7 +10,6 @@
 
 #include "base/tree.h"
 #include "net/rdma/link.h"
-#include "net/rdma/port.h"
 
 /* What a probe sends: in a SEND, through the ring, then to a window. No MTU exceeds 4 KiB. */
 #define PROBE_FEW_BYTES ((size_t)64)
@@ -18,27 +17,27 @@
 #define PROBE_BYTES (PROBE_FEW_BYTES + PROBE_MANY_BYTES + DIRECT_BYTES)
 
 enum watch_id {
-    WATCH_CONNECTIONS,
     WATCH_COMPLETIONS,
     WATCH_DEVICE,
+    WATCH_CONNECTIONS, /* last, as a NIC may lack it */
     WATCHES
 };
 
 struct watch {
     struct loop_socket socket;
     struct rdma_nic *nic;
-    bool waiting;
 };
 
 struct rdma_nic {
     /* Made by an application's thread, and freed by one. */
     int rank, size;
-    int traffic_class;
+    int traffic_class, service_level;
     uint64_t liveness;
     size_t ring_bytes;
     struct port port;
+    /* Each may be NULL. Some drivers tell of a device's removal only to an id that is bound. */
     struct rdma_event_channel *connections;
-    struct rdma_cm_id *listener;
+    struct rdma_cm_id *bound;
     /* Not rdmacm's context: all of a process shares that one, and its events too. */
     struct ibv_context *context;
     struct ibv_pd *domain;
@@ -52,26 +51,21 @@ struct rdma_nic {
 
     /* The loop's. */
     struct loop *loop;
-    enum {
-        RDMA_NIC_CONNECTING,
-        RDMA_NIC_STARTED,
-        RDMA_NIC_LEAVING /* its links have closed */
-    } state;
+    bool is_leaving; /* its links have closed */
     struct watch watches[WATCHES];
     struct loop_poller poller;
     struct loop_task ending;
     struct list active; /* links that may have work */
-    size_t open_links, open_watches;
+    size_t open_links;  /* and their TCP wires */
+    size_t open_watches;
     bool armed;
-    bool any_broken; /* and not yet ended */
-    void (*on_event)(void *owner);
+    bool any_broken;              /* and not yet ended */
     void (*stopped)(void *owner); /* NULL until it is asked to stop */
     void *owner;
 
     struct rdma_link links[]; /* by rank */
 };
 
-gyre_status connect_listen(struct rdma_nic *nic, struct error *error);
 void connect_forget(struct rdma_cm_id **id);
 
 gyre_status probe_prepare(struct rdma_nic *nic, struct error *error);

@@ -12,19 +12,18 @@ struct verbs verbs;
 
 static gyre_status load(struct error *error)
 {
-    void *ibv = dlopen("libibverbs.so.1", RTLD_NOW | RTLD_LOCAL);
-    void *rdma = ibv ? dlopen("librdmacm.so.1", RTLD_NOW | RTLD_LOCAL) : NULL;
+    /* Its handle also leads to libibverbs, on which it depends. */
+    void *rdma = dlopen("librdmacm.so.1", RTLD_NOW | RTLD_LOCAL);
     if (!rdma)
         return error_refuse(error, REFUSAL_RDMA_LIBRARIES, "the RDMA libraries do not load (%s)",
                             dlerror());
     const char *last = NULL;
-#define OR_LACKS(library, name)                                                                    \
-    || !(*(void **)&verbs.name = dlsym(library, last = #library "_" #name))
+#define OR_LACKS(library, name) || !(*(void **)&verbs.name = dlsym(rdma, last = #library "_" #name))
     if (false VERBS_CALLS(OR_LACKS))
         return error_refuse(error, REFUSAL_RDMA_LIBRARIES,
                             "the RDMA libraries are too old: they lack %s", last);
-    *(void **)&verbs.reg_dmabuf_mr = dlsym(ibv, "ibv_reg_dmabuf_mr");
-    *(void **)&verbs.is_fork_initialized = dlsym(ibv, "ibv_is_fork_initialized");
+    *(void **)&verbs.reg_dmabuf_mr = dlsym(rdma, "ibv_reg_dmabuf_mr");
+    *(void **)&verbs.is_fork_initialized = dlsym(rdma, "ibv_is_fork_initialized");
     return GYRE_OK;
 }
 
@@ -46,6 +45,12 @@ gyre_status verbs_load(struct error *error)
     ever_loaded |= loaded;
     pthread_mutex_unlock(&lock);
     return status;
+}
+
+struct ibv_mr *verbs_register_data(struct ibv_pd *domain, void *base, size_t bytes, unsigned access)
+{
+    return verbs.reg_mr_iova2(domain, base, bytes, (uintptr_t)base,
+                              access | IBV_ACCESS_RELAXED_ORDERING);
 }
 
 gyre_status verbs_cannot_pin(struct error *error, const char *what)

@@ -112,7 +112,7 @@ void work_on_completion(struct rdma_nic *nic, const struct ibv_wc *completion)
     struct rdma_link *link = &nic->links[completion->wr_id >> 16];
     size_t slot = (uint8_t)(completion->wr_id >> 8);
     enum work_kind kind = (uint8_t)completion->wr_id;
-    if (link->state == LINK_UNUSED || link->state == LINK_CLOSED)
+    if (link->state == LINK_UNUSED || completion->qp_num != link->endpoint.queue_pair)
         return;
     link->receives_posted -= kind == WORK_RECEIVE;
     link->controls_completed += kind == WORK_CONTROL;

@@ -1,6 +1,7 @@
 #include "core/comm/paths/rdma/gpudirect.h"
 
 #include "base/descriptor.h"
+#include "core/comm/paths/rdma/state.h"
 
 #include <sodium.h>
 #include <string.h>
@@ -18,6 +19,11 @@ static struct gpudirect *state_of(const gyre_comm *comm)
     return comm->paths.states[PATH_GPUDIRECT];
 }
 
+static struct rdma_nic *nic_to(const gyre_comm *comm, int peer)
+{
+    return rdma_of(comm)->pairs[peer].open;
+}
+
 /* The peers that the proxy reaches by RDMA. */
 static uint64_t candidates(const gyre_comm *comm)
 {
@@ -30,8 +36,7 @@ static uint64_t candidates(const gyre_comm *comm)
     return peers & ~cstate->geometry.p2p_domain;
 }
 
-static gyre_status open_shares(gyre_comm *comm, struct rdma_nic *nic, uint64_t peers,
-                               struct error *error)
+static gyre_status open_shares(gyre_comm *comm, uint64_t peers, struct error *error)
 {
     const struct comm_state *cstate = &comm->cstate;
     size_t share = gpudirect_share_bytes(&cstate->geometry);
@@ -45,15 +50,15 @@ static gyre_status open_shares(gyre_comm *comm, struct rdma_nic *nic, uint64_t p
         buffer.offset = share * (size_t)rank;
         buffer.base = base + buffer.offset;
         if (peers >> rank & 1)
-            status =
-                rdma_nic_gpudirect_open(nic, rank, &buffer, &state_of(comm)->shares[rank], error);
+            status = rdma_nic_gpudirect_open(nic_to(comm, rank), rank, &buffer,
+                                             &state_of(comm)->shares[rank], error);
     }
     descriptor_close(&buffer.dma_buf);
     return status;
 }
 
 /* The GPU writes a pattern, the NIC copies it, and the GPU reads the copy. */
-static gyre_status prove(gyre_comm *comm, struct rdma_nic *nic, int peer, struct error *error)
+static gyre_status prove(gyre_comm *comm, int peer, struct error *error)
 {
     static const uint8_t seed[randombytes_SEEDBYTES];
     const struct comm_state *cstate = &comm->cstate;
@@ -61,7 +66,7 @@ static gyre_status prove(gyre_comm *comm, struct rdma_nic *nic, int peer, struct
     char pattern[TRIAL_BYTES], copy[TRIAL_BYTES];
     randombytes_buf_deterministic(pattern, sizeof pattern, seed);
     if (gpu_gpudirect_write(cstate->gpu, share, pattern, TRIAL_BYTES, error) != GYRE_OK ||
-        rdma_nic_gpudirect_try(nic, peer, TRIAL_BYTES, error) != GYRE_OK ||
+        rdma_nic_gpudirect_try(nic_to(comm, peer), peer, TRIAL_BYTES, error) != GYRE_OK ||
         gpu_gpudirect_read(cstate->gpu, share + TRIAL_BYTES, copy, TRIAL_BYTES, error) != GYRE_OK)
         return error->status;
     if (memcmp(pattern, copy, TRIAL_BYTES) != 0)
@@ -71,13 +76,26 @@ static gyre_status prove(gyre_comm *comm, struct rdma_nic *nic, int peer, struct
     return GYRE_OK;
 }
 
-void gpudirect_prepare(gyre_comm *comm, struct rdma_nic *nic)
+static gyre_status prove_each_nic(gyre_comm *comm, uint64_t peers, struct error *error)
+{
+    bool proved[OFFERED_PORTS] = {0};
+    for (; peers; peers &= peers - 1) {
+        int peer = __builtin_ctzll(peers);
+        size_t port = rdma_of(comm)->pairs[peer].work.port;
+        if (!proved[port] && prove(comm, peer, error) != GYRE_OK)
+            return error->status;
+        proved[port] = true;
+    }
+    return GYRE_OK;
+}
+
+void gpudirect_prepare(gyre_comm *comm)
 {
     const struct comm_state *cstate = &comm->cstate;
     uint64_t peers = cstate->config->gpudirect ? candidates(comm) : 0;
     struct error *trouble = &state_of(comm)->trouble;
-    if (!peers || (open_shares(comm, nic, peers, trouble) == GYRE_OK &&
-                   prove(comm, nic, __builtin_ctzll(peers), trouble) == GYRE_OK)) {
+    if (!peers || (open_shares(comm, peers, trouble) == GYRE_OK &&
+                   prove_each_nic(comm, peers, trouble) == GYRE_OK)) {
         state_of(comm)->opened = peers;
         return;
     }
@@ -85,8 +103,8 @@ void gpudirect_prepare(gyre_comm *comm, struct rdma_nic *nic)
         trouble->refusal = REFUSAL_OTHER;
     log_write(LOG_WARN, "\"%s\": GYRE_GPUDIRECT is on, but rank %d goes through host memory: %s",
               cstate->name, cstate->rank, trouble->text);
-    for (int rank = 0; rank < cstate->size; rank++)
-        rdma_nic_gpudirect_close(nic, rank);
+    for (; peers; peers &= peers - 1)
+        rdma_nic_gpudirect_close(nic_to(comm, __builtin_ctzll(peers)), __builtin_ctzll(peers));
     gpu_gpudirect_retire(cstate->gpu);
 }
 

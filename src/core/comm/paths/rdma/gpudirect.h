@@ -5,8 +5,7 @@
 #pragma once
 
 #include "core/comm/paths/path.h"
-#include "net/rdma/nic.h"
 
 /* Parts of RDMA's last stage: the first on an application's thread, the second on the loop. */
-void gpudirect_prepare(gyre_comm *comm, struct rdma_nic *nic);
+void gpudirect_prepare(gyre_comm *comm);
 gyre_status gpudirect_announce(gyre_comm *comm, struct error *error);
