@@ -105,6 +105,8 @@ struct job_identity {
     uint64_t launch; /* a hash of the launcher's name for the job that gave `rank` and `size` */
     uint64_t seed;   /* a hash of what the port of `address` was derived from */
     uint16_t ports[DERIVED_PORTS]; /* with a seed: that port, and those to try if it is taken */
+    /* The address is a node's, which may not be rank 0's, so that node's first task listens. */
+    bool root_is_by_node, is_first_task;
 };
 
 struct config {

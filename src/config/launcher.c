@@ -301,6 +301,22 @@ static bool first_node(struct span list, char *node, size_t capacity)
     return length > 0 && length < capacity;
 }
 
+static void offer_first_node(struct config *config, char *const *environment, uint64_t identity)
+{
+    char node[CONFIG_TEXT_BYTES];
+    if (!first_node(span_of_variable(environment, "SLURM_STEP_NODELIST"), node, sizeof node)) {
+        log_write(LOG_WARN, "ignoring SLURM_STEP_NODELIST: it is not a list of nodes");
+        return;
+    }
+    offer_address(config, span_of(node), identity, "SLURM_STEP_NODELIST");
+    struct span own_node = span_of_variable(environment, "SLURMD_NODENAME");
+    uint64_t task;
+    if (own_node.length > 0 && read_integer(environment, "SLURM_LOCALID", &task)) {
+        config->job.root_is_by_node = true;
+        config->job.is_first_task = task == 0 && span_is(own_node, node);
+    }
+}
+
 static void offer_derived_address(struct config *config, const struct launcher *launcher,
                                   char *const *environment)
 {
@@ -313,11 +329,7 @@ static void offer_derived_address(struct config *config, const struct launcher *
     if (config->local_size == config->size) {
         offer_address(config, span_of("127.0.0.1"), identity, origin);
     } else if (launcher->kind == SLURM && is_set(environment, "SLURM_STEP_NODELIST")) {
-        char node[CONFIG_TEXT_BYTES];
-        if (first_node(span_of_variable(environment, "SLURM_STEP_NODELIST"), node, sizeof node))
-            offer_address(config, span_of(node), identity, "SLURM_STEP_NODELIST");
-        else
-            log_write(LOG_WARN, "ignoring SLURM_STEP_NODELIST: it is not a list of nodes");
+        offer_first_node(config, environment, identity);
     }
 }
 

@@ -27,6 +27,8 @@ static enum promise promise_of(const struct ifaddrs *entry, const struct address
         if (strncmp(entry->ifa_name, bridges[i], strlen(bridges[i])) == 0)
             return PROMISE_CONTAINER_BRIDGE;
     }
+    if (strncmp(entry->ifa_name, "ib", 2) == 0)
+        return PROMISE_INFINIBAND;
     return v4 ? PROMISE_V4 : PROMISE_V6;
 }
 

@@ -6,6 +6,7 @@
 
 /* How likely other hosts are to reach an address, the likeliest first. */
 enum promise {
+    PROMISE_INFINIBAND, /* IPoIB, which is as likely and is faster */
     PROMISE_V4,
     PROMISE_V6,
     PROMISE_CONTAINER_BRIDGE, /* every host may have the same one */

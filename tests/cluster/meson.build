@@ -32,6 +32,8 @@ cluster_cases = {
                  'a_formed_job_leaves_nothing_when_killed'],
   'networks': ['decoy_interfaces_need_no_setting',
                'silent_decoys_are_tried_side_by_side',
+               'an_id_prefers_infiniband',
+               'slurms_first_node_need_not_have_rank_0',
                'link_local_ipv4_serves_if_there_is_nothing_else',
                'a_hostname_that_maps_to_loopback_needs_no_setting',
                'ipv6_alone_needs_no_setting',

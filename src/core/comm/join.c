@@ -18,14 +18,16 @@
 static void start_round(gyre_comm *comm);
 static void try_way(gyre_comm *comm);
 
-/* The root is rank 0's, unless it is an id's. */
+/* The root is rank 0's, unless it is an id's or a node's. */
 static int host_rank(const gyre_comm *comm)
 {
-    return comm->root_address.is_id ? NO_PEER : 0;
+    return comm->root_address.is_id || comm->root_address.is_by_node ? NO_PEER : 0;
 }
 
 static const char *host_name(const gyre_comm *comm)
 {
+    if (comm->root_address.is_by_node)
+        return "the first task on the step's first node";
     return comm->root_address.is_id ? "the process that made the id" : "rank 0";
 }
 

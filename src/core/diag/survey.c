@@ -94,7 +94,8 @@ static void report_shm(const struct runtime *runtime, const struct survey *surve
 
 static void report_interface(const struct interface *interface, void *survey)
 {
-    static const char *const doubts[] = {[PROMISE_V4] = "",
+    static const char *const doubts[] = {[PROMISE_INFINIBAND] = "",
+                                         [PROMISE_V4] = "",
                                          [PROMISE_V6] = "",
                                          [PROMISE_CONTAINER_BRIDGE] =
                                              "tried late: a container bridge",

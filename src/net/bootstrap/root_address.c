@@ -67,6 +67,9 @@ gyre_status root_address_from_address(struct root_address *root, const gyre_comm
     *root = (struct root_address){.hosting = hosting};
     if (take_address(root, spec->address, config, error) != GYRE_OK)
         return error->status;
+    root->is_by_node = spec->size == 0 && root->job.seed && config->job.root_is_by_node;
+    if (root->is_by_node)
+        root->hosting = config->job.is_first_task;
     take_key(root, spec->key);
     complete(root, spec->name);
     /* A secret and an address that the user chose say better than a launcher who belongs. */

@@ -14,11 +14,12 @@ enum listening {
 struct root_address {
     struct credentials credentials;
     struct job_tag job;
-    bool keyed;    /* a key was given, if only "none" */
-    bool exposed;  /* ranks may listen beyond loopback */
-    bool is_id;    /* then the root was open before anybody heard of it */
-    bool is_named; /* by a host name, whose addresses may come late or change */
-    bool hosting;  /* this rank opens the root, at `bind_to` */
+    bool keyed;      /* a key was given, if only "none" */
+    bool exposed;    /* ranks may listen beyond loopback */
+    bool is_id;      /* then the root was open before anybody heard of it */
+    bool is_named;   /* by a host name, whose addresses may come late or change */
+    bool is_by_node; /* see `struct job_identity` */
+    bool hosting;    /* this rank opens the root, at `bind_to` */
     struct host_port host_port;
     uint16_t ports[DERIVED_PORTS]; /* with `job.seed`: where the root may be */
     size_t ports_taken;            /* how often the host has moved on to the next */
