@@ -17,7 +17,7 @@ static void open_rdma_nics(const struct loop_backend *backend)
     static struct port_list ports;
     struct error error;
     ends_open(backend);
-    cr_assert_eq(port_list_read(&ports, CONFIG_UNSET, &error), GYRE_OK, "%s", error.text);
+    cr_assert_eq(port_list_read(&ports, "", CONFIG_UNSET, &error), GYRE_OK, "%s", error.text);
     cr_assert_eq(port_list_rank(&ports, &(struct port_wish){.devices = ""}, &error), GYRE_OK);
     for (int rank = 0; rank < 2; rank++) {
         struct rdma_nic_spec spec = {rank, 2, ports.items, CONFIG_UNSET, 5, 10 * SECOND};

@@ -14,24 +14,29 @@
 
 static const struct pci_place no_gpu = {.numa_node = -1};
 
-static struct port_list ports = {
-    5,
-    {{"mlx5_10", 1, true, 400, {SWITCH_A "/0000:02:01.0/0000:04:00.0", 0}, .address_count = 1},
-     {"mlx5_2", 2, true, 400, {SWITCH_B "/0000:11:01.0/0000:13:00.0", 0}, .address_count = 1},
-     {"mlx5_2", 1, true, 400, {SWITCH_B "/0000:11:01.0/0000:13:00.0", 0}, .address_count = 1},
-     {"mlx5_3", 1, true, 200, {ROOT_1 "/0000:41:00.0", 1}, .address_count = 1},
-     {"mlx5_0",
-      1,
-      true,
-      25,
-      {"/sys/devices/pci0000:20/0000:20:01.0/0000:21:00.0", 0},
-      .address_count = 1}}};
+#define PORT(name, number, gigabits, ...)                                                          \
+    {                                                                                              \
+        name, number, true, .speed = (gigabits), .place = {__VA_ARGS__}, .address_count = 1        \
+    }
+
+static struct port host_ports[] = {
+    PORT("mlx5_10", 1, 400, SWITCH_A "/0000:02:01.0/0000:04:00.0", 0),
+    PORT("mlx5_2", 2, 400, SWITCH_B "/0000:11:01.0/0000:13:00.0", 0),
+    PORT("mlx5_2", 1, 400, SWITCH_B "/0000:11:01.0/0000:13:00.0", 0),
+    PORT("mlx5_3", 1, 200, ROOT_1 "/0000:41:00.0", 1),
+    PORT("mlx5_0", 1, 25, "/sys/devices/pci0000:20/0000:20:01.0/0000:21:00.0", 0)};
+static const struct port_list ports = {5, host_ports};
 
 /* The ports in their order, as "DEVICE:PORT DEVICE:PORT"; or the error. */
 static char *rank(const char *wanted, struct pci_place gpu, unsigned position)
 {
     static struct error error;
-    struct port_list list = ports;
+    struct port items[5];
+    struct port_list list = {0, items};
+    for (size_t i = 0; i < ports.count; i++) {
+        if (port_may_be_allowed(wanted, ports.items[i].device))
+            items[list.count++] = ports.items[i];
+    }
     struct port_wish wish = {wanted, "GYRE_RDMA_DEVICE", gpu, position};
     if (port_list_rank(&list, &wish, &error) != GYRE_OK)
         return error.text;

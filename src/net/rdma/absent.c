@@ -5,9 +5,11 @@
 
 const struct transport rdma_transport = {.name = "rdma"};
 
-gyre_status port_list_read(struct port_list *list, int gid_index, struct error *error)
+gyre_status port_list_read(struct port_list *list, const char *devices, int gid_index,
+                           struct error *error)
 {
-    (void)list, (void)gid_index;
+    (void)devices, (void)gid_index;
+    *list = (struct port_list){0};
     return error_refuse(error, REFUSAL_RDMA_NOT_BUILT, "this build of Gyre has no RDMA");
 }
 

@@ -16,7 +16,9 @@
 struct search {
     struct port_list *list;
     struct ifaddrs *interfaces;
+    const char *devices;
     int gid_index;
+    bool any_ruled_out;
     struct error trouble; /* with a device that was passed over */
 };
 
@@ -155,6 +157,10 @@ static bool add_port(struct search *search, struct ibv_context *context, uint8_t
     struct ibv_port_attr facts = {0};
     if ((errno = verbs.query_port(context, number, (void *)&facts)))
         return false;
+    struct port *items = reallocarray(search->list->items, search->list->count + 1, sizeof *items);
+    if (!items)
+        return false;
+    search->list->items = items;
     size_t room = (size_t)port_count * (size_t)facts.gid_tbl_len + 1; /* it gives all ports' */
     struct ibv_gid_entry *gids = malloc(room * sizeof *gids);
     ssize_t count = gids ? verbs.query_gid_table(context, gids, room, 0, sizeof *gids) : -ENOMEM;
@@ -186,9 +192,7 @@ static void add_device(struct search *search, struct ibv_device *device)
     struct ibv_device_attr facts = {0};
     struct ibv_context *context = verbs.open_device(device);
     bool well = context && !(errno = verbs.query_device(context, &facts));
-    for (int number = 1; well && number <= facts.phys_port_cnt &&
-                         search->list->count < COUNT_OF(search->list->items);
-         number++)
+    for (int number = 1; well && number <= facts.phys_port_cnt; number++)
         well = add_port(search, context, (uint8_t)number, facts.phys_port_cnt);
     if (!well) {
         int code = errno;
@@ -206,7 +210,9 @@ static gyre_status search_devices(struct search *search, struct error *error)
         return error_system(error, errno, "cannot list the network interfaces");
     struct ibv_device **devices = verbs.get_device_list(NULL);
     for (struct ibv_device **device = devices; device && *device; device++) {
-        if ((*device)->transport_type == IBV_TRANSPORT_IB)
+        if (!port_may_be_allowed(search->devices, (*device)->name))
+            search->any_ruled_out = true;
+        else if ((*device)->transport_type == IBV_TRANSPORT_IB)
             add_device(search, *device);
     }
     if (devices)
@@ -216,11 +222,12 @@ static gyre_status search_devices(struct search *search, struct error *error)
     return GYRE_OK;
 }
 
-gyre_status port_list_read(struct port_list *list, int gid_index, struct error *error)
+gyre_status port_list_read(struct port_list *list, const char *devices, int gid_index,
+                           struct error *error)
 {
-    struct search search = {.list = list, .gid_index = gid_index};
+    struct search search = {.list = list, .devices = devices, .gid_index = gid_index};
     struct active_port active = port_find_active();
-    list->count = 0;
+    *list = (struct port_list){0};
     if (active.is_unsupported)
         return error_refuse(error, REFUSAL_RDMA_OTHER_KIND,
                             "%s is neither InfiniBand nor RoCE, but EFA, iWARP or the like",
@@ -235,6 +242,8 @@ gyre_status port_list_read(struct port_list *list, int gid_index, struct error *
         return GYRE_OK;
     if (search.trouble.status != GYRE_OK)
         return (*error = search.trouble).status;
+    if (search.any_ruled_out)
+        return GYRE_OK;
     if (active.device[0])
         return error_refuse(error, REFUSAL_RDMA_LIBRARIES, "libibverbs has no provider for %s",
                             active.device);

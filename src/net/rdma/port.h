@@ -41,7 +41,8 @@ struct port {
     char device[64];
     int number;
     bool active;
-    unsigned speed; /* of all lanes, in Gb/s */
+    bool is_allowed; /* port_list_rank's own */
+    unsigned speed;  /* of all lanes, in Gb/s */
     struct pci_place place;
     size_t address_count;
     struct port_address addresses[PORT_ADDRESSES]; /* the best first */
@@ -49,14 +50,16 @@ struct port {
 
 struct port_list {
     size_t count;
-    struct port items[32];
+    struct port *items;
 };
 
 /* ---- port.c ---- */
 
-/* The InfiniBand and RoCE ports, of which there is then at least one. A RoCE port gets only the
- * address at `gid_index`, unless that is CONFIG_UNSET. */
-gyre_status port_list_read(struct port_list *list, int gid_index, struct error *error);
+/* The InfiniBand and RoCE ports, but for some that the list `devices` rules out. A RoCE port gets
+ * only the address at `gid_index`, unless that is CONFIG_UNSET. The caller frees `items`, after a
+ * failure too. */
+gyre_status port_list_read(struct port_list *list, const char *devices, int gid_index,
+                           struct error *error);
 
 /* ---- port_choice.c, which needs no verbs ---- */
 
@@ -74,6 +77,9 @@ struct pci_place pci_place_of(const char *entry);
 
 /* The place of a GPU, given by its PCI address, among all those of the host; or -1. */
 int pci_gpu_position(const char *address);
+
+/* False only if the list is sure to leave the device out, which then need not be opened. */
+bool port_may_be_allowed(const char *devices, const char *device);
 
 struct port_wish {
     const char *devices;  /* a list in NCCL's syntax, or "" for all */

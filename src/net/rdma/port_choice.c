@@ -121,6 +121,19 @@ static bool is_allowed(const char *devices, const struct port_list *all, const s
     return excludes;
 }
 
+bool port_may_be_allowed(const char *devices, const char *device)
+{
+    struct span list = span_of(devices);
+    if (list.length == 0 || span_skip(&list, "^"))
+        return true;
+    for (; list.length > 0; span_take_until(&list, ","), span_skip(&list, ",")) {
+        span_take(&list, SPACES "=");
+        if (is_name(span_trim(span_take_until(&list, ":,")), device, false))
+            return true;
+    }
+    return false;
+}
+
 /* ---- The order ---- */
 
 /* Each bridge above both counts for more than a common NUMA node does. */
@@ -173,20 +186,19 @@ static gyre_status explain_none(const struct port *unfit, const struct port_wish
 gyre_status port_list_rank(struct port_list *list, const struct port_wish *wish,
                            struct error *error)
 {
-    const struct port_list all = *list;
-    const struct port *unfit = NULL;
+    struct port *end = list->items + list->count, unfit = {.device = ""};
     struct pci_place gpu = wish->gpu;
+    for (struct port *port = list->items; port < end; port++)
+        port->is_allowed = is_allowed(wish->devices, list, port);
     list->count = 0;
-    for (const struct port *port = all.items; port < all.items + all.count; port++) {
-        if (!is_allowed(wish->devices, &all, port))
-            continue;
-        if (port->active && port->address_count > 0)
+    for (const struct port *port = list->items; port < end; port++) {
+        if (port->is_allowed && port->active && port->address_count > 0)
             list->items[list->count++] = *port;
-        else if (!unfit || port->active)
-            unfit = port;
+        else if (port->is_allowed && (!unfit.device[0] || port->active))
+            unfit = *port;
     }
     if (list->count == 0)
-        return explain_none(unfit, wish, error);
+        return explain_none(unfit.device[0] ? &unfit : NULL, wish, error);
     qsort_r(list->items, list->count, sizeof *list->items, compare, &gpu);
 
     size_t equals = 1;

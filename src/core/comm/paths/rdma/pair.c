@@ -155,7 +155,7 @@ static void swap_if_proved(struct peer *peer)
     const struct rdma_pair *pair = pair_of(peer);
     if (pair->step != STEP_PROVED || !pair->proved_there)
         return;
-    const struct port *port = &rdma_of(peer->comm)->ports.items[pair->work.port];
+    const struct port *port = &rdma_of(peer->comm)->ports[pair->work.port];
     log_write(LOG_INFO, "\"%s\": rank %d reaches rank %d by rdma, through %s:%d to %s",
               cstate->name, cstate->rank, peer->rank, port->device, port->number,
               port_address_describe(&pair->work.their_address).text);

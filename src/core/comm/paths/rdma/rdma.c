@@ -57,11 +57,16 @@ static gyre_status rank_ports(gyre_comm *comm, struct error *error)
     if (comm->paths.gpu_address[0])
         wish.gpu = pci_place_of(phrase_of("/sys/bus/pci/devices/%s", comm->paths.gpu_address).text);
     rdma_nic_sweep();
-    if (port_list_read(&rdma->ports, config->rdma_gid_index, error) != GYRE_OK ||
-        port_list_rank(&rdma->ports, &wish, error) != GYRE_OK)
-        return error->status;
-    port_offer_make(&rdma->offer, &rdma->ports);
-    return GYRE_OK;
+    struct port_list ports;
+    gyre_status status = port_list_read(&ports, wish.devices, config->rdma_gid_index, error);
+    if (status == GYRE_OK)
+        status = port_list_rank(&ports, &wish, error);
+    if (status == GYRE_OK) {
+        port_offer_make(&rdma->offer, &ports);
+        memcpy(rdma->ports, ports.items, rdma->offer.count * sizeof *ports.items);
+    }
+    free(ports.items);
+    return status;
 }
 
 static gyre_status find_ports(gyre_comm *comm, struct error *error)
@@ -86,7 +91,7 @@ gyre_status rdma_open_nic(gyre_comm *comm, size_t port, struct error *error)
     struct rdma *rdma = rdma_of(comm);
     struct rdma_nic_spec spec = {.rank = comm->cstate.rank,
                                  .size = comm->cstate.size,
-                                 .port = &rdma->ports.items[port],
+                                 .port = &rdma->ports[port],
                                  .traffic_class = config->rdma_traffic_class,
                                  .service_level = config->rdma_service_level,
                                  .liveness = comm->terms.liveness};
@@ -251,7 +256,7 @@ static void list_ports(path_port_visitor *visit, void *context)
 {
     struct error error;
     struct port_list ports = {0};
-    if (port_list_read(&ports, CONFIG_UNSET, &error) != GYRE_OK)
+    if (port_list_read(&ports, "", CONFIG_UNSET, &error) != GYRE_OK)
         visit(context, "ports", "none", &error);
     for (const struct port *port = ports.items; port < ports.items + ports.count; port++) {
         bool has_address = port->address_count > 0;
@@ -265,6 +270,7 @@ static void list_ports(path_port_visitor *visit, void *context)
               phrase_of("%s, %u Gb/s", address.text, port->speed).text,
               port->active && has_address ? NULL : &error);
     }
+    free(ports.items);
 }
 
 static bool close_nics(gyre_comm *comm)

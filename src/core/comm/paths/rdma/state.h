@@ -51,7 +51,7 @@ struct rdma_pair {
 struct rdma {
     /* An application's thread writes these. */
     struct error trouble; /* why this rank has no port */
-    struct port_list ports;
+    struct port ports[OFFERED_PORTS];
     struct port_offer offer;
     struct rdma_nic
         *nics[OFFERED_PORTS]; /* by port, or NULL; fixed once the communicator is open */
