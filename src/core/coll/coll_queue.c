@@ -2,6 +2,7 @@
 
 #include "base/wait.h"
 #include "core/op/group.h"
+#include "core/plan/tuning.h"
 
 #define STALL_QUERY_TIMEOUT (100 * MILLISECOND)
 
@@ -191,8 +192,8 @@ static void on_released(gyre_request *request, enum interruption why)
 static void drive_for(struct coll_queue *queue, const gyre_request *request, uint64_t end)
 {
     const struct comm_state *cstate = queue->cstate;
-    struct spin spin = {
-        .budget = end ? cstate->config->spin : 0, .crowded = cstate->crowded, .until = end};
+    uint64_t budget = end ? cstate->config->spin : 0;
+    struct spin spin = {.budget = budget, .crowded = cstate->crowded, .until = end};
     /* After a wait that is too short to sleep in, a caller who said that it will wait comes back.
      */
     bool comes_back =
@@ -204,9 +205,12 @@ static void drive_for(struct coll_queue *queue, const gyre_request *request, uin
             if (atomic_load(&request->finished) || wait_is_over(end))
                 break;
             spin_restart(&spin);
-        } else if (!spin_again(&spin)) {
-            break;
+            continue;
         }
+        size_t being_read = driving ? shm_coll_bytes_being_read(queue->shm_coll) : 0;
+        spin.budget = budget + single_copy_spin(budget, cstate->crowded, being_read);
+        if (!spin_again(&spin))
+            break;
     }
     comes_back &= driving && !atomic_load(&request->finished);
     if (driving)

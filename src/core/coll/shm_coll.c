@@ -252,6 +252,12 @@ enum progress shm_coll_advance(struct shm_coll *shm)
     return PROGRESS_DONE;
 }
 
+size_t shm_coll_bytes_being_read(const struct shm_coll *shm)
+{
+    return shm->algorithm == SHM_SINGLE_COPY && shm->matched == shm->cstate->size ? shm->longest
+                                                                                  : 0;
+}
+
 int shm_coll_awaited(const struct shm_coll *shm)
 {
     return shm->awaited;

@@ -33,6 +33,9 @@ enum progress shm_coll_advance(struct shm_coll *shm);
 void shm_coll_arm(struct shm_coll *shm);
 void shm_coll_disarm(struct shm_coll *shm);
 
+/* How many bytes of the call's input a peer may be reading now. */
+size_t shm_coll_bytes_being_read(const struct shm_coll *shm);
+
 /* A rank that the call is waiting for, or NO_PEER. */
 int shm_coll_awaited(const struct shm_coll *shm);
 

@@ -3,6 +3,7 @@
 #include "base/wait.h"
 #include "core/op/conn.h"
 #include "core/op/group.h"
+#include "core/plan/tuning.h"
 
 #include <stdlib.h>
 
@@ -42,22 +43,30 @@ static bool attend(const struct comm_state *cstate, int rank)
     return link && link->transport->attend(link);
 }
 
+static uint64_t bit_of(int peer)
+{
+    return peer == NO_PEER ? UINT64_MAX : UINT64_C(1) << peer % 64;
+}
+
 static void leave_links(struct msg_requests *requests)
 {
-    const struct comm_state *cstate = requests->queue.cstate;
     bool expects_more = !list_empty(&requests->queue.active);
+    const struct comm_state *cstate = requests->queue.cstate;
     for (int rank = 0; rank < cstate->size; rank++) {
-        struct link *link = link_to(cstate, rank);
+        struct link *link = requests->needed & bit_of(rank) ? link_to(cstate, rank) : NULL;
         if (link)
             link->transport->leave(link, expects_more);
     }
-    requests->attended &= !expects_more;
+    if (expects_more)
+        requests->attended &= ~requests->needed;
+    else
+        requests->needed = 0;
 }
 
 /* Credit that has come since the last call may still lie in an attended link. */
 static void look_for_credit(const struct msg_requests *requests, const struct msg *msg)
 {
-    for (int i = 0; i < LOOKS_FOR_CREDIT && requests->attended; i++) {
+    for (int i = 0; i < LOOKS_FOR_CREDIT && requests->attended & bit_of(msg->peer); i++) {
         if (!matcher_lacks_credit(requests->matcher, msg) ||
             !attend(requests->queue.cstate, msg->peer))
             return;
@@ -117,18 +126,22 @@ static void interrupt(gyre_request *request, enum interruption why)
 static void begin(gyre_request *request)
 {
     struct msg *msg = request_state(request, struct msg);
+    struct msg_requests *requests = requests_of(request);
     if (!is_driven(request))
         loop_stay_awake(request->loop);
     if (msg->peer != NO_PEER)
         conn_require(request->cstate, msg->peer);
+    requests->needed |= bit_of(msg->peer);
+    if (is_send(request) && is_driven(request))
+        requests->longest_send = greatest(requests->longest_send, msg->bytes);
     if (is_send(request))
-        look_for_credit(requests_of(request), msg);
+        look_for_credit(requests, msg);
     if (comm_state_has_failed(request->cstate))
         return;
     if (is_send(request))
-        matcher_send(requests_of(request)->matcher, msg);
+        matcher_send(requests->matcher, msg);
     else
-        matcher_receive(requests_of(request)->matcher, msg);
+        matcher_receive(requests->matcher, msg);
 }
 
 static bool poll_requests(struct loop_poller *poller)
@@ -136,7 +149,7 @@ static bool poll_requests(struct loop_poller *poller)
     struct msg_requests *requests = container_of(poller, struct msg_requests, queue.poller);
     bool busy = request_queue_poll(&requests->queue);
     busy |= matcher_poll(requests->matcher);
-    if (requests->attended && !list_empty(&requests->queue.active)) {
+    if (requests->attended & requests->needed && !list_empty(&requests->queue.active)) {
         leave_links(requests);
         busy = true; /* the links must arm again */
     }
@@ -158,9 +171,9 @@ static bool step(struct msg_requests *requests)
         return false;
     bool busy = request_queue_poll(&requests->queue);
     busy |= matcher_poll(requests->matcher);
-    requests->attended = true;
+    requests->attended |= requests->needed;
     for (int rank = 0; rank < cstate->size; rank++)
-        busy |= attend(cstate, rank);
+        busy |= requests->needed & bit_of(rank) && attend(cstate, rank);
     return busy;
 }
 
@@ -170,6 +183,7 @@ static void leave(struct msg_requests *requests)
     if (comm_state_has_failed(cstate))
         return;
     leave_links(requests);
+    requests->longest_send = 0;
     if (!list_empty(&requests->queue.fresh) || matcher_has_work(requests->matcher))
         loop_wake(cstate->loop);
 }
@@ -177,7 +191,8 @@ static void leave(struct msg_requests *requests)
 void msg_requests_drive(struct msg_requests *requests, const gyre_request *request, uint64_t end)
 {
     const struct comm_state *cstate = requests->queue.cstate;
-    struct spin spin = {.budget = end ? cstate->config->spin : 0, .until = end};
+    uint64_t budget = end ? cstate->config->spin : 0;
+    struct spin spin = {.budget = budget, .until = end};
     bool has_stepped = false, is_over = false;
     for (;;) {
         enum loop_borrowing borrowing = loop_borrow(cstate->loop);
@@ -186,6 +201,8 @@ void msg_requests_drive(struct msg_requests *requests, const gyre_request *reque
                    (busy && wait_is_over(end));
         if (borrowing == LOOP_BORROWED) {
             has_stepped = true;
+            spin.budget =
+                budget + single_copy_spin(budget, cstate->crowded, requests->longest_send);
             if (is_over)
                 leave(requests);
             loop_give_back(cstate->loop);

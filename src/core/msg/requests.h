@@ -12,7 +12,10 @@
 struct msg_requests {
     struct request_queue queue;
     struct matcher *matcher;
-    bool attended; /* some link may be */
+    /* Sets of links, with a bit for all ranks that are equal modulo 64. Both may have too many. */
+    uint64_t needed; /* by a pending request */
+    uint64_t attended;
+    size_t longest_send; /* of those that are driven, since a thread last left */
 };
 
 /* Where a receive of unknown length puts its message. Zero for any other. */

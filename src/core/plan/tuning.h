@@ -26,6 +26,14 @@ enum {
 #define PIECE_LIMIT (512 * KIB)   /* of a longer message, so that other frames can pass */
 #define RNDV_GET_BYTES (32 * KIB) /* from here a peer reads an opened buffer for itself */
 
+/* How much longer than `spin` a thread polls while a peer reads so many of its bytes: the time that
+ * takes at 2 GB/s. The peer needs an answer at the end, and would else wait for two threads to
+ * wake. */
+static inline uint64_t single_copy_spin(uint64_t spin, bool crowded, size_t bytes)
+{
+    return spin == 0 || crowded ? 0 : least(bytes, 64 * MIB) / 2;
+}
+
 /* ---- Shared-memory collectives ---- */
 
 #define SHM_COLL_SLOT_BYTES (32 * KIB)

@@ -24,6 +24,16 @@ static inline size_t ring_filled(const struct ring *ring)
     return least(atomic_load(&ring->written) - atomic_load(&ring->taken), RING_BYTES);
 }
 
+/* For the writer, who keeps its last reading of `taken` and renews it only if that leaves less than
+ * `wanted`: each reading takes the cache line from the reader. */
+static inline size_t ring_room(const struct ring *ring, uint64_t *taken, size_t wanted)
+{
+    uint64_t written = atomic_load(&ring->written);
+    if (written - *taken > RING_BYTES - wanted)
+        *taken = atomic_load(&ring->taken);
+    return least(RING_BYTES - least(written - *taken, RING_BYTES), wanted);
+}
+
 static inline void ring_copy_in(struct ring *ring, uint64_t place, const char *from, size_t bytes)
 {
     size_t first = least(bytes, RING_BYTES - place % RING_BYTES);

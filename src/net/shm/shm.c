@@ -57,7 +57,8 @@ struct shm_link {
     struct shared_mem region, death_mutex;
     struct segment *segment; /* NULL until the greetings are over */
     bool armed;
-    bool attended; /* see transport.h */
+    bool attended;  /* see transport.h */
+    uint64_t taken; /* of the outward ring, as last seen */
     bool gone;
     int gone_code; /* an errno, or 0 for a plain end */
 
@@ -92,9 +93,10 @@ static void wake_peer(const struct shm_link *shm, bool quietly)
         eventfd_ring(shm->link.doorbell);
 }
 
-static bool can_send(const struct shm_link *shm)
+static bool can_send(struct shm_link *shm)
 {
-    return shm->parts && (shm->gone || (shm->segment && ring_filled(outward(shm)) < RING_BYTES));
+    return shm->parts &&
+           (shm->gone || (shm->segment && ring_room(outward(shm), &shm->taken, 1) > 0));
 }
 
 static bool can_receive(const struct shm_link *shm)
@@ -102,13 +104,13 @@ static bool can_receive(const struct shm_link *shm)
     return shm->buffer.iov_base && (shm->gone || (shm->segment && ring_filled(inward(shm)) > 0));
 }
 
-static long write_ring(const struct shm_link *shm)
+static long write_ring(struct shm_link *shm)
 {
     if (shm->gone)
         return -EPIPE;
     struct ring *ring = outward(shm);
     uint64_t place = atomic_load(&ring->written);
-    size_t room = least(RING_BYTES - ring_filled(ring), PIECE_BYTES), moved = 0;
+    size_t room = ring_room(ring, &shm->taken, PIECE_BYTES), moved = 0;
     for (size_t i = 0; i < shm->part_count && moved < room; i++) {
         size_t bytes = least(shm->parts[i].iov_len, room - moved);
         ring_copy_in(ring, place + moved, shm->parts[i].iov_base, bytes);
