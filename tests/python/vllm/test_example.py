@@ -61,10 +61,11 @@ class Server:
         while len(self.pids) < size:
             line = self.lines.get(timeout=LIMIT)
             assert line is not None, "the server has ended"
-            if found := re.search(r"listening on (\S+)", line):
+            # The ranks share the pipe, so a line may hold what several have printed.
+            if found := re.search(r"listening on ([\d.]+:\d+)", line):
                 self.address = found[1]
-            if found := re.search(rf"rank (\d+) of {size} is ready, pid (\d+)", line):
-                self.pids[int(found[1])] = int(found[2])
+            for rank, pid in re.findall(rf"rank (\d+) of {size} is ready, pid (\d+)", line):
+                self.pids[int(rank)] = int(pid)
 
     def ask(self, question):
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
