@@ -1,6 +1,7 @@
 test_messages = executable(
   'test_messages',
-  'payload.c', 'resident.c', 'several.c', '../host/paths.c', '../host/tally.c', '../host/trial.c',
+  'payload.c', 'resident.c', 'several.c', '../host/paths.c', '../host/sandbox.c',
+  '../host/tally.c', '../host/trial.c',
   'test_completion.c', 'test_ending.c', 'test_flood.c', 'test_footprint.c', 'test_groups.c',
   'test_goodbye.c', 'test_heartbeats.c', 'test_matching.c', 'test_memory.c', 'test_piles.c',
   'test_driving.c', 'test_split.c', 'test_unknown_length.c',

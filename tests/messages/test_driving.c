@@ -1,10 +1,13 @@
 /* In shared memory a thread that waits moves its own messages, and the progress thread sleeps. */
 #include "base/clock.h"
 #include "host/paths.h"
+#include "host/sandbox.h"
 #include "messages/payload.h"
 #include "support/process.h"
 
+#include <errno.h>
 #include <pthread.h>
+#include <sys/syscall.h>
 
 enum {
     SENT,
@@ -146,6 +149,25 @@ static void walk_away(const struct rank *self)
 }
 
 TEST_ON(driving, a_receive_goes_on_when_its_waiter_leaves, "transport=shm", walk_away, 2)
+
+/* The filter holds for this thread alone, which with so long a spin does the reading. */
+static void lose_the_right_to_read(const struct rank *self)
+{
+    gyre_comm *comm = paths_create_comm(self);
+    for (unsigned round = 0; round < 6; round++) {
+        if (round == 2 && self->rank == 1)
+            sandbox_refuse(SYS_process_vm_readv, ANY_ARGUMENT, EPERM);
+        ping_pong(comm, self->rank, 0, LONG_BYTES, round);
+        struct payload block =
+            self->rank == 0 ? payload_create(LONG_BYTES, round) : payload_create_blank(LONG_BYTES);
+        CHECK_OK(gyre_broadcast(comm, block.data, block.data, LONG_BYTES, GYRE_U8, 0, NULL));
+        payload_verify(&block, LONG_BYTES, round);
+    }
+    CHECK_OK(gyre_comm_destroy(comm));
+}
+
+TEST_ON(driving, data_still_comes_once_reading_the_peer_is_refused, "transport=shm spin=60s",
+        lose_the_right_to_read, 2)
 
 struct lane {
     pthread_t thread;
