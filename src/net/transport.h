@@ -35,6 +35,23 @@ struct remote_memory {
     uint32_t key;
 };
 
+/* One end of a transfer that goes beside the stream, straight from the sender's buffer to a window
+ * over the receiver's. It and its buffer are the link's until `done`, or until that has closed. */
+struct window_transfer {
+    char *buffer;
+    size_t bytes;
+    struct remote_memory window;
+    /* The window is shut. If it is not filled, the bytes have yet to be sent in the stream. At the
+     * receiver this runs before the stream gives what the sender sent after its own `done`. */
+    void (*done)(struct window_transfer *transfer, bool is_filled);
+    size_t posted; /* by the sender, from 0 */
+
+    /* The link's. */
+    struct list node;
+    void *source;
+    uint64_t last_control;
+};
+
 struct listener {
     struct address address; /* with the port that was given */
     /* Whoever takes the listener sets these at once. Either `link` or `trouble` is NULL. */
@@ -76,6 +93,12 @@ struct transport {
      * then on those do not wake the loop. That lasts beyond `leave`, unless some are expected. */
     bool (*attend)(struct link *link);
     void (*leave)(struct link *link, bool expects_more);
+
+    /* NULL where there are no windows. `open_window` sets `window`, which the receiver then tells
+     * the sender in the stream, or returns false. Several may be open, and each must be filled. */
+    bool (*can_fill_window)(struct link *link, const void *from, size_t bytes);
+    bool (*open_window)(struct link *link, struct window_transfer *transfer);
+    void (*fill_window)(struct link *link, struct window_transfer *transfer);
 
     /* As socket_owner_check, once the peer has spoken. NULL where only our user can connect. */
     gyre_status (*check_user)(struct link *link, struct error *error);

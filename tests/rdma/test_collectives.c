@@ -197,6 +197,58 @@ static void reuse_an_address(const struct rank *self)
 
 TEST_ON(rdma_collectives, registrations_never_go_stale, OVER_RDMA, reuse_an_address, 2)
 
+/* There are more messages than windows. The first is cut short, and must stay within its room. */
+static void pass_many_at_once(const struct rank *self, gyre_comm *comm, unsigned char *buffer)
+{
+    enum {
+        MESSAGES = 12
+    };
+    const size_t bytes = MESSAGE_BYTES / MESSAGES, room = bytes - 1000;
+    static unsigned char expected[MESSAGE_BYTES];
+    gyre_request *requests[MESSAGES];
+    make_message(expected, 3);
+    memset(buffer, 0, MESSAGE_BYTES);
+    if (self->rank == 0)
+        memcpy(buffer, expected, MESSAGE_BYTES);
+    for (size_t i = 0; i < MESSAGES; i++) {
+        const gyre_opts *opts = GYRE_OPTS(.request = &requests[i]);
+        CHECK_OK(self->rank == 0
+                     ? gyre_send(comm, buffer + i * bytes, bytes, GYRE_U8, 1, 0, opts)
+                     : gyre_recv(comm, buffer + i * bytes, i ? bytes : room, GYRE_U8, 0, 0, opts));
+    }
+    for (size_t i = 0; i < MESSAGES; i++)
+        CHECK_STATUS(gyre_wait(requests[i]),
+                     self->rank == 1 && i == 0 ? GYRE_ERR_TRUNCATED : GYRE_OK);
+    if (self->rank == 1)
+        memset(expected + room, 0, bytes - room);
+    CHECK(memcmp(buffer, expected, MESSAGES * bytes) == 0);
+}
+
+/* Whatever its length, a message takes an RTS, a CTS and the SEND that shuts its window. */
+static void send_through_windows(const struct rank *self)
+{
+    const size_t bytes = 6 * MIB;
+    gyre_comm *comm = paths_create_comm(self);
+    unsigned char *buffer = NULL;
+    CHECK_OK(gyre_alloc(comm, bytes, (void **)&buffer, NULL));
+    pass_many_at_once(self, comm, buffer);
+    buffer[bytes - 1] = self->rank == 0;
+    rank_barrier(self);
+    uint64_t controls = guest_is_here() ? guest_counter("rxe0", "rdma_recvs") : 0;
+    rank_barrier(self);
+    CHECK_OK(self->rank == 0 ? gyre_send(comm, buffer, bytes, GYRE_U8, 1, 0, NULL)
+                             : gyre_recv(comm, buffer, bytes, GYRE_U8, 0, 0, NULL));
+    CHECK_EQUAL(buffer[bytes - 1], 1);
+    if (guest_is_here()) /* credits may go back too */
+        CHECK(guest_counter("rxe0", "rdma_recvs") - controls <= 6);
+    rank_barrier(self);
+    CHECK_OK(gyre_comm_destroy(comm));
+    CHECK_OK(gyre_free(buffer));
+}
+
+TEST_ON(rdma_collectives, a_long_message_has_no_round_trip_for_each_piece,
+        OVER_RDMA " liveness=none", send_through_windows, 2)
+
 static void fork_while_registered(const struct rank *self)
 {
     static unsigned char buffer[MESSAGE_BYTES];

@@ -174,17 +174,16 @@ static void registered_bytes_pass_through_no_pool(void)
 }
 
 /* The caller plays a peer with a bug, and writes one byte where the window was. */
-static void expect_write_to_fail(struct rdma_link *sender, uint8_t *to)
+static void expect_write_to_fail(struct rdma_link *sender, uint8_t *to, uint32_t key)
 {
     struct ibv_sge part = {(uintptr_t)sender->staging, 1, sender->own_region->lkey};
     sender->staging[0] = (char)~*to;
     uint8_t before = *to;
-    work_post_control(
-        sender, &(struct control){.kind = CONTROL_CREDIT},
-        &(struct ibv_send_wr){.sg_list = &part,
-                              .num_sge = 1,
-                              .opcode = IBV_WR_RDMA_WRITE,
-                              .wr.rdma = {(uintptr_t)to, nics[0]->links[1].window->rkey}});
+    work_post_control(sender, &(struct control){.kind = CONTROL_CREDIT},
+                      &(struct ibv_send_wr){.sg_list = &part,
+                                            .num_sge = 1,
+                                            .opcode = IBV_WR_RDMA_WRITE,
+                                            .wr.rdma = {(uintptr_t)to, key}});
     TURN_UNTIL(sender->ended);
     cr_assert_eq(*to, before);
 }
@@ -194,7 +193,7 @@ static void a_window_shuts_with_its_transfer(void)
     struct rdma_link *sender = begin_direct_transfer();
     TURN_UNTIL(received != 0);
     cr_assert_eq(received, WINDOW_BYTES);
-    expect_write_to_fail(sender, answerer.inbox + MARGIN);
+    expect_write_to_fail(sender, answerer.inbox + MARGIN, nics[0]->links[1].window->rkey);
 }
 
 static void a_window_shuts_before_its_link_has_closed(void)
@@ -204,7 +203,7 @@ static void a_window_shuts_before_its_link_has_closed(void)
     rdma_transport.close(answerer.link);
     while (!answerer.closed)
         loop_turn(&answerer.loop);
-    expect_write_to_fail(sender, answerer.inbox + MARGIN);
+    expect_write_to_fail(sender, answerer.inbox + MARGIN, nics[0]->links[1].window->rkey);
     cr_assert(is_untouched(answerer.inbox, sizeof answerer.inbox));
 }
 
@@ -212,6 +211,45 @@ TEST_ON(epoll, registered_bytes_pass_through_no_pool, registered_bytes_pass_thro
 TEST_ON(epoll, a_window_shuts_with_its_transfer, a_window_shuts_with_its_transfer())
 TEST_ON(epoll, a_window_shuts_before_its_link_has_closed,
         a_window_shuts_before_its_link_has_closed())
+
+/* ---- Transfers beside the stream ---- */
+
+static size_t filled, unfilled;
+
+static void count_transfer(struct window_transfer *transfer, bool is_filled)
+{
+    (void)transfer;
+    ++*(is_filled ? &filled : &unfilled);
+}
+
+static void writes_of_several_transfers_are_in_flight_at_once(void)
+{
+    static uint8_t sink[STREAM_BYTES];
+    const size_t bytes = STREAM_BYTES / 3;
+    struct window_transfer in[3], out[3];
+    if (!nics[0]->has_windows)
+        cr_skip_test("this device has no memory windows");
+    register_buffer(0, sink, sizeof sink);
+    register_buffer(1, pattern, 2 * bytes); /* not the third source */
+    for (size_t i = 0; i < 3; i++) {
+        in[i] = (struct window_transfer){(char *)sink + i * bytes, bytes, .done = count_transfer};
+        cr_assert(rdma_transport.open_window(answerer.link, &in[i]));
+        out[i] = (struct window_transfer){(char *)pattern + i * bytes, bytes, in[i].window,
+                                          .done = count_transfer};
+    }
+    TURN_UNTIL(nics[0]->links[1].windows.bindings_posted == 0);
+    for (size_t i = 0; i < 3; i++)
+        rdma_transport.fill_window(caller.link, &out[i]);
+    cr_assert(out[0].posted == bytes && out[1].posted == bytes, "before either loop has turned");
+    cr_assert_gt(nics[1]->links[0].windows.writes_posted, 4);
+
+    TURN_UNTIL(filled == 4 && unfilled == 2);
+    cr_assert(memcmp(sink, pattern, 2 * bytes) == 0 && is_untouched(sink + 2 * bytes, bytes));
+    expect_write_to_fail(&nics[1]->links[0], sink + 2 * bytes, in[2].window.key);
+}
+
+TEST_ON(epoll, writes_of_several_transfers_are_in_flight_at_once,
+        writes_of_several_transfers_are_in_flight_at_once())
 
 /* ---- What Soft-RoCE accepts and ignores, or lacks ---- */
 

@@ -2,9 +2,9 @@
  * thread. Only MSG_CLASS_COLLECTIVES has the descriptor in its frames:
  *
  *   MESSAGE  class, descriptor, tag; the body
- *   RTS      class, descriptor, tag, length, id, remote buffer
- *   CTS      id, how much is wanted
- *   PIECE    id; the body. Each CTS gets one at least
+ *   RTS      class, descriptor, tag, length, id, remote buffer, whether it can fill a window
+ *   CTS      id, how much is wanted; then any window that is open for it
+ *   PIECE    id; the body. Each CTS gets one at least, unless its window is filled
  *   CREDIT   class, bytes
  *   OP_DESC  class, descriptor */
 #pragma once
@@ -23,7 +23,7 @@ struct envelope {
     uint64_t tag;
     size_t length;
     uint16_t peer, msg_class;
-    bool is_rts;
+    bool is_rts, may_use_window;
     uint64_t id, turn, scale;
     struct remote_buffer source;
     char body[];

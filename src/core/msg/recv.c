@@ -25,6 +25,28 @@ static void return_credit(struct matcher *matcher, int peer, enum msg_class msg_
     in->owed = 0;
 }
 
+static void on_window_shut(struct window_transfer *transfer, bool is_filled)
+{
+    struct msg *msg = container_of(transfer, struct msg, transfer);
+    msg->uses_window = false;
+    if (!is_filled || !conn_wire(msg->matcher->cstate, msg->peer))
+        return;
+    loop_stay_awake(msg->matcher->cstate->loop);
+    msg->moved = msg->bytes;
+    msg_finish(msg);
+}
+
+static bool open_window(struct msg *msg)
+{
+    struct wire *wire = conn_wire(msg->matcher->cstate, msg->peer);
+    struct link *link = wire ? wire_link(wire) : NULL;
+    if (!link || !link->transport->open_window)
+        return false;
+    msg->transfer = (struct window_transfer){
+        .buffer = msg->buffer, .bytes = msg->bytes, .done = on_window_shut};
+    return link->transport->open_window(link, &msg->transfer);
+}
+
 /* Asks for whatever has not been read by get. */
 void recv_send_cts(struct msg *msg)
 {
@@ -33,6 +55,11 @@ void recv_send_cts(struct msg *msg)
     HEAD_WRITER(head);
     write_u64(&head, msg->id);
     write_u64(&head, msg->bytes - msg->moved);
+    msg->uses_window = msg->may_use_window && open_window(msg);
+    if (msg->uses_window) {
+        write_u64(&head, msg->transfer.window.address);
+        write_u32(&head, msg->transfer.window.key);
+    }
     conn_post(msg->matcher->cstate, msg->peer, FRAME_CTS, &head);
     if (peer->departed && msg->msg_class == MSG_CLASS_MESSAGES)
         msg_orphan(msg);
@@ -63,6 +90,7 @@ static void match(struct msg *msg, const struct envelope *envelope)
     msg->bytes = least(msg->bytes, envelope->length);
     msg->id = envelope->id;
     msg->source = envelope->source;
+    msg->may_use_window = envelope->may_use_window;
     matcher->peers[peer].in[envelope->msg_class].owed += cost_of(envelope);
     return_credit(matcher, peer, envelope->msg_class);
     if (!envelope->is_rts)
@@ -188,6 +216,7 @@ bool recv_on_envelope(struct matcher *matcher, int peer, enum msg_class msg_clas
         envelope.id = read_u64(head);
         envelope.source.serial = read_u64(head);
         envelope.source.place = read_u64(head);
+        envelope.may_use_window = read_u8(head);
     }
     if (head->broken || body_bytes > (is_rts ? 0 : EAGER_BYTES) ||
         cost_of(&envelope) > them->in[msg_class].credit)
@@ -209,7 +238,7 @@ bool recv_on_envelope(struct matcher *matcher, int peer, enum msg_class msg_clas
 bool recv_on_piece(struct matcher *matcher, int peer, struct reader *head, size_t body_bytes)
 {
     struct msg *msg = msg_find(&matcher->peers[peer].awaiting_data, read_u64(head));
-    if (head->broken || !msg || body_bytes > msg->bytes - msg->moved)
+    if (head->broken || !msg || msg->uses_window || body_bytes > msg->bytes - msg->moved)
         return false;
     fill(matcher, msg, body_bytes);
     return true;

@@ -27,6 +27,26 @@ static void send_piece(struct frame *frame)
     wire_send(wire_of(msg), frame, FRAME_PIECE, &head, from, bytes);
 }
 
+static void on_window_shut(struct window_transfer *transfer, bool is_filled)
+{
+    struct msg *msg = container_of(transfer, struct msg, transfer);
+    if (!wire_of(msg)) /* it ends with the wire */
+        return;
+    msg->uses_window = false;
+    msg->frame = (struct frame){0};
+    msg->moved = is_filled ? msg->bytes : 0;
+    (is_filled ? on_sent : send_piece)(&msg->frame);
+}
+
+static void fill_window(struct msg *msg, struct remote_memory window)
+{
+    struct link *link = wire_link(wire_of(msg));
+    msg->uses_window = true;
+    msg->transfer = (struct window_transfer){
+        .buffer = msg->buffer, .bytes = msg->bytes, .window = window, .done = on_window_shut};
+    link->transport->fill_window(link, &msg->transfer);
+}
+
 static void write_envelope(struct writer *head, const struct msg *msg)
 {
     write_u8(head, (uint8_t)msg->msg_class);
@@ -47,6 +67,9 @@ static void send_whole(struct msg_peer *peer, struct msg *msg)
 
 static void send_rts(struct msg_peer *peer, struct msg *msg, struct remote_buffer source)
 {
+    struct link *link = wire_link(wire_of(msg));
+    msg->may_use_window = link->transport->can_fill_window &&
+                          link->transport->can_fill_window(link, msg->buffer, msg->bytes);
     msg->id = ++peer->last_id;
     msg_index(&peer->awaiting_cts, msg, msg->id);
     HEAD_WRITER(head);
@@ -55,6 +78,7 @@ static void send_rts(struct msg_peer *peer, struct msg *msg, struct remote_buffe
     write_u64(&head, msg->id);
     write_u64(&head, source.serial);
     write_u64(&head, source.place);
+    write_u8(&head, msg->may_use_window);
     wire_post(wire_of(msg), FRAME_RTS, &head);
 }
 
@@ -104,11 +128,20 @@ bool send_on_cts(struct matcher *matcher, int peer, struct reader *head)
     struct msg_peer *them = &matcher->peers[peer];
     struct msg *msg = msg_find(&them->awaiting_cts, read_u64(head));
     uint64_t wanted = read_u64(head);
-    if (head->broken || !msg || wanted > msg->bytes)
+    bool has_window = head->at < head->end;
+    struct remote_memory window = {0};
+    if (has_window) {
+        window.address = read_u64(head);
+        window.key = read_u32(head);
+    }
+    if (head->broken || !msg || wanted > msg->bytes || (has_window && !msg->may_use_window))
         return false;
     msg->bytes = wanted;
     msg_unlink(msg);
     list_append(&them->leaving, &msg->node);
-    send_piece(&msg->frame);
+    if (has_window)
+        fill_window(msg, window);
+    else
+        send_piece(&msg->frame);
     return true;
 }

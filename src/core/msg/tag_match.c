@@ -193,7 +193,7 @@ void matcher_on_closed(struct matcher *matcher, int peer)
     them->departed = true;
     /* A peer can read a message, finish and leave before we hear that the message has gone. */
     list_for_each (msg, &them->leaving, struct msg, node) {
-        if (msg->moved == msg->bytes)
+        if ((msg->uses_window ? msg->transfer.posted : msg->moved) == msg->bytes)
             msg_finish(msg);
     }
     orphan_listed(&them->leaving);

@@ -49,7 +49,12 @@ struct msg {
     bool matched;
     size_t moved;
     struct remote_buffer source;
-    struct frame frame;
+    bool may_use_window; /* the sender can fill one */
+    bool uses_window;    /* so the link has `transfer` */
+    union {
+        struct frame frame;
+        struct window_transfer transfer;
+    };
 };
 
 struct matcher {

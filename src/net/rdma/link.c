@@ -37,6 +37,7 @@ static void end_flushing(struct loop_timer *timer)
     link->state = LINK_UNUSED;
     /* A window that was never shut keeps its hold, until the NIC is freed. */
     memory_release(&link->out.source);
+    window_let_go(link);
     if (link->link.handler->closed)
         link->link.handler->closed(link->link.owner);
     events_on_link_closed(link->nic);
@@ -68,12 +69,14 @@ void link_advance(struct rdma_link *link)
 {
     if (link->state == LINK_OPEN)
         link_send_advance(link);
+    window_advance(link);
     link_recv_advance(link);
 
     bool all_completed = link->controls_completed == link->controls_posted;
     if (link->state == LINK_DRAINING && (all_completed || link->broken))
         end_draining(&link->timer);
-    else if (link->state == LINK_FLUSHING && all_completed && link->receives_posted == 0)
+    else if (link->state == LINK_FLUSHING && all_completed && link->receives_posted == 0 &&
+             link->windows.writes_posted == 0)
         end_flushing(&link->timer);
 }
 
@@ -106,6 +109,9 @@ const struct transport rdma_transport = {
     .send = rdma_link_send,
     .receive = rdma_link_receive,
     .put = link_put,
+    .can_fill_window = window_can_fill,
+    .open_window = window_open,
+    .fill_window = window_fill,
     .backlog = rdma_link_backlog,
     .suspect = rdma_link_suspect,
     .close = rdma_link_close,
@@ -127,6 +133,9 @@ void rdma_nic_open_link(struct rdma_nic *nic, int peer)
     link->out = (struct send_state){.credits = CREDITS};
     link->in = (struct recv_state){0};
     list_init(&link->in.unread);
+    list_init(&link->windows.filling);
+    list_init(&link->windows.filled);
+    list_init(&link->windows.shut);
     nic->open_links++;
 }
 

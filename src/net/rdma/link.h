@@ -8,7 +8,11 @@
  *
  * A grant of nothing sends the bytes to the ring. The four kinds in that column are read in order,
  * and each costs a credit. Every message returns credits and room in the ring; CONTROL_CREDIT does
- * only that. The loop's thread, except where a field or a function says otherwise. */
+ * only that.
+ *
+ * A `struct window_transfer` goes beside the stream, and needs no grant: it is some WRITEs, and
+ * then CONTROL_FILLED, which closes its window. The loop's thread, except where a field or a
+ * function says otherwise. */
 #pragma once
 
 #include "net/rdma/nic.h"
@@ -18,18 +22,24 @@ enum {
     CREDITS = 32,
     /* CONTROL_CREDIT gives back at least one such share of the credits or of the ring. */
     SHARES = 4,
+    WINDOWS = 8, /* for transfers beside the stream */
     /* So this many control messages can be unread: the last is a grant. */
-    SLOTS = CREDITS + 2 * SHARES + 1,
+    SLOTS = CREDITS + 2 * SHARES + WINDOWS + 1,
     SLOT_BYTES = 2048,
     CONTROL_HEAD_BYTES = 10,
     CONTROL_BODY_BYTES = SLOT_BYTES - CONTROL_HEAD_BYTES,
-    PUTS = 32, /* twice the slots of a proxy, whose completions may lag */
+    PUTS = 32,                     /* twice the slots of a proxy, whose completions may lag */
+    WINDOW_WRITES = 8,             /* in flight */
+    WINDOW_BINDINGS = 2 * WINDOWS, /* whose completions may lag */
     /* A control message may follow a WRITE or the binding of a window. */
-    SEND_QUEUE_DEPTH = 2 * SLOTS + PUTS
+    SEND_QUEUE_DEPTH = 2 * SLOTS + PUTS + WINDOW_WRITES + WINDOW_BINDINGS
 };
 
 /* Fewer bytes are copied in less time than it takes to ask for a window. */
 #define DIRECT_BYTES (32 * KIB)
+
+/* The stream, with its heartbeats, waits behind WINDOW_WRITES of these. */
+#define WINDOW_WRITE_BYTES (512 * KIB)
 
 enum control_kind {
     CONTROL_BYTES = 1,
@@ -37,13 +47,14 @@ enum control_kind {
     CONTROL_ASK = 3,
     CONTROL_PLACED = 4,
     CONTROL_GRANT = 5,
-    CONTROL_CREDIT = 6
+    CONTROL_CREDIT = 6,
+    CONTROL_FILLED = 7 /* its count is 1, or 0 if nothing was written */
 };
 
 struct control {
     enum control_kind kind;
     size_t bytes;
-    struct remote_memory window; /* that a grant opens, or that CONTROL_PLACED shuts */
+    struct remote_memory window; /* that a grant opens, or that the message shuts */
 };
 
 struct send_state {
@@ -84,6 +95,20 @@ struct recv_state {
     size_t credits_owed, ring_owed;
 };
 
+struct window {
+    struct ibv_mw *handle; /* or NULL */
+    /* While it is open. */
+    struct registration *sink;
+    struct window_transfer *transfer;
+};
+
+struct window_state {
+    struct window own[WINDOWS];
+    /* Transfers: of ours, that have writes to post, or await delivery; and of the peer's. */
+    struct list filling, filled, shut;
+    size_t writes_posted, bindings_posted; /* and not yet completed */
+};
+
 struct probe {
     size_t sent, received;
     struct iovec part;
@@ -118,7 +143,7 @@ struct rdma_link {
     struct rdma_endpoint endpoint; /* ours */
     struct remote_memory their_ring;
     struct ibv_qp *pair;
-    struct ibv_mw *window; /* NULL on a device that has none */
+    struct ibv_mw *window; /* the stream's; NULL on a device that has none */
     size_t inline_bytes;
     char *ring, *staging, *slots_in,
         *slots_out; /* one mapping; `staging` mirrors the peer's ring */
@@ -138,6 +163,7 @@ struct rdma_link {
     uint64_t controls_posted, controls_completed;
     struct send_state out;
     struct recv_state in;
+    struct window_state windows; /* but for the handles */
     struct probe probe;
 };
 
@@ -159,6 +185,8 @@ enum work_kind {
     WORK_RECEIVE,
     WORK_CONTROL,
     WORK_PUT,
+    WORK_WINDOW_WRITE,
+    WORK_WINDOW_BINDING,
     WORK_BEFORE_CONTROL /* completes only if it fails; the control message speaks for both */
 };
 
@@ -182,6 +210,19 @@ void work_on_completion(struct rdma_nic *nic, const struct ibv_wc *completion);
 void link_activate(struct rdma_link *link);
 void link_advance(struct rdma_link *link);
 void link_break(struct rdma_link *link, int failure);
+
+/* ---- window.c ---- */
+
+/* The work that opens `handle` over these bytes, to this queue pair alone. */
+struct ibv_send_wr window_binding(struct ibv_mw *handle, const struct registration *sink,
+                                  struct iovec bytes, struct remote_memory *window);
+
+bool window_can_fill(struct link *base, const void *from, size_t bytes);
+bool window_open(struct link *base, struct window_transfer *transfer);
+void window_fill(struct link *base, struct window_transfer *transfer);
+bool window_on_shut(struct rdma_link *link, uint32_t key, bool is_filled); /* false for a breach */
+void window_advance(struct rdma_link *link);
+void window_let_go(struct rdma_link *link); /* once the device reads no source */
 
 /* ---- gpudirect.c ---- */
 

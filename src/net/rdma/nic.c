@@ -91,6 +91,7 @@ gyre_status rdma_nic_open(const struct rdma_nic_spec *spec, struct rdma_nic **op
     nic->liveness = spec->liveness;
     /* Among many ranks each link carries less, and there are more of them to pin. */
     nic->ring_bytes = spec->size <= 32 ? 512 * KIB : 128 * KIB;
+    nic->window_count = spec->size <= 32 ? WINDOWS : WINDOWS / 4;
     for (int peer = 0; peer < spec->size; peer++) {
         struct rdma_link *link = &nic->links[peer];
         link->nic = nic;

@@ -66,6 +66,8 @@ gyre_status queue_pair_create(struct rdma_link *link, struct error *error)
         return verbs_cannot_pin(error, "a queue pair");
     if (nic->has_windows)
         link->window = ibv_alloc_mw(nic->domain, IBV_MW_TYPE_2);
+    for (size_t i = 0; link->window && i < nic->window_count; i++)
+        link->windows.own[i].handle = ibv_alloc_mw(nic->domain, IBV_MW_TYPE_2);
     return GYRE_OK;
 }
 
@@ -143,6 +145,12 @@ bool queue_pair_connect(struct ibv_qp *pair, const struct rdma_link *link,
 
 void queue_pair_destroy(struct rdma_link *link)
 {
+    for (struct window *window = link->windows.own; window < link->windows.own + WINDOWS;
+         window++) {
+        if (window->handle)
+            ibv_dealloc_mw(window->handle);
+        window->handle = NULL;
+    }
     if (link->window)
         ibv_dealloc_mw(link->window);
     if (link->pair)

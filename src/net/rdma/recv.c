@@ -52,14 +52,10 @@ static void answer(struct rdma_link *link, size_t asked)
         return;
     }
     in->granted = bytes;
-    struct remote_memory window = {(uintptr_t)in->buffer.iov_base,
-                                   ibv_inc_rkey(link->window->rkey)};
-    work_post_control(link, &(struct control){CONTROL_GRANT, bytes, window},
-                      &(struct ibv_send_wr){.opcode = IBV_WR_BIND_MW,
-                                            .bind_mw = {link->window,
-                                                        window.key,
-                                                        {in->sink->region, window.address, bytes,
-                                                         IBV_ACCESS_REMOTE_WRITE}}});
+    struct remote_memory window;
+    struct ibv_send_wr binding =
+        window_binding(link->window, in->sink, (struct iovec){in->buffer.iov_base, bytes}, &window);
+    work_post_control(link, &(struct control){CONTROL_GRANT, bytes, window}, &binding);
     link->window->rkey = window.key; /* the next binding names the window by it */
 }
 

@@ -4,6 +4,7 @@
  *   connect.c    the steps to a connection
  *   events.c     polling and events on the loop
  *   memory.c     the callers' registered memory
+ *   window.c     transfers beside the stream
  *   probe.c      proving a link
  *   gpudirect.c  GPU memory, and puts */
 #pragma once
@@ -33,7 +34,7 @@ struct rdma_nic {
     int rank, size;
     int traffic_class, service_level;
     uint64_t liveness;
-    size_t ring_bytes;
+    size_t ring_bytes, window_count;
     struct port port;
     /* Each may be NULL. Some drivers tell of a device's removal only to an id that is bound. */
     struct rdma_event_channel *connections;

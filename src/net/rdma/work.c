@@ -58,7 +58,7 @@ void work_post_control(struct rdma_link *link, const struct control *control,
                                          .send_flags = IBV_SEND_SIGNALED};
     if (part.length <= link->inline_bytes)
         work.send_flags |= IBV_SEND_INLINE;
-    if (control->kind == CONTROL_PLACED) {
+    if (control->kind == CONTROL_PLACED || control->kind == CONTROL_FILLED) {
         work.opcode = IBV_WR_SEND_WITH_INV;
         work.invalidate_rkey = control->window.key;
     }
@@ -91,10 +91,12 @@ static bool read_control(struct rdma_link *link, size_t slot, const struct ibv_w
         (size_t)(reader.end - reader.at) != (control.kind == CONTROL_BYTES ? control.bytes : 0) ||
         !link_send_on_credit(link, credits, ring_bytes))
         return false;
-    if (control.kind != CONTROL_GRANT && control.kind != CONTROL_CREDIT)
+    if (control.kind < CONTROL_GRANT || control.kind > CONTROL_FILLED)
         return link_recv_on_control(link, slot, &control);
     if (!link->broken && !work_post_receive(link, slot))
         link_break(link, errno);
+    if (control.kind == CONTROL_FILLED)
+        return window_on_shut(link, completion->invalidated_rkey, control.bytes > 0);
     return control.kind == CONTROL_CREDIT || link_send_on_grant(link, &control);
 }
 
@@ -117,6 +119,8 @@ void work_on_completion(struct rdma_nic *nic, const struct ibv_wc *completion)
     link->receives_posted -= kind == WORK_RECEIVE;
     link->controls_completed += kind == WORK_CONTROL;
     link->puts_posted -= kind == WORK_PUT;
+    link->windows.writes_posted -= kind == WORK_WINDOW_WRITE;
+    link->windows.bindings_posted -= kind == WORK_WINDOW_BINDING;
     link_activate(link);
 
     if (completion->status != IBV_WC_SUCCESS) {
