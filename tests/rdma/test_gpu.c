@@ -34,6 +34,12 @@ Test(rdma_gpu, the_direct_path_conforms_after_dma_buf_is_refused)
     rig_run(JOB(conform, 2, .hosts = "ab", .settings = SMALL " gpudirect=on log=debug"));
 }
 
+Test(rdma_gpu, the_direct_path_conforms_with_the_flushes_that_ampere_needs)
+{
+    rig_run(JOB(conform, 2, .hosts = "ab", .settings = SMALL " gpudirect=on log=debug",
+                .environment = (const char *[]){"EMULATOR_CLUSTERS=0", NULL}));
+}
+
 /* What is wrong at rank 1, and how it says so. */
 struct flaw {
     char level[4]; /* of EMULATOR_GPUDIRECT */

@@ -251,6 +251,58 @@ static void writes_of_several_transfers_are_in_flight_at_once(void)
 TEST_ON(epoll, writes_of_several_transfers_are_in_flight_at_once,
         writes_of_several_transfers_are_in_flight_at_once())
 
+/* ---- Puts ---- */
+
+static int (*real_post_send)(struct ibv_qp *, struct ibv_send_wr *, struct ibv_send_wr **);
+static struct {
+    struct ibv_qp *pair;
+    struct ibv_send_wr work;
+    struct ibv_sge part;
+} held;
+
+static int hold_reads(struct ibv_qp *pair, struct ibv_send_wr *work, struct ibv_send_wr **refused)
+{
+    if (work->opcode != IBV_WR_RDMA_READ)
+        return real_post_send(pair, work, refused);
+    cr_assert_null(held.pair);
+    held.pair = pair;
+    held.part = *work->sg_list;
+    held.work = *work;
+    held.work.sg_list = &held.part;
+    return 0;
+}
+
+static void what_follows_a_put_waits_for_its_flush(void)
+{
+    static char memory[2][4 * KIB];
+    struct remote_memory shares[2];
+    struct ibv_send_wr *refused;
+    struct error error;
+    for (int rank = 0; rank < 2; rank++) {
+        struct rdma_nic_gpudirect buffer = {memory[rank], sizeof memory[rank], -1, 0, true};
+        cr_assert_eq(rdma_nic_gpudirect_open(nics[rank], !rank, &buffer, &shares[rank], &error),
+                     GYRE_OK, "%s", error.text);
+    }
+    real_post_send = nics[0]->context->ops.post_send;
+    nics[0]->context->ops.post_send = hold_reads;
+    memory[1][0] = 'x';
+    cr_assert(rdma_transport.put(caller.link, 0, shares[0], 1));
+    receive_more(&answerer);
+    start_sending(&caller, 1);
+    TURN_UNTIL(held.pair && caller.sent == 1);
+    while (loop_turn(&answerer.loop))
+        continue;
+    cr_assert_eq(answerer.received, 0);
+
+    cr_assert_eq(real_post_send(held.pair, &held.work, &refused), 0);
+    TURN_UNTIL(answerer.received == 1);
+    cr_assert(memory[0][0] == 'x' && *nics[0]->links[1].flushed_byte == 'x');
+    start_sending(&caller, 2); /* with no put, and so no second READ */
+    TURN_UNTIL(answerer.received == 2);
+}
+
+TEST_ON(epoll, what_follows_a_put_waits_for_its_flush, what_follows_a_put_waits_for_its_flush())
+
 /* ---- What Soft-RoCE accepts and ignores, or lacks ---- */
 
 static struct verbs real;

@@ -1,12 +1,13 @@
 /* GPUDirect buffers: GPU memory that the device reads and writes for itself. A failed transfer
- * would cost a link its queue pair, so a buffer is first tried through a loopback one. */
+ * would cost a link its queue pair, so a buffer is first tried through a loopback one. Another such
+ * does the flushes: a READ across PCIe cannot pass the writes that came before it. */
 #include "base/clock.h"
 #include "net/rdma/state.h"
 
 #include <errno.h>
 #include <sched.h>
 
-#define ACCESS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE)
+#define ACCESS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ)
 #define TRIAL_TIMEOUT (2 * SECOND)
 
 static struct ibv_mr *register_gpudirect(const struct rdma_nic *nic,
@@ -24,6 +25,29 @@ static struct ibv_mr *register_gpudirect(const struct rdma_nic *nic,
     return region ? region : verbs_register_data(nic->domain, buffer->base, buffer->bytes, ACCESS);
 }
 
+/* Returns NULL on failure, and for a NULL `queue`. */
+static struct ibv_qp *open_loopback(const struct rdma_link *link, struct ibv_cq *queue,
+                                    struct error *error)
+{
+    struct ibv_qp_init_attr init_attributes = {.qp_context = NULL, /* its events concern no link */
+                                               .send_cq = queue,
+                                               .recv_cq = queue,
+                                               .cap = {CREDITS, 1, 1, 1, 0},
+                                               .qp_type = IBV_QPT_RC};
+    struct ibv_qp *pair = queue ? verbs.create_qp(link->nic->domain, &init_attributes) : NULL;
+    if (!pair) {
+        verbs_cannot_pin(error, "a queue pair");
+        return NULL;
+    }
+    struct rdma_endpoint itself = link->endpoint;
+    itself.queue_pair = pair->qp_num;
+    if (queue_pair_init(pair, link) && queue_pair_connect(pair, link, &itself))
+        return pair;
+    error_system(error, errno, "cannot connect %s to itself", link->nic->port.device);
+    verbs.destroy_qp(pair);
+    return NULL;
+}
+
 gyre_status rdma_nic_gpudirect_open(struct rdma_nic *nic, int peer,
                                     const struct rdma_nic_gpudirect *buffer,
                                     struct remote_memory *ours, struct error *error)
@@ -34,6 +58,9 @@ gyre_status rdma_nic_gpudirect_open(struct rdma_nic *nic, int peer,
     if (!link->gpudirect_buffer.region)
         return error_system(error, errno, "%s takes GPU memory by neither dma-buf nor peermem",
                             nic->port.device);
+    if (buffer->needs_flush &&
+        !(link->gpudirect_buffer.flusher = open_loopback(link, nic->queue, error)))
+        return error->status;
     *ours = (struct remote_memory){(uintptr_t)buffer->base, link->gpudirect_buffer.region->rkey};
     return GYRE_OK;
 }
@@ -41,6 +68,9 @@ gyre_status rdma_nic_gpudirect_open(struct rdma_nic *nic, int peer,
 void rdma_nic_gpudirect_close(struct rdma_nic *nic, int peer)
 {
     struct gpudirect_buffer *buffer = &nic->links[peer].gpudirect_buffer;
+    if (buffer->flusher)
+        verbs.destroy_qp(buffer->flusher);
+    buffer->flusher = NULL;
     if (buffer->region)
         verbs.dereg_mr(buffer->region);
     buffer->region = NULL;
@@ -68,11 +98,33 @@ bool link_put(struct link *base, size_t from, struct remote_memory to, size_t by
         return false;
     int code = post_write(link->pair, work_id(link, 0, WORK_PUT), &link->gpudirect_buffer, from, to,
                           bytes);
+    link->out.has_put = true;
     if (code == 0)
         link->puts_posted++;
     else
         link_break(link, code);
     return true;
+}
+
+/* Each holds up a message that cost a credit, so the queue has room. */
+void link_flush(struct rdma_link *link)
+{
+    const struct gpudirect_buffer *buffer = &link->gpudirect_buffer;
+    if (!buffer->flusher)
+        return;
+    struct ibv_sge part = {(uintptr_t)link->flushed_byte, 1, link->own_region->lkey};
+    struct ibv_send_wr *refused,
+        work = {.wr_id = work_id(link, 0, WORK_FLUSH),
+                .sg_list = &part,
+                .num_sge = 1,
+                .opcode = IBV_WR_RDMA_READ,
+                .send_flags = IBV_SEND_SIGNALED,
+                .wr.rdma = {(uintptr_t)buffer->base, buffer->region->rkey}};
+    int code = ibv_post_send(buffer->flusher, &work, &refused);
+    link->in.flushes_posted++;
+    link->in.flush_failed |= code != 0;
+    if (code != 0)
+        link_break(link, code);
 }
 
 /* ---- The trial ---- */
@@ -83,11 +135,8 @@ static gyre_status copy_through(struct ibv_qp *pair, const struct rdma_link *lin
     const struct gpudirect_buffer *buffer = &link->gpudirect_buffer;
     const char *device = link->nic->port.device;
     struct remote_memory to = {(uintptr_t)buffer->base + bytes, buffer->region->rkey};
-    struct rdma_endpoint itself = link->endpoint;
-    itself.queue_pair = pair->qp_num;
-    if (!queue_pair_init(pair, link) || !queue_pair_connect(pair, link, &itself) ||
-        (errno = post_write(pair, 0, buffer, 0, to, bytes)))
-        return error_system(error, errno, "cannot connect %s to itself", device);
+    if ((errno = post_write(pair, 0, buffer, 0, to, bytes)))
+        return error_system(error, errno, "cannot have %s write to itself", device);
 
     struct ibv_wc completion = {.status = IBV_WC_RESP_TIMEOUT_ERR};
     uint64_t deadline = clock_now() + TRIAL_TIMEOUT;
@@ -103,14 +152,8 @@ gyre_status rdma_nic_gpudirect_try(struct rdma_nic *nic, int peer, size_t bytes,
                                    struct error *error)
 {
     struct ibv_cq *queue = verbs.create_cq(nic->context, 1, NULL, NULL, 0);
-    struct ibv_qp_init_attr init_attributes = {.qp_context = NULL, /* its events concern no link */
-                                               .send_cq = queue,
-                                               .recv_cq = queue,
-                                               .cap = {1, 1, 1, 1, 0},
-                                               .qp_type = IBV_QPT_RC};
-    struct ibv_qp *pair = queue ? verbs.create_qp(nic->domain, &init_attributes) : NULL;
-    gyre_status status = pair ? copy_through(pair, &nic->links[peer], bytes, error)
-                              : verbs_cannot_pin(error, "a queue pair");
+    struct ibv_qp *pair = open_loopback(&nic->links[peer], queue, error);
+    gyre_status status = pair ? copy_through(pair, &nic->links[peer], bytes, error) : error->status;
     if (pair)
         verbs.destroy_qp(pair);
     if (queue)

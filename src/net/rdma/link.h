@@ -55,6 +55,7 @@ struct control {
     enum control_kind kind;
     size_t bytes;
     struct remote_memory window; /* that a grant opens, or that the message shuts */
+    bool follows_put;            /* only in one that has come */
 };
 
 struct send_state {
@@ -73,6 +74,7 @@ struct send_state {
     struct remote_memory window;
     uint64_t last_control, controls_delivered;
 
+    bool has_put; /* since the stream's last message */
     size_t credits;
     uint64_t ring_written, ring_freed;
     uint64_t ring_marks[SLOTS]; /* `ring_written` as of each SEND that has yet to complete */
@@ -83,6 +85,7 @@ struct arrival {
     struct list node;
     struct control control;
     size_t taken;
+    uint64_t flushes; /* that must complete before it is read */
 };
 
 struct recv_state {
@@ -93,6 +96,8 @@ struct recv_state {
     struct arrival arrivals[SLOTS];
     uint64_t ring_filled, ring_taken;
     size_t credits_owed, ring_owed;
+    uint64_t flushes_posted, flushes_done;
+    bool flush_failed;
 };
 
 struct window {
@@ -118,7 +123,8 @@ struct probe {
 
 struct gpudirect_buffer {
     char *base;
-    struct ibv_mr *region; /* or NULL */
+    struct ibv_mr *region;  /* or NULL */
+    struct ibv_qp *flusher; /* a loopback queue pair, or NULL */
 };
 
 enum link_state {
@@ -146,7 +152,8 @@ struct rdma_link {
     struct ibv_mw *window; /* the stream's; NULL on a device that has none */
     size_t inline_bytes;
     char *ring, *staging, *slots_in,
-        *slots_out; /* one mapping; `staging` mirrors the peer's ring */
+        *slots_out;     /* one mapping; `staging` mirrors the peer's ring */
+    char *flushed_byte; /* its last */
     struct ibv_mr *ring_region, *own_region;
     struct gpudirect_buffer gpudirect_buffer;
 
@@ -185,6 +192,7 @@ enum work_kind {
     WORK_RECEIVE,
     WORK_CONTROL,
     WORK_PUT,
+    WORK_FLUSH,
     WORK_WINDOW_WRITE,
     WORK_WINDOW_BINDING,
     WORK_BEFORE_CONTROL /* completes only if it fails; the control message speaks for both */
@@ -227,6 +235,7 @@ void window_let_go(struct rdma_link *link); /* once the device reads no source *
 /* ---- gpudirect.c ---- */
 
 bool link_put(struct link *base, size_t from, struct remote_memory to, size_t bytes);
+void link_flush(struct rdma_link *link); /* the peer's puts, if the memory needs it */
 
 /* ---- send.c and recv.c. The `on` functions return false for a breach of the protocol. ----
  */

@@ -71,8 +71,8 @@ static gyre_status open_device(struct rdma_nic *nic, struct error *error)
     nic->write_limit = least(port.max_msg_sz, WRITE_LIMIT);
 
     /* Room for all the work that can be posted, so it never overruns. */
-    nic->queue = verbs.create_cq(nic->context, nic->size * (SLOTS + SEND_QUEUE_DEPTH), NULL,
-                                 nic->completions, 0);
+    nic->queue = verbs.create_cq(nic->context, nic->size * (SLOTS + SEND_QUEUE_DEPTH + CREDITS),
+                                 NULL, nic->completions, 0);
     return nic->queue ? GYRE_OK : verbs_cannot_pin(error, "a completion queue");
 }
 
@@ -114,8 +114,8 @@ static bool destroy(struct list *node)
 {
     struct rdma_nic *nic = container_of(node, struct rdma_nic, retired);
     for (int peer = 0; peer < nic->size; peer++) {
-        queue_pair_destroy(&nic->links[peer]);
         rdma_nic_gpudirect_close(nic, peer);
+        queue_pair_destroy(&nic->links[peer]);
     }
     memory_sweep(nic);
     free(nic->probe_memory);

@@ -34,8 +34,9 @@ struct __attribute__((packed)) rdma_endpoint {
 struct rdma_nic_gpudirect {
     char *base;
     size_t bytes;
-    int dma_buf;   /* of all that memory, or -1 */
-    size_t offset; /* of the share in it */
+    int dma_buf;      /* of all that memory, or -1 */
+    size_t offset;    /* of the share in it */
+    bool needs_flush; /* by a READ, before the stream tells of what the peer has put there */
 };
 
 /* ---- An application's thread. None of these waits for a peer. ---- */

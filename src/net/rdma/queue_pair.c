@@ -16,7 +16,7 @@ enum {
 
 static size_t pool_bytes(const struct rdma_link *link)
 {
-    return 2 * (link->nic->ring_bytes + SLOTS * SLOT_BYTES);
+    return 2 * (link->nic->ring_bytes + SLOTS * SLOT_BYTES) + 1;
 }
 
 static gyre_status make_pool(struct rdma_link *link, struct error *error)
@@ -32,6 +32,7 @@ static gyre_status make_pool(struct rdma_link *link, struct error *error)
     link->staging = link->ring + nic->ring_bytes;
     link->slots_in = link->staging + nic->ring_bytes;
     link->slots_out = link->slots_in + SLOTS * SLOT_BYTES;
+    link->flushed_byte = link->slots_out + SLOTS * SLOT_BYTES;
 
     /* Apart, so that the key which the peer gets opens nothing but its ring. */
     link->ring_region = verbs_register_data(nic->domain, link->ring, nic->ring_bytes,
@@ -99,13 +100,20 @@ static bool modify(struct ibv_qp *pair, struct ibv_qp_attr attributes, int mask)
     return errno == 0;
 }
 
+/* A peer may not read, but a loopback queue pair may. */
+static uint8_t reads_in_flight(const struct ibv_qp *pair, const struct rdma_link *link)
+{
+    return pair != link->pair;
+}
+
 bool queue_pair_init(struct ibv_qp *pair, const struct rdma_link *link)
 {
+    unsigned read = reads_in_flight(pair, link) ? IBV_ACCESS_REMOTE_READ : 0;
     return modify(pair,
                   (struct ibv_qp_attr){.qp_state = IBV_QPS_INIT,
                                        .pkey_index = link->pkey_index,
                                        .port_num = link->path.port_num,
-                                       .qp_access_flags = IBV_ACCESS_REMOTE_WRITE},
+                                       .qp_access_flags = IBV_ACCESS_REMOTE_WRITE | read},
                   IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
 }
 
@@ -129,10 +137,12 @@ bool queue_pair_connect(struct ibv_qp *pair, const struct rdma_link *link,
                                      .path_mtu = least(link->endpoint.mtu, theirs->mtu),
                                      .dest_qp_num = theirs->queue_pair,
                                      .rq_psn = theirs->psn,
+                                     .max_dest_rd_atomic = reads_in_flight(pair, link),
                                      .min_rnr_timer = RNR_TIMER};
     struct ibv_qp_attr to_send = {.qp_state = IBV_QPS_RTS,
                                   .sq_psn = link->endpoint.psn,
                                   .timeout = timeout_for(link->nic->liveness),
+                                  .max_rd_atomic = reads_in_flight(pair, link),
                                   .retry_cnt = RETRIES,
                                   .rnr_retry = RETRIES};
     return modify(pair, to_receive,

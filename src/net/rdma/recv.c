@@ -23,7 +23,9 @@ bool link_recv_on_control(struct rdma_link *link, size_t slot, const struct cont
         in->granted = 0;
         memory_release(&in->sink);
     }
-    in->arrivals[slot] = (struct arrival){.control = *control};
+    if (control->follows_put)
+        link_flush(link);
+    in->arrivals[slot] = (struct arrival){.control = *control, .flushes = in->flushes_posted};
     list_append(&in->unread, &in->arrivals[slot].node);
     return true;
 }
@@ -55,7 +57,7 @@ static void answer(struct rdma_link *link, size_t asked)
     struct remote_memory window;
     struct ibv_send_wr binding =
         window_binding(link->window, in->sink, (struct iovec){in->buffer.iov_base, bytes}, &window);
-    work_post_control(link, &(struct control){CONTROL_GRANT, bytes, window}, &binding);
+    work_post_control(link, &(struct control){CONTROL_GRANT, bytes, .window = window}, &binding);
     link->window->rkey = window.key; /* the next binding names the window by it */
 }
 
@@ -89,8 +91,8 @@ static void report(struct rdma_link *link, long result)
 static bool serve(struct rdma_link *link)
 {
     struct arrival *arrival = list_first(&link->in.unread, struct arrival, node);
-    if (!arrival) {
-        if (link->ended)
+    if (!arrival || arrival->flushes > link->in.flushes_done) {
+        if (link->ended && (!arrival || link->in.flush_failed))
             report(link, -link->failure);
         return false;
     }

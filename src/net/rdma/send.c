@@ -85,7 +85,7 @@ static void send_from_source(struct rdma_link *link)
     const char *from = (const char *)out->parts->iov_base + out->moved;
     size_t bytes = out->bytes - out->moved;
     if (out->state == OUT_GRANTED)
-        post_write(link, &(struct control){CONTROL_PLACED, bytes, out->window}, from,
+        post_write(link, &(struct control){CONTROL_PLACED, bytes, .window = out->window}, from,
                    out->source->region, out->window);
     else if ((bytes = ring_piece(link, bytes)) > 0)
         post_piece(link, from, out->source->region, bytes);

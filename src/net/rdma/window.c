@@ -93,8 +93,9 @@ static bool post_next(struct rdma_link *link, struct window_transfer *transfer)
     if (!source || transfer->posted == transfer->bytes) {
         if (!work_has_room(link))
             return false;
-        work_post_control(link, &(struct control){CONTROL_FILLED, source != NULL, transfer->window},
-                          NULL);
+        work_post_control(
+            link, &(struct control){CONTROL_FILLED, source != NULL, .window = transfer->window},
+            NULL);
         if (link->broken)
             return false;
         transfer->last_control = link->controls_posted;

@@ -1,8 +1,12 @@
-/* Posting a link's work, and taking its completions. A control message's head is its kind, the
- * credits and the bytes of the ring that it gives back, and its count of bytes. */
+/* Posting a link's work, and taking its completions. A control message's head is its kind, with
+ * FOLLOWS_PUT, the credits and the bytes of the ring that it gives back, and its count of bytes. */
 #include "net/rdma/state.h"
 
 #include <errno.h>
+
+enum {
+    FOLLOWS_PUT = 0x80 /* it is the first of the stream since a put */
+};
 
 uint64_t work_id(const struct rdma_link *link, size_t slot, enum work_kind kind)
 {
@@ -33,7 +37,9 @@ char *work_next_body(const struct rdma_link *link)
 static struct ibv_sge write_control(struct rdma_link *link, const struct control *control)
 {
     struct writer writer = writer_on(work_next_body(link) - CONTROL_HEAD_BYTES, SLOT_BYTES);
-    write_u8(&writer, (uint8_t)control->kind);
+    bool follows_put = link->out.has_put && control->kind <= CONTROL_PLACED;
+    link->out.has_put &= !follows_put;
+    write_u8(&writer, (uint8_t)(control->kind | (follows_put ? FOLLOWS_PUT : 0)));
     write_u8(&writer, (uint8_t)link->in.credits_owed);
     write_u32(&writer, (uint32_t)link->in.ring_owed);
     write_u32(&writer, (uint32_t)control->bytes);
@@ -78,7 +84,8 @@ void work_post_control(struct rdma_link *link, const struct control *control,
 static bool read_control(struct rdma_link *link, size_t slot, const struct ibv_wc *completion)
 {
     struct reader reader = reader_on(link->slots_in + slot * SLOT_BYTES, completion->byte_len);
-    struct control control = {.kind = read_u8(&reader)};
+    uint8_t kind = read_u8(&reader);
+    struct control control = {.kind = kind & ~FOLLOWS_PUT, .follows_put = kind & FOLLOWS_PUT};
     size_t credits = read_u8(&reader), ring_bytes = read_u32(&reader);
     control.bytes = read_u32(&reader);
     if (control.kind == CONTROL_GRANT) {
@@ -114,7 +121,8 @@ void work_on_completion(struct rdma_nic *nic, const struct ibv_wc *completion)
     struct rdma_link *link = &nic->links[completion->wr_id >> 16];
     size_t slot = (uint8_t)(completion->wr_id >> 8);
     enum work_kind kind = (uint8_t)completion->wr_id;
-    if (link->state == LINK_UNUSED || completion->qp_num != link->endpoint.queue_pair)
+    if (link->state == LINK_UNUSED ||
+        (kind != WORK_FLUSH && completion->qp_num != link->endpoint.queue_pair))
         return;
     link->receives_posted -= kind == WORK_RECEIVE;
     link->controls_completed += kind == WORK_CONTROL;
@@ -124,7 +132,10 @@ void work_on_completion(struct rdma_nic *nic, const struct ibv_wc *completion)
     link_activate(link);
 
     if (completion->status != IBV_WC_SUCCESS) {
+        link->in.flush_failed |= kind == WORK_FLUSH;
         on_failure(link, completion->status);
+    } else if (kind == WORK_FLUSH) {
+        link->in.flushes_done++;
     } else if (kind == WORK_CONTROL) {
         link->out.controls_delivered++;
         link->out.ring_delivered = link->out.ring_marks[slot];

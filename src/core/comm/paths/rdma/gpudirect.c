@@ -36,11 +36,23 @@ static uint64_t candidates(const gyre_comm *comm)
     return peers & ~cstate->geometry.p2p_domain;
 }
 
+/* Before Hopper, the first with thread block clusters, a kernel can see a flag before the data that
+ * the NIC wrote earlier. So it can on Grace, where the flag goes by C2C and the data by PCIe. */
+static bool needs_flush(const struct gpu *gpu)
+{
+#ifdef __aarch64__
+    (void)gpu;
+    return true;
+#else
+    return gpu_facts_of(gpu)->cluster_blocks == 0;
+#endif
+}
+
 static gyre_status open_shares(gyre_comm *comm, uint64_t peers, struct error *error)
 {
     const struct comm_state *cstate = &comm->cstate;
     size_t share = gpudirect_share_bytes(&cstate->geometry);
-    struct rdma_nic_gpudirect buffer = {.bytes = share};
+    struct rdma_nic_gpudirect buffer = {.bytes = share, .needs_flush = needs_flush(cstate->gpu)};
     char *base = NULL;
     gyre_status status = gpu_gpudirect_create(cstate->gpu, share * (size_t)cstate->size, &base,
                                               &buffer.dma_buf, error);
