@@ -30,6 +30,21 @@ python_extension = shared_module(
 if for_wheel
   install_subdir('gyre', install_dir: python.get_install_dir(pure: false), install_tag: 'python-runtime')
   python.install_sources('_gyre_vllm.py', pure: false)
+
+  # The notices of the libraries that are linked in, from the Debian packages that provide them.
+  packages = {'liburing': 'liburing-dev', 'libsodium': 'libsodium-dev'}
+  if have_chakra
+    packages += {'protobuf-c': 'libprotobuf-c-dev', 'zlib': 'zlib1g-dev', 'jansson': 'libjansson-dev'}
+  endif
+  foreach name, package : packages
+    notice = '/usr/share/doc' / package / 'copyright'
+    if import('fs').is_file(notice)
+      install_data(notice, rename: name + '.txt', install_tag: 'python-runtime',
+                   install_dir: python.get_install_dir(pure: false) / 'gyre' / 'licenses')
+    else
+      warning('There is no @0@. Add the licence of @1@ to a wheel that you hand on.'.format(notice, name))
+    endif
+  endforeach
 else
   # For PYTHONPATH=build/python. Its files are links, so an edit needs no build.
   custom_target('python-package',

@@ -60,6 +60,23 @@ def test_it_has_the_library_once_and_needs_only_the_c_library(home):
     assert needs == {"lib/libgyre.so.0": []} | {each: ["libgyre.so.0"] for each in users}
 
 
+def test_it_has_the_licence_of_each_library_inside():
+    wheel = zipfile.ZipFile(WHEEL)
+    code = wheel.read("gyre/lib/libgyre.so.0") + wheel.read("gyre/bin/gyre")
+    symbols = {
+        "liburing": b"io_uring_queue_init",
+        "libsodium": b"sodium_init",
+        "protobuf-c": b"protobuf_c_message_unpack",
+        "zlib": b"inflateInit",
+        "jansson": b"json_delete",
+    }
+    inside = {name for name, symbol in symbols.items() if symbol in code}
+    names = [name for name in wheel.namelist() if name.startswith("gyre/licenses/")]
+    notices = {Path(name).stem: wheel.read(name) for name in names if name.endswith(".txt")}
+    assert {"liburing", "libsodium"} <= inside == set(notices)
+    assert all(b"Copyright" in text for text in notices.values())
+
+
 def test_the_command_runs_ranks_that_use_the_package_and_the_nccl_library(home):
     program = textwrap.dedent("""
         import array, ctypes, os, gyre
