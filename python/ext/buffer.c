@@ -73,15 +73,25 @@ static bool read_layout(struct buffer *buffer, int ndim, const int64_t *shape,
                   Py_TYPE(buffer->object));
 }
 
-/* PyTorch conjugates by setting a flag, which DLPack does not carry. */
-static bool check_not_conjugated(const struct buffer *buffer)
+static bool has_flag(const struct buffer *buffer, const char *method)
 {
-    PyObject *answer = PyObject_CallMethod(buffer->object, "is_conj", NULL);
-    bool conjugated = answer == Py_True;
+    PyObject *answer = PyObject_CallMethod(buffer->object, method, NULL);
+    bool is_set = answer == Py_True;
     Py_XDECREF(answer);
     PyErr_Clear();
-    return !conjugated ||
-           refuse(PyExc_ValueError, "%s is a conjugate view; use resolve_conj()", name_of(buffer));
+    return is_set;
+}
+
+/* PyTorch conjugates by setting a flag, which DLPack does not carry. The imaginary part of such a
+ * view is negated by another flag, and is contiguous only if it has one element. */
+static bool check_resolved(const struct buffer *buffer, enum dlpack_code code)
+{
+    if (code == DLPACK_COMPLEX && has_flag(buffer, "is_conj"))
+        return refuse(PyExc_ValueError, "%s is a conjugate view; use resolve_conj()",
+                      name_of(buffer));
+    if (code == DLPACK_FLOAT && buffer->bytes == buffer->dtype.size && has_flag(buffer, "is_neg"))
+        return refuse(PyExc_ValueError, "%s is a negated view; use resolve_neg()", name_of(buffer));
+    return true;
 }
 
 static bool read_tensor(struct buffer *buffer, const struct dlpack_tensor *tensor)
@@ -94,7 +104,7 @@ static bool read_tensor(struct buffer *buffer, const struct dlpack_tensor *tenso
     buffer->data = tensor->data ? (char *)tensor->data + tensor->byte_offset : NULL;
     buffer->dtype = dtype_from_dlpack(tensor);
     return read_layout(buffer, tensor->ndim, tensor->shape, tensor->strides, 1) &&
-           (tensor->code != DLPACK_COMPLEX || check_not_conjugated(buffer));
+           check_resolved(buffer, tensor->code);
 }
 
 static bool read_managed(struct buffer *buffer, const struct dlpack_managed *managed)

@@ -27,6 +27,8 @@ def check_types(comm, torch, device):
         comm.allreduce(torch.ones(2, 2, device=device).T)
     with pytest.raises(ValueError, match="resolve_conj"):
         comm.allreduce(torch.ones(2, dtype=torch.cfloat, device=device).conj())
+    with pytest.raises(ValueError, match="resolve_neg"):
+        comm.allreduce(torch.ones(1, dtype=torch.cfloat, device=device).conj().imag)
 
 
 @on_ranks(2)
