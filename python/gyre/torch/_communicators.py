@@ -14,6 +14,8 @@ from gyre.torch._errors import backend_errors
 # The highest tag carries the ids of new communicators.
 ID_TAG = 2**31 - 1
 _NAME_BYTES = 63
+_STORE_KEY = "gyre/id"
+_POLL_SECONDS = 0.05
 
 # The open communicators of all groups, in the order of their creation.
 _open: dict[gyre.Communicator, None] = {}
@@ -49,15 +51,32 @@ def _join(
 def form_by_store(
     store: dist.Store, rank: int, size: int, name: str, timeout: float
 ) -> gyre.Communicator:
-    """Each rank takes its copy of the id out of the store, so a later group finds no stale one."""
+    """The id stays in the store until all have joined. So an attempt that failed, as before one of
+    torchrun's restarts, leaves an id that leads nowhere, until rank 0 replaces it.
+    """
     if rank == 0:
-        invitation = _invite(name)
-        for peer in range(1, size):
-            store.set(f"gyre/{peer}", invitation)
+        store.set(_STORE_KEY, invitation := _invite(name))
+        comm = _join(invitation, rank, size, timeout)
+        store.delete_key(_STORE_KEY)
     else:
-        invitation = store.get(f"gyre/{rank}")
-        store.delete_key(f"gyre/{rank}")
-    return _join(invitation, rank, size, timeout)
+        comm = _join_by_store(store, rank, size, timeout)
+    comm.barrier(timeout=timeout)  # no rank starts another group while the id is there
+    return comm
+
+
+def _join_by_store(store: dist.Store, rank: int, size: int, timeout: float) -> gyre.Communicator:
+    deadline = time.monotonic() + timeout
+    while True:
+        invitation = store.get(_STORE_KEY)
+        try:
+            return _join(invitation, rank, size, timeout)
+        except gyre.PeerLostError as error:
+            if error.rank != rank:  # it reached rank 0, so the id was good and a rank has died
+                raise
+            while store.get(_STORE_KEY) == invitation:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(_POLL_SECONDS)
 
 
 def form_by_messages(

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -99,6 +100,30 @@ def test_one_store_serves_again_and_keeps_no_key():
         dist.barrier()
         dist.destroy_process_group()
         assert gyre.torch.communicators() == []
+
+
+@pytest.mark.job(3)
+def test_a_store_serves_again_after_a_start_that_failed():
+    """As torchrun's does when it restarts the workers."""
+    rank, port = int(os.environ["RANK"]), int(os.environ["MASTER_PORT"])
+    store = dist.TCPStore("127.0.0.1", port, 3, is_master=rank == 0)
+    if rank == 0:
+        if (earlier := os.fork()) == 0:
+            try:
+                client = dist.TCPStore("127.0.0.1", port)
+                brief = timedelta(seconds=0.2)
+                dist.init_process_group("gyre", timeout=brief, store=client, rank=0, world_size=3)
+            finally:
+                os._exit(0)
+        os.waitpid(earlier, 0)
+        assert [key for key in store.list_keys() if "gyre" in key]
+        store.set("failed", "")
+        time.sleep(0.5)  # so that the others find the old id
+    store.wait(["failed"])
+    dist.init_process_group("gyre", store=store, rank=rank, world_size=3)
+    dist.all_reduce(x := own((9,)))
+    same(x, sum(everyones((9,))))
+    dist.barrier()
 
 
 @pytest.mark.job(2)
