@@ -11,6 +11,7 @@ is rank 0, its connections are lost, and the next rank takes over the port.
 import argparse
 import asyncio
 import contextlib
+import functools
 import math
 import os
 from collections.abc import AsyncIterator
@@ -91,6 +92,16 @@ async def work(comm: gyre.Communicator) -> None:
         answer.put_nowait(None)
 
 
+async def listen(server: web.Server, host: str, port: int) -> asyncio.Server:
+    """A killed rank's port may stay taken for a moment after its death is known."""
+    start = functools.partial(asyncio.get_running_loop().create_server, server, host, port)
+    for _ in range(100):
+        with contextlib.suppress(OSError):
+            return await start()
+        await asyncio.sleep(0.1)
+    return await start()
+
+
 async def main(host: str, port: int, max_tokens: int) -> None:
     async def respond(request: web.BaseRequest) -> web.StreamResponse:
         try:
@@ -105,17 +116,17 @@ async def main(host: str, port: int, max_tokens: int) -> None:
         answer: asyncio.Queue[int | None] = asyncio.Queue()
         jobs.put_nowait((tokens, len(tokens) + max_tokens, answer))
         text = DecodeStream(skip_special_tokens=True)
-        while (token := await answer.get()) is not None:
-            await response.write((text.step(tokenizer.backend_tokenizer, token) or "").encode())
+        with contextlib.suppress(ConnectionError):  # the client has left
+            while (token := await answer.get()) is not None:
+                await response.write((text.step(tokenizer.backend_tokenizer, token) or "").encode())
         return response
 
-    server = web.ServerRunner(web.Server(respond))
-    await server.setup()
+    server = None
     comm = await gyre.Communicator.create_async(gpu=False)
     while True:
-        if comm.rank == 0 and not server.sites:
-            await web.TCPSite(server, host, port).start()
-            print("listening on {}:{}".format(*server.addresses[0]), flush=True)
+        if comm.rank == 0 and not server:
+            server = await listen(web.Server(respond), host, port)
+            print("listening on {}:{}".format(*server.sockets[0].getsockname()), flush=True)
         working = asyncio.create_task(work(comm))
         with comm:
             try:

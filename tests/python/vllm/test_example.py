@@ -5,9 +5,11 @@ import os
 import queue
 import re
 import signal
+import socket
 import subprocess
 import sys
 import threading
+import time
 import urllib.error
 import urllib.request
 from pathlib import Path
@@ -41,10 +43,10 @@ def answers_of_transformers():
 
 
 class Server:
-    def __init__(self, size):
+    def __init__(self, size, port):
         command = [sys.executable, "-m", "gyre", "run", "-n", str(size), "--keep-going"]
         self.process = subprocess.Popen(
-            [*command, sys.executable, EXAMPLE, "--port=0", f"--max-tokens={TOKENS}"],
+            [*command, sys.executable, EXAMPLE, f"--port={port}", f"--max-tokens={TOKENS}"],
             stdout=subprocess.PIPE,
             text=True,
         )
@@ -76,10 +78,20 @@ class Server:
         self.process.wait(LIMIT)
 
 
+def take_port(port):
+    for _ in range(LIMIT * 100):
+        with contextlib.suppress(OSError):
+            return socket.create_server(("127.0.0.1", port))
+        time.sleep(0.01)
+    pytest.fail("the port stays taken")
+
+
 def test_it_gives_the_answers_of_transformers_through_deaths():
     expected = list(answers_of_transformers())
     sky, unicode = (question.encode() for question in QUESTIONS)
-    with contextlib.closing(Server(3)) as server:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with contextlib.closing(Server(3, port)) as server:
         server.wait_for(3)
         assert server.address.startswith("127.0.0.1:")
         for question, status in (b"\xff", 400), (b"a b " * 9000, 413):
@@ -94,6 +106,12 @@ def test_it_gives_the_answers_of_transformers_through_deaths():
         assert [(start + first.read()).decode(), second.read().decode()] == expected
         server.wait_for(2)  # which divides neither the heads nor the KV heads
 
-        os.kill(server.pids[0], signal.SIGKILL)  # while idle, and it is the one that listens
+        # Rank 0 dies while idle, and its port stays taken for a while after the other knows.
+        os.kill(server.pids[1], signal.SIGSTOP)
+        os.kill(server.pids[0], signal.SIGKILL)
+        with take_port(port):
+            os.kill(server.pids[1], signal.SIGCONT)
+            time.sleep(1)
         server.wait_for(1)
+        assert server.address == f"127.0.0.1:{port}"
         assert server.ask(sky).read().decode() == expected[0]
