@@ -6,12 +6,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#define ROW(id, number, trace_name, name, pattern, traits)                                         \
-    [number] = {trace_name, name, KIND_##pattern, traits},
-const struct op_info op_table[OP_KINDS] = {{"unknown", "an unknown collective", .traits = 0},
-                                           OP_TABLE(ROW)};
-#undef ROW
-
 static const char *kind_name(const struct op_desc *desc)
 {
     static const char *const setups[] = {[SETUP_SPLIT] = "split",

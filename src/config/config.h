@@ -63,6 +63,8 @@ typedef char config_text[CONFIG_TEXT_BYTES];
       .help = "Whether ranks may use GPU peer memory") \
     X(GPU_OVERLAP, bool, gpu_overlap, TYPE_SWITCH, "on", .choices = parse_switches, \
       .help = "Whether a kernel may start while the one before it in its stream is ending") \
+    X(GPU_GRAPH_REGISTER, bool, gpu_graph_register, TYPE_SWITCH, "on", .choices = parse_switches, \
+      .help = "Whether a host's ranks map the large inputs of a graph when they capture it") \
     X(RDMA, bool, rdma, TYPE_SWITCH, "on", .choices = parse_switches, \
       .help = "Whether ranks may use InfiniBand or RoCE") \
     X(RDMA_DEVICE, config_text, rdma_device, TYPE_TEXT, \

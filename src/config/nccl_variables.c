@@ -266,6 +266,8 @@ void nccl_variables_apply(struct config *config, char *const *environment, const
         offer_opposite(config, SETTING_SHM, &sources, "NCCL_SHM_DISABLE");
     if (config->transport != TRANSPORT_RDMA)
         offer_opposite(config, SETTING_RDMA, &sources, "NCCL_IB_DISABLE");
+    setting_offer(config, SETTING_GPU_GRAPH_REGISTER, look_up(&sources, "NCCL_GRAPH_REGISTER"),
+                  "NCCL_GRAPH_REGISTER");
     offer_max_blocks(config, &sources);
     warn_of_ignored(config, &sources);
     free(sources.files[0]);

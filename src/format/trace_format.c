@@ -179,7 +179,7 @@ const char *trace_kind_name(unsigned kind)
 
 const char *trace_path_name(unsigned path)
 {
-    static const char *const names[TRACE_PATHS] = {"unknown", "self", "shm",    "rdma",
-                                                   "tcp",     "peer", "direct", "relay"};
+    static const char *const names[TRACE_PATHS] = {"unknown", "self",   "shm",   "rdma",  "tcp",
+                                                   "peer",    "direct", "relay", "pinned"};
     return names[path < TRACE_PATHS ? path : 0];
 }

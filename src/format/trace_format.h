@@ -48,6 +48,7 @@ enum trace_path {
     TRACE_PATH_PEER = 5,
     TRACE_PATH_DIRECT = 6,
     TRACE_PATH_PROXY = 7,
+    TRACE_PATH_PINNED = 8,
     TRACE_PATHS
 };
 

@@ -2,6 +2,7 @@
 #include "base/absent.h"
 #include "gpu/copier.h"
 #include "gpu/inventory.h"
+#include "gpu/registration.h"
 
 gyre_status gpu_inventory(void (*visit)(const struct gpu_entry *entry, void *context),
                           void *context, struct error *error)
@@ -19,6 +20,7 @@ gyre_status gpu_open(struct gpu **opened, const struct gpu *parent, struct error
 
 ABSENT(gpu_window_create);
 ABSENT(gpu_window_attach);
+ABSENT(gpu_window_crosses_pcie);
 ABSENT(gpu_install);
 ABSENT(gpu_probe_write);
 ABSENT(gpu_probe_read);
@@ -53,6 +55,14 @@ ABSENT(gpu_persistent_bytes);
 ABSENT(gpu_device_of);
 ABSENT(gpu_ipc_open);
 ABSENT(gpu_ipc_token);
+ABSENT(gpu_ipc_table_bytes);
+ABSENT(gpu_ipc_table_adopt);
+ABSENT(gpu_register);
+ABSENT(gpu_import);
+ABSENT(gpu_capture_arrive);
+ABSENT(gpu_capture_await);
+ABSENT(gpu_locate);
+ABSENT(gpu_has_registered);
 
 NOTHING_TO_DO(gpu_gpudirect_retire);
 NOTHING_TO_DO(gpu_gpudirect_use);

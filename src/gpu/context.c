@@ -57,25 +57,55 @@ const struct gpu_timing *gpu_host_ring_create(struct gpu *gpu, uint32_t timings,
     return (const struct gpu_timing *)(gpu->host_ring->base + start);
 }
 
-gyre_status gpu_install(struct gpu *gpu, struct gpu_window *window,
-                        const struct gpu_geometry *geometry, struct gpu_terms terms,
-                        struct error *error)
+void gpu_retire_windows(struct gpu *gpu)
 {
     if (gpu->window)
         gpu_window_retire(gpu->window);
+    if (gpu->host_window)
+        gpu_window_retire(gpu->host_window);
+    gpu->window = gpu->host_window = NULL;
+}
+
+static gyre_status create_windows(struct gpu *gpu, const struct gpu_geometry *geometry,
+                                  struct shared_mem *region, struct error *error)
+{
+    const bool on_host = geometry->link == GPU_LINK_HOST;
+    if (gpu_window_create(&gpu->window, gpu, geometry->rank, geometry->size,
+                          on_host ? sizeof(struct gpu_header) : geometry->region_bytes, region,
+                          error) != GYRE_OK)
+        return error->status;
+    gpu->scratch_bytes = gpu->window->stride;
+    if (!on_host)
+        return GYRE_OK;
+    shared_mem_close(region);
+    return gpu_window_create_on_host(&gpu->host_window, gpu, geometry->rank, geometry->size,
+                                     geometry->region_bytes, region, error);
+}
+
+gyre_status gpu_install(struct gpu *gpu, const struct gpu_geometry *geometry,
+                        struct gpu_terms terms, struct gpu_window **installed,
+                        struct shared_mem *region, struct error *error)
+{
+    gpu_retire_windows(gpu);
     gpu_windows_sweep();
-    gpu->window = window;
+    gpu_registrations_free(gpu);
+    if (create_windows(gpu, geometry, region, error) != GYRE_OK)
+        return error->status;
+    const struct gpu_window *window = *installed =
+        gpu->host_window ? gpu->host_window : gpu->window;
     gpu->terms = terms;
 
     ENTER_DEVICE(gpu->device);
     device_unpin(gpu->device, gpu->proxy);
     gpu->proxy = terms.proxy_bytes > 0 ? device_pin(gpu->device, terms.proxy_bytes, error) : NULL;
-    gpu->route = (struct gpu_route){.block_count = 1,
-                                    .control = gpu->route.control,
-                                    .window = as_pointer(window->base),
-                                    .proxy = gpu->proxy ? as_pointer(gpu->proxy->on_device) : NULL,
-                                    .signals = as_pointer(gpu->page->on_device),
-                                    .geometry = *geometry};
+    gpu->route = (struct gpu_route){
+        .block_count = 1,
+        .control = gpu->route.control,
+        .window = as_pointer(window->base),
+        .proxy = gpu->proxy ? as_pointer(gpu->proxy->on_device) : NULL,
+        .own = as_pointer(gpu->window->base + geometry->rank * gpu->window->stride),
+        .signals = as_pointer(gpu->page->on_device),
+        .geometry = *geometry};
     gpu->route.geometry.region_bytes = window->stride;
     /* A stream is not held if the next kernel has started. */
     gpu->route.geometry.admits_next = terms.overlaps && !gpu_signals_of(gpu)->hold_time;
@@ -109,7 +139,10 @@ static gyre_status read_words(struct gpu *gpu, const uint64_t *from, uint64_t *t
 
 gyre_status gpu_probe_read(struct gpu *gpu, uint64_t patterns[GPU_MAX_RANKS], struct error *error)
 {
-    return read_words(gpu, gpu_own_header(gpu)->probes, patterns, GPU_MAX_RANKS, error);
+    const struct gpu_geometry *geometry = &gpu->route.geometry;
+    const char *region = gpu->route.window + geometry->rank * geometry->region_bytes;
+    return read_words(gpu, ((const struct gpu_header *)region)->probes, patterns, GPU_MAX_RANKS,
+                      error);
 }
 
 static bool has_abort_reason(const struct gpu_signals *signals)
@@ -151,7 +184,7 @@ gyre_status gpu_fetch_timings(struct gpu *gpu, gpu_timings_taker take, void *con
     bool is_there = gpu->window && !gpu->saved;
     bool ok =
         !is_there ||
-        device_read(gpu->device, gpu->host_ring->base, (uintptr_t)gpu_own_header(gpu)->device_rings,
+        device_read(gpu->device, gpu->host_ring->base, (uintptr_t)gpu->route.own->device_rings,
                     GPU_TRAFFIC_CLASSES * sizeof(struct gpu_device_ring), error) == GYRE_OK;
     if (ok && is_there)
         take(context, (const struct gpu_device_ring *)gpu->host_ring->base, over);
@@ -186,7 +219,7 @@ bool gpu_same_device(const struct gpu *a, const struct gpu *b)
 
 size_t gpu_scratch_bytes(const struct gpu *gpu)
 {
-    return gpu->route.geometry.region_bytes;
+    return gpu->scratch_bytes;
 }
 
 size_t gpu_persistent_bytes(const struct gpu *gpu)

@@ -2,6 +2,7 @@
  * application's threads. */
 #include "base/clock.h"
 #include "base/fork.h"
+#include "gpu/registration.h"
 #include "gpu/state.h"
 
 #include <stdlib.h>
@@ -105,11 +106,10 @@ static bool release_memory(struct gpu *gpu)
     bool unused = keep_graphs_away(gpu) && gpu_has_ended_all(gpu);
     if (unused) {
         pthread_mutex_lock(&gpu->fetching);
-        if (gpu->window)
-            gpu_window_retire(gpu->window);
-        gpu->window = NULL;
+        gpu_retire_windows(gpu);
         pthread_mutex_unlock(&gpu->fetching);
         gpu_gpudirect_retire(gpu);
+        gpu_registrations_close(gpu);
     }
     pthread_mutex_unlock(&gpu->lock);
     return unused;
@@ -119,6 +119,7 @@ static void free_gpu(struct gpu *gpu)
 {
     list_remove(&gpu->node);
     gpu_captures_prune(gpu);
+    gpu_registrations_free(gpu);
     gpu_events_free(gpu);
     gpu_copiers_free(gpu);
     for (size_t i = 0; i < (size_t)SIDE_STREAMS * GPU_TRAFFIC_CLASSES; i++) {
@@ -137,17 +138,20 @@ static void free_gpu(struct gpu *gpu)
 }
 
 /* Says whether all is gone that can go, of `watched` and of the peers' regions. */
-static bool sweep(const struct gpu *watched)
+static bool sweep(const struct gpu *watched, bool thorough)
 {
     bool done = true;
     atomic_store(&sweep_wanted, false);
     pthread_mutex_lock(&gpu_list_lock);
     list_for_each (gpu, &gpu_list, struct gpu, node) {
         const struct device *device = gpu->device;
-        if (!atomic_load(&gpu->closed) || !device_lives(device))
+        const bool closed = atomic_load(&gpu->closed);
+        if (!(closed || gpu_has_registered(gpu)) || !device_lives(device))
             continue;
         ENTER_DEVICE(device);
-        if (!release_memory(gpu)) {
+        if (!closed) {
+            gpu_registrations_sweep(gpu, thorough);
+        } else if (!release_memory(gpu)) {
             done &= gpu != watched;
             gpu_ask_for_sweep();
         } else if (atomic_load(&gpu->retired) && !gpu_in_graphs(gpu)) {
@@ -162,7 +166,7 @@ static bool sweep(const struct gpu *watched)
 
 void gpu_sweep(void)
 {
-    sweep(NULL);
+    sweep(NULL, true);
 }
 
 void gpu_sweep_if_due(void)
@@ -172,12 +176,12 @@ void gpu_sweep_if_due(void)
         return;
     uint64_t now = clock_now(), before = atomic_load(&last);
     if (now - before >= SWEEP_INTERVAL && atomic_compare_exchange_strong(&last, &before, now))
-        sweep(NULL);
+        sweep(NULL, false);
 }
 
 void gpu_close(struct gpu *gpu, uint64_t deadline)
 {
     atomic_store(&gpu->closed, true);
-    while (!sweep(gpu) && clock_now() < deadline)
+    while (!sweep(gpu, true) && clock_now() < deadline)
         nanosleep(&(struct timespec){.tv_nsec = CLOSING_PAUSE}, NULL);
 }

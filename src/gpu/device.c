@@ -302,7 +302,7 @@ void device_return_control(struct device *device, const struct gpu_control *cont
     atomic_store(&device->control_taken[index], false);
 }
 
-gyre_status device_check_peer(const struct device *device, const uint8_t uuid[16],
+gyre_status device_check_peer(const struct device *device, const uint8_t uuid[16], bool *by_pcie,
                               struct error *error)
 {
     const struct driver *driver = device->driver;
@@ -313,15 +313,20 @@ gyre_status device_check_peer(const struct device *device, const uint8_t uuid[16
     for (int index = 0; index < count; index++) {
         CUdevice other = 0;
         CUuuid its;
-        int reaches = 1;
+        int reaches = 1, has_atomics = 1;
         if (!CUDA(driver, cuDeviceGet, &other, index) ||
             !CUDA(driver, cuDeviceGetUuid_v2, &its, other))
             return error->status;
-        if (other != device->ordinal && memcmp(its.bytes, uuid, sizeof its.bytes) == 0 &&
-            !CUDA(driver, cuDeviceCanAccessPeer, &reaches, device->ordinal, other))
+        if (other == device->ordinal || memcmp(its.bytes, uuid, sizeof its.bytes) != 0)
+            continue;
+        if (!CUDA(driver, cuDeviceCanAccessPeer, &reaches, device->ordinal, other))
             return error->status;
         if (!reaches)
             return error_set(error, GYRE_ERR_UNSUPPORTED, "the driver reports no peer access");
+        /* Only NVLink has them. That guides only thresholds, so no answer is no failure. */
+        driver->cuDeviceGetP2PAttribute(
+            &has_atomics, CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED, device->ordinal, other);
+        *by_pcie |= !has_atomics;
     }
     return GYRE_OK;
 }

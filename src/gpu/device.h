@@ -71,6 +71,7 @@ gyre_status device_write(const struct device *device, CUdeviceptr to, const void
 /* Whether the context has not been reset; after that its handles are not safe even to destroy. */
 bool device_lives(const struct device *device);
 
-/* With the context entered: fails if the driver says that this device cannot reach the other. */
-gyre_status device_check_peer(const struct device *device, const uint8_t uuid[16],
+/* With the context entered: fails if the driver says that this device cannot reach the other.
+ * Sets `*by_pcie` if it says that it does so without NVLink. */
+gyre_status device_check_peer(const struct device *device, const uint8_t uuid[16], bool *by_pcie,
                               struct error *error);

@@ -30,6 +30,7 @@ CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *statu
     X(cuDeviceGetAttribute)                                                                        \
     X(cuDeviceGetUuid_v2)                                                                          \
     X(cuDeviceCanAccessPeer)                                                                       \
+    X(cuDeviceGetP2PAttribute)                                                                     \
     X(cuDevicePrimaryCtxRetain)                                                                    \
     X(cuCtxGetCurrent)                                                                             \
     X(cuCtxSetCurrent)                                                                             \

@@ -57,10 +57,14 @@ struct gpu_terms {
     bool overlaps;    /* kernels may, with their neighbours in a stream */
 };
 
-/* Takes over the window for the kernels' own use, in place of any before, and pins the proxy. */
-gyre_status gpu_install(struct gpu *gpu, struct gpu_window *window,
-                        const struct gpu_geometry *geometry, struct gpu_terms terms,
-                        struct error *error);
+/* Whether an attached peer is over PCIe, as far as the driver says. */
+bool gpu_window_crosses_pcie(const struct gpu_window *window);
+
+/* Makes the kernels' own window, in place of any before, as gpu_window_create does; and pins the
+ * proxy. The GPU keeps `*window`. */
+gyre_status gpu_install(struct gpu *gpu, const struct gpu_geometry *geometry,
+                        struct gpu_terms terms, struct gpu_window **window,
+                        struct shared_mem *region, struct error *error);
 
 /* Writes `pattern` into the P2P domain's regions; and reads what its ranks wrote into ours. A
  * pattern of 0 replaces those with what this GPU reads of each rank's own. */
@@ -124,6 +128,7 @@ struct gpu_job {
     struct gpu *gpus[GPU_MAX_ROUTES]; /* by route, on one device; the rest are NULL */
     union {
         struct gpu_launch launch; /* gpu_submit fills in the routes, LL buffers and ticket */
+        struct gpu_large_launch large;
         struct gpu_hierarchical_launch hierarchical;
         struct gpu_move_launch move;
         struct gpu_message_launch messages;

@@ -26,12 +26,17 @@ struct device *gpu_device_of(const struct gpu *gpu)
     return gpu->device;
 }
 
+uint64_t gpu_ipc_claim_token(struct device *device, uint64_t random)
+{
+    atomic_compare_exchange_strong(&device->token, &(uint64_t){0}, random);
+    return atomic_load(&device->token);
+}
+
 void gpu_ipc_export(struct device *device, const void *base, size_t bytes, uint64_t random,
                     struct gpu_ipc_handle *ipc)
 {
-    atomic_compare_exchange_strong(&device->token, &(uint64_t){0}, random);
-    *ipc =
-        (struct gpu_ipc_handle){.token = atomic_load(&device->token), .address = (uintptr_t)base};
+    *ipc = (struct gpu_ipc_handle){.token = gpu_ipc_claim_token(device, random),
+                                   .address = (uintptr_t)base};
     if (!device_lives(device))
         return;
     const struct driver *driver = device->driver;
@@ -54,10 +59,16 @@ uint64_t gpu_ipc_token(const struct gpu *gpu)
 char *gpu_ipc_open(const struct gpu *gpu, const struct gpu_ipc_handle *ipc,
                    struct gpu_mapping **mapping)
 {
-    const struct device *device = gpu->device;
     if (ipc->token != 0 && ipc->token == gpu_ipc_token(gpu))
         return as_pointer(ipc->address);
     gpu_mappings_sweep();
+    return gpu_ipc_map(gpu, ipc, mapping);
+}
+
+char *gpu_ipc_map(const struct gpu *gpu, const struct gpu_ipc_handle *ipc,
+                  struct gpu_mapping **mapping)
+{
+    const struct device *device = gpu->device;
     struct gpu_mapping *made = ipc->has_handle ? malloc(sizeof *made) : NULL;
     if (!made)
         return NULL;

@@ -80,7 +80,7 @@ bool gpu_job_start(struct gpu_job *job, bool *launched, struct error *error)
                         .starts_early = true};
     /* Many blocks that started early could take the room that a peer needs on the same GPU. */
     if (gpu->terms.sharers > 1 && job->norm.follows_ll_packets)
-        norm.blocks = (uint32_t)least(norm.blocks, gpu->route.geometry.blocks);
+        norm.starts_early = norm.blocks <= gpu->route.geometry.blocks;
     return start_in_parts(job, main, launched, error) &&
            (norm.kernel == KERNEL_NONE || start(job, norm, 0, norm.blocks, error));
 }

@@ -47,6 +47,6 @@ embedded_image = custom_target(
 
 gpu_sources = [files('context.c', 'copier.c', 'deferred_free.c', 'device.c', 'driver.c', 'event.c',
                      'gpudirect.c', 'graph_capture.c', 'inventory.c', 'ipc.c', 'launch.c',
-                     'stream.c', 'suspend.c', 'window.c'),
+                     'registration.c', 'stream.c', 'suspend.c', 'window.c'),
                embedded_image]
 gpu_dep = cuda_headers_dep

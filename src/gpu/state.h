@@ -2,6 +2,7 @@
  * that use them. */
 #pragma once
 
+#include "gpu/copier.h"
 #include "gpu/device.h"
 
 #include <pthread.h>
@@ -13,6 +14,7 @@ struct gpu_window {
     size_t stride;
     int size;
     uint64_t mapped; /* the ranks whose regions are in it */
+    bool on_host, crosses_pcie;
 };
 
 struct gpu_event {
@@ -52,9 +54,12 @@ struct gpu {
     struct pinned *page, *proxy;
     struct pinned *host_ring; /* begins with room for the fetched device rings */
     struct gpu_window *window, *gpudirect_buffer;
+    struct gpu_window *host_window; /* or NULL; with one, `window` has just our second header */
+    size_t scratch_bytes;
     struct gpu_route route;
     struct gpu_terms terms;
     size_t persistent_bytes;
+    struct registrations *registrations; /* or NULL */
 
     /* The submitters', under `lock`. The progress thread never takes it: a launch can block. */
     pthread_mutex_t lock;
@@ -76,16 +81,9 @@ struct gpu {
     atomic_size_t graphs; /* that hold a kernel of ours */
     atomic_bool length_taken[GPU_LENGTHS];
     atomic_uint length_cursor;
-    atomic_bool closed, retired;
+    atomic_bool has_registered, closed, retired;
     struct list node; /* among all */
 };
-
-/* At the GPU's address. */
-static inline struct gpu_header *gpu_own_header(const struct gpu *gpu)
-{
-    const struct gpu_geometry *geometry = &gpu->route.geometry;
-    return (struct gpu_header *)(gpu->route.window + geometry->rank * geometry->region_bytes);
-}
 
 /* What the driver says of a stream. */
 struct capture_info {
@@ -123,6 +121,14 @@ bool gpu_event_record(struct gpu_event *event, struct error *error);
 void gpu_events_free(struct gpu *gpu);
 void gpu_copiers_free(struct gpu *gpu);
 
+/* As gpu_window_create, in pinned host memory. */
+gyre_status gpu_window_create_on_host(struct gpu_window **created, const struct gpu *gpu, int rank,
+                                      int size, size_t bytes, struct shared_mem *region,
+                                      struct error *error);
+
+/* Of those that are there; under the lock, once there may be launches. */
+void gpu_retire_windows(struct gpu *gpu);
+
 /* A window of one region that a NIC may reach. */
 gyre_status gpu_window_create_for_nic(struct gpu_window **created, struct device *device,
                                       size_t bytes, struct error *error);
@@ -133,6 +139,22 @@ gyre_status gpu_window_back(struct gpu_window *window, int rank, struct shared_m
                             struct error *error);
 
 void gpu_windows_sweep(void);
+
+/* gpu_ipc_open for another process's memory, with no sweep. */
+char *gpu_ipc_map(const struct gpu *gpu, const struct gpu_ipc_handle *ipc,
+                  struct gpu_mapping **mapping);
+
+/* The context's token, which is `random` if it had none. */
+uint64_t gpu_ipc_claim_token(struct device *device, uint64_t random);
+
+/* With the context entered. Withdraws freed allocations, and retires the mappings of the peers'.
+ * Unless `thorough` it does so only now and then. */
+void gpu_registrations_sweep(struct gpu *gpu, bool thorough);
+
+/* The first retires all mappings, once no kernel will use them. The second is for when no call will
+ * come either. */
+void gpu_registrations_close(struct gpu *gpu);
+void gpu_registrations_free(struct gpu *gpu);
 
 /* Any thread. */
 void gpu_enrol(struct gpu *gpu);

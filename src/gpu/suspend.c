@@ -32,7 +32,7 @@ static bool copy_region(struct gpu *gpu, char *copy, bool to_host, struct error 
     struct pinned *bounce = device_pin(device, BOUNCE_BYTES, error);
     bool ok = bounce != NULL;
     for (size_t at = 0, bytes; ok && at < gpu_scratch_bytes(gpu); at += bytes) {
-        CUdeviceptr there = (uintptr_t)gpu_own_header(gpu) + at;
+        CUdeviceptr there = (uintptr_t)gpu->route.own + at;
         bytes = least(gpu_scratch_bytes(gpu) - at, BOUNCE_BYTES);
         if (!to_host)
             memcpy(bounce->base, copy + at, bytes);

@@ -32,19 +32,36 @@ static bool map(struct gpu_window *window, int rank, CUmemGenericAllocationHandl
     return CUDA(driver, cuMemSetAccess, place_of(window, rank), window->stride, &access, 1);
 }
 
-static CUmemAllocationProp kind_of(const struct device *device, bool for_nic)
+/* On the host it is the NUMA node that is nearest to the GPU. cuda.h has the names from 12.2. */
+static CUmemLocation home_of(const struct gpu_window *window)
+{
+    enum {
+        HOST_NUMA_LOCATION = 3,
+        HOST_NUMA_ATTRIBUTE = 134
+    };
+    const struct device *device = window->device;
+    int node = 0;
+    if (!window->on_host)
+        return location_of(device);
+    device->driver->cuDeviceGetAttribute(&node, (CUdevice_attribute)HOST_NUMA_ATTRIBUTE,
+                                         device->ordinal);
+    return (CUmemLocation){.type = (CUmemLocationType)HOST_NUMA_LOCATION,
+                           .id = node < 0 ? 0 : node};
+}
+
+static CUmemAllocationProp kind_of(const struct gpu_window *window, bool for_nic)
 {
     return (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
                                  .requestedHandleTypes =
                                      for_nic ? CU_MEM_HANDLE_TYPE_NONE : BY_DESCRIPTOR,
-                                 .location = location_of(device),
+                                 .location = home_of(window),
                                  .allocFlags.gpuDirectRDMACapable = for_nic};
 }
 
 static bool reserve(struct gpu_window *window, size_t bytes, bool for_nic, struct error *error)
 {
     const struct driver *driver = window->device->driver;
-    const CUmemAllocationProp kind = kind_of(window->device, for_nic);
+    const CUmemAllocationProp kind = kind_of(window, for_nic);
     size_t grain = 1;
     ENTER_DEVICE(window->device);
     bool ok = CUDA(driver, cuMemGetAllocationGranularity, &grain, &kind,
@@ -60,7 +77,7 @@ gyre_status gpu_window_back(struct gpu_window *window, int rank, struct shared_m
 {
     const struct device *device = window->device;
     const struct driver *driver = device->driver;
-    const CUmemAllocationProp kind = kind_of(device, !region);
+    const CUmemAllocationProp kind = kind_of(window, !region);
     CUmemGenericAllocationHandle memory = 0;
     int fd = -1;
     ENTER_DEVICE(device);
@@ -106,6 +123,15 @@ gyre_status gpu_window_create(struct gpu_window **created, const struct gpu *gpu
                   region, error);
 }
 
+gyre_status gpu_window_create_on_host(struct gpu_window **created, const struct gpu *gpu, int rank,
+                                      int size, size_t bytes, struct shared_mem *region,
+                                      struct error *error)
+{
+    return create(created,
+                  (struct gpu_window){.device = gpu->device, .size = size, .on_host = true}, rank,
+                  bytes, region, error);
+}
+
 gyre_status gpu_window_create_for_nic(struct gpu_window **created, struct device *device,
                                       size_t bytes, struct error *error)
 {
@@ -121,7 +147,8 @@ gyre_status gpu_window_attach(struct gpu_window *window, int peer, const uint8_t
 
     ENTER_DEVICE(window->device);
     CUmemGenericAllocationHandle memory = 0;
-    bool ok = device_check_peer(window->device, uuid, error) == GYRE_OK &&
+    bool ok = (window->on_host ||
+               device_check_peer(window->device, uuid, &window->crosses_pcie, error) == GYRE_OK) &&
               CUDA(driver, cuMemImportFromShareableHandle, &memory,
                    as_pointer((uint64_t)region->fd), BY_DESCRIPTOR);
     if (ok) {
@@ -129,6 +156,11 @@ gyre_status gpu_window_attach(struct gpu_window *window, int peer, const uint8_t
         driver->cuMemRelease(memory);
     }
     return ok ? GYRE_OK : error->status;
+}
+
+bool gpu_window_crosses_pcie(const struct gpu_window *window)
+{
+    return window->crosses_pcie;
 }
 
 struct gpu_open_buffer gpu_window_span(const struct gpu_window *window)

@@ -22,6 +22,11 @@ Test(doctor_emulated, it_lists_the_gpus_and_proves_their_paths)
     ASSERT_HAS(outcome.out, "GPU memory\n  peer   refused: at rank 1 (");
     ASSERT_HAS(outcome.out, "what rank 0 wrote to its GPU was corrupted");
     ASSERT_HAS(outcome.out, "remedy: turn ACS off");
+    ASSERT_HAS(outcome.out, "\n  pinned used\n");
+
+    outcome = command_run(script, "EMULATOR_IMPORT=fail EMULATOR_HOST_NUMA=0");
+    ASSERT_STATUS(outcome, 0);
+    ASSERT_HAS(outcome.out, "\n  pinned refused: at rank 0 (");
     ASSERT_HAS(outcome.out, "\n  direct refused: their host buffers do not go by RDMA\n");
     ASSERT_HAS(outcome.out, "\n  relay  used\n");
 }

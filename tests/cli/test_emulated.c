@@ -47,7 +47,7 @@ Test(emulated, a_servers_operations_and_their_baselines_run_in_every_mode)
     cr_assert_eq(count_in(outcome.out, "\n"), 7);
     outcome =
         run_operation(2, "GYRE_GPU_PEER=off gyre bench", "kv", "-n 2 --baseline --shapes 9x1K");
-    cr_assert_eq(count_in(outcome.out, "\"transport\": \"relay\""), 3);
+    cr_assert_eq(count_in(outcome.out, "\"transport\": \"pinned\""), 3);
 }
 
 Test(emulated, every_operation_runs_in_a_chain)

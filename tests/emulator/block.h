@@ -25,6 +25,20 @@ struct Cluster {
 
 inline thread_local Cluster *cluster; /* null in a launch without */
 
+/* Counts the accesses to other devices' memory. */
+struct Links {
+    virtual void count(const void *address, unsigned long bytes, bool is_write) const = 0;
+    virtual ~Links() = default;
+};
+
+inline thread_local const Links *links; /* null unless traffic is counted */
+
+inline void count_access(const void *address, unsigned long bytes, bool is_write)
+{
+    if (links)
+        links->count(address, bytes, is_write);
+}
+
 /* What a kernel's name stands for. Its one argument begins with `routes` of struct gpu_route. */
 struct Kernel {
     unsigned long argument_bytes;

@@ -111,6 +111,15 @@ CUresult cuDeviceCanAccessPeer(int *reaches, CUdevice device, CUdevice peer)
     return CUDA_SUCCESS;
 }
 
+CUresult cuDeviceGetP2PAttribute(int *value, CUdevice_P2PAttribute attribute, CUdevice /*device*/,
+                                 CUdevice /*peer*/)
+{
+    if (attribute != CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED)
+        return CUDA_ERROR_NOT_SUPPORTED;
+    *value = world().knobs.nvlink;
+    return CUDA_SUCCESS;
+}
+
 /* ---- Contexts ---- */
 
 static void reset(CUcontext context)

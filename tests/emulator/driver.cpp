@@ -71,7 +71,7 @@ static bool read_import(Import *knob)
 
 static bool read_knobs(Knobs *knobs)
 {
-    return read_number("EMULATOR_DEVICES", 0, 64, &knobs->devices) &&
+    return read_number("EMULATOR_DEVICES", 0, EMULATOR_MOST_DEVICES, &knobs->devices) &&
            read_number("EMULATOR_PROCESSORS", 1, 256, &knobs->processors) &&
            read_number("EMULATOR_RESIDENT", 1, 1024, &knobs->resident) &&
            read_number("EMULATOR_GREEN", 1, 256, &knobs->green) &&
@@ -80,6 +80,9 @@ static bool read_knobs(Knobs *knobs)
            read_number("EMULATOR_IMPORT_FROM", 0, knobs->devices - 1, &knobs->import_from) &&
            read_number("CUDA_LAUNCH_BLOCKING", 0, 1, &knobs->launch_blocking) &&
            read_number("EMULATOR_GPUDIRECT", 0, GPUDIRECT_WORKING, &knobs->gpudirect) &&
+           read_number("EMULATOR_TRAFFIC", 0, 1, &knobs->counts_traffic) &&
+           read_number("EMULATOR_NVLINK", 0, 1, &knobs->nvlink) &&
+           read_number("EMULATOR_HOST_NUMA", 0, 1, &knobs->host_numa) &&
            read_import(&knobs->import);
 }
 

@@ -14,6 +14,7 @@ struct Ticket {
     pid_t process;
     int fd;
     size_t bytes;
+    int device;
 };
 
 static std::map<CUdeviceptr, Ticket> &exported()
@@ -54,7 +55,7 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address)
             close(fd);
             return CUDA_ERROR_OUT_OF_MEMORY;
         }
-        exported()[address] = {getpid(), fd, bytes};
+        exported()[address] = {getpid(), fd, bytes, found->second.context->device};
     }
     *handle = {};
     memcpy(handle, &exported()[address], sizeof(Ticket));
@@ -78,7 +79,7 @@ CUresult cuIpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle handle, unsigne
     if (base == MAP_FAILED)
         return CUDA_ERROR_MAP_FAILED;
     *address = as_address(base);
-    world().ranges[*address] = {ticket.bytes, Memory::IMPORTED, context};
+    world().ranges[*address] = {ticket.bytes, Memory::IMPORTED, context, 0, ticket.device};
     return CUDA_SUCCESS;
 }
 

@@ -30,6 +30,7 @@ struct Grid {
     unsigned blocks, first, end; /* of which these run */
     unsigned per_cluster;
     CUcontext context;
+    const Links *links;
     unsigned running;
     std::vector<Cluster> clusters;
 };
@@ -61,6 +62,7 @@ static void run_block(Grid &grid, unsigned block)
     gridDim.x = grid.blocks;
     cluster = grid.clusters.empty() ? nullptr : &grid.clusters[block / grid.clusters[0].blocks];
     has_trapped = false;
+    links = grid.links;
     grid.entry->run(grid.arguments);
     if (has_trapped)
         grid.context->fault = CUDA_ERROR_LAUNCH_FAILED;
@@ -245,10 +247,19 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *how, CUfunction function, void *
     if (first >= end || (per_cluster && (first % per_cluster || end % per_cluster)))
         return CUDA_ERROR_INVALID_VALUE;
     CUcontext context = stream->context;
-    TRY(stream_submit(
-        stream, fault_surround([=] {
-            run_grid({entry, arguments.data(), blocks, first, end, per_cluster, context, 0, {}});
-        })));
+    std::shared_ptr<const Links> far = traffic_find_links(context);
+    TRY(stream_submit(stream, fault_surround([=] {
+                          run_grid({entry,
+                                    arguments.data(),
+                                    blocks,
+                                    first,
+                                    end,
+                                    per_cluster,
+                                    context,
+                                    far.get(),
+                                    0,
+                                    {}});
+                      })));
     if (world().knobs.launch_blocking && !capture_is_on(stream))
         stream_await(stream_mark(stream));
     return CUDA_SUCCESS;

@@ -49,7 +49,7 @@ static CUresult allocate(void **pointer, size_t bytes, Memory kind)
     if (posix_memalign(pointer, bytes % PAGE_BYTES == 0 ? PAGE_BYTES : ALIGNMENT, bytes) != 0)
         return CUDA_ERROR_OUT_OF_MEMORY;
     fill_with_garbage(*pointer, bytes);
-    world().ranges[as_address(*pointer)] = {bytes, kind, context};
+    world().ranges[as_address(*pointer)] = {bytes, kind, context, ++world().last_id};
     return CUDA_SUCCESS;
 }
 
@@ -198,6 +198,9 @@ CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdev
         if (range->kind == Memory::DEVICE && range->context != context)
             return CUDA_ERROR_INVALID_VALUE;
         *static_cast<CUdeviceptr *>(value) = address;
+        return CUDA_SUCCESS;
+    case CU_POINTER_ATTRIBUTE_BUFFER_ID:
+        *static_cast<unsigned long long *>(value) = range->id;
         return CUDA_SUCCESS;
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
         *static_cast<unsigned *>(value) =

@@ -33,7 +33,7 @@ emulator_options = ['cpp_std=gnu++17', 'optimization=' + emulator_optimization]
 emulator_driver = static_library(
   'emulator-driver',
   'alias.cpp', 'context.cpp', 'driver.cpp', 'fault.cpp', 'graph.cpp', 'ipc.cpp', 'launch.cpp', 'memory.cpp',
-  'shareable.cpp', 'stream.cpp',
+  'shareable.cpp', 'stream.cpp', 'traffic.cpp',
   cpp_args: [emulator_args, '-fno-sanitize=undefined', # none of this is under test
              '-DSHARE_WINDOWS=@0@'.format(get_option('b_sanitize') == 'thread')],
   override_options: emulator_options + ['unity=on', 'unity_size=16'],

@@ -136,9 +136,13 @@ struct Range {
     size_t bytes;
     Memory kind;
     CUcontext context;
+    unsigned long long id = 0; /* of an allocation */
+    int owner = 0;             /* the device of imported memory */
 };
 
 struct Fault; /* see fault.cpp */
+
+constexpr int ON_THE_HOST = -1; /* in place of a device */
 
 struct Shareable {
     size_t bytes;
@@ -177,6 +181,7 @@ enum GpuDirect {
 
 struct Knobs {
     int gpudirect = GPUDIRECT_WORKING, clusters = 8, resident = 1024, green = 0;
+    int counts_traffic = 0, nvlink = 1, host_numa = 1;
     int devices = 1, processors = 8, peer_access = 1, import_from = -1, launch_blocking = 0;
     Import import = Import::HONEST;
 };
@@ -273,6 +278,11 @@ std::shared_ptr<Fault> fault_create(Import kind, int original, int copy, size_t 
 
 /* `kernel`, with what the faults of the memory that is mapped now do to its writes. */
 Work fault_surround(const Work &kernel);
+
+/* ---- traffic.cpp ---- */
+
+/* For a kernel that is launched now. Null unless traffic is counted. */
+std::shared_ptr<const struct Links> traffic_find_links(CUcontext context);
 
 /* ---- alias.cpp ---- */
 

@@ -70,16 +70,19 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
                      const CUmemAllocationProp *kind, unsigned long long flags)
 {
     ENTER();
+    constexpr int HOST_NUMA = 3; /* which cuda.h names from 12.2 */
+    const bool on_host = int(kind->location.type) == HOST_NUMA && world().knobs.host_numa;
     if (!is_granular(bytes) || flags != 0 || kind->type != CU_MEM_ALLOCATION_TYPE_PINNED ||
-        kind->location.type != CU_MEM_LOCATION_TYPE_DEVICE)
+        (kind->location.type != CU_MEM_LOCATION_TYPE_DEVICE && !on_host))
         return CUDA_ERROR_INVALID_VALUE;
     if (bytes > CAPACITY)
         return CUDA_ERROR_OUT_OF_MEMORY;
     CUcontext owner = nullptr;
     TRY(context_of_device(kind->location.id, &owner));
-    int fd = make_file([&](int fresh) { return fill_fresh(fresh, bytes, {MAGIC, owner->device}); });
+    const int device = on_host ? ON_THE_HOST : owner->device;
+    int fd = make_file([&](int fresh) { return fill_fresh(fresh, bytes, {MAGIC, device}); });
     bool exportable = kind->requestedHandleTypes & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
-    TRY(add_handle(handle, fd, bytes, owner->device, exportable));
+    TRY(add_handle(handle, fd, bytes, device, exportable));
     world().handles[*handle].memory.for_nic = kind->allocFlags.gpuDirectRDMACapable;
     return CUDA_SUCCESS;
 }
@@ -131,7 +134,8 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, vo
         return CUDA_ERROR_INVALID_VALUE;
 
     const Knobs &knobs = world().knobs;
-    bool lying = knobs.import_from < 0 || knobs.import_from == label.device;
+    bool lying =
+        label.device != ON_THE_HOST && (knobs.import_from < 0 || knobs.import_from == label.device);
     Import import = lying ? knobs.import : Import::HONEST;
     if (import == Import::FAIL)
         return CUDA_ERROR_NOT_SUPPORTED;
@@ -232,7 +236,8 @@ CUresult cuMemSetAccess(CUdeviceptr address, size_t bytes, const CUmemAccessDesc
         return CUDA_ERROR_NOT_SUPPORTED;
     CUcontext user = nullptr;
     TRY(context_of_device(access->location.id, &user));
-    if (user->device != mapping->device && !world().knobs.peer_access)
+    if (user->device != mapping->device && mapping->device != ON_THE_HOST &&
+        !world().knobs.peer_access)
         return CUDA_ERROR_INVALID_DEVICE;
     if (mprotect(as_pointer(address), bytes, PROT_READ | PROT_WRITE) != 0)
         return CUDA_ERROR_OUT_OF_MEMORY;

@@ -33,7 +33,14 @@ static void prepare(int index)
     auto bytes = [](auto *start) { return reinterpret_cast<char *>(start); };
     Rank &rank = ranks[index];
     gpu_launch &launch = rank.launch;
-    launch.route = {0, BLOCKS, &rank.control, bytes(regions), nullptr, &rank.signals, {}};
+    launch.route = {0,
+                    BLOCKS,
+                    &rank.control,
+                    bytes(regions),
+                    nullptr,
+                    reinterpret_cast<gpu_header *>(&regions[index]),
+                    &rank.signals,
+                    {}};
     launch.route.geometry.region_bytes = sizeof(Region);
     launch.route.geometry.p2p_domain = (1 << RANKS) - 1;
     launch.route.geometry.ll_buffer_packets = LL_BUFFER_ROW;

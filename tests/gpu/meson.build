@@ -6,7 +6,7 @@ gpu_rig_dep = declare_dependency(
   link_with: static_library(
     'gpu-rig', 'app.c', 'crowded.c', 'rig.c', 'rig_memory.c', 'stuck.c', 'trial.c',
     '../host/tally.c', '../messages/gpu_payload.c', '../messages/payload.c',
-    '../host/trial.c', '../../src/core/device/gpu_tuning.c',
+    '../host/trial.c', '../../src/core/device/gpu_tuning.c', '../../src/base/op_table.c',
     include_directories: support_include,
     implicit_include_directories: false,
     dependencies: [cuda_loader_dep, criterion.partial_dependency(compile_args: true)]),
@@ -20,7 +20,7 @@ gpu_tests = executable(
   'test_groups.c', '../messages/several.c',
   'test_recording.c', '../record/traced.c',
   'test_fused.c', 'test_memory.c', 'test_streams.c',
-  'test_messages.c', 'test_poison.c', 'test_suspension.c',
+  'test_messages.c', 'test_poison.c', 'test_suspension.c', 'test_zero_copy.c',
   dependencies: [gpu_rig_dep, getenv_spy_dep, base_dep],
   export_dynamic: true) # so that the driver gets the spy's getenv
 gpu_fault_tests = executable('gpu-fault-tests', 'test_faults.c', 'test_recovery.c', 'test_rma.c',
@@ -41,7 +41,8 @@ if is_variable('emulator_lib')
   emulated.set('GLIBC_TUNABLES', emulator_tunables)
   # Its threads never end, for which ThreadSanitizer would hold each process up for a second.
   emulated.append('TSAN_OPTIONS', 'atexit_sleep_ms=0')
-  gpu_proof_tests = executable('gpu-proof-tests', 'test_proof.c', dependencies: gpu_rig_dep)
+  gpu_proof_tests = executable('gpu-proof-tests', 'test_proof.c', 'test_traffic.c',
+                               dependencies: gpu_rig_dep)
   foreach name, program : {'gpu': gpu_tests, 'gpu-faults': gpu_fault_tests,
                            'gpu-proof': gpu_proof_tests}
     test('emulated-' + name, program, args: '--jobs=1', suite: 'emulated', env: emulated,

@@ -136,10 +136,10 @@ static const char *expected_path(const struct rank *self, int peer)
 {
     if (peer == self->rank)
         return "self";
-    if (strstr(self->settings, "gpu_peer=off") || strstr(self->settings, "transport=tcp"))
+    if (strstr(self->settings, "transport=tcp"))
         return "relay";
     if (self->host_of_rank[peer] == self->host_of_rank[self->rank])
-        return "peer";
+        return strstr(self->settings, "gpu_peer=off") ? "pinned" : "peer";
     return strstr(self->settings, "gpudirect=on") ? "direct" : "relay";
 }
 

@@ -174,7 +174,7 @@ Test(failure, an_abort_on_another_host_releases_the_streams)
 
 Test(failure, a_waiting_ranks_abort_releases_proxied_streams)
 {
-    rig_run(JOB(release_streams, 3, .threads = 3, .settings = "gpu_peer=off",
+    rig_run(JOB(release_streams, 3, .threads = 3, .settings = "transport=tcp",
                 .variant = A_STUCK_RANK_ABORTS));
 }
 

@@ -46,7 +46,7 @@ Test(faults, a_rank_killed_on_another_host_releases_an_eager_call)
 
 Test(faults, a_killed_rank_releases_a_proxied_replay)
 {
-    rig_run(JOB(lose_a_rank_that_is_awaited, 3, .settings = "gpu_peer=off",
+    rig_run(JOB(lose_a_rank_that_is_awaited, 3, .settings = "transport=tcp",
                 .variant = STUCK_REPLAYED_ONE_SHOT));
 }
 

@@ -37,13 +37,13 @@ static struct rig open_under(const struct lie *lie, const struct rank *self)
 }
 /* NOLINTEND(concurrency-mt-unsafe) */
 
-static int count_peer_paths(const struct rig *rig)
+static int count_paths(const struct rig *rig, const char *name)
 {
     int count = 0;
     for (int peer = 0; peer < rig->size; peer++) {
         const char *path = "";
         gyre_comm_path(rig->comm, peer, GYRE_GPU, &path);
-        count += strcmp(path, "peer") == 0;
+        count += strcmp(path, name) == 0;
     }
     return count;
 }
@@ -51,7 +51,7 @@ static int count_peer_paths(const struct rig *rig)
 static void use_peer_memory(const struct rank *self)
 {
     struct rig rig = open_under(self->argument, self);
-    CHECK_EQUAL(count_peer_paths(&rig), rig.size - 1);
+    CHECK_EQUAL(count_paths(&rig, "peer"), rig.size - 1);
     gpu_trial_run_both(&rig);
     rig_close(&rig);
     CHECK_OK(gyre_finalize());
@@ -88,7 +88,7 @@ static void do_without_peer_memory(const struct rank *self)
     }
     rank_barrier(self);
     CHECK_EQUAL(*warnings, 1);
-    CHECK_EQUAL(count_peer_paths(&rig), 0);
+    CHECK_EQUAL(count_paths(&rig, "pinned"), rig.size - 1);
     CHECK_OK(
         gyre_comm_survey(rig.comm, (rig.rank + 1) % rig.size, GYRE_GPU, keep_refusal, surveyed));
     check_explanation(lie, surveyed);
@@ -148,6 +148,27 @@ Test(proof, one_ranks_setting_takes_the_path_from_all)
 {
     run_under((struct lie){.finder = 1, .reason = "GYRE_GPU_PEER", .remedy = "NCCL_P2P_DISABLE"},
               do_without_peer_memory, "gpu_peer=off log=info");
+}
+
+/* The first host lacks peer memory, and with the variant 1 also pinned memory that can be shared.
+ */
+static void differ_by_host(const struct rank *self)
+{
+    struct rig rig = rig_open(self);
+    const char *path = "", *fallback = self->variant ? "relay" : "pinned";
+    CHECK_OK(gyre_comm_path(rig.comm, rig.rank ^ 1, GYRE_GPU, &path));
+    CHECK_TEXT(path, rig.rank < 2 ? fallback : "peer");
+    gpu_trial_run_both(&rig);
+    rig_close(&rig);
+}
+
+Test(proof, a_host_that_lacks_a_path_does_not_take_it_from_another)
+{
+    static const char *const no_sharing[] = {"EMULATOR_HOST_NUMA=0", NULL};
+    for (int lacks_both = 0; lacks_both < 2; lacks_both++)
+        rig_run(JOB(differ_by_host, 4, .hosts = "aabb", .settings = SMALL_SCRATCH,
+                    .rank_settings[1] = "gpu_peer=off", .variant = lacks_both,
+                    .environment = lacks_both ? no_sharing : NULL));
 }
 
 /* These take no way through the library that the others do not. */

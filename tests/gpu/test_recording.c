@@ -178,7 +178,7 @@ Test(recording, the_trace_has_eager_operations_and_every_replay)
 Test(recording, the_trace_has_them_through_the_proxy_too)
 {
     traced_run(
-        JOB(trace, 2, .settings = SMALL_SCRATCH " gpu_peer=off", .variant = TRACE_PATH_PROXY),
+        JOB(trace, 2, .settings = SMALL_SCRATCH " transport=tcp", .variant = TRACE_PATH_PROXY),
         rig_run);
 }
 

@@ -33,7 +33,9 @@ static void check_suspended(struct rig *rig, const struct gpu_trial *trial, size
 static void sleep_between_replays(const struct rank *self)
 {
     struct rig rig = rig_open_bare(self);
-    const size_t with_none = rig_free_bytes(&rig);
+    /* The emulator counts the peers' arenas, which the graph has mapped. */
+    const size_t mapped = self->variant * (size_t)(rig.size - 1) * rig.arena_bytes;
+    const size_t with_none = rig_free_bytes(&rig) - mapped;
     rig_renew_comm(&rig);
     struct gpu_trial small = gpu_trial_small(1), large = gpu_trial_large(&rig, 2);
     gpu_trial_prepare(&small, &rig);
@@ -71,7 +73,7 @@ static void sleep_between_replays(const struct rank *self)
 Test(suspension, frees_the_scratch_and_graphs_work_again_after_it)
 {
     rig_run(JOB(sleep_between_replays, 1));
-    rig_run(JOB(sleep_between_replays, 3));
+    rig_run(JOB(sleep_between_replays, 3, .variant = true));
 }
 
 Test(suspension, works_across_hosts_and_without_peer_memory)

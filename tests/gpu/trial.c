@@ -239,3 +239,15 @@ void gpu_trial_run_both(struct rig *rig)
     gpu_trial_run(gpu_trial_small(rig->comms_created), rig);
     gpu_trial_run(gpu_trial_large(rig, rig->comms_created), rig);
 }
+
+/* Peers map a buffer at their first large call with no kernel pending. */
+gyre_region *rig_register_arena(struct rig *rig)
+{
+    gyre_region *region = NULL;
+    CHECK_OK(gyre_register(rig->comm, app_pointer(rig->arena), rig->arena_bytes, &region,
+                           GYRE_OPTS(.memory = GYRE_GPU)));
+    rank_barrier(rig->self);
+    gpu_trial_run(gpu_trial_large(rig, 0), rig);
+    rank_barrier(rig->self);
+    return region;
+}

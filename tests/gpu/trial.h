@@ -63,3 +63,6 @@ void gpu_trial_discard(struct gpu_trial *trial);
 /* Prepares, enqueues and verifies; the second does so for a small and a large trial. */
 void gpu_trial_run(struct gpu_trial trial, struct rig *rig);
 void gpu_trial_run_both(struct rig *rig);
+
+/* Registers the arena, and has all ranks map each other's. */
+gyre_region *rig_register_arena(struct rig *rig);

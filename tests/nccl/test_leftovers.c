@@ -21,12 +21,28 @@ static bool has_mapping(const char *name)
     return found;
 }
 
+/* The emulator keeps one for the caller's memory, once that has been exported. */
+static int count_descriptors(void)
+{
+    glob_t links;
+    CHECK_EQUAL(glob("/proc/self/fd/*", GLOB_NOSORT, NULL, &links),
+                0); /* NOLINT(concurrency-mt-unsafe) */
+    int exports = 0;
+    for (size_t i = 0; i < links.gl_pathc; i++) {
+        char target[64] = "";
+        exports += readlink(links.gl_pathv[i], target, sizeof target - 1) > 0 &&
+                   strstr(target, "emulated-ipc");
+    }
+    globfree(&links);
+    return process_count_descriptors() - exports;
+}
+
 /* The real driver opens descriptors of its own as it goes. */
 static bool is_clean(int descriptors)
 {
     return process_count_threads("gyre", NULL) == 0 && !has_mapping("io_uring") &&
            !has_mapping("memfd:gyre") && !has_mapping("emulated-gpu") &&
-           (!getenv("GPU_TESTS_EMULATED") || process_count_descriptors() == descriptors);
+           (!getenv("GPU_TESTS_EMULATED") || count_descriptors() == descriptors);
 }
 
 /* A thread that has been joined may be listed a little longer, and an aborted formation of a
@@ -61,7 +77,7 @@ static void fail_to_begin(int descriptors)
 static void end_in_every_way(const struct rank *self)
 {
     struct user user = user_open_bare(self);
-    int descriptors = process_count_descriptors();
+    int descriptors = count_descriptors();
     for (int aborts = 0; aborts < 2; aborts++) {
         ncclComm_t part = NULL;
         ncclUniqueId unused;
@@ -113,7 +129,7 @@ gyre_status gyre_finalize(void)
 static void abort_behind_other_work(const struct rank *self)
 {
     struct user user = user_open_bare(self);
-    int descriptors = process_count_descriptors();
+    int descriptors = count_descriptors();
     CHECK_NCCL(ncclCommInitAll(&user.comm, 1, NULL));
     CHECK_CUDA(cuStreamBeginCapture(user.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
     user_enqueue_sum(&user, user.comm);

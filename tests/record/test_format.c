@@ -71,11 +71,11 @@ Test(format, no_number_changes_its_meaning)
         TRACE_ALLREDUCE, TRACE_REDUCE,  TRACE_REDUCESCATTER, TRACE_BROADCAST, TRACE_ALLGATHER,
         TRACE_GATHER,    TRACE_SCATTER, TRACE_ALLTOALL,      TRACE_BARRIER,   TRACE_SEND,
         TRACE_RECEIVE,   TRACE_RMSNORM, TRACE_DISPATCH,      TRACE_PUT,       TRACE_GET};
-    static const char *const paths[] = {"unknown", "self", "shm",    "rdma",
-                                        "tcp",     "peer", "direct", "relay"};
-    static const int path_constants[] = {TRACE_PATH_SELF, TRACE_PATH_SHM,  TRACE_PATH_RDMA,
-                                         TRACE_PATH_TCP,  TRACE_PATH_PEER, TRACE_PATH_DIRECT,
-                                         TRACE_PATH_PROXY};
+    static const char *const paths[] = {"unknown", "self",   "shm",   "rdma",  "tcp",
+                                        "peer",    "direct", "relay", "pinned"};
+    static const int path_constants[] = {TRACE_PATH_SELF,  TRACE_PATH_SHM,   TRACE_PATH_RDMA,
+                                         TRACE_PATH_TCP,   TRACE_PATH_PEER,  TRACE_PATH_DIRECT,
+                                         TRACE_PATH_PROXY, TRACE_PATH_PINNED};
     static const char *const dtypes[] = {"i8",     "u8",     "i32",  "u32", "i64",
                                          "u64",    "f16",    "f32",  "f64", "bf16",
                                          "f8e4m3", "f8e5m2", "bool", "i16", "u16"};

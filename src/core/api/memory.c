@@ -4,6 +4,7 @@
 #include "core/comm/paths/paths.h"
 #include "core/op/completion_queue.h"
 #include "core/op/region.h"
+#include "gpu/registration.h"
 
 static gyre_status check_bytes(const char *function, const gyre_comm *comm, size_t bytes,
                                const gyre_opts *opts)
@@ -72,6 +73,8 @@ gyre_status gyre_register(gyre_comm *comm, void *buffer, size_t bytes, gyre_regi
     made->device = options.memory == GYRE_GPU ? gpu_device_of(comm->cstate.gpu) : NULL;
     if (options.memory == GYRE_HOST)
         paths_register_memory(comm, made, buffer, true);
+    else
+        gpu_register(comm->cstate.gpu, buffer, bytes);
     region_publish(made);
     *region = handle;
     request_accept(request, &options);

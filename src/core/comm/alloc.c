@@ -34,10 +34,10 @@ static gyre_status create(gyre_comm *comm, struct error *error)
     return GYRE_OK;
 }
 
-/* Kernels that have a proxy never reach into a peer's buffer. */
+/* Other kernels never reach into a peer's buffer. */
 static bool needs_all_mappings(const gyre_comm *comm)
 {
-    return buffer_of(comm)->memory == GYRE_GPU && !comm->cstate.geometry.proxied;
+    return buffer_of(comm)->memory == GYRE_GPU && gpu_reaches_all_peers(&comm->cstate.geometry);
 }
 
 /* Host memory that cannot be passed or mapped goes by the wires, like any other buffer. */

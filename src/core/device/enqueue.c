@@ -1,5 +1,6 @@
 #include "core/device/enqueue.h"
 
+#include "core/device/zero_copy.h"
 #include "core/op/group.h"
 
 #include <stdlib.h>
@@ -117,6 +118,7 @@ gyre_status enqueue_launch(struct gpu_op *op, const gyre_opts *opts, struct erro
     comm_state_hold(cstate);
     gpu_completion_begin_launch(op->gpu_completion, op->request != NULL);
     gpu_jobs_make(&job, &op, 1);
+    zero_copy_offer(&op, 1);
     label(op, (struct gpu_label){.submitted = ticks_now()});
     gyre_status status = gpu_submit(&job, 1, &launched, error);
     if (status == GYRE_OK) {
@@ -181,6 +183,7 @@ static gyre_status launch_ready(struct gpu_op **ops, size_t count, uint32_t grou
     struct gpu_job *jobs = malloc(count * sizeof *jobs);
     bool launched = false;
     size_t made = jobs ? gpu_jobs_make(jobs, ops, count) : 0;
+    zero_copy_offer(ops, jobs ? count : 0);
     struct gpu_label common = {ticks_now(), group};
     for (size_t i = 0; jobs && i < count; i++)
         label(ops[i], common);

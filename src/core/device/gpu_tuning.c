@@ -18,8 +18,10 @@
 #define SEGMENT (4 * KIB)
 #define STEP_BYTES (15 * SEGMENT)
 #define USEFUL_PIECE (4 * SEGMENT)
+#define LONGEST_PIECE (64 * MIB) /* where no cell takes it; kernels count its bytes in 32 bits */
 
 #define LONGEST_SLOT (256 * KIB)
+#define LONGEST_LL_SLOT (16 * KIB)
 #define USEFUL_SLOT (8 * KIB)
 #define SHORTEST_SLOT                                                                              \
     ((size_t)GPU_MAX_RANKS * VECTOR_BYTES) /* a vector for each of a leader's owners */
@@ -29,6 +31,7 @@ enum {
     REG_TILE_THREADS = 256, /* unless that takes too many blocks */
     FEW_PIECES = 4,
     EAGER_SHARE = 8,     /* the eager slots take at most so small a part of the FIFOs' room */
+    LL_FIFO_SHARE = 4,   /* and the LL FIFO ends so small a part */
     PROXIED_CHANNELS = 4 /* enough to reduce while others are on the network */
 };
 
@@ -59,14 +62,19 @@ static void lay_out_fifos(struct gpu_geometry *geometry, uint32_t channels, size
     geometry->eager_bytes =
         (uint32_t)least(greatest(round_down(eager_room, VECTOR_BYTES), VECTOR_BYTES),
                         geometry->proxied ? GPU_PROXIED_EAGER_BYTES : CHUNK_GRAIN);
+    const size_t ll_room = geometry->proxied ? 0 : room / LL_FIFO_SHARE;
     for (geometry->channels = channels;; geometry->channels /= 2) {
-        slot = slot_bytes_for(geometry, 1, room);
+        slot = slot_bytes_for(geometry, 1, room - ll_room);
         if (geometry->proxied)
             slot = least(slot, slot_bytes_for(geometry, 2, proxy_room));
         if (slot >= USEFUL_SLOT || geometry->channels == 1)
             break;
     }
     geometry->slot_bytes = (uint32_t)greatest(slot, SHORTEST_SLOT);
+    const size_t ll_end = ll_room / (size_t)geometry->size / geometry->channels;
+    const size_t ll_slot =
+        (ll_end - least(ll_end, sizeof(struct ll_fifo_end))) / FIFO_END_SLOTS / 2;
+    geometry->ll_slot_bytes = (uint32_t)least(round_down(ll_slot, CHUNK_GRAIN), LONGEST_LL_SLOT);
 }
 
 static size_t peers_of(const struct gpu_geometry *geometry)
@@ -86,8 +94,8 @@ static void lay_out_staging(struct gpu_geometry *geometry, size_t room)
         least(greatest(round_down((room - ll_buffer_bytes) / cells, GPU_LINE), GPU_LINE),
               greatest(round_down(STEP_BYTES / peers_of(geometry), SEGMENT), USEFUL_PIECE));
     geometry->cell_vectors = (uint32_t)(cell_bytes / VECTOR_BYTES);
-    geometry->staging_offset += ll_buffer_bytes;
-    geometry->fifo_ends_offset += ll_buffer_bytes + cells * cell_bytes;
+    geometry->staging_offset += (uint32_t)ll_buffer_bytes;
+    geometry->fifo_ends_offset += (uint32_t)(ll_buffer_bytes + cells * cell_bytes);
 }
 
 struct gpu_geometry gpu_geometry_for(int rank, int size, uint64_t p2p_domain, uint32_t blocks,
@@ -111,6 +119,10 @@ struct gpu_geometry gpu_geometry_for(int rank, int size, uint64_t p2p_domain, ui
         lay_out_staging(&geometry, room - room / 3);
     }
     geometry.region_bytes = geometry.fifo_ends_offset + all_fifo_ends_bytes(&geometry);
+    geometry.ll_fifo_ends_offset = (uint32_t)round_up(geometry.region_bytes, GPU_LINE);
+    if (!geometry.proxied)
+        geometry.region_bytes = geometry.ll_fifo_ends_offset +
+                                (size_t)size * geometry.channels * ll_fifo_end_bytes(&geometry);
     return geometry;
 }
 
@@ -130,30 +142,86 @@ static struct gpu_shape spread_ll_packets(const struct gpu_geometry *geometry,
     return shape;
 }
 
-/* Equal chunks, as few as the cells allow, spread over all the blocks. */
+/* Equal chunks, as few as pieces of up to `most` bytes allow, spread over all the blocks. */
+static size_t piece_bytes_for(size_t slice_bytes, size_t most, uint32_t blocks)
+{
+    size_t chunks = round_up(divide_up(slice_bytes, most), blocks);
+    return least(round_up(divide_up(slice_bytes, chunks), KIB), most);
+}
+
 static struct gpu_shape spread_chunks(const struct gpu_geometry *geometry, struct gpu_shape shape)
 {
-    size_t cell = (size_t)geometry->cell_vectors * VECTOR_BYTES;
-    size_t chunks = round_up(divide_up(shape.slice_bytes, cell), geometry->blocks);
-    size_t piece = least(round_up(divide_up(shape.slice_bytes, chunks), KIB), cell);
+    size_t piece = piece_bytes_for(shape.slice_bytes, (size_t)geometry->cell_vectors * VECTOR_BYTES,
+                                   geometry->blocks);
     shape.threads = BLOCK_THREADS;
     shape.blocks = (uint32_t)least(divide_up(shape.slice_bytes, piece), geometry->blocks);
     shape.piece_vectors = (uint32_t)(piece / VECTOR_BYTES);
     return shape;
 }
 
+struct gpu_offer gpu_offer_for(const struct gpu_geometry *geometry, struct gpu_shape shape)
+{
+    const size_t cells = (size_t)geometry->size * geometry->cell_vectors * VECTOR_BYTES;
+    const size_t piece = piece_bytes_for(shape.slice_bytes, least(cells, STEP_BYTES), shape.blocks);
+    const size_t block = piece_bytes_for(shape.slice_bytes, LONGEST_PIECE, shape.blocks);
+    return (struct gpu_offer){.piece_vectors = (uint32_t)(piece / VECTOR_BYTES),
+                              .block_vectors = (uint32_t)(block / VECTOR_BYTES)};
+}
+
+/* What a rank may send in one hop of packets: so much over NVLink, and less over a slower link. */
+static size_t over_link(const struct gpu_geometry *geometry, size_t traffic)
+{
+    static const size_t slowness[] = {
+        [GPU_LINK_NVLINK] = 1, [GPU_LINK_PCIE] = 4, [GPU_LINK_HOST] = 8};
+    return traffic / slowness[geometry->link] / peers_of(geometry);
+}
+
+static size_t slice_bytes_for(size_t bytes, size_t owners)
+{
+    return round_up(divide_up(bytes, owners), SLICE_GRAIN);
+}
+
+/* An all-reduce, a reduce or a broadcast, whose buffers have no blocks. */
+static struct gpu_shape shape_whole(const struct gpu_geometry *geometry, bool rooted, size_t bytes)
+{
+    const size_t ranks = (size_t)geometry->size, peers = peers_of(geometry);
+    const size_t ll_buffer = (size_t)geometry->ll_buffer_packets * LL_PACKET_DATA_BYTES;
+    const size_t slice = slice_bytes_for(bytes, ranks);
+    if (bytes <= least(ll_buffer, over_link(geometry, peers > 1 ? ONE_SHOT_TRAFFIC : PAIR_TRAFFIC)))
+        return (struct gpu_shape){SHAPE_ONE_SHOT, .slice_bytes = bytes};
+    if (rooted && peers == 1)
+        return (struct gpu_shape){SHAPE_LARGE, .slice_bytes = bytes};
+    if (slice <= least(ll_buffer / 2, over_link(geometry, LL_PACKET_TRAFFIC)))
+        return (struct gpu_shape){SHAPE_SMALL, .slice_bytes = slice, .has_two_hops = true};
+    return (struct gpu_shape){SHAPE_LARGE, .slice_bytes = slice_bytes_for(bytes, ranks - rooted),
+                              .has_two_hops = true};
+}
+
 struct gpu_shape gpu_shape_for(const struct gpu_geometry *geometry, enum op_kind kind, size_t bytes)
 {
-    size_t ranks = (size_t)geometry->size, peers = peers_of(geometry);
-    size_t ll_buffer = (size_t)geometry->ll_buffer_packets * LL_PACKET_DATA_BYTES;
-    bool gathers = kind == KIND_ALLREDUCE;
-    if (gathers && bytes <= least(ll_buffer, peers > 1 ? ONE_SHOT_TRAFFIC / peers : PAIR_TRAFFIC))
-        return spread_ll_packets(geometry,
-                                 (struct gpu_shape){SHAPE_ONE_SHOT, .slice_bytes = bytes});
-    size_t slice = gathers ? round_up(divide_up(bytes, ranks), SLICE_GRAIN) : bytes / ranks;
-    if (slice <= least(gathers ? ll_buffer / 2 : ll_buffer, LL_PACKET_TRAFFIC / peers))
-        return spread_ll_packets(geometry, (struct gpu_shape){SHAPE_SMALL, .slice_bytes = slice});
-    return spread_chunks(geometry, (struct gpu_shape){SHAPE_LARGE, .slice_bytes = slice});
+    const size_t longest_small = least((size_t)geometry->ll_buffer_packets * LL_PACKET_DATA_BYTES,
+                                       over_link(geometry, LL_PACKET_TRAFFIC));
+    const size_t slice = bytes / (size_t)geometry->size;
+    struct gpu_shape shape = {slice <= longest_small ? SHAPE_SMALL : SHAPE_LARGE,
+                              .slice_bytes = slice};
+    if (!op_has(kind, OP_BLOCKS))
+        shape = shape_whole(geometry, op_has(kind, OP_ROOTED), bytes);
+    return shape.method == SHAPE_LARGE ? spread_chunks(geometry, shape)
+                                       : spread_ll_packets(geometry, shape);
+}
+
+/* The root of a large message in two hops owns no slice. Then each rank sends and receives the
+ * message at most once, which is the least that the root can. */
+struct gpu_roles gpu_roles_for(const struct gpu_geometry *geometry, enum op_kind kind, int root,
+                               struct gpu_shape shape)
+{
+    const uint64_t all = geometry->p2p_domain, the_root = UINT64_C(1) << root;
+    const uint64_t senders = op_has(kind, OP_FROM_ROOT) ? the_root : all;
+    const uint64_t receivers = op_has(kind, OP_TO_ROOT) ? the_root : all;
+    if (!shape.has_two_hops)
+        return (struct gpu_roles){senders, receivers, 0};
+    const bool spares_root = shape.method == SHAPE_LARGE && op_has(kind, OP_ROOTED);
+    return (struct gpu_roles){senders, spares_root ? all & ~the_root : all, receivers};
 }
 
 static struct gpu_divisor divisor_of(size_t value)
@@ -256,7 +324,8 @@ struct gpu_reg_tiles gpu_columns_for(const struct gpu_geometry *geometry, struct
     reg_tiles = cut_rows(geometry, GPU_TWO_SHOT, rows, limits);
     size_t slice = rows.count * reg_tiles.tiling.span.value * LL_PACKET_DATA_BYTES;
     if (reg_tiles.way)
-        *shape = spread_ll_packets(geometry, (struct gpu_shape){SHAPE_SMALL, .slice_bytes = slice});
+        *shape = spread_ll_packets(
+            geometry, (struct gpu_shape){SHAPE_SMALL, .slice_bytes = slice, .has_two_hops = true});
     return reg_tiles;
 }
 

@@ -19,19 +19,29 @@ struct gpu_geometry gpu_geometry_for(int rank, int size, uint64_t p2p_domain, ui
 /* The pinned memory that a geometry needs; 0 without a proxy. */
 size_t gpu_proxy_bytes(const struct gpu_geometry *geometry);
 
-/* Whether a collective does without FIFOs: it has a slice for each rank, and all ranks reach each
- * other's memory. */
+/* Whether a collective does without FIFOs: its counts are fixed, and all ranks reach each other's
+ * memory. */
 static inline bool gpu_has_shape(const struct gpu_geometry *geometry, const struct op_desc *desc)
 {
-    enum op_kind kind = op_desc_pattern(desc);
     return !geometry->proxied && !(desc->call & CALL_VARIED) &&
-           (kind == KIND_ALLREDUCE || kind == KIND_REDUCESCATTER || kind == KIND_ALLGATHER ||
-            kind == KIND_ALLTOALL);
+           op_desc_pattern(desc) != KIND_BARRIER;
 }
 
-/* For such a collective, whose larger buffer has `bytes`. */
+/* For such a collective, whose largest buffer has `bytes`. */
 struct gpu_shape gpu_shape_for(const struct gpu_geometry *geometry, enum op_kind kind,
                                size_t bytes);
+struct gpu_roles gpu_roles_for(const struct gpu_geometry *geometry, enum op_kind kind, int root,
+                               struct gpu_shape shape);
+
+/* The pieces of a large shape whose inputs need no cells; the rest is zero. */
+struct gpu_offer gpu_offer_for(const struct gpu_geometry *geometry, struct gpu_shape shape);
+
+/* Whether a message may go with zero copy. A shorter one can be sent before its receive begins. */
+static inline bool gpu_exceeds_fifos(const struct gpu_geometry *geometry, size_t bytes)
+{
+    return gpu_reaches_all_peers(geometry) &&
+           bytes > (size_t)FIFO_END_SLOTS * geometry->channels * geometry->slot_bytes;
+}
 
 /* For a dispatch whose capacity comes to `block_bytes` for each rank. */
 struct gpu_shape gpu_dispatch_shape_for(const struct gpu_geometry *geometry, size_t block_bytes);

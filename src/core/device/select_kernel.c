@@ -1,35 +1,12 @@
 #include "core/device/select_kernel.h"
 
+#include "base/dtype.h"
 #include "core/device/gpu_tuning.h"
 #include "core/device/hierarchical.h"
-#include "core/op/region.h"
 
 #include <stdlib.h>
 
 /* ---- Collectives ---- */
-
-static struct gpu_open_buffer find_open(const struct comm_state *cstate, const char *start,
-                                        size_t bytes)
-{
-    struct gpu_open_buffer open = {0};
-    gyre_region *buffer = region_find(cstate->serial, GYRE_GPU, start, bytes);
-    if (buffer && buffer->window && buffer->serial >> (64 - OPEN_SERIAL_SHIFT) == 0) {
-        open = gpu_window_span(buffer->window);
-        open.place = buffer->serial << OPEN_SERIAL_SHIFT | (uint64_t)(start - buffer->base);
-    }
-    region_drop(buffer);
-    return open;
-}
-
-static void offer_buffers(struct gpu_launch *launch, const struct comm_state *cstate)
-{
-    struct gpu_open_buffer in = find_open(cstate, launch->in, launch->bytes);
-    struct gpu_open_buffer out = find_open(cstate, launch->out, launch->bytes);
-    if (in.place && out.place) {
-        launch->open_in = in;
-        launch->open_out = out;
-    }
-}
 
 static struct gpu_limits limits_of(const struct comm_state *cstate)
 {
@@ -37,14 +14,21 @@ static struct gpu_limits limits_of(const struct comm_state *cstate)
     return (struct gpu_limits){facts->lanes, (uint32_t)least(BLOCK_THREADS, facts->block_threads)};
 }
 
-static void take_shape(struct gpu_job *job, struct gpu_shape shape, enum op_kind kind)
+static void take_shape(struct gpu_job *job, struct gpu_shape shape, const struct comm_state *cstate,
+                       const struct op_desc *desc)
 {
     struct gpu_launch *launch = &job->launch;
+    const enum op_kind kind = op_desc_pattern(desc);
     job->threads = shape.threads;
+    launch->roles = gpu_roles_for(&cstate->geometry, kind, op_desc_root(desc), shape);
     launch->piece_vectors = shape.piece_vectors;
     launch->slice_bytes = shape.slice_bytes;
-    launch->in_stride = kind == KIND_ALLGATHER ? 0 : shape.slice_bytes;
-    launch->out_stride = kind == KIND_REDUCESCATTER ? 0 : shape.slice_bytes;
+    launch->in_stride = shape.has_two_hops || op_has(kind, OP_IN_BLOCKS) ? shape.slice_bytes : 0;
+    launch->out_stride = shape.has_two_hops || op_has(kind, OP_OUT_BLOCKS) ? shape.slice_bytes : 0;
+    launch->offers =
+        shape.method == SHAPE_LARGE && cstate->size > 1 && gpu_reaches_all_peers(&cstate->geometry);
+    if (launch->offers)
+        job->large.offer = gpu_offer_for(&cstate->geometry, shape);
 }
 
 static bool has_whole_words(const struct gpu_launch *launch)
@@ -123,40 +107,46 @@ static struct gpu_reg_tiles find_columns(const struct gpu_launch *launch,
                            limits_of(cstate));
 }
 
-static uint32_t shape_sliced(struct gpu_job *job, const struct comm_state *cstate,
-                             const struct call *call)
+static enum gpu_kernel sliced_kernel(const struct op_desc *desc, struct gpu_shape shape)
 {
-    static const enum gpu_kernel reducers[] = {[SHAPE_ONE_SHOT] = KERNEL_ONE_SHOT,
-                                               [SHAPE_SMALL] = KERNEL_SMALL,
-                                               [SHAPE_LARGE] = KERNEL_LARGE};
+    const bool large = shape.method == SHAPE_LARGE;
+    if (op_desc_reduces(desc))
+        return large ? KERNEL_LARGE : KERNEL_SMALL;
+    if (large)
+        return KERNEL_LARGE_MOVE;
+    return shape.has_two_hops ? KERNEL_SMALL_BROADCAST : KERNEL_SMALL_MOVE;
+}
 
+static uint32_t shape_sliced(struct gpu_job *job, const struct comm_state *cstate,
+                             const struct op_desc *desc)
+{
     struct gpu_launch *launch = &job->launch;
-    enum op_kind kind = op_desc_pattern(&call->desc);
-    if (kind == KIND_REDUCESCATTER)
-        launch->bytes *= (size_t)cstate->size;
+    const enum op_kind kind = op_desc_pattern(desc);
+    const size_t ranks = (size_t)cstate->size;
+    if (kind != KIND_ALLREDUCE)
+        launch->bytes =
+            desc->count * dtype_bytes(op_desc_dtype(desc)) * (op_has(kind, OP_BLOCKS) ? ranks : 1);
     struct gpu_shape shape = gpu_shape_for(&cstate->geometry, kind, launch->bytes);
     struct gpu_reg_tiles reg_tiles = find_columns(launch, cstate, &shape);
-    if (op_desc_reduces(&call->desc))
-        job->kernel = reducers[shape.method];
-    else
-        job->kernel = shape.method == SHAPE_SMALL ? KERNEL_SMALL_MOVE : KERNEL_LARGE_MOVE;
-    take_shape(job, shape, kind);
+    job->kernel = sliced_kernel(desc, shape);
+    take_shape(job, shape, cstate, desc);
     job->norm.follows_ll_packets = shape.method != SHAPE_LARGE;
     if (reg_tiles.way)
         return shape_columns(job, cstate, reg_tiles);
-    if (kind != KIND_ALLREDUCE)
-        return shape.blocks;
 
-    if (shape.method == SHAPE_LARGE)
-        offer_buffers(launch, cstate);
-    else if (launch->op == GYRE_SUM && norm_takes(job->dtype) &&
-             launch->bytes % LL_PACKET_DATA_BYTES == 0)
-        reg_tiles = gpu_reg_tiles_for(&cstate->geometry, shape,
-                                      launch->bytes / LL_PACKET_DATA_BYTES, limits_of(cstate));
-    if (!reg_tiles.way)
-        return shape.blocks;
-    bool aligned = ((uintptr_t)launch->in | (uintptr_t)launch->out) % LL_PACKET_DATA_BYTES == 0;
-    return shape_reg_tiles(job, reg_tiles, aligned ? BY_WAY(SUM) : BY_WAY(UNALIGNED));
+    if (kind == KIND_ALLREDUCE && shape.method != SHAPE_LARGE && launch->op == GYRE_SUM &&
+        norm_takes(job->dtype))
+        reg_tiles =
+            gpu_reg_tiles_for(&cstate->geometry, shape,
+                              divide_up(launch->bytes, LL_PACKET_DATA_BYTES), limits_of(cstate));
+    if (reg_tiles.way) {
+        const uintptr_t edges = (uintptr_t)launch->in | (uintptr_t)launch->out | launch->bytes;
+        return shape_reg_tiles(job, reg_tiles,
+                               edges % LL_PACKET_DATA_BYTES ? BY_WAY(UNALIGNED) : BY_WAY(SUM));
+    }
+    if (!shape.has_two_hops)
+        launch->bytes = ranks * shape.slice_bytes;
+    return shape.blocks;
 }
 
 static uint32_t shape_dispatch(struct gpu_job *job, const struct comm_state *cstate)
@@ -238,6 +228,7 @@ static void make_collective(struct gpu_job *job, struct gpu_op *op)
                             .in = op->call.in,
                             .out = op->call.out,
                             .bytes = op->call.bytes,
+                            .roles = {UINT64_MAX, UINT64_MAX, UINT64_MAX},
                             .scale_at = op->scale_at,
                             .norm = op->norm,
                             .routing = op->routing};
@@ -249,7 +240,7 @@ static void make_collective(struct gpu_job *job, struct gpu_op *op)
     if (op_desc_kind(desc) == KIND_DISPATCH)
         job->blocks = shape_dispatch(job, cstate);
     else if (gpu_has_shape(&cstate->geometry, desc))
-        job->blocks = shape_sliced(job, cstate, &op->call);
+        job->blocks = shape_sliced(job, cstate, desc);
     else if (op_desc_reduces(desc))
         job->blocks = shape_hierarchical(job, cstate, &op->call);
     else
@@ -353,17 +344,17 @@ static void add_message(struct gpu_job *job, struct gpu_op *op)
     job->gpus[op->route] = op->cstate->gpu;
     job->blocks = (uint32_t)greatest(job->blocks, op->cstate->geometry.channels);
     uint8_t timeout = add_timeout(launch, op->timeout);
-    launch->tasks[launch->task_count++] =
-        (struct gpu_task){.buffer = op->call.out,
-                          .bytes = op->call.bytes,
-                          .dtype = op_desc_dtype(&op->call.desc),
-                          .tag = (uint32_t)op->tag,
-                          .length_word = op->length_word,
-                          .peer = (uint8_t)op->peer,
-                          .route = op->route % GPU_MAX_ROUTES,
-                          .timeout = timeout % GPU_MAX_TIMEOUTS,
-                          .sending = is_send(op),
-                          .exact = op->cstate->signals->hold_time && !op->length_word};
+    op->task = &launch->tasks[launch->task_count++];
+    *op->task = (struct gpu_task){.buffer = op->call.out,
+                                  .bytes = op->call.bytes,
+                                  .dtype = op_desc_dtype(&op->call.desc),
+                                  .tag = (uint32_t)op->tag,
+                                  .length_word = op->length_word,
+                                  .peer = (uint8_t)op->peer,
+                                  .route = op->route % GPU_MAX_ROUTES,
+                                  .timeout = timeout % GPU_MAX_TIMEOUTS,
+                                  .sending = is_send(op),
+                                  .exact = op->cstate->signals->hold_time && !op->length_word};
 }
 
 static bool has_room(const struct gpu_job *job, const struct gpu_op *op, size_t tasks)

@@ -23,6 +23,9 @@ struct gpu_op {
     void *home; /* the stream that it runs on: that of the first message in its queue */
     struct gpu_job *job;
     size_t route;
+    struct gpu_task *task; /* of a message */
+
+    bool meets_peers; /* zero_copy_offer's */
 };
 
 static inline bool gpu_op_is_message(const struct gpu_op *op)

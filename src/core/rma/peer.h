@@ -79,8 +79,10 @@ static inline struct rma_op *rma_op_of(const gyre_request *request)
 
 static inline bool rma_peer_is_p2p(const struct rma_peer *peer)
 {
+    const struct gpu_geometry *geometry = &peer->cstate->geometry;
     return peer->cstate->gpu && peer->rank < GPU_MAX_RANKS &&
-           peer->cstate->geometry.p2p_domain >> peer->rank & 1;
+           geometry->p2p_domain >> peer->rank & 1 &&
+           (geometry->link != GPU_LINK_HOST || peer->rank == geometry->rank);
 }
 
 /* The two that advance say whether they did anything. */

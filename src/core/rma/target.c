@@ -81,7 +81,7 @@ static void write_peer_mapping(struct writer *head, const struct comm_state *cst
 {
     write_fields(head, ipc_handle_fields, &region->exposure.ipc);
     gyre_region *around = region_find(cstate->serial, GYRE_GPU, region->base, region->bytes);
-    bool mapped = around && around->window && !cstate->geometry.proxied;
+    bool mapped = around && around->window && gpu_reaches_all_peers(&cstate->geometry);
     write_u64(head, mapped ? around->serial : 0);
     write_u64(head, mapped ? (uint64_t)(region->base - around->base) : 0);
     region_drop(around);

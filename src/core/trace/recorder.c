@@ -97,13 +97,19 @@ void recorder_add_lost(struct recorder *recorder, uint64_t count)
     pthread_mutex_unlock(&recorder->lock);
 }
 
+/* In each memory a slower path has a higher number, but for one. */
+static unsigned slowness_of(unsigned path)
+{
+    return path == TRACE_PATH_PINNED ? 2 * TRACE_PATH_PEER + 1 : 2 * path;
+}
+
 void recorder_set_path(struct recorder *recorder, gyre_memory memory, int peer,
                        enum trace_path path)
 {
-    /* In each memory, a slower path has a higher number. */
     uint8_t *slowest = &recorder->paths[memory][recorder->size];
     recorder->paths[memory][peer] = (uint8_t)path;
-    *slowest = (uint8_t)greatest(*slowest, path);
+    if (slowness_of(path) > slowness_of(*slowest))
+        *slowest = (uint8_t)path;
 }
 
 /* ---- Reading ---- */

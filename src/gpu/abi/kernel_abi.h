@@ -40,7 +40,7 @@ enum op_desc_word {
     WORD_COUNT,
     WORD_CALL,
     WORD_SCALE,
-    WORD_IN, /* where the buffers lie, if peers can reach them; see struct gpu_open_buffer */
+    WORD_IN, /* where the buffers lie, if peers can reach them; see struct gpu_offer */
     WORD_OUT,
     OP_DESC_WORDS
 };
@@ -83,8 +83,16 @@ struct fifo_end {
     struct slot_head heads[FIFO_END_HEADS];
 };
 
+/* A FIFO of messages within one P2P domain has this end too; see kernels/prims/fifo_ll.cuh.
+ * FIFO_END_SLOTS of LL packets follow, which each carry `ll_slot_bytes`. */
+struct ll_fifo_end {
+    struct gpu_flag freed;
+    struct ll_packet heads[FIFO_END_HEADS][3];
+};
+
 struct fifo_counts {
     uint64_t sent, received;
+    uint64_t ll_uses; /* of the LL slots, by the sender */
 };
 
 /* ---- Timings ----
@@ -176,9 +184,11 @@ struct gpu_control {
     alignas(GPU_LINE) uint32_t receivers[GPU_MAX_RANKS];
 };
 
-/* The start of each rank's region. Peers write here; a rank waits only on its own. */
+/* The start of each rank's region. Peers write here; a rank waits only on its own. What is the
+ * rank's alone takes atomics, so where regions are on the host it has a second header for that. */
 struct gpu_header {
-    struct gpu_flag gave_up, stopped_writing; /* for peers to read */
+    struct gpu_flag gave_up; /* for peers to read: the first round that may fail, or 0 */
+    struct gpu_flag stopped_writing, send_gave_up; /* likewise */
     uint64_t steps[GPU_MAX_BLOCKS]; /* this rank's alone: the flags that each block has raised */
     struct fifo_counts counts[GPU_TRAFFIC_CLASSES][GPU_MAX_CHANNELS][GPU_MAX_RANKS]; /* likewise */
     struct gpu_device_ring device_rings[GPU_TRAFFIC_CLASSES];                        /* likewise */
@@ -197,19 +207,34 @@ struct proxy_header {
     uint64_t direct; /* the ranks whose slots have their bytes there */
 };
 
+/* What the ranks of a P2P domain meet over; the slowest last. */
+enum gpu_link {
+    GPU_LINK_NVLINK, /* or a GPU that they share */
+    GPU_LINK_PCIE,
+    GPU_LINK_HOST /* the regions are in pinned host memory */
+};
+
 /* After its header a region has LL buffers by parity, row and sender, staging cells by set, block
- * and sender, FIFO ends, and eager slots by sender. Where there is a proxy it has only the last
- * two. */
+ * and sender, FIFO ends, eager slots by sender, and LL FIFO ends. Where there is a proxy it has
+ * only the FIFO ends and the eager slots. */
 struct gpu_geometry {
-    uint64_t region_bytes, staging_offset, fifo_ends_offset;
+    uint64_t region_bytes;
     uint64_t p2p_domain; /* the ranks whose regions this one has mapped, itself included */
+    uint32_t staging_offset, fifo_ends_offset, ll_fifo_ends_offset;
     uint32_t ll_buffer_packets, cell_vectors, blocks;
-    uint32_t channels, slot_bytes, eager_bytes;
+    uint32_t channels, slot_bytes, eager_bytes, ll_slot_bytes;
     int rank, size;
     bool proxied;     /* some rank is in another P2P domain */
     bool admits_next; /* a short kernel lets the next in its stream start before it has ended */
     bool has_gpudirect;
+    uint8_t link;
 };
+
+/* Whether kernels can reach all other ranks' GPU memory. */
+ON_BOTH bool gpu_reaches_all_peers(const struct gpu_geometry *geometry)
+{
+    return !geometry->proxied && geometry->link != GPU_LINK_HOST;
+}
 
 ON_BOTH size_t fifo_end_bytes(const struct gpu_geometry *geometry)
 {
@@ -228,6 +253,19 @@ ON_BOTH size_t eager_slot_offset(const struct gpu_geometry *geometry, int peer, 
 ON_BOTH size_t all_fifo_ends_bytes(const struct gpu_geometry *geometry)
 {
     return eager_slot_offset(geometry, geometry->size, 0);
+}
+
+ON_BOTH uint32_t ll_fifo_end_bytes(const struct gpu_geometry *geometry)
+{
+    return sizeof(struct ll_fifo_end) + FIFO_END_SLOTS * 2 * geometry->ll_slot_bytes;
+}
+
+ON_BOTH struct ll_fifo_end *ll_fifo_end_at(const struct gpu_geometry *geometry, char *region,
+                                           int peer, unsigned channel)
+{
+    uint32_t index = (uint32_t)peer * geometry->channels + channel;
+    uint32_t offset = geometry->ll_fifo_ends_offset + index * ll_fifo_end_bytes(geometry);
+    return (struct ll_fifo_end *)(region + offset);
 }
 
 ON_BOTH bool is_eager(const struct gpu_geometry *geometry, unsigned traffic, uint64_t length)

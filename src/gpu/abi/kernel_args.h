@@ -13,6 +13,7 @@ struct gpu_route {
     struct gpu_control *control;
     char *window; /* the P2P domain's regions, each at its rank's place */
     char *proxy;
+    struct gpu_header *own; /* for what is this rank's alone */
     struct gpu_signals *signals;
     struct gpu_geometry geometry;
 };
@@ -20,6 +21,7 @@ struct gpu_route {
 enum {
     OP_SCALED_SUM = OP_COUNT,
     OPEN_SERIAL_SHIFT = 40,
+    ZERO_COPY_RANKS = 16,  /* at most, unless the buffers are from gyre_alloc */
     REG_TILE_DEPTH = 4,    /* the most words that a thread of kernels/allreduce/ll_reg.cuh has */
     ROW_BATCH = 4,         /* a thread's words of one stretch in kernels/rmsnorm/rows.cuh */
     MOST_PIECES = 8,       /* of a fused row; as many as a cluster can have on most GPUs */
@@ -27,7 +29,17 @@ enum {
     GPU_WIDEST_PARTIAL = 4 /* times its element */
 };
 
-/* A buffer from gyre_alloc. `place` is its serial and the offset in it, or 0 for any other. */
+/* Who does what in a collective without FIFOs; sets of ranks. In the first hop each sender gives
+ * each owner its slice of the input. If there are receivers, they then get each owner's result. */
+struct gpu_roles {
+    uint64_t senders, owners, receivers;
+};
+
+#define OPEN_ALLOCATED (UINT64_C(1) << 63)
+#define OUT_OF_PLACE (UINT64_C(1) << 62) /* in a descriptor's WORD_OUT */
+
+/* A buffer from gyre_alloc. `place` is OPEN_ALLOCATED, its serial and the offset in it; or 0 for
+ * any other. */
 struct gpu_open_buffer {
     uint64_t place;
     char *window;
@@ -86,20 +98,42 @@ struct gpu_launch {
     uint64_t timeout;            /* nanoseconds */
     struct gpu_label label;
     uint64_t bytes_in, bytes_out; /* of its buffers, for its timing and for poison */
-    int op;
+    int16_t op;
+    bool offers;            /* it begins a gpu_large_launch, whose ranks may do without staging */
     uint32_t piece_vectors; /* how much of a rank's slice a block takes at a time */
     const char *in;
     char *out;
     uint64_t bytes;                 /* without FIFOs: of all slices together */
-    uint64_t slice_bytes;           /* the last ones of an all-reduce may be shorter */
+    uint64_t slice_bytes;           /* with two hops, the last ones may be shorter */
     uint64_t in_stride, out_stride; /* that, or 0 where a buffer has one slice */
-    struct gpu_open_buffer open_in, open_out;
+    struct gpu_roles roles;
     const void *scale_at;     /* an element that takes the place of `scale`; or NULL */
     uint32_t kept_ll_packets; /* the first so many places of its own LL buffer, which it writes */
     struct gpu_tiling tiling;
     struct norm norm;
     struct gpu_routing routing;
 };
+
+/* The buffers that a rank opens to its peers' kernels; see kernels/large/zero_copy.cuh. */
+struct gpu_offer {
+    struct gpu_open_buffer in, out;
+    uint64_t in_at[ZERO_COPY_RANKS]; /* any other input, as each rank has mapped it; or zeros */
+    /* These take the place of the launch's `piece_vectors`, with two hops and with one. */
+    uint32_t piece_vectors, block_vectors;
+    bool is_out_of_place; /* of an all-reduce */
+};
+
+struct gpu_large_launch {
+    struct gpu_launch launch;
+    struct gpu_offer offer;
+};
+
+#ifdef __cplusplus
+ON_BOTH const gpu_offer &offer_of(const gpu_launch &launch)
+{
+    return reinterpret_cast<const gpu_large_launch &>(launch).offer;
+}
+#endif
 
 /* A reduction through FIFOs; see kernels/allreduce/hierarchical.cuh. */
 struct gpu_hierarchical_launch {
@@ -129,7 +163,8 @@ enum {
 struct gpu_task {
     char *buffer;
     uint64_t bytes : 56;
-    uint64_t dtype : 8; /* for its timing */
+    uint64_t dtype : 7;     /* for its timing */
+    uint64_t zero_copy : 1; /* a send, whose `buffer` is where the receiver has mapped it */
     uint32_t tag;
     uint16_t length_word; /* where a receive reports, from 1; or 0 */
     uint8_t peer;
@@ -182,4 +217,5 @@ struct gpu_shape {
     uint32_t blocks, threads; /* `blocks` leaves out the one that compares the descriptors */
     uint32_t piece_vectors;
     uint64_t slice_bytes;
+    bool has_two_hops;
 };

@@ -13,29 +13,30 @@
     UNTYPED(MESSAGES, messages, KERNEL, BLOCK_THREADS, gpu_message_launch, move_messages)          \
     UNTYPED(BLOCKS, blocks, KERNEL, BLOCK_THREADS, gpu_move_launch, move_blocks)                   \
     UNTYPED(SMALL_MOVE, small_move, KERNEL, BLOCK_THREADS, gpu_launch, move_ll_packets)            \
-    UNTYPED(LARGE_MOVE, large_move, KERNEL, BLOCK_THREADS, gpu_launch, move_chunks)                \
+    UNTYPED(LARGE_MOVE, large_move, KERNEL, BLOCK_THREADS, gpu_large_launch, run_large<Verbatim>)  \
+    UNTYPED(SMALL_BROADCAST, small_broadcast, KERNEL, BLOCK_THREADS, gpu_launch,                   \
+            reduce_ll_packets<Verbatim>)                                                           \
     UNTYPED(SMALL_DISPATCH, small_dispatch, KERNEL, BLOCK_THREADS, gpu_launch,                     \
             dispatch_ll_packets)                                                                   \
     UNTYPED(LARGE_DISPATCH, large_dispatch, KERNEL, BLOCK_THREADS, gpu_launch, dispatch_slots)     \
     UNTYPED(COPY_LIST, copy_list, KERNEL, BLOCK_THREADS, gpu_copy_list_launch, run_copy_list)      \
-    TYPED(ONE_SHOT, one_shot_##t, KERNEL, BLOCK_THREADS, gpu_launch, one_shot<format_##t>)          \
-    TYPED(SMALL, small_##t, KERNEL, BLOCK_THREADS, gpu_launch, reduce_ll_packets<format_##t>)       \
-    TYPED(LARGE, large_##t, KERNEL, BLOCK_THREADS, gpu_launch, reduce_large<format_##t>)            \
+    TYPED(SMALL, small_##t, KERNEL, BLOCK_THREADS, gpu_launch, reduce_ll_packets<format_##t>)      \
+    TYPED(LARGE, large_##t, KERNEL, BLOCK_THREADS, gpu_large_launch, run_large<format_##t>)        \
     TYPED(HIERARCHICAL, hierarchical_##t, KERNEL, BLOCK_THREADS, gpu_hierarchical_launch,          \
-          hierarchical<format_##t>)                                                                 \
+          hierarchical<format_##t>)                                                                \
     NORM(NORM_ROWS, norm_rows_##t, KERNEL, BLOCK_THREADS, gpu_launch,                              \
-         (normalise_rows<format_##t, true>))                                                        \
+         (normalise_rows<format_##t, true>))                                                       \
     NORM(NORM_RAGGED, norm_ragged_##t, KERNEL, BLOCK_THREADS, gpu_launch,                          \
-         (normalise_rows<format_##t, false>))                                                       \
-    REG_TILE_ROWS(NORM, ONE_SHOT, one_shot_##t, format_##t, OneShot)                                \
-    REG_TILE_ROWS(NORM, ONE_SHOT_PAIR, one_shot_pair_##t, format_##t, OneShotPair)                  \
+         (normalise_rows<format_##t, false>))                                                      \
+    REG_TILE_ROWS(NORM, ONE_SHOT, one_shot_##t, format_##t, OneShot)                               \
+    REG_TILE_ROWS(NORM, ONE_SHOT_PAIR, one_shot_pair_##t, format_##t, OneShotPair)                 \
     REG_TILE_ROWS(NORM, TWO_SHOT, two_shot_##t, format_##t, TwoShot)
 
 /* The rows of one algorithm of kernels/allreduce/ll_reg.cuh. */
 #define REG_TILE_ROWS(NORM, ID, name, Format, Way)                                                 \
     NORM(SUM_##ID, sum_##name, EARLY_KERNEL, BLOCK_THREADS, gpu_launch,                            \
          sum_reg_tiles<Way<Format>>)                                                               \
-    NORM(UNALIGNED_##ID, unaligned_##name, KERNEL, BLOCK_THREADS, gpu_launch,                      \
+    NORM(UNALIGNED_##ID, unaligned_##name, EARLY_KERNEL, BLOCK_THREADS, gpu_launch,                \
          sum_unaligned<Way<Format>>)                                                               \
     NORM(RMSNORM_BLOCK_##ID, rmsnorm_block_##name, EARLY_KERNEL, BLOCK_THREADS, gpu_launch,        \
          (normalise_columns<Format, Way<Format>, BlockSquares>))                                   \

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "gpu/kernels/allreduce/ll.cuh"
-#include "gpu/kernels/broadcast_gather_scatter.cuh"
+#include "gpu/kernels/move_fifo.cuh"
 
 /* By rank, in shared memory. */
 using Counts = uint32_t[GPU_MAX_RANKS];

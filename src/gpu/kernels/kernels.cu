@@ -1,12 +1,11 @@
 /* The kernels' entry points, one for each row of gpu/abi/kernel_table.h and dtype. */
 #include "base/dtype.h"
 #include "gpu/abi/kernel_table.h"
-#include "gpu/kernels/allgather_alltoall.cuh"
 #include "gpu/kernels/allreduce/hierarchical.cuh"
-#include "gpu/kernels/allreduce/zero_copy.cuh"
-#include "gpu/kernels/broadcast_gather_scatter.cuh"
 #include "gpu/kernels/copy_list.cuh"
 #include "gpu/kernels/dispatch.cuh"
+#include "gpu/kernels/large/pipeline.cuh"
+#include "gpu/kernels/move_ll.cuh"
 #include "gpu/kernels/rmsnorm/fused_reg.cuh"
 #include "gpu/kernels/sendrecv.cuh"
 

@@ -81,6 +81,8 @@ DEVICE void move_messages(const gpu_message_launch &launch)
         }
     }
     failed = __syncthreads_or(failed);
+    if (!failed && launch.routes[0].geometry.admits_next)
+        admit_next_kernel();
     if (blockIdx.x == 0) /* its channel has a part in every message */
         timing_messages(launch, started, failed,
                         [](uint32_t index) { return shared_queues()[index].moved; });

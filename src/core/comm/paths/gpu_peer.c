@@ -1,35 +1,6 @@
-/* The path through GPU peer memory. Some machines report peer access and then lose or corrupt what
- * is written, so each rank writes a pattern into every region, and each region's owner checks it.
- * Each then reads the others' regions too. If all votes pass, a host's ranks are one P2P domain.
- * Otherwise each rank is a domain of its own, and the proxy carries everything. */
-#include "core/comm/paths/path.h"
-#include "core/device/gpu_tuning.h"
-
-#include <string.h>
-
-static uint32_t count_sharers(const struct comm_state *cstate, int rank)
-{
-    uint32_t sharers = 0;
-    for (int other = 0; other < cstate->size; other++)
-        sharers += memcmp(cstate->members[other].gpu_uuid, cstate->members[rank].gpu_uuid,
-                          GPU_UUID_BYTES) == 0;
-    return sharers;
-}
-
-/* The same for all ranks: what the most crowded GPU has room for. */
-static uint32_t common_blocks(const gyre_comm *comm)
-{
-    const struct comm_state *cstate = &comm->cstate;
-    uint32_t blocks = GPU_MAX_BLOCKS;
-    for (int rank = 0; rank < cstate->size; rank++) {
-        const struct member *member = &cstate->members[rank];
-        uint32_t sharers = count_sharers(cstate, rank);
-        blocks = (uint32_t)least(blocks, gpu_blocks_for(member->gpu_processors, sharers));
-        if (member->gpu_blocks)
-            blocks = (uint32_t)least(blocks, member->gpu_blocks);
-    }
-    return blocks;
-}
+/* The path through GPU peer memory. Each host has it or lacks it by itself. */
+#include "core/comm/paths/gpu_domain.h"
+#include "gpu/registration.h"
 
 static bool all_have_gpus(gyre_comm *comm)
 {
@@ -46,147 +17,77 @@ static bool all_have_gpus(gyre_comm *comm)
     return comm->gpu_refusal.status == GYRE_OK;
 }
 
-static uint64_t local_peers_of(const struct comm_state *cstate)
-{
-    uint64_t local_peers = 0;
-    for (int rank = 0; rank < cstate->size; rank++)
-        local_peers |=
-            (uint64_t)(cstate->layout.host_of[rank] == cstate->layout.host_of[cstate->rank])
-            << rank;
-    return local_peers;
-}
-
 static gyre_status check_links(gyre_comm *comm, struct error *error)
 {
     const struct comm_state *cstate = &comm->cstate;
-    uint64_t others = local_peers_of(cstate) & ~(UINT64_C(1) << cstate->rank);
-    if (others && !cstate->config->gpu_peer)
+    if (!cstate->config->gpu_peer && gpu_domain_ranks(cstate) != UINT64_C(1) << cstate->rank)
         return error_refuse(error, REFUSAL_GPU_PEER_OFF, "GYRE_GPU_PEER is off");
-    for (int rank = 0; rank < cstate->size; rank++) {
-        if (others >> rank & 1 && !stage_shares_memory(comm, rank))
-            return error_refuse(error, comm->peers[rank].refusal_code,
-                                "it shares no memory with rank %d: %s", rank,
-                                comm->peers[rank].refusal);
-    }
-    return GYRE_OK;
-}
-
-static gyre_status install_domain(gyre_comm *comm, uint64_t p2p_domain, struct error *error)
-{
-    struct comm_state *cstate = &comm->cstate;
-    struct agreement *agreement = &comm->agreement;
-    cstate->geometry =
-        gpu_geometry_for(cstate->rank, cstate->size, p2p_domain, common_blocks(comm),
-                         comm->terms.gpu_scratch, gpu_proxy_share(comm->terms.scratch));
-    if (gpu_window_create(&agreement->window, cstate->gpu, cstate->rank, cstate->size,
-                          cstate->geometry.region_bytes, &agreement->region, error) != GYRE_OK)
-        return error->status;
-    struct gpu_terms terms = {gpu_proxy_bytes(&cstate->geometry),
-                              count_sharers(cstate, cstate->rank), cstate->config->gpu_overlap};
-    return gpu_install(cstate->gpu, agreement->window, &cstate->geometry, terms, error);
+    return gpu_domain_check_links(comm, error);
 }
 
 static gyre_status allocate(gyre_comm *comm, struct error *error)
 {
-    return install_domain(comm, local_peers_of(&comm->cstate), error);
-}
-
-static uint64_t pattern_of(const struct member *member)
-{
-    uint64_t pattern;
-    memcpy(&pattern, member->endpoint, sizeof pattern); /* random */
-    return pattern | 1;
-}
-
-/* The probe also tells the GPU's time, which the host ring should get at once. */
-static gyre_status probe(gyre_comm *comm, uint64_t pattern, struct error *error)
-{
-    gyre_status status = gpu_probe_write(comm->cstate.gpu, pattern, error);
-    gpu_completion_read_host_ring(&comm->gpu_completion);
-    return status;
+    return gpu_domain_install(comm, gpu_domain_ranks(&comm->cstate), GPU_LINK_NVLINK, error);
 }
 
 static gyre_status attach(gyre_comm *comm, struct error *error)
 {
-    if (stage_attach_all(comm, error) != GYRE_OK)
-        return error_wrap(error, error,
-                          "%s; the usual cause is that no NVLink or PCIe path joins the two GPUs, "
-                          "or that one is hidden from the other's process",
-                          error->text);
-    return probe(comm, pattern_of(&comm->self), error);
+    if (gpu_domain_attach(comm, error) == GYRE_OK)
+        return GYRE_OK;
+    return error_wrap(error, error,
+                      "%s; the usual cause is that no NVLink or PCIe path joins the two GPUs, or "
+                      "that one is hidden from the other's process",
+                      error->text);
 }
 
-/* Checks that our region holds each local peer's pattern, which it wrote, or else we fetched. */
-static gyre_status check_patterns(gyre_comm *comm, bool fetched, struct error *error)
+static bool has_ipc_tables(const gyre_comm *comm)
 {
-    uint64_t found[GPU_MAX_RANKS];
-    if (gpu_probe_read(comm->cstate.gpu, found, error) != GYRE_OK)
+    const struct comm_state *cstate = &comm->cstate;
+    return gpu_reaches_all_peers(&cstate->geometry) && cstate->size > 1 &&
+           cstate->size <= ZERO_COPY_RANKS;
+}
+
+static gyre_status export_ipc_table(gyre_comm *comm, struct error *error)
+{
+    struct shared_mem *table = &comm->agreement.region;
+    if (!has_ipc_tables(comm))
+        return GYRE_OK;
+    stage_close_memory(comm);
+    if (shared_mem_create(table, gpu_ipc_table_bytes(), error) != GYRE_OK ||
+        gpu_ipc_table_adopt(comm->cstate.gpu, comm->cstate.rank, table,
+                            gpu_domain_pattern(&comm->self), error) != GYRE_OK)
+        return error->status;
+    return stage_export(comm, error);
+}
+
+static gyre_status import_ipc_tables(gyre_comm *comm, struct error *error)
+{
+    if (!has_ipc_tables(comm))
+        return GYRE_OK;
+    if (stage_import_all(comm, error) != GYRE_OK)
         return error->status;
     for (int rank = 0; rank < comm->cstate.size; rank++) {
-        if (!(comm->cstate.geometry.p2p_domain >> rank & 1) ||
-            found[rank] == pattern_of(&comm->cstate.members[rank]))
-            continue;
-        if (fetched)
-            error_refuse(error, REFUSAL_GPU_PEER_BLOCKED,
-                         "what it read from the GPU of rank %d was wrong", rank);
-        else
-            error_refuse(error, REFUSAL_GPU_PEER_BLOCKED, "what rank %d wrote to its GPU %s", rank,
-                         found[rank] ? "was corrupted" : "never arrived");
-        return error_wrap(error, error, "%s; the usual cause is PCIe ACS or the IOMMU",
-                          error->text);
+        struct shared_mem *table = &comm->peers[rank].region;
+        if (rank != comm->cstate.rank &&
+            (shared_mem_map(table, gpu_ipc_table_bytes(), error) != GYRE_OK ||
+             gpu_ipc_table_adopt(comm->cstate.gpu, rank, table, 0, error) != GYRE_OK))
+            return error->status;
     }
     return GYRE_OK;
 }
 
-static gyre_status check_writes(gyre_comm *comm, struct error *error)
-{
-    return check_patterns(comm, false, error);
-}
-
-static gyre_status check_reads(gyre_comm *comm, struct error *error)
-{
-    return probe(comm, 0, error) == GYRE_OK ? check_patterns(comm, true, error) : error->status;
-}
-
-/* The rank whose error failed the vote says why. */
-static gyre_status give_up_peer_memory(gyre_comm *comm, struct error *error)
-{
-    const struct comm_state *cstate = &comm->cstate;
-    const struct error *vote_error = &comm->agreement.result.first;
-    bool chosen =
-        !cstate->config->gpu_peer || !cstate->config->shm ||
-        (cstate->config->transport != TRANSPORT_AUTO && cstate->config->transport != TRANSPORT_SHM);
-    if (vote_error->peer == cstate->rank)
-        log_write(chosen ? LOG_INFO : LOG_WARN,
-                  "\"%s\" carries GPU buffers through host memory, because at %s: %s", cstate->name,
-                  comm_state_who(cstate, cstate->rank).text, vote_error->text);
-    if (comm->agreement.result.passed == 0) /* no stage has taken the regions that were exported */
-        stage_import_all(comm, &(struct error){0});
-    stage_close_memory(comm);
-    (void)error;
-    return GYRE_OK;
-}
-
-static gyre_status allocate_alone(gyre_comm *comm, struct error *error)
-{
-    if (install_domain(comm, UINT64_C(1) << comm->cstate.rank, error) != GYRE_OK)
-        return error->status;
-    return probe(comm, 0, error);
-}
-
 static const struct stage stages[] = {
-    {.before = check_links, .app_work = allocate, .after = stage_export},
-    {.before = stage_import_all, .app_work = attach},
-    {.app_work = check_writes},
-    {.app_work = check_reads},
-    {HELD_IF_FAILED, .before = give_up_peer_memory, .app_work = allocate_alone},
+    {HELD_BY_HOST, .before = check_links, .app_work = allocate, .after = stage_export},
+    {HELD_BY_HOST, .before = stage_import_all, .app_work = attach},
+    {HELD_BY_HOST, .app_work = gpu_domain_check_writes, .after = export_ipc_table},
+    {HELD_BY_HOST, .before = import_ipc_tables, .app_work = gpu_domain_check_reads},
 };
 
 static gyre_status start(gyre_comm *comm, struct error *error)
 {
     struct comm_state *cstate = &comm->cstate;
     struct error *refusal = &comm->gpu_refusal;
-    const struct error *vote_error = &comm->paths.results[PATH_GPU_PEER].last;
+    const struct error *vote_error = &comm->paths.results[PATH_GPU_PINNED].last;
     if (vote_error->status != GYRE_OK)
         error_blame(refusal, vote_error->status, vote_error->peer, "at %s: %s",
                     comm_state_who(cstate, vote_error->peer).text, vote_error->text);
@@ -203,13 +104,7 @@ static gyre_status start(gyre_comm *comm, struct error *error)
 
 static void explain(const struct peer *peer, struct error *why_not)
 {
-    const struct comm_state *cstate = &peer->comm->cstate;
-    const struct error *vote_error = &peer->comm->paths.results[PATH_GPU_PEER].first;
-    if (local_peers_of(cstate) >> peer->rank & 1)
-        error_wrap(why_not, vote_error, "at %s: %s", comm_state_who(cstate, vote_error->peer).text,
-                   vote_error->text);
-    else
-        shm_path.explain(peer, why_not);
+    gpu_domain_explain(PATH_GPU_PEER, peer, why_not);
 }
 
 const struct path gpu_peer_path = {

@@ -106,7 +106,9 @@ const char *paths_name_to(const gyre_comm *comm, int peer, gyre_memory memory)
         return comm->peers[peer].transport->name;
     if (comm->gpu_completion.proxy.direct >> peer & 1)
         return gpudirect_path.name;
-    return comm->cstate.geometry.p2p_domain >> peer & 1 ? gpu_peer_path.name : gpu_proxy_path.name;
+    if (!(comm->cstate.geometry.p2p_domain >> peer & 1))
+        return gpu_proxy_path.name;
+    return comm->cstate.geometry.link == GPU_LINK_HOST ? gpu_pinned_path.name : gpu_peer_path.name;
 }
 
 /* ---- Memory, and the end ---- */

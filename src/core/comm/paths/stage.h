@@ -8,7 +8,9 @@
 struct stage {
     enum {
         HELD_IF_PASSED, /* all earlier votes of its range have passed */
-        HELD_IF_FAILED,
+        /* All ranks vote, so that they keep step, but only the votes of a rank's own host count.
+         * After a failure there its parts are left out. */
+        HELD_BY_HOST,
         HELD_ALWAYS
     } held;
     gyre_status (*before)(gyre_comm *comm, struct error *error); /* on the loop */

@@ -10,6 +10,7 @@
 #define PATH_LIST(X)                                                                               \
     X(PATH_SHM, shm)                                                                               \
     X(PATH_GPU_PEER, gpu_peer)                                                                     \
+    X(PATH_GPU_PINNED, gpu_pinned)                                                                 \
     X(PATH_GPUDIRECT, gpudirect)                                                                   \
     X(PATH_GPU_PROXY, gpu_proxy)                                                                   \
     X(PATH_RDMA, rdma)                                                                             \
@@ -31,21 +32,23 @@ struct stage_range {
 
 /* How the votes on a range went. A failed vote has the error of the lowest rank that had one. */
 struct vote_result {
-    size_t passed;      /* how many stages did, before the first failure */
-    struct error first; /* that failure; its status is GYRE_OK if there was none */
-    struct error last;  /* the outcome of the last stage that was held */
+    size_t passed;         /* how many stages did, before the first failure */
+    bool failed_somewhere; /* even if only on another host */
+    struct error first;    /* that failure; its status is GYRE_OK if there was none */
+    struct error last;     /* the outcome of the last stage that was held */
 };
 
 struct agreement {
     struct stage_range range;
     const struct stage *stage; /* the current one */
     struct vote_result result;
-    uint64_t subject;           /* ranks that vote on different ones are a mismatch */
-    uint64_t vote_count;        /* of this rank, in the communicator's whole life */
-    bool voted;                 /* in this stage */
-    struct shared_mem region;   /* that this rank exports */
-    struct gpu_window *window;  /* in which it maps the others' */
-    struct error cast_votes[2]; /* by the vote's parity, as a peer can be one vote ahead */
+    uint64_t subject;          /* ranks that vote on different ones are a mismatch */
+    uint64_t vote_count;       /* of this rank, in the communicator's whole life */
+    bool voted;                /* in this stage */
+    struct shared_mem region;  /* that this rank exports */
+    struct gpu_window *window; /* in which it maps the others' */
+    /* By the vote's parity, as a peer can be one vote ahead. */
+    struct error cast_votes[2], cast_on_this_host[2];
 };
 
 struct paths {

@@ -4,16 +4,23 @@
 
 /* ---- Votes ---- */
 
+static void keep_lowest(struct error *lowest, int rank, const struct error *vote)
+{
+    if (vote->status != GYRE_OK && (lowest->status == GYRE_OK || rank < lowest->peer)) {
+        *lowest = *vote;
+        lowest->peer = rank;
+    }
+}
+
 static void count_vote(struct peer *voter, uint64_t subject, const struct error *vote)
 {
+    struct agreement *agreement = &voter->comm->agreement;
+    const struct comm_state *cstate = &voter->comm->cstate;
     size_t parity = ++voter->votes % 2;
-    struct error *cast_vote = &voter->comm->agreement.cast_votes[parity];
     voter->subjects[parity] = subject;
-    if (vote->status != GYRE_OK &&
-        (cast_vote->status == GYRE_OK || voter->rank < cast_vote->peer)) {
-        *cast_vote = *vote;
-        cast_vote->peer = voter->rank;
-    }
+    keep_lowest(&agreement->cast_votes[parity], voter->rank, vote);
+    if (cstate->layout.host_of[voter->rank] == cstate->layout.host_of[cstate->rank])
+        keep_lowest(&agreement->cast_on_this_host[parity], voter->rank, vote);
 }
 
 static void try_part(gyre_comm *comm, gyre_status (*part)(gyre_comm *, struct error *))
@@ -74,11 +81,14 @@ static bool tally(gyre_comm *comm)
             return false;
         }
     }
-    agreement->result.last = agreement->cast_votes[parity];
+    agreement->result.failed_somewhere |= agreement->cast_votes[parity].status != GYRE_OK;
+    agreement->result.last = agreement->stage->held == HELD_BY_HOST
+                                 ? agreement->cast_on_this_host[parity]
+                                 : agreement->cast_votes[parity];
     if (stages_passed(comm))
         agreement->result.first = agreement->result.last;
     agreement->result.passed += stages_passed(comm);
-    agreement->cast_votes[parity].status = GYRE_OK;
+    agreement->cast_votes[parity].status = agreement->cast_on_this_host[parity].status = GYRE_OK;
     return true;
 }
 
@@ -131,10 +141,12 @@ static void hold_stage(gyre_comm *comm, const struct stage *first)
     const struct stage_range *range = &agreement->range;
     agreement->voted = false;
     for (const struct stage *stage = first; stage < range->stages + range->count; stage++) {
-        if (stage->held == (stages_passed(comm) ? HELD_IF_FAILED : HELD_IF_PASSED))
+        if (stage->held == HELD_IF_PASSED && !stages_passed(comm))
             continue;
         agreement->stage = stage;
         comm->outcome = (struct error){.status = GYRE_OK};
+        if (stage->held == HELD_BY_HOST && !stages_passed(comm))
+            comm->outcome = agreement->result.first;
         try_part(comm, stage->before);
         if (!stage->wait || comm->outcome.status != GYRE_OK || !stage->wait(comm))
             finish_stage(comm);

@@ -19,6 +19,12 @@ struct Slots {
     char *in[GPU_MAX_RANKS], *out[GPU_MAX_RANKS];
 };
 
+DEVICE Slots &shared_slots()
+{
+    __shared__ Slots slots;
+    return slots;
+}
+
 struct Hierarchical {
     const Round &round;
     const gpu_hierarchical_launch &plan;
@@ -244,7 +250,7 @@ template <typename Format>
 DEVICE void hierarchical(const gpu_hierarchical_launch &plan)
 {
     run_round(plan.launch, 0, [&](const Round &round) {
-        __shared__ Slots slots;
+        Slots &slots = shared_slots();
         for (Hierarchical p{round, plan, slots, data_block(), {}}; p.chunk < plan.chunks;
              p.chunk += data_blocks()) {
             if (!send_to_leaders(p) || !reduce_chunk<Accumulator<Format, Vector, false>>(p) ||

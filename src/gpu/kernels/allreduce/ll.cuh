@@ -1,10 +1,11 @@
-/* All-reduce and reduce-scatter of small messages, by LL packets. Each has a QUICK form, for sums
- * and copies of whole words, and a plain one for the rest; the ranks need not take the same. */
+/* Small reductions, by LL packets; and a small broadcast in two hops, which is an all-reduce with
+ * one sender. Each has a QUICK form, for sums and copies of whole words, and a plain one for the
+ * rest; the ranks need not take the same. */
 #pragma once
 
 #include "gpu/kernels/prims/ll.cuh"
-#include "gpu/kernels/prims/reduce.cuh"
 #include "gpu/kernels/prims/slice.cuh"
+#include "gpu/kernels/prims/verbatim.cuh"
 
 DEVICE uint32_t ll_packets_in(uint64_t bytes)
 {
@@ -27,7 +28,6 @@ DEVICE bool is_quick(const gpu_launch &launch)
 template <bool IS_QUICK>
 struct Words {
     static constexpr bool QUICK = IS_QUICK;
-    static constexpr int BATCH = QUICK ? LL_PACKET_BATCH : 1;
 
     const gpu_launch &launch;
 
@@ -41,142 +41,109 @@ struct Words {
         return owner * ll_packets_in(launch.slice_bytes) + place < ll_packets_in(launch.bytes);
     }
 
+    /* Of the slice, from that place on. */
+    DEVICE int bytes_left(int owner, uint32_t place) const
+    {
+        const int slice = int(launch.slice_bytes), rest = int(launch.bytes) - owner * slice;
+        return (rest < slice ? rest : slice) - int(place * LL_PACKET_DATA_BYTES);
+    }
+
     DEVICE uint64_t load(int owner, uint32_t place) const
     {
+        const uint32_t at = owner * uint32_t(launch.in_stride) + place * LL_PACKET_DATA_BYTES;
         if (!QUICK)
-            return load_word(slice_of(launch, owner).in, slice_of(launch, owner).bytes, place);
-        uint32_t index = owner * (uint32_t(launch.in_stride) / LL_PACKET_DATA_BYTES) + place;
-        return exists(owner, place) ? reinterpret_cast<const uint64_t *>(launch.in)[index] : 0;
+            return load_part(launch.in + at, bytes_left(owner, place));
+        return exists(owner, place) ? *reinterpret_cast<const uint64_t *>(launch.in + at) : 0;
     }
 
     DEVICE void store(int owner, uint32_t place, uint64_t word) const
     {
-        uint32_t index = owner * (uint32_t(launch.out_stride) / LL_PACKET_DATA_BYTES) + place;
+        const uint32_t at = owner * uint32_t(launch.out_stride) + place * LL_PACKET_DATA_BYTES;
         if (!QUICK)
-            store_word(slice_of(launch, owner).out, slice_of(launch, owner).bytes, place, word);
+            store_part(launch.out + at, bytes_left(owner, place), word);
         else if (exists(owner, place))
-            reinterpret_cast<uint64_t *>(launch.out)[index] = word;
+            *reinterpret_cast<uint64_t *>(launch.out + at) = word;
     }
 };
 
-/* Replaces `word`, which is ours, with the reduction of all ranks' at one place of our LL
- * buffer. */
-template <typename Format, bool QUICK>
-DEVICE bool accumulate_ll_packets(const Round &round, SpinWait &spin, const ll_packet *from,
-                                  uint64_t &word)
-{
-    int op = round.launch.op;
-    Accumulator<Format, uint64_t, QUICK> accumulator{};
-    auto take = [&](int sender, uint64_t theirs) {
-        accumulator.take(op, sender == 0, scales() + sender, theirs);
-    };
-    if (!collect<Words<QUICK>::BATCH>(round, spin, from, word, take))
-        return false;
-    word = accumulator.finish(op, round.size());
-    return true;
-}
-
-/* The input's word at this thread's first place. Loaded early, it overlaps the trip to the round
- * counter. */
-DEVICE uint64_t load_first_word(const gpu_launch &launch, uint32_t place)
-{
-    bool has_work = moves_data() && place < ll_packets_in(launch.bytes);
-    return has_work ? load_word(launch.in, launch.bytes, place) : 0;
-}
-
 /* From here on, `words` is a Words. */
-template <typename Format, typename Access>
-DEVICE bool push_and_reduce(const Round &round, Access words, uint32_t ll_packets,
-                            uint64_t first_word)
-{
-    const uint32_t start = words.first_place();
-    for (uint32_t place = start; place < ll_packets; place += place_stride())
-        push_to_all(round, round.ll_send_buffer(place),
-                    place == start ? first_word : words.load(0, place));
-    SpinWait spin{};
-    for (uint32_t place = start; place < ll_packets; place += place_stride()) {
-        uint64_t word = place == start ? first_word : words.load(0, place);
-        if (!accumulate_ll_packets<Format, Access::QUICK>(round, spin, round.arrivals(place), word))
-            return false;
-        words.store(0, place, word);
-    }
-    return true;
-}
-
-/* The all-reduce in one hop: everybody gets all of every input, as one slice. */
-template <typename Format>
-DEVICE void one_shot(const gpu_launch &launch)
-{
-    uint32_t ll_packets = ll_packets_in(launch.bytes);
-    uint64_t first_word = load_first_word(launch, Words<true>::first_place());
-    run_round(launch, ll_packets, [&](const Round &round) {
-        if (is_quick(launch))
-            push_and_reduce<Format>(round, Words<true>{launch}, ll_packets, first_word);
-        else
-            push_and_reduce<Format>(round, Words<false>{launch}, ll_packets, first_word);
-    });
-}
 
 /* Pushes each slice of the input to its owner. A short one is padded, for scrub_ll_buffer. */
 template <typename Access>
 DEVICE void push_slices(const Round &round, Access words, uint32_t ll_packets)
 {
+    const gpu_roles &roles = round.launch.roles;
+    if (!is_among(round.launch, roles.senders))
+        return;
     for (uint32_t place = words.first_place(); place < ll_packets; place += place_stride())
-        push_each<Access::BATCH>(round, place, [&](int owner) { return words.load(owner, place); });
+        push_each<LL_PACKET_BATCH>(
+            round, place, [&](int owner) { return words.load(owner, place); }, ~roles.owners);
 }
 
-/* Stores the packets from `base` on as the output's slices; our own slice too, if it is `moved`. */
+/* Stores those ranks' packets from `base` on as their slices of the output. Ours is the input's. */
 template <typename Access>
 DEVICE void collect_slices(const Round &round, Access words, SpinWait &spin, uint32_t base,
-                           uint32_t ll_packets, bool moved)
+                           uint32_t ll_packets, uint64_t ranks)
 {
     for (uint32_t place = words.first_place(); place < ll_packets; place += place_stride()) {
         auto store = [&](int sender, uint64_t word) {
-            if (moved || sender != round.rank())
+            if (has_bit(ranks, sender))
                 words.store(sender, place, word);
         };
-        uint64_t own = moved ? words.load(round.rank(), place) : 0;
-        if (!collect<Access::BATCH>(round, spin, round.arrivals(base + place), own, store))
+        uint64_t own = is_among(round.launch, ranks) ? words.load(round.rank(), place) : 0;
+        if (!collect<LL_PACKET_BATCH>(round, spin, round.arrivals(base + place), own, store,
+                                      ~ranks))
             return;
     }
 }
 
-/* Reduces our slice. If it `shares` the result, that goes to the places after the first
- * `ll_packets`. */
+/* An owner's part. Its results go to the receivers' places after the first `ll_packets`. */
 template <typename Format, typename Access>
-DEVICE bool reduce_slice(const Round &round, Access words, SpinWait &spin, uint32_t ll_packets,
-                         bool shares)
+DEVICE bool reduce_slice(const Round &round, Access words, SpinWait &spin, uint32_t ll_packets)
 {
-    push_slices(round, words, ll_packets);
+    const gpu_launch &launch = round.launch;
+    const uint64_t senders = IS_COPY<Format> ? launch.roles.senders : UINT64_MAX;
     for (uint32_t place = words.first_place(); place < ll_packets; place += place_stride()) {
-        uint64_t word = words.load(round.rank(), place);
-        if (!accumulate_ll_packets<Format, Access::QUICK>(round, spin, round.arrivals(place), word))
+        Accumulator<Format, uint64_t, Access::QUICK> accumulator{};
+        auto take = [&](int sender, uint64_t theirs) {
+            if (has_bit(senders, sender))
+                accumulator.take(launch.op, IS_COPY<Format> || sender == 0, scales() + sender,
+                                 theirs);
+        };
+        const uint64_t own = is_among(launch, senders) ? words.load(round.rank(), place) : 0;
+        if (!collect<LL_PACKET_BATCH>(round, spin, round.arrivals(place), own, take, ~senders))
             return false;
-        if (shares)
-            push_to_all(round, round.ll_send_buffer(ll_packets + place), word);
-        words.store(round.rank(), place, word);
+        const uint64_t result = accumulator.finish(launch.op, round.size());
+        if (launch.roles.receivers)
+            push_each<LL_PACKET_BATCH>(
+                round, ll_packets + place, [&](int) { return result; }, ~launch.roles.receivers);
+        if (keeps_result(launch))
+            words.store(round.rank(), place, result);
     }
     return true;
 }
 
 template <typename Format, typename Access>
-DEVICE void reduce_slices(const Round &round, Access words, uint32_t ll_packets, bool gathers)
+DEVICE void reduce_slices(const Round &round, Access words, uint32_t ll_packets)
 {
+    const gpu_launch &launch = round.launch;
     SpinWait spin{};
-    if (reduce_slice<Format>(round, words, spin, ll_packets, gathers) && gathers)
-        collect_slices(round, words, spin, ll_packets, ll_packets, false);
+    push_slices(round, words, ll_packets);
+    if (is_among(launch, launch.roles.owners) &&
+        reduce_slice<Format>(round, words, spin, ll_packets) &&
+        is_among(launch, launch.roles.receivers))
+        collect_slices(round, words, spin, ll_packets, ll_packets, ~bit_of(round.rank()));
 }
 
-/* Reduce-scatter; and the all-reduce in two hops. */
 template <typename Format>
 DEVICE void reduce_ll_packets(const gpu_launch &launch)
 {
     uint32_t ll_packets = ll_packets_in(launch.slice_bytes);
-    bool gathers = kind_of(launch) != KIND_REDUCESCATTER;
-    run_round(launch, gathers ? 2 * ll_packets : ll_packets, [&](const Round &round) {
-        if (is_quick(launch))
-            reduce_slices<Format>(round, Words<true>{launch}, ll_packets, gathers);
-        else
-            reduce_slices<Format>(round, Words<false>{launch}, ll_packets, gathers);
-    });
+    run_round(launch, launch.roles.receivers ? 2 * ll_packets : ll_packets,
+              [&](const Round &round) {
+                  if (is_quick(launch))
+                      reduce_slices<Format>(round, Words<true>{launch}, ll_packets);
+                  else
+                      reduce_slices<Format>(round, Words<false>{launch}, ll_packets);
+              });
 }

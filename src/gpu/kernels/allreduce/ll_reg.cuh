@@ -232,26 +232,31 @@ DEVICE void sum_reg_tiles(const gpu_launch &launch)
     run_simple_round(launch, entrance, sum, [] {});
 }
 
-/* For a rank whose buffers are not aligned, while its peers' may be: the sum of this file or of
- * rmsnorm/fused_reg.cuh, with the same words in each block. */
+/* For a message that ends within a word, or a rank whose buffers are not aligned while its peers'
+ * may be: the sum of this file or of rmsnorm/fused_reg.cuh, with the same words in each block. */
 template <typename Way>
 DEVICE void sum_unaligned(const gpu_launch &launch)
 {
+    warm_up(launch);
     const uint32_t rows = launch.norm.tokens > 0 ? uint32_t(launch.norm.tokens) : 1;
     const Way way(launch, ThreadPos::of(launch.tiling, rows, 1));
     const RegTile &reg_tile = way.reg_tile;
-    run_round(launch, Way::HOPS * ll_packets_in(launch.slice_bytes), [&](const Round &round) {
-        WarpSpinWait spin{};
-        uint64_t words[Way::DEPTH];
+    auto at = [&](int i) { return reg_tile.at(i) * LL_PACKET_DATA_BYTES; };
+    auto bytes = [&](int i) { return reg_tile.has(i) ? int(launch.bytes) - int(at(i)) : 0; };
+    await_previous_kernel();
+
+    const Entrance entrance(launch, Way::HOPS * ll_packets_in(launch.slice_bytes));
+    uint64_t words[Way::DEPTH];
 #pragma unroll
-        for (int i = 0; i < Way::DEPTH; i++)
-            words[i] = reg_tile.has(i) ? load_word(launch.in, launch.bytes, reg_tile.at(i)) : 0;
+    for (int i = 0; i < Way::DEPTH; i++)
+        words[i] = load_part(launch.in + at(i), bytes(i));
+    auto sum = [&](const Round &round) {
+        WarpSpinWait spin{};
         if (!way.sum(round, spin, words, [] {}))
             return;
 #pragma unroll
-        for (int i = 0; i < Way::DEPTH; i++) {
-            if (reg_tile.has(i))
-                store_word(launch.out, launch.bytes, reg_tile.at(i), words[i]);
-        }
-    });
+        for (int i = 0; i < Way::DEPTH; i++)
+            store_part(launch.out + at(i), bytes(i), words[i]);
+    };
+    run_simple_round(launch, entrance, sum, [] {});
 }

@@ -5,6 +5,7 @@
 
 constexpr unsigned COPY_DEPTH = 8;
 constexpr unsigned SEGMENT_BYTES = COPY_DEPTH * WARP * VECTOR_BYTES;
+constexpr unsigned MISALIGNED_OVERHANG = 8; /* what load_misaligned may read beyond its vector */
 
 /* Which end of a copy is the caller's buffer, which we touch only once. */
 enum Flow {
@@ -13,10 +14,31 @@ enum Flow {
     THROUGH /* both */
 };
 
+/* By one warp. The vectors are those of the target, and the bytes at its ends go singly. */
 RARELY void copy_ragged(char *to, const char *from, unsigned bytes)
 {
-    for (unsigned index = threadIdx.x % WARP; index * VECTOR_BYTES < bytes; index += WARP)
-        store_vector(to, bytes, index, load_vector(from, bytes, index));
+    constexpr unsigned DEPTH = COPY_DEPTH / 2; /* misaligned loads take more registers */
+    const unsigned lane = threadIdx.x % WARP;
+    const unsigned head = unsigned(smaller(-reinterpret_cast<uintptr_t>(to) % VECTOR_BYTES, bytes));
+    const unsigned count =
+        (bytes - head - smaller(bytes - head, MISALIGNED_OVERHANG)) / VECTOR_BYTES;
+    for (unsigned first = lane; first < count; first += DEPTH * WARP) {
+        Vector vectors[DEPTH] = {};
+#pragma unroll
+        for (unsigned i = 0, index = first; i < DEPTH; i++, index += WARP) {
+            if (index < count)
+                vectors[i] = load_misaligned(from + head + index * VECTOR_BYTES);
+        }
+#pragma unroll
+        for (unsigned i = 0, index = first; i < DEPTH; i++, index += WARP) {
+            if (index < count)
+                store_cached(reinterpret_cast<Vector *>(to + head) + index, vectors[i]);
+        }
+    }
+    for (unsigned i = lane; i < bytes - count * VECTOR_BYTES; i += WARP) {
+        const unsigned at = i < head ? i : i + count * VECTOR_BYTES;
+        to[at] = from[at];
+    }
 }
 
 /* By one warp. */
@@ -33,12 +55,13 @@ DEVICE void copy_segment(char *to, const char *from, unsigned bytes)
 #pragma unroll
     for (int i = 0; i < int(COPY_DEPTH); i++) {
         if (i * int(WARP) < left)
-            vectors[i] = FLOW == OUTWARD ? source[i * WARP] : load_once(source + i * WARP);
+            vectors[i] =
+                FLOW == OUTWARD ? load_cached(source + i * WARP) : load_once(source + i * WARP);
     }
 #pragma unroll
     for (int i = 0; i < int(COPY_DEPTH); i++) {
         if (i * int(WARP) < left && FLOW == INWARD)
-            target[i * WARP] = vectors[i];
+            store_cached(target + i * WARP, vectors[i]);
         else if (i * int(WARP) < left)
             store_once(target + i * WARP, vectors[i]);
     }
@@ -53,10 +76,11 @@ struct WarpGroup {
         return {threadIdx.x / WARP, blockDim.x / WARP};
     }
 
-    /* With the same warp groups of `blocks` blocks, of which this is that one. */
+    /* With the same warp groups of `blocks` blocks, of which this is that one. Neighbours are in
+     * different blocks, so that a little work spreads over many multiprocessors. */
     DEVICE WarpGroup across(unsigned block, unsigned blocks) const
     {
-        return {block * warps + warp, blocks * warps};
+        return {warp * blocks + block, blocks * warps};
     }
 
     DEVICE bool is_idle() const

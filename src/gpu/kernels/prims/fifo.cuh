@@ -33,15 +33,20 @@ struct Fifo {
 
     DEVICE fifo_counts &counts() const
     {
-        return header_of(route, route.geometry.rank).counts[traffic][channel][peer];
+        return route.own->counts[traffic][channel][peer];
     }
 
-    /* The acquires pair with the releases of pop and push, at the peer or in our loop. */
+    /* The acquires pair with the stores of pop and push, at the peer or in our loop. */
+
+    DEVICE uint64_t freed() const
+    {
+        return load_acquire(&end(false)->freed.value);
+    }
 
     /* For a part of a message of that length. */
     DEVICE slot_head *room(uint64_t length) const
     {
-        const uint64_t sent = counts().sent, used = sent - load_acquire(&end(false)->freed.value);
+        const uint64_t sent = counts().sent, used = sent - freed();
         return used < fifo_depth(&route.geometry, traffic, length) ? fifo_end_head(end(true), sent)
                                                                    : nullptr;
     }
@@ -74,6 +79,6 @@ struct Fifo {
 
     DEVICE void pop() const
     {
-        store_release(&end(true)->freed.value, ++counts().received);
+        store_after_loads(&end(true)->freed.value, ++counts().received);
     }
 };

@@ -3,30 +3,40 @@
  * tasks can deadlock. */
 #pragma once
 
-#include "gpu/kernels/prims/copy.cuh"
-#include "gpu/kernels/prims/fifo.cuh"
-#include "gpu/kernels/prims/op_sync.cuh"
+#include "gpu/kernels/prims/fifo_ll.cuh"
 
 /* A queue's state, kept at the index of its first task. */
 struct Queue {
-    bool live;
-    bool counted;     /* among the control's receivers */
+    bool live, sending;
+    bool counted; /* among the control's receivers */
+    bool underway;
     uint32_t slots;   /* that it has moved */
     uint32_t current; /* the task under way, or the first that is not done */
-    bool underway;
-    uint64_t length, offset; /* of its message, and of this channel's next chunk */
+    LlFifo ll_fifo;
+    fifo_counts *counts;
+    uint64_t number, ll_uses; /* as those have them */
+    uint64_t length, offset;  /* of its message, and of this channel's next chunk */
     SpinWait spin;
-    /* This turn's copy; `from` is null if the FIFO was not ready. */
+    /* This turn's copy, if the FIFO was ready. */
+    bool is_ready, has_failed;
+    Protocol protocol;
     const char *from;
     char *to;
-    uint32_t bytes;
+    uint64_t bytes;
     uint64_t moved; /* at any task's index: its message's length plus one, once it is done */
 };
 
-DEVICE uint64_t chunk_bytes(const gpu_geometry &geometry, uint64_t length)
+DEVICE uint32_t chunk_bytes(const gpu_geometry &geometry, uint64_t length)
 {
-    return smaller((length / geometry.channels / CHUNK_GRAIN + 1) * CHUNK_GRAIN,
-                   geometry.slot_bytes);
+    const uint32_t grains = uint32_t(smaller(length, UINT32_MAX / 2)) / CHUNK_GRAIN;
+    const uint32_t bytes = (grains / geometry.channels + 1) * CHUNK_GRAIN;
+    return bytes < geometry.slot_bytes ? bytes : geometry.slot_bytes;
+}
+
+/* Each of the first tasks has a warp to itself, as a send and a receive take different branches. */
+DEVICE uint32_t first_task()
+{
+    return threadIdx.x % WARP * (blockDim.x / WARP) + threadIdx.x / WARP;
 }
 
 /* Where the descriptors differ too, the block that compares them has the better explanation. */
@@ -65,6 +75,11 @@ struct SendRecv {
         return {work.context(task).route(), Work::TRAFFIC, task.peer, channel()};
     }
 
+    static DEVICE bool has_ll_heads(const Queue &queue)
+    {
+        return !IN_ROUND && queue.ll_fifo.near;
+    }
+
     DEVICE void open(uint32_t index) const
     {
         const gpu_task &task = work.tasks[index];
@@ -73,15 +88,23 @@ struct SendRecv {
         bool idle = EXACT && channel() > 0 &&
                     channel() * chunk_bytes(route.geometry, task.bytes) >= task.bytes;
         done[index] = false;
+        const bool live = (index == 0 || !same_queue(index - 1, index)) && !idle &&
+                          channel() < route.geometry.channels;
+        const bool counted = !IN_ROUND && live && !task.sending;
+        const uint32_t before = counted ? fetch_add(receivers(index), ONE_RECEIVER) : 0;
+        const bool has_failed = !IN_ROUND && live && has_given_up(route);
         Queue &queue = queues[index] = {};
         queue.current = index;
-        queue.live = (index == 0 || !same_queue(index - 1, index)) && !idle &&
-                     channel() < route.geometry.channels;
-        if (IN_ROUND || !queue.live)
+        queue.sending = task.sending;
+        queue.counted = counted;
+        queue.counts = &fifo(task).counts();
+        if (!IN_ROUND && !route.geometry.proxied)
+            queue.ll_fifo = LlFifo::of(fifo(task));
+        if (!live || has_failed || before & RECEIVES_CLOSED)
             return;
-        queue.counted = !task.sending;
-        const uint32_t before = queue.counted ? fetch_add(receivers(index), ONE_RECEIVER) : 0;
-        queue.live = !has_given_up(route) && !(before & RECEIVES_CLOSED);
+        queue.live = true;
+        queue.number = task.sending ? queue.counts->sent : queue.counts->received;
+        queue.ll_uses = task.sending ? queue.counts->ll_uses : 0;
     }
 
     DEVICE uint32_t *receivers(uint32_t index) const
@@ -89,7 +112,7 @@ struct SendRecv {
         return &work.context(work.tasks[index]).route().control->receivers[work.tasks[index].peer];
     }
 
-    /* The fence in the release of its last slot has put the queue's stores before this. */
+    /* See fail_message. */
     DEVICE void close_if_over(uint32_t index) const
     {
         if (!IN_ROUND && queues[index].counted && !queues[index].live) {
@@ -107,7 +130,7 @@ struct SendRecv {
     }
 
     /* Finds the receive for a message that is beginning, or gives up. */
-    DEVICE bool match(Queue &queue, uint32_t first, const slot_head &head) const
+    DEVICE bool match(Queue &queue, uint32_t first, const LlHead &head) const
     {
         const gpu_task &oldest = work.tasks[queue.current];
         while (same_queue(first, queue.current) &&
@@ -139,66 +162,166 @@ struct SendRecv {
             store_release(&fifo(task).route.signals->stalled[task.peer][task.sending], word);
     }
 
+    /* A send with zero copy takes a slot at once, and is ready when that is free again. */
+    DEVICE bool await_reader(Queue &queue, const gpu_task &task, uint64_t used) const
+    {
+        if (!queue.underway && used < FIFO_END_SLOTS) {
+            queue.ll_fifo.announce(queue.number,
+                                   {task.bytes, task.tag, PROTOCOL_ZERO_COPY,
+                                    reinterpret_cast<uintptr_t>(task.buffer)},
+                                   false);
+            queue.counts->sent = ++queue.number;
+            queue.underway = true;
+            queue.length = task.bytes;
+            return false;
+        }
+        return queue.underway && used == 0;
+    }
+
+    /* These two say whether the FIFO is ready, and with what. */
+
+    DEVICE bool find_room(Queue &queue, LlHead &head) const
+    {
+        const gpu_task &task = work.tasks[queue.current];
+        const gpu_geometry &geometry = fifo(task).route.geometry;
+        const uint64_t used =
+            queue.number - (has_ll_heads(queue) ? queue.ll_fifo.freed() : fifo(task).freed());
+        head = {task.bytes, task.tag, PROTOCOL_SIMPLE, 0};
+        if (!IN_ROUND && task.zero_copy) {
+            head.protocol = PROTOCOL_ZERO_COPY;
+            return await_reader(queue, task, used);
+        }
+        if (has_ll_heads(queue) && used < FIFO_END_SLOTS &&
+            chunk_bytes(geometry, task.bytes) <= geometry.ll_slot_bytes)
+            head.protocol = PROTOCOL_LL;
+        return used < fifo_depth(&geometry, Work::TRAFFIC, task.bytes);
+    }
+
+    DEVICE bool find_arrival(const Queue &queue, uint32_t first, LlHead &head) const
+    {
+        const Fifo from = fifo(work.tasks[first]);
+        if (has_ll_heads(queue))
+            return queue.ll_fifo.find_head(queue.number, head) &&
+                   (head.protocol != PROTOCOL_ZERO_COPY || !has_withdrawn(from.route, from.peer));
+        const slot_head *slot = would_overwrite(first) ? nullptr : from.arrival();
+        if (slot)
+            head = {slot->length, slot->tag, PROTOCOL_SIMPLE, 0};
+        return slot;
+    }
+
+    DEVICE void wait_once(Queue &queue, const gpu_task &any) const
+    {
+        const gpu_task &task = work.tasks[queue.current];
+        queue.live = queue.spin.lasts(work.context(task), any.peer);
+        if (queue.spin.turns == SpinWait::TURNS_BETWEEN_CHECKS)
+            report_stalled(any, task.tag + 1);
+        if (!IN_ROUND && !queue.live && task.zero_copy)
+            withdraw_send_buffers(fifo(any).route);
+    }
+
     /* Sets up the queue's next copy, if its FIFO is ready. */
     DEVICE void look(uint32_t first) const
     {
         Queue &queue = queues[first];
         const gpu_task &any = work.tasks[first];
-        slot_head *head = any.sending              ? fifo(any).room(work.tasks[queue.current].bytes)
-                          : would_overwrite(first) ? nullptr
-                                                   : fifo(any).arrival();
-        queue.from = nullptr;
-        if (!head) {
-            queue.live = queue.spin.lasts(work.context(work.tasks[queue.current]), any.peer);
-            if (queue.spin.turns == SpinWait::TURNS_BETWEEN_CHECKS)
-                report_stalled(any, work.tasks[queue.current].tag + 1);
-            return;
-        }
-        if (!queue.underway && !any.sending && !(queue.live = match(queue, first, *head)))
+        LlHead head{};
+        queue.is_ready = any.sending ? find_room(queue, head) : find_arrival(queue, first, head);
+        if (!queue.is_ready)
+            return wait_once(queue, any);
+        if (!queue.underway && !any.sending && !(queue.live = match(queue, first, head)))
             return;
         const gpu_task &task = work.tasks[queue.current];
-        if (!queue.underway)
-            queue.length = any.sending ? task.bytes : head->length;
-        uint64_t chunk = chunk_bytes(fifo(any).route.geometry, queue.length);
-        if (!queue.underway)
-            queue.offset = channel() * chunk;
+        const gpu_geometry &geometry = fifo(any).route.geometry;
+        const uint64_t chunk = chunk_bytes(geometry, head.length);
+        const uint64_t end = smaller(head.length, task.bytes);
+        const uint64_t start = queue.underway ? queue.offset : channel() * chunk;
         queue.underway = true;
-
-        uint64_t end = smaller(queue.length, task.bytes), start = smaller(queue.offset, end);
-        queue.bytes = uint32_t(smaller(chunk, end - start));
-        queue.offset += fifo(any).route.geometry.channels * chunk;
-        char *slot = fifo(any).data(queue.length, any.sending);
+        queue.length = head.length;
+        queue.protocol = head.protocol;
+        if (!IN_ROUND && head.protocol == PROTOCOL_ZERO_COPY) {
+            queue.from = reinterpret_cast<const char *>(head.place);
+            queue.to = task.buffer;
+            queue.bytes = any.sending ? 0 : end;
+            queue.offset = head.length;
+            return;
+        }
+        queue.bytes = smaller(chunk, end - smaller(start, end));
+        queue.offset = start + geometry.channels * chunk;
+        char *slot =
+            head.protocol == PROTOCOL_LL ? nullptr : fifo(any).data(head.length, any.sending);
         char *place = queue.bytes > 0 ? task.buffer + start : slot;
         queue.from = any.sending ? place : slot;
         queue.to = any.sending ? slot : place;
-        if (any.sending)
-            *head = {queue.length, queue.bytes, task.tag};
+        if (head.protocol == PROTOCOL_LL)
+            queue.ll_uses = any.sending ? queue.ll_uses + (queue.bytes > 0) : head.place;
     }
 
     /* Each copy starts at another warp, so that the latencies of short ones overlap. */
-    DEVICE void copy() const
+    DEVICE void copy(uint32_t index) const
     {
-        for (uint32_t index = 0; index < work.count; index++) {
-            const Queue &queue = queues[index];
-            if (!queue.live || !queue.from)
-                continue;
-            WarpGroup warp_group = WarpGroup::of_block();
+        Queue &queue = queues[index];
+        const gpu_task &task = work.tasks[index];
+        WarpGroup warp_group = WarpGroup::of_block();
+        if (IN_ROUND || queue.protocol == PROTOCOL_SIMPLE) {
             warp_group.warp = (warp_group.warp + index) % warp_group.warps;
-            if (work.tasks[index].sending)
+            if (queue.sending)
                 copy_bytes<INWARD>(queue.to, queue.from, queue.bytes, warp_group);
             else
                 copy_bytes<OUTWARD>(queue.to, queue.from, queue.bytes, warp_group);
+        } else if (queue.protocol == PROTOCOL_ZERO_COPY) {
+            copy_bytes<THROUGH>(queue.to, queue.from, queue.bytes,
+                                warp_group.across(channel(), fifo(task).route.geometry.channels));
+        } else if (queue.sending) {
+            queue.ll_fifo.send_packets(queue.ll_uses, queue.from, uint32_t(queue.bytes));
+        } else if (!queue.ll_fifo.receive_packets(work.context(work.tasks[queue.current]),
+                                                  task.peer, queue.ll_uses, queue.to,
+                                                  uint32_t(queue.bytes))) {
+            store_relaxed(&queue.has_failed, true);
         }
+    }
+
+    DEVICE void push(Queue &queue, const gpu_task &task) const
+    {
+        if (has_ll_heads(queue)) {
+            queue.ll_fifo.announce(queue.number,
+                                   {queue.length, task.tag, queue.protocol, queue.ll_uses},
+                                   queue.protocol == PROTOCOL_SIMPLE && queue.bytes > 0);
+            queue.counts->sent = queue.number + 1;
+            queue.counts->ll_uses = queue.ll_uses;
+        } else {
+            *fifo_end_head(fifo(task).end(true), queue.number) = {queue.length,
+                                                                  uint32_t(queue.bytes), task.tag};
+            fifo(task).push();
+        }
+        queue.number++;
+    }
+
+    DEVICE void pop(Queue &queue, const gpu_task &task) const
+    {
+        if (has_ll_heads(queue)) {
+            queue.ll_fifo.free_slot(queue.number);
+            queue.counts->received = queue.number + 1;
+        } else {
+            fifo(task).pop();
+        }
+        queue.number++;
     }
 
     DEVICE void pass_on(uint32_t first) const
     {
         Queue &queue = queues[first];
         const gpu_task &any = work.tasks[first];
-        if (any.sending)
-            fifo(any).push();
-        else
-            fifo(any).pop();
+        const bool is_zero_copy = !IN_ROUND && queue.protocol == PROTOCOL_ZERO_COPY;
+        if (queue.has_failed) {
+            queue.live = false;
+            return;
+        }
+        if (is_zero_copy && !any.sending && has_withdrawn(fifo(any).route, any.peer))
+            return; /* and so waits from now on */
+        if (!any.sending)
+            pop(queue, any);
+        else if (!is_zero_copy)
+            push(queue, work.tasks[queue.current]);
         queue.slots++;
         if (queue.offset < queue.length)
             return;
@@ -226,24 +349,27 @@ DEVICE void serve_queues(const Work &work)
     __shared__ bool done[GPU_MAX_TASKS];
     Queue *queues = shared_queues();
     SendRecv<Work> sendrecv{work, queues, done};
-    for (uint32_t index = threadIdx.x; index < work.count; index += blockDim.x)
+    for (uint32_t index = first_task(); index < work.count; index += blockDim.x)
         sendrecv.open(index);
     __syncthreads();
 
     for (bool live = true; live; live = __syncthreads_or(live)) {
         bool ready = false;
-        for (uint32_t index = threadIdx.x; index < work.count; index += blockDim.x) {
+        for (uint32_t index = first_task(); index < work.count; index += blockDim.x) {
             if (queues[index].live)
                 sendrecv.look(index);
-            ready |= queues[index].live && queues[index].from;
+            ready |= queues[index].live && queues[index].is_ready;
         }
         if (__syncthreads_or(ready)) {
-            sendrecv.copy();
+            for (uint32_t index = 0; index < work.count; index++) {
+                if (queues[index].live && queues[index].is_ready && queues[index].bytes > 0)
+                    sendrecv.copy(index);
+            }
             __syncthreads();
         }
         live = false;
-        for (uint32_t index = threadIdx.x; index < work.count; index += blockDim.x) {
-            if (queues[index].live && queues[index].from)
+        for (uint32_t index = first_task(); index < work.count; index += blockDim.x) {
+            if (queues[index].live && queues[index].is_ready)
                 sendrecv.pass_on(index);
             sendrecv.close_if_over(index);
             live |= queues[index].live;

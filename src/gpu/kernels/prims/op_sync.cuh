@@ -111,13 +111,12 @@ struct Round {
 
     DEVICE ll_packet wrap(uint64_t data) const
     {
-        return {sequence << 32 | uint32_t(data), sequence << 32 | data >> 32};
+        return wrap_ll_packet(sequence, data);
     }
 
     DEVICE bool has_arrived(ll_packet p) const
     {
-        return uint32_t(p.low >> 32) == uint32_t(sequence) &&
-               uint32_t(p.high >> 32) == uint32_t(sequence);
+        return bears_stamp(p, sequence);
     }
 };
 
@@ -225,15 +224,20 @@ DEVICE bool await_desc(const Round &round, SpinWait &spin, int sender, op_desc_w
         [&](int) { return sender; });
 }
 
-DEVICE void publish_desc(const Round &round, op_desc_box &box)
+DEVICE void publish_desc(const Round &round, op_desc_box &box, int peer)
 {
     const gpu_launch &launch = round.launch;
     uint64_t scale =
         launch.scale_at ? load_scale(launch.scale_at, uint8_t(launch.call >> 8)) : launch.scale;
-    const uint64_t words[OP_DESC_WORDS] = {launch.count, launch.call, scale, launch.open_in.place,
-                                           launch.open_out.place};
+    uint64_t words[OP_DESC_WORDS] = {launch.count, launch.call, scale};
+    if (launch.offers) {
+        const gpu_offer &offer = offer_of(launch);
+        words[WORD_IN] = offer.in.place ? offer.in.place : offer.in_at[peer % ZERO_COPY_RANKS];
+        words[WORD_OUT] = offer.out.place | (offer.is_out_of_place ? OUT_OF_PLACE : 0);
+    }
+    store_announcement(&box.words[WORD_COUNT], round.wrap(words[WORD_COUNT]));
 #pragma unroll
-    for (int i = 0; i < OP_DESC_WORDS; i++)
+    for (int i = WORD_COUNT + 1; i < OP_DESC_WORDS; i++)
         store_ll_packet(&box.words[i], round.wrap(words[i]));
 }
 
@@ -242,7 +246,11 @@ DEVICE void publish_desc(const Round &round, op_desc_box &box)
 DEVICE void scrub_ll_buffer(const Round &round, int sender, uint64_t ll_packets_used)
 {
     uint32_t place = uint32_t(round.sequence / 2) % round.geometry().ll_buffer_packets;
-    if (place >= ll_packets_used)
+    const gpu_roles &roles = round.launch.roles;
+    const bool is_first_hop = place * LL_PACKET_DATA_BYTES < round.launch.slice_bytes;
+    const bool sends = has_bit(is_first_hop ? roles.senders : roles.owners, sender) &&
+                       has_bit(is_first_hop ? roles.owners : roles.receivers, round.rank());
+    if (place >= ll_packets_used || (!sends && sender != round.rank()))
         store_ll_packet(round.arrivals(place) + sender * LL_BUFFER_ROW, round.wrap(0));
 }
 
@@ -314,9 +322,9 @@ DEVICE void publish_to_all(const Round &round)
     const gpu_geometry &geometry = round.geometry();
     for (int peer = threadIdx.x; peer < round.size(); peer += blockDim.x) {
         if (has_bit(geometry.p2p_domain, peer))
-            publish_desc(round, round.header(peer).descs[round.parity()][round.rank()]);
+            publish_desc(round, round.header(peer).descs[round.parity()][round.rank()], peer);
         if (geometry.proxied && peer == round.rank())
-            publish_desc(round, round.proxy().outgoing[round.parity()]);
+            publish_desc(round, round.proxy().outgoing[round.parity()], peer);
     }
 }
 
@@ -418,7 +426,7 @@ struct Entrance {
 };
 
 /* Runs `move_data(round)` in the data blocks; or `abstain()` in any block, if the communicator has
- * failed. This is enough where there are no scales and no open buffers. */
+ * failed. This is enough where there are no scales. */
 template <typename MoveData, typename Abstain>
 DEVICE void run_simple_round(const gpu_launch &launch, Entrance entrance, MoveData move_data,
                              Abstain abstain, Receives receives = {})

@@ -14,19 +14,52 @@ DEVICE uint32_t quotient(uint32_t dividend, gpu_divisor divisor)
     return uint32_t(uint64_t(dividend) * divisor.inverse >> GPU_INVERSE_SHIFT);
 }
 
-/* Up to a word's worth of `bytes`, which may be none. */
-RARELY uint64_t load_ragged(const char *from, int64_t bytes)
+/* Up to a word's worth of `bytes`, which may be none, in units of that type. */
+
+template <typename Unit>
+DEVICE uint64_t load_units(const char *from, int bytes)
 {
     uint64_t word = 0;
-    for (int i = 0; i < 8 && i < bytes; i++)
-        word |= uint64_t(uint8_t(from[i])) << 8 * i;
+#pragma unroll
+    for (int at = 0; at < 8; at += sizeof(Unit))
+        word |= uint64_t(at < bytes ? *reinterpret_cast<const Unit *>(from + at) : 0) << 8 * at;
     return word;
 }
 
-RARELY void store_ragged(char *to, int64_t bytes, uint64_t word)
+template <typename Unit>
+DEVICE void store_units(char *to, int bytes, uint64_t word)
 {
-    for (int i = 0; i < 8 && i < bytes; i++)
-        to[i] = char(word >> 8 * i);
+#pragma unroll
+    for (int at = 0; at < 8; at += sizeof(Unit)) {
+        if (at < bytes)
+            *reinterpret_cast<Unit *>(to + at) = Unit(word >> 8 * at);
+    }
+}
+
+RARELY uint64_t load_bytes(const char *from, int bytes)
+{
+    return load_units<uint8_t>(from, bytes);
+}
+
+RARELY void store_bytes(char *to, int bytes, uint64_t word)
+{
+    store_units<uint8_t>(to, bytes, word);
+}
+
+/* The same at any address. */
+
+DEVICE uint64_t load_part(const char *from, int bytes)
+{
+    return (reinterpret_cast<uintptr_t>(from) | bytes) % 2 ? load_bytes(from, bytes)
+                                                           : load_units<uint16_t>(from, bytes);
+}
+
+DEVICE void store_part(char *to, int bytes, uint64_t word)
+{
+    if ((reinterpret_cast<uintptr_t>(to) | bytes) % 2)
+        store_bytes(to, bytes, word);
+    else
+        store_units<uint16_t>(to, bytes, word);
 }
 
 template <typename Pack>
@@ -43,13 +76,18 @@ DEVICE bool is_whole(const char *buffer, uint64_t bytes, uint64_t index)
     return reinterpret_cast<uintptr_t>(buffer) % sizeof(Pack) == 0 && index < bytes / sizeof(Pack);
 }
 
+DEVICE int bytes_of_word(uint64_t bytes, uint64_t index)
+{
+    return 8 * index < bytes ? int(smaller(bytes - 8 * index, 8)) : 0;
+}
+
 /* Pack `index` of a buffer of `bytes`. Beyond its end loads give zeros, and stores do nothing. */
 
 DEVICE uint64_t load_word(const char *buffer, uint64_t bytes, uint64_t index)
 {
     if (is_whole<uint64_t>(buffer, bytes, index))
         return reinterpret_cast<const uint64_t *>(buffer)[index];
-    return load_ragged(buffer + 8 * index, int64_t(bytes - 8 * index));
+    return load_bytes(buffer + 8 * index, bytes_of_word(bytes, index));
 }
 
 DEVICE void store_word(char *buffer, uint64_t bytes, uint64_t index, uint64_t word)
@@ -57,7 +95,7 @@ DEVICE void store_word(char *buffer, uint64_t bytes, uint64_t index, uint64_t wo
     if (is_whole<uint64_t>(buffer, bytes, index))
         reinterpret_cast<uint64_t *>(buffer)[index] = word;
     else
-        store_ragged(buffer + 8 * index, int64_t(bytes - 8 * index), word);
+        store_bytes(buffer + 8 * index, bytes_of_word(bytes, index), word);
 }
 
 DEVICE Vector load_vector(const char *buffer, uint64_t bytes, uint64_t index)

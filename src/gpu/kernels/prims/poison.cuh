@@ -42,19 +42,25 @@ RARELY void hold_stream(const gpu_signals *signals)
     }
 }
 
-/* The blocks that entered before the failure may be writing results, and may leave without seeing
- * it. All of them are running, so this needs no room for others. To be quick they leave with no
- * fence, so their last stores get time instead. */
-DEVICE void await_own_writers(const gpu_route &route)
+/* To be quick, blocks leave with no fence, so their last stores get time instead. */
+DEVICE void await_last_stores()
 {
     constexpr uint64_t LONGEST_STORE = 1000000;
-    while (round_counter_running(load_acquire(&route.control->round_counter)) > 0)
-        nap();
     for (const uint64_t start = nanoseconds(); nanoseconds() - start < LONGEST_STORE;)
         nap();
 }
 
-/* Peers may be writing to open buffers. One that stays silent is dead, absent or stalled. */
+/* The blocks that entered before the failure may be writing results, and may leave without seeing
+ * it. All of them are running, so this needs no room for others. */
+DEVICE void await_own_writers(const gpu_route &route)
+{
+    while (round_counter_running(load_acquire(&route.control->round_counter)) > 0)
+        nap();
+    await_last_stores();
+}
+
+/* Peers may be writing to an output from gyre_alloc. One that stays silent is dead, absent or
+ * stalled. */
 DEVICE void await_peer_writers(const gpu_route &route)
 {
     constexpr uint64_t LONGEST_WAIT = 500000000;
@@ -85,7 +91,8 @@ RARELY void fail_round(const gpu_launch &launch, uint64_t sequence, Receives rec
     if (is_first && threadIdx.x == 0) {
         store_relaxed(poisoned, first ? first : sequence);
         await_own_writers(launch.route);
-        if (launch.open_out.place && !load_acquire(&launch.route.signals->detached))
+        if (launch.offers && offer_of(launch).out.place &&
+            !load_acquire(&launch.route.signals->detached))
             await_peer_writers(launch.route);
     }
     __syncthreads();
@@ -116,6 +123,7 @@ RARELY void fail_message(const gpu_route &route, const gpu_task &task)
         fetch_or(receivers, uint32_t(RECEIVES_CLOSED));
         while (load_acquire(receivers) >= ONE_RECEIVER)
             nap();
+        await_last_stores();
     }
     __syncthreads();
     poison(task.buffer, task.bytes, Filler::of_block());

@@ -48,6 +48,18 @@ struct alignas(VECTOR_BYTES) Vector {
     uint64_t words[2];
 };
 
+/* Whatever may cross a link goes through a function here, so that an emulator can count it. */
+
+DEVICE Vector load_cached(const Vector *from)
+{
+    return *from;
+}
+
+DEVICE void store_cached(Vector *to, Vector value)
+{
+    *to = value;
+}
+
 /* For data that will not be used again soon, so that it leaves the caches to what will. */
 DEVICE Vector load_once(const Vector *from)
 {
@@ -58,6 +70,17 @@ DEVICE Vector load_once(const Vector *from)
 DEVICE void store_once(Vector *to, Vector value)
 {
     __stcs(reinterpret_cast<ulonglong2 *>(to), ulonglong2{value.words[0], value.words[1]});
+}
+
+/* A vector from any address, by the aligned words that hold it. So it may read a little more. */
+DEVICE Vector load_misaligned(const char *from)
+{
+    const unsigned skew = reinterpret_cast<uintptr_t>(from) % 8, shift = 8 * skew;
+    const uint64_t *words = reinterpret_cast<const uint64_t *>(from - skew);
+    __builtin_assume(__isGlobal(words));
+    const uint64_t first = words[0], second = words[1], third = words[2];
+    return {{first >> shift | second << 1 << (63 - shift),
+             second >> shift | third << 1 << (63 - shift)}};
 }
 
 DEVICE void prefetch(const void *address)
@@ -101,8 +124,8 @@ template <typename Arguments>
 DEVICE void warm_up(const Arguments &arguments)
 {
 #if __CUDA_ARCH__ >= 900
-    constexpr size_t LINE = 64,
-                     BYTES = sizeof(Arguments) < sizeof(gpu_launch) ? 4 : sizeof(gpu_launch);
+    constexpr size_t LINE = 64, MOST = 768; /* which has the first tasks of messages */
+    constexpr size_t BYTES = sizeof(Arguments) < MOST ? sizeof(Arguments) : MOST;
     const uint32_t *words = reinterpret_cast<const uint32_t *>(&arguments);
     uint32_t all = words[BYTES / 4 - 1];
 #pragma unroll
@@ -134,6 +157,12 @@ DEVICE void store_ll_packet(ll_packet *to, ll_packet value)
 {
     asm volatile("st.volatile.global.v2.u64 [%0], {%1, %2};" ::"l"(to), "l"(value.low),
                  "l"(value.high));
+}
+
+/* A packet after which its reader may acquire what the stream's earlier kernels wrote. */
+DEVICE void store_announcement(ll_packet *to, ll_packet value)
+{
+    store_ll_packet(to, value);
 }
 
 DEVICE uint64_t load_relaxed(const uint64_t *from)
@@ -177,6 +206,13 @@ DEVICE void store_release(uint64_t *to, uint64_t value)
 DEVICE void store_release(uint32_t *to, uint32_t value)
 {
     asm volatile("st.release.sys.global.u32 [%0], %1;" ::"l"(to), "r"(value) : "memory");
+}
+
+/* Tells another rank that it may overwrite what this block has loaded. That needs no fence, once
+ * the block has stored what came of those loads, and passed a barrier. */
+DEVICE void store_after_loads(uint64_t *to, uint64_t value)
+{
+    asm volatile("st.relaxed.sys.global.u64 [%0], %1;" ::"l"(to), "l"(value) : "memory");
 }
 
 /* These are for this GPU's own memory only. */
@@ -232,6 +268,11 @@ DEVICE uint32_t right_now(uint32_t value)
 DEVICE bool any_lane(bool holds)
 {
     return __any_sync(~0U, holds);
+}
+
+DEVICE uint32_t or_over_warp(uint32_t bits)
+{
+    return __reduce_or_sync(~0U, bits);
 }
 
 /* For all lanes of a warp: the sum of the values of each `width` of them, as a tree of neighbours.

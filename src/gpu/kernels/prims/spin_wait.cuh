@@ -14,6 +14,17 @@ DEVICE uint64_t bit_of(int rank)
     return uint64_t(1) << rank;
 }
 
+DEVICE ll_packet wrap_ll_packet(uint64_t stamp, uint64_t data)
+{
+    return {stamp << 32 | uint32_t(data), stamp << 32 | data >> 32};
+}
+
+DEVICE bool bears_stamp(ll_packet packet, uint64_t stamp)
+{
+    return uint32_t(packet.low >> 32) == uint32_t(stamp) &&
+           uint32_t(packet.high >> 32) == uint32_t(stamp);
+}
+
 DEVICE gpu_header &header_of(const gpu_route &route, int owner)
 {
     return *reinterpret_cast<gpu_header *>(route.window + owner * route.geometry.region_bytes);
@@ -46,6 +57,12 @@ DEVICE bool has_given_up(const gpu_route &route)
     return load_relaxed(&route.control->round_counter) & GAVE_UP;
 }
 
+/* For has_stood_by. */
+DEVICE void tell_peers_of_giving_up(const gpu_route &route, uint64_t first_failed)
+{
+    store_relaxed(&header_of(route, route.geometry.rank).gave_up.value, first_failed);
+}
+
 template <typename Context>
 DEVICE void give_up_inline(const Context &context, gpu_abort_reason abort_reason, int peer,
                            uint64_t their_count, uint64_t their_call)
@@ -55,7 +72,7 @@ DEVICE void give_up_inline(const Context &context, gpu_abort_reason abort_reason
     store_relaxed(met_failure(), 1U);
     if (round_counter & GAVE_UP)
         return;
-    store_relaxed(&header_of(route, route.geometry.rank).gave_up.value, uint64_t(1));
+    tell_peers_of_giving_up(route, round_counter_completed(round_counter) + 1);
     gpu_signals &signals = *route.signals;
     signals.peer = peer;
     signals.round_counter = round_counter;

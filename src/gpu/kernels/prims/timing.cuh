@@ -11,7 +11,7 @@ struct DeviceRing {
 
     DEVICE gpu_device_ring &ring() const
     {
-        return header_of(route, route.geometry.rank).device_rings[traffic];
+        return route.own->device_rings[traffic];
     }
 
     DEVICE ll_packet *word(uint64_t number, unsigned which) const
@@ -21,8 +21,7 @@ struct DeviceRing {
 
     DEVICE void write(uint64_t number, timing_word which, uint64_t data) const
     {
-        store_ll_packet(word(number, which),
-                        {number << 32 | uint32_t(data), number << 32 | data >> 32});
+        store_ll_packet(word(number, which), wrap_ll_packet(number, data));
     }
 
     /* All but its end. */
@@ -77,8 +76,7 @@ RARELY bool copy_timings(DeviceRing device_ring, uint64_t spilled, uint64_t last
 #pragma unroll
         for (unsigned i = 0, at = start; i < AT_ONCE; i++, at += threads) {
             uint64_t number = first + at / TIMING_WORDS;
-            bool written =
-                words[i].low >> 32 == uint32_t(number) && words[i].high >> 32 == uint32_t(number);
+            bool written = bears_stamp(words[i], number);
             if (at < count && written)
                 store_ll_packet(&host_ring[number & (size - 1)].words[at % TIMING_WORDS], words[i]);
             whole &= at >= count || written;

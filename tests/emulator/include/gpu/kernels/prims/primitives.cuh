@@ -10,6 +10,7 @@
 #include <cuda_fp16.h>
 #include <math.h>
 #include <sched.h>
+#include <string.h>
 #include <time.h>
 #include <type_traits>
 
@@ -50,14 +51,34 @@ struct alignas(VECTOR_BYTES) Vector {
     uint64_t words[2];
 };
 
+inline Vector load_cached(const Vector *from)
+{
+    count_access(from, sizeof *from, false);
+    return *from;
+}
+
+inline void store_cached(Vector *to, Vector value)
+{
+    count_access(to, sizeof *to, true);
+    *to = value;
+}
+
 inline Vector load_once(const Vector *from)
 {
-    return *from;
+    return load_cached(from);
 }
 
 inline void store_once(Vector *to, Vector value)
 {
-    *to = value;
+    store_cached(to, value);
+}
+
+inline Vector load_misaligned(const char *from)
+{
+    Vector vector;
+    count_access(from, sizeof vector, false);
+    memcpy(&vector, from, sizeof vector);
+    return vector;
 }
 
 inline void prefetch(const void * /*address*/)
@@ -110,7 +131,14 @@ inline ll_packet load_ll_packet(const ll_packet *from)
 
 inline void store_ll_packet(ll_packet *to, ll_packet value)
 {
+    count_access(to, sizeof *to, true);
     __atomic_store_n(&to->low, value.low, __ATOMIC_RELAXED);
+    __atomic_store_n(&to->high, value.high, __ATOMIC_RELAXED);
+}
+
+inline void store_announcement(ll_packet *to, ll_packet value)
+{
+    __atomic_store_n(&to->low, value.low, __ATOMIC_RELEASE);
     __atomic_store_n(&to->high, value.high, __ATOMIC_RELAXED);
 }
 
@@ -144,14 +172,19 @@ void store_release(Word *to, Value value)
     __atomic_store_n(to, value, __ATOMIC_RELEASE);
 }
 
+inline void store_after_loads(uint64_t *to, uint64_t value)
+{
+    store_release(to, value);
+}
+
 template <typename Word, typename Value>
 Word fetch_add(Word *word, Value value)
 {
     return __atomic_fetch_add(word, value, __ATOMIC_RELAXED);
 }
 
-/* The one that is stronger. It stands for a pause or a fence, which ThreadSanitizer cannot see; see
- * await_own_writers and close_if_over. */
+/* The one that is stronger. It stands for a pause, which ThreadSanitizer cannot see; see
+ * await_last_stores. */
 template <typename Word, typename Value>
 void add(Word *word, Value value)
 {
@@ -174,6 +207,11 @@ Value right_now(Value value)
 inline bool any_lane(bool holds)
 {
     return holds;
+}
+
+inline uint32_t or_over_warp(uint32_t bits)
+{
+    return bits;
 }
 
 inline float sum_over_warp(float value, unsigned /*distance*/ = 1, unsigned /*width*/ = WARP)

@@ -1,5 +1,5 @@
-/* Collectives that only move data, as sends and receives through FIFOs: broadcast, gather and
- * scatter; and all-gather and all-to-all where blocks vary or a rank is behind the proxy. */
+/* Collectives that only move data, as sends and receives through FIFOs: those whose blocks vary,
+ * and all where a rank is behind the proxy. */
 #pragma once
 
 #include "gpu/kernels/prims/fifo_queues.cuh"

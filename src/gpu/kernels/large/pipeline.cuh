@@ -1,0 +1,115 @@
+/* The kernel of all large collectives within one P2P domain. A block works with the same block of
+ * every peer, on a chunk at a time: one piece of every slice. A step has an early half, a wait for
+ * the peers to have ended their last step, and a late half. In step k of an all-reduce:
+ *
+ *          staged                                    zero copy
+ *   early  push chunk k to its owners' cells         reduce our piece of chunk k, from the inputs
+ *   late   reduce our piece of chunk k-1, and        pull the others' pieces of chunk k-1
+ *          pull the others' pieces of chunk k-2
+ *
+ * An owner leaves its result in a cell of its own. The other collectives leave parts of that out; a
+ * broadcast is an all-reduce with one sender. A step writes one set of cells and reads the set
+ * before. It writes before it waits, so there are three sets. */
+#pragma once
+
+#include "gpu/kernels/large/plan.cuh"
+
+/* A block's place in the pipeline. */
+struct Step {
+    uint32_t number, set;
+    uint64_t
+        offset; /* of its chunk; those before the first wrap round, and so lie beyond the end */
+
+    DEVICE uint32_t new_cells(const Round &round) const
+    {
+        return set * Plan::set_bytes(round.geometry());
+    }
+
+    /* Of the chunk so many steps ago, and of the cells that the last step wrote. */
+    DEVICE Offsets back(const Round &round, const Plan &plan, uint32_t steps) const
+    {
+        return {offset - uint64_t(steps * data_blocks()) * plan.piece_bytes,
+                (set > 0 ? set - 1 : CELL_SETS - 1) * Plan::set_bytes(round.geometry())};
+    }
+};
+
+template <typename Format>
+DEVICE void work_half(const Round &round, const Plan &plan, const Step &step, bool is_late)
+{
+    const bool staged = plan.reach == STAGED;
+    const bool only_moves = Plan::only_moves<Format>(round.launch);
+    const Offsets taken = step.back(round, plan, is_late);
+    const bool takes = is_late == staged && taken.in_slice < plan.slice_bytes;
+    if (takes && !only_moves)
+        reduce_piece<Format>({plan.operands, taken, step.new_cells(round)}, plan.piece_bytes,
+                             round.launch.op);
+    if (!is_late && staged && step.offset < plan.slice_bytes)
+        copy_pieces<INWARD>(plan.pushes, {step.offset, step.new_cells(round)}, plan.piece_bytes);
+    if (only_moves && takes && !staged)
+        return copy_pieces<THROUGH>(plan.pulls, taken, plan.piece_bytes);
+    const Offsets pulled = only_moves || !staged ? taken : step.back(round, plan, 2);
+    if (is_late && (only_moves ? staged : plan.has_two_hops) && pulled.in_slice < plan.slice_bytes)
+        copy_pieces<OUTWARD>(plan.pulls, pulled, plan.piece_bytes);
+}
+
+/* What we have read of a peer's input counts only if it has not given up since. That also goes for
+ * what an owner has read for us, so then we ask once the owners have ended. */
+DEVICE bool checks_after_owners(const Plan &plan)
+{
+    return plan.reach == WRITES_OUTPUTS || (plan.reach == READS_INPUTS && plan.has_two_hops);
+}
+
+template <typename Format>
+DEVICE void run_pipeline(const Round &round, Plan &plan)
+{
+    if (is_control_warp())
+        plan.open<Format>(round);
+    __syncthreads();
+    Step step{0, plan.first_set, uint64_t(data_block()) * plan.piece_bytes};
+    if (step.offset >= plan.slice_bytes)
+        return;
+    if (is_control_warp() && plan.has_two_hops)
+        plan.describe_results<Format>(round);
+#pragma unroll 1
+    for (bool is_late = false;;) {
+        const uint32_t lag = plan.reach == STAGED && plan.has_two_hops;
+        const bool is_last =
+            step.number > lag && step.back(round, plan, lag).in_slice >= plan.slice_bytes;
+        if (!workers().is_idle())
+            work_half<Format>(round, plan, step, is_late);
+        if (is_late && is_last) {
+            if (is_control_warp() && checks_after_owners(plan))
+                all_stood_by(round);
+            return;
+        }
+        if (!is_late && step.number > 0) {
+            const bool checks = is_last && plan.reach != STAGED && !checks_after_owners(plan);
+            if (__syncthreads_or(is_control_warp() &&
+                                 !((!checks || all_stood_by(round)) &&
+                                   await_steps(round, plan.steps_before + step.number))))
+                /* Even if the host began it: the twins have our flags, and may go on. */
+                return tell_peers_of_giving_up(round.route(), round.sequence);
+            is_late = true;
+            continue;
+        }
+        __syncthreads();
+        step = {step.number + 1, step.set + 1 < CELL_SETS ? step.set + 1 : 0,
+                step.offset + uint64_t(data_blocks()) * plan.piece_bytes};
+        if (is_control_warp())
+            announce_steps(round, plan.steps_before + step.number, plan.writes_for_peers);
+        is_late = false;
+    }
+}
+
+DEVICE Plan &shared_plan()
+{
+    __shared__ Plan plan;
+    return plan;
+}
+
+template <typename Format>
+DEVICE void run_large(const gpu_large_launch &arguments)
+{
+    run_round(arguments.launch, 0,
+              [&](const Round &round) { run_pipeline<Format>(round, shared_plan()); });
+}
