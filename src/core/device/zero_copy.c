@@ -47,6 +47,14 @@ static bool registers_at_capture(const struct gpu_op *op)
     return capturing;
 }
 
+static bool fits_one_step(const struct gpu_job *job)
+{
+    const struct gpu_launch *launch = &job->launch;
+    const size_t chunk = (size_t)(job->blocks - 1) * job->large.offer.piece_vectors * VECTOR_BYTES;
+    return launch->op == GYRE_SUM && launch->slice_bytes <= chunk &&
+           ((uintptr_t)launch->in | (uintptr_t)launch->out) % VECTOR_BYTES == 0;
+}
+
 /* Peers write only to memory that was allocated for that, because one that has stalled may do so
  * after a failure. */
 static void offer_collective(const struct gpu_op *op)
@@ -71,6 +79,7 @@ static void offer_collective(const struct gpu_op *op)
             gpu_locate(cstate->gpu, call->in, bytes, ranks_of(op), offer->in_at);
     else if (pattern == KIND_ALLREDUCE)
         offer->out = find_allocation(cstate, call->out, call->bytes);
+    offer->has_one_step = pattern == KIND_ALLREDUCE && !offer->in.place && fits_one_step(op->job);
 }
 
 static void offer_message(const struct gpu_op *op)

@@ -120,6 +120,7 @@ struct gpu_offer {
     uint64_t in_at[ZERO_COPY_RANKS]; /* any other input, as each rank has mapped it; or zeros */
     /* These take the place of the launch's `piece_vectors`, with two hops and with one. */
     uint32_t piece_vectors, block_vectors;
+    bool has_one_step;    /* see kernels/large/one_step.cuh */
     bool is_out_of_place; /* of an all-reduce */
 };
 

@@ -12,24 +12,28 @@
  * before. It writes before it waits, so there are three sets. */
 #pragma once
 
-#include "gpu/kernels/large/plan.cuh"
+#include "gpu/kernels/large/one_step.cuh"
 
 /* A block's place in the pipeline. */
 struct Step {
-    uint32_t number, set;
+    uint32_t number;
+    uint32_t cells; /* the offset of the set that it writes */
     uint64_t
         offset; /* of its chunk; those before the first wrap round, and so lie beyond the end */
-
-    DEVICE uint32_t new_cells(const Round &round) const
-    {
-        return set * Plan::set_bytes(round.geometry());
-    }
 
     /* Of the chunk so many steps ago, and of the cells that the last step wrote. */
     DEVICE Offsets back(const Round &round, const Plan &plan, uint32_t steps) const
     {
+        const uint32_t set = Plan::set_bytes(round.geometry());
         return {offset - uint64_t(steps * data_blocks()) * plan.piece_bytes,
-                (set > 0 ? set - 1 : CELL_SETS - 1) * Plan::set_bytes(round.geometry())};
+                (cells > 0 ? cells : CELL_SETS * set) - set};
+    }
+
+    DEVICE Step next(const Round &round, const Plan &plan) const
+    {
+        const uint32_t set = Plan::set_bytes(round.geometry());
+        return {number + 1, cells + set < CELL_SETS * set ? cells + set : 0,
+                offset + uint64_t(data_blocks()) * plan.piece_bytes};
     }
 };
 
@@ -41,10 +45,11 @@ DEVICE void work_half(const Round &round, const Plan &plan, const Step &step, bo
     const Offsets taken = step.back(round, plan, is_late);
     const bool takes = is_late == staged && taken.in_slice < plan.slice_bytes;
     if (takes && !only_moves)
-        reduce_piece<Format>({plan.operands, taken, step.new_cells(round)}, plan.piece_bytes,
-                             round.launch.op);
+        reduce_piece<Format>({plan.operands, taken, step.cells}, plan.piece_bytes, round.launch.op);
+    if (workers().is_idle())
+        return;
     if (!is_late && staged && step.offset < plan.slice_bytes)
-        copy_pieces<INWARD>(plan.pushes, {step.offset, step.new_cells(round)}, plan.piece_bytes);
+        copy_pieces<INWARD>(plan.pushes, {step.offset, step.cells}, plan.piece_bytes);
     if (only_moves && takes && !staged)
         return copy_pieces<THROUGH>(plan.pulls, taken, plan.piece_bytes);
     const Offsets pulled = only_moves || !staged ? taken : step.back(round, plan, 2);
@@ -62,10 +67,15 @@ DEVICE bool checks_after_owners(const Plan &plan)
 template <typename Format>
 DEVICE void run_pipeline(const Round &round, Plan &plan)
 {
+    if constexpr (Format::IS_COMMON) {
+        if (round.launch.offers && offer_of(round.launch).has_one_step &&
+            sum_in_one_step<Format>(round, plan))
+            return;
+    }
     if (is_control_warp())
         plan.open<Format>(round);
     __syncthreads();
-    Step step{0, plan.first_set, uint64_t(data_block()) * plan.piece_bytes};
+    Step step{0, plan.first_cells, uint64_t(data_block()) * plan.piece_bytes};
     if (step.offset >= plan.slice_bytes)
         return;
     if (is_control_warp() && plan.has_two_hops)
@@ -75,8 +85,7 @@ DEVICE void run_pipeline(const Round &round, Plan &plan)
         const uint32_t lag = plan.reach == STAGED && plan.has_two_hops;
         const bool is_last =
             step.number > lag && step.back(round, plan, lag).in_slice >= plan.slice_bytes;
-        if (!workers().is_idle())
-            work_half<Format>(round, plan, step, is_late);
+        work_half<Format>(round, plan, step, is_late);
         if (is_late && is_last) {
             if (is_control_warp() && checks_after_owners(plan))
                 all_stood_by(round);
@@ -84,17 +93,13 @@ DEVICE void run_pipeline(const Round &round, Plan &plan)
         }
         if (!is_late && step.number > 0) {
             const bool checks = is_last && plan.reach != STAGED && !checks_after_owners(plan);
-            if (__syncthreads_or(is_control_warp() &&
-                                 !((!checks || all_stood_by(round)) &&
-                                   await_steps(round, plan.steps_before + step.number))))
-                /* Even if the host began it: the twins have our flags, and may go on. */
-                return tell_peers_of_giving_up(round.route(), round.sequence);
+            if (!await_twins(round, plan.steps_before + step.number, checks))
+                return;
             is_late = true;
             continue;
         }
         __syncthreads();
-        step = {step.number + 1, step.set + 1 < CELL_SETS ? step.set + 1 : 0,
-                step.offset + uint64_t(data_blocks()) * plan.piece_bytes};
+        step = step.next(round, plan);
         if (is_control_warp())
             announce_steps(round, plan.steps_before + step.number, plan.writes_for_peers);
         is_late = false;

@@ -10,7 +10,7 @@
 struct Plan {
     uint64_t steps_before; /* this collective */
     uint64_t slice_bytes;
-    uint32_t piece_bytes, first_set;
+    uint32_t piece_bytes, first_cells; /* the latter is the offset of the first step's set */
     Reach reach;
     bool has_two_hops, writes_for_peers;
     Copies pushes;     /* a sender's, to the owners' cells */
@@ -201,7 +201,7 @@ struct Plan {
         else
             plan_reduction<Format>(round);
         steps_before = ended;
-        first_set = uint32_t(ended % CELL_SETS);
+        first_cells = uint32_t(ended % CELL_SETS) * set_bytes(round.geometry());
         __syncwarp();
         if (reach == STAGED)
             describe_pushes(round);

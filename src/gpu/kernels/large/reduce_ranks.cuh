@@ -23,6 +23,16 @@ struct Reduction {
     Offsets offsets;
     uint32_t kept_offset;
 
+    DEVICE int source_count() const
+    {
+        return operands.source_count;
+    }
+
+    DEVICE int target_count() const
+    {
+        return operands.target_count;
+    }
+
     DEVICE const char *source(int rank) const
     {
         return operands.sources[rank] +
@@ -41,24 +51,22 @@ struct Reduction {
     }
 };
 
-/* Any reduction of any part. The last warps come first, as they have the least else to do. */
+/* Any reduction of any part. */
 template <typename Format>
 RARELY void reduce_plainly(Reduction reduction, uint32_t start, uint32_t bytes, int op,
-                           unsigned skipped_warps)
+                           WarpGroup group)
 {
-    const WarpGroup group = workers();
-    const unsigned warp = (2 * group.warps - 1 - group.warp - skipped_warps) % group.warps;
-    for (uint32_t index = warp * WARP + threadIdx.x % WARP; index * VECTOR_BYTES < bytes;
+    for (uint32_t index = group.warp * WARP + threadIdx.x % WARP; index * VECTOR_BYTES < bytes;
          index += group.warps * WARP) {
         Accumulator<Format, Vector, false> accumulator{};
-        for (int rank = 0; rank < reduction.operands.source_count; rank++)
+        for (int rank = 0; rank < reduction.source_count(); rank++)
             prefetch(reduction.source(rank) + start + index * VECTOR_BYTES);
-        for (int rank = 0; rank < reduction.operands.source_count; rank++)
+        for (int rank = 0; rank < reduction.source_count(); rank++)
             accumulator.take(op, rank == 0, scales() + rank,
                              load_vector(reduction.source(rank) + start, bytes, index));
-        Vector result = accumulator.finish(op, reduction.operands.source_count);
+        Vector result = accumulator.finish(op, reduction.source_count());
         reduction.keep(start + index * VECTOR_BYTES, result);
-        for (int target = 0; target < reduction.operands.target_count; target++)
+        for (int target = 0; target < reduction.target_count(); target++)
             store_vector(reduction.target(target) + start, bytes, index, result);
     }
 }
@@ -66,12 +74,12 @@ RARELY void reduce_plainly(Reduction reduction, uint32_t start, uint32_t bytes, 
 /* Whole vectors. A thread has COPY_DEPTH loads in flight: those of BATCH ranks, for as many vectors
  * as that allows. With more than one vector, there are no more than BATCH ranks. Misaligned loads
  * take more registers, so there it has one vector. */
-template <typename Format, int BATCH, bool ALIGNED = true>
-DEVICE void sum_vectors(const Reduction &reduction, uint32_t begin, uint32_t end)
+template <typename Format, int BATCH, bool ALIGNED = true, typename Piece>
+DEVICE void sum_vectors(const Piece &reduction, uint32_t begin, uint32_t end)
 {
     constexpr int WAYS = ALIGNED ? COPY_DEPTH / BATCH : 1;
     const uint32_t stride = workers().warps * WARP * VECTOR_BYTES;
-    const int sources = reduction.operands.source_count;
+    const int sources = reduction.source_count();
 #pragma unroll 1
     for (uint32_t at = begin + threadIdx.x * VECTOR_BYTES; at < end; at += WAYS * stride) {
         Accumulator<Format, Vector, true> accumulator{};
@@ -101,14 +109,28 @@ DEVICE void sum_vectors(const Reduction &reduction, uint32_t begin, uint32_t end
                 const uint32_t to = at + way * stride;
                 reduction.keep(to, result);
 #pragma unroll 1
-                for (int target = 0; target < reduction.operands.target_count; target++)
+                for (int target = 0; target < reduction.target_count(); target++)
                     store_once(reinterpret_cast<Vector *>(reduction.target(target) + to), result);
             }
         }
     }
 }
 
-/* For the workers. Only the dtypes of models get code for each batch. */
+/* Only the dtypes of models get code for each batch. */
+template <typename Format, typename Piece>
+DEVICE void sum_aligned(const Piece &reduction, uint32_t begin, uint32_t end)
+{
+    if constexpr (IS_COPY<Format>)
+        sum_vectors<Format, 1>(reduction, begin, end);
+    else if (Format::IS_COMMON && reduction.source_count() <= 2)
+        sum_vectors<Format, Format::IS_COMMON ? 2 : COPY_DEPTH>(reduction, begin, end);
+    else if (Format::IS_COMMON && reduction.source_count() <= 4)
+        sum_vectors<Format, Format::IS_COMMON ? 4 : COPY_DEPTH>(reduction, begin, end);
+    else
+        sum_vectors<Format, COPY_DEPTH>(reduction, begin, end);
+}
+
+/* For the whole block. The few bytes round the vectors are the control warp's. */
 template <typename Format>
 DEVICE void reduce_piece(const Reduction &reduction, uint32_t piece, int op)
 {
@@ -119,24 +141,17 @@ DEVICE void reduce_piece(const Reduction &reduction, uint32_t piece, int op)
     const uint32_t bytes = uint32_t(smaller(left, piece));
     const uint32_t head = operands.head < bytes ? operands.head : bytes;
     const int64_t safe = left - (operands.is_misaligned ? MISALIGNED_OVERHANG : 0);
-    const int body = operands.has_vectors ? int(safe < bytes ? safe : bytes) - int(head) : 0;
+    const int body = int(safe < bytes ? safe : bytes) - int(head);
     const uint32_t end = head + (body > 0 ? body & -VECTOR_BYTES : 0);
-    if constexpr (IS_COPY<Format>) {
-        sum_vectors<Format, 1>(reduction, head, end);
-    } else if constexpr (!Format::IS_COMMON) {
-        sum_vectors<Format, COPY_DEPTH>(reduction, head, end);
-    } else {
-        if (operands.is_misaligned)
-            sum_vectors<Format, 4, false>(reduction, head, end);
-        else if (operands.source_count <= 2)
-            sum_vectors<Format, 2>(reduction, head, end);
-        else if (operands.source_count <= 4)
-            sum_vectors<Format, 4>(reduction, head, end);
-        else
-            sum_vectors<Format, COPY_DEPTH>(reduction, head, end);
-    }
-    if (__builtin_expect(end < bytes, false))
-        reduce_plainly<Format>(reduction, end, bytes - end, op, 0);
-    if (__builtin_expect(head > 0, false))
-        reduce_plainly<Format>(reduction, 0, head, op, 1);
+    if (!workers().is_idle() && !operands.has_vectors)
+        reduce_plainly<Format>(reduction, 0, bytes, op, workers());
+    else if (!workers().is_idle() && !operands.is_misaligned)
+        sum_aligned<Format>(reduction, head, end);
+    else if (!workers().is_idle() && Format::IS_COMMON)
+        sum_vectors<Format, Format::IS_COMMON ? 4 : COPY_DEPTH, !Format::IS_COMMON>(reduction, head,
+                                                                                    end);
+    if (is_control_warp() && operands.has_vectors && end < bytes)
+        reduce_plainly<Format>(reduction, end, bytes - end, op, {0, 1});
+    if (is_control_warp() && head > 0)
+        reduce_plainly<Format>(reduction, 0, head, op, {0, 1});
 }

@@ -116,3 +116,15 @@ DEVICE Reach find_buffers(const Round &round, Found found)
         return all_stood_by(round) ? WRITES_OUTPUTS : NO_REACH;
     return round.size() == 2 && !(findings & IN_PLACE) ? READS_WHOLE_INPUTS : READS_INPUTS;
 }
+
+/* For the whole block, once it has announced so many steps. With `checks`, it has also finished
+ * with the peers' inputs. */
+DEVICE bool await_twins(const Round &round, uint64_t ended, bool checks)
+{
+    if (!__syncthreads_or(is_control_warp() &&
+                          !((!checks || all_stood_by(round)) && await_steps(round, ended))))
+        return true;
+    /* Even if the host began it: the twins have our flags, and may go on. */
+    tell_peers_of_giving_up(round.route(), round.sequence);
+    return false;
+}
