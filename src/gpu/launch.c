@@ -48,7 +48,8 @@ static uint32_t processors_of(const struct device *device, CUstream stream)
 
 /* A rank with a GPU of its own needs room for only a few blocks. Where ranks share one, the blocks
  * of one must leave room for those that they wait for. The grids are sized so for a whole GPU, and
- * on less of it go a part at a time, in whole rows. */
+ * on less of it go a part at a time, in whole rows, and let no other kernel start early: it could
+ * fill the room that a peer's next part needs. */
 static bool start_in_parts(struct gpu_job *job, struct grid grid, bool *launched,
                            struct error *error)
 {
@@ -56,8 +57,10 @@ static bool start_in_parts(struct gpu_job *job, struct grid grid, bool *launched
     uint32_t room = grid.blocks;
     if (gpu->terms.sharers > 1) {
         uint32_t processors = processors_of(gpu->device, job->actual_stream);
-        if (processors < gpu->device->facts.processors)
+        if (processors < gpu->device->facts.processors) {
             room = processors / gpu->terms.sharers;
+            job->launch.route.geometry.admits_next = false;
+        }
     }
     const uint32_t row = (uint32_t)greatest(job->row_blocks, 1);
     const uint32_t step = (uint32_t)round_down(greatest(room, row + 1) - 1, row);
