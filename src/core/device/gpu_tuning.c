@@ -4,6 +4,7 @@
  * worth it sooner, if it saves traffic: that is, for more than two ranks. */
 #define LL_PACKET_TRAFFIC (768 * KIB)
 #define ONE_SHOT_TRAFFIC (256 * KIB)
+#define TWO_SHOT_TRAFFIC (480 * KIB)
 
 /* Two ranks send the same either way, so they take one hop for all that register tiles can hold. */
 #define PAIR_TRAFFIC                                                                               \
@@ -191,7 +192,7 @@ static struct gpu_shape shape_whole(const struct gpu_geometry *geometry, bool ro
         return (struct gpu_shape){SHAPE_ONE_SHOT, .slice_bytes = bytes};
     if (rooted && peers == 1)
         return (struct gpu_shape){SHAPE_LARGE, .slice_bytes = bytes};
-    if (slice <= least(ll_buffer / 2, over_link(geometry, LL_PACKET_TRAFFIC)))
+    if (slice <= least(ll_buffer / 2, over_link(geometry, TWO_SHOT_TRAFFIC)))
         return (struct gpu_shape){SHAPE_SMALL, .slice_bytes = slice, .has_two_hops = true};
     return (struct gpu_shape){SHAPE_LARGE, .slice_bytes = slice_bytes_for(bytes, ranks - rooted),
                               .has_two_hops = true};
