@@ -343,8 +343,8 @@ GYRE_API int gyre_comm_size(const gyre_comm *comm);
 GYRE_API gyre_status gyre_comm_status(const gyre_comm *comm);
 
 /* Sets `*path` to a static name for how buffers in `memory` reach `peer`: "self", "shm", "rdma" or
- * "tcp", and for the GPU "self", "peer" (peer memory), "direct" (GPUDirect RDMA) or "relay" (the
- * proxy: pinned memory, then the host's path). */
+ * "tcp", and for the GPU "self", "peer" (peer memory), "pinned" (host memory that both GPUs map),
+ * "direct" (GPUDirect RDMA) or "relay" (the proxy: pinned memory, then the host's path). */
 GYRE_API gyre_status gyre_comm_path(const gyre_comm *comm, int peer, gyre_memory memory,
                                     const char **path);
 
@@ -727,13 +727,15 @@ GYRE_API gyre_status gyre_put(gyre_comm *comm, const void *buffer, size_t bytes,
 GYRE_API gyre_status gyre_get(gyre_comm *comm, void *buffer, size_t bytes,
                               const gyre_transfer *transfer, const gyre_opts *opts);
 
-/* Unmaps the peers' GPU regions that have been deregistered, or whose communicator has ended; until
- * then their memory stays allocated, even if its owner has died. Like cudaFree, this waits for all
- * work on the GPU. Not on the progress thread.
+/* Unmaps the peers' GPU regions that have been deregistered, their registered buffers that have
+ * been freed, and both if the communicator has ended. Until then that memory stays allocated, even
+ * if its owner has died. Like cudaFree, this waits for all work on the GPU. Not on the progress
+ * thread.
  *
  * It only forces what Gyre does by itself, with the same wait, at a moment when none of its kernels
  * is pending: in gyre_wait, gyre_queue_drain, gyre_stream_notify, gyre_alloc, gyre_free,
- * gyre_finalize, and when it creates or destroys a communicator or maps a region. */
+ * gyre_finalize, when it creates or destroys a communicator or maps a region, and in the GPU
+ * operations of a communicator that has registered buffers. */
 GYRE_API gyre_status gyre_release_mappings(void);
 
 /* ---- Streams --------------------------------------------------------------------------------- */
