@@ -734,8 +734,8 @@ GYRE_API gyre_status gyre_get(gyre_comm *comm, void *buffer, size_t bytes,
  *
  * It only forces what Gyre does by itself, with the same wait, at a moment when none of its kernels
  * is pending: in gyre_wait, gyre_queue_drain, gyre_stream_notify, gyre_alloc, gyre_free,
- * gyre_finalize, when it creates or destroys a communicator or maps a region, and in the GPU
- * operations of a communicator that has registered buffers. */
+ * gyre_finalize, when it creates or destroys a communicator or maps a region, and when a graph
+ * captures a large operation. No other enqueueing waits for this. */
 GYRE_API gyre_status gyre_release_mappings(void);
 
 /* ---- Streams --------------------------------------------------------------------------------- */

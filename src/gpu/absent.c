@@ -59,6 +59,7 @@ ABSENT(gpu_ipc_table_bytes);
 ABSENT(gpu_ipc_table_adopt);
 ABSENT(gpu_register);
 ABSENT(gpu_import);
+ABSENT(gpu_notice_frees);
 ABSENT(gpu_capture_arrive);
 ABSENT(gpu_capture_await);
 ABSENT(gpu_locate);

@@ -267,7 +267,7 @@ static uint64_t peers_with_news(const struct gpu *gpu)
     return peers;
 }
 
-void gpu_import(struct gpu *gpu)
+static void import_news(struct gpu *gpu, bool may_wait)
 {
     const uint64_t peers = gpu->registrations ? peers_with_news(gpu) : 0;
     if (!peers || !gpus_are_idle(gpu->device))
@@ -276,11 +276,17 @@ void gpu_import(struct gpu *gpu)
     for_each_rank (peer, peers)
         retire_mappings(gpu, peer, false);
     pthread_mutex_unlock(&gpu->registrations->lock);
-    gpu_mappings_sweep(); /* first, as a new allocation may have the place of a freed one */
+    if (may_wait)
+        gpu_mappings_sweep(); /* first, as a new allocation may have the place of a freed one */
     pthread_mutex_lock(&gpu->registrations->lock);
     for_each_rank (peer, peers)
         import_from(gpu, peer);
     pthread_mutex_unlock(&gpu->registrations->lock);
+}
+
+void gpu_import(struct gpu *gpu)
+{
+    import_news(gpu, false);
 }
 
 /* ---- Meeting during a capture ---- */
@@ -312,7 +318,7 @@ void gpu_capture_await(struct gpu *gpu, uint64_t peers)
     while (!met && clock_now() < deadline &&
            !__atomic_load_n(&gpu_signals_of(gpu)->abort, __ATOMIC_RELAXED)) {
         const bool all_came = !absent_peers(gpu, peers);
-        gpu_import(gpu);
+        import_news(gpu, true);
         met = all_came && !(peers_with_news(gpu) & peers) &&
               all_have_seen(gpu, peers, own_table(gpu)->version);
         if (!met)
@@ -348,6 +354,14 @@ void gpu_registrations_sweep(struct gpu *gpu, bool thorough)
     pthread_mutex_unlock(&own->lock);
     if (!has_failed)
         gpu_ask_for_sweep(); /* as nothing tells of a cudaFree */
+}
+
+void gpu_notice_frees(struct gpu *gpu)
+{
+    if (!gpu_has_registered(gpu))
+        return;
+    ENTER_DEVICE(gpu->device);
+    gpu_registrations_sweep(gpu, false);
 }
 
 void gpu_registrations_close(struct gpu *gpu)

@@ -19,6 +19,9 @@ void gpu_register(struct gpu *gpu, const void *start, size_t bytes);
  */
 void gpu_import(struct gpu *gpu);
 
+/* Now and then withdraws what has been freed. It unmaps nothing, as that waits for the GPU. */
+void gpu_notice_frees(struct gpu *gpu);
+
 /* A graph's arguments are fixed, and there may be no later call. So ranks that capture an operation
  * meet: each arrives, and then waits for these `peers` to arrive and to map what it has exported.
  * That wait is bounded, and grows shorter each time that it is in vain. */

@@ -21,9 +21,13 @@ ncclResult_t ncclMemAlloc(void **buffer, size_t bytes)
     return driver_allocate(__func__, (bytes + GRAIN - 1) / GRAIN * GRAIN, buffer);
 }
 
+/* It waits for the GPU anyway, so it is a moment to unmap what peers have freed. */
 ncclResult_t ncclMemFree(void *buffer)
 {
-    return buffer ? driver_free(__func__, buffer) : ncclSuccess;
+    if (!buffer)
+        return ncclSuccess;
+    ncclResult_t result = driver_free(__func__, buffer);
+    return result == ncclSuccess ? translate(__func__, gyre_release_mappings()) : result;
 }
 
 static ncclResult_t add(const char *function, struct comm *comm, void *buffer, size_t bytes,

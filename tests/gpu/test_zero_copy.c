@@ -8,6 +8,8 @@
 #include "reference/reference.h"
 #include "support/process.h"
 
+#include <stdatomic.h>
+
 static const enum kind kinds[] = {ALLREDUCE, REDUCE, REDUCESCATTER, BROADCAST,
                                   ALLGATHER, GATHER, SCATTER,       ALLTOALL};
 
@@ -138,6 +140,47 @@ static void free_and_allocate_again(const struct rank *self)
 Test(zero_copy, memory_that_was_freed_is_not_read_again_and_is_let_go)
 {
     rig_run(JOB(free_and_allocate_again, 2, .settings = SMALL_SCRATCH));
+}
+
+static atomic_bool gate_is_open, gate_gave_way;
+
+static void await_gate(void *unused)
+{
+    (void)unused;
+    for (int turn = 0; !gate_is_open && turn < 2000; turn++)
+        process_sleep_ms(10);
+    gate_gave_way = !gate_is_open;
+}
+
+/* Unmapping waits for all of the GPU's work, and that might wait for this call. */
+static void enqueue_after_a_free(const struct rank *self)
+{
+    struct rig rig = rig_open(self), pool = allocate(&rig);
+    const size_t before = rig_free_bytes(&rig);
+    CUstream other = app_create_stream();
+    sum_in_a_graph(&pool, 1);
+    rank_barrier(self);
+    CHECK_CUDA(cuMemFree(pool.arena));
+    rank_barrier(self);
+    CHECK_CUDA(cuLaunchHostFunc(other, await_gate, NULL));
+    for (int turn = 0; turn < 3; turn++) {
+        process_sleep_ms(150);
+        CHECK_OK(gyre_barrier(rig.comm, GPU_OPTS(&rig, )));
+        CHECK_CUDA(cuStreamSynchronize(rig.stream));
+    }
+    gate_is_open = true;
+    CHECK_CUDA(cuStreamSynchronize(other));
+    CHECK(!gate_gave_way);
+    CHECK_OK(gyre_release_mappings());
+    rank_barrier(self);
+    CHECK(rig_free_bytes(&rig) > before + rig.arena_bytes / 2);
+    CHECK_CUDA(cuStreamDestroy(other));
+    rig_close(&rig);
+}
+
+Test(zero_copy, enqueueing_does_not_wait_to_unmap_and_a_release_does)
+{
+    rig_run(JOB(enqueue_after_a_free, 2, .settings = SMALL_SCRATCH));
 }
 
 enum late_for {

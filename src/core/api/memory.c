@@ -147,7 +147,9 @@ gyre_status gyre_deregister(gyre_region *region, const gyre_opts *opts)
 gyre_status gyre_release_mappings(void)
 {
     gyre_status status = api_check_thread(__func__);
-    if (status == GYRE_OK)
-        gpu_mappings_close();
-    return status;
+    if (status != GYRE_OK)
+        return status;
+    gpu_sweep();
+    gpu_mappings_close();
+    return GYRE_OK;
 }

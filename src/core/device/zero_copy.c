@@ -96,8 +96,7 @@ void zero_copy_offer(struct gpu_op *const *ops, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         struct gpu_op *op = ops[i];
-        if (gpu_has_registered(op->cstate->gpu))
-            gpu_sweep_if_due();
+        gpu_notice_frees(op->cstate->gpu);
         op->meets_peers = ranks_of(op) && registers_at_capture(op);
         if (op->meets_peers) {
             gpu_register(op->cstate->gpu, input_of(op), input_bytes(op));

@@ -58,13 +58,15 @@ DEVICE bool sum_in_one_step(const Round &round, Plan &plan)
     const gpu_launch &launch = round.launch;
     const gpu_offer &offer = offer_of(launch);
     const bool takes_whole = round.size() == 2 && offer.is_out_of_place;
-    const uint32_t piece = VECTOR_BYTES * (takes_whole ? 2 * offer.block_vectors : offer.piece_vectors);
+    const uint32_t piece =
+        VECTOR_BYTES * (takes_whole ? 2 * offer.block_vectors : offer.piece_vectors);
     const uint32_t slice = uint32_t(takes_whole ? launch.bytes : launch.slice_bytes);
     const uint32_t offset = data_block() * piece;
     const uint32_t start = (takes_whole ? 0 : round.rank() * slice) + offset;
     const int rest = int(launch.bytes) - int(start), in_slice = int(slice - offset);
-    const int bytes = rest < in_slice ? rest < int(piece) ? rest : int(piece)
-                      : in_slice < int(piece) ? in_slice : int(piece);
+    const int bytes = rest < in_slice         ? rest < int(piece) ? rest : int(piece)
+                              : in_slice < int(piece) ? in_slice
+                                              : int(piece);
     const uint32_t body = bytes > 0 ? bytes & -VECTOR_BYTES : 0;
     Operands &operands = plan.operands;
     bool alike = true;
