@@ -301,11 +301,14 @@ typedef struct gyre_comm_spec {
      * kernels have room beside it: 2 or more. The default is the `gpu_max_blocks` setting, and the
      * ranks use the least of theirs. Splits, shrinks and growths inherit it. */
     uint64_t max_blocks;
+    /* Nonzero: a graph's inputs are not registered when it captures them, whatever the
+     * `gpu_graph_register` setting. Splits, shrinks and growths inherit it. */
+    uint64_t no_graph_register;
 } gyre_comm_spec;
 
 /* clang-format off */
 #define GYRE_COMM_SPEC_INIT \
-    {sizeof(gyre_comm_spec), 0, 0, NULL, NULL, NULL, NULL, NULL, 0, 0, 0, 0, 0, 0}
+    {sizeof(gyre_comm_spec), 0, 0, NULL, NULL, NULL, NULL, NULL, 0, 0, 0, 0, 0, 0, 0}
 /* clang-format on */
 
 #ifndef __cplusplus

@@ -19,7 +19,8 @@ enum {
 enum buffers {
     ORDINARY,
     REGISTERED,
-    CAPTURED
+    CAPTURED,
+    CAPTURED_UNREGISTERED
 };
 
 static struct emulator_traffic take_traffic(void)
@@ -47,7 +48,9 @@ static void check_traffic(const struct rig *rig, size_t least_bytes)
     }
     CHECK_THAT(busiest >= least_bytes && busiest <= least_bytes + least_bytes / 10,
                "a link carried %zu bytes, and %zu would do", busiest, least_bytes);
-    CHECK_THAT(rig->self->variant == ORDINARY ? imported == 0 : imported >= least_bytes / 2,
+    const bool staged =
+        rig->self->variant == ORDINARY || rig->self->variant == CAPTURED_UNREGISTERED;
+    CHECK_THAT(staged ? imported == 0 : imported >= least_bytes / 2,
                "%zu bytes came straight from the peers' buffers", imported);
 }
 
@@ -61,10 +64,10 @@ static size_t least_for(enum kind kind, size_t ranks)
 
 static void run(struct rig *rig, void (*enqueue)(void *work), void *work)
 {
-    if (rig->self->variant == CAPTURED)
+    if (rig->self->variant >= CAPTURED)
         rig_begin_capture(rig);
     enqueue(work);
-    if (rig->self->variant == CAPTURED) {
+    if (rig->self->variant >= CAPTURED) {
         CUgraphExec graph = rig_end_capture(rig);
         CHECK_CUDA(cuGraphLaunch(graph, rig->stream));
         rig_destroy_graph(rig, graph);
@@ -106,6 +109,10 @@ static void count_every_operation(const struct rank *self)
     rig_memory_open(&gpu, self, 0);
     if (self->variant == REGISTERED)
         region = rig_register_arena(rig);
+    rig->no_graph_register = self->variant == CAPTURED_UNREGISTERED;
+    if (rig->no_graph_register)
+        rig_renew_comm(rig);
+    gpu.memory.comm = rig->comm;
 
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
         const struct traits *traits = &traits_of[kinds[i]];
@@ -169,6 +176,11 @@ Test(traffic, registered_buffers_need_no_staging)
 Test(traffic, a_graphs_buffers_need_no_staging)
 {
     count_with(CAPTURED);
+}
+
+Test(traffic, a_spec_can_keep_a_graphs_buffers_staged)
+{
+    count_with(CAPTURED_UNREGISTERED);
 }
 
 Test(traffic, pcie_lowers_the_limit_of_ll_packets_on_every_rank)

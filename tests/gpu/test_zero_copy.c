@@ -112,7 +112,7 @@ static void sum_in_a_graph(struct rig *pool, unsigned seed)
 }
 
 /* The driver gives the same address again, and peers may still have the old memory mapped. They let
- * go of it during later calls, with nobody asking. */
+ * go of it during later waits, with nobody asking. */
 static void free_and_allocate_again(const struct rank *self)
 {
     struct rig rig = rig_open(self);
@@ -129,7 +129,9 @@ static void free_and_allocate_again(const struct rank *self)
     int32_t holds = 1;
     for (int turn = 0; holds && turn < 200; turn++) {
         process_sleep_ms(25);
-        gpu_trial_run(gpu_trial_small(1), &rig);
+        gyre_request *barrier = NULL;
+        CHECK_OK(gyre_barrier(rig.comm, GPU_OPTS(&rig, .request = &barrier)));
+        CHECK_OK(gyre_wait(barrier));
         holds = rig_free_bytes(&rig) + rig.arena_bytes / 2 < before;
         CHECK_OK(gyre_allreduce(rig.comm, &holds, &holds, 1, GYRE_I32, GYRE_MAX, NULL));
     }

@@ -42,7 +42,7 @@ static size_t input_bytes(const struct gpu_op *op)
 static bool registers_at_capture(const struct gpu_op *op)
 {
     bool capturing = false;
-    if (op->cstate->config->gpu_graph_register)
+    if (op->cstate->registers_graphs)
         gpu_is_capturing(op->cstate->gpu, op->stream, &capturing, &(struct error){0});
     return capturing;
 }
