@@ -19,7 +19,9 @@ static void count_vote(struct peer *voter, uint64_t subject, const struct error 
     size_t parity = ++voter->votes % 2;
     voter->subjects[parity] = subject;
     keep_lowest(&agreement->cast_votes[parity], voter->rank, vote);
-    if (cstate->layout.host_of[voter->rank] == cstate->layout.host_of[cstate->rank])
+    /* The first vote, which is not held by host, can come before the layout is known. */
+    const int *host_of = cstate->layout.host_of;
+    if (host_of && host_of[voter->rank] == host_of[cstate->rank])
         keep_lowest(&agreement->cast_on_this_host[parity], voter->rank, vote);
 }
 
