@@ -61,9 +61,9 @@ struct gpu_terms {
 bool gpu_window_crosses_pcie(const struct gpu_window *window);
 
 /* Makes the kernels' own window, in place of any before, as gpu_window_create does; and pins the
- * proxy. The GPU keeps `*window`. */
+ * proxy. The GPU keeps `*installed`. */
 gyre_status gpu_install(struct gpu *gpu, const struct gpu_geometry *geometry,
-                        struct gpu_terms terms, struct gpu_window **window,
+                        struct gpu_terms terms, struct gpu_window **installed,
                         struct shared_mem *region, struct error *error);
 
 /* Writes `pattern` into the P2P domain's regions; and reads what its ranks wrote into ours. A

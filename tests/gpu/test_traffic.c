@@ -186,8 +186,9 @@ Test(traffic, a_spec_can_keep_a_graphs_buffers_staged)
 Test(traffic, pcie_lowers_the_limit_of_ll_packets_on_every_rank)
 {
     for (int i = 0; i < 2; i++)
-        rig_run(JOB(count_over_pcie, 2, .manual_init = true, .environment = counting,
-                    .argument = &(bool){i}, .argument_bytes = sizeof(bool)));
+        rig_run(JOB(count_over_pcie, 2, .manual_init = true, .settings = "gpu_scratch=48M",
+                    .environment = counting, .argument = &(bool){i},
+                    .argument_bytes = sizeof(bool)));
 }
 
 #endif

@@ -219,19 +219,19 @@ static void make_collective(struct gpu_job *job, struct gpu_op *op)
     const struct op_desc *desc = &op->call.desc;
     begin_job(job, op->stream);
     job->gpus[0] = cstate->gpu;
-    job->launch =
-        (struct gpu_launch){.count = desc->count,
-                            .call = desc->call,
-                            .scale = desc->scale,
-                            .timeout = op->timeout,
-                            .op = desc->call & CALL_SCALED ? OP_SCALED_SUM : (int)op_desc_op(desc),
-                            .in = op->call.in,
-                            .out = op->call.out,
-                            .bytes = op->call.bytes,
-                            .roles = {UINT64_MAX, UINT64_MAX, UINT64_MAX},
-                            .scale_at = op->scale_at,
-                            .norm = op->norm,
-                            .routing = op->routing};
+    job->launch = (struct gpu_launch){
+        .count = desc->count,
+        .call = desc->call,
+        .scale = desc->scale,
+        .timeout = op->timeout,
+        .op = (int16_t)(desc->call & CALL_SCALED ? OP_SCALED_SUM : (int)op_desc_op(desc)),
+        .in = op->call.in,
+        .out = op->call.out,
+        .bytes = op->call.bytes,
+        .roles = {UINT64_MAX, UINT64_MAX, UINT64_MAX},
+        .scale_at = op->scale_at,
+        .norm = op->norm,
+        .routing = op->routing};
     if (op_desc_reduces(desc))
         job->dtype = op_desc_dtype(desc);
     if (op->norm.tokens > 0)
