@@ -41,7 +41,9 @@ if is_variable('emulator_lib')
   emulated.set('GLIBC_TUNABLES', emulator_tunables)
   # Its threads never end, for which ThreadSanitizer would hold each process up for a second.
   emulated.append('TSAN_OPTIONS', 'atexit_sleep_ms=0')
-  gpu_proof_tests = executable('gpu-proof-tests', 'test_proof.c', 'test_traffic.c',
+  # Under it the emulator cannot count traffic, as kernels see their peers' memory at other addresses.
+  counting_tests = get_option('b_sanitize') == 'thread' ? [] : ['test_traffic.c']
+  gpu_proof_tests = executable('gpu-proof-tests', 'test_proof.c', counting_tests,
                                dependencies: gpu_rig_dep)
   foreach name, program : {'gpu': gpu_tests, 'gpu-faults': gpu_fault_tests,
                            'gpu-proof': gpu_proof_tests}

@@ -160,9 +160,6 @@ static void count_over_pcie(const struct rank *self)
     CHECK_OK(gyre_finalize());
 }
 
-/* Under ThreadSanitizer the kernels see their peers' memory at other addresses. */
-#if !UNDER_SANITIZER
-
 Test(traffic, large_operations_move_the_fewest_bytes_on_each_link)
 {
     count_with(ORDINARY);
@@ -190,5 +187,3 @@ Test(traffic, pcie_lowers_the_limit_of_ll_packets_on_every_rank)
                     .environment = counting, .argument = &(bool){i},
                     .argument_bytes = sizeof(bool)));
 }
-
-#endif
