@@ -1,5 +1,5 @@
 foreach part : ['reference', 'support', 'base', 'reduce', 'core', 'conformance', 'host', 'messages',
-                'recovery', 'record',
+                'recovery', 'recorder',
                 'emulator', 'gpu', 'nccl', 'faults', 'fuzz', 'cli', 'trace', 'cluster', 'rdma', 'package', 'server',
                 'scripts', 'python']
   subdir(part)

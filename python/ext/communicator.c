@@ -119,7 +119,7 @@ bool communicators_await_idle(struct communicator *const *comms, size_t count, u
         if (waited >= timeout_us)
             return error_raise(GYRE_ERR_TIMEOUT, -1, "the GPU's operations have not ended in time");
         WITHOUT_GIL(usleep(waited < 10000 ? (useconds_t)waited / 10 : 1000));
-        if (!waiting_attend())
+        if (!waiting_poll())
             return false;
     }
     queue_drain(); /* lets go of their buffers */

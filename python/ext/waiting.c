@@ -26,7 +26,7 @@ uint64_t waiting_slice(void)
     return atomic_load(&queue_served_regions) > 0 ? SERVING_SLICE_US : SLICE_US;
 }
 
-bool waiting_attend(void)
+bool waiting_poll(void)
 {
     queue_drain();
     return PyErr_CheckSignals() == 0;
@@ -68,7 +68,7 @@ bool waiting_for(struct operation *operation, uint64_t timeout_us, PyThreadState
         if (status != GYRE_PENDING)
             return status == operation->result.status || succeeded(status);
         operation_release_streams(operation);
-        if (!waiting_attend())
+        if (!waiting_poll())
             return false;
         uint64_t now = waiting_clock();
         if (now >= end)

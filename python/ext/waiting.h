@@ -6,11 +6,11 @@
 /* Microseconds. It needs no GIL. */
 uint64_t waiting_clock(void);
 
-/* How long a wait may go without waiting_attend. It needs no GIL. */
+/* How long a wait may go without waiting_poll. It needs no GIL. */
 uint64_t waiting_slice(void);
 
 /* Runs signal handlers, and does the queue's work, which a peer may be waiting for. */
-bool waiting_attend(void);
+bool waiting_poll(void);
 
 /* One gyre_wait_for. It takes the GIL back from `thread`, or releases it first if that is NULL. */
 gyre_status waiting_once(struct operation *operation, uint64_t timeout_us, PyThreadState *thread);

@@ -7,9 +7,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define LONGEST_MEETING SECOND
-#define SHORTEST_MEETING MILLISECOND
-#define MEETING_PAUSE (20 * MICROSECOND)
+#define LONGEST_BARRIER SECOND
+#define SHORTEST_BARRIER MILLISECOND
+#define BARRIER_PAUSE (20 * MICROSECOND)
 #define FREED_CHECK_INTERVAL (100 * MILLISECOND)
 
 enum {
@@ -26,7 +26,7 @@ struct ipc_table {
         struct gpu_ipc_handle ipc;
     } exports[EXPORTS];
     struct ipc_answer {
-        _Atomic uint64_t arrivals; /* at meetings with that peer */
+        _Atomic uint64_t arrivals; /* at barriers with that peer */
         _Atomic uint64_t seen;     /* the peer's version, of which `imports` tells */
         struct {
             _Atomic uint64_t serial;
@@ -40,7 +40,7 @@ struct registrations {
     uint64_t importers; /* the peers in other processes */
 
     pthread_mutex_t lock;
-    uint64_t meeting_time, checked;
+    uint64_t barrier_time, checked;
     size_t slots; /* that have ever held an export */
     struct allocation {
         unsigned long long id; /* the driver's, which no later allocation gets; 0 once freed */
@@ -91,7 +91,7 @@ gyre_status gpu_ipc_table_adopt(struct gpu *gpu, int rank, struct shared_mem *ta
         for_each_rank (each, UINT64_MAX)
             made->tables[each] = SHARED_MEM_NONE;
         pthread_mutex_init(&made->lock, NULL);
-        made->meeting_time = LONGEST_MEETING;
+        made->barrier_time = LONGEST_BARRIER;
         contents->token = gpu_ipc_claim_token(gpu->device, random);
         contents->process = getpid();
         gpu->registrations = made;
@@ -289,7 +289,7 @@ void gpu_import(struct gpu *gpu)
     import_news(gpu, false);
 }
 
-/* ---- Meeting during a capture ---- */
+/* ---- The barrier during a capture ---- */
 
 void gpu_capture_arrive(struct gpu *gpu, uint64_t peers)
 {
@@ -312,7 +312,7 @@ void gpu_capture_await(struct gpu *gpu, uint64_t peers)
     struct registrations *own = gpu->registrations;
     if (!own || !(peers &= own->importers))
         return;
-    const uint64_t time = __atomic_load_n(&own->meeting_time, __ATOMIC_RELAXED);
+    const uint64_t time = __atomic_load_n(&own->barrier_time, __ATOMIC_RELAXED);
     const uint64_t deadline = clock_now() + time;
     bool met = false;
     while (!met && clock_now() < deadline &&
@@ -322,12 +322,12 @@ void gpu_capture_await(struct gpu *gpu, uint64_t peers)
         met = all_came && !(peers_with_news(gpu) & peers) &&
               all_have_seen(gpu, peers, own_table(gpu)->version);
         if (!met)
-            nanosleep(&(struct timespec){.tv_nsec = MEETING_PAUSE}, NULL);
+            nanosleep(&(struct timespec){.tv_nsec = BARRIER_PAUSE}, NULL);
     }
     for_each_rank (peer, absent_peers(gpu, peers))
         answer_to(gpu, peer)->arrivals = answer_from(gpu, peer)->arrivals;
-    __atomic_store_n(&own->meeting_time,
-                     met ? LONGEST_MEETING : greatest(time / 2, SHORTEST_MEETING),
+    __atomic_store_n(&own->barrier_time,
+                     met ? LONGEST_BARRIER : greatest(time / 2, SHORTEST_BARRIER),
                      __ATOMIC_RELAXED);
 }
 

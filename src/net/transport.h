@@ -23,7 +23,7 @@ struct link {
     int doorbell;             /* wakes the peer's loop, from any thread; -1 if there is none */
     pid_t process;            /* the peer's, for process_read; 0 if it is not known to be here */
     uint64_t resend_interval; /* of what is not acknowledged, where that is fixed; else 0 */
-    bool quiet; /* set before each `send`: it has only host messages' frames; see `attend` */
+    bool quiet; /* set before each `send`: it has only host messages' frames; see `busy_poll` */
     /* Whoever takes the link sets these first. */
     const struct link_handler *handler;
     void *owner;
@@ -89,9 +89,9 @@ struct transport {
     bool (*put)(struct link *link, size_t from, struct remote_memory to, size_t bytes);
 
     /* For a thread that has borrowed the loop to wait for a message; NULL where the bytes need the
-     * loop's own thread. `attend` moves some quiet bytes, and says whether there were any. From
+     * loop's own thread. `busy_poll` moves some quiet bytes, and says whether there were any. From
      * then on those do not wake the loop. That lasts beyond `leave`, unless some are expected. */
-    bool (*attend)(struct link *link);
+    bool (*busy_poll)(struct link *link);
     void (*leave)(struct link *link, bool expects_more);
 
     /* NULL where there are no windows. `open_window` sets `window`, which the receiver then tells

@@ -41,6 +41,6 @@ endforeach
 if has_driver
   test('driver', test_faults, args: ['--jobs=1', '--filter=driver/*'], suite: 'faults',
        env: emulated, depends: emulator_lib, timeout: 600)
-  test('proxy', executable('test_relay', 'test_proxy.c', dependencies: [support_dep, gpu_rig_dep]),
+  test('proxy', executable('test_proxy', 'test_proxy.c', dependencies: [support_dep, gpu_rig_dep]),
        args: '--jobs=1', suite: 'faults', env: emulated, depends: emulator_lib, timeout: 600)
 endif

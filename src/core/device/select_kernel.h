@@ -25,7 +25,7 @@ struct gpu_op {
     size_t route;
     struct gpu_task *task; /* of a message */
 
-    bool meets_peers; /* zero_copy_offer's */
+    bool registers_input; /* zero_copy_offer's */
 };
 
 static inline bool gpu_op_is_message(const struct gpu_op *op)

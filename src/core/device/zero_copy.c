@@ -97,8 +97,8 @@ void zero_copy_offer(struct gpu_op *const *ops, size_t count)
     for (size_t i = 0; i < count; i++) {
         struct gpu_op *op = ops[i];
         gpu_notice_frees(op->cstate->gpu);
-        op->meets_peers = ranks_of(op) && registers_at_capture(op);
-        if (op->meets_peers) {
+        op->registers_input = ranks_of(op) && registers_at_capture(op);
+        if (op->registers_input) {
             gpu_register(op->cstate->gpu, input_of(op), input_bytes(op));
             gpu_capture_arrive(op->cstate->gpu, ranks_of(op));
         }
@@ -107,7 +107,7 @@ void zero_copy_offer(struct gpu_op *const *ops, size_t count)
         const struct gpu_op *op = ops[i];
         if (!ranks_of(op))
             continue;
-        if (op->meets_peers)
+        if (op->registers_input)
             gpu_capture_await(op->cstate->gpu, ranks_of(op));
         else
             gpu_import(op->cstate->gpu);

@@ -27,20 +27,20 @@ static bool is_driven(const gyre_request *request)
     return request_state(request, const struct message_state)->driven;
 }
 
-/* ---- Attending ---- */
+/* ---- Busy polling ---- */
 
-/* NULL unless it can be attended. */
+/* NULL unless it can be busy-polled. */
 static struct link *link_to(const struct comm_state *cstate, int rank)
 {
     struct wire *wire = comm_state_has_failed(cstate) ? NULL : conn_wire(cstate, rank);
     struct link *link = wire ? wire_link(wire) : NULL;
-    return link && link->transport->attend ? link : NULL;
+    return link && link->transport->busy_poll ? link : NULL;
 }
 
-static bool attend(const struct comm_state *cstate, int rank)
+static bool busy_poll(const struct comm_state *cstate, int rank)
 {
     struct link *link = link_to(cstate, rank);
-    return link && link->transport->attend(link);
+    return link && link->transport->busy_poll(link);
 }
 
 static uint64_t bit_of(int peer)
@@ -58,17 +58,17 @@ static void leave_links(struct msg_requests *requests)
             link->transport->leave(link, expects_more);
     }
     if (expects_more)
-        requests->attended &= ~requests->needed;
+        requests->busy_polled &= ~requests->needed;
     else
         requests->needed = 0;
 }
 
-/* Credit that has come since the last call may still lie in an attended link. */
+/* Credit that has come since the last call may still lie in a busy-polled link. */
 static void look_for_credit(const struct msg_requests *requests, const struct msg *msg)
 {
-    for (int i = 0; i < LOOKS_FOR_CREDIT && requests->attended & bit_of(msg->peer); i++) {
+    for (int i = 0; i < LOOKS_FOR_CREDIT && requests->busy_polled & bit_of(msg->peer); i++) {
         if (!matcher_lacks_credit(requests->matcher, msg) ||
-            !attend(requests->queue.cstate, msg->peer))
+            !busy_poll(requests->queue.cstate, msg->peer))
             return;
     }
 }
@@ -149,7 +149,7 @@ static bool poll_requests(struct loop_poller *poller)
     struct msg_requests *requests = container_of(poller, struct msg_requests, queue.poller);
     bool busy = request_queue_poll(&requests->queue);
     busy |= matcher_poll(requests->matcher);
-    if (requests->attended & requests->needed && !list_empty(&requests->queue.active)) {
+    if (requests->busy_polled & requests->needed && !list_empty(&requests->queue.active)) {
         leave_links(requests);
         busy = true; /* the links must arm again */
     }
@@ -171,9 +171,9 @@ static bool step(struct msg_requests *requests)
         return false;
     bool busy = request_queue_poll(&requests->queue);
     busy |= matcher_poll(requests->matcher);
-    requests->attended |= requests->needed;
+    requests->busy_polled |= requests->needed;
     for (int rank = 0; rank < cstate->size; rank++)
-        busy |= requests->needed & bit_of(rank) && attend(cstate, rank);
+        busy |= requests->needed & bit_of(rank) && busy_poll(cstate, rank);
     return busy;
 }
 
@@ -208,7 +208,7 @@ void msg_requests_drive(struct msg_requests *requests, const gyre_request *reque
             loop_give_back(cstate->loop);
         }
         if (is_over) {
-            /* A loop that is awake ends the attending itself, but may have missed our request. */
+            /* A loop that is awake ends the polling itself, but may have missed our request. */
             if (borrowing == LOOP_LENT || comm_state_has_failed(cstate) ||
                 (!has_stepped && !atomic_load(&request->finished)))
                 loop_wake(cstate->loop);

@@ -2,7 +2,7 @@
  * except where it says otherwise.
  *
  * Where all ranks share memory, a thread that waits for its message borrows the sleeping loop and
- * attends the links itself. They stay attended after it, so that a message which comes between two
+ * busy-polls the links itself. They stay so after it, so that a message which comes between two
  * blocking calls wakes nobody, until a request is pending for which no thread polls. */
 #pragma once
 
@@ -14,7 +14,7 @@ struct msg_requests {
     struct matcher *matcher;
     /* Sets of links, with a bit for all ranks that are equal modulo 64. Both may have too many. */
     uint64_t needed; /* by a pending request */
-    uint64_t attended;
+    uint64_t busy_polled;
     size_t longest_send; /* of those that are driven, since a thread last left */
 };
 

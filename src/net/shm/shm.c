@@ -57,8 +57,8 @@ struct shm_link {
     struct shared_mem region, death_mutex;
     struct segment *segment; /* NULL until the greetings are over */
     bool armed;
-    bool attended;  /* see transport.h */
-    uint64_t taken; /* of the outward ring, as last seen */
+    bool busy_polled; /* see transport.h */
+    uint64_t taken;   /* of the outward ring, as last seen */
     bool gone;
     int gone_code; /* an errno, or 0 for a plain end */
 
@@ -184,7 +184,7 @@ static uint64_t shm_arm(struct loop_poller *poller)
     if (shm->segment) {
         shm->armed = true;
         atomic_store(our_wakes_for(shm),
-                     shm->attended && !shm->parts ? WAKES_UNLESS_QUIET : WAKES_FOR_ALL);
+                     shm->busy_polled && !shm->parts ? WAKES_UNLESS_QUIET : WAKES_FOR_ALL);
     }
     if (can_send(shm) || can_receive(shm))
         return 0;
@@ -216,7 +216,7 @@ static void shm_leave(struct link *link, bool expects_more)
     struct shm_link *shm = shm_of(link);
     if (!expects_more && !shm->parts)
         return;
-    shm->attended = false;
+    shm->busy_polled = false;
     change_wakes_for(shm, WAKES_UNLESS_QUIET, WAKES_FOR_ALL);
     if (can_send(shm) || can_receive(shm))
         loop_wake(shm->socket.loop);
@@ -244,14 +244,14 @@ static bool receive_quiet(struct shm_link *shm)
     return true;
 }
 
-static bool shm_attend(struct link *link)
+static bool shm_busy_poll(struct link *link)
 {
     struct shm_link *shm = shm_of(link);
     if (shm->gone || (shm->parts && !link->quiet)) {
         shm_leave(link, true);
         return false;
     }
-    shm->attended = true;
+    shm->busy_polled = true;
     change_wakes_for(shm, WAKES_FOR_ALL, WAKES_UNLESS_QUIET);
     bool sent = send_quiet(shm);
     if (!receive_quiet(shm))
@@ -469,7 +469,7 @@ const struct transport shm_transport = {
     .export_memory = shm_export,
     .import_memory = shm_import,
     .get = shm_get,
-    .attend = shm_attend,
+    .busy_poll = shm_busy_poll,
     .leave = shm_leave,
     .send_notice = shm_send_notice,
     .find_notice = shm_find_notice,

@@ -75,7 +75,7 @@ DEVICE bool sum_in_one_step(const Round &round, Plan &plan)
         const uint32_t cells = uint32_t(ended % CELL_SETS) * Plan::set_bytes(round.geometry());
         plan.steps_before = ended;
         plan.first_cells = cells;
-        plan.reach = READS_INPUTS;
+        plan.access = READS_INPUTS;
         operands.kept = takes_whole ? nullptr : Plan::cell(round, round.rank(), 0) + cells;
         alike = find_inputs(round, operands, start, takes_whole);
     }

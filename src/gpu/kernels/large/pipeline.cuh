@@ -40,7 +40,7 @@ struct Step {
 template <typename Format>
 DEVICE void work_half(const Round &round, const Plan &plan, const Step &step, bool is_late)
 {
-    const bool staged = plan.reach == STAGED;
+    const bool staged = plan.access == STAGED;
     const bool only_moves = Plan::only_moves<Format>(round.launch);
     const Offsets taken = step.back(round, plan, is_late);
     const bool takes = is_late == staged && taken.in_slice < plan.slice_bytes;
@@ -61,7 +61,7 @@ DEVICE void work_half(const Round &round, const Plan &plan, const Step &step, bo
  * what an owner has read for us, so then we ask once the owners have ended. */
 DEVICE bool checks_after_owners(const Plan &plan)
 {
-    return plan.reach == WRITES_OUTPUTS || (plan.reach == READS_INPUTS && plan.has_two_hops);
+    return plan.access == WRITES_OUTPUTS || (plan.access == READS_INPUTS && plan.has_two_hops);
 }
 
 template <typename Format>
@@ -82,7 +82,7 @@ DEVICE void run_pipeline(const Round &round, Plan &plan)
         plan.describe_results<Format>(round);
 #pragma unroll 1
     for (bool is_late = false;;) {
-        const uint32_t lag = plan.reach == STAGED && plan.has_two_hops;
+        const uint32_t lag = plan.access == STAGED && plan.has_two_hops;
         const bool is_last =
             step.number > lag && step.back(round, plan, lag).in_slice >= plan.slice_bytes;
         work_half<Format>(round, plan, step, is_late);
@@ -92,7 +92,7 @@ DEVICE void run_pipeline(const Round &round, Plan &plan)
             return;
         }
         if (!is_late && step.number > 0) {
-            const bool checks = is_last && plan.reach != STAGED && !checks_after_owners(plan);
+            const bool checks = is_last && plan.access != STAGED && !checks_after_owners(plan);
             if (!await_twins(round, plan.steps_before + step.number, checks))
                 return;
             is_late = true;

@@ -11,7 +11,7 @@ struct Plan {
     uint64_t steps_before; /* this collective */
     uint64_t slice_bytes;
     uint32_t piece_bytes, first_cells; /* the latter is the offset of the first step's set */
-    Reach reach;
+    BufferAccess access;
     bool has_two_hops, writes_for_peers;
     Copies pushes;     /* a sender's, to the owners' cells */
     Operands operands; /* an owner's */
@@ -64,7 +64,7 @@ struct Plan {
     /* With nothing pushed, an owner's result may fill all of its block's cells. */
     DEVICE char *result_cell(const Round &round, int owner) const
     {
-        return cell(round, owner, reach == STAGED ? owner : 0);
+        return cell(round, owner, access == STAGED ? owner : 0);
     }
 
     /* A broadcast's root has it all in its input. */
@@ -101,13 +101,13 @@ struct Plan {
         const uint64_t senders = is_among(launch, launch.roles.owners) ? launch.roles.senders : 0;
         const uint64_t peers = senders & ~bit_of(round.rank());
         describe_moves(round, senders);
-        const Reach found = !launch.offers
-                                ? STAGED
-                                : find_buffers(round, [&](int rank, const char *input, uint64_t) {
-                                      if (has_bit(peers, rank))
-                                          pulls.of(round, senders, rank).from =
-                                              input + round.rank() * launch.in_stride;
-                                  });
+        const BufferAccess found =
+            !launch.offers ? STAGED
+                           : find_buffers(round, [&](int rank, const char *input, uint64_t) {
+                                 if (has_bit(peers, rank))
+                                     pulls.of(round, senders, rank).from =
+                                         input + round.rank() * launch.in_stride;
+                             });
         settle(round, found);
         if (found != STAGED)
             return;
@@ -127,7 +127,7 @@ struct Plan {
         const gpu_launch &launch = round.launch;
         const int self = round.rank();
         Slice own = slice_of(launch, slice_owned_by(launch, self));
-        const Reach found =
+        const BufferAccess found =
             !launch.offers ? STAGED
                            : find_buffers(round, [&](int rank, const char *input, uint64_t output) {
                                  if (has_bit(launch.roles.senders, rank))
@@ -172,17 +172,17 @@ struct Plan {
     }
 
     /* Says whether there are two hops. */
-    DEVICE bool settle(const Round &round, Reach found)
+    DEVICE bool settle(const Round &round, BufferAccess found)
     {
         const gpu_launch &launch = round.launch;
         const bool two_hops = launch.roles.receivers && (found == STAGED || found == READS_INPUTS);
         const uint32_t wholes = found == READS_WHOLE_INPUTS ? 2 : 1;
-        reach = found;
+        access = found;
         has_two_hops = two_hops;
         writes_for_peers = found == WRITES_OUTPUTS ||
                            (two_hops && is_among(launch, launch.roles.owners)) ||
                            (found == STAGED && is_among(launch, launch.roles.senders));
-        slice_bytes = found == NO_REACH             ? 0
+        slice_bytes = found == NO_ACCESS            ? 0
                       : found == READS_WHOLE_INPUTS ? launch.bytes
                                                     : launch.slice_bytes;
         piece_bytes = VECTOR_BYTES * (found == STAGED ? launch.piece_vectors
@@ -203,7 +203,7 @@ struct Plan {
         steps_before = ended;
         first_cells = uint32_t(ended % CELL_SETS) * set_bytes(round.geometry());
         __syncwarp();
-        if (reach == STAGED)
+        if (access == STAGED)
             describe_pushes(round);
     }
 };

@@ -5,13 +5,13 @@
 
 #include "gpu/kernels/large/steps.cuh"
 
-enum Reach : uint32_t {
+enum BufferAccess : uint32_t {
     STAGED,
     READS_INPUTS,
     READS_WHOLE_INPUTS, /* of an all-reduce between two, which then needs no second hop */
     WRITES_OUTPUTS,     /* of an all-reduce, likewise */
     /* A descriptor is late or differs, so the round fails; no flag may pass for our part in it. */
-    NO_REACH
+    NO_ACCESS
 };
 
 DEVICE uint32_t allocation_of(uint64_t place)
@@ -82,7 +82,7 @@ DEVICE bool acquire_desc(const Round &round, int rank, uint64_t &in, uint64_t &o
 /* Does found(rank, its input, the place of its output) for this lane's ranks. Whether those mean
  * anything depends on the answer. */
 template <typename Found>
-DEVICE Reach find_buffers(const Round &round, Found found)
+DEVICE BufferAccess find_buffers(const Round &round, Found found)
 {
     enum : uint32_t {
         FAILED = 1,
@@ -109,11 +109,11 @@ DEVICE Reach find_buffers(const Round &round, Found found)
     });
     findings = or_over_warp(findings);
     if (findings & FAILED)
-        return NO_REACH;
+        return NO_ACCESS;
     if (findings & CLOSED || (findings & ALLOCATED && findings & APART))
         return STAGED;
     if (!(findings & OUTPUT_CLOSED))
-        return all_stood_by(round) ? WRITES_OUTPUTS : NO_REACH;
+        return all_stood_by(round) ? WRITES_OUTPUTS : NO_ACCESS;
     return round.size() == 2 && !(findings & IN_PLACE) ? READS_WHOLE_INPUTS : READS_INPUTS;
 }
 

@@ -2,7 +2,7 @@
 #include "base/clock.h"
 #include "format/status_format.h"
 #include "host/paths.h"
-#include "record/traced.h"
+#include "recorder/traced.h"
 #include "support/process.h"
 
 #include <stdio.h>

@@ -1,4 +1,4 @@
-#include "record/traced.h"
+#include "recorder/traced.h"
 
 #include "support/process.h"
 

@@ -1,7 +1,7 @@
 /* GYRE_TRACE, on the host. */
 #include "base/clock.h"
 #include "host/paths.h"
-#include "record/traced.h"
+#include "recorder/traced.h"
 #include "support/process.h"
 
 #include <stdio.h>
