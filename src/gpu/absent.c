@@ -63,7 +63,6 @@ ABSENT(gpu_notice_frees);
 ABSENT(gpu_capture_arrive);
 ABSENT(gpu_capture_await);
 ABSENT(gpu_locate);
-ABSENT(gpu_has_registered);
 
 NOTHING_TO_DO(gpu_gpudirect_retire);
 NOTHING_TO_DO(gpu_gpudirect_use);

@@ -12,8 +12,6 @@
 #define CLOCK_SLACK SECOND
 
 enum {
-    HELD = 0,
-    RELEASED = 1,
     TAG = 6,
     BYTES = 24,
     IN_A_GRAPH = 10 /* all-reduces, beside a send and a receive */
@@ -77,14 +75,6 @@ Test(recording, the_counters_have_eager_operations_and_every_replay)
     rig_run(JOB(count, 2, .settings = SMALL_SCRATCH));
 }
 
-static void hold_the_loop(const gyre_result *result, void *user)
-{
-    (void)result;
-    (void)user;
-    event_post(HELD);
-    event_await(RELEASED, 1);
-}
-
 static void outrun_the_loop(const struct rank *self)
 {
     enum {
@@ -96,7 +86,8 @@ static void outrun_the_loop(const struct rank *self)
     for (int i = 0; i < BARRIERS; i++)
         CHECK_OK(gyre_barrier(rig.comm, GPU_OPTS(&rig, )));
     CUgraphExec graph = rig_end_capture(&rig);
-    CHECK_OK(gyre_comm_watch(rig.comm, GYRE_OPTS(.callback = hold_the_loop, .timeout_ms = 1)));
+    CHECK_OK(
+        gyre_comm_watch(rig.comm, GYRE_OPTS(.callback = traced_hold_the_loop, .timeout_ms = 1)));
     event_await(HELD, 1);
     for (int i = 0; i < BARRIERS; i++)
         CHECK_CUDA(cuGraphLaunch(graph, rig.stream));

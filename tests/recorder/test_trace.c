@@ -18,8 +18,6 @@ enum {
     RANKS = 3,
     ROOT = 1,
     LONG_COUNT = 100000, /* too long to run inline */
-    HELD = 0,
-    RELEASED = 1
 };
 
 static void on_uring(const struct job *job)
@@ -416,14 +414,6 @@ Test(trace, an_exit_without_gyre_finalize_leaves_a_whole_file)
 
 /* ---- Trouble ---- */
 
-static void hold_the_loop(const gyre_result *result, void *user)
-{
-    (void)result;
-    (void)user;
-    event_post(HELD);
-    event_await(RELEASED, 1);
-}
-
 static void outrun_the_loop(const struct rank *self)
 {
     enum {
@@ -431,7 +421,7 @@ static void outrun_the_loop(const struct rank *self)
     };
     gyre_comm *comm = rank_create_comm(self);
     CHECK_OK(gyre_barrier(comm, NULL));
-    CHECK_OK(gyre_comm_watch(comm, GYRE_OPTS(.callback = hold_the_loop, .timeout_ms = 1)));
+    CHECK_OK(gyre_comm_watch(comm, GYRE_OPTS(.callback = traced_hold_the_loop, .timeout_ms = 1)));
     event_await(HELD, 1);
     for (int i = 1; i < CALLS; i++)
         CHECK_OK(gyre_barrier(comm, NULL));

@@ -127,3 +127,11 @@ void traced_check(const struct trace_operation *found, struct trace_operation ex
     CHECK_EQUAL(found->bytes_in, expected.bytes_in);
     CHECK_EQUAL(found->bytes_out, expected.bytes_out);
 }
+
+void traced_hold_the_loop(const gyre_result *result, void *user)
+{
+    (void)result;
+    (void)user;
+    event_post(HELD);
+    event_await(RELEASED, 1);
+}

@@ -40,3 +40,11 @@ void traced_await(struct path path, size_t count);
 
 /* Compares all but the times and the group. */
 void traced_check(const struct trace_operation *found, struct trace_operation expected);
+
+enum {
+    HELD,
+    RELEASED
+};
+
+/* A callback that posts the event HELD, and keeps the progress thread until RELEASED. */
+void traced_hold_the_loop(const gyre_result *result, void *user);
