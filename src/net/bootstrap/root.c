@@ -119,7 +119,9 @@ static void on_client_closed(void *context)
     struct bootstrap_root *root = client->root;
     list_remove(&client->node);
     free(client);
-    bool all_served = root->state != BOOTSTRAP_GATHERING && root->arrivals >= root->ranks.size;
+    /* A rank can fail it before any has joined and told the size. */
+    bool all_served = root->state != BOOTSTRAP_GATHERING && root->ranks.size > 0 &&
+                      root->arrivals >= root->ranks.size;
     if (list_linked(&root->node) && all_served && list_empty(&root->clients))
         bootstrap_close(root, NULL);
     else
