@@ -301,14 +301,11 @@ typedef struct gyre_comm_spec {
      * kernels have room beside it: 2 or more. The default is the `gpu_max_blocks` setting, and the
      * ranks use the least of theirs. Splits, shrinks and growths inherit it. */
     uint64_t max_blocks;
-    /* Nonzero: a graph's inputs are not registered when it captures them, whatever the
-     * `gpu_graph_register` setting. Splits, shrinks and growths inherit it. */
-    uint64_t no_graph_register;
 } gyre_comm_spec;
 
 /* clang-format off */
 #define GYRE_COMM_SPEC_INIT \
-    {sizeof(gyre_comm_spec), 0, 0, NULL, NULL, NULL, NULL, NULL, 0, 0, 0, 0, 0, 0, 0}
+    {sizeof(gyre_comm_spec), 0, 0, NULL, NULL, NULL, NULL, NULL, 0, 0, 0, 0, 0, 0}
 /* clang-format on */
 
 #ifndef __cplusplus
@@ -740,6 +737,10 @@ GYRE_API gyre_status gyre_get(gyre_comm *comm, void *buffer, size_t bytes,
  * gyre_finalize, when it creates or destroys a communicator or maps a region, and when a graph
  * captures a large operation. No other enqueueing waits for this. */
 GYRE_API gyre_status gyre_release_mappings(void);
+
+/* Does that now, but not on a GPU where a kernel of Gyre's is pending. A program that makes none of
+ * those calls can make this one now and then, on a thread of its own. */
+GYRE_API gyre_status gyre_try_release_mappings(void);
 
 /* ---- Streams --------------------------------------------------------------------------------- */
 

@@ -132,6 +132,13 @@ static PyObject *release_mappings(PyObject *Py_UNUSED(module), PyObject *Py_UNUS
     return succeeded(status) ? none() : NULL;
 }
 
+static PyObject *try_release_mappings(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
+{
+    gyre_status status;
+    WITHOUT_GIL(status = gyre_try_release_mappings());
+    return succeeded(status) ? none() : NULL;
+}
+
 static void on_fork_in_child(void)
 {
     library_generation++;
@@ -151,6 +158,8 @@ bool library_set_up(PyObject *module)
         METHOD_ROW("log", add_to_log, FAST, DOC_log),
         METHOD_ROW("survey", survey, METH_NOARGS, DOC_survey),
         METHOD_ROW("release_mappings", release_mappings, METH_NOARGS, DOC_release_mappings),
+        METHOD_ROW("try_release_mappings", try_release_mappings, METH_NOARGS,
+                   DOC_try_release_mappings),
         {0}};
     if (pthread_atfork(NULL, NULL, on_fork_in_child) != 0)
         return no_memory();

@@ -29,6 +29,7 @@ from gyre._core import (
     release_mappings,
     setting,
     survey,
+    try_release_mappings,
 )
 from gyre._errors import (
     AbortedError,
@@ -100,6 +101,7 @@ __all__ = [
     "release_mappings",
     "setting",
     "survey",
+    "try_release_mappings",
 ]
 
 _torch_hook.install()

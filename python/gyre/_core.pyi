@@ -746,6 +746,11 @@ def release_mappings() -> None:
     left. It waits for all work on the GPU.
     """
 
+def try_release_mappings() -> None:
+    """Unmaps what the peers have ended or freed, except on a GPU where a kernel of Gyre's is
+    pending. If it finds any, it waits for the other work on that GPU.
+    """
+
 def fileno() -> int:
     """For event loops other than asyncio: a descriptor that is readable when `drain` has work."""
 

@@ -41,6 +41,7 @@ ABSENT(gpu_reopen);
 ABSENT(gpu_copier_take);
 ABSENT(gpu_copy_list_launch);
 ABSENT(gpu_window_span);
+ABSENT(gpu_window_publish);
 ABSENT(gpu_host_ring_create);
 ABSENT(gpu_length_take);
 ABSENT(gpu_length_return);

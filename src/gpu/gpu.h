@@ -60,6 +60,9 @@ struct gpu_terms {
 /* Whether an attached peer is over PCIe, as far as the driver says. */
 bool gpu_window_crosses_pcie(const struct gpu_window *window);
 
+/* Any thread. Lets its own region be registered. `key` is the same on all its ranks, and unique. */
+void gpu_window_publish(struct gpu_window *window, uint64_t key);
+
 /* Makes the kernels' own window, in place of any before, as gpu_window_create does; and pins the
  * proxy. The GPU keeps `*installed`. */
 gyre_status gpu_install(struct gpu *gpu, const struct gpu_geometry *geometry,

@@ -16,9 +16,8 @@ struct chain {
 
 struct capture {
     struct list node;
-    struct gpu *gpu;
     cuuint64_t id;
-    atomic_bool gone; /* the graph, all that was instantiated from it, and their launches */
+    atomic_uint graphs; /* 1 until it is gone */
     struct chain chains[ORDERS];
 };
 
@@ -40,20 +39,47 @@ gyre_status gpu_is_capturing(const struct gpu *gpu, void *stream, bool *capturin
     return ok ? GYRE_OK : error->status;
 }
 
-/* On a thread of the driver's. */
+struct graph_count {
+    struct gpu *gpu;
+    atomic_uint *graphs;
+};
+
+/* On a thread of the driver's, once the graph, all that was instantiated from it, and their
+ * launches are gone. */
 static void on_graph_gone(void *context)
 {
-    struct capture *capture = context;
-    struct gpu *gpu = capture->gpu;
-    atomic_store(&capture->gone, true);
-    atomic_fetch_sub(&gpu->graphs, 1);
+    struct graph_count *count = context;
+    atomic_fetch_sub(count->graphs, 1);
+    atomic_fetch_sub(&count->gpu->graphs, 1);
+    free(count);
     gpu_ask_for_sweep();
+}
+
+bool gpu_count_graph(struct gpu *gpu, CUgraph graph, atomic_uint *graphs, struct error *error)
+{
+    const struct driver *driver = gpu->device->driver;
+    struct graph_count *count = malloc(sizeof *count);
+    CUuserObject tie = NULL;
+    if (!count)
+        error_no_memory(error);
+    if (!count || !CUDA(driver, cuUserObjectCreate, &tie, count, on_graph_gone, 1,
+                        CU_USER_OBJECT_NO_DESTRUCTOR_SYNC)) {
+        free(count);
+        return false;
+    }
+    *count = (struct graph_count){gpu, graphs};
+    atomic_fetch_add(graphs, 1);
+    atomic_fetch_add(&gpu->graphs, 1);
+    if (CUDA(driver, cuGraphRetainUserObject, graph, tie, 1, CU_GRAPH_USER_OBJECT_MOVE))
+        return true;
+    driver->cuUserObjectRelease(tie, 1);
+    return false;
 }
 
 void gpu_captures_prune(struct gpu *gpu)
 {
     list_for_each (capture, &gpu->captures, struct capture, node) {
-        if (atomic_load(&capture->gone)) {
+        if (atomic_load(&capture->graphs) == 0) {
             list_remove(&capture->node);
             free(capture);
         }
@@ -68,24 +94,15 @@ void gpu_captures_prune(struct gpu *gpu)
 static struct capture *tie_to_graph(struct gpu *gpu, const struct capture_info *info,
                                     struct error *error)
 {
-    const struct driver *driver = gpu->device->driver;
     struct capture *capture = calloc(1, sizeof *capture);
-    CUuserObject tie = NULL;
-    if (!capture)
+    if (!capture) {
         error_no_memory(error);
-    if (!capture || !CUDA(driver, cuUserObjectCreate, &tie, capture, on_graph_gone, 1,
-                          CU_USER_OBJECT_NO_DESTRUCTOR_SYNC)) {
-        free(capture);
         return NULL;
     }
     gpu_captures_prune(gpu);
-    capture->gpu = gpu;
     list_append(&gpu->captures, &capture->node);
-    atomic_fetch_add(&gpu->graphs, 1);
-    if (!CUDA(driver, cuGraphRetainUserObject, info->graph, tie, 1, CU_GRAPH_USER_OBJECT_MOVE)) {
-        driver->cuUserObjectRelease(tie, 1);
+    if (!gpu_count_graph(gpu, info->graph, &capture->graphs, error))
         return NULL;
-    }
     capture->id = info->id;
     return capture;
 }

@@ -17,6 +17,7 @@ struct gpu_mapping {
     struct list retired;
     const struct device *device;
     CUdeviceptr base;
+    struct gpu_window *window; /* held, in place of a mapping of its own */
 };
 
 static RESET_AT_FORK struct retired_list retired_mappings;
@@ -86,6 +87,20 @@ char *gpu_ipc_map(const struct gpu *gpu, const struct gpu_ipc_handle *ipc,
     return as_pointer(made->base + ipc->offset);
 }
 
+char *gpu_ipc_map_window(const struct gpu *gpu, uint64_t key, int rank,
+                         struct gpu_mapping **mapping)
+{
+    struct gpu_mapping *made = malloc(sizeof *made);
+    struct gpu_window *window = made ? gpu_window_hold(gpu->device, key) : NULL;
+    if (!window) {
+        free(made);
+        return NULL;
+    }
+    *made = (struct gpu_mapping){.device = gpu->device, .window = window};
+    *mapping = made;
+    return as_pointer(window->base + (size_t)rank * window->stride);
+}
+
 void gpu_mapping_retire(struct gpu_mapping *mapping)
 {
     if (!mapping)
@@ -98,7 +113,10 @@ static bool close_mapping(struct list *node)
 {
     struct gpu_mapping *mapping = container_of(node, struct gpu_mapping, retired);
     const struct device *device = mapping->device;
-    if (device_lives(device)) {
+    if (mapping->window) {
+        atomic_fetch_sub(&mapping->window->holds, 1);
+        gpu_windows_sweep();
+    } else if (device_lives(device)) {
         ENTER_DEVICE(device);
         device->driver->cuIpcCloseMemHandle(mapping->base);
     }

@@ -46,7 +46,7 @@ embedded_image = custom_target(
   command: [cc.cmd_array(), '-c', '-DIMAGE="@INPUT1@"', '-o', '@OUTPUT@', '@INPUT0@'])
 
 gpu_sources = [files('context.c', 'copier.c', 'deferred_free.c', 'device.c', 'driver.c', 'event.c',
-                     'gpudirect.c', 'graph_capture.c', 'inventory.c', 'ipc.c', 'launch.c',
-                     'registration.c', 'stream.c', 'suspend.c', 'window.c'),
+                     'gpudirect.c', 'graph_capture.c', 'import.c', 'inventory.c', 'ipc.c',
+                     'launch.c', 'registration.c', 'stream.c', 'suspend.c', 'window.c'),
                embedded_image]
 gpu_dep = cuda_headers_dep

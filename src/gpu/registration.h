@@ -2,7 +2,7 @@
  * other ranks. Each rank lists those that it exports in a table in shared memory, and there also
  * says where it has mapped the peers'. Mapping takes an application's thread, so a peer does it at
  * one of its later calls, and until then a buffer goes through staging. An allocation stays
- * exported until it is found to be freed. Application threads. */
+ * exported until it is found to be freed, and no graph uses it. Application threads. */
 #pragma once
 
 #include "gpu/gpu.h"
@@ -28,8 +28,9 @@ void gpu_notice_frees(struct gpu *gpu);
 void gpu_capture_arrive(struct gpu *gpu, uint64_t peers);
 void gpu_capture_await(struct gpu *gpu, uint64_t peers);
 
-/* Sets at[rank] to the buffer's address for each of these ranks, if they have all mapped it. */
-bool gpu_locate(struct gpu *gpu, const void *start, size_t bytes, uint64_t ranks,
+/* Sets at[rank] to the buffer's address for each of these ranks, if they have all mapped it. If
+ * the stream is being captured, they keep it mapped for as long as the graph lives. */
+bool gpu_locate(struct gpu *gpu, void *stream, const void *start, size_t bytes, uint64_t ranks,
                 uint64_t at[ZERO_COPY_RANKS]);
 
 /* Whether this rank has ever exported or mapped an allocation, and so has something to sweep. */

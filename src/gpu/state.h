@@ -15,6 +15,11 @@ struct gpu_window {
     int size;
     uint64_t mapped; /* the ranks whose regions are in it */
     bool on_host, crosses_pcie;
+    /* Of one from gyre_alloc. */
+    struct list node; /* among those */
+    uint64_t key;     /* the same on all its ranks; else 0 */
+    int rank;
+    atomic_int holds; /* which keep the peers' regions mapped once it is retired */
 };
 
 struct gpu_event {
@@ -101,6 +106,9 @@ bool gpu_ask_capture(const struct driver *driver, CUstream stream, struct captur
 bool gpu_capture_follow(struct gpu *gpu, size_t order, CUstream stream, struct error *error);
 bool gpu_capture_leave(struct gpu *gpu, size_t order, CUstream stream, struct error *error);
 
+/* Counts in `*graphs`, and in the GPU's, until that graph and all its launches are gone. */
+bool gpu_count_graph(struct gpu *gpu, CUgraph graph, atomic_uint *graphs, struct error *error);
+
 /* Forgets the captures whose graphs are gone. */
 void gpu_captures_prune(struct gpu *gpu);
 
@@ -138,11 +146,28 @@ void gpu_window_unmap(struct gpu_window *window);
 gyre_status gpu_window_back(struct gpu_window *window, int rank, struct shared_mem *region,
                             struct error *error);
 
+struct gpu_own_region {
+    CUdeviceptr base;
+    size_t bytes;
+    int rank;
+};
+
+/* The key of the window from gyre_alloc whose own region has this address, or 0. `region` may be
+ * NULL. */
+uint64_t gpu_window_key_at(CUdeviceptr address, struct gpu_own_region *region);
+
+/* Finds one by its key, and adds a hold; or returns NULL. */
+struct gpu_window *gpu_window_hold(const struct device *device, uint64_t key);
+
 void gpu_windows_sweep(void);
 
 /* gpu_ipc_open for another process's memory, with no sweep. */
 char *gpu_ipc_map(const struct gpu *gpu, const struct gpu_ipc_handle *ipc,
                   struct gpu_mapping **mapping);
+
+/* The same for the region of that rank in a window from gyre_alloc. */
+char *gpu_ipc_map_window(const struct gpu *gpu, uint64_t key, int rank,
+                         struct gpu_mapping **mapping);
 
 /* The context's token, which is `random` if it had none. */
 uint64_t gpu_ipc_claim_token(struct device *device, uint64_t random);

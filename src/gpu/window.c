@@ -10,6 +10,8 @@
 #define BY_DESCRIPTOR CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
 
 static RESET_AT_FORK struct retired_list retired_windows;
+static RESET_AT_FORK pthread_mutex_t keyed_lock = PTHREAD_MUTEX_INITIALIZER;
+static RESET_AT_FORK struct list keyed_windows = {&keyed_windows, &keyed_windows};
 
 static CUdeviceptr place_of(const struct gpu_window *window, int rank)
 {
@@ -105,6 +107,7 @@ static gyre_status create(struct gpu_window **created, struct gpu_window blank, 
     if (!window)
         return error_no_memory(error);
     *window = blank;
+    window->rank = rank;
     if (reserve(window, bytes, !region, error) &&
         gpu_window_back(window, rank, region, error) == GYRE_OK) {
         *created = window;
@@ -168,8 +171,51 @@ struct gpu_open_buffer gpu_window_span(const struct gpu_window *window)
     return (struct gpu_open_buffer){.window = as_pointer(window->base), .stride = window->stride};
 }
 
+void gpu_window_publish(struct gpu_window *window, uint64_t key)
+{
+    pthread_mutex_lock(&keyed_lock);
+    window->key = key | UINT64_C(1) << 63; /* unlike the driver's ids of allocations */
+    list_append(&keyed_windows, &window->node);
+    pthread_mutex_unlock(&keyed_lock);
+}
+
+uint64_t gpu_window_key_at(CUdeviceptr address, struct gpu_own_region *region)
+{
+    uint64_t key = 0;
+    pthread_mutex_lock(&keyed_lock);
+    list_for_each (window, &keyed_windows, struct gpu_window, node) {
+        const CUdeviceptr base = place_of(window, window->rank);
+        if (address - base >= window->stride)
+            continue;
+        key = window->key;
+        if (region)
+            *region = (struct gpu_own_region){base, window->stride, window->rank};
+    }
+    pthread_mutex_unlock(&keyed_lock);
+    return key;
+}
+
+struct gpu_window *gpu_window_hold(const struct device *device, uint64_t key)
+{
+    struct gpu_window *found = NULL;
+    pthread_mutex_lock(&keyed_lock);
+    list_for_each (window, &keyed_windows, struct gpu_window, node) {
+        if (window->key == key && window->device == device)
+            found = window;
+    }
+    if (found)
+        atomic_fetch_add(&found->holds, 1);
+    pthread_mutex_unlock(&keyed_lock);
+    return found;
+}
+
 void gpu_window_retire(struct gpu_window *window)
 {
+    if (window->key) {
+        pthread_mutex_lock(&keyed_lock);
+        list_remove(&window->node);
+        pthread_mutex_unlock(&keyed_lock);
+    }
     retired_add(&retired_windows, &window->retired);
     gpu_ask_for_sweep();
 }
@@ -188,6 +234,8 @@ static bool free_window(struct list *node)
 {
     struct gpu_window *window = container_of(node, struct gpu_window, retired);
     const struct device *device = window->device;
+    if (atomic_load(&window->holds) > 0)
+        return false;
     if (window->base && device_lives(device)) {
         gpu_window_unmap(window);
         ENTER_DEVICE(device);

@@ -1,6 +1,7 @@
 #include "nccl/comm.h"
 
 #include "nccl/driver.h"
+#include "nccl/reclaimer.h"
 #include "nccl/runtime.h"
 #include "nccl/thread.h"
 
@@ -43,6 +44,8 @@ ncclResult_t comm_open(const char *function, const struct comm *parent, const nc
         result = fail_no_memory(function);
     if (result != ncclSuccess)
         runtime_drop();
+    else
+        reclaimer_hold();
     return result;
 }
 
@@ -113,6 +116,7 @@ static void release(struct comm *comm)
     handle_clear(&comm->scalings, free);
     gyre_comm_destroy(comm->core);
     free(comm);
+    reclaimer_drop();
     runtime_drop();
 }
 

@@ -24,8 +24,6 @@ static gyre_status create(struct formation *formation)
     spec.liveness_ms = runtime_is_set("liveness") ? 0 : LIVENESS_MS;
     /* As in NCCL, the variable wins over the config. */
     spec.max_blocks = runtime_is_set("gpu_max_blocks") ? 0 : (uint64_t)formation->child->max_blocks;
-    /* NCCL's programs make no call in which to unmap a freed input of a peer's graph. */
-    spec.no_graph_register = !runtime_is_set("gpu_graph_register");
     gyre_status status =
         gyre_comm_create(&spec, &formation->made, GYRE_OPTS(.request = &formation->request));
     if (status == GYRE_OK && spec.id)

@@ -113,7 +113,6 @@ gyre_comm *rig_create_comm(struct rig *rig, int size)
     spec.name = name;
     spec.use_gpu = 1;
     spec.hold_ms = rig->hold_ms;
-    spec.no_graph_register = rig->no_graph_register;
     rank_barrier(rig->self);
     gyre_comm *comm = rank_create_comm_from(rig->self, spec);
     rank_barrier(rig->self);

@@ -34,7 +34,7 @@ struct rig {
     gyre_comm *comm;
     size_t one_shot_bytes, small_bytes; /* the longest all-reduces that take those kernels */
     unsigned comms_created;
-    uint64_t hold_ms, no_graph_register; /* for those that it creates from now on */
+    uint64_t hold_ms; /* for those that it creates from now on */
 
     /* GPU memory, and its twin in pinned host memory, both handed out to trials. */
     CUdeviceptr arena;

@@ -109,10 +109,6 @@ static void count_every_operation(const struct rank *self)
     rig_memory_open(&gpu, self, 0);
     if (self->variant == REGISTERED)
         region = rig_register_arena(rig);
-    rig->no_graph_register = self->variant == CAPTURED_UNREGISTERED;
-    if (rig->no_graph_register)
-        rig_renew_comm(rig);
-    gpu.memory.comm = rig->comm;
 
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
         const struct traits *traits = &traits_of[kinds[i]];
@@ -144,7 +140,10 @@ static const char *const counting[] = {"EMULATOR_DEVICES=4", "EMULATOR_PROCESSOR
 static void count_with(enum buffers buffers)
 {
     for (int size = 2; size <= MOST_RANKS; size += 2)
-        rig_run(JOB(count_every_operation, size, .manual_init = true, .settings = SMALL_SCRATCH,
+        rig_run(JOB(count_every_operation, size, .manual_init = true,
+                    .settings = buffers == CAPTURED_UNREGISTERED ? SMALL_SCRATCH
+                                    ",gpu_graph_register=off"
+                                                                 : SMALL_SCRATCH,
                     .environment = counting, .variant = buffers));
 }
 
@@ -158,6 +157,41 @@ static void count_over_pcie(const struct rank *self)
     check_traffic(&rig, *has_pcie ? 512 * KIB : MIB);
     rig_close(&rig);
     CHECK_OK(gyre_finalize());
+}
+
+/* What goes through staging is pushed. A receiver may have freed its part of the allocation. */
+static void count_messages_from_an_allocation(const struct rank *self)
+{
+    take_own_device(self, false);
+    struct rig rig = rig_open(self), pool = rig;
+    void *buffer = NULL;
+    CHECK_OK(gyre_alloc(rig.comm, rig.arena_bytes, &buffer, GYRE_OPTS(.memory = GYRE_GPU)));
+    pool.arena = (uintptr_t)buffer;
+    for (unsigned turn = 0; turn < 4; turn++) {
+        if (turn == 3 && self->rank == 1) {
+            CHECK_OK(gyre_free(buffer));
+            buffer = NULL;
+        }
+        rank_barrier(self);
+        struct gpu_payload payload = self->rank == 0 ? gpu_payload_create(&pool, BYTES, turn)
+                                                     : gpu_payload_create_blank(&rig, BYTES);
+        take_traffic();
+        CHECK_OK((self->rank == 0 ? gpu_payload_send : gpu_payload_receive)(&payload, !self->rank,
+                                                                            0, NULL));
+        gpu_payload_verify(&payload, BYTES, turn);
+        const struct emulator_traffic traffic = take_traffic();
+        if (turn >= 2)
+            CHECK(self->rank == 0 ? traffic.written[1] < BYTES / 10 : traffic.read[0] >= BYTES);
+    }
+    CHECK_OK(gyre_free(buffer));
+    rig_close(&rig);
+    CHECK_OK(gyre_finalize());
+}
+
+Test(traffic, messages_from_gyre_alloc_need_no_staging)
+{
+    rig_run(JOB(count_messages_from_an_allocation, 2, .manual_init = true,
+                .settings = SMALL_SCRATCH, .environment = counting));
 }
 
 Test(traffic, large_operations_move_the_fewest_bytes_on_each_link)
@@ -175,7 +209,7 @@ Test(traffic, a_graphs_buffers_need_no_staging)
     count_with(CAPTURED);
 }
 
-Test(traffic, a_spec_can_keep_a_graphs_buffers_staged)
+Test(traffic, a_setting_can_keep_a_graphs_buffers_staged)
 {
     count_with(CAPTURED_UNREGISTERED);
 }

@@ -48,19 +48,6 @@ Test(deaths, the_liveness_is_a_minute_unless_it_is_set)
     user_run(check_timeout, 1, 0, (const char *[]){"GYRE_LIVENESS=10s", NULL});
 }
 
-static void check_graph_register(const struct rank *self)
-{
-    struct user user = user_open(self);
-    CHECK_EQUAL(last_spec.no_graph_register, !self->variant);
-    user_close(&user);
-}
-
-Test(graphs, their_inputs_are_registered_only_if_that_is_asked_for)
-{
-    user_run(check_graph_register, 1, false, NULL);
-    user_run(check_graph_register, 1, true, (const char *[]){"NCCL_GRAPH_REGISTER=1", NULL});
-}
-
 /* Calls that come after the failure are refused, and release nothing. */
 static void check_held(const struct user *user, ncclComm_t comm, const char *cause)
 {

@@ -228,3 +228,49 @@ Test(leftovers, a_trace_goes_on_from_one_communicator_to_the_next)
 {
     user_run(trace_two_communicators, 1, 0, NULL);
 }
+
+static size_t free_bytes(const struct rank *self)
+{
+    size_t bytes = 0, total = 0;
+    rank_barrier(self);
+    CHECK_CUDA(cuMemGetInfo(&bytes, &total));
+    rank_barrier(self);
+    return bytes;
+}
+
+/* The peer has mapped the input, and nobody calls the library after the free. */
+static void free_a_graphs_input(const struct rank *self)
+{
+    enum {
+        BYTES = 64 << 20,
+        COUNT = 1 << 19
+    };
+    struct user user = user_open(self);
+    CUdeviceptr input = 0;
+    CHECK_EQUAL(user_sum(&user, user.comm, 1), user.size);
+    CHECK_CUDA(cuMemAlloc(&input, BYTES));
+    rank_barrier(self);
+    CHECK_CUDA(cuStreamBeginCapture(user.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    CHECK_NCCL(ncclAllReduce(app_pointer(input), app_pointer(input), COUNT, ncclInt32, ncclSum,
+                             user.comm, (void *)user.stream));
+    CUgraphExec graph = app_end_capture(user.stream);
+    CHECK_CUDA(cuGraphLaunch(graph, user.stream));
+    CHECK_CUDA(cuStreamSynchronize(user.stream));
+    CHECK_CUDA(cuGraphExecDestroy(graph));
+    const size_t wanted = free_bytes(self) + 3 * (size_t)BYTES / 2;
+    CHECK_CUDA(cuMemFree(input));
+    rank_barrier(self);
+    size_t bytes = 0, total = 0;
+    for (int turn = 0; bytes < wanted && turn < 400; turn++) {
+        process_sleep_ms(25);
+        CHECK_CUDA(cuMemGetInfo(&bytes, &total));
+    }
+    CHECK_THAT(bytes >= wanted, "a peer still holds memory that was freed");
+    rank_barrier(self);
+    user_close(&user);
+}
+
+Test(leftovers, a_graphs_input_is_let_go_with_no_further_call)
+{
+    user_run(free_a_graphs_input, 2, 0, NULL);
+}

@@ -153,3 +153,11 @@ gyre_status gyre_release_mappings(void)
     gpu_mappings_close();
     return GYRE_OK;
 }
+
+gyre_status gyre_try_release_mappings(void)
+{
+    gyre_status status = api_check_thread(__func__);
+    if (status == GYRE_OK)
+        gpu_sweep();
+    return status;
+}

@@ -97,6 +97,8 @@ static void publish(gyre_comm *comm)
     } else {
         struct gpu_open_buffer span = gpu_window_span(buffer->window);
         buffer->base = span.window + (size_t)rank * span.stride;
+        gpu_window_publish(buffer->window,
+                           comm_state_token(&comm->cstate) + comm->agreement.vote_count);
     }
     buffer->serial = comm->agreement.vote_count;
     *comm->setup.result = buffer->base;

@@ -107,9 +107,6 @@ static gyre_status prepare(gyre_comm *comm, const gyre_comm_spec *spec, const gy
         return error->status;
     if (cstate->gpu && !inherited)
         gpu_hold_streams(cstate->gpu, clock_from_ms(spec->hold_ms));
-    cstate->registers_graphs = parent
-                                   ? parent->cstate.registers_graphs
-                                   : cstate->config->gpu_graph_register && !spec->no_graph_register;
     return GYRE_OK;
 }
 

@@ -319,6 +319,7 @@ static void begin_messages(struct gpu_job *job, void *stream)
     begin_job(job, stream);
     job->kernel = KERNEL_MESSAGES;
     job->messages.timeout_count = 0;
+    job->messages.mapping_count = 0;
     job->messages.task_count = 0;
 }
 

@@ -42,9 +42,20 @@ static size_t input_bytes(const struct gpu_op *op)
 static bool registers_at_capture(const struct gpu_op *op)
 {
     bool capturing = false;
-    if (op->cstate->registers_graphs)
+    if (op->cstate->config->gpu_graph_register)
         gpu_is_capturing(op->cstate->gpu, op->stream, &capturing, &(struct error){0});
     return capturing;
+}
+
+/* A collective finds a buffer from gyre_alloc in its own window. But a receiver may have freed its
+ * part of that allocation, so for a message it must be told to keep the sender's mapped. */
+static bool needs_registering(const struct gpu_op *op)
+{
+    if (!ranks_of(op) || input_bytes(op) == 0)
+        return false;
+    if (find_allocation(op->cstate, input_of(op), input_bytes(op)).place)
+        return gpu_op_is_message(op);
+    return op->registers_input;
 }
 
 static bool fits_one_step(const struct gpu_job *job)
@@ -76,7 +87,7 @@ static void offer_collective(const struct gpu_op *op)
     offer->in = find_allocation(cstate, call->in, bytes);
     if (!offer->in.place)
         op->job->launch.offers =
-            gpu_locate(cstate->gpu, call->in, bytes, ranks_of(op), offer->in_at);
+            gpu_locate(cstate->gpu, op->stream, call->in, bytes, ranks_of(op), offer->in_at);
     else if (pattern == KIND_ALLREDUCE)
         offer->out = find_allocation(cstate, call->out, call->bytes);
     offer->has_one_step = pattern == KIND_ALLREDUCE && !offer->in.place && fits_one_step(op->job);
@@ -84,12 +95,14 @@ static void offer_collective(const struct gpu_op *op)
 
 static void offer_message(const struct gpu_op *op)
 {
+    struct gpu_message_launch *launch = &op->job->messages;
     uint64_t at[ZERO_COPY_RANKS];
-    if (op->task->sending &&
-        gpu_locate(op->cstate->gpu, input_of(op), op->call.bytes, ranks_of(op), at)) {
-        op->task->buffer = as_pointer(at[op->peer]);
-        op->task->zero_copy = true;
-    }
+    if (!op->task->sending || launch->task_count + launch->mapping_count == GPU_MAX_TASKS ||
+        !gpu_locate(op->cstate->gpu, op->stream, input_of(op), op->call.bytes, ranks_of(op), at))
+        return;
+    op->task->zero_copy = true;
+    op->task->mapping = GPU_MAX_TASKS - ++launch->mapping_count;
+    launch->tasks[op->task->mapping].buffer = as_pointer(at[op->peer]);
 }
 
 void zero_copy_offer(struct gpu_op *const *ops, size_t count)
@@ -98,10 +111,10 @@ void zero_copy_offer(struct gpu_op *const *ops, size_t count)
         struct gpu_op *op = ops[i];
         gpu_notice_frees(op->cstate->gpu);
         op->registers_input = ranks_of(op) && registers_at_capture(op);
-        if (op->registers_input) {
+        if (needs_registering(op))
             gpu_register(op->cstate->gpu, input_of(op), input_bytes(op));
+        if (op->registers_input)
             gpu_capture_arrive(op->cstate->gpu, ranks_of(op));
-        }
     }
     for (size_t i = 0; i < count; i++) {
         const struct gpu_op *op = ops[i];

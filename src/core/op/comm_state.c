@@ -118,6 +118,12 @@ bool comm_state_gpu_gave_up(const struct comm_state *cstate, struct error *error
                     "issue its work at the same time",
                     cstate->name, comm_state_who(cstate, cstate->rank).text);
         return true;
+    case ABORT_REASON_FREED_INPUT:
+        error_blame(error, GYRE_ERR_USAGE, signals->peer,
+                    "%s freed or changed an input that an operation on \"%s\" still needed; a "
+                    "graph's buffers must stay allocated for as long as it is launched",
+                    comm_state_who(cstate, signals->peer).text, cstate->name);
+        return true;
     case ABORT_REASON_DETACHED:
         error_blame(error, GYRE_ERR_USAGE, cstate->rank,
                     "%s launched a graph while \"%s\" was suspended",

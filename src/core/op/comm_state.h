@@ -21,7 +21,6 @@ struct comm_state {
     struct recorder *recorder;
     struct gpu *gpu;                            /* or NULL */
     struct gpu_signals *signals;                /* its own */
-    bool registers_graphs;                      /* their inputs, at a capture */
     void (*on_failure)(struct loop_task *task); /* runs once, as `failure`, and owns a hold */
     void (*free)(struct comm_state *cstate);    /* on any thread */
     /* Starts an idle connection, or fails the communicator. */

@@ -36,6 +36,12 @@ struct gpu_flag {
     alignas(GPU_LINE) uint64_t value;
 };
 
+/* What a block of a large collective tells the same block of a peer. */
+struct gpu_step_flag {
+    alignas(GPU_LINE) uint64_t value;
+    struct ll_packet fingerprints[2]; /* of its input, by the round's parity */
+};
+
 enum op_desc_word {
     WORD_COUNT,
     WORD_CALL,
@@ -193,8 +199,8 @@ struct gpu_header {
     struct fifo_counts counts[GPU_TRAFFIC_CLASSES][GPU_MAX_CHANNELS][GPU_MAX_RANKS]; /* likewise */
     struct gpu_device_ring device_rings[GPU_TRAFFIC_CLASSES];                        /* likewise */
     uint64_t probes[GPU_MAX_RANKS];
-    struct op_desc_box descs[2][GPU_MAX_RANKS];           /* by the round's parity and the sender */
-    struct gpu_flag flags[GPU_MAX_BLOCKS][GPU_MAX_RANKS]; /* by block and sender */
+    struct op_desc_box descs[2][GPU_MAX_RANKS]; /* by the round's parity and the sender */
+    struct gpu_step_flag flags[GPU_MAX_BLOCKS][GPU_MAX_RANKS]; /* by block and sender */
 };
 
 /* The start of the proxy. Our own FIFO ends follow, then the proxy FIFOs, which take the place of
@@ -332,7 +338,8 @@ enum gpu_abort_reason {
     ABORT_REASON_TIMEOUT,
     ABORT_REASON_DEPARTED,
     ABORT_REASON_OVERLAP,
-    ABORT_REASON_DETACHED, /* a graph was launched while the regions were not there */
+    ABORT_REASON_DETACHED,    /* a graph was launched while the regions were not there */
+    ABORT_REASON_FREED_INPUT, /* or after `peer` had freed its input */
     /* For these `theirs` holds what came as its count, and what was expected as its call. */
     ABORT_REASON_LENGTH,
     ABORT_REASON_TRUNCATED,

@@ -165,9 +165,12 @@ struct gpu_task {
     char *buffer;
     uint64_t bytes : 56;
     uint64_t dtype : 7;     /* for its timing */
-    uint64_t zero_copy : 1; /* a send, whose `buffer` is where the receiver has mapped it */
+    uint64_t zero_copy : 1; /* a send, whose buffer the receiver has mapped */
     uint32_t tag;
-    uint16_t length_word; /* where a receive reports, from 1; or 0 */
+    union {
+        uint16_t length_word; /* where a receive reports, from 1; or 0 */
+        uint16_t mapping;     /* with zero copy: the spare task whose `buffer` says where */
+    };
     uint8_t peer;
     uint8_t route : 2;
     uint8_t timeout : 4; /* its place among the launch's */
@@ -192,7 +195,8 @@ struct gpu_message_launch {
     struct gpu_route routes[GPU_MAX_ROUTES];
     uint64_t timeouts[GPU_MAX_TIMEOUTS];
     struct gpu_label label;
-    uint32_t timeout_count, task_count;
+    uint16_t timeout_count, mapping_count; /* the latter take the last of the spare tasks */
+    uint32_t task_count;
     struct gpu_task tasks[GPU_MAX_TASKS];
 };
 

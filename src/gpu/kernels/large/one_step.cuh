@@ -3,7 +3,7 @@
  * but it knows all except the peers' addresses before their descriptors come. */
 #pragma once
 
-#include "gpu/kernels/large/plan.cuh"
+#include "gpu/kernels/large/mapping_check.cuh"
 
 /* A Reduction whose operands are those of the piece. */
 struct OnlyPiece {
@@ -86,6 +86,8 @@ DEVICE bool sum_in_one_step(const Round &round, Plan &plan)
 
     if (!workers().is_idle())
         sum_aligned<Format>(OnlyPiece{operands, round.size(), launch.out + start}, 0, body);
+    if (is_control_warp())
+        check_mappings(round);
     if (is_control_warp() && !takes_whole)
         plan.describe_results<Format>(round);
     if (is_control_warp() && __builtin_expect(int(body) < bytes, false)) {

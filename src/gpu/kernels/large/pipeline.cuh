@@ -67,6 +67,8 @@ DEVICE bool checks_after_owners(const Plan &plan)
 template <typename Format>
 DEVICE void run_pipeline(const Round &round, Plan &plan)
 {
+    if (round.launch.offers && threadIdx.x < WARP)
+        send_fingerprints(round);
     if constexpr (Format::IS_COMMON) {
         if (round.launch.offers && offer_of(round.launch).has_one_step &&
             sum_in_one_step<Format>(round, plan))
@@ -78,6 +80,8 @@ DEVICE void run_pipeline(const Round &round, Plan &plan)
     Step step{0, plan.first_cells, uint64_t(data_block()) * plan.piece_bytes};
     if (step.offset >= plan.slice_bytes)
         return;
+    if (is_control_warp() && (plan.access == READS_INPUTS || plan.access == READS_WHOLE_INPUTS))
+        check_mappings(round);
     if (is_control_warp() && plan.has_two_hops)
         plan.describe_results<Format>(round);
 #pragma unroll 1

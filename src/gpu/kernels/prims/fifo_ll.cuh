@@ -16,7 +16,8 @@ struct LlHead {
     uint64_t length;
     uint32_t tag;
     Protocol protocol;
-    uint64_t place; /* the number of the LL slot's use, or the sender's buffer */
+    uint64_t place;       /* the number of the LL slot's use, or the sender's buffer */
+    uint32_t fingerprint; /* of this channel's share of that buffer */
 };
 
 /* A waiter's context, for the packets that bear one stamp. */
@@ -67,7 +68,8 @@ struct LlFifo {
         ll_packet *to = far->heads[number % FIFO_END_HEADS];
         const ll_packet first =
             wrap_ll_packet(number + 1, head.length | uint64_t(head.protocol) << PROTOCOL_SHIFT);
-        store_ll_packet(to + 1, wrap_ll_packet(number + 1, head.tag));
+        store_ll_packet(to + 1,
+                        wrap_ll_packet(number + 1, uint64_t(head.fingerprint) << 32 | head.tag));
         store_ll_packet(to + 2, wrap_ll_packet(number + 1, head.place));
         if (has_written) {
             store_release(&to->low, first.low);
@@ -87,7 +89,8 @@ struct LlFifo {
             !bears_stamp(tag, number + 1) || !bears_stamp(place, number + 1))
             return false;
         head = {unwrap(length) % (uint64_t(1) << PROTOCOL_SHIFT), uint32_t(unwrap(tag)),
-                Protocol(unwrap(length) >> PROTOCOL_SHIFT), unwrap(place)};
+                Protocol(unwrap(length) >> PROTOCOL_SHIFT), unwrap(place),
+                uint32_t(unwrap(tag) >> 32)};
         return true;
     }
 

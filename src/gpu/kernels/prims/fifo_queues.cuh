@@ -4,6 +4,7 @@
 #pragma once
 
 #include "gpu/kernels/prims/fifo_ll.cuh"
+#include "gpu/kernels/prims/fingerprint.cuh"
 
 /* A queue's state, kept at the index of its first task. */
 struct Queue {
@@ -162,13 +163,32 @@ struct SendRecv {
             store_release(&fifo(task).route.signals->stalled[task.peer][task.sending], word);
     }
 
+    /* Of this channel's share. */
+    static DEVICE uint32_t fingerprint_of(const char *message, uint64_t length)
+    {
+        const uint64_t share = length / GPU_MAX_CHANNELS;
+        return fingerprint(message + channel() * share, share);
+    }
+
+    /* Says whether the sender's buffer is mapped here as it is there, or else gives up. */
+    DEVICE bool check_mapping(const gpu_task &task, const LlHead &head) const
+    {
+        const char *message = reinterpret_cast<const char *>(head.place);
+        if (fingerprint_of(message, head.length) == head.fingerprint ||
+            has_withdrawn(fifo(task).route, task.peer))
+            return true;
+        give_up(work.context(task), ABORT_REASON_FREED_INPUT, task.peer);
+        return false;
+    }
+
     /* A send with zero copy takes a slot at once, and is ready when that is free again. */
     DEVICE bool await_reader(Queue &queue, const gpu_task &task, uint64_t used) const
     {
         if (!queue.underway && used < FIFO_END_SLOTS) {
             queue.ll_fifo.announce(queue.number,
                                    {task.bytes, task.tag, PROTOCOL_ZERO_COPY,
-                                    reinterpret_cast<uintptr_t>(task.buffer)},
+                                    reinterpret_cast<uintptr_t>(work.tasks[task.mapping].buffer),
+                                    fingerprint_of(task.buffer, task.bytes)},
                                    false);
             queue.counts->sent = ++queue.number;
             queue.underway = true;
@@ -186,7 +206,7 @@ struct SendRecv {
         const gpu_geometry &geometry = fifo(task).route.geometry;
         const uint64_t used =
             queue.number - (has_ll_heads(queue) ? queue.ll_fifo.freed() : fifo(task).freed());
-        head = {task.bytes, task.tag, PROTOCOL_SIMPLE, 0};
+        head = {task.bytes, task.tag, PROTOCOL_SIMPLE, 0, 0};
         if (!IN_ROUND && task.zero_copy) {
             head.protocol = PROTOCOL_ZERO_COPY;
             return await_reader(queue, task, used);
@@ -205,7 +225,7 @@ struct SendRecv {
                    (head.protocol != PROTOCOL_ZERO_COPY || !has_withdrawn(from.route, from.peer));
         const slot_head *slot = would_overwrite(first) ? nullptr : from.arrival();
         if (slot)
-            head = {slot->length, slot->tag, PROTOCOL_SIMPLE, 0};
+            head = {slot->length, slot->tag, PROTOCOL_SIMPLE, 0, 0};
         return slot;
     }
 
@@ -243,6 +263,7 @@ struct SendRecv {
             queue.to = task.buffer;
             queue.bytes = any.sending ? 0 : end;
             queue.offset = head.length;
+            queue.live = any.sending || check_mapping(task, head);
             return;
         }
         queue.bytes = smaller(chunk, end - smaller(start, end));
@@ -284,7 +305,7 @@ struct SendRecv {
     {
         if (has_ll_heads(queue)) {
             queue.ll_fifo.announce(queue.number,
-                                   {queue.length, task.tag, queue.protocol, queue.ll_uses},
+                                   {queue.length, task.tag, queue.protocol, queue.ll_uses, 0},
                                    queue.protocol == PROTOCOL_SIMPLE && queue.bytes > 0);
             queue.counts->sent = queue.number + 1;
             queue.counts->ll_uses = queue.ll_uses;
