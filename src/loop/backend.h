@@ -16,6 +16,8 @@ struct loop_backend {
     uint64_t (*now)(const struct loop *loop); /* NULL for the system's clock */
     /* Each started io ends in one loop_io_finish, from `wait`. */
     void (*start)(struct loop *loop, struct loop_io *io);
+    /* Hurries one transfer to its end, once `is_interrupted` is set. */
+    void (*interrupt)(struct loop *loop, struct loop_io *io);
     /* Hurries the socket's ios to their end, and forgets the socket. */
     void (*cancel)(struct loop *loop, struct loop_socket *socket);
     /* Finishes the ios that are ready, however many sockets have one, sleeping up to `timeout` for
@@ -45,6 +47,7 @@ struct loop {
     struct list *next_poller; /* where a walk over the pollers goes on */
     uint64_t wakes_at;        /* at the latest, while it sleeps */
     struct spin spin;
+    bool has_no_spare_cores;
     bool lively;         /* worth spinning for */
     size_t sockets;      /* open or closing */
     struct list closing; /* entries, which have no `run`, and the tasks that wait for them */

@@ -65,14 +65,16 @@ static void epoller_cancel(struct loop *loop, struct loop_socket *socket)
 static long attempt(struct epoller *epoller, struct loop_io *io)
 {
     struct loop_socket *socket = io->socket;
-    if (socket->closed)
+    if (socket->closed || io->is_interrupted)
         return -ECANCELED;
     if (!socket->known && watch(epoller, socket->fd, EPOLLIN | EPOLLOUT | EPOLLRDHUP, socket) < 0)
         return -errno;
     socket->known = true;
 
     long result;
-    if (io->kind == IO_RECEIVE) {
+    if (io->kind == IO_RECEIVE && io->message.msg_iovlen > 1) {
+        result = recvmsg(socket->fd, &io->message, MSG_DONTWAIT);
+    } else if (io->kind == IO_RECEIVE) {
         result = recv(socket->fd, io->buffer.iov_base, io->buffer.iov_len, MSG_DONTWAIT);
     } else if (io->kind == IO_SEND) {
         result = sendmsg(socket->fd, &io->message, MSG_DONTWAIT | MSG_NOSIGNAL);
@@ -140,6 +142,7 @@ const struct loop_backend epoll_backend = {
     .open = epoller_open,
     .close = epoller_close,
     .start = epoller_start,
+    .interrupt = epoller_start,
     .cancel = epoller_cancel,
     .wait = epoller_wait,
 };

@@ -72,6 +72,16 @@ void loop_set_crowded(struct loop *loop)
     loop->spin.crowded = true;
 }
 
+void loop_set_no_spare_cores(struct loop *loop)
+{
+    loop->has_no_spare_cores = true;
+}
+
+bool loop_has_spare_cores(const struct loop *loop)
+{
+    return !loop->has_no_spare_cores;
+}
+
 void loop_post(struct loop *loop, struct loop_task *task, void (*run)(struct loop_task *))
 {
     task->run = run;

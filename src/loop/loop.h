@@ -49,6 +49,10 @@ void loop_stop_spinning(struct loop *loop);
 /* Says that this host has more ranks than cores, so that spinning must yield. */
 void loop_set_crowded(struct loop *loop);
 
+/* Whether this host has cores for the kernel's workers. It has, until somebody says otherwise. */
+void loop_set_no_spare_cores(struct loop *loop);
+bool loop_has_spare_cores(const struct loop *loop);
+
 /* ---- Borrowing: while the loop sleeps, a waiting thread may use what belongs to it ---- */
 
 enum loop_borrowing {
@@ -127,7 +131,12 @@ struct loop_io {
     struct iovec buffer;
     struct msghdr message;
     short events;
+    /* The owner's, for the transfers that follow: the kernel's worker threads may do the copying,
+     * so that several sockets move bytes at once. That costs a thread's waking, so a receive may
+     * then wait for all its bytes. */
+    bool on_worker;
     loop_io_done done;
+    bool is_interrupted; /* until the next one starts */
     /* The backend's. */
     struct list node;
     bool drained; /* the last receive left nothing behind */
@@ -147,7 +156,12 @@ void loop_socket_open(struct loop *loop, struct loop_socket *socket, int fd);
 
 /* Transfers may be short. Buffers, and `parts` too, stay the loop's until `done` or `closed`. */
 void loop_receive(struct loop_socket *socket, void *buffer, size_t bytes, loop_io_done done);
+void loop_receive_parts(struct loop_socket *socket, struct iovec *parts, size_t count,
+                        loop_io_done done);
 void loop_send(struct loop_socket *socket, struct iovec *parts, size_t count, loop_io_done done);
+
+/* Ends the transfer soon, if there is one: with the bytes that it has moved, or -ECANCELED. */
+void loop_interrupt(struct loop_io *io);
 
 /* Waits for poll(2) `events`, in place of a receive. */
 void loop_await(struct loop_socket *socket, short events, loop_io_done done);

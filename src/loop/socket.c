@@ -17,12 +17,21 @@ static void start(struct loop_io *io, int kind, loop_io_done done)
     assert(io->kind == IO_IDLE && !io->socket->closed);
     io->kind = kind;
     io->done = done;
+    io->is_interrupted = false;
     io->socket->loop->backend->start(io->socket->loop, io);
 }
 
 void loop_receive(struct loop_socket *socket, void *buffer, size_t bytes, loop_io_done done)
 {
     socket->in.buffer = (struct iovec){buffer, least(bytes, INT_MAX)};
+    loop_receive_parts(socket, &socket->in.buffer, 1, done);
+}
+
+void loop_receive_parts(struct loop_socket *socket, struct iovec *parts, size_t count,
+                        loop_io_done done)
+{
+    socket->in.buffer = parts[0];
+    socket->in.message = (struct msghdr){.msg_iov = parts, .msg_iovlen = count};
     start(&socket->in, IO_RECEIVE, done);
 }
 
@@ -30,6 +39,14 @@ void loop_send(struct loop_socket *socket, struct iovec *parts, size_t count, lo
 {
     socket->out.message = (struct msghdr){.msg_iov = parts, .msg_iovlen = count};
     start(&socket->out, IO_SEND, done);
+}
+
+void loop_interrupt(struct loop_io *io)
+{
+    if (io->kind == IO_IDLE)
+        return;
+    io->is_interrupted = true;
+    io->socket->loop->backend->interrupt(io->socket->loop, io);
 }
 
 void loop_await(struct loop_socket *socket, short events, loop_io_done done)

@@ -17,11 +17,13 @@ enum {
 
 struct uring {
     struct io_uring ring;
-    struct list started; /* ios that are not in the ring yet */
-    struct list resting; /* receives that would find nothing yet; see wake_receives */
-    unsigned rested;     /* for how many turns */
-    bool listening;      /* a read of the doorbell is in the ring */
-    uint64_t rings;      /* what that read fills */
+    struct list started;     /* ios that are not in the ring yet */
+    struct list resting;     /* receives that would find nothing yet; see wake_receives */
+    struct list interrupted; /* ios in the ring */
+    bool may_wait_for_all;   /* a cancelled MSG_WAITALL tells what it has moved */
+    unsigned rested;         /* for how many turns */
+    bool listening;          /* a read of the doorbell is in the ring */
+    uint64_t rings;          /* what that read fills */
 };
 
 /* Fastest first. With deferred or cooperative task running, completions appear only when we enter
@@ -115,6 +117,10 @@ static gyre_status uring_open(struct loop *loop, struct error *error)
     io_uring_ring_dontfork(&uring->ring);
     list_init(&uring->started);
     list_init(&uring->resting);
+    list_init(&uring->interrupted);
+#ifdef IORING_SETUP_DEFER_TASKRUN /* both came with Linux 6.1 */
+    uring->may_wait_for_all = uring->ring.flags & IORING_SETUP_DEFER_TASKRUN;
+#endif
     loop->state = uring;
     return GYRE_OK;
 }
@@ -137,6 +143,14 @@ static void wake_receives(struct uring *uring, bool before_sleep)
     uring->rested = 0;
 }
 
+/* One that is not in the ring yet joins the list as it enters. */
+static void uring_interrupt(struct loop *loop, struct loop_io *io)
+{
+    struct uring *uring = loop->state;
+    if (!list_linked(&io->node))
+        list_append(&uring->interrupted, &io->node);
+}
+
 /* The socket has been shut down, which ends each kind of io that we put in the ring, except a wait
  * for a descriptor that is no socket. */
 static void uring_cancel(struct loop *loop, struct loop_socket *socket)
@@ -151,21 +165,28 @@ static void uring_cancel(struct loop *loop, struct loop_socket *socket)
     io_uring_sqe_set_data(entry, uring);
 }
 
-static void prepare(struct io_uring_sqe *entry, struct loop_io *io)
+static void prepare(struct uring *uring, struct io_uring_sqe *entry, struct loop_io *io)
 {
     int fd = io->socket->fd;
+    int receive_flags = io->on_worker && uring->may_wait_for_all ? MSG_WAITALL : 0;
     const struct iovec *part = io->message.msg_iov;
     if (io->socket->closed)
         io_uring_prep_nop(entry);
+    else if (io->kind == IO_RECEIVE && io->message.msg_iovlen > 1)
+        io_uring_prep_recvmsg(entry, fd, &io->message, receive_flags);
     else if (io->kind == IO_RECEIVE)
-        io_uring_prep_recv(entry, fd, io->buffer.iov_base, io->buffer.iov_len, 0);
+        io_uring_prep_recv(entry, fd, io->buffer.iov_base, io->buffer.iov_len, receive_flags);
     else if (io->kind == IO_AWAIT)
         io_uring_prep_poll_add(entry, fd, (unsigned short)io->events);
     else if (io->message.msg_iovlen == 1)
         io_uring_prep_send(entry, fd, part->iov_base, part->iov_len, MSG_NOSIGNAL);
     else
         io_uring_prep_sendmsg(entry, fd, &io->message, MSG_NOSIGNAL);
+    if (io->on_worker && !io->socket->closed)
+        entry->flags |= IOSQE_ASYNC;
     io_uring_sqe_set_data(entry, io);
+    if (io->is_interrupted)
+        list_append(&uring->interrupted, &io->node);
 }
 
 static struct io_uring_sqe *next_entry(struct io_uring *ring)
@@ -184,7 +205,14 @@ static void submit(struct loop *loop, struct uring *uring)
         uring->listening = true;
     }
     while (!list_empty(&uring->started) && (entry = next_entry(&uring->ring)))
-        prepare(entry, list_take(&uring->started, struct loop_io, node));
+        prepare(uring, entry, list_take(&uring->started, struct loop_io, node));
+    /* Again in each turn, as a cancellation misses an io that a worker is just trying. */
+    list_for_each (io, &uring->interrupted, struct loop_io, node) {
+        if (!(entry = next_entry(&uring->ring)))
+            break;
+        io_uring_prep_cancel(entry, io, 0);
+        io_uring_sqe_set_data(entry, uring);
+    }
     io_uring_submit(&uring->ring); /* no system call unless there is something to do */
 }
 
@@ -198,11 +226,13 @@ static unsigned reap(struct uring *uring)
         io_uring_cqe_seen(&uring->ring, completion);
         if ((void *)io == uring) /* a cancellation's own */
             continue;
-        if (io)
-            io->drained = result > 0 && (size_t)result < least(io->buffer.iov_len, SHORT_RECEIVE);
-        if (!io)
+        if (!io) {
             uring->listening = false;
-        else if (result == -EINTR || result == -EAGAIN)
+            continue;
+        }
+        list_remove(&io->node);
+        io->drained = result > 0 && (size_t)result < least(io->buffer.iov_len, SHORT_RECEIVE);
+        if (result == -EINTR || result == -EAGAIN)
             list_append(&uring->started, &io->node);
         else
             loop_io_finish(io, io->kind == IO_AWAIT && result > 0 ? 0 : result);
@@ -251,6 +281,7 @@ const struct loop_backend uring_backend = {
     .open = uring_open,
     .close = uring_close,
     .start = uring_start,
+    .interrupt = uring_interrupt,
     .cancel = uring_cancel,
     .wait = uring_wait,
 };

@@ -23,7 +23,9 @@ struct link {
     int doorbell;             /* wakes the peer's loop, from any thread; -1 if there is none */
     pid_t process;            /* the peer's, for process_read; 0 if it is not known to be here */
     uint64_t resend_interval; /* of what is not acknowledged, where that is fixed; else 0 */
-    bool quiet; /* set before each `send`: it has only host messages' frames; see `busy_poll` */
+    bool quiet;  /* set before each `send`: it has only host messages' frames; see `busy_poll` */
+    bool is_due; /* set before each `receive`: all its bytes will come, so it may wait for them */
+    size_t piece_bytes; /* a body this long moves faster than several shorter ones; or 0 */
     /* Whoever takes the link sets these first. */
     const struct link_handler *handler;
     void *owner;
@@ -74,6 +76,14 @@ struct transport {
     /* One transfer at a time in each direction, and it may be short. */
     void (*send)(struct link *link, struct iovec *parts, size_t count);
     void (*receive)(struct link *link, void *buffer, size_t bytes);
+    /* Ends that direction's transfer soon, whatever the peer does: as usual, or with -ECANCELED.
+     * The stream stays whole, on two conditions. The next sends begin with the same bytes as the
+     * rest of this one. And the rest of a receive is unwanted, as the next ones may give garbage
+     * for it. NULL where a link is never shared. */
+    void (*interrupt)(struct link *link, bool is_send);
+    /* Whether a receive that waits for all its bytes has had any since the last call. May be NULL.
+     */
+    bool (*is_receiving)(struct link *link);
 
     /* NULL where peers cannot map each other's memory. Mappings arrive in order, unmapped, and
      * before any bytes that are sent after them. Importing drops those before `serial`. */

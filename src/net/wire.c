@@ -407,7 +407,7 @@ static void take_buffered(struct wire *wire)
 static void receive_more(struct wire *wire)
 {
     struct link *link = wire->link;
-    wire->direct = wire->body_keep > 0;
+    wire->direct = link->is_due = wire->body_keep > 0;
     if (wire->direct)
         link->transport->receive(link, wire->body, wire->body_keep);
     else
@@ -536,7 +536,10 @@ int wire_errno(const struct wire *wire)
 
 bool wire_heard(struct wire *wire)
 {
+    struct link *link = wire->link;
     bool heard = wire->heard;
+    if (link->transport->is_receiving && wire->state != WIRE_CLOSING)
+        heard |= link->transport->is_receiving(link);
     wire->heard = false;
     return heard;
 }

@@ -116,6 +116,8 @@ static void count_cores(struct comm_state *cstate)
     cstate->spare_core = 2 * ranks <= count;
     if (cstate->crowded)
         loop_set_crowded(cstate->loop);
+    if (count < 4 * ranks) /* with fewer, they slow the ranks down */
+        loop_set_no_spare_cores(cstate->loop);
 }
 
 gyre_status comm_study_members(gyre_comm *comm, struct error *error)

@@ -93,6 +93,7 @@ gyre_status connector_listen(gyre_comm *comm, const struct address *bind_to, str
         (struct endpoint){.credentials = credentials_for(comm, &comm->self),
                           .admit = on_admitted,
                           .trouble = on_trouble,
+                          .may_stripe = true,
                           .owner = comm};
     if (endpoint_open(&comm->connector->tcp_endpoint, net, net->tcp, bind_to, error) != GYRE_OK)
         return error->status;
@@ -142,6 +143,7 @@ static gyre_status call(struct peer *peer, const struct transport *transport,
                       .note = peer->refusal,
                       .refusal = peer->refusal_code,
                       .liveness = transport == &shm_transport ? 0 : peer->comm->terms.liveness,
+                      .may_stripe = true,
                       .done = on_answer};
     return dial_start(&peer->dial, cstate->loop, transport, address, NEVER, error);
 }

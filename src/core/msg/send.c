@@ -17,7 +17,8 @@ static void on_sent(struct frame *frame)
 static void send_piece(struct frame *frame)
 {
     struct msg *msg = container_of(frame, struct msg, frame);
-    size_t bytes = least(msg->bytes - msg->moved, PIECE_LIMIT);
+    size_t bytes =
+        least(msg->bytes - msg->moved, greatest(PIECE_LIMIT, wire_link(wire_of(msg))->piece_bytes));
     const char *from = bytes > 0 ? msg->buffer + msg->moved : NULL;
     msg->moved += bytes;
     frame->sent = msg->moved < msg->bytes ? send_piece : on_sent;

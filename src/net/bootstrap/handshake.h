@@ -73,6 +73,7 @@ struct endpoint {
      */
     void (*trouble)(struct endpoint *endpoint, const struct error *error);
     bool has_fallback; /* a caller that is dropped tries another endpoint, so that is no trouble */
+    bool may_stripe;   /* its TCP links may open more sockets; see net/tcp/data_sockets.h */
     void *owner;
 
     struct address address;          /* with the port that was given */
@@ -97,6 +98,7 @@ struct dial {
     /* Unless this liveness period is 0 or NEVER, the call rides out an outage of three quarters of
      * it: it is repeated while it gets no connection, for silence or for lack of a route. */
     uint64_t liveness;
+    bool may_stripe; /* as the endpoint's */
     /* One of `wire` and `error` is NULL. Take the wire with wire_hand_over. The error is
      * GYRE_ERR_TIMEOUT for silence, GYRE_ERR_CLOSED where the server has no such endpoint or is
      * another job's, GYRE_ERR_DENIED for a wrong key or user, and GYRE_ERR_MISMATCH for the wire

@@ -2,6 +2,7 @@
 #include "net/bootstrap/handshake.h"
 
 #include "net/liveness.h"
+#include "net/tcp/data_sockets.h"
 
 #include <errno.h>
 #include <sodium.h>
@@ -114,6 +115,8 @@ static void on_welcome(struct dial *dial, struct reader *head)
     struct wire *wire = dial->wire;
     dial->wire = NULL;
     dial_cancel(dial, NULL);
+    if (dial->may_stripe)
+        data_sockets_allow(wire_link(wire), dial);
     dial->done(dial, wire, NULL);
 }
 

@@ -2,6 +2,8 @@
  * key, and holds nobody up meanwhile. */
 #include "net/bootstrap/handshake.h"
 
+#include "net/tcp/data_sockets.h"
+
 #include <errno.h>
 #include <sodium.h>
 #include <stdlib.h>
@@ -144,8 +146,11 @@ static bool on_proof(struct pending_conn *conn, struct reader *head)
     HEAD_WRITER(welcome);
     handshake_write_mac(&welcome, transcript, FRAME_WELCOME, endpoint->credentials.key);
     wire_post(conn->wire, FRAME_WELCOME, &welcome);
-    if (!wire_errno(conn->wire))
-        endpoint->admit(endpoint, dismiss(conn), rank, note, code);
+    if (wire_errno(conn->wire))
+        return true;
+    if (endpoint->may_stripe)
+        data_sockets_offer(wire_link(conn->wire), conn->server->net, endpoint, transcript);
+    endpoint->admit(endpoint, dismiss(conn), rank, note, code);
     return true;
 }
 

@@ -1,1 +1,1 @@
-core_sources += files('socket_owner.c', 'tcp.c')
+core_sources += files('data_sockets.c', 'socket_owner.c', 'stripes.c', 'tcp.c')

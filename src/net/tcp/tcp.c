@@ -1,6 +1,7 @@
-/* The TCP transport: a thin layer over the loop's sockets. */
+/* The TCP transport: a thin layer over the loop's sockets, until a link is striped. */
 #include "base/descriptor.h"
 #include "net/acceptor.h"
+#include "net/tcp/link.h"
 #include "net/tcp/socket_owner.h"
 
 #include <errno.h>
@@ -19,26 +20,17 @@
 #define LEAST_RTO_MAX SECOND
 #define USUAL_RTO_MAX (120 * SECOND)
 
-struct tcp_link {
-    struct link link;
-    struct loop_socket socket;
-    int attempt; /* a socket that is connecting, or -1 */
-    bool suspected;
-};
-
-static struct tcp_link *tcp_of(struct link *link)
-{
-    return container_of(link, struct tcp_link, link);
-}
-
 static struct loop_socket *socket_of(struct link *link)
 {
     return &tcp_of(link)->socket;
 }
 
-static struct link *link_of(struct loop_socket *socket)
+/* The link's first socket, then its data sockets, then NULL. */
+static struct loop_socket *nth_socket(struct tcp_link *tcp, size_t n)
 {
-    return &container_of(socket, struct tcp_link, socket)->link;
+    if (n == 0)
+        return &tcp->socket;
+    return tcp->stripes && n <= DATA_SOCKETS ? tcp->stripes->sockets[n - 1] : NULL;
 }
 
 /* A connection over loopback meets no congestion, and the pacing of a default such
@@ -61,6 +53,7 @@ static struct link *wrap(struct loop *loop, int fd)
     unpace_if_local(fd);
     tcp->link = (struct link){.transport = &tcp_transport, .doorbell = -1};
     tcp->attempt = -1;
+    tcp->open_sockets = 1;
     loop_socket_open(loop, &tcp->socket, fd);
     return &tcp->link;
 }
@@ -114,24 +107,62 @@ static gyre_status tcp_connect(struct loop *loop, const struct address *address,
 
 static void on_sent(struct loop_socket *socket, long result)
 {
-    struct link *link = link_of(socket);
-    link->handler->sent(link->owner, result);
+    struct tcp_link *tcp = tcp_of_socket(socket);
+    if (tcp->parent) /* the end of its handshake */
+        return;
+    if (tcp->stripes)
+        stripes_begin_sending(tcp->stripes);
+    else if (result >= (long)LARGE_TRANSFER_BYTES)
+        data_sockets_count(tcp, (size_t)result);
+    tcp->link.handler->sent(tcp->link.owner, result);
 }
 
 static void tcp_send(struct link *link, struct iovec *parts, size_t count)
 {
-    loop_send(socket_of(link), parts, count, on_sent);
+    struct stripes *stripes = tcp_of(link)->stripes;
+    if (stripes && stripes->out.has_begun)
+        stripes_send(stripes, parts, count);
+    else
+        loop_send(socket_of(link), parts, count, on_sent);
 }
 
 static void on_received(struct loop_socket *socket, long result)
 {
-    struct link *link = link_of(socket);
-    link->handler->received(link->owner, result);
+    struct tcp_link *tcp = tcp_of_socket(socket);
+    struct iovec buffer = socket->in.buffer;
+    if (result == 0 && tcp->stripes) {
+        stripes_begin_receiving(tcp->stripes);
+        if (!socket->in.is_interrupted) {
+            stripes_receive(tcp->stripes, buffer.iov_base, buffer.iov_len);
+            return;
+        }
+        result = -ECANCELED;
+    }
+    if (result > 0 && buffer.iov_len >= LARGE_TRANSFER_BYTES)
+        data_sockets_count(tcp, (size_t)result);
+    tcp->link.handler->received(tcp->link.owner, result);
 }
 
 static void tcp_receive(struct link *link, void *buffer, size_t bytes)
 {
-    loop_receive(socket_of(link), buffer, bytes, on_received);
+    struct stripes *stripes = tcp_of(link)->stripes;
+    if (stripes && stripes->in.has_begun)
+        stripes_receive(stripes, buffer, bytes);
+    else
+        loop_receive(socket_of(link), buffer, bytes, on_received);
+}
+
+static void tcp_interrupt(struct link *link, bool is_send)
+{
+    struct tcp_link *tcp = tcp_of(link);
+    loop_interrupt(is_send ? &tcp->socket.out : &tcp->socket.in);
+    if (tcp->stripes)
+        stripes_interrupt(is_send ? &tcp->stripes->out : &tcp->stripes->in);
+}
+
+static bool tcp_is_receiving(struct link *link)
+{
+    return tcp_of(link)->stripes && stripes_is_receiving(tcp_of(link)->stripes);
 }
 
 static gyre_status tcp_check_user(struct link *link, struct error *error)
@@ -141,16 +172,33 @@ static gyre_status tcp_check_user(struct link *link, struct error *error)
 
 static size_t tcp_backlog(struct link *link)
 {
-    int unacknowledged = 0;
-    return ioctl(socket_of(link)->fd, SIOCOUTQ, &unacknowledged) == 0 ? (size_t)unacknowledged : 0;
+    size_t total = 0;
+    const struct loop_socket *socket;
+    for (size_t n = 0; (socket = nth_socket(tcp_of(link), n)); n++) {
+        int unacknowledged = 0;
+        if (ioctl(socket->fd, SIOCOUTQ, &unacknowledged) == 0)
+            total += (size_t)unacknowledged;
+    }
+    return total;
 }
 
 /* ---- Outages ---- */
 
-static void set_milliseconds(int fd, int option, uint64_t time)
+static void set_milliseconds(struct tcp_link *tcp, int option, uint64_t time)
 {
     int value = (int)least(time / MILLISECOND, INT_MAX);
-    setsockopt(fd, IPPROTO_TCP, option, &value, sizeof value);
+    const struct loop_socket *socket;
+    for (size_t n = 0; (socket = nth_socket(tcp, n)); n++)
+        setsockopt(socket->fd, IPPROTO_TCP, option, &value, sizeof value);
+}
+
+/* The kernel of a peer that is merely stopped answers both probes and data. */
+static bool is_losing_packets(const struct loop_socket *socket)
+{
+    struct tcp_info info = {0};
+    getsockopt(socket->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
+    return info.tcpi_probes > 1 ||
+           (info.tcpi_retransmits > 0 && info.tcpi_last_ack_recv > info.tcpi_last_data_sent);
 }
 
 /* Has the kernel retransmit often, where it can, and not give up before we do. Not for good, as the
@@ -158,18 +206,18 @@ static void set_milliseconds(int fd, int option, uint64_t time)
 static bool tcp_suspect(struct link *link, uint64_t period)
 {
     struct tcp_link *tcp = tcp_of(link);
-    int fd = tcp->socket.fd;
     if (!tcp->suspected) {
         tcp->suspected = true;
-        set_milliseconds(fd, TCP_USER_TIMEOUT,
+        set_milliseconds(tcp, TCP_USER_TIMEOUT,
                          greatest(USUAL_RTO_MAX, 3 * least(period, NEVER / 3)));
-        set_milliseconds(fd, TCP_RTO_MAX_MS, LEAST_RTO_MAX);
+        set_milliseconds(tcp, TCP_RTO_MAX_MS, LEAST_RTO_MAX);
     }
-    /* The kernel of a peer that is merely stopped answers each of these. */
-    struct tcp_info info = {0};
-    getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
-    return info.tcpi_probes > 1 ||
-           (info.tcpi_retransmits > 0 && info.tcpi_last_ack_recv > info.tcpi_last_data_sent);
+    const struct loop_socket *socket;
+    for (size_t n = 0; (socket = nth_socket(tcp, n)); n++) {
+        if (is_losing_packets(socket))
+            return true;
+    }
+    return false;
 }
 
 static bool tcp_redial(struct link *link, const struct address *endpoint)
@@ -191,23 +239,41 @@ static void tcp_trust(struct link *link)
     if (!tcp->suspected)
         return;
     tcp->suspected = false;
-    set_milliseconds(tcp->socket.fd, TCP_RTO_MAX_MS, USUAL_RTO_MAX);
-    set_milliseconds(tcp->socket.fd, TCP_USER_TIMEOUT, 0);
+    set_milliseconds(tcp, TCP_RTO_MAX_MS, USUAL_RTO_MAX);
+    set_milliseconds(tcp, TCP_USER_TIMEOUT, 0);
 }
 
 /* ---- The end ---- */
 
+static void finish_closing(struct tcp_link *tcp)
+{
+    tcp->link.handler->closed(tcp->link.owner);
+    free(tcp->data_sockets);
+    free(tcp);
+}
+
 static void on_closed(struct loop_socket *socket)
 {
-    struct tcp_link *tcp = container_of(socket, struct tcp_link, socket);
-    tcp->link.handler->closed(tcp->link.owner);
-    free(tcp);
+    struct tcp_link *tcp = tcp_of_socket(socket), *whole = tcp->parent ? tcp->parent : tcp;
+    if (tcp != whole)
+        finish_closing(tcp);
+    if (--whole->open_sockets == 0)
+        finish_closing(whole);
+}
+
+void tcp_close_socket(struct loop_socket *socket)
+{
+    loop_socket_close(socket, on_closed);
 }
 
 static void tcp_close(struct link *link)
 {
+    struct tcp_link *tcp = tcp_of(link);
+    if (tcp->parent)
+        return;
     tcp_trust(link);
-    loop_socket_close(socket_of(link), on_closed);
+    data_sockets_close(tcp);
+    tcp_close_socket(&tcp->socket);
 }
 
 const struct transport tcp_transport = {
@@ -217,6 +283,8 @@ const struct transport tcp_transport = {
     .connect = tcp_connect,
     .send = tcp_send,
     .receive = tcp_receive,
+    .interrupt = tcp_interrupt,
+    .is_receiving = tcp_is_receiving,
     .check_user = tcp_check_user,
     .backlog = tcp_backlog,
     .suspect = tcp_suspect,
