@@ -37,6 +37,7 @@ struct loop {
 
     /* Shared. */
     struct inbox posted;
+    struct inbox unparked; /* pollers */
     atomic_bool asleep;
     _Atomic uint32_t holder; /* of what is the loop's own; see loop.c */
 
@@ -45,7 +46,8 @@ struct loop {
     struct tree timers;
     struct list pollers;
     struct list *next_poller; /* where a walk over the pollers goes on */
-    uint64_t wakes_at;        /* at the latest, while it sleeps */
+    unsigned turns;
+    uint64_t wakes_at; /* at the latest, while it sleeps */
     struct spin spin;
     bool has_no_spare_cores;
     bool lively;         /* worth spinning for */

@@ -1,10 +1,17 @@
 #include "loop/backend.h"
 
+#include <sched.h>
+
 /* Further tasks wait for the next turn, so that no number of them holds up a heartbeat. */
 #define TASK_SLICE MILLISECOND
 
 /* A borrower that keeps the loop waiting for longer may need this core to finish. */
 #define RECLAIM_SPIN (5 * MICROSECOND)
+
+enum {
+    /* Seldom enough that a communicator in use is hardly ever parked between two calls. */
+    TURNS_BETWEEN_PARKINGS = 32
+};
 
 enum holder {
     HELD_BY_LOOP,
@@ -204,11 +211,46 @@ void loop_add_poller(struct loop *loop, struct loop_poller *poller)
     list_append(&loop->pollers, &poller->node);
 }
 
+void loop_unpark(struct loop *loop, struct loop_poller *poller)
+{
+    if (atomic_load(&poller->is_parked) && atomic_exchange(&poller->is_parked, false))
+        inbox_push(&loop->unparked, &poller->node);
+}
+
+static void take_back_pollers(struct loop *loop)
+{
+    if (inbox_empty(&loop->unparked))
+        return;
+    struct list back;
+    list_init(&back);
+    inbox_collect(&loop->unparked, &back);
+    list_for_each (poller, &back, struct loop_poller, node)
+        poller->is_away = false;
+    list_move(&loop->pollers, &back);
+}
+
 void loop_remove_poller(struct loop *loop, struct loop_poller *poller)
 {
+    loop_unpark(loop, poller);
+    for (take_back_pollers(loop); poller->is_away; take_back_pollers(loop))
+        sched_yield(); /* another thread is between the two steps of loop_unpark */
     if (loop->next_poller == &poller->node)
         loop->next_poller = poller->node.next;
     list_remove(&poller->node);
+}
+
+/* Whoever publishes work either is seen by the second look, or sees that it is parked. */
+static void park_idle_pollers(struct loop *loop)
+{
+    list_for_each (poller, &loop->pollers, struct loop_poller, node) {
+        if (!poller->is_idle || !poller->is_idle(poller))
+            continue;
+        list_remove(&poller->node);
+        poller->is_away = true;
+        atomic_store(&poller->is_parked, true);
+        if (!poller->is_idle(poller))
+            loop_unpark(loop, poller);
+    }
 }
 
 /* A poller may remove any poller, so the cursor is kept where removal can mend it. */
@@ -221,6 +263,9 @@ static struct loop_poller *step_to(struct loop *loop, struct list *node)
 static bool run_pollers(struct loop *loop)
 {
     bool busy = false;
+    if (++loop->turns % TURNS_BETWEEN_PARKINGS == 0)
+        park_idle_pollers(loop);
+    take_back_pollers(loop);
     for (struct loop_poller *poller = step_to(loop, loop->pollers.next); poller;
          poller = step_to(loop, loop->next_poller))
         busy |= poller->poll(poller);
@@ -242,11 +287,13 @@ uint64_t loop_arm(struct loop *loop)
 {
     turning = true;
     uint64_t timeout = NEVER;
+    take_back_pollers(loop);
     for (struct loop_poller *poller = step_to(loop, loop->pollers.next); poller && timeout > 0;
          poller = step_to(loop, loop->next_poller))
         timeout = least(timeout, poller->arm(poller));
     turning = false;
-    bool has_tasks = !inbox_empty(&loop->posted) || !list_empty(&loop->tasks);
+    bool has_tasks =
+        !inbox_empty(&loop->posted) || !list_empty(&loop->tasks) || !inbox_empty(&loop->unparked);
     return has_tasks ? 0 : least(timeout, until_next_timer(loop));
 }
 

@@ -108,10 +108,20 @@ struct loop_poller {
     /* Before sleep: arranges to be woken, checks again, and returns for how long the loop may
      * sleep: 0 to NEVER. */
     uint64_t (*arm)(struct loop_poller *poller);
+    /* May be NULL. The loop asks now and then, and parks one that is: it leaves that alone until
+     * loop_unpark. */
+    bool (*is_idle)(struct loop_poller *poller);
+
+    /* The loop's. */
+    atomic_bool is_parked; /* whoever clears this hands it back */
+    bool is_away;          /* parked, or on its way back */
 };
 
 void loop_add_poller(struct loop *loop, struct loop_poller *poller);
 void loop_remove_poller(struct loop *loop, struct loop_poller *poller);
+
+/* Any thread. Publish the work with a sequentially consistent operation first. It wakes nobody. */
+void loop_unpark(struct loop *loop, struct loop_poller *poller);
 
 /* ---- Sockets: one transfer or wait at a time in each direction ---- */
 

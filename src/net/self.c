@@ -48,14 +48,20 @@ static uint64_t self_arm(struct loop_poller *poller)
     return self->parts && self->buffer.iov_base ? 0 : NEVER;
 }
 
+static bool self_is_idle(struct loop_poller *poller)
+{
+    return !container_of(poller, struct self_link, poller)->parts;
+}
+
 struct link *self_link_open(struct loop *loop)
 {
     struct self_link *self = malloc(sizeof *self);
     if (!self)
         return NULL;
-    *self = (struct self_link){.link = {.transport = &self_transport, .doorbell = -1},
-                               .loop = loop,
-                               .poller = {.poll = self_poll, .arm = self_arm}};
+    *self =
+        (struct self_link){.link = {.transport = &self_transport, .doorbell = -1},
+                           .loop = loop,
+                           .poller = {.poll = self_poll, .arm = self_arm, .is_idle = self_is_idle}};
     loop_add_poller(loop, &self->poller);
     return &self->link;
 }
@@ -64,6 +70,7 @@ static void self_send(struct link *link, struct iovec *parts, size_t count)
 {
     self_of(link)->parts = parts;
     self_of(link)->part_count = count;
+    loop_unpark(self_of(link)->loop, &self_of(link)->poller);
     loop_wake(self_of(link)->loop); /* in case it is borrowed */
 }
 

@@ -238,7 +238,7 @@ void coll_queue_submit(struct coll_queue *queue, gyre_request *request)
     /* A callback's call on an idle queue starts in the next turn, so one reading serves both. */
     if (!loop_is_current() || has_work(queue) || queue->cstate->recorder->tracer)
         request->submitted = ticks_now();
-    inbox_push(&queue->requests.submitted, &request->task.node);
+    request_queue_push(&queue->requests, request);
     if (!caller_drives)
         loop_wake(loop);
 }
@@ -299,6 +299,7 @@ void coll_queue_carry_on(struct coll_queue *queue, gyre_request *request)
     request->submitted = request->started = queue->inline_began;
     shm_coll_move_call(queue->shm_coll, &request->call);
     release_progress_lock(queue); /* the caller is about to wait: to drive, or to wake the loop */
+    comm_state_unpark(queue->cstate);
 }
 
 /* ---- The loop ---- */
@@ -344,6 +345,15 @@ static uint64_t coll_queue_arm(struct loop_poller *poller)
     }
     release_progress_lock(queue);
     return timeout;
+}
+
+/* In this order, as a thread that drives takes the lock, then the requests, and sets `occupied`
+ * only as it gives the lock back. */
+bool coll_queue_is_idle(const struct coll_queue *queue)
+{
+    return inbox_empty(&queue->requests.submitted) &&
+           atomic_load(&queue->progress_lock) == PROGRESS_LOCK_FREE &&
+           !atomic_load(&queue->occupied);
 }
 
 void coll_queue_init(struct coll_queue *queue, struct matcher *matcher)

@@ -85,3 +85,5 @@ int coll_queue_awaited(struct coll_queue *queue);
 /* After the release: frees the engines and returns true, unless a thread is still driving
  * or requests remain. */
 bool coll_queue_close(struct coll_queue *queue);
+
+bool coll_queue_is_idle(const struct coll_queue *queue); /* the loop's thread */

@@ -57,6 +57,7 @@ bool frames_on_frame(void *owner, enum frame_kind kind, struct reader *head, siz
         return may_have_formed &&
                proxy_on_frame(&comm->gpu_completion.proxy, peer->rank, kind, head, body_bytes);
     case FRAME_RMA_REQUEST ... FRAME_RMA_FORGET:
+        comm_state_unpark(&comm->cstate);
         return may_have_formed && rma_on_frame(&comm->rma, peer->rank, kind, head, body_bytes);
     default:
         return false;

@@ -2,6 +2,7 @@
 
 #include "base/wait.h"
 #include "core/comm/connect.h"
+#include "core/comm/engines.h"
 #include "core/comm/goodbye.h"
 #include "core/comm/heartbeat.h"
 #include "core/comm/join.h"
@@ -108,10 +109,7 @@ gyre_status lifecycle_listen_beside(gyre_comm *comm, const gyre_comm *parent, st
 void lifecycle_start(gyre_comm *comm)
 {
     list_append(&comm->runtime->comms, &comm->listed);
-    request_queue_start(&comm->coll_queue.requests);
-    request_queue_start(&comm->msg_requests.queue);
-    request_queue_start(&comm->rma.queue);
-    request_queue_start(&comm->gpu_completion.queue);
+    engines_start(comm);
     if (!comm->parent)
         return;
     list_append(&comm->parent->children, &comm->sibling);
@@ -139,16 +137,12 @@ static void try_to_close(struct loop_timer *timer)
 {
     gyre_comm *comm = container_of(timer, gyre_comm, closing_timer);
     struct loop *loop = comm->cstate.loop;
-    if (atomic_load(&comm->shrinking) || comm->watches.is_finishing ||
-        !request_queue_drain(&comm->msg_requests.queue) || !rma_is_quiet(&comm->rma) ||
-        !gpu_completion_close(&comm->gpu_completion) || !coll_queue_close(&comm->coll_queue)) {
+    if (atomic_load(&comm->shrinking) || comm->watches.is_finishing || !engines_close(comm)) {
         loop_timer_after(loop, timer, CLOSING_RETRY, try_to_close);
         return;
     }
     comm->phase = PHASE_CLOSED;
     list_remove(&comm->listed);
-    request_queue_stop(&comm->msg_requests.queue);
-    rma_close(&comm->rma);
     endpoint_close(&comm->connector->tcp_endpoint);
     consensus_close(&comm->consensus);
     paths_retire(comm);
@@ -170,9 +164,7 @@ static void on_drained(gyre_comm *comm)
         setup_call_abandon(comm);
     if (comm->app_work.request)
         settle(comm, &comm->cstate.cause);
-    request_queue_release(&comm->coll_queue.requests);
-    request_queue_release(&comm->msg_requests.queue);
-    request_queue_release(&comm->rma.queue);
+    engines_release(comm);
     if (comm->destroyed)
         try_to_close(&comm->closing_timer);
 }

@@ -283,7 +283,7 @@ void msg_requests_submit(struct msg_requests *requests, gyre_request *request, i
     request->runner = requests;
     request->submitted = ticks_now();
     if (state->driven)
-        inbox_push(&requests->queue.submitted, &request->task.node);
+        request_queue_push(&requests->queue, request);
     else
         request_queue_submit(&requests->queue, request);
 }

@@ -44,7 +44,8 @@ struct comm_state {
     atomic_int *leavers; /* by rank: whose destroy made it leave; usually its own */
 
     /* The loop's. */
-    struct conn *conns; /* by rank; see conn.h */
+    struct loop_poller poller; /* of its engines; see comm_state_unpark */
+    struct conn *conns;        /* by rank; see conn.h */
 };
 
 /* Everything here is for any thread. */
@@ -58,6 +59,12 @@ static inline void comm_state_drop(struct comm_state *cstate)
 {
     if (atomic_fetch_sub(&cstate->holds, 1) == 1)
         cstate->free(cstate);
+}
+
+/* The loop does not poll an idle communicator's engines. Call this after giving them work. */
+static inline void comm_state_unpark(struct comm_state *cstate)
+{
+    loop_unpark(cstate->loop, &cstate->poller);
 }
 
 static inline bool comm_state_has_failed(const struct comm_state *cstate)

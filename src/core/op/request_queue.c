@@ -8,20 +8,34 @@ void request_queue_init(struct request_queue *queue, struct comm_state *cstate,
     list_init(&queue->active);
 }
 
-void request_queue_start(struct request_queue *queue)
-{
-    loop_add_poller(queue->cstate->loop, &queue->poller);
-}
-
 void request_queue_stop(struct request_queue *queue)
 {
-    loop_remove_poller(queue->cstate->loop, &queue->poller);
+    queue->has_stopped = true;
+}
+
+bool request_queue_is_idle(const struct request_queue *queue)
+{
+    return inbox_empty(&queue->submitted) && list_empty(&queue->fresh) &&
+           list_empty(&queue->active);
+}
+
+void request_queue_push(struct request_queue *queue, gyre_request *request)
+{
+    struct comm_state *cstate = queue->cstate;
+    /* Once it is pushed it may complete, and its callback destroy the communicator. */
+    bool may_outrun_us = (!request->has_waiter || request->callback) && !loop_is_current();
+    if (may_outrun_us)
+        comm_state_hold(cstate);
+    inbox_push(&queue->submitted, &request->task.node);
+    comm_state_unpark(cstate);
+    if (may_outrun_us)
+        comm_state_drop(cstate);
 }
 
 void request_queue_submit(struct request_queue *queue, gyre_request *request)
 {
     struct loop *loop = request->loop;
-    inbox_push(&queue->submitted, &request->task.node);
+    request_queue_push(queue, request);
     loop_wake(loop);
 }
 

@@ -27,7 +27,7 @@ struct request_queue {
 
     /* The loop's. */
     struct loop_poller poller;
-    bool released;
+    bool released, has_stopped;
     struct list fresh;  /* yet to begin */
     struct list active; /* begun, less those that the engine has moved to lists of its own */
     struct tree deadlines;
@@ -37,11 +37,15 @@ struct request_queue {
 void request_queue_init(struct request_queue *queue, struct comm_state *cstate,
                         const struct request_queue_ops *ops);
 
-/* These add and remove the poller. */
-void request_queue_start(struct request_queue *queue);
+/* Its poller runs, as a part of its communicator's, until this. */
 void request_queue_stop(struct request_queue *queue);
 
-/* Any thread. The request is accepted. The queue may be gone afterwards. */
+/* Whether no request is submitted, fresh or active. */
+bool request_queue_is_idle(const struct request_queue *queue);
+
+/* Any thread. The request is accepted. The queue may be gone afterwards. The first does not wake
+ * the loop. */
+void request_queue_push(struct request_queue *queue, gyre_request *request);
 void request_queue_submit(struct request_queue *queue, gyre_request *request);
 
 /* Begins a batch of requests, and ends a batch of released ones. Says whether there was any. */

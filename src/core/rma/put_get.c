@@ -188,6 +188,11 @@ bool rma_is_quiet(struct rma *rma)
         if (i == LOOP_BATCH)
             return false;
     }
+    return rma_is_idle(rma);
+}
+
+bool rma_is_idle(const struct rma *rma)
+{
     list_for_each (peer, &rma->rma_peers, struct rma_peer, node) {
         if (!list_empty(&peer->origin.requests) || peer->target.state != TARGET_IDLE)
             return false;
@@ -203,5 +208,4 @@ void rma_close(struct rma *rma)
     }
     free((void *)rma->by_peer);
     list_remove(&rma->node);
-    request_queue_stop(&rma->queue);
 }

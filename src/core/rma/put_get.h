@@ -42,6 +42,7 @@ void rma_revoke(gyre_region *region, gyre_request *request);
 
 /* After the release; and once that is true. */
 bool rma_is_quiet(struct rma *rma);
+bool rma_is_idle(const struct rma *rma); /* it needs no polling until a request or a frame comes */
 void rma_close(struct rma *rma);
 
 /* The peer's wire calls these. The first returns false if the frame breaks the protocol. */
