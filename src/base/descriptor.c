@@ -12,7 +12,7 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_once_t hooked = PTHREAD_ONCE_INIT;
-static bool *is_ours; /* by descriptor */
+static uint32_t *holders; /* by descriptor; 0 unless it is ours */
 static size_t capacity;
 static size_t guards;
 static bool is_plug[STDERR_FILENO + 1];
@@ -54,9 +54,9 @@ static void in_child(void)
     guards = 0;
     pull_plugs();
     for (size_t fd = 0; fd < capacity; fd++) {
-        if (is_ours[fd]) {
+        if (holders[fd] > 0) {
             close((int)fd);
-            is_ours[fd] = false;
+            holders[fd] = 0;
         }
     }
     pthread_mutex_unlock(&lock);
@@ -84,14 +84,14 @@ static bool mark(int fd)
 {
     if ((size_t)fd >= capacity) {
         size_t larger = round_up((size_t)fd + 1, 1024);
-        bool *table = realloc(is_ours, larger);
+        uint32_t *table = realloc(holders, larger * sizeof *table);
         if (!table)
             return false;
-        memset(table + capacity, 0, larger - capacity);
-        is_ours = table;
+        memset(table + capacity, 0, (larger - capacity) * sizeof *table);
+        holders = table;
         capacity = larger;
     }
-    is_ours[fd] = true;
+    holders[fd] = 1;
     return true;
 }
 
@@ -126,13 +126,25 @@ void descriptor_guard_end(void)
     descriptor_unlock(0);
 }
 
+int descriptor_share(int fd)
+{
+    lock_register();
+    holders[fd]++;
+    pthread_mutex_unlock(&lock);
+    return fd;
+}
+
 void descriptor_close(int *fd)
 {
     if (*fd < 0)
         return;
     lock_register();
-    is_ours[*fd] = false;
-    close(*fd);
+    if (holders[*fd] > 1) {
+        holders[*fd]--;
+    } else {
+        holders[*fd] = 0;
+        close(*fd);
+    }
     *fd = -1;
     pthread_mutex_unlock(&lock);
 }
@@ -148,6 +160,6 @@ void descriptor_give_back(int fd)
 {
     descriptor_lock();
     if ((size_t)fd < capacity)
-        is_ours[fd] = false;
+        holders[fd] = 0;
     descriptor_unlock(fd);
 }

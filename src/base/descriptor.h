@@ -17,6 +17,9 @@ int descriptor_unlock(int fd);
 void descriptor_guard_begin(void);
 void descriptor_guard_end(void);
 
+/* As dup, but it gives the same number and cannot fail. That then needs one more close. */
+int descriptor_share(int fd);
+
 /* Closes `*fd` unless it is -1, and makes it -1. */
 void descriptor_close(int *fd);
 

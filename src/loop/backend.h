@@ -47,6 +47,7 @@ struct loop {
     struct list pollers;
     struct list *next_poller; /* where a walk over the pollers goes on */
     unsigned turns;
+    long messages;     /* see loop_count_messages */
     uint64_t wakes_at; /* at the latest, while it sleeps */
     struct spin spin;
     bool has_no_spare_cores;

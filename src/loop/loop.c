@@ -206,6 +206,16 @@ void loop_give_back(struct loop *loop)
     }
 }
 
+void loop_count_messages(struct loop *loop, long change)
+{
+    loop->messages += change;
+}
+
+bool loop_expects_messages(const struct loop *loop)
+{
+    return loop->messages > 0;
+}
+
 void loop_add_poller(struct loop *loop, struct loop_poller *poller)
 {
     list_append(&loop->pollers, &poller->node);

@@ -66,6 +66,11 @@ enum loop_borrowing {
 enum loop_borrowing loop_borrow(struct loop *loop);
 void loop_give_back(struct loop *loop);
 
+/* Counts the process's unfinished sends and receives. While there are any, a link must wake the
+ * loop even for quiet bytes, whichever communicator last busy-polled it. */
+void loop_count_messages(struct loop *loop, long change);
+bool loop_expects_messages(const struct loop *loop);
+
 /* ---- Tasks ---- */
 
 struct loop_task {

@@ -8,8 +8,8 @@
 #include "base/op_desc.h"
 
 enum {
-    WIRE_VERSION_OLDEST = 2,
-    WIRE_VERSION = 2,
+    WIRE_VERSION_OLDEST = 3,
+    WIRE_VERSION = 3,
     FRAME_PREFIX_BYTES = 8,
     FRAME_HEAD_LIMIT = 1024
 };
@@ -58,13 +58,16 @@ enum frame_kind {
     FRAME_REACH = 31,
     /* A path's own message, while it connects. */
     FRAME_PATH = 32,
-    FRAME_KINDS
+    /* A shared link's own; see mux.h. */
+    FRAME_SWITCH = 64,
+    FRAME_OPEN = 65,
+    FRAME_CLOSE = 66
 };
 
 /* Whether a frame matters only to a rank that has a send, a receive or a plan pending. */
 static inline bool frame_is_quiet(enum frame_kind kind)
 {
-    return kind >= FRAME_MESSAGE && kind <= FRAME_CREDIT;
+    return (kind >= FRAME_MESSAGE && kind <= FRAME_CREDIT) || kind == FRAME_SWITCH;
 }
 
 /* Declares a writer for a head, with its buffer. */

@@ -50,6 +50,7 @@ void identity_read(struct identity *identity, const struct config *config)
     identity->host = config->hostid[0] ? hash(config->hostid, strlen(config->hostid)) : boot;
     identity->network = boot + (stat("/proc/self/ns/net", &file) == 0 ? file.st_ino : 0);
     identity->shm_device = stat(SHM_FOLDER, &file) == 0 ? file.st_dev + 1 : 0;
+    randombytes_buf(&identity->process, sizeof identity->process);
     read_cores(identity);
     gethostname(identity->hostname, sizeof identity->hostname - 1);
 }

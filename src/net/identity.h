@@ -10,6 +10,7 @@ struct identity {
     uint64_t network;    /* a loopback interface */
     uint64_t shm_device; /* the device behind /dev/shm; 0 without one */
     uint64_t cores[4];   /* the processors that it may run on, modulo 256 */
+    uint64_t process;    /* random */
     uint32_t pid;
     char hostname[65]; /* for messages only */
 };

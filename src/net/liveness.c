@@ -27,14 +27,12 @@ static uint64_t deadly_ticks(const struct liveness *liveness, const struct link 
     return greatest(TICKS - 1, 1 + OUTAGE_TICKS + divide_up(resend, liveness_interval(period)));
 }
 
-static void investigate(struct liveness *liveness, struct link *link, uint64_t period,
+static void investigate(struct liveness *liveness, struct wire *wire, uint64_t period,
                         const struct address *endpoint)
 {
-    const struct transport *transport = link->transport;
-    liveness->suspected = true;
-    liveness->had_outage |= transport->suspect(link, period);
+    liveness->had_outage |= wire_suspect(wire, period);
     if (liveness->had_outage && !liveness->recounted && liveness->silent_ticks >= OUTAGE_TICKS &&
-        endpoint && transport->redial && transport->redial(link, endpoint)) {
+        endpoint && wire_redial(wire, endpoint, liveness_interval(period))) {
         liveness->recounted = true;
         liveness->silent_ticks = 0;
     }
@@ -43,18 +41,14 @@ static void investigate(struct liveness *liveness, struct link *link, uint64_t p
 bool liveness_tick(struct liveness *liveness, struct wire *wire, uint64_t period,
                    const struct address *endpoint)
 {
-    struct link *link = wire ? wire_link(wire) : NULL;
     liveness->heard = wire && wire_heard(wire);
-    if (liveness->heard) {
-        if (liveness->suspected && link->transport->trust)
-            link->transport->trust(link);
+    if (liveness->heard)
         *liveness = (struct liveness){.heard = true};
-    } else if (++liveness->silent_ticks >= SUSPICIOUS_TICKS && link && link->transport->suspect) {
-        investigate(liveness, link, period, endpoint);
-    }
+    else if (++liveness->silent_ticks >= SUSPICIOUS_TICKS && wire)
+        investigate(liveness, wire, period, endpoint);
     if (wire)
-        wire_post(wire, FRAME_HEARTBEAT, NULL);
-    return liveness->silent_ticks < deadly_ticks(liveness, link, period);
+        wire_send_heartbeat(wire, liveness_interval(period));
+    return liveness->silent_ticks < deadly_ticks(liveness, wire ? wire_link(wire) : NULL, period);
 }
 
 void liveness_schedule(struct loop *loop, struct loop_timer *timer, uint64_t period,

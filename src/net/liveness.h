@@ -13,8 +13,7 @@
 /* Zeroed at first. */
 struct liveness {
     unsigned silent_ticks;
-    bool heard;     /* at the last tick */
-    bool suspected; /* the link has been told */
+    bool heard; /* at the last tick */
     bool had_outage, recounted;
 };
 

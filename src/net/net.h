@@ -14,5 +14,7 @@ struct net {
 
     /* The loop's. */
     struct list servers;
-    struct list bootstraps; /* those that ids name */
+    struct tree shared_links;  /* by transport and peer; see wire_share */
+    struct list sharing_dials; /* those that make such a link, or wait for one */
+    struct list bootstraps;    /* those that ids name */
 };

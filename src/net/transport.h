@@ -9,6 +9,8 @@
 
 #include <stdlib.h>
 
+#define NOTICES_BYTES (64 * KIB)
+
 struct link_handler {
     /* `result` is the bytes moved, 0 at the end of the stream, or minus an errno. */
     void (*sent)(void *owner, long result);
@@ -86,11 +88,10 @@ struct transport {
     bool (*is_receiving)(struct link *link);
 
     /* NULL where peers cannot map each other's memory. Mappings arrive in order, unmapped, and
-     * before any bytes that are sent after them. Importing drops those before `serial`. */
+     * before any bytes that are sent after them. Importing takes the next, or fails. */
     gyre_status (*export_memory)(struct link *link, const struct shared_mem *region,
                                  struct error *error);
-    gyre_status (*import_memory)(struct link *link, uint64_t serial, struct shared_mem *region,
-                                 struct error *error);
+    gyre_status (*import_memory)(struct link *link, struct shared_mem *region, struct error *error);
 
     /* One-sided transfers; each may be NULL. `get` reads the peer's memory at once, or returns
      * false. `put` writes from an offset in the link's GPUDirect buffer, ahead of what is sent on
@@ -116,10 +117,10 @@ struct transport {
      * where that is nothing. */
     size_t (*backlog)(struct link *link);
 
-    /* Up to FRAME_HEAD_LIMIT bytes that go out of band, once, however full the stream is. The peer
-     * looks for them at the stream's end, and finds 0 bytes if there are none. May be NULL. */
-    void (*send_notice)(struct link *link, const void *notice, size_t bytes);
-    size_t (*find_notice)(struct link *link, const void **notice);
+    /* Up to NOTICES_BYTES that go out of band, however full the stream is. A notice replaces all
+     * from `offset` on. The peer looks for them at the stream's end. May be NULL. */
+    void (*send_notice)(struct link *link, size_t offset, const void *notice, size_t bytes);
+    size_t (*find_notices)(struct link *link, const void **notices);
 
     /* For liveness.h; each may be NULL. `suspect` is called at each tick of a silence, and says
      * whether packets are being lost. `redial` tries a new connection, and says whether the last

@@ -240,6 +240,14 @@ static void simulated_receive(struct link *link, void *buffer, size_t bytes)
     begin(end, &end->receive, &end->buffer, 1);
 }
 
+static void simulated_interrupt(struct link *link, bool is_send)
+{
+    struct end *end = end_of(link);
+    struct transfer *transfer = is_send ? &end->send : &end->receive;
+    if (transfer->parts)
+        conclude(end, transfer, -ECANCELED, is_send ? on_sent : on_received);
+}
+
 static size_t simulated_backlog(struct link *link)
 {
     const struct stream *outward = &end_of(link)->other->inward;
@@ -403,6 +411,7 @@ const struct transport simulated_transport = {
     .connect = simulated_connect,
     .send = simulated_send,
     .receive = simulated_receive,
+    .interrupt = simulated_interrupt,
     .backlog = simulated_backlog,
     .close = simulated_close,
 };

@@ -87,13 +87,16 @@ static void a_region_is_shared_by_the_time_that_later_bytes_arrive(void)
     start_sending(&caller, 1);
     TURN_UNTIL(answerer.link && caller.sent == 1);
     cr_assert_eq(shared_mem_create(&ours, 4 * KIB, &error), GYRE_OK);
-    for (ours.serial = 1; ours.serial <= 2; ours.serial++) /* the first is never asked for */
+    for (ours.serial = 1; ours.serial <= 2; ours.serial++)
         cr_assert_eq(transport->export_memory(caller.link, &ours, &error), GYRE_OK);
     start_sending(&caller, 2);
     receive_more(&answerer);
     TURN_UNTIL(answerer.received == 2);
 
-    cr_assert_eq(transport->import_memory(answerer.link, 2, &theirs, &error), GYRE_OK);
+    cr_assert_eq(transport->import_memory(answerer.link, &theirs, &error), GYRE_OK);
+    cr_assert_eq(theirs.serial, 1);
+    shared_mem_close(&theirs);
+    cr_assert_eq(transport->import_memory(answerer.link, &theirs, &error), GYRE_OK);
     cr_assert_eq(theirs.serial, 2);
     cr_assert_eq(shared_mem_map(&theirs, 4 * KIB, &error), GYRE_OK);
     memcpy(ours.base, pattern, 4 * KIB);

@@ -109,8 +109,11 @@ void process_init(struct process *process, struct world *world, int number, int 
     process->runtime.log_last_operations = status_log_last_operations;
 
     struct identity *identity = &process->runtime.net.identity;
-    *identity = (struct identity){
-        .kernel = label, .host = label, .network = label, .pid = FIRST_PID + (uint32_t)number};
+    *identity = (struct identity){.kernel = label,
+                                  .host = label,
+                                  .network = label,
+                                  .process = (uint64_t)number + 1,
+                                  .pid = FIRST_PID + (uint32_t)number};
     (void)snprintf(identity->hostname, sizeof identity->hostname, "host-%d", host);
     turn_after(process, 0);
 }

@@ -7,8 +7,6 @@
 #include "core/op/conn.h"
 #include "core/reduce/copy.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -75,9 +73,7 @@ static gyre_status set_up(struct shm_coll *shm, size_t scratch_bytes, struct err
             continue;
         const struct link *link = wire_link(conn_wire(cstate, rank));
         shm->peers[rank].process = link->process;
-        shm->peers[rank].doorbell = descriptor_open(fcntl(link->doorbell, F_DUPFD_CLOEXEC, 0));
-        if (shm->peers[rank].doorbell < 0)
-            return error_system(error, errno, "cannot keep a peer's doorbell");
+        shm->peers[rank].doorbell = descriptor_share(link->doorbell);
     }
     return GYRE_OK;
 }

@@ -93,6 +93,7 @@ gyre_status connector_listen(gyre_comm *comm, const struct address *bind_to, str
         (struct endpoint){.credentials = credentials_for(comm, &comm->self),
                           .admit = on_admitted,
                           .trouble = on_trouble,
+                          .shares_links = true,
                           .may_stripe = true,
                           .owner = comm};
     if (endpoint_open(&comm->connector->tcp_endpoint, net, net->tcp, bind_to, error) != GYRE_OK)
@@ -131,10 +132,22 @@ static gyre_status may_share_memory(const struct peer *peer, struct error *why_n
     return GYRE_OK;
 }
 
-static gyre_status call(struct peer *peer, const struct transport *transport,
-                        const struct address *address,
+/* Communicators that were given different interfaces keep to them. */
+static uint64_t link_name_of(const struct member *member, const struct transport *transport)
+{
+    uint64_t name = member->identity.process;
+    if (transport == &shm_transport)
+        return name;
+    struct address host = address_with_port(&member->address, 0);
+    HEAD_WRITER(bytes);
+    address_write(&bytes, &host);
+    for (const uint8_t *byte = bytes.start; byte < bytes.at; byte++)
+        name = name * 257 + *byte;
+    return name;
+}
 
-                        struct error *error)
+static gyre_status call(struct peer *peer, const struct transport *transport,
+                        const struct address *address, struct error *error)
 {
     const struct comm_state *cstate = &peer->comm->cstate;
     peer->dial =
@@ -144,6 +157,9 @@ static gyre_status call(struct peer *peer, const struct transport *transport,
                       .refusal = peer->refusal_code,
                       .liveness = transport == &shm_transport ? 0 : peer->comm->terms.liveness,
                       .may_stripe = true,
+                      .net = &peer->comm->runtime->net,
+                      .own_name = link_name_of(&cstate->members[cstate->rank], transport),
+                      .peer_name = link_name_of(&cstate->members[peer->rank], transport),
                       .done = on_answer};
     return dial_start(&peer->dial, cstate->loop, transport, address, NEVER, error);
 }

@@ -52,6 +52,7 @@ void engines_start(gyre_comm *comm)
 
 void engines_release(gyre_comm *comm)
 {
+    matcher_count(&comm->matcher, -comm->matcher.pending);
     request_queue_release(&comm->coll_queue.requests);
     request_queue_release(&comm->msg_requests.queue);
     request_queue_release(&comm->rma.queue);

@@ -51,7 +51,7 @@ static void on_tick(struct loop_timer *timer)
         struct peer *peer = &comm->peers[rank];
         struct wire *wire = conn_wire(&comm->cstate, rank);
         if (rank != comm->cstate.rank && (wire || connector_expects(peer)) &&
-            !heartbeat_check(peer, wire))
+            !heartbeat_check(peer, wire ? wire : dial_shared_wire(&peer->dial)))
             on_silence(peer);
     }
     heartbeat_schedule(comm, on_tick);

@@ -169,12 +169,6 @@ static void on_drained(gyre_comm *comm)
         try_to_close(&comm->closing_timer);
 }
 
-static bool is_same_process(const struct identity *a, const struct identity *b)
-{
-    return a->pid == b->pid && a->host == b->host && a->network == b->network &&
-           strcmp(a->hostname, b->hostname) == 0;
-}
-
 /* Whether the cause is the loss of a process that no other communicator has reported. */
 static bool claim_loss(gyre_comm *comm)
 {
@@ -189,7 +183,7 @@ static bool claim_loss(gyre_comm *comm)
     list_for_each (other, &comm->runtime->comms, gyre_comm, listed) {
         for (int rank = 0; other->cstate.members && rank < other->cstate.size; rank++)
             other->peers[rank].loss_logged |=
-                is_same_process(lost, &other->cstate.members[rank].identity);
+                other->cstate.members[rank].identity.process == lost->process;
     }
     return true;
 }

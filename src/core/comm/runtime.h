@@ -21,5 +21,6 @@ static inline void runtime_init(struct runtime *runtime, const struct config *co
     *runtime = (struct runtime){.config = config, .net = {.loop = loop, .tcp = tcp}};
     list_init(&runtime->comms);
     list_init(&runtime->net.servers);
+    list_init(&runtime->net.sharing_dials);
     list_init(&runtime->net.bootstraps);
 }

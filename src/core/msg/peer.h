@@ -78,6 +78,14 @@ static inline struct msg *msg_find(const struct tree *tree, uint64_t key)
     return tree_item(tree_find(tree, 0, key), struct msg, index);
 }
 
+/* A thread that drives another communicator on the same link leaves what follows to the loop. */
+static inline void matcher_note_news(const struct matcher *matcher)
+{
+    if (!matcher->is_driven)
+        loop_wake(matcher->cstate->loop);
+    loop_stay_awake(matcher->cstate->loop);
+}
+
 static inline void msg_unlink(struct msg *msg)
 {
     list_remove(&msg->node);
@@ -87,6 +95,7 @@ static inline void msg_unlink(struct msg *msg)
 static inline void msg_finish(struct msg *msg)
 {
     msg_unlink(msg);
+    matcher_count(msg->matcher, -1);
     msg->done = true;
     if (msg->on_done)
         msg->on_done(msg);

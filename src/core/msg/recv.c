@@ -146,6 +146,7 @@ void matcher_receive(struct matcher *matcher, struct msg *msg)
     int size = matcher->cstate->size;
     bool anybody = msg->peer == NO_PEER;
     msg->matcher = matcher;
+    matcher_count(matcher, 1);
     struct envelope *envelope = find_unexpected(msg);
     if (envelope) {
         deliver_kept(msg, envelope);
@@ -163,9 +164,11 @@ void matcher_receive(struct matcher *matcher, struct msg *msg)
 
 bool matcher_withdraw(struct msg *msg)
 {
-    if (!msg->matched)
-        msg_unlink(msg);
-    return !msg->matched;
+    if (msg->matched)
+        return false;
+    msg_unlink(msg);
+    matcher_count(msg->matcher, -1);
+    return true;
 }
 
 /* The receive that was posted first, of those that would take the message. */
@@ -251,6 +254,7 @@ void matcher_on_body(struct matcher *matcher, int peer)
     struct msg *msg = envelope ? find_posted(matcher, envelope) : them->filling;
     them->keeping = NULL;
     them->filling = NULL;
+    matcher_note_news(matcher);
 
     if (envelope && msg) { /* posted while the body was coming */
         deliver_kept(msg, envelope);

@@ -66,7 +66,7 @@ static void leave_links(struct msg_requests *requests)
 /* Credit that has come since the last call may still lie in a busy-polled link. */
 static void look_for_credit(const struct msg_requests *requests, const struct msg *msg)
 {
-    for (int i = 0; i < LOOKS_FOR_CREDIT && requests->busy_polled & bit_of(msg->peer); i++) {
+    for (int i = 0; i < LOOKS_FOR_CREDIT; i++) {
         if (!matcher_lacks_credit(requests->matcher, msg) ||
             !busy_poll(requests->queue.cstate, msg->peer))
             return;
@@ -169,11 +169,13 @@ static bool step(struct msg_requests *requests)
     const struct comm_state *cstate = requests->queue.cstate;
     if (comm_state_has_failed(cstate)) /* the rest may be gone */
         return false;
+    requests->matcher->is_driven = true;
     bool busy = request_queue_poll(&requests->queue);
     busy |= matcher_poll(requests->matcher);
     requests->busy_polled |= requests->needed;
     for (int rank = 0; rank < cstate->size; rank++)
         busy |= requests->needed & bit_of(rank) && busy_poll(cstate, rank);
+    requests->matcher->is_driven = false;
     return busy;
 }
 

@@ -10,7 +10,7 @@ static struct wire *wire_of(const struct msg *msg)
 static void on_sent(struct frame *frame)
 {
     struct msg *msg = container_of(frame, struct msg, frame);
-    loop_stay_awake(msg->matcher->cstate->loop);
+    matcher_note_news(msg->matcher);
     msg_finish(msg);
 }
 
@@ -104,6 +104,7 @@ void matcher_send(struct matcher *matcher, struct msg *msg)
 {
     struct msg_peer *peer = &matcher->peers[msg->peer];
     msg->matcher = matcher;
+    matcher_count(matcher, 1);
     list_append(&peer->out[msg->msg_class].waiting, &msg->node);
     if (wire_of(msg))
         spend_credit(peer, msg->msg_class);

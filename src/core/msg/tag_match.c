@@ -122,7 +122,7 @@ static bool on_frame_with_desc(struct matcher *matcher, int peer, enum frame_kin
 bool matcher_on_frame(struct matcher *matcher, int peer, enum frame_kind kind, struct reader *head,
                       size_t body_bytes)
 {
-    loop_stay_awake(matcher->cstate->loop);
+    matcher_note_news(matcher);
     switch (kind) {
     case FRAME_OP_DESC:
     case FRAME_MESSAGE:

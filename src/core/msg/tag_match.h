@@ -67,7 +67,15 @@ struct matcher {
     struct list orphans; /* whose peers have left */
     uint64_t turns;      /* orders receives and envelopes across peers */
     int departed;        /* how many peers */
+    long pending;        /* messages; see loop_count_messages */
+    bool is_driven;      /* by the thread that has borrowed the loop just now */
 };
+
+static inline void matcher_count(struct matcher *matcher, long change)
+{
+    matcher->pending += change;
+    loop_count_messages(matcher->cstate->loop, change);
+}
 
 gyre_status matcher_init(struct matcher *matcher, struct comm_state *cstate, struct error *error);
 void matcher_free(struct matcher *matcher);

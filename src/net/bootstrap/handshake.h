@@ -3,8 +3,14 @@
  *   caller  HELLO      magic, oldest and newest wire version, the endpoint's name, a nonce
  *   server  CHALLENGE  the chosen version, a nonce
  *   caller  PROOF      a MAC of all the above under the key; its rank; a note; a refusal code;
- *                      its job
+ *                      its job; its name on shared links
  *   server  WELCOME    a second MAC of it
+ *
+ * A further wire on a link that two processes share proves its own key, in one round trip. Its MACs
+ * cover the nonces of the link's first handshake, and its channel:
+ *
+ *   caller  OPEN       the endpoint's name, and then all that a PROOF has
+ *   server  WELCOME
  *
  * The caller proves itself first, so that a stranger gets nothing to guess a key from. Where
  * there is no key, each side also asks the kernel whether the other is the same user. */
@@ -40,6 +46,7 @@ struct transcript {
     uint8_t endpoint[ENDPOINT_NAME_BYTES];
     uint8_t caller_nonce[NONCE_BYTES];
     uint8_t server_nonce[NONCE_BYTES];
+    uint8_t channel[sizeof(uint32_t)];
 };
 
 #define HANDSHAKE_MAGIC UINT32_C(0x65727967) /* "gyre" */
@@ -48,6 +55,13 @@ void handshake_write_mac(struct writer *writer, struct transcript *transcript,
                          enum frame_kind prover, const uint8_t key[KEY_BYTES]);
 bool handshake_check_mac(struct reader *reader, struct transcript *transcript,
                          enum frame_kind prover, const uint8_t key[KEY_BYTES]);
+
+/* For a further wire on a shared link. */
+struct transcript handshake_transcript_of(const struct wire *wire, const uint8_t *endpoint);
+
+/* After a first handshake, on both sides: lets later dials between the two share the link. */
+void handshake_share_link(struct wire *wire, struct net *net, const struct transcript *transcript,
+                          uint64_t peer, bool is_caller);
 
 /* Checks the other end's user, if the credentials ask for it. At a derived port another user is no
  * mistake, but another job: GYRE_ERR_CLOSED. Otherwise it fails as socket_owner_check does. */
@@ -72,6 +86,8 @@ struct endpoint {
     /* This process cannot take a call, which may be for this endpoint. It must close no endpoint.
      */
     void (*trouble)(struct endpoint *endpoint, const struct error *error);
+    bool shares_links; /* with the process's other endpoints and dials; else a caller needs its own
+                        */
     bool has_fallback; /* a caller that is dropped tries another endpoint, so that is no trouble */
     bool may_stripe;   /* its TCP links may open more sockets; see net/tcp/data_sockets.h */
     void *owner;
@@ -99,6 +115,10 @@ struct dial {
      * it: it is repeated while it gets no connection, for silence or for lack of a route. */
     uint64_t liveness;
     bool may_stripe; /* as the endpoint's */
+    /* For an endpoint that shares links; else NULL. Dials with equal names at both ends share one.
+     */
+    struct net *net;
+    uint64_t own_name, peer_name;
     /* One of `wire` and `error` is NULL. Take the wire with wire_hand_over. The error is
      * GYRE_ERR_TIMEOUT for silence, GYRE_ERR_CLOSED where the server has no such endpoint or is
      * another job's, GYRE_ERR_DENIED for a wrong key or user, and GYRE_ERR_MISMATCH for the wire
@@ -111,7 +131,10 @@ struct dial {
     const struct transport *transport;
     struct address address;
     struct wire *wire; /* NULL while idle, and between tries */
-    int trouble;       /* an errno, yet to be reported */
+    struct list node; /* in net->sharing_dials, while it makes a link or waits for another dial's */
+    bool is_shared;   /* its wire is a further one on a link */
+    bool needs_own_link;
+    int trouble; /* an errno, yet to be reported */
     unsigned ticks;
     struct loop_timer tick;
     enum frame_kind expected;
@@ -124,6 +147,10 @@ gyre_status dial_start(struct dial *dial, struct loop *loop, const struct transp
                        const struct address *address, uint64_t timeout, struct error *error);
 
 bool dial_is_out(const struct dial *dial);
+
+/* The wire of a dial that is out on a shared link, which shows whether the peer lives; else NULL.
+ */
+struct wire *dial_shared_wire(const struct dial *dial);
 
 /* The other side may have admitted us by now, so it gets `cause`, unless that is NULL. */
 void dial_cancel(struct dial *dial, const struct error *cause);

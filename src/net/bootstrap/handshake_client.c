@@ -34,6 +34,17 @@ bool handshake_check_mac(struct reader *reader, struct transcript *transcript,
     return crypto_auth_verify(mac, (const uint8_t *)transcript, sizeof *transcript, key) == 0;
 }
 
+struct transcript handshake_transcript_of(const struct wire *wire, const uint8_t *endpoint)
+{
+    struct transcript transcript = {0};
+    const uint8_t *nonce = wire_sharing_of(wire)->nonce;
+    memcpy(transcript.endpoint, endpoint, ENDPOINT_NAME_BYTES);
+    memcpy(transcript.caller_nonce, nonce, NONCE_BYTES);
+    memcpy(transcript.server_nonce, nonce + NONCE_BYTES, NONCE_BYTES);
+    memcpy(transcript.channel, &(uint32_t){wire_channel(wire)}, sizeof transcript.channel);
+    return transcript;
+}
+
 gyre_status handshake_check_user(struct wire *wire, const struct credentials *credentials,
                                  const struct job_tag *job, struct error *error)
 {
@@ -48,11 +59,36 @@ gyre_status handshake_check_user(struct wire *wire, const struct credentials *cr
 
 bool dial_is_out(const struct dial *dial)
 {
-    return dial->wire || loop_timer_is_running(&dial->tick);
+    return dial->wire || loop_timer_is_running(&dial->tick) || list_linked(&dial->node);
+}
+
+struct wire *dial_shared_wire(const struct dial *dial)
+{
+    return dial->is_shared ? dial->wire : NULL;
+}
+
+static bool is_for_same_link(const struct dial *one, const struct dial *other)
+{
+    return one->transport == other->transport && one->peer_name == other->peer_name;
+}
+
+static void on_turn(struct loop_timer *timer);
+
+/* Those that waited for its link can use it now, or one of them makes another. */
+static void leave_queue(struct dial *dial)
+{
+    if (!list_linked(&dial->node))
+        return;
+    list_remove(&dial->node);
+    list_for_each (other, &dial->net->sharing_dials, struct dial, node) {
+        if (!other->wire && is_for_same_link(dial, other))
+            loop_timer_after(dial->loop, &other->tick, 0, on_turn);
+    }
 }
 
 void dial_cancel(struct dial *dial, const struct error *cause)
 {
+    leave_queue(dial);
     loop_timer_stop(&dial->tick);
     loop_timer_stop(&dial->timer);
     if (dial->wire && cause && dial->expected == FRAME_WELCOME)
@@ -75,6 +111,23 @@ static void fail(struct dial *dial, gyre_status status, const char *reason)
     fail_with(dial, &error);
 }
 
+static void send_proof(struct dial *dial, enum frame_kind kind)
+{
+    HEAD_WRITER(proof);
+    if (kind == FRAME_OPEN)
+        write_bytes(&proof, dial->credentials.endpoint, ENDPOINT_NAME_BYTES);
+    handshake_write_mac(&proof, &dial->transcript, FRAME_PROOF, dial->credentials.key);
+    write_u32(&proof, (uint32_t)dial->rank);
+    write_text(&proof, dial->note ? dial->note : "");
+    write_u8(&proof, (uint8_t)dial->refusal);
+    write_u64(&proof, dial->job.launch);
+    write_u64(&proof, dial->job.seed);
+    write_u8(&proof, dial->job.grows);
+    write_u64(&proof, dial->own_name);
+    wire_post(dial->wire, kind, &proof);
+    dial->expected = FRAME_WELCOME;
+}
+
 static bool on_challenge(struct dial *dial, struct reader *head)
 {
     struct transcript *transcript = &dial->transcript;
@@ -83,17 +136,7 @@ static bool on_challenge(struct dial *dial, struct reader *head)
     if (head->broken || transcript->chosen < WIRE_VERSION_OLDEST ||
         transcript->chosen > WIRE_VERSION)
         return false;
-
-    HEAD_WRITER(proof);
-    handshake_write_mac(&proof, transcript, FRAME_PROOF, dial->credentials.key);
-    write_u32(&proof, (uint32_t)dial->rank);
-    write_text(&proof, dial->note ? dial->note : "");
-    write_u8(&proof, (uint8_t)dial->refusal);
-    write_u64(&proof, dial->job.launch);
-    write_u64(&proof, dial->job.seed);
-    write_u8(&proof, dial->job.grows);
-    wire_post(dial->wire, FRAME_PROOF, &proof);
-    dial->expected = FRAME_WELCOME;
+    send_proof(dial, FRAME_PROOF);
     return true;
 }
 
@@ -115,8 +158,10 @@ static void on_welcome(struct dial *dial, struct reader *head)
     struct wire *wire = dial->wire;
     dial->wire = NULL;
     dial_cancel(dial, NULL);
-    if (dial->may_stripe)
+    if (dial->may_stripe && !dial->is_shared)
         data_sockets_allow(wire_link(wire), dial);
+    if (dial->net && !dial->is_shared)
+        handshake_share_link(wire, dial->net, &dial->transcript, dial->peer_name, true);
     dial->done(dial, wire, NULL);
 }
 
@@ -150,6 +195,14 @@ static bool may_try_again(const struct dial *dial)
     return dial->liveness != 0 && dial->liveness != NEVER && dial->ticks <= TICKS_OF_AN_OUTAGE;
 }
 
+/* The peer may just have closed the link, having no other wire on it. */
+static void try_own_link(struct dial *dial)
+{
+    dial->wire = NULL;
+    dial->needs_own_link = true;
+    loop_timer_after(dial->loop, &dial->tick, 0, on_turn);
+}
+
 static void on_lost(void *owner, const char *reason)
 {
     struct dial *dial = owner;
@@ -157,6 +210,8 @@ static void on_lost(void *owner, const char *reason)
     bool lacks_route = code == EHOSTUNREACH || code == ENETUNREACH || code == EHOSTDOWN;
     if (dial->trouble)
         fail_for_trouble(dial);
+    else if (dial->is_shared)
+        try_own_link(dial);
     else if (lacks_route && wire_is_connecting(dial->wire) && may_try_again(dial))
         dial->wire = NULL;
     else
@@ -193,14 +248,47 @@ static void say_hello(struct dial *dial)
     write_u8(&hello, transcript->newest);
     write_bytes(&hello, transcript->endpoint, ENDPOINT_NAME_BYTES);
     write_bytes(&hello, transcript->caller_nonce, NONCE_BYTES);
+    dial->expected = FRAME_CHALLENGE;
     wire_post(dial->wire, FRAME_HELLO, &hello);
+}
+
+static bool is_link_coming(const struct dial *dial)
+{
+    list_for_each (other, &dial->net->sharing_dials, struct dial, node) {
+        if (other->wire && is_for_same_link(dial, other))
+            return true;
+    }
+    return false;
+}
+
+static const struct wire_handler handler = {
+    .frame = on_frame, .lost = on_lost, .troubled = on_trouble};
+
+static gyre_status prove_on_shared_link(struct dial *dial, struct error *error)
+{
+    leave_queue(dial);
+    dial->troubled = !dial->wire;
+    if (dial->troubled)
+        return error_no_memory(error);
+    wire_hand_over(dial->wire, &handler, dial);
+    dial->transcript = handshake_transcript_of(dial->wire, dial->credentials.endpoint);
+    send_proof(dial, FRAME_OPEN);
+    return GYRE_OK;
 }
 
 /* A transport that fails at once with GYRE_ERR_PEER_LOST has no route. */
 static gyre_status try_once(struct dial *dial, struct error *error)
 {
-    static const struct wire_handler handler = {
-        .frame = on_frame, .lost = on_lost, .troubled = on_trouble};
+    bool may_share = dial->net && !dial->needs_own_link;
+    dial->is_shared =
+        may_share && wire_open_shared(dial->net, dial->transport, dial->peer_name, &dial->wire);
+    if (dial->is_shared)
+        return prove_on_shared_link(dial, error);
+    if (dial->net && !list_linked(&dial->node))
+        list_append(&dial->net->sharing_dials, &dial->node);
+    /* Another dial may call a port that is blocked, so it gets only one try's time. */
+    if (may_share && dial->ticks < TICKS_A_TRY && is_link_coming(dial))
+        return GYRE_OK;
 
     struct link *link = NULL;
     gyre_status status = dial->transport->connect(dial->loop, &dial->address, &link, error);
@@ -232,17 +320,29 @@ static void on_tick(struct loop_timer *timer)
         fail_with(dial, &error);
 }
 
+static gyre_status begin_trying(struct dial *dial, struct error *error)
+{
+    if (may_try_again(dial))
+        liveness_schedule(dial->loop, &dial->tick, dial->liveness, on_tick);
+    return try_once(dial, error);
+}
+
+static void on_turn(struct loop_timer *timer)
+{
+    struct dial *dial = container_of(timer, struct dial, tick);
+    struct error error;
+    if (begin_trying(dial, &error) != GYRE_OK)
+        fail_with(dial, &error);
+}
+
 gyre_status dial_start(struct dial *dial, struct loop *loop, const struct transport *transport,
                        const struct address *address, uint64_t timeout, struct error *error)
 {
     dial->loop = loop;
     dial->transport = transport;
     dial->address = *address;
-    dial->expected = FRAME_CHALLENGE;
     loop_timer_after(loop, &dial->timer, timeout, on_timer);
-    if (may_try_again(dial))
-        liveness_schedule(dial->loop, &dial->tick, dial->liveness, on_tick);
-    gyre_status status = try_once(dial, error);
+    gyre_status status = begin_trying(dial, error);
     if (status != GYRE_OK)
         dial_cancel(dial, NULL);
     return status;

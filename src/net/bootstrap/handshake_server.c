@@ -98,7 +98,7 @@ static bool is_one_job(const struct job_tag *a, const struct job_tag *b)
 }
 
 /* The job comes before the key, as another job's key is no mistake. */
-static gyre_status judge(struct pending_conn *conn, const struct endpoint *endpoint, bool has_key,
+static gyre_status judge(struct wire *wire, const struct endpoint *endpoint, bool has_key,
                          const struct job_tag *job, struct error *refusal)
 {
     if (!is_one_job(&endpoint->job, job))
@@ -107,52 +107,133 @@ static gyre_status judge(struct pending_conn *conn, const struct endpoint *endpo
     if (!has_key)
         return error_set(refusal, GYRE_ERR_DENIED,
                          "refused this rank's key; all ranks need the same GYRE_KEY");
-    return handshake_check_user(conn->wire, &endpoint->credentials, &endpoint->job, refusal);
+    return handshake_check_user(wire, &endpoint->credentials, &endpoint->job, refusal);
+}
+
+struct proof {
+    int rank;
+    char note[ERROR_TEXT_BYTES];
+    enum refusal code;
+    uint64_t name; /* on shared links */
+};
+
+/* Welcomes the caller, or fails. `endpoint` may be NULL. */
+static gyre_status check_proof(struct wire *wire, const struct endpoint *endpoint,
+                               struct transcript *transcript, struct reader *head,
+                               struct proof *proof, struct error *refusal)
+{
+    if (!endpoint)
+        return error_set(refusal, GYRE_ERR_CLOSED, "is not forming a communicator of this name");
+    bool has_key = handshake_check_mac(head, transcript, FRAME_PROOF, endpoint->credentials.key);
+    struct job_tag job;
+    proof->rank = (int)read_u32(head);
+    read_text(head, proof->note, sizeof proof->note);
+    proof->code = read_refusal(head);
+    job.launch = read_u64(head);
+    job.seed = read_u64(head);
+    job.grows = read_u8(head) != 0;
+    proof->name = read_u64(head);
+    if (head->broken)
+        return error_set(refusal, GYRE_ERR_PEER_LOST, "could not read this rank's proof");
+    if (judge(wire, endpoint, has_key, &job, refusal) != GYRE_OK)
+        return refusal->status;
+
+    HEAD_WRITER(welcome);
+    handshake_write_mac(&welcome, transcript, FRAME_WELCOME, endpoint->credentials.key);
+    wire_post(wire, FRAME_WELCOME, &welcome);
+    return GYRE_OK;
+}
+
+static void refuse(struct wire *wire, struct endpoint *endpoint, const struct error *refusal)
+{
+    if (!error_is_shortage(refusal)) {
+        wire_part(wire, refusal);
+        return;
+    }
+    wire_close(wire);
+    endpoint->trouble(endpoint, refusal);
 }
 
 static bool on_proof(struct pending_conn *conn, struct reader *head)
 {
     struct transcript *transcript = &conn->transcript;
     struct endpoint *endpoint = find_endpoint(conn->server, transcript->endpoint);
+    struct proof proof = {0};
     struct error refusal;
-    if (!endpoint) {
-        error_set(&refusal, GYRE_ERR_CLOSED, "is not forming a communicator of this name");
-        wire_part(dismiss(conn), &refusal);
-        return true;
+    if (check_proof(conn->wire, endpoint, transcript, head, &proof, &refusal) != GYRE_OK) {
+        if (!head->broken)
+            refuse(dismiss(conn), endpoint, &refusal);
+        return !head->broken;
     }
-    bool has_key = handshake_check_mac(head, transcript, FRAME_PROOF, endpoint->credentials.key);
-    char note[ERROR_TEXT_BYTES];
-    struct job_tag job;
-    int rank = (int)read_u32(head);
-    read_text(head, note, sizeof note);
-    enum refusal code = read_refusal(head);
-    job.launch = read_u64(head);
-    job.seed = read_u64(head);
-    job.grows = read_u8(head) != 0;
-    if (head->broken)
-        return false;
-
-    gyre_status status = judge(conn, endpoint, has_key, &job, &refusal);
-    if (status != GYRE_OK && error_is_shortage(&refusal)) {
-        wire_close(dismiss(conn));
-        endpoint->trouble(endpoint, &refusal);
-        return true;
-    }
-    if (status != GYRE_OK) {
-        wire_part(dismiss(conn), &refusal);
-        return true;
-    }
-
-    HEAD_WRITER(welcome);
-    handshake_write_mac(&welcome, transcript, FRAME_WELCOME, endpoint->credentials.key);
-    wire_post(conn->wire, FRAME_WELCOME, &welcome);
     if (wire_errno(conn->wire))
         return true;
     if (endpoint->may_stripe)
         data_sockets_offer(wire_link(conn->wire), conn->server->net, endpoint, transcript);
-    endpoint->admit(endpoint, dismiss(conn), rank, note, code);
+    if (endpoint->shares_links)
+        handshake_share_link(conn->wire, conn->server->net, transcript, proof.name, false);
+    endpoint->admit(endpoint, dismiss(conn), proof.rank, proof.note, proof.code);
     return true;
 }
+
+/* ---- Further wires on a shared link ---- */
+
+static struct endpoint *
+find_sharing_endpoint(const struct net *net, const struct transport *transport, const uint8_t *name)
+{
+    list_for_each (server, &net->servers, struct handshake_server, node) {
+        struct endpoint *endpoint =
+            server->transport == transport ? find_endpoint(server, name) : NULL;
+        if (endpoint && endpoint->shares_links)
+            return endpoint;
+    }
+    return NULL;
+}
+
+/* The wire's errno tells of it. */
+static void ignore_trouble(void *owner, int code)
+{
+    (void)owner, (void)code;
+}
+
+static void on_opened(const struct wire_sharing *sharing, const struct transport *transport,
+                      struct wire *wire, struct reader *head)
+{
+    static const struct wire_handler handler = {.troubled = ignore_trouble};
+
+    uint8_t name[ENDPOINT_NAME_BYTES];
+    read_bytes(head, name, sizeof name);
+    struct endpoint *endpoint = find_sharing_endpoint(sharing->net, transport, name);
+    struct proof proof = {0};
+    struct error refusal;
+    if (!wire) {
+        error_system(&refusal, ENOMEM, "cannot answer a call");
+        if (endpoint)
+            endpoint->trouble(endpoint, &refusal);
+        return;
+    }
+    struct transcript transcript = handshake_transcript_of(wire, name);
+    wire_hand_over(wire, &handler, NULL);
+    gyre_status status = check_proof(wire, endpoint, &transcript, head, &proof, &refusal);
+    if (status == GYRE_OK && wire_errno(wire))
+        status = error_system(&refusal, wire_errno(wire), "cannot answer a call");
+    if (status == GYRE_OK)
+        endpoint->admit(endpoint, wire, proof.rank, proof.note, proof.code);
+    else
+        refuse(wire, endpoint, &refusal);
+}
+
+void handshake_share_link(struct wire *wire, struct net *net, const struct transcript *transcript,
+                          uint64_t peer, bool is_caller)
+{
+    _Static_assert(LINK_NONCE_BYTES == 2 * NONCE_BYTES, "it is both sides'");
+    struct wire_sharing sharing = {
+        .net = net, .peer = peer, .is_caller = is_caller, .opened = on_opened};
+    memcpy(sharing.nonce, transcript->caller_nonce, NONCE_BYTES);
+    memcpy(sharing.nonce + NONCE_BYTES, transcript->server_nonce, NONCE_BYTES);
+    wire_share(wire, &sharing);
+}
+
+/* ---- Listening ---- */
 
 static bool on_frame(void *owner, enum frame_kind kind, struct reader *head, size_t body_bytes)
 {

@@ -8,7 +8,7 @@
 /* clang-format off */
 static const struct wire_field fields[] = {
     FIELD(identity.kernel), FIELD(identity.host), FIELD(identity.network),
-    FIELD(identity.shm_device), FIELD(identity.cores), FIELD(identity.pid),
+    FIELD(identity.shm_device), FIELD(identity.cores), FIELD(identity.process), FIELD(identity.pid),
     FIELD(identity.hostname), FIELD(endpoint), FIELD(former), FIELD(first.rank), FIELD(first.name),
     FIELD(first.is_split), FIELD(wanted_paths), FIELD(shm_forced), FIELD(shm_refusal),
     FIELD(liveness), FIELD(scratch), FIELD(gpu_scratch), FIELD(gpu_blocks), FIELD(gpu_processors),

@@ -37,7 +37,7 @@ enum wakes_for {
 
 struct notice {
     _Atomic uint32_t bytes;
-    uint8_t data[FRAME_HEAD_LIMIT];
+    uint8_t data[NOTICES_BYTES];
 };
 
 struct segment {
@@ -66,6 +66,7 @@ struct shm_link {
     struct iovec *parts;
     size_t part_count;
     struct iovec buffer;
+    bool send_interrupted, receive_interrupted;
 };
 
 static struct shm_link *shm_of(struct link *link)
@@ -95,13 +96,14 @@ static void wake_peer(const struct shm_link *shm, bool quietly)
 
 static bool can_send(struct shm_link *shm)
 {
-    return shm->parts &&
-           (shm->gone || (shm->segment && ring_room(outward(shm), &shm->taken, 1) > 0));
+    return shm->parts && (shm->gone || shm->send_interrupted ||
+                          (shm->segment && ring_room(outward(shm), &shm->taken, 1) > 0));
 }
 
 static bool can_receive(const struct shm_link *shm)
 {
-    return shm->buffer.iov_base && (shm->gone || (shm->segment && ring_filled(inward(shm)) > 0));
+    return shm->buffer.iov_base && (shm->gone || shm->receive_interrupted ||
+                                    (shm->segment && ring_filled(inward(shm)) > 0));
 }
 
 static long write_ring(struct shm_link *shm)
@@ -119,7 +121,8 @@ static long write_ring(struct shm_link *shm)
     if (!shm->link.quiet)
         atomic_store(&ring->quiet_from, place + moved);
     atomic_store(&ring->written, place + moved);
-    wake_peer(shm, shm->link.quiet);
+    /* The credit of several communicators can fill a ring, and the rest must not wait. */
+    wake_peer(shm, shm->link.quiet && ring_room(ring, &shm->taken, 1) > 0);
     return (long)moved;
 }
 
@@ -141,14 +144,16 @@ static long read_ring(const struct shm_link *shm, size_t filled)
 
 static void send_some(struct shm_link *shm)
 {
-    long result = write_ring(shm);
+    long result = shm->send_interrupted ? -ECANCELED : write_ring(shm);
     shm->parts = NULL;
+    shm->send_interrupted = false;
     shm->link.handler->sent(shm->link.owner, result);
 }
 
 static void receive_some(struct shm_link *shm, size_t filled)
 {
-    long result = read_ring(shm, filled);
+    long result = shm->receive_interrupted ? -ECANCELED : read_ring(shm, filled);
+    shm->receive_interrupted = false;
     shm->buffer.iov_base = NULL;
     shm->link.handler->received(shm->link.owner, result);
 }
@@ -184,7 +189,9 @@ static uint64_t shm_arm(struct loop_poller *poller)
     if (shm->segment) {
         shm->armed = true;
         atomic_store(our_wakes_for(shm),
-                     shm->busy_polled && !shm->parts ? WAKES_UNLESS_QUIET : WAKES_FOR_ALL);
+                     shm->busy_polled && !shm->parts && !loop_expects_messages(shm->socket.loop)
+                         ? WAKES_UNLESS_QUIET
+                         : WAKES_FOR_ALL);
     }
     if (can_send(shm) || can_receive(shm))
         return 0;
@@ -202,6 +209,11 @@ static void shm_receive(struct link *link, void *buffer, size_t bytes)
     shm_of(link)->buffer = (struct iovec){buffer, bytes};
 }
 
+static void shm_interrupt(struct link *link, bool is_send)
+{
+    *(is_send ? &shm_of(link)->send_interrupted : &shm_of(link)->receive_interrupted) = true;
+}
+
 /* ---- A thread that has borrowed the loop ---- */
 
 /* Unless the peer has rung meanwhile: then the loop is about to arm again. */
@@ -214,7 +226,7 @@ static void change_wakes_for(const struct shm_link *shm, uint32_t from, uint32_t
 static void shm_leave(struct link *link, bool expects_more)
 {
     struct shm_link *shm = shm_of(link);
-    if (!expects_more && !shm->parts)
+    if (!expects_more && !shm->parts && !loop_expects_messages(shm->socket.loop))
         return;
     shm->busy_polled = false;
     change_wakes_for(shm, WAKES_UNLESS_QUIET, WAKES_FOR_ALL);
@@ -393,23 +405,17 @@ static gyre_status shm_export(struct link *link, const struct shared_mem *region
     return code == 0 ? GYRE_OK : error_system(error, code, "cannot pass a region to a peer");
 }
 
-static gyre_status shm_import(struct link *link, uint64_t serial, struct shared_mem *region,
-                              struct error *error)
+static gyre_status shm_import(struct link *link, struct shared_mem *region, struct error *error)
 {
-    for (;;) {
-        struct fd_message fd_message;
-        int code = fd_message_receive(shm_of(link)->socket.fd, &fd_message);
-        if (code != 0)
-            return error_system(error, code, "cannot take a region from a peer");
-        descriptor_close(&fd_message.fds[1]);
-        descriptor_close(&fd_message.fds[2]);
-        if (fd_message.words[2] == serial) {
-            *region = (struct shared_mem){(gyre_memory)fd_message.words[0], fd_message.fds[0], NULL,
-                                          fd_message.words[1], serial};
-            return GYRE_OK;
-        }
-        descriptor_close(&fd_message.fds[0]); /* of an attempt that failed elsewhere */
-    }
+    struct fd_message fd_message;
+    int code = fd_message_receive(shm_of(link)->socket.fd, &fd_message);
+    if (code != 0)
+        return error_system(error, code, "cannot take a region from a peer");
+    descriptor_close(&fd_message.fds[1]);
+    descriptor_close(&fd_message.fds[2]);
+    *region = (struct shared_mem){(gyre_memory)fd_message.words[0], fd_message.fds[0], NULL,
+                                  fd_message.words[1], fd_message.words[2]};
+    return GYRE_OK;
 }
 
 static bool shm_get(struct link *link, void *to, uint64_t address, size_t bytes)
@@ -420,17 +426,18 @@ static bool shm_get(struct link *link, void *to, uint64_t address, size_t bytes)
     return false;
 }
 
-static void shm_send_notice(struct link *link, const void *data, size_t bytes)
+static void shm_send_notice(struct link *link, size_t offset, const void *data, size_t bytes)
 {
     const struct shm_link *shm = shm_of(link);
     if (!shm->segment)
         return;
     struct notice *notice = &shm->segment->notices[shm->side];
-    memcpy(notice->data, data, bytes);
-    atomic_store(&notice->bytes, (uint32_t)bytes);
+    atomic_store(&notice->bytes, (uint32_t)offset); /* in case this process dies meanwhile */
+    memcpy(notice->data + offset, data, bytes);
+    atomic_store(&notice->bytes, (uint32_t)(offset + bytes));
 }
 
-static size_t shm_find_notice(struct link *link, const void **data)
+static size_t shm_find_notices(struct link *link, const void **data)
 {
     const struct shm_link *shm = shm_of(link);
     if (!shm->segment)
@@ -466,12 +473,13 @@ const struct transport shm_transport = {
     .connect = shm_connect,
     .send = shm_send,
     .receive = shm_receive,
+    .interrupt = shm_interrupt,
     .export_memory = shm_export,
     .import_memory = shm_import,
     .get = shm_get,
     .busy_poll = shm_busy_poll,
     .leave = shm_leave,
     .send_notice = shm_send_notice,
-    .find_notice = shm_find_notice,
+    .find_notices = shm_find_notices,
     .close = shm_close,
 };

@@ -1,9 +1,9 @@
 #include "core/comm/paths/stage.h"
 
-static struct link *link_to(const gyre_comm *comm, int rank, struct error *error)
+static struct wire *wire_to(const gyre_comm *comm, int rank, struct error *error)
 {
     if (conn_state(&comm->cstate, rank) == CONN_UP)
-        return wire_link(conn_wire(&comm->cstate, rank));
+        return conn_wire(&comm->cstate, rank);
     error_blame(error, GYRE_ERR_CLOSED, rank, "%s has left",
                 comm_state_number(&comm->cstate, rank).text);
     return NULL;
@@ -16,8 +16,8 @@ gyre_status stage_export(gyre_comm *comm, struct error *error)
     for (int rank = 0; rank < comm->cstate.size; rank++) {
         if (!stage_shares_memory(comm, rank))
             continue;
-        struct link *link = link_to(comm, rank, error);
-        if (!link || link->transport->export_memory(link, region, error) != GYRE_OK)
+        struct wire *wire = wire_to(comm, rank, error);
+        if (!wire || wire_export_memory(wire, region, error) != GYRE_OK)
             return error->status;
     }
     return GYRE_OK;
@@ -25,8 +25,8 @@ gyre_status stage_export(gyre_comm *comm, struct error *error)
 
 gyre_status stage_import(gyre_comm *comm, int rank, struct shared_mem *region, struct error *error)
 {
-    struct link *link = link_to(comm, rank, error);
-    return link ? link->transport->import_memory(link, comm->agreement.vote_count, region, error)
+    struct wire *wire = wire_to(comm, rank, error);
+    return wire ? wire_import_memory(wire, comm->agreement.vote_count, region, error)
                 : error->status;
 }
 
