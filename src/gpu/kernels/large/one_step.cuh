@@ -7,6 +7,8 @@
 
 /* A Reduction whose operands are those of the piece. */
 struct OnlyPiece {
+    static constexpr uint32_t kept_offset = 0;
+
     const Operands &operands;
     int sources;
     char *out;
@@ -84,20 +86,15 @@ DEVICE bool sum_in_one_step(const Round &round, Plan &plan)
     if (in_slice <= 0)
         return true;
 
+    const OnlyPiece only_piece{operands, round.size(), launch.out + start};
     if (!workers().is_idle())
-        sum_aligned<Format>(OnlyPiece{operands, round.size(), launch.out + start}, 0, body);
+        sum_aligned<Format>(only_piece, 0, body);
     if (is_control_warp())
         check_mappings(round);
     if (is_control_warp() && !takes_whole)
         plan.describe_results<Format>(round);
-    if (is_control_warp() && __builtin_expect(int(body) < bytes, false)) {
-        operands.source_count = round.size();
-        operands.target_count = 1;
-        operands.uncelled = -1;
-        operands.targets[0] = launch.out + start;
-        __syncwarp();
-        reduce_plainly<Format>({operands, {}, 0}, body, bytes - body, GYRE_SUM, {0, 1});
-    }
+    if (is_control_warp() && int(body) < bytes)
+        sum_elements<Format>(only_piece, body, bytes);
     __syncthreads();
 
     if (is_control_warp())

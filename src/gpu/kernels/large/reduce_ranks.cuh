@@ -71,6 +71,45 @@ RARELY void reduce_plainly(Reduction reduction, uint32_t start, uint32_t bytes, 
     }
 }
 
+/* By one warp: a sum of fewer bytes than two vectors have. A lane takes an element. */
+template <typename Format, typename Piece>
+DEVICE void sum_elements(const Piece &reduction, uint32_t begin, uint32_t end)
+{
+    using Stored = typename Format::Stored;
+#pragma unroll 1
+    for (uint32_t at = begin + threadIdx.x % WARP * sizeof(Stored); at < end;
+         at += WARP * sizeof(Stored)) {
+        Accumulator<Format, uint32_t, true> sum{};
+#pragma unroll 1
+        for (int first = 0; first < reduction.source_count(); first += COPY_DEPTH) {
+            Stored terms[COPY_DEPTH] = {};
+#pragma unroll
+            for (int i = 0; i < int(COPY_DEPTH) && first + i < reduction.source_count(); i++)
+                terms[i] = *reinterpret_cast<const Stored *>(reduction.source(first + i) + at);
+#pragma unroll
+            for (int i = 0; i < int(COPY_DEPTH) && first + i < reduction.source_count(); i++)
+                sum.take(GYRE_SUM, first + i == 0, nullptr, terms[i]);
+        }
+        const Stored result = Stored(sum.finish(GYRE_SUM, 0));
+        if (reduction.operands.kept)
+            *reinterpret_cast<Stored *>(reduction.operands.kept + (reduction.kept_offset + at)) =
+                result;
+#pragma unroll 1
+        for (int target = 0; target < reduction.target_count(); target++)
+            *reinterpret_cast<Stored *>(reduction.target(target) + at) = result;
+    }
+}
+
+/* For the control warp: the bytes before or after a sum's vectors. */
+template <typename Format>
+DEVICE void sum_edge(const Reduction &reduction, uint32_t begin, uint32_t end)
+{
+    if constexpr (Format::IS_COMMON)
+        sum_elements<Format>(reduction, begin, end);
+    else
+        reduce_plainly<Format>(reduction, begin, end - begin, GYRE_SUM, {0, 1});
+}
+
 /* Whole vectors. A thread has COPY_DEPTH loads in flight: those of BATCH ranks, for as many vectors
  * as that allows. With more than one vector, there are no more than BATCH ranks. Misaligned loads
  * take more registers, so there it has one vector. */
@@ -151,7 +190,7 @@ DEVICE void reduce_piece(const Reduction &reduction, uint32_t piece, int op)
         sum_vectors<Format, Format::IS_COMMON ? 4 : COPY_DEPTH, !Format::IS_COMMON>(reduction, head,
                                                                                     end);
     if (is_control_warp() && operands.has_vectors && end < bytes)
-        reduce_plainly<Format>(reduction, end, bytes - end, op, {0, 1});
+        sum_edge<Format>(reduction, end, bytes);
     if (is_control_warp() && head > 0)
-        reduce_plainly<Format>(reduction, 0, head, op, {0, 1});
+        sum_edge<Format>(reduction, 0, head);
 }

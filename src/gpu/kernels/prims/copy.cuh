@@ -45,7 +45,7 @@ RARELY void copy_ragged(char *to, const char *from, unsigned bytes)
 template <Flow FLOW>
 DEVICE void copy_segment(char *to, const char *from, unsigned bytes)
 {
-    if (!are_aligned<Vector>(to, from, bytes))
+    if (!are_aligned<Vector>(to, from, 0))
         return copy_ragged(to, from, bytes);
     unsigned lane = threadIdx.x % WARP;
     const Vector *source = reinterpret_cast<const Vector *>(from) + lane;
@@ -65,6 +65,9 @@ DEVICE void copy_segment(char *to, const char *from, unsigned bytes)
         else if (i * int(WARP) < left)
             store_once(target + i * WARP, vectors[i]);
     }
+#pragma unroll 1
+    for (unsigned at = bytes - bytes % VECTOR_BYTES + lane; at < bytes; at += WARP)
+        to[at] = from[at];
 }
 
 /* Warps that share some work. One whose number is not below `warps` takes none of it. */
