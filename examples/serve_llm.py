@@ -1,52 +1,22 @@
 """Serves a chat model tensor-parallel from asyncio, and goes on when a rank dies.
 
-    pip install torch transformers aiohttp
-    gyre run -n 3 --keep-going python examples/serve_llm.py
-    curl -N -d 'Why is the sky blue?' 127.0.0.1:8000
-
-Kill a rank in the middle of an answer: the others share the model out again and finish it. If that
-is rank 0, its connections are lost, and the next rank takes over the port.
+gyre run -n 3 --keep-going python examples/serve_llm.py
+curl -N -d 'Why is the sky blue?' 127.0.0.1:8000
 """
 
-import argparse
 import asyncio
 import contextlib
-import functools
 import math
 import os
 from collections.abc import AsyncIterator
 from typing import Any
 
 import torch
-from aiohttp import web
-from tokenizers.decoders import DecodeStream
-from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
+from llm.model import load_shard, tokenizer
+from llm.web import jobs, listen, read_options
+from transformers import DynamicCache
 
 import gyre
-
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-tokenizer = AutoTokenizer.from_pretrained(MODEL)
-# A job has the tokens so far, the length at which to stop, and a queue for the new tokens.
-jobs: asyncio.Queue[tuple[list[int], int, asyncio.Queue[int | None]]] = asyncio.Queue()
-
-
-def load_shard(comm: gyre.Communicator) -> Any:
-    """The model with only this rank's attention heads and MLP columns. Shares may be uneven."""
-    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32).requires_grad_(False)
-    config, width = model.config, model.config.head_dim
-    heads = torch.arange(config.num_attention_heads).tensor_split(comm.size)[comm.rank]
-    kv_heads = heads * config.num_key_value_heads // config.num_attention_heads  # one for each
-    q, kv = ((h[:, None] * width + torch.arange(width)).flatten() for h in (heads, kv_heads))
-    inner = torch.arange(config.intermediate_size).tensor_split(comm.size)[comm.rank]
-    for layer in model.model.layers:
-        attn, mlp = layer.self_attn, layer.mlp
-        attn.num_key_value_groups = 1
-        rows = (attn.q_proj, q), (attn.k_proj, kv), (attn.v_proj, kv)
-        for linear, kept in *rows, (mlp.gate_proj, inner), (mlp.up_proj, inner):
-            linear.weight.data = linear.weight[kept]
-        for linear, kept in (attn.o_proj, q), (mlp.down_proj, inner):
-            linear.weight.data = linear.weight[:, kept]
-    return model
 
 
 async def generate(
@@ -73,8 +43,7 @@ async def generate(
 
 
 async def work(comm: gyre.Communicator) -> None:
-    torch.set_num_threads(max(1, len(os.sched_getaffinity(0)) // comm.size))
-    model = load_shard(comm)
+    model = load_shard(comm.rank, comm.size)
     print(f"rank {comm.rank} of {comm.size} is ready, pid {os.getpid()}", flush=True)
     while comm.rank != 0:
         async for _ in generate(comm, model, *await comm.recv_object_async(0, timeout=math.inf)):
@@ -92,40 +61,12 @@ async def work(comm: gyre.Communicator) -> None:
         answer.put_nowait(None)
 
 
-async def listen(server: web.Server, host: str, port: int) -> asyncio.Server:
-    """A killed rank's port may stay taken for a moment after its death is known."""
-    start = functools.partial(asyncio.get_running_loop().create_server, server, host, port)
-    for _ in range(100):
-        with contextlib.suppress(OSError):
-            return await start()
-        await asyncio.sleep(0.1)
-    return await start()
-
-
-async def main(host: str, port: int, max_tokens: int) -> None:
-    async def respond(request: web.BaseRequest) -> web.StreamResponse:
-        try:
-            chat = [{"role": "user", "content": (await request.read()).decode("utf-8-sig")}]
-        except UnicodeError:
-            return web.Response(status=400, text="The question is not UTF-8.\n")
-        tokens = tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
-        if len(tokens) + max_tokens > tokenizer.model_max_length:
-            return web.Response(status=413, text="The question is too long.\n")
-        response = web.StreamResponse(headers={"Content-Type": "text/plain; charset=utf-8"})
-        await response.prepare(request)
-        answer: asyncio.Queue[int | None] = asyncio.Queue()
-        jobs.put_nowait((tokens, len(tokens) + max_tokens, answer))
-        text = DecodeStream(skip_special_tokens=True)
-        with contextlib.suppress(ConnectionError):  # the client has left
-            while (token := await answer.get()) is not None:
-                await response.write((text.step(tokenizer.backend_tokenizer, token) or "").encode())
-        return response
-
-    server = None
+async def main() -> None:
+    options, server = read_options(__doc__), None
     comm = await gyre.Communicator.create_async(gpu=False)
     while True:
         if comm.rank == 0 and not server:
-            server = await listen(web.Server(respond), host, port)
+            server = await listen(options)
             print("listening on {}:{}".format(*server.sockets[0].getsockname()), flush=True)
         working = asyncio.create_task(work(comm))
         with comm:
@@ -137,10 +78,5 @@ async def main(host: str, port: int, max_tokens: int) -> None:
                 comm = await comm.shrink_async(quorum=1)
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("--host", default="127.0.0.1")
-    parser.add_argument("--port", type=int, default=8000)
-    parser.add_argument("--max-tokens", type=int, default=200)
-    with contextlib.suppress(KeyboardInterrupt):
-        asyncio.run(main(**vars(parser.parse_args())))
+with contextlib.suppress(KeyboardInterrupt):
+    asyncio.run(main())

@@ -1,0 +1,1 @@
+"""The parts of serve_llm.py that do not communicate."""
