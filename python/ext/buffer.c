@@ -138,22 +138,28 @@ static bool holds_objects(const char *format)
     return false;
 }
 
-static bool read_view(struct buffer *buffer)
+static bool read_view(struct buffer *buffer, bool has_objects)
 {
     const struct view *view = &buffer->view;
     buffer->data = view->data;
     buffer->read_only = view->read_only;
-    if (holds_objects(view->format))
+    if (has_objects)
         return refuse(PyExc_TypeError, "%s holds Python objects, not numbers", name_of(buffer));
     return read_layout(buffer, view->ndim, view->shape, view->strides, view->item_size);
 }
 
-/* NumPy has no format for the types that others add to it, such as bfloat16. */
-static bool view_without_format(struct buffer *buffer, get_buffer_slot get_buffer)
+/* NumPy has no format for dates and durations, nor for the types that others add to it, such as
+ * bfloat16. */
+static bool view_without_format(struct buffer *buffer, get_buffer_slot get_buffer,
+                                bool *has_objects)
 {
     PyObject *type = PyObject_GetAttrString(buffer->object, "dtype");
-    bool viewed = type && dtype_from_object(type, &buffer->dtype) &&
-                  get_buffer(buffer->object, &buffer->view, VIEW_STRIDES) == 0;
+    PyObject *flag = type ? PyObject_GetAttrString(type, "hasobject") : NULL;
+    bool viewed = flag && get_buffer(buffer->object, &buffer->view, VIEW_STRIDES) == 0;
+    if (viewed && !dtype_from_object(type, &buffer->dtype))
+        buffer->dtype = dtype_opaque((size_t)buffer->view.item_size);
+    *has_objects = flag != Py_False;
+    Py_XDECREF(flag);
     Py_XDECREF(type);
     PyErr_Clear();
     return viewed;
@@ -166,12 +172,12 @@ static bool acquire(struct buffer *buffer, bool lasting)
         struct view *view = &buffer->view;
         if (producer.get_buffer(buffer->object, view, VIEW_STRIDES | VIEW_FORMAT) == 0) {
             buffer->dtype = dtype_from_format(view->format, (size_t)view->item_size);
-            return read_view(buffer);
+            return read_view(buffer, holds_objects(view->format));
         }
-        bool lacks_format = PyErr_ExceptionMatches(PyExc_ValueError);
+        bool lacks_format = PyErr_ExceptionMatches(PyExc_ValueError), has_objects;
         PyErr_Clear(); /* CuPy has the slot too, but refuses memory on the GPU */
-        if (lacks_format && view_without_format(buffer, producer.get_buffer))
-            return read_view(buffer);
+        if (lacks_format && view_without_format(buffer, producer.get_buffer, &has_objects))
+            return read_view(buffer, has_objects);
         view->owner = NULL;
     }
     if (!producer.exchange)

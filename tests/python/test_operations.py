@@ -68,6 +68,9 @@ def test_the_standard_librarys_buffers_serve(comm):
         (0, b"abc"),
         (1, b"abc"),
     ]
+    for dtype in "M8[s]", "m8[ms]", "M8[D],i2":
+        times = np.array([1, 2]).astype(dtype)
+        assert (comm.allgather(times[comm.rank :][:1], np.zeros(2, dtype)) == times).all()
 
 
 @on_ranks(3)
