@@ -39,10 +39,17 @@ def _unwrap(tensor: Tensor) -> Tensor:
     return tensor
 
 
-class Call:
-    """A method of Communicator with its arguments, and the copies that follow it."""
+def _copy(copies: Sequence[tuple[Tensor, Tensor]]) -> None:
+    if copies:
+        with torch.inference_mode():  # which may write to any tensor, on any thread
+            for target, source in copies:
+                target.copy_(source)
 
-    __slots__ = ("args", "buffers", "copies", "device", "keywords", "method")
+
+class Call:
+    """A method of Communicator with its arguments, and the copies before and after it."""
+
+    __slots__ = ("args", "buffers", "copies_in", "copies_out", "device", "keywords", "method")
 
     def __init__(self, method: str, like: Tensor) -> None:
         if not (like.is_cpu or like.is_cuda):
@@ -52,7 +59,13 @@ class Call:
         self.args: tuple[Any, ...] = ()
         self.keywords: dict[str, Any] = {}
         self.buffers: list[Tensor] = []
-        self.copies: list[tuple[Tensor, Tensor]] = []
+        # Each is a target and a source.
+        self.copies_in: list[tuple[Tensor, Tensor]] = []
+        self.copies_out: list[tuple[Tensor, Tensor]] = []
+
+    @property
+    def is_message(self) -> bool:
+        return self.method in ("send", "recv")
 
     def given(self, *args: object, **keywords: object) -> "Call":
         self.args = args
@@ -72,15 +85,18 @@ class Call:
         return self
 
     def reads(self, tensor: Tensor) -> Tensor:
-        """The tensor, or a contiguous copy."""
+        """The tensor, or the place for a contiguous copy, which `make` fills."""
         if type(tensor) is not Tensor:
             tensor = _unwrap(tensor)
-        if not tensor.is_contiguous():
-            if tensor.layout is not torch.strided:
-                raise ValueError(f"{self.method} takes dense tensors, not {tensor.layout}")
-            tensor = tensor.detach().contiguous()
         self.buffers.append(tensor)
-        return tensor
+        if tensor.is_contiguous():
+            return tensor
+        if tensor.layout is not torch.strided:
+            raise ValueError(f"{self.method} takes dense tensors, not {tensor.layout}")
+        buffer = torch.empty_like(tensor, memory_format=torch.contiguous_format)
+        self.buffers.append(buffer)
+        self.copies_in.append((buffer, tensor))
+        return buffer
 
     def writes(self, tensor: Tensor) -> Tensor:
         """Like `reads`, and a copy is copied back."""
@@ -88,18 +104,15 @@ class Call:
             tensor = _unwrap(tensor)
         buffer = self.reads(tensor)
         if buffer is not tensor:
-            self.buffers.append(tensor)
-            self.copies.append((tensor, buffer))
+            self.copies_out.append((tensor, buffer))
         return buffer
 
     def make(self, comm: Communicator, timeout: float, suffix: str = "") -> Any:
+        _copy(self.copies_in)
         return getattr(comm, self.method + suffix)(*self.args, **self.keywords, timeout=timeout)
 
     def finish(self) -> None:
-        if self.copies:
-            with torch.inference_mode():  # which may write to any tensor, on any thread
-                for target, source in self.copies:
-                    target.copy_(source)
+        _copy(self.copies_out)
 
 
 def _check_length(blocks: Sequence[Tensor], size: int) -> None:

@@ -19,6 +19,8 @@ _POLL_SECONDS = 0.05
 
 # The open communicators of all groups, in the order of their creation.
 _open: dict[gyre.Communicator, None] = {}
+# The invitations that have failed. A retry may find one before rank 0 has taken it away.
+_failed: set[bytes] = set()
 
 
 def all_open() -> list[gyre.Communicator]:
@@ -51,13 +53,15 @@ def _join(
 def form_by_store(
     store: dist.Store, rank: int, size: int, name: str, timeout: float
 ) -> gyre.Communicator:
-    """The id stays in the store until all have joined. So an attempt that failed, as before one of
-    torchrun's restarts, leaves an id that leads nowhere, until rank 0 replaces it.
+    """The id stays in the store until rank 0's attempt is over. If that rank was killed, as before
+    one of torchrun's restarts, it leaves an id that leads nowhere, until its successor replaces it.
     """
     if rank == 0:
         store.set(_STORE_KEY, invitation := _invite(name))
-        comm = _join(invitation, rank, size, timeout)
-        store.delete_key(_STORE_KEY)
+        try:
+            comm = _join(invitation, rank, size, timeout)
+        finally:
+            store.delete_key(_STORE_KEY)
     else:
         comm = _join_by_store(store, rank, size, timeout)
     comm.barrier(timeout=timeout)  # no rank starts another group while the id is there
@@ -66,17 +70,19 @@ def form_by_store(
 
 def _join_by_store(store: dist.Store, rank: int, size: int, timeout: float) -> gyre.Communicator:
     deadline = time.monotonic() + timeout
+    failure: gyre.Error = gyre.TimeoutError(f"rank 0 has not tried again in {timeout:g} s", 0)
     while True:
-        invitation = store.get(_STORE_KEY)
+        while (invitation := store.get(_STORE_KEY)) in _failed:
+            if time.monotonic() > deadline:
+                raise failure
+            time.sleep(_POLL_SECONDS)
         try:
             return _join(invitation, rank, size, timeout)
-        except gyre.PeerLostError as error:
-            if error.rank != rank:  # it reached rank 0, so the id was good and a rank has died
-                raise
-            while store.get(_STORE_KEY) == invitation:
-                if time.monotonic() > deadline:
-                    raise
-                time.sleep(_POLL_SECONDS)
+        except gyre.Error as error:
+            _failed.add(invitation)
+            if not (isinstance(error, gyre.PeerLostError) and error.rank == rank):
+                raise  # it reached rank 0, so the id was good
+            failure = error
 
 
 def form_by_messages(

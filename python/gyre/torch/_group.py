@@ -1,5 +1,6 @@
 """The process group. PyTorch calls its methods from Python, and a few of them from C++."""
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 from datetime import timedelta
@@ -24,6 +25,7 @@ from gyre.torch._communicators import (
     form_by_store,
 )
 from gyre.torch._errors import backend_error, backend_errors
+from gyre.torch._order import Order, check_batch
 from gyre.torch._work import GpuWork, HostWork, run
 
 _Opts = TypeVar("_Opts")
@@ -88,8 +90,7 @@ class ProcessGroupGyre(dist.ProcessGroup):
         # The calls that wait for the end of a batch, and how many more that has, if it is known.
         self._batch: list[tuple[Call, list[Tensor]]] | None = None
         self._batch_left = -1
-        # Host operations whose outputs have yet to be copied, should nobody wait for them.
-        self._staged: set[HostWork] = set()
+        self._order = Order()
 
     # ---- What it is ----
 
@@ -205,7 +206,7 @@ class ProcessGroupGyre(dist.ProcessGroup):
         self.shutdown()
 
     def shutdown(self) -> None:
-        self._staged.clear()
+        self._order = Order()
         self._comms.close()
 
     # ---- Running calls ----
@@ -213,16 +214,19 @@ class ProcessGroupGyre(dist.ProcessGroup):
     def _start(self, calls: list[Call], outputs: list[Tensor], timeout: float) -> dist.Work:
         device = calls[0].device
         comm = self._comms.for_device(device)
+        self._prepare(calls, is_async=True)
         if device >= 0:
-            return GpuWork(comm, calls, outputs, timeout, self._comms.stream())
-        work = HostWork(comm, calls, outputs, timeout)
-        if any(call.copies for call in calls):
-            self._settle()
-            self._staged.add(work)
+            self._order.add_on_gpu(calls, stream := self._comms.stream())
+            return GpuWork(comm, calls, outputs, timeout, stream)
+        self._order.add_on_host(work := HostWork(comm, calls, outputs, timeout))
         return work
 
-    def _settle(self) -> None:
-        self._staged.difference_update([work for work in list(self._staged) if work.settle()])
+    def _prepare(self, calls: list[Call], is_async: bool) -> None:
+        """Messages have no place in the order of the collectives."""
+        has_copies = self._order.has_copies or any(call.copies_in for call in calls)
+        if has_copies and (collectives := [call for call in calls if not call.is_message]):
+            check_batch(collectives)
+            self._order.before(collectives, is_async)
 
     def _run(self, calls: list[Call], outputs: list[Tensor], opts: Any) -> _Work:
         """There is no Work for a call that is over, or on the current stream, or in a batch."""
@@ -236,6 +240,7 @@ class ProcessGroupGyre(dist.ProcessGroup):
         try:
             if opts.asyncOp:
                 return self._start(calls, outputs, self._timeout_of(opts))
+            self._prepare(calls, is_async=False)
             run(self._comms.for_device(calls[0].device), calls, self._timeout_of(opts))
         except gyre.Error as error:
             raise backend_error(error) from None
@@ -272,7 +277,7 @@ class ProcessGroupGyre(dist.ProcessGroup):
     # ---- Collectives ----
 
     def allreduce(self, tensors: _One, opts: Any = None, *given: Any, **named: Any) -> _Work:
-        if type(opts) is _AllreduceOptions and not opts.asyncOp:
+        if type(opts) is _AllreduceOptions and not (opts.asyncOp or self._order.has_copies):
             # A short way for the commonest call. What it cannot take is refused untouched.
             try:
                 (x,) = tensors
@@ -409,7 +414,7 @@ class ProcessGroupGyre(dist.ProcessGroup):
             for stream in torch.cuda.current_stream(self._comms.gpu), self._comms.stream():
                 await_event(stream.record_event(), all_on_gpus(), self._timeout_of(opts))
         work = self._run([_calls.barrier()], [], opts)
-        self._settle()
+        self._order.settle()
         return work
 
     def monitored_barrier(
@@ -457,6 +462,12 @@ class ProcessGroupGyre(dist.ProcessGroup):
     recvAnysource = recv_anysource
 
 
+def _uncount_group() -> None:
+    """PyTorch puts its count of groups in the store's keys, and counts those that failed to form.
+    Ranks that had failed a different number of times would never meet."""
+    dist.distributed_c10d._world.group_count -= 1
+
+
 def create_group(given: Any, options: object) -> ProcessGroupGyre:
     """PyTorch's creator of backends, in its extended form."""
     world = dist.group.WORLD
@@ -464,11 +475,14 @@ def create_group(given: Any, options: object) -> ProcessGroupGyre:
         options = world.options if isinstance(world, ProcessGroupGyre) else Options()
     name = f"group {given.group_id}" if world else "world"
     timeout = given.timeout.total_seconds() or float("inf")
-    with backend_errors:
+    with backend_errors, contextlib.ExitStack() as on_failure:
+        if not world:
+            on_failure.callback(_uncount_group)
         if isinstance(world, ProcessGroupGyre) and world.is_shrunk:
             host = form_by_messages(world._comms.host, given.global_ranks_in_group, name, timeout)
         else:
             host = form_by_store(given.store, given.group_rank, given.group_size, name, timeout)
+        on_failure.pop_all()
     return ProcessGroupGyre(host, name, given.store, given.timeout, options)
 
 

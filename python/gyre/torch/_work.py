@@ -4,7 +4,7 @@ import atexit
 import math
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -18,8 +18,6 @@ from gyre.torch._calls import Call
 from gyre.torch._communicators import await_event
 from gyre.torch._dynamo import never_trace
 from gyre.torch._errors import backend_error, backend_errors
-
-_MESSAGES = ("send", "recv")
 
 
 def run(comm: gyre.Communicator, calls: Sequence[Call], timeout: float) -> None:
@@ -56,13 +54,15 @@ class HostWork(_Work):
         self, comm: gyre.Communicator, calls: Sequence[Call], outputs: list[Tensor], timeout: float
     ) -> None:
         super().__init__(outputs)
+        self.calls = calls
+        self.on_end: Callable[[HostWork], None] | None = None
         self._timeout = timeout
         self._lock = threading.Lock()
         self._future: Future[list[Tensor]] | None = None
         self._unfinished = list(calls)
         self._requests: list[tuple[Call, gyre.Request[Any]]] = []
         for call in calls:
-            limit = math.inf if call.method in _MESSAGES else timeout
+            limit = math.inf if call.is_message else timeout
             self._requests.append((call, call.make(comm, limit, "_async")))
 
     def _await_message(self, call: Call, request: gyre.Request[Any], seconds: float) -> None:
@@ -85,7 +85,7 @@ class HostWork(_Work):
         seconds = timeout.total_seconds() if timeout else None
         with backend_errors:
             for call, request in self._requests:
-                if call.method in _MESSAGES:
+                if call.is_message:
                     self._await_message(call, request, seconds or self._timeout)
                     continue
                 try:
@@ -98,6 +98,8 @@ class HostWork(_Work):
         with self._lock:
             while self._unfinished:
                 self._unfinished.pop(0).finish()
+        if self.on_end:
+            self.on_end(self)
         return True
 
     def _is_over(self) -> bool:

@@ -310,6 +310,28 @@ def test_an_async_call_returns_before_the_others_come():
     assert work.is_completed() and work.is_success() and work.result()[0] is x
 
 
+@pytest.mark.parametrize("second_is_async", [True, False])
+def test_a_call_sees_the_result_of_one_that_is_pending(device, second_is_async):
+    """Whichever of them has a view of the tensor that is not contiguous."""
+    total = sum(everyones((30, 20), device))
+    for first, second in (torch.t, torch.t), (torch.t, torch.detach), (torch.detach, torch.t):
+        x = own((30, 20), device)
+        dist.barrier()
+        time.sleep(0.02 * dist.get_rank())  # so that rank 0's first call is pending
+        works = [dist.all_reduce(first(x), async_op=True)]
+        works += [dist.all_reduce(second(x), async_op=second_is_async)]
+        for work in filter(None, reversed(works)):
+            work.wait()
+        same(x, SIZE * total)
+
+    x, out = strided(own((30, 20), device)), total.new_empty(SIZE * 30, 20)
+    works = [dist.all_reduce(x, async_op=True)]
+    works += [dist.all_gather_into_tensor(out, x, async_op=second_is_async)]
+    for work in filter(None, works):
+        work.wait()
+    same(out, total.repeat(SIZE, 1))
+
+
 def test_a_futures_callback_may_wait_for_another_future(device):
     def again(done):
         return dist.all_reduce(done.value()[0], async_op=True).get_future().wait()[0]
@@ -341,6 +363,7 @@ def test_bad_arguments_are_refused_and_harm_nothing(device):
         "a tag": lambda: dist.isend(x, 0, tag=-1),
         "the peer": lambda: dist.group.WORLD.send([x], 7, 0),
         "one tensor": lambda: dist.group.WORLD.allreduce([x, x]),
+        "a batch": lambda: dist.all_reduce_coalesced([x[::2], x[::2]]),
         "out": lambda: dist.all_gather_into_tensor(x.new_empty(17), x),
         "and": lambda: dist.all_reduce(x, ReduceOp.BAND),
     }

@@ -1,6 +1,8 @@
 """How the backend is found, and how groups form and end."""
 
+import functools
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -111,10 +113,12 @@ def test_a_store_serves_again_after_a_start_that_failed():
         if (earlier := os.fork()) == 0:
             try:
                 client = dist.TCPStore("127.0.0.1", port)
-                brief = timedelta(seconds=0.2)
-                dist.init_process_group("gyre", timeout=brief, store=client, rank=0, world_size=3)
+                dist.init_process_group("gyre", store=client, rank=0, world_size=3)
             finally:
                 os._exit(0)
+        while not [key for key in store.list_keys() if "gyre" in key]:
+            time.sleep(0.01)
+        os.kill(earlier, signal.SIGKILL)
         os.waitpid(earlier, 0)
         assert [key for key in store.list_keys() if "gyre" in key]
         store.set("failed", "")
@@ -123,6 +127,27 @@ def test_a_store_serves_again_after_a_start_that_failed():
     dist.init_process_group("gyre", store=store, rank=rank, world_size=3)
     dist.all_reduce(x := own((9,)))
     same(x, sum(everyones((9,))))
+    dist.barrier()
+
+
+@pytest.mark.job(3)
+def test_ranks_that_failed_to_start_try_again():
+    """Rank 0 has failed once, rank 1 twice, and rank 2 comes late."""
+    rank, port = int(os.environ["RANK"]), int(os.environ["MASTER_PORT"])
+    store = dist.TCPStore("127.0.0.1", port, 3, is_master=rank == 0)
+    start = functools.partial(dist.init_process_group, "gyre", store=store, rank=rank, world_size=3)
+    for _ in range((1, 2, 0)[rank]):
+        store.set_timeout(brief := timedelta(seconds=0.2))
+        with pytest.raises(dist.DistError):
+            start(timeout=brief)
+    store.set_timeout(timedelta(seconds=60))
+    store.set(f"ready {rank}", "")
+    store.wait([f"ready {each}" for each in range(3)])
+    time.sleep(0.1 if rank == 0 else 0)  # so that the others would find the old id
+    start(timeout=timedelta(seconds=60))
+    dist.all_reduce(x := own((9,)))
+    same(x, sum(everyones((9,))))
+    assert not [key for key in store.list_keys() if "gyre" in key]
     dist.barrier()
 
 
