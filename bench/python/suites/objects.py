@@ -1,6 +1,7 @@
 """One rank broadcasts a small object, like a step's schedule, and the others wait for it."""
 
 import os
+import random
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -21,7 +22,8 @@ from .job import Row, repeat, slowest, time_in_turns
 RANKS = [4]
 ROUNDS = 5
 SIZES = [256]
-PAUSES_S = 0.0001, 0.005
+# Each pause is drawn evenly from such a range.
+PAUSES_MS = (0.1, 0.1), (5, 5), (4, 6), (1, 30)
 # Longer than the second for which MessageQueue's readers spin.
 IDLE_S = 1.2
 
@@ -32,10 +34,14 @@ def versions() -> str:
     return f"vLLM {vllm.__version__} and PyTorch {version('torch')}"
 
 
-def latency(comm: gyre.Communicator, send: Broadcast, step: Any, pause: float, count: int) -> float:
-    """The slowest worker's median µs from the root's call to its own return."""
+def after_pauses(
+    comm: gyre.Communicator, send: Broadcast, step: Any, pauses: list[float]
+) -> list[float]:
+    """The slowest worker's median µs from the root's call to its own return, and the percentage of
+    a core that the busiest takes."""
     times = []
-    for _ in range(count):
+    start, used = time.perf_counter(), time.process_time()
+    for pause in pauses:
         busy_until = time.perf_counter() + pause
         while comm.rank == 0 and time.perf_counter() < busy_until:
             pass
@@ -43,7 +49,9 @@ def latency(comm: gyre.Communicator, send: Broadcast, step: Any, pause: float, c
         times.append(time.perf_counter() - sent)
         if got != step:
             raise AssertionError("another object has come")
-    return slowest(comm, statistics.median(times) * 1e6 if comm.rank else 0)
+    load = (time.process_time() - used) / (time.perf_counter() - start)
+    figures = statistics.median(times) * 1e6, load * 100
+    return [slowest(comm, figure if comm.rank else 0) for figure in figures]
 
 
 def idle_load(comm: gyre.Communicator, send: Broadcast) -> float:
@@ -69,9 +77,14 @@ def measure(sizes: list[int], rounds: int) -> Iterator[Row]:
         step = {"step": 7, "tokens": list(range(1000, 1000 + size // 3))}
         batches = [repeat(partial(send, None if comm.rank else step)) for send in sides]
         yield row("One after another, µs each", size, time_in_turns(comm, batches, rounds))
-        for pause in PAUSES_S:
-            times = [latency(comm, send, step, pause, 20 * rounds) for send in sides]
-            yield row(f"Latency after {pause * 1000:g} ms, µs", size, times)
+        for low, high in PAUSES_MS:
+            draw = random.Random(0).uniform
+            pauses = [draw(low, high) / 1000 for _ in range(20 * rounds)]
+            ours, theirs = (after_pauses(comm, send, step, pauses) for send in sides)
+            name = f"{low} ms" if low == high else f"{low} to {high} ms"
+            yield row(f"Latency after {name}, µs", size, [ours[0], theirs[0]])
+            if low >= 1:
+                yield row(f"A worker that waits {name}, % of a core", size, [ours[1], theirs[1]])
     loads = [idle_load(comm, send) for send in sides]
     yield row(f"A worker that waits {IDLE_S:g} s, % of a core", 0, loads)
     dist.destroy_process_group()
