@@ -275,3 +275,32 @@ static void promise_in_a_group(const struct rank *self)
 }
 
 TEST_ON(waiting, a_group_needs_no_wait_for_its_members, "transport=shm", promise_in_a_group, 2)
+
+/* Rank 1 learns when to expect rank 0, which then comes early, late, and not at all. */
+static void come_at_intervals(const struct rank *self)
+{
+    static const unsigned pauses_ms[] = {6, 6, 6, 6, 6, 6, 0, 6, 2, 6, 30, 6, 6, 6};
+    gyre_comm *comm = paths_create_comm(self);
+    for (unsigned round = 0; round < COUNT_OF(pauses_ms); round++) {
+        struct trial trial = TRIAL(round % 3 ? 5 : 70001, GYRE_F32, GYRE_SUM, .seed = round);
+        gyre_request *request = NULL;
+        trial_prepare(&trial, self);
+        if (self->rank == 0)
+            process_sleep_ms(pauses_ms[round]);
+        CHECK_OK(trial_submit(&trial, comm, GYRE_OPTS(.request = &request, .will_wait = 1)));
+        if (request)
+            CHECK_OK(wait_in_steps(request, round % 2 ? GYRE_FOREVER : 2000));
+        trial_verify(&trial);
+    }
+    rank_barrier(self);
+    if (self->rank == 0) {
+        process_sleep_ms(6);
+        CHECK_OK(gyre_comm_abort(comm));
+    } else {
+        CHECK_STATUS(gyre_barrier(comm, NULL), GYRE_ERR_ABORTED);
+    }
+    rank_barrier(self);
+    CHECK_OK(gyre_comm_destroy(comm));
+}
+
+TEST_ON(waiting, a_peer_may_break_its_rhythm, "transport=shm", come_at_intervals, 2)

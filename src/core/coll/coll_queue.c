@@ -150,6 +150,8 @@ static void count_success(struct coll_queue *queue, uint64_t sequence, bool ends
                           memory_order_relaxed);
     queue->state = NOT_BEGUN;
     queue->stall_query_end = 0;
+    if (queue->waits.began)
+        wait_history_end(&queue->waits, clock_now());
 }
 
 /* Does a bounded amount of work on the first request, and says whether there was any. */
@@ -189,7 +191,10 @@ static void on_released(gyre_request *request, enum interruption why)
 
 /* ---- A waiting thread ---- */
 
-static void drive_for(struct coll_queue *queue, const gyre_request *request, uint64_t end)
+/* Spins for `extra` more than usual, until there is progress. If the request outlasts that, returns
+ * when to drive again. */
+static struct poll_window drive_for(struct coll_queue *queue, const gyre_request *request,
+                                    uint64_t end, uint64_t extra)
 {
     const struct comm_state *cstate = queue->cstate;
     uint64_t budget = end ? cstate->config->spin : 0;
@@ -200,30 +205,43 @@ static void drive_for(struct coll_queue *queue, const gyre_request *request, uin
         request->has_waiter && end && end != NEVER && clock_until(clock_now(), end) < spin.budget;
     bool driving = false;
     while (!atomic_load(&request->finished) && !comm_state_has_failed(cstate)) {
-        driving = driving || take_progress_lock(queue);
+        if (!driving && (driving = take_progress_lock(queue)) && extra)
+            shm_coll_disarm(queue->shm_coll); /* the peers need not wake the loop */
         if (driving && drive(queue)) {
             if (atomic_load(&request->finished) || wait_is_over(end))
                 break;
             spin_restart(&spin);
+            extra = 0;
             continue;
         }
         size_t being_read = driving ? shm_coll_bytes_being_read(queue->shm_coll) : 0;
-        spin.budget = budget + single_copy_spin(budget, cstate->crowded, being_read);
+        spin.budget = budget + extra + single_copy_spin(budget, cstate->crowded, being_read);
         if (!spin_again(&spin))
             break;
     }
-    comes_back &= driving && !atomic_load(&request->finished);
+    bool is_left = driving && !atomic_load(&request->finished);
+    struct poll_window window = {0};
+    if (is_left && !cstate->crowded && !wait_is_over(end))
+        window = wait_history_begin(&queue->waits, clock_now(), budget);
+    comes_back &= is_left;
     if (driving)
         release_progress_lock(queue);
     if ((has_work(queue) && !comes_back) || comm_state_has_failed(cstate))
         loop_wake(cstate->loop);
+    return window;
 }
 
 void coll_queue_help(gyre_request *request, uint64_t end)
 {
     struct coll_queue *queue = request->runner;
-    if (queue->shm_coll)
-        drive_for(queue, request, end);
+    if (!queue->shm_coll)
+        return;
+    struct poll_window window = drive_for(queue, request, end, 0);
+    if (!window.until || window.from >= end)
+        return;
+    request_sleep(request, window.from);
+    if (!request_is_done(request))
+        drive_for(queue, request, end, clock_until(clock_now(), window.until));
 }
 
 const struct request_kind coll_queue_kind = {

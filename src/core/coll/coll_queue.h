@@ -6,6 +6,7 @@
  * wakes the loop if it leaves work behind. */
 #pragma once
 
+#include "base/wait_history.h"
 #include "core/coll/executor.h"
 #include "core/coll/shm_coll.h"
 #include "core/op/request_queue.h"
@@ -40,6 +41,7 @@ struct coll_queue {
     uint64_t deadline;        /* none of theirs is sooner */
     uint64_t inline_began;    /* when the last inline call began, in ticks */
     uint64_t stall_query_end; /* 0 unless the first is overdue */
+    struct wait_history waits;
 
     /* Its active list is the driver's. Any thread may drive, and the queue's timer is the loop's,
      * so the driver takes requests in and keeps their deadline by itself. */

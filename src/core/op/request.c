@@ -277,6 +277,15 @@ static gyre_status outcome(const gyre_request *request, struct error *error)
     return result->status;
 }
 
+void request_sleep(gyre_request *request, uint64_t end)
+{
+    while (!request_is_done(request) && !wait_is_over(end)) {
+        uint32_t running = RUNNING;
+        atomic_compare_exchange_strong(&request->state, &running, SLEPT_ON);
+        word_sleep(&request->state, SLEPT_ON, end);
+    }
+}
+
 static void wait_until(gyre_request *request, uint64_t end)
 {
     const struct comm_state *cstate = request->cstate;
@@ -287,11 +296,7 @@ static void wait_until(gyre_request *request, uint64_t end)
         while (!request_is_done(request) && spin_again(&spin))
             continue;
     }
-    while (!request_is_done(request) && !wait_is_over(end)) {
-        uint32_t running = RUNNING;
-        atomic_compare_exchange_strong(&request->state, &running, SLEPT_ON);
-        word_sleep(&request->state, SLEPT_ON, end);
-    }
+    request_sleep(request, end);
 }
 
 gyre_status request_wait_for(gyre_request *request, uint64_t timeout, struct error *error)

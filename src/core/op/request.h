@@ -105,6 +105,9 @@ struct entry request_entry(const gyre_request *request);
 
 bool request_is_done(const gyre_request *request);
 
+/* Sleeps until it is done, or until the moment `end`. Another thread must be driving it. */
+void request_sleep(gyre_request *request, uint64_t end);
+
 /* Blocks until it is done, gives it up, and returns its status. */
 gyre_status request_await(gyre_request *request, struct error *error);
 
