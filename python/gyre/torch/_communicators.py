@@ -9,6 +9,7 @@ import torch
 import torch.distributed as dist
 
 import gyre
+from gyre.torch import _reclaimer
 from gyre.torch._errors import backend_errors
 
 # The highest tag carries the ids of new communicators.
@@ -142,6 +143,7 @@ class Communicators:
             )
         comm = form_by_messages(self.host, members, name, self.timeout, self.gpu, self.hold)
         _open[comm] = None
+        _reclaimer.start()
         return comm
 
     def for_device(self, index: int) -> gyre.Communicator:
@@ -182,6 +184,8 @@ class Communicators:
             for comm in self.all():
                 _open.pop(comm, None)
                 stack.callback(comm.close)
+            if not all_on_gpus():
+                _reclaimer.stop()
 
 
 def await_event(

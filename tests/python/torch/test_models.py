@@ -1,6 +1,8 @@
 """What PyTorch builds on a process group, against the same model in one process."""
 
 import copy
+import threading
+import time
 import warnings
 
 import pytest
@@ -235,6 +237,32 @@ def test_a_cuda_graph_replays_with_new_inputs():
         graph.replay()
         gyre.torch.synchronize()
         assert_close(outputs, (layer_alone(xs, weight), xs[rank - 1], xs))
+
+
+@pytest.mark.real_gpu
+@pytest.mark.job(2)
+def test_a_graphs_freed_input_is_let_go_with_no_further_call():
+    """The peer has mapped it. Meeting by Gloo keeps Gyre from being called."""
+    size, threads = 1 << 30, threading.active_count()
+    dist.init_process_group("gyre", device_id=0)
+    beside = dist.new_group(backend="gloo")
+    x = torch.ones(size, dtype=torch.uint8, device="cuda")
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        dist.all_reduce(x[: 8 << 20])
+    graph.replay()
+    assert x[0].item() == 2
+    del graph, x
+    dist.all_reduce(torch.ones(1), group=beside)
+    wanted = torch.cuda.mem_get_info()[0] + 3 * size // 2
+    dist.all_reduce(torch.ones(1), group=beside)
+    torch.cuda.empty_cache()
+    deadline = time.monotonic() + 20
+    while torch.cuda.mem_get_info()[0] < wanted:
+        assert time.monotonic() < deadline, "a peer still holds memory that was freed"
+        time.sleep(0.025)
+    dist.all_reduce(torch.ones(1), group=beside)
+    dist.destroy_process_group()
+    assert threading.active_count() == threads
 
 
 @pytest.mark.real_gpu
