@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <linux/futex.h>
 #include <sched.h>
+#include <string.h>
 #include <sys/eventfd.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -10,7 +11,8 @@
 
 enum {
     TURNS_BETWEEN_CLOCKS = 32,
-    YIELDS_BEFORE_NAP = 8
+    YIELDS_BEFORE_MOVE = 8,
+    MOVE_ODDS = 8 /* one in so many further yields, or both threads would move together */
 };
 
 /* Beyond this a system call costs little next to the wait, and another thread may want the core. */
@@ -20,7 +22,7 @@ enum {
  */
 #define BRIEF_TURN (100 * MICROSECOND)
 
-#define NAP_INTERVAL MILLISECOND
+#define MOVE_INTERVAL MILLISECOND
 
 /* How many yields in a row went to such a thread. */
 static _Thread_local unsigned shared_turns;
@@ -34,15 +36,35 @@ static void relax(void)
 #endif
 }
 
-/* The scheduler takes 10 ms to part two threads that yield to each other, but wakes a sleeper on an
- * idle core at once. There may be none, so naps are rare. */
-static void nap(void)
+/* Moves this thread to another of its cores, and leaves it with the affinity that it had. */
+static void leave_core(void)
+{
+    cpu_set_t ours, others;
+    if (sched_getaffinity(0, sizeof ours, &ours) < 0 || CPU_COUNT(&ours) < 2)
+        return;
+    others = ours;
+    CPU_CLR(sched_getcpu(), &others);
+    if (sched_setaffinity(0, sizeof others, &others) < 0)
+        return;
+    /* The kernel remembers what is asked for. A thread that had its whole cpuset asks for all
+     * cores, so that it still gains those that the cpuset does. */
+    memset(&others, 0xff, sizeof others);
+    if (sched_setaffinity(0, sizeof others, &others) < 0 ||
+        sched_getaffinity(0, sizeof others, &others) < 0 || !CPU_EQUAL(&ours, &others))
+        sched_setaffinity(0, sizeof ours, &ours);
+}
+
+/* The scheduler takes 20 ms to part two threads that yield to each other, and in a guest a short
+ * sleep does not hurry it. There may be no idle core, so moves are rare. */
+static void sometimes_move(void)
 {
     static _Thread_local uint64_t next;
-    if (clock_now() < next)
+    uint64_t now = clock_now();
+    if (now < next || now / 16 % MOVE_ODDS != 0)
         return;
-    nanosleep(&(struct timespec){.tv_nsec = 1}, NULL);
-    next = clock_now() + NAP_INTERVAL;
+    leave_core();
+    shared_turns = 0;
+    next = clock_now() + MOVE_INTERVAL;
 }
 
 static void yield(const struct spin *spin)
@@ -57,8 +79,8 @@ static void yield(const struct spin *spin)
         getrusage(RUSAGE_THREAD, &usage);
     shared_turns = usage.ru_nivcsw != switches && took < BRIEF_TURN ? shared_turns + 1 : 0;
     switches = usage.ru_nivcsw;
-    if (shared_turns >= YIELDS_BEFORE_NAP)
-        nap();
+    if (shared_turns >= YIELDS_BEFORE_MOVE)
+        sometimes_move();
 }
 
 bool spin_again(struct spin *spin)
