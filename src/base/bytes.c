@@ -2,32 +2,11 @@
 
 #include <string.h>
 
-void write_bytes(struct writer *writer, const void *data, size_t bytes)
-{
-    if (bytes > (size_t)(writer->end - writer->at)) {
-        writer->broken = true;
-        return;
-    }
-    memcpy(writer->at, data, bytes);
-    writer->at += bytes;
-}
-
 void write_text(struct writer *writer, const char *text)
 {
     size_t length = strnlen(text, UINT16_MAX);
     write_u16(writer, (uint16_t)length);
     write_bytes(writer, text, length);
-}
-
-void read_bytes(struct reader *reader, void *data, size_t bytes)
-{
-    if (bytes > (size_t)(reader->end - reader->at)) {
-        reader->broken = true;
-        memset(data, 0, bytes);
-        return;
-    }
-    memcpy(data, reader->at, bytes);
-    reader->at += bytes;
 }
 
 void read_text(struct reader *reader, char *text, size_t capacity)
@@ -40,23 +19,6 @@ void read_text(struct reader *reader, char *text, size_t capacity)
     read_bytes(reader, text, length);
     text[length] = '\0';
 }
-
-#define DEFINE_NUMBER(bits)                                                                        \
-    void write_u##bits(struct writer *writer, uint##bits##_t value)                                \
-    {                                                                                              \
-        write_bytes(writer, &value, sizeof value);                                                 \
-    }                                                                                              \
-    uint##bits##_t read_u##bits(struct reader *reader)                                             \
-    {                                                                                              \
-        uint##bits##_t value;                                                                      \
-        read_bytes(reader, &value, sizeof value);                                                  \
-        return value;                                                                              \
-    }
-
-DEFINE_NUMBER(8)
-DEFINE_NUMBER(16)
-DEFINE_NUMBER(32)
-DEFINE_NUMBER(64)
 
 void write_fields(struct writer *writer, const struct wire_field *field, const void *record)
 {

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "numbers are copied as they are");
 
@@ -33,19 +34,49 @@ static inline size_t writer_size(const struct writer *writer)
     return (size_t)(writer->at - writer->start);
 }
 
-void write_bytes(struct writer *writer, const void *data, size_t bytes);
-void write_u8(struct writer *writer, uint8_t value);
-void write_u16(struct writer *writer, uint16_t value);
-void write_u32(struct writer *writer, uint32_t value);
-void write_u64(struct writer *writer, uint64_t value);
-void write_text(struct writer *writer, const char *text);
+static inline void write_bytes(struct writer *writer, const void *data, size_t bytes)
+{
+    if (bytes > (size_t)(writer->end - writer->at)) {
+        writer->broken = true;
+        return;
+    }
+    memcpy(writer->at, data, bytes);
+    writer->at += bytes;
+}
 
 /* What cannot be read comes out as zeros. */
-void read_bytes(struct reader *reader, void *data, size_t bytes);
-uint8_t read_u8(struct reader *reader);
-uint16_t read_u16(struct reader *reader);
-uint32_t read_u32(struct reader *reader);
-uint64_t read_u64(struct reader *reader);
+static inline void read_bytes(struct reader *reader, void *data, size_t bytes)
+{
+    if (bytes > (size_t)(reader->end - reader->at)) {
+        reader->broken = true;
+        memset(data, 0, bytes);
+        return;
+    }
+    memcpy(data, reader->at, bytes);
+    reader->at += bytes;
+}
+
+/* write_u8 and read_u8, up to write_u64 and read_u64. */
+#define DEFINE_NUMBER(bits)                                                                        \
+    static inline void write_u##bits(struct writer *writer, uint##bits##_t value)                  \
+    {                                                                                              \
+        write_bytes(writer, &value, sizeof value);                                                 \
+    }                                                                                              \
+    static inline uint##bits##_t read_u##bits(struct reader *reader)                               \
+    {                                                                                              \
+        uint##bits##_t value;                                                                      \
+        read_bytes(reader, &value, sizeof value);                                                  \
+        return value;                                                                              \
+    }
+
+DEFINE_NUMBER(8)
+DEFINE_NUMBER(16)
+DEFINE_NUMBER(32)
+DEFINE_NUMBER(64)
+#undef DEFINE_NUMBER
+
+void write_text(struct writer *writer, const char *text);
+
 /* Always terminates `text`; one that does not fit breaks the reader. */
 void read_text(struct reader *reader, char *text, size_t capacity);
 

@@ -54,8 +54,8 @@ struct memory host_memory_open(const struct rank *self, size_t effort)
                             .effort = effort};
     memory_add_edge(&memory, shm_coll_one_shot_bytes(self->size));
     memory_add_edge(&memory, SHM_COLL_SLOT_BYTES);
-    memory_add_edge(&memory, SHM_COLL_CELL_BYTES);
-    memory_add_edge(&memory, SHM_COLL_CELL_BYTES * SHM_COLL_DEPTH);
+    memory_add_edge(&memory, shm_coll_cell_bytes(self->size));
+    memory_add_edge(&memory, shm_coll_cell_bytes(self->size) * SHM_COLL_DEPTH);
     memory_add_edge(&memory, SMALL_SHARD_BYTES);
     memory_add_edge(&memory, SHARD_BYTES * 2);
     memory_add_edge(&memory, EAGER_BYTES);

@@ -1,5 +1,5 @@
 test('net',
-     executable('test_net', 'ends.c', 'stream.c', 'test_stripes.c', 'test_transports.c',
+     executable('test_net', 'ends.c', 'stream.c', 'test_stripes.c', 'test_ring.c', 'test_transports.c',
                 'test_wire.c',
                 dependencies: [criterion, core_dep]),
      args: '--jobs=1', suite: 'core', timeout: 300)

@@ -5,7 +5,7 @@ endif
 
 test('reduce',
      executable('test_reduce',
-                files('harness.c', 'test_answers.c', 'test_copy.c',
+                files('harness.c', 'test_answers.c', 
                       'test_reduce.c', 'test_mode.c',
                       'test_patterns.c', 'test_reference.c'),
                 dependencies: [criterion, reduce_dep, reference_dep]),

@@ -1,11 +1,11 @@
 /* The segment's life, the comparison of descriptors, and small collectives, whose data lies beside
  * the descriptor. */
+#include "base/copy.h"
 #include "base/descriptor.h"
 #include "base/dtype.h"
 #include "base/wait.h"
 #include "core/coll/shm_rounds.h"
 #include "core/op/conn.h"
-#include "core/reduce/copy.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -16,7 +16,8 @@ static size_t cell_bytes_for(const struct comm_state *cstate, size_t scratch_byt
 {
     size_t each =
         (scratch_bytes - sizeof(struct rank_area)) / SHM_COLL_DEPTH / (size_t)cstate->size;
-    return greatest(round_down(least(each, SHM_COLL_CELL_BYTES), CACHE_LINE), CACHE_LINE);
+    return greatest(round_down(least(each, shm_coll_cell_bytes(cstate->size)), CACHE_LINE),
+                    CACHE_LINE);
 }
 
 static size_t rank_area_bytes_for(const struct comm_state *cstate, size_t scratch_bytes)
@@ -48,6 +49,7 @@ void shm_coll_close(struct shm_coll *shm)
         descriptor_close(&shm->peers[rank].doorbell);
     shared_mem_close(&shm->region);
     free(shm->reducer);
+    free(shm->sum);
     free(shm);
 }
 
@@ -58,7 +60,8 @@ static gyre_status set_up(struct shm_coll *shm, size_t scratch_bytes, struct err
     shm->round_bytes = shm->cell_bytes * (size_t)cstate->size;
     shm->rank_area_bytes = rank_area_bytes_for(cstate, scratch_bytes);
     shm->reducer = reducer_create(cstate->size);
-    if (!shm->reducer)
+    shm->sum = aligned_alloc(CACHE_LINE, shm->cell_bytes);
+    if (!shm->reducer || !shm->sum)
         return error_no_memory(error);
 
     if (!shm->region.base &&
@@ -142,12 +145,35 @@ static size_t inline_bytes_of(const struct shm_coll *shm, const struct call *cal
     if (shm->is_allreduce)
         return call->bytes <= shm_coll_one_shot_bytes(size) ? call->bytes : SIZE_MAX;
     size_t bytes = call_input(call, op_desc_root(desc), size).bytes;
+    if (op_desc_has(desc, OP_IN_BLOCKS))
+        bytes -= call_source(call, op_desc_root(desc), 0).bytes;
     return bytes <= SHM_COLL_SLOT_BYTES ? bytes : SIZE_MAX;
+}
+
+/* Of an input with a block for each rank, the slot has all blocks but the writer's own. */
+static void fill_slot(struct shm_coll *shm)
+{
+    const struct call *call = shm->call;
+    int self = shm->cstate->rank;
+    char *payload = payload_of(shm, self);
+    size_t before = shm->inline_bytes;
+    if (!shm->is_allreduce) {
+        struct extent next = call_source(call, self, (self + 1) % shm->cstate->size);
+        if (op_desc_has(&call->desc, OP_TO_ROOT) ? self == op_desc_root(&call->desc) : !next.bytes)
+            return;
+        if (op_desc_has(&call->desc, OP_IN_BLOCKS)) {
+            before = (size_t)self * next.bytes;
+            copy_to_staging(&shm->stores, payload + before, call->in + before + next.bytes,
+                            shm->inline_bytes - before);
+        }
+    }
+    copy_to_staging(&shm->stores, payload, call->in, before);
+    shm->fills_slot = true;
 }
 
 void shm_coll_begin(struct shm_coll *shm, const struct call *call)
 {
-    const struct comm_state *cstate = shm->cstate;
+    int self = shm->cstate->rank;
     shm->is_allreduce = op_desc_pattern(&call->desc) == KIND_ALLREDUCE;
     shm->call = call;
     shm->matched = 0;
@@ -156,14 +182,16 @@ void shm_coll_begin(struct shm_coll *shm, const struct call *call)
     shm->previous_round = shm->first_round;
     shm->first_round = shm->end_round;
     shm->inline_bytes = inline_bytes_of(shm, call);
-    if (shm->inline_bytes == SIZE_MAX) {
+    shm->fills_slot = false;
+    if (shm->inline_bytes == SIZE_MAX)
         shm_rounds_begin(shm);
-    } else if (shm->inline_bytes > 0 &&
-               (shm->is_allreduce || call_input(call, cstate->rank, cstate->size).bytes > 0)) {
-        memcpy(payload_of(shm, cstate->rank), call->in, shm->inline_bytes);
-    }
+    else if (shm->inline_bytes > 0)
+        fill_slot(shm);
+    /* Else it would be fetched only after the descriptor. With more ranks the polling delays it. */
+    shm->polls_payload = shm->cstate->size == 2 && shm->inline_bytes <= SHM_COLL_POLLED_BYTES &&
+                         (shm->is_allreduce || call_target(call, !self, self).bytes > 0);
 
-    struct slot *slot = shm_coll_slot(shm, shm->cstate->rank);
+    struct slot *slot = shm_coll_slot(shm, self);
     __atomic_store_n(&slot->count, call->desc.count, __ATOMIC_RELAXED); /* see shm_coll_recall */
     __atomic_store_n(&slot->call, call->desc.call, __ATOMIC_RELAXED);
     slot->scale = call->desc.scale;
@@ -214,7 +242,8 @@ static const char *inline_input(const struct shm_coll *shm, int rank)
     const char *input = rank == self ? shm->call->in : payload_of(shm, rank);
     if (shm->is_allreduce)
         return input;
-    return input + call_source(shm->call, rank, self).offset;
+    struct extent block = call_source(shm->call, rank, self);
+    return input + block.offset - (block.offset > 0 && rank < self ? block.bytes : 0);
 }
 
 /* The peers have entered this call, and so are done with our other slot. The next is often alike.
@@ -224,7 +253,11 @@ static void prepare_next_slot(const struct shm_coll *shm)
     struct slot *next =
         &shm_coll_rank_area(shm, shm->cstate->rank)->slots[(shm->call->desc.sequence + 1) % 2];
     copy_prepare(next, 1);
-    if (shm->inline_bytes > sizeof next->tiny)
+    if (!shm->fills_slot)
+        return;
+    if (shm->inline_bytes <= sizeof next->tiny)
+        copy_prepare(next->tiny + shm->inline_bytes - 1, 1);
+    else if (!copy_to_staging_is_non_temporal(&shm->stores, shm->inline_bytes))
         copy_prepare(next->small, least(shm->inline_bytes, SHM_COLL_PREPARED_BYTES));
 }
 
@@ -233,6 +266,8 @@ enum progress shm_coll_advance(struct shm_coll *shm)
     const struct call *call = shm->call;
     if (shm->algorithm != SHM_ONE_SHOT)
         return shm_rounds_advance(shm);
+    if (shm->polls_payload)
+        copy_prefetch(payload_of(shm, !shm->cstate->rank), shm->inline_bytes);
     if (!shm_coll_descs_match(shm))
         return PROGRESS_WAITING;
     prepare_next_slot(shm);
@@ -250,8 +285,7 @@ enum progress shm_coll_advance(struct shm_coll *shm)
 
 size_t shm_coll_bytes_being_read(const struct shm_coll *shm)
 {
-    return shm->algorithm == SHM_SINGLE_COPY && shm->matched == shm->cstate->size ? shm->longest
-                                                                                  : 0;
+    return shm->algorithm == SHM_SINGLE_COPY ? shm->longest : 0;
 }
 
 int shm_coll_awaited(const struct shm_coll *shm)

@@ -2,6 +2,7 @@
  * in shm_coll.h. */
 #pragma once
 
+#include "base/copy.h"
 #include "base/rank_set.h"
 #include "core/coll/reducer.h"
 #include "core/coll/shm_coll.h"
@@ -13,9 +14,12 @@ struct slot {
     alignas(CACHE_LINE) _Atomic uint64_t sequence; /* written last */
     uint64_t count, call, scale;
     union { /* in the descriptor's cache line */
-        alignas(16) char tiny[32];
-        uint64_t longest; /* of its `lengths` */
-        uint64_t input;   /* the address, for a single copy */
+        alignas(16) char tiny[CACHE_LINE - 32];
+        uint64_t longest;   /* of its `lengths` */
+        struct {            /* for a call that may take a single copy */
+            uint64_t input; /* the address */
+            bool wants_staging;
+        };
     };
     union {
         alignas(CACHE_LINE) char small[SHM_COLL_SLOT_BYTES];
@@ -53,19 +57,23 @@ struct shm_coll {
     size_t rank_area_bytes, cell_bytes;
     size_t round_bytes; /* a cell for each rank */
     struct reducer *reducer;
+    struct autotuner stores; /* see copy_to_staging */
+    char *sum;               /* a cell's worth of private memory */
     bool armed;
     bool cannot_read; /* holds for some rank, and all know it */
 
     const struct call *call;
     enum {
         SHM_ONE_SHOT,
+        SHM_UNDECIDED, /* until the descriptors are in */
         SHM_TWO_SHOT,
         SHM_PIPELINE,
         SHM_SINGLE_COPY
     } algorithm;
     bool is_allreduce;   /* by its pattern */
     size_t inline_bytes; /* the most that a rank puts in its slot; SIZE_MAX if it is too long */
-    int matched;         /* the leading ranks whose descriptors are in */
+    bool fills_slot, polls_payload;
+    int matched; /* the leading ranks whose descriptors are in */
     int awaited;
     uint64_t previous_round;         /* the first of the call before */
     uint64_t first_round, end_round; /* equal in one-shot */
@@ -77,6 +85,11 @@ struct shm_coll {
     size_t read_bytes;  /* of the block that is being read */
     int copied;         /* how many ranks' pieces of the round */
     bool lacks_lengths; /* those of a varied all-to-all have yet to be compared */
+
+    /* Between a single copy and, second, a staged algorithm. By pattern. */
+    struct sized_autotuner tuners[OP_KINDS];
+    struct autotuner *tuner; /* the call's, if this rank is timing it */
+    uint64_t began;
 
     struct shm_peer peers[]; /* by rank */
 };

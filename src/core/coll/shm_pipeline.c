@@ -5,8 +5,6 @@
  *   consume  copy or reduce the pieces that we need, from the peers' cells into the output */
 #include "core/coll/shm_rounds.h"
 
-#include <string.h>
-
 static struct extent piece_of(const struct shm_coll *shm, struct extent block, uint64_t round)
 {
     size_t start = least((round - shm->first_round) * shm->piece_bytes, block.bytes);
@@ -31,7 +29,8 @@ static bool stage(struct shm_coll *shm)
             continue;
         if (!filled && !shm_rounds_cells_are_free(shm))
             return false;
-        filled = memcpy(cell, shm->call->in + piece.offset, piece.bytes);
+        copy_to_staging(&shm->stores, cell, shm->call->in + piece.offset, piece.bytes);
+        filled = cell;
     }
     shm->staged++;
     if (filled)

@@ -1,6 +1,6 @@
 #include "core/coll/shm_rounds.h"
 
-#include "core/reduce/copy.h"
+#include "base/clock.h"
 
 #include <string.h>
 
@@ -47,7 +47,7 @@ void shm_rounds_deliver(const struct shm_coll *shm, struct extent piece, const c
         memcpy(to, from, piece.bytes);
 }
 
-/* ---- Choosing, by what all ranks know alike ---- */
+/* ---- Choosing, so that all ranks choose alike ---- */
 
 static size_t longest_block(const struct call *call, int size)
 {
@@ -59,13 +59,60 @@ static size_t longest_block(const struct call *call, int size)
     return longest;
 }
 
-/* The kernel copies more slowly than we do, so a block that many need is better staged once. */
-static bool is_worth_a_single_copy(const struct shm_coll *shm)
+/* Among more than two ranks, two-shot shares a reduction's work where a single copy would not. */
+static bool may_take_single_copy(const struct shm_coll *shm)
 {
     const struct op_desc *desc = &shm->call->desc;
-    return !shm->cannot_read && !shm->lacks_lengths && !op_desc_reduces(desc) &&
-           shm->longest >= SINGLE_COPY_BYTES &&
-           (shm->cstate->size == 2 || op_desc_has(desc, OP_IN_BLOCKS));
+    int size = shm->cstate->size;
+    if (shm->cannot_read || size == 1 || shm->lacks_lengths || shm->longest < SINGLE_COPY_BYTES)
+        return false;
+    return !op_desc_reduces(desc) ||
+           (!(desc->call & CALL_VARIED) && (size == 2 || op_desc_has(desc, OP_IN_BLOCKS)));
+}
+
+static void begin_staged(struct shm_coll *shm)
+{
+    /* Between two ranks, sharing a reduce's work would only add a hop. */
+    if (shm->is_allreduce ||
+        (op_desc_pattern(&shm->call->desc) == KIND_REDUCE && shm->cstate->size > 2)) {
+        shm->algorithm = SHM_TWO_SHOT;
+        shm_two_shot_begin(shm);
+    } else {
+        shm->algorithm = SHM_PIPELINE;
+        shm_pipeline_begin(shm);
+    }
+}
+
+/* One rank that gets a whole output times both kinds of algorithm, and chooses. A rank that would
+ * overwrite its input overrules it. */
+static void offer_single_copy(struct shm_coll *shm)
+{
+    const struct call *call = shm->call;
+    const struct op_desc *desc = &call->desc;
+    int self = shm->cstate->rank;
+    int chooser = (op_desc_root(desc) + op_desc_has(desc, OP_FROM_ROOT)) % shm->cstate->size;
+    if (self == chooser)
+        shm->tuner = autotuner_for(&shm->tuners[op_desc_pattern(desc)], shm->longest);
+    struct slot *slot = shm_coll_slot(shm, self);
+    slot->input = (uintptr_t)call->in;
+    slot->wants_staging = (op_desc_reduces(desc) && call->bytes > 0 &&
+                           call->out == call->in + call_source(call, self, self).offset) ||
+                          (shm->tuner && autotuner_choose(shm->tuner));
+    shm->algorithm = SHM_UNDECIDED;
+}
+
+static void decide(struct shm_coll *shm)
+{
+    if (shm->tuner)
+        shm->began = clock_now();
+    for (int rank = 0; rank < shm->cstate->size; rank++) {
+        if (shm_coll_slot(shm, rank)->wants_staging) {
+            begin_staged(shm);
+            return;
+        }
+    }
+    shm->algorithm = SHM_SINGLE_COPY;
+    shm_single_copy_begin(shm);
 }
 
 void shm_rounds_begin(struct shm_coll *shm)
@@ -75,24 +122,24 @@ void shm_rounds_begin(struct shm_coll *shm)
     shm->longest = longest_block(call, shm->cstate->size);
     /* Only its two ends know a block of a varied all-to-all. */
     shm->lacks_lengths = call->in_blocks && call->out_blocks;
-    /* Between two ranks, sharing a reduce's work would only add a hop. */
-    if (shm->is_allreduce ||
-        (op_desc_pattern(&call->desc) == KIND_REDUCE && shm->cstate->size > 2)) {
-        shm->algorithm = SHM_TWO_SHOT;
-        shm_two_shot_begin(shm);
-    } else if (is_worth_a_single_copy(shm)) {
-        shm->algorithm = SHM_SINGLE_COPY;
-        shm_single_copy_begin(shm);
-    } else {
-        shm->algorithm = SHM_PIPELINE;
-        shm_pipeline_begin(shm);
-    }
+    shm->tuner = NULL;
+    if (may_take_single_copy(shm))
+        offer_single_copy(shm);
+    else
+        begin_staged(shm);
 }
 
 enum progress shm_rounds_advance(struct shm_coll *shm)
 {
-    if (shm->algorithm == SHM_TWO_SHOT)
-        return shm_two_shot_advance(shm);
-    return shm->algorithm == SHM_PIPELINE ? shm_pipeline_advance(shm)
-                                          : shm_single_copy_advance(shm);
+    if (shm->algorithm == SHM_UNDECIDED && !shm_coll_descs_match(shm))
+        return PROGRESS_WAITING;
+    if (shm->algorithm == SHM_UNDECIDED)
+        decide(shm);
+    enum progress progress = shm->algorithm == SHM_TWO_SHOT   ? shm_two_shot_advance(shm)
+                             : shm->algorithm == SHM_PIPELINE ? shm_pipeline_advance(shm)
+                                                              : shm_single_copy_advance(shm);
+    if (progress == PROGRESS_DONE && shm->tuner)
+        autotuner_learn(shm->tuner, shm->algorithm != SHM_SINGLE_COPY, clock_now() - shm->began,
+                        shm->longest);
+    return progress;
 }

@@ -26,7 +26,7 @@ bool shm_rounds_cells_are_free(struct shm_coll *shm);
 /* Copies to a part of the call's output. */
 void shm_rounds_deliver(const struct shm_coll *shm, struct extent piece, const char *from);
 
-/* Chooses the call's algorithm, before its descriptor is published, and runs it. */
+/* Begins the call, before its descriptor is published, and runs it. */
 void shm_rounds_begin(struct shm_coll *shm);
 enum progress shm_rounds_advance(struct shm_coll *shm);
 

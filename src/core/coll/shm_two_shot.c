@@ -9,8 +9,6 @@
  * them. We reduce a round only after the peers have staged it, so they have gathered that one. */
 #include "core/coll/shm_rounds.h"
 
-#include <string.h>
-
 static struct extent piece_of(const struct shm_coll *shm, uint64_t round, int owner)
 {
     size_t start = (round - shm->first_round) * shm->round_bytes;
@@ -26,8 +24,8 @@ static void stage(struct shm_coll *shm)
     for (int owner = 0; owner < shm->cstate->size; owner++) {
         struct extent piece = piece_of(shm, shm->staged, owner);
         if (owner != self)
-            memcpy(shm_rounds_cell(shm, self, shm->staged, owner), shm->call->in + piece.offset,
-                   piece.bytes);
+            copy_to_staging(&shm->stores, shm_rounds_cell(shm, self, shm->staged, owner),
+                            shm->call->in + piece.offset, piece.bytes);
     }
     shm_rounds_publish(shm, STAGED, ++shm->staged);
 }
@@ -43,8 +41,11 @@ static void reduce(struct shm_coll *shm)
 {
     int self = shm->cstate->rank;
     struct extent piece = piece_of(shm, shm->reduced, self);
-    char *result = shm_rounds_cell(shm, self, shm->reduced, self);
+    char *cell = shm_rounds_cell(shm, self, shm->reduced, self);
+    char *result = copy_to_staging_is_non_temporal(&shm->stores, piece.bytes) ? shm->sum : cell;
     shm_coll_reduce(shm, result, piece.bytes, staged_for_us);
+    if (result != cell)
+        copy_to_staging(&shm->stores, cell, result, piece.bytes);
     shm_rounds_publish(shm, REDUCED, ++shm->reduced);
     if (shm->call->bytes > 0)
         shm_rounds_deliver(shm, piece, result);

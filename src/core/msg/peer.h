@@ -65,6 +65,9 @@ bool recv_on_piece(struct matcher *matcher, int peer, struct reader *head, size_
 void recv_send_cts(struct msg *msg);
 
 struct remote_buffer rndv_get_locate(const struct msg *msg);
+/* Returns false if the receive's data had better come by the wire. */
+bool rndv_get_begin(struct msg *msg);
+void rndv_get_learn(const struct msg *msg); /* from a receive that was timed */
 bool rndv_get_poll(struct matcher *matcher);
 
 static inline void msg_index(struct tree *tree, struct msg *msg, uint64_t key)
@@ -96,6 +99,9 @@ static inline void msg_finish(struct msg *msg)
 {
     msg_unlink(msg);
     matcher_count(msg->matcher, -1);
+    msg->matcher->offers -= msg->is_offered;
+    if (msg->began && !msg->orphaned)
+        rndv_get_learn(msg);
     msg->done = true;
     if (msg->on_done)
         msg->on_done(msg);

@@ -95,9 +95,7 @@ static void match(struct msg *msg, const struct envelope *envelope)
     return_credit(matcher, peer, envelope->msg_class);
     if (!envelope->is_rts)
         msg_index(&matcher->peers[peer].awaiting_data, msg, msg->id);
-    else if (envelope->source.serial && msg->bytes > 0)
-        list_append(&matcher->rndv_gets, &msg->node);
-    else
+    else if (!rndv_get_begin(msg))
         recv_send_cts(msg);
 }
 

@@ -27,6 +27,30 @@ struct remote_buffer rndv_get_locate(const struct msg *msg)
     return remote_buffer;
 }
 
+/* By the wire the sender does one of two copies, which can be quicker than the kernel's one. It is
+ * not if we have to do as much for a peer meanwhile. */
+bool rndv_get_begin(struct msg *msg)
+{
+    struct matcher *matcher = msg->matcher;
+    if (!msg->source.serial || msg->bytes == 0)
+        return false;
+    if (msg->source.serial == REGISTERED && matcher->offers == 0) {
+        msg->began = clock_now();
+        if (autotuner_choose(autotuner_for(&matcher->tuners, msg->bytes))) {
+            msg->source.serial = 0;
+            return false;
+        }
+    }
+    list_append(&matcher->rndv_gets, &msg->node);
+    return true;
+}
+
+void rndv_get_learn(const struct msg *msg)
+{
+    autotuner_learn(autotuner_for(&msg->matcher->tuners, msg->bytes), !msg->source.serial,
+                    clock_now() - msg->began, msg->bytes);
+}
+
 static bool read_piece(const struct msg *msg, struct link *link, size_t bytes)
 {
     char *to = msg->buffer + msg->moved;

@@ -71,6 +71,8 @@ static void send_rts(struct msg_peer *peer, struct msg *msg, struct remote_buffe
     struct link *link = wire_link(wire_of(msg));
     msg->may_use_window = link->transport->can_fill_window &&
                           link->transport->can_fill_window(link, msg->buffer, msg->bytes);
+    msg->is_offered = source.serial != 0;
+    msg->matcher->offers += msg->is_offered;
     msg->id = ++peer->last_id;
     msg_index(&peer->awaiting_cts, msg, msg->id);
     HEAD_WRITER(head);

@@ -9,6 +9,7 @@
  * before any byte is delivered. */
 #pragma once
 
+#include "base/autotune.h"
 #include "base/tree.h"
 #include "core/op/conn.h"
 
@@ -49,6 +50,8 @@ struct msg {
     bool matched;
     size_t moved;
     struct remote_buffer source;
+    uint64_t began;      /* if a receive is being timed for the matcher's tuners; else 0 */
+    bool is_offered;     /* a send that its receiver may read */
     bool may_use_window; /* the sender can fill one */
     bool uses_window;    /* so the link has `transfer` */
     union {
@@ -64,11 +67,13 @@ struct matcher {
     struct tree from_anybody; /* posted receives, by tag */
     struct tree unexpected;   /* envelopes, by tag and origin */
     struct list rndv_gets;
-    struct list orphans; /* whose peers have left */
-    uint64_t turns;      /* orders receives and envelopes across peers */
-    int departed;        /* how many peers */
-    long pending;        /* messages; see loop_count_messages */
-    bool is_driven;      /* by the thread that has borrowed the loop just now */
+    struct list orphans;           /* whose peers have left */
+    uint64_t turns;                /* orders receives and envelopes across peers */
+    int departed;                  /* how many peers */
+    long pending;                  /* messages; see loop_count_messages */
+    bool is_driven;                /* by the thread that has borrowed the loop just now */
+    size_t offers;                 /* sends that `is_offered` */
+    struct sized_autotuner tuners; /* between a get and, second, the wire */
 };
 
 static inline void matcher_count(struct matcher *matcher, long change)

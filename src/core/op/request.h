@@ -6,7 +6,7 @@
 #include "core/plan/call.h"
 
 enum {
-    REQUEST_STATE_WORDS = 46 /* the largest is a message's */
+    REQUEST_STATE_WORDS = 47 /* the largest is a message's */
 };
 
 struct request_kind {

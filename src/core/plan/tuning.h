@@ -37,14 +37,22 @@ static inline uint64_t single_copy_spin(uint64_t spin, bool crowded, size_t byte
 /* ---- Shared-memory collectives ---- */
 
 #define SHM_COLL_SLOT_BYTES (32 * KIB)
-#define SHM_COLL_CELL_BYTES (64 * KIB)
 #define SHM_COLL_PREPARED_BYTES (2 * KIB) /* of a slot, fetched while the call before it ends */
-#define SINGLE_COPY_BYTES (32 * KIB)      /* of a block: from here a system call pays */
-#define UNCACHED_BYTES (32 * MIB)         /* of all the ranks' outputs together */
+#define SHM_COLL_POLLED_BYTES                                                                      \
+    (2 * KIB) /* of a slot, polled with its descriptor between two ranks */
+#define SINGLE_COPY_PIECE_BYTES (512 * KIB) /* bounds the time of one step */
+#define SINGLE_COPY_BYTES (32 * KIB)        /* of a block: from here a system call may pay */
+#define UNCACHED_BYTES (32 * MIB)           /* of all the ranks' outputs together */
 
 enum {
     SHM_COLL_DEPTH = 2
 };
+
+/* Of each block in one round, at most. */
+static inline size_t shm_coll_cell_bytes(int size)
+{
+    return size <= 4 ? 128 * KIB : 64 * KIB;
+}
 
 /* A short block goes in a few pieces, so that its two copies overlap. */
 static inline size_t shm_coll_piece_bytes(size_t block_bytes)

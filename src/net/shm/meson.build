@@ -1,1 +1,1 @@
-core_sources += files('fd_message.c', 'shm.c', 'shm_folder.c')
+core_sources += files('fd_message.c', 'ring.c', 'shm.c', 'shm_folder.c')

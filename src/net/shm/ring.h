@@ -1,49 +1,61 @@
-/* A ring of bytes in shared memory, with one writer and one reader: two processes' loops. */
+/* A ring of bytes in shared memory, with one writer and one reader: two processes' loops.
+ *
+ * The bytes lie in records, each of which starts a cache line with a header. The reader polls the
+ * next header, which is 0 until the record is whole. So a short message crosses between the cores
+ * in one cache line. */
 #pragma once
 
+#include "base/copy.h"
 #include "base/util.h"
 
 #include <stdalign.h>
 #include <stdatomic.h>
-#include <string.h>
+#include <sys/uio.h>
 
 #define RING_BYTES (256 * KIB)
 
 struct ring {
-    alignas(CACHE_LINE) _Atomic uint64_t written;
-    _Atomic uint64_t quiet_from; /* no byte from here on needs the reader's loop; set before them */
-    alignas(CACHE_LINE) _Atomic uint64_t taken;
+    alignas(CACHE_LINE) _Atomic uint64_t taken; /* lags behind the reader */
+    atomic_bool wants_room;
     alignas(CACHE_LINE) char bytes[RING_BYTES];
 };
 
-/* The counters are sequentially consistent, so that a side which sets its `wakes_for` word and then
- * finds nothing here is sure to be seen asleep. A wild counter cannot lead outside the ring. */
+/* Each end's own state; zero but for `ring` at first. */
+struct ring_writer {
+    struct ring *ring;
+    uint64_t place;
+    uint64_t cleared;        /* from `place` up to here, each line starts with a header of 0 */
+    uint64_t taken;          /* as last seen */
+    struct autotuner stores; /* see copy_to_staging */
+};
 
-static inline size_t ring_filled(const struct ring *ring)
-{
-    return least(atomic_load(&ring->written) - atomic_load(&ring->taken), RING_BYTES);
-}
+struct ring_reader {
+    struct ring *ring;
+    uint64_t place;
+    size_t offset; /* in the bytes of the record there */
+};
 
-/* For the writer, who keeps its last reading of `taken` and renews it only if that leaves less than
- * `wanted`: each reading takes the cache line from the reader. */
-static inline size_t ring_room(const struct ring *ring, uint64_t *taken, size_t wanted)
-{
-    uint64_t written = atomic_load(&ring->written);
-    if (written - *taken > RING_BYTES - wanted)
-        *taken = atomic_load(&ring->taken);
-    return least(RING_BYTES - least(written - *taken, RING_BYTES), wanted);
-}
+/* What one end publishes is sequentially consistent by the time its function returns. So a side
+ * which says that it sleeps, and then finds nothing here, is sure to be seen asleep. A wild header
+ * or counter cannot lead outside the ring. */
 
-static inline void ring_copy_in(struct ring *ring, uint64_t place, const char *from, size_t bytes)
-{
-    size_t first = least(bytes, RING_BYTES - place % RING_BYTES);
-    memcpy(ring->bytes + place % RING_BYTES, from, first);
-    memcpy(ring->bytes, from + first, bytes - first);
-}
+/* Whether ring_write would take so many bytes whole, in up to two parts. If not, the reader reports
+ * when it has made room. */
+bool ring_has_room(struct ring_writer *writer, size_t bytes);
 
-static inline void ring_copy_out(const struct ring *ring, uint64_t place, char *to, size_t bytes)
-{
-    size_t first = least(bytes, RING_BYTES - place % RING_BYTES);
-    memcpy(to, ring->bytes + place % RING_BYTES, first);
-    memcpy(to + first, ring->bytes, bytes - first);
-}
+/* Writes until the ring is full or `limit` is passed, and returns how much. `quiet` is a mark for
+ * the reader. */
+size_t ring_write(struct ring_writer *writer, const struct iovec *parts, size_t count, size_t limit,
+                  bool quiet);
+
+enum ring_content {
+    RING_EMPTY,
+    RING_QUIET,
+    RING_LOUD
+};
+
+enum ring_content ring_peek(const struct ring_reader *reader);
+
+/* Reads from one record of a ring that is not empty, and returns how much. Sets `*made_room` if the
+ * writer has been waiting for that. */
+size_t ring_read(struct ring_reader *reader, void *to, size_t bytes, bool *made_room);

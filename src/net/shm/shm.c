@@ -16,8 +16,8 @@
 #include <string.h>
 #include <sys/uio.h>
 
-/* Less than a ring, so that the reader copies one piece while the writer copies the next. */
-#define PIECE_BYTES (64 * KIB)
+/* Of one turn's writing: less than a ring, and no more than a turn reads of the peer's. */
+#define WRITE_LIMIT (32 * KIB)
 
 /* A death mutex wakes nobody, so a sleeping loop looks at it this often: soon enough to report a
  * death within 100 ms, and no sooner, since in a virtual machine each waking costs 50 to 200 us. */
@@ -58,7 +58,8 @@ struct shm_link {
     struct segment *segment; /* NULL until the greetings are over */
     bool armed;
     bool busy_polled; /* see transport.h */
-    uint64_t taken;   /* of the outward ring, as last seen */
+    struct ring_writer out;
+    struct ring_reader in;
     bool gone;
     int gone_code; /* an errno, or 0 for a plain end */
 
@@ -74,16 +75,6 @@ static struct shm_link *shm_of(struct link *link)
     return container_of(link, struct shm_link, link);
 }
 
-static struct ring *outward(const struct shm_link *shm)
-{
-    return &shm->segment->sides[shm->side].outward;
-}
-
-static struct ring *inward(const struct shm_link *shm)
-{
-    return &shm->segment->sides[!shm->side].outward;
-}
-
 /* ---- Moving bytes ---- */
 
 static void wake_peer(const struct shm_link *shm, bool quietly)
@@ -97,49 +88,39 @@ static void wake_peer(const struct shm_link *shm, bool quietly)
 static bool can_send(struct shm_link *shm)
 {
     return shm->parts && (shm->gone || shm->send_interrupted ||
-                          (shm->segment && ring_room(outward(shm), &shm->taken, 1) > 0));
+                          (shm->segment && ring_has_room(&shm->out, WRITE_LIMIT)));
+}
+
+static enum ring_content incoming(const struct shm_link *shm)
+{
+    return shm->segment ? ring_peek(&shm->in) : RING_EMPTY;
 }
 
 static bool can_receive(const struct shm_link *shm)
 {
-    return shm->buffer.iov_base && (shm->gone || shm->receive_interrupted ||
-                                    (shm->segment && ring_filled(inward(shm)) > 0));
+    return shm->buffer.iov_base &&
+           (shm->gone || shm->receive_interrupted || incoming(shm) != RING_EMPTY);
 }
 
 static long write_ring(struct shm_link *shm)
 {
     if (shm->gone)
         return -EPIPE;
-    struct ring *ring = outward(shm);
-    uint64_t place = atomic_load(&ring->written);
-    size_t room = ring_room(ring, &shm->taken, PIECE_BYTES), moved = 0;
-    for (size_t i = 0; i < shm->part_count && moved < room; i++) {
-        size_t bytes = least(shm->parts[i].iov_len, room - moved);
-        ring_copy_in(ring, place + moved, shm->parts[i].iov_base, bytes);
-        moved += bytes;
-    }
-    if (!shm->link.quiet)
-        atomic_store(&ring->quiet_from, place + moved);
-    atomic_store(&ring->written, place + moved);
-    /* The credit of several communicators can fill a ring, and the rest must not wait. */
-    wake_peer(shm, shm->link.quiet && ring_room(ring, &shm->taken, 1) > 0);
+    size_t moved = ring_write(&shm->out, shm->parts, shm->part_count, WRITE_LIMIT, shm->link.quiet);
+    wake_peer(shm, shm->link.quiet);
     return (long)moved;
 }
 
 /* What the peer wrote before it went is still delivered. */
-static long read_ring(const struct shm_link *shm, size_t filled)
+static long read_ring(struct shm_link *shm)
 {
-    if (filled == 0)
+    if (incoming(shm) == RING_EMPTY)
         return -shm->gone_code;
-    struct ring *ring = inward(shm);
-    uint64_t place = atomic_load(&ring->taken);
-    size_t bytes = least(least(filled, shm->buffer.iov_len), PIECE_BYTES);
-    ring_copy_out(ring, place, shm->buffer.iov_base, bytes);
-    atomic_store(&ring->taken, place + bytes);
-    /* The writer waits for room only after it has filled the ring. */
-    if (atomic_load(&ring->written) - place >= RING_BYTES)
+    bool made_room = false;
+    size_t moved = ring_read(&shm->in, shm->buffer.iov_base, shm->buffer.iov_len, &made_room);
+    if (made_room)
         wake_peer(shm, true);
-    return (long)bytes;
+    return (long)moved;
 }
 
 static void send_some(struct shm_link *shm)
@@ -150,9 +131,9 @@ static void send_some(struct shm_link *shm)
     shm->link.handler->sent(shm->link.owner, result);
 }
 
-static void receive_some(struct shm_link *shm, size_t filled)
+static void receive_some(struct shm_link *shm)
 {
-    long result = shm->receive_interrupted ? -ECANCELED : read_ring(shm, filled);
+    long result = shm->receive_interrupted ? -ECANCELED : read_ring(shm);
     shm->receive_interrupted = false;
     shm->buffer.iov_base = NULL;
     shm->link.handler->received(shm->link.owner, result);
@@ -177,7 +158,7 @@ static bool shm_poll(struct loop_poller *poller)
         busy = true;
     }
     if (can_receive(shm)) {
-        receive_some(shm, shm->segment ? ring_filled(inward(shm)) : 0);
+        receive_some(shm);
         busy = true;
     }
     return busy;
@@ -195,6 +176,8 @@ static uint64_t shm_arm(struct loop_poller *poller)
     }
     if (can_send(shm) || can_receive(shm))
         return 0;
+    if (shm->segment && shm->parts) /* the credit of several communicators can fill a ring */
+        wake_peer(shm, false);
     return shm->death_mutex.base ? DEATH_MUTEX_INTERVAL : NEVER;
 }
 
@@ -242,17 +225,12 @@ static bool send_quiet(struct shm_link *shm)
     return true;
 }
 
-/* Whoever wrote other bytes has rung for the loop. The count is read before `quiet_from`, which so
- * covers all that it counts. */
+/* Whoever wrote other bytes has rung for the loop. */
 static bool receive_quiet(struct shm_link *shm)
 {
-    if (!shm->segment || !shm->buffer.iov_base)
+    if (!shm->buffer.iov_base || incoming(shm) != RING_QUIET)
         return false;
-    const struct ring *ring = inward(shm);
-    size_t filled = ring_filled(ring);
-    if (filled == 0 || atomic_load(&ring->quiet_from) > atomic_load(&ring->taken))
-        return false;
-    receive_some(shm, filled);
+    receive_some(shm);
     return true;
 }
 
@@ -331,6 +309,8 @@ static void on_greeting(struct loop_socket *socket, long result)
     getsockopt(socket->fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
     shm->link.process = peer.pid;
     shm->segment = shm->region.base;
+    shm->out.ring = &shm->segment->sides[shm->side].outward;
+    shm->in.ring = &shm->segment->sides[!shm->side].outward;
     loop_await(socket, POLLRDHUP, on_hangup);
 }
 
