@@ -188,8 +188,8 @@ GYRE_API gyre_status gyre_test(gyre_request *request);
 GYRE_API gyre_status gyre_wait_for(gyre_request *request, uint64_t timeout_us);
 
 /* Asks that the operation end early with GYRE_ERR_CANCELLED; it still completes exactly once, and
- * may have succeeded already. Only a host receive, a watch and a notification end alone:
- * cancelling anything else fails its communicator on every rank. A group's request cannot be
+ * may have succeeded already. Only a host receive, a put, a get, a watch and a notification end
+ * alone: cancelling anything else fails its communicator on every rank. A group's request cannot be
  * cancelled. The handle stays the caller's. */
 GYRE_API gyre_status gyre_cancel(gyre_request *request);
 
@@ -669,7 +669,7 @@ typedef struct gyre_region_id {
 
 /* Opens a registered region to puts and gets, on every communicator that this process has or will
  * have, and sets `*id`, for the caller to hand round. A further call gives the same id. It blocks
- * briefly. Not on the progress thread.
+ * while RDMA pins a host region. Not on the progress thread.
  *
  * `queue` is for a GPU region, and may be NULL. A peer's GPU reaches the region by itself where
  * there is peer memory, and the region lies in one block from cudaMalloc, or from gyre_alloc on
@@ -699,10 +699,24 @@ typedef struct gyre_transfer {
      * to the peer as a host message with `notice_tag`, for gyre_recv. */
     const void *notice;
     size_t notice_bytes;
+    /* Transfers with one peer and one key run one after another, in the order of their submission.
+     * Those with different keys, such as their requests' numbers, run at once. */
+    uint64_t order_key;
+    /* In place of `blocks`: a list of any length that is made once and used by index. Block i, of
+     * `block_count`, lies at prepared[local_indices[i]].local and
+     * prepared[remote_indices[i]].remote. Those two entries need the same length. The call reads no
+     * others. */
+    const gyre_block *prepared;
+    size_t prepared_count;
+    const size_t *local_indices, *remote_indices;
+    /* Unless 0: each block is so many rows of its `bytes`, which start a stride apart. Each row
+     * counts towards GYRE_MAX_BLOCKS. */
+    size_t rows, local_stride, remote_stride;
 } gyre_transfer;
 
 /* clang-format off */
-#define GYRE_TRANSFER_INIT {sizeof(gyre_transfer), 0, 0, NULL, NULL, 0, NULL, 0}
+#define GYRE_TRANSFER_INIT \
+    {sizeof(gyre_transfer), 0, 0, NULL, NULL, 0, NULL, 0, 0, NULL, 0, NULL, NULL, 0, 0, 0}
 /* clang-format on */
 
 #ifndef __cplusplus
@@ -712,11 +726,14 @@ typedef struct gyre_transfer {
 
 /* Copies blocks from or to `buffer`, which has `bytes` of opts.memory and is Gyre's until
  * completion. That comes when all blocks have arrived. The call copies all that `transfer` names.
- * Transfers with one peer run in the order of their submission. Groups do not take them in.
+ * Groups do not take transfers in.
  *
  * A block outside the buffer or the region gives GYRE_ERR_INVALID, and nothing moves. A region that
  * the peer does not have, or deregisters meanwhile, gives GYRE_ERR_DENIED. These end the transfer
- * alone; a time-out or gyre_cancel fails the communicator. A failure fills in no all-ones bits.
+ * alone, and so do a time-out and gyre_cancel. Some blocks may have moved then, but none moves
+ * after completion: they are safe to reuse at both ends, unless the communicator has failed too. So
+ * a put that has begun may wait for the peer to confirm, or to be found dead. A notice arrives only
+ * if all of its own transfer's blocks have. A failure fills in no all-ones bits.
  *
  * With GYRE_GPU it starts when opts.stream has run all that it holds now, but does not hold the
  * stream up. Its kernels are launched once the peer has agreed, so no graph can capture it, and it

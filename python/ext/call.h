@@ -38,6 +38,15 @@ struct call {
     struct operation local;
 };
 
+/* Hands a block from PyMem to the call, which frees it. */
+static inline void *call_keep(struct call *call, void *array)
+{
+    size_t slot = 0;
+    while (call->arrays[slot])
+        slot++;
+    return call->arrays[slot] = array;
+}
+
 /* Reads the arguments, and ends with SUBMIT or with call_complete_now. */
 typedef bool (*submitter)(struct call *call);
 

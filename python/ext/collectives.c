@@ -87,15 +87,6 @@ static bool take_reduction(struct call *call, const struct buffer *x, gyre_op *o
     return take_scale(call, x);
 }
 
-/* Hands a block from PyMem to the call, which frees it. */
-static void *keep(struct call *call, void *array)
-{
-    size_t slot = 0;
-    while (call->arrays[slot])
-        slot++;
-    return call->arrays[slot] = array;
-}
-
 /* A size for each rank, in gyre.h's elements; NULL if it is not given. */
 static bool take_sizes(struct call *call, enum parameter which, const struct buffer *buffer,
                        size_t **sizes)
@@ -104,7 +95,8 @@ static bool take_sizes(struct call *call, enum parameter which, const struct buf
     *sizes = NULL;
     if (!call->given.of[which])
         return true;
-    *sizes = keep(call, read_sizes(call->given.of[which], which, buffer_elements(buffer), &count));
+    *sizes =
+        call_keep(call, read_sizes(call->given.of[which], which, buffer_elements(buffer), &count));
     if (!*sizes)
         return false;
     for (size_t i = 0; i < count; i++)
@@ -122,7 +114,7 @@ struct blocks {
 static bool measure_list(struct call *call, const struct buffer *span, struct blocks *blocks)
 {
     size_t unit = span->dtype.size / span->dtype.parts;
-    if (!(blocks->counts = keep(call, PyMem_Calloc(2 * span->block_count, sizeof(size_t)))))
+    if (!(blocks->counts = call_keep(call, PyMem_Calloc(2 * span->block_count, sizeof(size_t)))))
         return no_memory();
     blocks->offsets = blocks->counts + span->block_count;
     for (size_t i = 0; i < span->block_count; i++) {

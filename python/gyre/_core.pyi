@@ -19,6 +19,7 @@ _Stream: TypeAlias = Any
 _DType: TypeAlias = Any
 _Op: TypeAlias = Literal["sum", "prod", "max", "min", "avg", "and", "or", "xor"]
 _Sizes: TypeAlias = Sequence[int] | None
+_Indices: TypeAlias = Sequence[int] | _Buffer | None
 _Blocks: TypeAlias = Sequence[tuple[int, int, int]] | _Buffer | None
 
 ANY_PEER: int
@@ -589,6 +590,12 @@ class Communicator:
         *,
         notice: bytes | None = None,
         notice_tag: int = 0,
+        order_key: int = 0,
+        local_indices: _Indices = None,
+        remote_indices: _Indices = None,
+        rows: int | None = None,
+        local_stride: int = 0,
+        remote_stride: int = 0,
         stream: _Stream = None,
         timeout: float | None = None,
     ) -> None:
@@ -597,6 +604,11 @@ class Communicator:
 
         A block is (offset here, offset in the region, length), in bytes; many are quicker as an [n,
         3] array of 64-bit integers. The default is all of `x`, to the region's start.
+
+        With indices, `blocks` is a list that was made once, and each pair of indices takes the
+        offset here from one of its entries and the offset in the region from another. With `rows`,
+        each block is so many rows of its length, a stride apart. Transfers with one peer run in
+        order if they have one `order_key`, and else at once.
         """
     def put_async(
         self,
@@ -607,6 +619,12 @@ class Communicator:
         *,
         notice: bytes | None = None,
         notice_tag: int = 0,
+        order_key: int = 0,
+        local_indices: _Indices = None,
+        remote_indices: _Indices = None,
+        rows: int | None = None,
+        local_stride: int = 0,
+        remote_stride: int = 0,
         stream: _Stream = None,
         timeout: float | None = None,
     ) -> Request[None]: ...
@@ -619,6 +637,12 @@ class Communicator:
         *,
         notice: bytes | None = None,
         notice_tag: int = 0,
+        order_key: int = 0,
+        local_indices: _Indices = None,
+        remote_indices: _Indices = None,
+        rows: int | None = None,
+        local_stride: int = 0,
+        remote_stride: int = 0,
         stream: _Stream = None,
         timeout: float | None = None,
     ) -> Any:
@@ -632,6 +656,12 @@ class Communicator:
         *,
         notice: bytes | None = None,
         notice_tag: int = 0,
+        order_key: int = 0,
+        local_indices: _Indices = None,
+        remote_indices: _Indices = None,
+        rows: int | None = None,
+        local_stride: int = 0,
+        remote_stride: int = 0,
         stream: _Stream = None,
         timeout: float | None = None,
     ) -> Request[Any]: ...

@@ -50,10 +50,9 @@ enum frame_kind {
     FRAME_RMA_GRANT = 24,
     FRAME_RMA_CREDIT = 25,
     FRAME_RMA_DATA = 26,
-    FRAME_RMA_STOP = 27,
-    FRAME_RMA_FINISH = 28,
-    FRAME_RMA_DONE = 29,
-    FRAME_RMA_FORGET = 30,
+    FRAME_RMA_FINISH = 27,
+    FRAME_RMA_DONE = 28,
+    FRAME_RMA_KEY = 29,
     /* Its consensus, again. */
     FRAME_REACH = 31,
     /* A path's own message, while it connects. */

@@ -3,6 +3,7 @@
  * the call that asked for it. */
 #pragma once
 
+#include "base/extent.h"
 #include "base/shared_mem.h"
 #include "loop/loop.h"
 #include "net/address.h"
@@ -28,12 +29,13 @@ struct link {
     bool quiet;  /* set before each `send`: it has only host messages' frames; see `busy_poll` */
     bool is_due; /* set before each `receive`: all its bytes will come, so it may wait for them */
     size_t piece_bytes; /* a body this long moves faster than several shorter ones; or 0 */
+    size_t eager_bytes; /* a longer body may wait for a round trip; or 0 */
     /* Whoever takes the link sets these first. */
     const struct link_handler *handler;
     void *owner;
 };
 
-/* Memory that a peer lets us write to. */
+/* Memory that a peer lets us reach. */
 struct remote_memory {
     uint64_t address;
     uint32_t key;
@@ -54,6 +56,27 @@ struct window_transfer {
     struct list node;
     void *source;
     uint64_t last_control;
+};
+
+/* Blocks that the link writes to, or reads from, memory that the peer has exposed, with no work by
+ * the peer's processor. It and all that it names are the link's until `done`, or until that has
+ * closed. Set the first fields, and zero the rest. */
+struct remote_access {
+    bool is_write;
+    char *buffer;
+    struct extent span;                       /* of the buffer; it holds all the blocks */
+    const struct extent *blocks, *far_blocks; /* none is empty; the caller has checked the bounds */
+    size_t count;
+    struct remote_memory region;
+    /* Nothing of it is in flight any more. */
+    void (*done)(struct remote_access *access, bool is_complete);
+
+    bool is_stopped; /* set this to have no more blocks begin */
+
+    /* The link's. */
+    struct list node;
+    void *local;
+    size_t block, into, chains_out;
 };
 
 struct listener {
@@ -110,6 +133,12 @@ struct transport {
     bool (*can_fill_window)(struct link *link, const void *from, size_t bytes);
     bool (*open_window)(struct link *link, struct window_transfer *transfer);
     void (*fill_window)(struct link *link, struct window_transfer *transfer);
+
+    /* NULL where there is no remote access. `find_exposed` gives what the peer needs to reach the
+     * memory that we have exposed by `name`. `can_access` says whether a buffer of ours will do. */
+    bool (*find_exposed)(struct link *link, const void *name, struct remote_memory *memory);
+    bool (*can_access)(struct link *link, const void *start, size_t bytes, bool is_write);
+    void (*start_access)(struct link *link, struct remote_access *access);
 
     /* As socket_owner_check, once the peer has spoken. NULL where only our user can connect. */
     gyre_status (*check_user)(struct link *link, struct error *error);

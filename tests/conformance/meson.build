@@ -9,7 +9,7 @@ sample_dep = declare_dependency(
 conformance_dep = declare_dependency(
   link_with: static_library(
     'conformance', 'broadcast_bytes.c', 'cases.c', 'disagreements.c', 'dispatch.c', 'gpu_scale.c',
-    'huge.c', 'refusals.c', 'rmsnorm.c', 'rma.c',
+    'huge.c', 'refusals.c', 'rmsnorm.c', 'rma.c', 'rma_host.c',
     include_directories: support_include,
     implicit_include_directories: false),
   dependencies: sample_dep)

@@ -2,6 +2,7 @@
 
 #include "base/util.h"
 #include "conformance/way.h"
+#include "support/process.h"
 
 #include <poll.h>
 #include <pthread.h>
@@ -19,7 +20,7 @@ struct pool {
     const struct transfer_site *site;
     struct memory local; /* for the ways of completion */
     struct twin buffer, cache;
-    gyre_region *region;
+    gyre_region *region, *buffer_region;
     gyre_region_id id;
     gyre_queue *queue;
     pthread_t drainer;
@@ -55,12 +56,15 @@ static void pool_open(struct pool *pool, const struct transfer_site *site, gyre_
     CHECK_OK(gyre_register(comm, pool->cache.start, site->bytes, &pool->region,
                            GYRE_OPTS(.memory = kind_of(site->regions))));
     CHECK_OK(gyre_region_export(pool->region, site->without_queue ? NULL : pool->queue, &pool->id));
+    if (site->registers_buffers)
+        CHECK_OK(gyre_register(comm, pool->buffer.start, site->bytes, &pool->buffer_region, NULL));
     CHECK_EQUAL(pthread_create(&pool->drainer, NULL, drain, pool), 0);
 }
 
 static void pool_close(struct pool *pool)
 {
     CHECK_OK(gyre_deregister(pool->region, NULL));
+    CHECK_OK(gyre_deregister(pool->buffer_region, NULL));
     pool->closing = true;
     CHECK_EQUAL(pthread_join(pool->drainer, NULL), 0);
     CHECK_OK(gyre_queue_destroy(pool->queue));
@@ -112,8 +116,10 @@ static gyre_status submit(struct pool *pool, bool putting, gyre_transfer transfe
                           const gyre_opts *opts)
 {
     transfer.struct_size = sizeof transfer;
-    transfer.blocks = pool->blocks;
-    transfer.block_count = pool->count;
+    if (!transfer.blocks) {
+        transfer.blocks = pool->blocks;
+        transfer.block_count = pool->count;
+    }
     gyre_comm *comm = pool->local.comm;
     return putting ? gyre_put(comm, pool->buffer.start, pool->buffer.bytes, &transfer, opts)
                    : gyre_get(comm, pool->buffer.start, pool->buffer.bytes, &transfer, opts);
@@ -285,6 +291,74 @@ void rma_check_deregistration(const struct transfer_site *site)
         twin_expect(&pool.cache, "the region");
         pool_close(&pool);
     }
+}
+
+enum {
+    KEYS = 3
+};
+
+/* `kept` goes in several parts at once. Returns when the transfer of `doomed` has ended. */
+static void cancel_among_others(struct pool *kept, struct pool *doomed, bool putting,
+                                const gyre_region_id ids[2], uint64_t delay_us,
+                                gyre_request *requests[KEYS])
+{
+    gyre_opts opts = way_plain_opts(&kept->local);
+    gyre_request *request = NULL;
+    opts.request = &request;
+    CHECK_OK(submit(doomed, putting, (gyre_transfer){.region = &ids[1], .order_key = KEYS}, &opts));
+    for (size_t key = 0; key < KEYS; key++) {
+        size_t first = kept->count * key / KEYS, end = kept->count * (key + 1) / KEYS;
+        opts.request = &requests[key];
+        CHECK_OK(submit(kept, putting,
+                        (gyre_transfer){.region = &ids[0],
+                                        .blocks = kept->blocks + first,
+                                        .block_count = end - first,
+                                        .order_key = key},
+                        &opts));
+    }
+    (void)gyre_wait_for(request, delay_us);
+    CHECK_OK(gyre_cancel(request));
+    gyre_status status = gyre_wait(request);
+    CHECK_THAT(status == GYRE_OK || status == GYRE_ERR_CANCELLED, "%s", gyre_last_error());
+}
+
+void rma_check_cancellation(const struct transfer_site *site)
+{
+    static const uint64_t delays_us[] = {0, 100, 1000};
+    struct pool kept, doomed;
+    bool is_origin = site->self->rank == 1;
+    pool_open(&kept, site, site->comm);
+    pool_open(&doomed, site, site->comm);
+    gyre_region_id ids[] = {kept.id, doomed.id};
+    rank_broadcast(site->self, 0, ids, sizeof ids);
+    scatter(&kept, 16 * KIB);
+    scatter(&doomed, 16 * KIB);
+    for (unsigned round = 0; round < 2 * COUNT_OF(delays_us); round++) {
+        check_context("cancellation %u", round);
+        bool putting = round % 2, is_sink = putting != is_origin;
+        gyre_request *requests[KEYS];
+        struct twin *sink = putting ? &doomed.cache : &doomed.buffer;
+        if (!is_sink)
+            paint(is_origin ? &kept.buffer : &kept.cache, round);
+        meet(&kept);
+        if (is_origin)
+            cancel_among_others(&kept, &doomed, putting, ids, delays_us[round / 2], requests);
+        rank_barrier(site->self);
+        if (UNDER_SANITIZER)
+            meet(&kept);
+        if (is_sink)
+            paint(sink, 50 + round);
+        for (size_t key = 0; is_origin && key < KEYS; key++)
+            CHECK_OK(gyre_wait(requests[key]));
+        meet(&kept);
+        if (is_sink) {
+            expect_blocks(&kept, putting, round);
+            twin_expect(sink, "the cancelled transfer's blocks");
+        }
+    }
+    meet(&kept);
+    pool_close(&doomed);
+    pool_close(&kept);
 }
 
 static gyre_comm *link_up(const struct transfer_site *site)

@@ -2,6 +2,7 @@
 #include "base/util.h"
 #include "conformance/host_memory.h"
 #include "conformance/rma.h"
+#include "conformance/rma_host.h"
 #include "conformance/suite.h"
 #include "host/paths.h"
 #include "host/sandbox.h"
@@ -9,6 +10,7 @@
 
 #include <errno.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 
 /* A job's variant. Under a sanitizer, every job takes a smaller share. */
@@ -88,6 +90,7 @@ TEST_ON(fused, uneven_hosts_conform, "", check_layers, 5, .hosts = "abacb")
 enum transfer_part {
     RESULTS,
     DEREGISTRATION,
+    CANCELLATION,
     LATE_DECODER
 };
 
@@ -101,6 +104,8 @@ static void check_transfers(const struct rank *self)
         rma_check_results(&site);
     else if (self->variant == DEREGISTRATION)
         rma_check_deregistration(&site);
+    else if (self->variant == CANCELLATION)
+        rma_check_cancellation(&site);
     else
         rma_check_late_decoder(&site);
     CHECK_OK(gyre_comm_destroy(site.comm));
@@ -113,6 +118,35 @@ TEST_EACH_TRANSPORT(rma, nothing_lands_after_deregistration, check_transfers, 2,
                     .variant = DEREGISTRATION)
 TEST_EACH_TRANSPORT(rma, a_late_decoder_is_served_and_killed, check_transfers, 3,
                     .variant = LATE_DECODER)
+
+TEST_EACH_TRANSPORT(rma, nothing_lands_after_a_cancellation, check_transfers, 2,
+                    .variant = CANCELLATION)
+
+#define ON_EACH_TRANSPORT(name) TEST_EACH_TRANSPORT(rma, name, name, 2)
+RMA_HOST_CASES(ON_EACH_TRANSPORT)
+
+static void check_transfers_without_tracing(const struct rank *self)
+{
+    sandbox_refuse(SYS_process_vm_readv, ANY_ARGUMENT, EPERM);
+    check_transfers(self);
+}
+
+TEST_ON(rma, blocks_arrive_where_no_process_may_read_another, "transport=shm",
+        check_transfers_without_tracing, 2)
+
+static void get_from_a_stopped_neighbour(const struct rank *self)
+{
+    prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY); /* for Yama */
+    a_stopped_target_serves_a_region_after_its_first_use(self);
+}
+
+TEST_ON(rma, a_get_within_a_host_needs_nothing_of_the_target, "transport=shm",
+        get_from_a_stopped_neighbour, 2)
+
+#if !UNDER_SANITIZER /* it waits for 10 s */
+TEST_ON(rma, a_cancellation_is_bounded_without_heartbeats, "liveness=none",
+        a_cancellation_that_is_never_confirmed_fails_the_communicator, 2)
+#endif
 
 static void check_huge_messages(const struct rank *self)
 {

@@ -70,6 +70,14 @@ static void check_deregistration(const struct rank *self)
     rig_close(&gpu.rig);
 }
 
+static void check_cancellation(const struct rank *self)
+{
+    struct rig_memory gpu;
+    rig_memory_open(&gpu, self, 0);
+    run_part(self, &gpu, rig_scale(24 * MIB, MIB / 2), rma_check_cancellation);
+    rig_close(&gpu.rig);
+}
+
 static size_t free_memory(void)
 {
     size_t available = 0, total = 0;
@@ -200,6 +208,8 @@ RUNS(blocks_arrive_on_the_host, check_results, 2, .variant = HOST_REGIONS, .host
 RUNS(nothing_lands_by_peer_memory_after_deregistration, check_deregistration, 2,
      .variant = NO_QUEUE)
 RUNS(nothing_lands_across_hosts_after_deregistration, check_deregistration, 2, .hosts = "ab")
+RUNS(nothing_lands_by_peer_memory_after_a_cancellation, check_cancellation, 2, .variant = NO_QUEUE)
+RUNS(nothing_lands_across_hosts_after_a_cancellation, check_cancellation, 2, .hosts = "ab")
 RUNS(a_late_decoder_with_peer_memory_is_killed, check_late_decoder, 3, .variant = NO_QUEUE)
 RUNS(a_late_decoder_on_another_host_is_killed, check_late_decoder, 3, .hosts = "aab")
 RUNS(a_dead_targets_region_is_let_go_beside_graphs, outlive_a_target, 2)

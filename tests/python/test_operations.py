@@ -235,6 +235,43 @@ def test_puts_and_gets(comm):
     comm.barrier()
 
 
+@on_ranks(2)
+def test_prepared_and_strided_blocks(comm):
+    cache = np.zeros((4, 3, 2), "int64")  # pages, tokens, heads; the origin has the second head
+    with comm.register(cache) as region:
+        remote = comm.broadcast_bytes(region.export())
+        if comm.rank == 1:
+            own = np.arange(12).reshape(4, 3)
+            pages = np.array([(24 * page, 48 * page + 8, 8) for page in range(4)])
+            rows = {"rows": 3, "local_stride": 8, "remote_stride": 16}
+            comm.put(own, 0, remote, pages, local_indices=[], remote_indices=[], **rows)
+            indices = {"local_indices": range(1, 3), "remote_indices": np.array([3, 0])}
+            comm.put(own, 0, remote, pages, notice=b"", **indices, **rows)
+            same(comm.get(np.zeros_like(own), 0, remote, pages, **indices, **rows)[1:3], own[1:3])
+        else:
+            comm.recv_bytes(1)
+            same(cache[..., 0], 0)
+            same(cache[..., 1], [[6, 7, 8], [0, 0, 0], [0, 0, 0], [3, 4, 5]])
+        comm.barrier()
+
+
+@on_ranks(2)
+def test_transfers_pass_each_other_and_end_alone(comm):
+    cache = np.zeros(1 << 20, "uint8")
+    with comm.register(cache) as region:
+        remote = comm.broadcast_bytes(region.export())
+        if comm.rank == 1:
+            endless = np.tile([0, 0, cache.size], (100_000, 1))
+            request = comm.put_async(cache, 0, remote, endless, order_key=1)
+            comm.put(cache, 0, remote, order_key=2)
+            with pytest.raises(gyre.TimeoutError):
+                comm.put(cache, 0, remote, order_key=1, timeout=0.01)
+            request.cancel()
+            with pytest.raises(gyre.CancelledError):
+                request.wait()
+        comm.barrier()
+
+
 @on_ranks(3)
 def test_split(comm):
     part = comm.split(None if comm.rank == 1 else 0, -comm.rank, name="ends")

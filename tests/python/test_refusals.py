@@ -21,6 +21,12 @@ def ones(*shape, dtype="f"):
 
 
 COUNTS = ones(1, dtype="int32")
+
+
+def put_by_index(comm, local, remote):
+    comm.put(b"", 0, bytes(32), [(0, 0, 0)], local_indices=local, remote_indices=remote)
+
+
 REFUSALS = [
     (ValueError, "x is not contiguous", lambda c: c.allreduce(ones(8)[::2])),
     (ValueError, "x is not contiguous", lambda c: c.allreduce(ones(2, 3).T)),
@@ -61,6 +67,10 @@ REFUSALS = [
     (ValueError, "too large", lambda c: c.alloc((1 << 40, 1 << 40))),
     (ValueError, "such an id has 32", lambda c: c.put(b"", 0, b"short")),
     (ValueError, "three numbers", lambda c: c.put(b"", 0, bytes(32), [(0, 0)])),
+    (TypeError, "remote_indices", lambda c: c.put(b"", 0, bytes(32), [], local_indices=[])),
+    (ValueError, "has 1 entries", lambda c: put_by_index(c, [0], [])),
+    (TypeError, "64-bit integers in one", lambda c: put_by_index(c, ones(1), [0])),
+    (ValueError, "rows must be", lambda c: c.put(b"", 0, bytes(32), rows=0)),
     (TypeError, "unexpected keyword argument 'tag'", lambda c: c.allreduce(ones(1), tag=1)),
     (TypeError, "multiple values", lambda c: c.allreduce(ones(1), x=ones(1))),
     (TypeError, "at most 2 positional", lambda c: c.allreduce(ones(1), None, "sum")),

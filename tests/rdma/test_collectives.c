@@ -2,6 +2,7 @@
 #include "base/util.h"
 #include "conformance/host_memory.h"
 #include "conformance/rma.h"
+#include "conformance/rma_host.h"
 #include "conformance/suite.h"
 #include "host/paths.h"
 #include "host/trial.h"
@@ -50,12 +51,36 @@ TEST_EACH_LOOP(rdma_collectives, four_ranks_conform, conform, 4, .settings = OVE
 static void put_and_get(const struct rank *self)
 {
     struct transfer_site site = {.self = self, .comm = paths_create_comm(self), .bytes = 400 * KIB};
+    site.registers_buffers = self->variant;
     rma_check_results(&site);
     rma_check_deregistration(&site);
+    rma_check_cancellation(&site);
     CHECK_OK(gyre_comm_destroy(site.comm));
 }
 
 TEST_ON(rdma_collectives, blocks_are_put_and_got, OVER_RDMA, put_and_get, 2)
+TEST_ON(rdma_collectives, blocks_are_put_and_got_one_sidedly, OVER_RDMA, put_and_get, 2,
+        .variant = true)
+TEST_ON(rdma_collectives, blocks_need_nothing_of_the_target, OVER_RDMA,
+        a_stopped_target_serves_a_region_after_its_first_use, 2, .variant = ONE_SIDED_PUTS)
+TEST_ON(rdma_collectives, blocks_need_nothing_of_the_target_on_a_later_communicator, OVER_RDMA,
+        a_stopped_target_serves_a_region_after_its_first_use, 2,
+        .variant = ONE_SIDED_PUTS | ON_A_LATER_COMMUNICATOR)
+
+#define ON_RDMA(name) TEST_ON(rdma_collectives, blocks_##name, OVER_RDMA, name, 2)
+RMA_HOST_CASES(ON_RDMA)
+
+static void kill_a_decoder(const struct rank *self)
+{
+    struct transfer_site site = {.self = self, .bytes = 400 * KIB, .registers_buffers = true};
+    gyre_comm_spec spec = rank_spec(self);
+    spec.size = 2;
+    site.comm = self->rank < spec.size ? rank_create_comm_from(self, spec) : NULL;
+    rma_check_late_decoder(&site);
+    CHECK_OK(gyre_comm_destroy(site.comm));
+}
+
+TEST_ON(rdma_collectives, blocks_reach_a_late_decoder_that_is_killed, OVER_RDMA, kill_a_decoder, 3)
 
 static void split_across_hosts(const struct rank *self)
 {

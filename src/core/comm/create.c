@@ -99,7 +99,7 @@ static gyre_status prepare(gyre_comm *comm, const gyre_comm_spec *spec, const gy
         return error->status;
     coll_queue_init(&comm->coll_queue, &comm->matcher);
     msg_requests_init(&comm->msg_requests, &comm->matcher);
-    rma_init(&comm->rma, &comm->matcher);
+    rma_init(&comm->rma, &comm->matcher, &comm->terms.liveness);
     gpu_completion_init(&comm->gpu_completion, cstate);
     watches_init(&comm->watches, cstate);
     const struct gpu *inherited = parent ? parent->cstate.gpu : NULL;

@@ -56,8 +56,7 @@ bool frames_on_frame(void *owner, enum frame_kind kind, struct reader *head, siz
     case FRAME_GPU_OP_DESC ... FRAME_GPU_FREED:
         return may_have_formed &&
                proxy_on_frame(&comm->gpu_completion.proxy, peer->rank, kind, head, body_bytes);
-    case FRAME_RMA_REQUEST ... FRAME_RMA_FORGET:
-        comm_state_unpark(&comm->cstate);
+    case FRAME_RMA_REQUEST ... FRAME_RMA_KEY:
         return may_have_formed && rma_on_frame(&comm->rma, peer->rank, kind, head, body_bytes);
     default:
         return false;

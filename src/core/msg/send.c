@@ -92,6 +92,7 @@ static void spend_credit(struct msg_peer *peer, enum msg_class msg_class)
     while (*credit >= ENVELOPE_COST &&
            (msg = list_take(&peer->out[msg_class].waiting, struct msg, node))) {
         *credit -= ENVELOPE_COST;
+        msg->matched = true;
         struct remote_buffer source = rndv_get_locate(msg);
         if (!source.serial && msg->bytes <= EAGER_BYTES && msg->bytes + CREDIT_RESERVE <= *credit) {
             *credit -= msg->bytes;

@@ -46,8 +46,8 @@ struct msg {
     struct list node;       /* while it waits its turn */
     struct tree_node index; /* while a frame may name it, by its tag or its id */
     struct matcher *matcher;
-    uint64_t id; /* of its RTS; until a receive is matched, its turn */
-    bool matched;
+    uint64_t id;  /* of its RTS; until a receive is matched, its turn */
+    bool matched; /* or, for a send, has had its credit */
     size_t moved;
     struct remote_buffer source;
     uint64_t began;      /* if a receive is being timed for the matcher's tuners; else 0 */
@@ -103,7 +103,7 @@ bool matcher_has_entered(const struct matcher *matcher, int peer, uint64_t seque
 void matcher_send(struct matcher *matcher, struct msg *msg);
 void matcher_receive(struct matcher *matcher, struct msg *msg);
 
-/* Takes back a receive, unless a message has matched it. */
+/* Takes back a receive, unless a message has matched it, or a send that still waits for credit. */
 bool matcher_withdraw(struct msg *msg);
 
 /* Does a bounded amount of the work that needs no wire, and says whether there was any. */

@@ -121,6 +121,18 @@ gyre_region *region_find_token(const uint8_t token[TOKEN_BYTES])
     return find_name(&registrations, token_key(token));
 }
 
+gyre_region *region_next_export(gyre_region *region)
+{
+    struct tree_key name = region ? token_key(region->exposure.token) : (struct tree_key){0};
+    pthread_mutex_lock(&lock);
+    struct tree_node *node = tree_lower_bound(&registrations.names, name.major, name.minor);
+    if (region && node == &region->by_name)
+        node = tree_next(node);
+    gyre_region *next = hold_and_unlock(tree_item(node, gyre_region, by_name));
+    region_drop(region);
+    return next;
+}
+
 bool region_export(gyre_region *region, const struct exposure *exposure)
 {
     struct tree_key name = token_key(exposure->token);
@@ -128,6 +140,7 @@ bool region_export(gyre_region *region, const struct exposure *exposure)
     bool first = !region->exported;
     if (first) {
         region->exposure = *exposure;
+        memcpy(region->guard, exposure->token, TOKEN_BYTES);
         region->exported = true;
     }
     if (first && tree_linked(&region->by_handle)) /* else it has just been deregistered */

@@ -52,9 +52,11 @@ struct gyre_region {
     struct exposure exposure;
 
     /* The loop's. */
-    size_t users;          /* puts and gets */
-    gyre_request *closing; /* its deregistration */
-    struct error taint;    /* why a write may still land; else GYRE_OK */
+    uint8_t
+        guard[TOKEN_BYTES]; /* the token, from the export to the deregistration; peers read it */
+    size_t users;           /* puts and gets */
+    gyre_request *closing;  /* its deregistration */
+    struct error taint;     /* why a write may still land; else GYRE_OK */
 
     int size;
     struct shared_mem mappings[]; /* a host allocation, by rank; unmapped for a rank out of reach */
@@ -72,6 +74,9 @@ gyre_region *region_withdraw_allocation(const void *base);
 gyre_region *region_find(uint64_t comm_serial, gyre_memory memory, const void *start, size_t bytes);
 gyre_region *region_find_serial(uint64_t comm_serial, gyre_memory memory, uint64_t serial);
 gyre_region *region_find_token(const uint8_t token[TOKEN_BYTES]);
+
+/* Walks the exported regions, from NULL to NULL. It drops the hold on `region`. */
+gyre_region *region_next_export(gyre_region *region);
 
 /* Returns false, and does nothing, if it was exported before. */
 bool region_export(gyre_region *region, const struct exposure *exposure);

@@ -1,11 +1,8 @@
 /* One collective's arguments, and where each rank's share of its buffers lies. Pure. */
 #pragma once
 
+#include "base/extent.h"
 #include "base/op_desc.h"
-
-struct extent {
-    size_t offset, bytes;
-};
 
 struct call {
     struct op_desc desc;

@@ -1,1 +1,2 @@
-core_sources += files('origin.c', 'put_get.c', 'stream.c', 'target.c')
+core_sources += files('gpu_map.c', 'notice.c', 'origin.c', 'put_get.c', 'rkey.c', 'stream.c',
+  'target.c')

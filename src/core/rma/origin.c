@@ -1,167 +1,114 @@
 /* The origin: the rank that called the put or the get. */
-#include "core/rma/peer.h"
+#include "core/rma/put_get.h"
+#include "core/rma/transfer.h"
 
 #include <assert.h>
 #include <stdlib.h>
-#include <string.h>
 
 static_assert(sizeof(struct extent) == 16, "blocks go on the wire as they are");
 
-struct map {
-    struct tree_node node; /* its key is the token, even outside the tree */
-    struct peer_mapping peer_mapping;
-    bool transient; /* not to be kept */
+#define STREAM_POLL (200 * MICROSECOND) /* the caller's stream may take long */
+
+/* Shorter blocks, on average, go faster through the link's ring than by a system call. */
+#define SINGLE_COPY_BLOCK_BYTES (4 * KIB)
+
+enum {
+    MAX_RUNNING = 32 /* with one peer; each may pin a GPU's ring at both ends */
 };
 
-static gyre_request *first_of(const struct rma_origin *origin)
+#define for_each_running(request, peer)                                                            \
+    list_for_each (request, &(peer)->origin.requests, gyre_request, task.node)
+
+static bool is_put(const struct transfer *transfer)
 {
-    return list_first(&origin->requests, gyre_request, task.node);
+    return op_desc_kind(&transfer->request->call.desc) == KIND_PUT;
 }
 
-/* ---- Maps ---- */
+/* ---- Coming and going ---- */
 
-static void free_map(struct map *map)
+struct rma_op *rma_op_create(size_t count, size_t notice_bytes)
 {
-    gpu_mapping_retire(map->peer_mapping.mapping);
-    free(map);
-}
-
-static struct map *take_map(struct rma_origin *origin, const uint8_t *token)
-{
-    struct tree_key key = token_key(token);
-    struct map *map = tree_item(tree_find(&origin->maps, key.major, key.minor), struct map, node);
-    if (map)
-        tree_remove(&map->node);
-    return map;
-}
-
-/* NULL if there is no way, or memory is short. */
-static struct peer_mapping *find_peer_mapping(struct rma_peer *peer, const uint8_t *token,
-                                              struct reader *head)
-{
-    struct rma_origin *origin = &peer->origin;
-    struct gpu_ipc_handle ipc;
-    read_fields(head, ipc_handle_fields, &ipc);
-    uint64_t serial = read_u64(head), place = read_u64(head);
-    if ((origin->neighbour = region_find_token(token)))
-        origin->neighbour->users++;
-    else if (ipc.token == gpu_ipc_token(peer->cstate->gpu))
-        return NULL; /* it has just been deregistered */
-    if ((origin->map = take_map(origin, token)))
-        return &origin->map->peer_mapping;
-    if (!(origin->map = calloc(1, sizeof *origin->map)))
+    struct transfer *transfer =
+        malloc(sizeof *transfer + 2 * count * sizeof(struct extent) + notice_bytes);
+    if (!transfer)
         return NULL;
-    origin->map->node.key = token_key(token);
-    origin->map->peer_mapping.ipc = ipc;
-    origin->allocation = serial ? region_find_serial(peer->cstate->serial, GYRE_GPU, serial) : NULL;
-    if (origin->allocation && origin->allocation->window) {
-        struct gpu_open_buffer span = gpu_window_span(origin->allocation->window);
-        origin->map->peer_mapping.base = span.window + (size_t)peer->rank * span.stride + place;
-        origin->map->transient = true;
-    }
-    return &origin->map->peer_mapping;
+    *transfer = (struct transfer){.op.blocks = transfer->blocks};
+    return &transfer->op;
 }
 
-static void put_map_back(struct rma_origin *origin)
+void rma_op_free(struct rma_op *op)
 {
-    if (origin->map && origin->map->peer_mapping.base && !origin->map->transient)
-        tree_insert(&origin->maps, &origin->map->node, origin->map->node.key.major,
-                    origin->map->node.key.minor);
-    else if (origin->map)
-        free_map(origin->map);
-    if (origin->neighbour)
-        target_release(origin->neighbour);
-    region_drop(origin->allocation);
-    origin->neighbour = NULL;
-    origin->map = NULL;
-    origin->allocation = NULL;
+    free(container_of(op, struct transfer, op));
 }
 
-static bool on_forget(struct rma_origin *origin, struct reader *head)
+void transfer_finish_request(struct transfer *transfer, const struct error *error)
 {
-    uint8_t token[TOKEN_BYTES];
-    read_bytes(head, token, sizeof token);
-    struct map *map = take_map(origin, token);
-    if (map)
-        free_map(map);
-    if (origin->map && memcmp(&origin->map->node.key, token, sizeof token) == 0)
-        origin->map->transient = true;
-    return !head->broken;
-}
-
-void origin_free(struct rma_origin *origin)
-{
-    for (struct map *map; (map = tree_take(&origin->maps, struct map, node));)
-        free_map(map);
-}
-
-/* ---- Completion ---- */
-
-void origin_finish(gyre_request *request, const struct error *error)
-{
+    gyre_request *request = transfer->request;
     bool needs_app_work = request->kind == &app_work_rma_kind;
-    gpu_event_drop(rma_op_of(request)->ready);
+    transfer->request = NULL;
+    gpu_event_drop(transfer->op.ready);
     request_queue_finish(request, error);
     if (needs_app_work)
         app_work_announce();
 }
 
-static void on_notice_sent(struct msg *msg)
+void transfer_finish(struct transfer *transfer, const struct error *error)
 {
-    gyre_request *request = request_of_state(msg);
-    struct error error;
-    if (msg->orphaned)
-        comm_state_explain_departure(request->cstate, &request->call.desc, msg->peer, &error);
-    origin_finish(request, msg->orphaned ? &error : NULL);
+    transfer_finish_request(transfer, error);
+    free(transfer);
 }
 
-static void conclude(struct rma_peer *peer, gyre_request *request)
+static struct transfer *first_of_key(const struct transfer *transfer)
 {
-    const struct rma_op *op = rma_op_of(request);
-    const struct error *answer = &peer->origin.answer;
-    if (op->notice && comm_state_has_failed(peer->cstate))
-        answer = &peer->cstate->cause;
-    if (answer->status != GYRE_OK || !op->notice) {
-        origin_finish(request, answer->status == GYRE_OK ? NULL : answer);
+    return tree_item(tree_find(&transfer->peer->origin.by_order_key, 0, transfer->op.order_key),
+                     struct transfer, by_order_key);
+}
+
+static void make_ready(struct transfer *transfer)
+{
+    list_append(&transfer->peer->origin.ready, &transfer->node);
+    rma_peer_activate(transfer->peer);
+}
+
+void origin_begin(struct rma_peer *peer, gyre_request *request)
+{
+    struct transfer *transfer = transfer_of(request);
+    if (!peer) {
+        transfer_finish(transfer, &request->cstate->cause);
         return;
     }
-    list_move_node(&peer->rma->queue.active, &request->task.node);
-    struct msg *notice = request_state(request, struct msg);
-    *notice = (struct msg){.msg_class = MSG_CLASS_MESSAGES,
-                           .peer = peer->rank,
-                           .tag = (uint64_t)op->notice_tag,
-                           .buffer = op->notice,
-                           .bytes = op->notice_bytes,
-                           .on_done = on_notice_sent};
-    matcher_send(peer->rma->matcher, notice);
+    transfer->peer = peer;
+    tree_insert(&peer->origin.by_order_key, &transfer->by_order_key, 0, transfer->op.order_key);
+    if (first_of_key(transfer) == transfer)
+        make_ready(transfer);
 }
 
-/* The peer has left, or the communicator has failed. */
-static bool abandon(struct rma_peer *peer, gyre_request *request)
+/* Lets the next of its key go, and finishes it or sends its notice. */
+static void conclude(struct transfer *transfer)
 {
-    struct rma_origin *origin = &peer->origin;
-    struct comm_state *cstate = peer->cstate;
-    if (origin->state == ORIGIN_MOVING && !rma_stream_is_over(&origin->stream))
-        return rma_stream_advance(&origin->stream);
-    rma_stream_end(&origin->stream);
-    put_map_back(origin);
-    origin->state = ORIGIN_IDLE;
-    if (comm_state_has_failed(cstate))
-        origin->answer = cstate->cause;
+    struct rma_peer *peer = transfer->peer;
+    bool was_first = first_of_key(transfer) == transfer;
+    tree_remove(&transfer->by_order_key);
+    list_remove(&transfer->node);
+    loop_timer_stop(&transfer->confirmation.timer);
+    peer->origin.running -= transfer->phase != TRANSFER_QUEUED;
+    struct transfer *next = was_first ? first_of_key(transfer) : NULL;
+    if (next)
+        make_ready(next);
+
+    if (transfer->outcome.status != GYRE_OK)
+        transfer_finish(transfer, &transfer->outcome);
+    else if (!transfer->op.notice)
+        transfer_finish(transfer, NULL);
+    else if (comm_state_has_failed(peer->cstate))
+        transfer_finish(transfer, &peer->cstate->cause);
     else
-        comm_state_explain_departure(cstate, &request->call.desc, peer->rank, &origin->answer);
-    conclude(peer, request);
-    return true;
+        notice_send(transfer);
 }
 
-/* ---- A transfer's steps ---- */
+/* ---- Starting ---- */
 
-static void on_request_sent(struct frame *frame)
-{
-    container_of(frame, struct rma_origin, request_frame)->request_on_wire = false;
-}
-
-static bool stream_is_ready(struct comm_state *cstate, struct rma_op *op)
+static bool callers_stream_is_ready(struct comm_state *cstate, struct rma_op *op)
 {
     struct error error;
     gyre_status status = op->ready ? gpu_event_query(op->ready, &error) : GYRE_OK;
@@ -175,102 +122,328 @@ static bool stream_is_ready(struct comm_state *cstate, struct rma_op *op)
     return status == GYRE_OK;
 }
 
-static bool send_request(struct rma_peer *peer, gyre_request *request)
+static enum transfer_method best_method(const struct transfer *transfer, struct link *link)
 {
-    struct rma_origin *origin = &peer->origin;
-    struct rma_op *op = rma_op_of(request);
-    struct wire *wire = conn_wire(peer->cstate, peer->rank);
-    if (!wire || !stream_is_ready(peer->cstate, op))
-        return false;
-    bool putting = op_desc_kind(&request->call.desc) == KIND_PUT;
-    bool direct = op->on_gpu && rma_peer_is_p2p(peer) && !op->indirect;
-    origin->stream = (struct rma_stream){.cstate = peer->cstate,
-                                         .peer = peer->rank,
-                                         .outgoing = putting,
-                                         .on_gpu = op->on_gpu,
-                                         .base = request->call.out,
-                                         .blocks = op->blocks,
-                                         .total = request->call.bytes,
-                                         .queue = request->queue,
-                                         .far_blocks = op->blocks + op->count};
-    origin->request_frame = (struct frame){.sent = on_request_sent};
-    struct writer head = frame_head(&origin->request_frame);
+    const struct rma_op *op = &transfer->op;
+    const struct call *call = &transfer->request->call;
+    if (transfer->must_stream || op->count == 0)
+        return BY_STREAM;
+    if (op->on_gpu || op->region_on_gpu)
+        return op->on_gpu && op->region_on_gpu && gpu_map_reaches(transfer->peer) ? BY_KERNELS
+                                                                                  : BY_STREAM;
+    if (link->transport->can_access &&
+        link->transport->can_access(link, (char *)call->out + op->span.offset, op->span.bytes,
+                                    is_put(transfer)))
+        return BY_RDMA;
+    if (!link->transport->get || call->bytes / op->count < SINGLE_COPY_BLOCK_BYTES)
+        return BY_STREAM;
+    if (is_put(transfer))
+        return transfer->peer->origin.target_cannot_read ? BY_STREAM : BY_TARGET_READ;
+    return link->process ? BY_ORIGIN_READ : BY_STREAM;
+}
+
+static void on_request_sent(struct frame *frame)
+{
+    container_of(frame, struct attempt, request_frame)->request_on_wire = false;
+}
+
+static void send_request(struct transfer *transfer, struct wire *wire)
+{
+    struct attempt *attempt = &transfer->attempt;
+    const struct rma_op *op = &transfer->op;
+    bool by_kernels = attempt->method == BY_KERNELS, by_read = attempt->method == BY_TARGET_READ;
+    attempt->stream.id = ++transfer->peer->origin.last_id;
+    attempt->stream.stopped = by_read;
+    attempt->awaits_grant = by_kernels;
+    attempt->awaits_done = !by_kernels && (is_put(transfer) || op->count == 0);
+    attempt->request_on_wire = true;
+    attempt->request_frame.sent = on_request_sent;
+    struct writer head = frame_head(&attempt->request_frame);
+    write_u64(&head, attempt->stream.id);
     write_bytes(&head, op->token, TOKEN_BYTES);
-    write_u8(&head,
-             (putting ? FLAG_PUT : 0) | (op->on_gpu ? FLAG_GPU : 0) | (direct ? FLAG_DIRECT : 0));
-    origin->request_on_wire = true;
-    origin->state = ORIGIN_REQUESTED;
-    wire_send(wire, &origin->request_frame, FRAME_RMA_REQUEST, &head, origin->stream.far_blocks,
-              op->count * sizeof(struct extent));
+    write_u8(&head, (is_put(transfer) ? FLAG_PUT : 0) | (op->on_gpu ? FLAG_GPU : 0) |
+                        (op->region_on_gpu ? FLAG_REGION_GPU : 0) | (by_kernels ? FLAG_DIRECT : 0) |
+                        (by_read ? FLAG_SINGLE_COPY : 0));
+    if (by_read)
+        write_u64(&head, (uintptr_t)attempt->stream.base);
+    size_t skipped = by_read ? 0 : op->count;
+    wire_send(wire, &attempt->request_frame, FRAME_RMA_REQUEST, &head, op->blocks + skipped,
+              (2 * op->count - skipped) * sizeof(struct extent));
+}
+
+static void on_access_done(struct remote_access *access, bool is_complete)
+{
+    struct attempt *attempt = container_of(access, struct attempt, access);
+    attempt->is_accessing = false;
+    attempt->is_complete = is_complete;
+}
+
+static void start_access(struct transfer *transfer, struct link *link)
+{
+    struct attempt *attempt = &transfer->attempt;
+    const struct rma_op *op = &transfer->op;
+    attempt->stream.stopped = attempt->is_accessing = true;
+    attempt->access = (struct remote_access){.is_write = is_put(transfer),
+                                             .buffer = attempt->stream.base,
+                                             .span = op->span,
+                                             .blocks = op->blocks,
+                                             .far_blocks = op->blocks + op->count,
+                                             .count = op->count,
+                                             .region = attempt->rkey->memory,
+                                             .done = on_access_done};
+    link->transport->start_access(link, &attempt->access);
+}
+
+/* Where the key will not do, the target gives the reason: a block beyond the region, say. */
+static bool can_use_key(const struct transfer *transfer)
+{
+    const struct attempt *attempt = &transfer->attempt;
+    const struct rkey *rkey = attempt->rkey;
+    return rkey && !rkey_is_revoked(rkey) && transfer->op.far_end <= rkey->bytes &&
+           rkey->kind == (attempt->method == BY_RDMA ? RKEY_RDMA : RKEY_PROCESS);
+}
+
+static bool start(struct transfer *transfer)
+{
+    struct rma_peer *peer = transfer->peer;
+    struct attempt *attempt = &transfer->attempt;
+    struct rma_op *op = &transfer->op;
+    const gyre_request *request = transfer->request;
+    struct wire *wire = conn_wire(peer->cstate, peer->rank);
+    if (!wire || !callers_stream_is_ready(peer->cstate, op))
+        return false;
+    struct link *link = wire_link(wire);
+    attempt->method = best_method(transfer, link);
+    if (attempt->method == BY_RDMA || attempt->method == BY_ORIGIN_READ) {
+        if (!attempt->rkey)
+            attempt->rkey = rkey_take(peer, op->token);
+        if (attempt->rkey && attempt->rkey->kind == RKEY_PENDING)
+            return false;
+        if (!can_use_key(transfer))
+            attempt->method = BY_STREAM;
+    }
+    transfer->phase = TRANSFER_MOVING;
+    attempt->stream = (struct rma_stream){.wire = &peer->wire,
+                                          .outgoing = is_put(transfer),
+                                          .on_gpu = op->on_gpu,
+                                          .peer_on_gpu = op->region_on_gpu,
+                                          .base = request->call.out,
+                                          .blocks = op->blocks,
+                                          .total = request->call.bytes,
+                                          .queue = request->queue,
+                                          .far_blocks = op->blocks + op->count};
+    if (attempt->method == BY_RDMA) {
+        start_access(transfer, link);
+    } else if (attempt->method == BY_ORIGIN_READ) {
+        attempt->stream.source = (struct process_source){
+            link->process, attempt->rkey->memory.address, attempt->rkey->guard, op->token};
+    } else {
+        rkey_give_back(peer, attempt->rkey);
+        attempt->rkey = NULL;
+        send_request(transfer, wire);
+    }
     return true;
 }
 
-static bool move(struct rma_peer *peer)
+/* ---- Stopping ---- */
+
+static void post_finish(const struct transfer *transfer)
 {
-    struct rma_origin *origin = &peer->origin;
-    bool busy = rma_stream_advance(&origin->stream);
-    if (!rma_stream_is_over(&origin->stream) || comm_state_has_failed(peer->cstate))
-        return busy;
-    rma_stream_end(&origin->stream);
-    put_map_back(origin);
-    origin->state = ORIGIN_FINISHED;
-    conn_post(peer->cstate, peer->rank, FRAME_RMA_FINISH, NULL);
+    HEAD_WRITER(head);
+    write_u64(&head, transfer->attempt.stream.id);
+    conn_post(transfer->peer->cstate, transfer->peer->rank, FRAME_RMA_FINISH, &head);
+}
+
+/* No more begins to move. What is under way ends first, and so does the target's part. */
+static void stop(struct transfer *transfer, const struct error *why)
+{
+    struct attempt *attempt = &transfer->attempt;
+    if (transfer->outcome.status == GYRE_OK)
+        transfer->outcome = *why;
+    attempt->awaits_grant = false;
+    attempt->access.is_stopped = true;
+    rma_stream_stop(&attempt->stream);
+}
+
+void origin_interrupt(gyre_request *request, enum interruption why)
+{
+    struct transfer *transfer = transfer_of(request);
+    struct rma_peer *peer = transfer->peer;
+    const struct attempt *attempt = &transfer->attempt;
+    struct error error;
+    if (comm_state_has_failed(peer->cstate))
+        error = peer->cstate->cause;
+    else
+        error_blame(&error, why == REQUEST_CANCELLED ? GYRE_ERR_CANCELLED : GYRE_ERR_TIMEOUT,
+                    why == REQUEST_CANCELLED ? NO_PEER : peer->rank, "a %s %s on \"%s\" %s%s",
+                    is_put(transfer) ? "put to" : "get from",
+                    comm_state_who(peer->cstate, peer->rank).text, peer->cstate->name,
+                    why == REQUEST_CANCELLED ? "was cancelled" : "timed out",
+                    transfer->phase == TRANSFER_NOTIFYING
+                        ? "; its blocks have arrived, but the peer has not taken its notice"
+                        : "");
+    if (transfer->phase == TRANSFER_NOTIFYING) {
+        notice_give_up(transfer, &error);
+    } else if (transfer->phase == TRANSFER_QUEUED) {
+        transfer->outcome = error;
+        conclude(transfer);
+    } else if (transfer->outcome.status == GYRE_OK) {
+        stop(transfer, &error);
+        if (attempt->stream.id && attempt->method != BY_KERNELS)
+            post_finish(transfer);
+        rma_await_confirmation(peer, &transfer->confirmation);
+    }
+}
+
+/* A cancellation that is not confirmed must not pass for one that is. */
+static void explain_closing(struct transfer *transfer)
+{
+    const struct comm_state *cstate = transfer->peer->cstate;
+    if (comm_state_has_failed(cstate))
+        transfer->outcome = cstate->cause;
+    else
+        comm_state_explain_departure(cstate, &transfer->request->call.desc, transfer->peer->rank,
+                                     &transfer->outcome);
+}
+
+void origin_on_closed(struct rma_peer *peer)
+{
+    for_each_running(request, peer)
+    {
+        struct attempt *attempt = &transfer_of(request)->attempt;
+        attempt->request_on_wire = attempt->is_accessing = attempt->awaits_grant = false;
+        rma_stream_on_closed(&attempt->stream);
+    }
+}
+
+/* ---- Advancing ---- */
+
+static void end_attempt(struct transfer *transfer)
+{
+    struct attempt *attempt = &transfer->attempt;
+    const struct rma_stream *stream = &attempt->stream;
+    bool moves_alone = attempt->method == BY_KERNELS ||
+                       (attempt->method != BY_RDMA && !is_put(transfer) && stream->total > 0);
+    bool is_cut_off = transfer->peer->closed || comm_state_has_failed(transfer->peer->cstate);
+    if (transfer->phase == TRANSFER_MOVING && moves_alone) /* a mapping outlives its owner */
+        attempt->is_complete =
+            rma_stream_has_moved_all(stream) && !(is_cut_off && attempt->method == BY_KERNELS);
+    if (stream->id && attempt->method == BY_KERNELS)
+        post_finish(transfer);
+    rma_stream_end(&attempt->stream);
+    gpu_map_close(&attempt->map);
+    rkey_give_back(transfer->peer, attempt->rkey);
+
+    bool is_answered = stream->id && !attempt->awaits_done && !moves_alone;
+    if (is_cut_off && !attempt->is_complete && !(is_answered && transfer->outcome.status))
+        explain_closing(transfer);
+    if (attempt->is_complete || transfer->outcome.status != GYRE_OK) {
+        conclude(transfer);
+        return;
+    }
+    transfer->must_stream = true;
+    transfer->phase = TRANSFER_STARTING;
+    *attempt = (struct attempt){0};
+}
+
+static bool advance(struct transfer *transfer)
+{
+    const struct rma_peer *peer = transfer->peer;
+    struct attempt *attempt = &transfer->attempt;
+    if (comm_state_has_failed(peer->cstate) && !peer->closed)
+        return false;
+    bool busy = false;
+    if (transfer->phase == TRANSFER_STARTING && !peer->closed &&
+        transfer->outcome.status == GYRE_OK && !(busy = start(transfer)))
+        return false;
+    if (transfer->phase == TRANSFER_MOVING) {
+        if (attempt->rkey && rkey_is_revoked(attempt->rkey))
+            attempt->access.is_stopped = true;
+        if (attempt->awaits_grant)
+            return busy;
+        busy |= rma_stream_advance(&attempt->stream);
+        if (!rma_stream_is_over(&attempt->stream) || attempt->request_on_wire ||
+            attempt->is_accessing || (attempt->awaits_done && !peer->closed))
+            return busy;
+    }
+    end_attempt(transfer);
     return true;
 }
 
 bool origin_advance(struct rma_peer *peer)
 {
     struct rma_origin *origin = &peer->origin;
-    gyre_request *request = first_of(origin);
-    if (!request)
-        return false;
-    if (origin->state == ORIGIN_ANSWERED && !origin->request_on_wire) {
-        origin->state = ORIGIN_IDLE;
-        rma_op_of(request)->indirect = origin->stream.unreachable;
-        if (!origin->stream.unreachable || origin->answer.status != GYRE_OK)
-            conclude(peer, request);
-        return true;
+    bool busy = false;
+    for (struct transfer *transfer;
+         origin->running < MAX_RUNNING &&
+         (transfer = list_take(&origin->ready, struct transfer, node));) {
+        transfer->phase = TRANSFER_STARTING;
+        list_move_node(&origin->requests, &transfer->request->task.node);
+        origin->running++;
     }
-    if (peer->closed)
-        return abandon(peer, request);
-    if (comm_state_has_failed(peer->cstate))
-        return false;
-    if (origin->state == ORIGIN_IDLE)
-        return send_request(peer, request);
-    return origin->state == ORIGIN_MOVING && move(peer);
+    for_each_running(request, peer) busy |= advance(transfer_of(request));
+    return busy;
 }
 
-static bool on_grant(struct rma_peer *peer, struct reader *head)
+uint64_t origin_poll_interval(const struct rma_peer *peer)
 {
-    struct rma_stream *stream = &peer->origin.stream;
-    unsigned flags = read_u8(head);
-    if (flags & FLAG_DIRECT && !(stream->on_gpu && rma_peer_is_p2p(peer)))
-        return false;
-    stream->peer_on_gpu = flags & FLAG_GPU;
-    if (flags & FLAG_DIRECT) {
-        stream->peer_mapping =
-            find_peer_mapping(peer, rma_op_of(first_of(&peer->origin))->token, head);
-        stream->stopped = stream->unreachable = !stream->peer_mapping || head->broken;
+    uint64_t interval = NEVER;
+    for_each_running(request, peer)
+    {
+        const struct transfer *transfer = transfer_of(request);
+        interval = least(interval, transfer->op.ready
+                                       ? STREAM_POLL
+                                       : rma_stream_poll_interval(&transfer->attempt.stream));
     }
-    peer->origin.state = ORIGIN_MOVING;
-    return !head->broken;
+    return interval;
+}
+
+/* ---- Frames ---- */
+
+static struct transfer *find(struct rma_peer *peer, uint64_t id)
+{
+    for_each_running(request, peer)
+    {
+        if (id != 0 && transfer_of(request)->attempt.stream.id == id)
+            return transfer_of(request);
+    }
+    return NULL;
+}
+
+struct rma_stream *origin_find_stream(struct rma_peer *peer, uint64_t id)
+{
+    struct transfer *transfer = find(peer, id);
+    return transfer ? &transfer->attempt.stream : NULL;
+}
+
+static void on_grant(struct transfer *transfer, struct reader *head)
+{
+    struct attempt *attempt = &transfer->attempt;
+    attempt->awaits_grant = false;
+    attempt->stream.peer_mapping =
+        gpu_map_open(&attempt->map, transfer->peer, transfer->op.token, head);
+    attempt->stream.stopped = !attempt->stream.peer_mapping;
+}
+
+static void on_done(struct transfer *transfer, struct reader *head)
+{
+    struct attempt *attempt = &transfer->attempt;
+    struct error answer;
+    read_error(head, &answer, true);
+    bool cannot_read = read_u8(head);
+    transfer->peer->origin.target_cannot_read |= cannot_read;
+    attempt->is_complete = attempt->awaits_done && answer.status == GYRE_OK && !cannot_read;
+    attempt->awaits_done = false;
+    if (answer.status != GYRE_OK)
+        stop(transfer, &answer);
 }
 
 bool origin_on_frame(struct rma_peer *peer, enum frame_kind kind, struct reader *head)
 {
-    struct rma_origin *origin = &peer->origin;
-    if (kind == FRAME_RMA_FORGET)
-        return on_forget(origin, head);
-    if (kind == FRAME_RMA_GRANT)
-        return origin->state == ORIGIN_REQUESTED && on_grant(peer, head);
-    if (kind == FRAME_RMA_STOP) {
-        rma_stream_stop(&origin->stream);
-        origin->state = origin->state == ORIGIN_REQUESTED ? ORIGIN_MOVING : origin->state;
-        return origin->state == ORIGIN_MOVING || origin->state == ORIGIN_FINISHED;
-    }
-    if (origin->state != ORIGIN_FINISHED)
-        return false;
-    read_error(head, &origin->answer, true);
-    origin->state = ORIGIN_ANSWERED;
-    return true;
+    struct transfer *transfer = find(peer, read_u64(head));
+    if (transfer && kind == FRAME_RMA_DONE)
+        on_done(transfer, head);
+    else if (transfer && transfer->attempt.awaits_grant)
+        on_grant(transfer, head);
+    return !head->broken;
 }

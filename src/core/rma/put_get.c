@@ -1,14 +1,16 @@
 /* Put and get: opening and closing the engine, its requests, and routing its frames. */
+#include "core/rma/put_get.h"
+
 #include "base/fork.h"
-#include "core/rma/peer.h"
+#include "core/rma/transfer.h"
 
 #include <stdlib.h>
 
-#define EVENT_POLL (20 * MICROSECOND)
-#define STREAM_POLL (200 * MICROSECOND) /* the caller's stream may take long */
+#define CONFIRMATION_TIMEOUT (10 * SECOND)
 
-const struct request_kind plain_rma_kind = {.binding = true};
-const struct request_kind app_work_rma_kind = {.help = app_work_run, .binding = true};
+const struct request_kind plain_rma_kind = {.on_cancel = request_queue_on_cancel};
+const struct request_kind app_work_rma_kind = {.help = app_work_run,
+                                               .on_cancel = request_queue_on_cancel};
 
 static RESET_AT_FORK struct list rma_engines = {&rma_engines, &rma_engines};
 
@@ -33,45 +35,87 @@ static struct rma_peer *open_rma_peer(struct rma *rma, int rank)
         return NULL;
     }
     peer->rma = rma;
-    peer->cstate = cstate;
-    peer->rank = rank;
+    peer->cstate = peer->wire.cstate = cstate;
+    peer->rank = peer->wire.peer = rank;
     peer->closed = conn_state(cstate, rank) == CONN_CLOSED;
+    list_init(&peer->origin.ready);
     list_init(&peer->origin.requests);
+    list_init(&peer->origin.abandoned);
+    list_init(&peer->target.transfers);
+    list_init(&peer->wire.senders);
     if (list_empty(&rma->rma_peers))
         list_append(&rma_engines, &rma->node);
     list_append(&rma->rma_peers, &peer->node);
     return rma->by_peer[rank] = peer;
 }
 
+void rma_peer_activate(struct rma_peer *peer)
+{
+    if (!list_linked(&peer->busy_node))
+        list_append(&peer->rma->busy_peers, &peer->busy_node);
+    comm_state_unpark(peer->cstate);
+}
+
+static void on_no_confirmation(struct loop_timer *timer)
+{
+    const struct rma_peer *peer = container_of(timer, struct confirmation, timer)->peer;
+    comm_state_blame(peer->cstate, GYRE_ERR_PEER_LOST, peer->rank,
+                     "%s did not confirm a cancellation or a deregistration within %d s",
+                     comm_state_who(peer->cstate, peer->rank).text,
+                     (int)(CONFIRMATION_TIMEOUT / SECOND));
+}
+
+void rma_await_confirmation(struct rma_peer *peer, struct confirmation *confirmation)
+{
+    confirmation->peer = peer;
+    if (*peer->rma->liveness == NEVER)
+        loop_timer_after(peer->cstate->loop, &confirmation->timer, CONFIRMATION_TIMEOUT,
+                         on_no_confirmation);
+}
+
+/* ---- Frames ---- */
+
+static bool on_stream_frame(struct rma_peer *peer, enum frame_kind kind, struct reader *head,
+                            size_t body_bytes)
+{
+    uint64_t id = read_u64(head);
+    struct rma_stream *stream =
+        read_u8(head) ? target_find_stream(peer, id) : origin_find_stream(peer, id);
+    if (head->broken || !stream)
+        return !head->broken;
+    return kind == FRAME_RMA_CREDIT ? rma_stream_on_credit(stream, head)
+                                    : rma_stream_on_data(stream, body_bytes);
+}
+
 bool rma_on_frame(struct rma *rma, int rank, enum frame_kind kind, struct reader *head,
                   size_t body_bytes)
 {
-    struct rma_peer *peer =
-        kind == FRAME_RMA_REQUEST ? open_rma_peer(rma, rank) : find_rma_peer(rma, rank);
-    loop_stay_awake(rma->queue.cstate->loop);
+    struct rma_peer *peer = open_rma_peer(rma, rank);
     if (!peer)
-        return false;
-    if (kind == FRAME_RMA_REQUEST || kind == FRAME_RMA_FINISH)
+        return true;
+    loop_stay_awake(rma->queue.cstate->loop);
+    rma_peer_activate(peer);
+    switch (kind) {
+    case FRAME_RMA_REQUEST:
+    case FRAME_RMA_FINISH:
         return target_on_frame(peer, kind, head, body_bytes);
-    if (kind != FRAME_RMA_CREDIT && kind != FRAME_RMA_DATA)
+    case FRAME_RMA_GRANT:
+    case FRAME_RMA_DONE:
         return origin_on_frame(peer, kind, head);
-
-    bool for_target = read_u8(head);
-    struct rma_stream *stream = for_target ? &peer->target.stream : &peer->origin.stream;
-    if (for_target ? peer->target.state != TARGET_SERVING : peer->origin.state < ORIGIN_MOVING)
-        return false;
-    return kind == FRAME_RMA_CREDIT ? rma_stream_on_credit(stream, head)
-                                    : rma_stream_on_data(stream, body_bytes);
+    case FRAME_RMA_KEY:
+        return rkey_on_frame(peer, head);
+    default:
+        return on_stream_frame(peer, kind, head, body_bytes);
+    }
 }
 
 void rma_on_body(struct rma *rma, int rank)
 {
     struct rma_peer *peer = find_rma_peer(rma, rank);
-    if (peer->target.state == TARGET_READING)
-        peer->target.state = TARGET_REQUESTED;
+    if (peer->target.reading)
+        target_on_blocks(peer);
     else
-        rma_stream_on_body(peer->target.stream.coming ? &peer->target.stream
-                                                      : &peer->origin.stream);
+        rma_wire_on_body(&peer->wire);
 }
 
 void rma_on_closed(struct rma *rma, int rank)
@@ -80,15 +124,18 @@ void rma_on_closed(struct rma *rma, int rank)
     if (!peer)
         return;
     peer->closed = true;
-    peer->origin.request_on_wire = false;
-    rma_stream_on_closed(&peer->origin.stream);
-    rma_stream_on_closed(&peer->target.stream);
+    origin_on_closed(peer);
+    target_on_closed(peer);
+    rkey_on_closed(peer);
 }
 
 /* ---- Requests ---- */
 
-void rma_submit(struct rma *rma, gyre_request *request)
+void rma_submit(struct rma *rma, gyre_request *request, struct rma_op *op)
 {
+    struct transfer *transfer = container_of(op, struct transfer, op);
+    transfer->request = request;
+    *request_state(request, struct transfer *) = transfer;
     request->runner = rma;
     request->submitted = ticks_now();
     request_queue_submit(&rma->queue, request);
@@ -97,41 +144,32 @@ void rma_submit(struct rma *rma, gyre_request *request)
 static void begin(gyre_request *request)
 {
     struct comm_state *cstate = request->cstate;
-    int rank = rma_op_of(request)->peer;
+    int rank = transfer_of(request)->op.peer;
     conn_require(cstate, rank);
-    struct rma_peer *peer =
-        comm_state_has_failed(cstate) ? NULL : open_rma_peer(request->runner, rank);
-    if (peer)
-        list_move_node(&peer->origin.requests, &request->task.node);
-    else
-        origin_finish(request, &cstate->cause);
+    origin_begin(comm_state_has_failed(cstate) ? NULL : open_rma_peer(request->runner, rank),
+                 request);
 }
 
-/* A cancellation fails the communicator by itself. */
-static void interrupt(gyre_request *request, enum interruption why)
+static bool has_transfers(const struct rma_peer *peer)
 {
-    if (why == REQUEST_RELEASED)
-        origin_finish(request, &request->cstate->cause);
-    else
-        comm_state_fail_timeout(request->cstate, &request->call.desc, rma_op_of(request)->peer);
+    return !tree_empty(&peer->origin.by_order_key) || !list_empty(&peer->target.transfers);
 }
 
 static bool rma_poll(struct loop_poller *poller)
 {
     struct rma *rma = container_of(poller, struct rma, queue.poller);
     bool busy = request_queue_poll(&rma->queue);
-    list_for_each (peer, &rma->rma_peers, struct rma_peer, node) {
+    list_for_each (peer, &rma->busy_peers, struct rma_peer, busy_node) {
+        if (rma->queue.released && !peer->closed) /* it never had a wire */
+            rma_on_closed(rma, peer->rank);
         busy |= target_advance(peer);
         busy |= origin_advance(peer);
+        if (!has_transfers(peer))
+            list_remove(&peer->busy_node);
     }
     if (busy)
         loop_stay_awake(rma->queue.cstate->loop);
     return busy;
-}
-
-static bool awaits_kernel(const struct rma_stream *stream)
-{
-    return !stream->app_work_out && stream->event;
 }
 
 static uint64_t rma_arm(struct loop_poller *poller)
@@ -140,13 +178,8 @@ static uint64_t rma_arm(struct loop_poller *poller)
     if (rma_poll(poller))
         return 0;
     uint64_t timeout = NEVER;
-    list_for_each (peer, &rma->rma_peers, struct rma_peer, node) {
-        const gyre_request *first = list_first(&peer->origin.requests, gyre_request, task.node);
-        if (awaits_kernel(&peer->origin.stream) || awaits_kernel(&peer->target.stream))
-            timeout = least(timeout, EVENT_POLL);
-        if (first && rma_op_of(first)->ready)
-            timeout = least(timeout, STREAM_POLL);
-    }
+    list_for_each (peer, &rma->busy_peers, struct rma_peer, busy_node)
+        timeout = least(timeout, least(origin_poll_interval(peer), target_poll_interval(peer)));
     return timeout;
 }
 
@@ -156,9 +189,13 @@ static void revoke_everywhere(struct loop_task *task)
 {
     gyre_request *request = container_of(task, gyre_request, task);
     gyre_region *region = request->runner;
+    memset(region->guard, 0, sizeof region->guard);
+
     list_for_each (rma, &rma_engines, struct rma, node) {
-        list_for_each (peer, &rma->rma_peers, struct rma_peer, node)
+        list_for_each (peer, &rma->rma_peers, struct rma_peer, node) {
             target_revoke(peer, region);
+            rkey_revoke(peer, region);
+        }
     }
     region->closing = request;
     loop_stay_awake(request->loop);
@@ -173,13 +210,14 @@ void rma_revoke(gyre_region *region, gyre_request *request)
 
 /* ---- Life ---- */
 
-void rma_init(struct rma *rma, struct matcher *matcher)
+void rma_init(struct rma *rma, struct matcher *matcher, const uint64_t *liveness)
 {
     static const struct request_queue_ops ops = {
-        begin, interrupt, {.poll = rma_poll, .arm = rma_arm}};
-    *rma = (struct rma){.matcher = matcher};
+        begin, origin_interrupt, {.poll = rma_poll, .arm = rma_arm}};
+    *rma = (struct rma){.matcher = matcher, .liveness = liveness};
     request_queue_init(&rma->queue, matcher->cstate, &ops);
     list_init(&rma->rma_peers);
+    list_init(&rma->busy_peers);
 }
 
 bool rma_is_quiet(struct rma *rma)
@@ -193,17 +231,14 @@ bool rma_is_quiet(struct rma *rma)
 
 bool rma_is_idle(const struct rma *rma)
 {
-    list_for_each (peer, &rma->rma_peers, struct rma_peer, node) {
-        if (!list_empty(&peer->origin.requests) || peer->target.state != TARGET_IDLE)
-            return false;
-    }
-    return true;
+    return list_empty(&rma->busy_peers);
 }
 
 void rma_close(struct rma *rma)
 {
     list_for_each (peer, &rma->rma_peers, struct rma_peer, node) {
-        origin_free(&peer->origin);
+        notice_free_all(&peer->origin);
+        gpu_map_free_all(&peer->origin);
         free(peer);
     }
     free((void *)rma->by_peer);

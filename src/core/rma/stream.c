@@ -1,7 +1,16 @@
 #include "core/rma/stream.h"
 
-#include "core/op/conn.h"
+#include "core/op/region.h"
 #include "core/plan/tuning.h"
+
+#include <errno.h>
+#include <sys/uio.h>
+
+#define EVENT_POLL (20 * MICROSECOND)
+
+enum {
+    BLOCKS_A_READ = 128
+};
 
 static size_t left_of_block(const struct rma_stream *stream, const struct cursor *cursor)
 {
@@ -28,9 +37,9 @@ static void step(const struct rma_stream *stream, struct cursor *cursor, size_t 
 
 /* ---- The wire ---- */
 
-static struct wire *wire_of(const struct rma_stream *stream)
+static struct wire *wire_of(const struct rma_wire *wire)
 {
-    return conn_wire(stream->cstate, stream->peer);
+    return conn_wire(wire->cstate, wire->peer);
 }
 
 static char *wired_place(const struct rma_stream *stream)
@@ -42,7 +51,8 @@ static char *wired_place(const struct rma_stream *stream)
 /* The most that the next body may have. */
 static size_t longest_body(const struct rma_stream *stream)
 {
-    size_t bytes = least(stream->allowed - stream->wired.at, PIECE_LIMIT);
+    bool needs_credit = stream->outgoing ? stream->peer_on_gpu : stream->on_gpu;
+    size_t bytes = (needs_credit ? stream->allowed : stream->total) - stream->wired.at;
     if (stream->on_gpu || stream->peer_on_gpu)
         bytes = least(bytes, left_of_ring(&stream->wired));
     if (bytes > 0 && !(stream->on_gpu && stream->peer_on_gpu))
@@ -50,51 +60,86 @@ static size_t longest_body(const struct rma_stream *stream)
     return bytes;
 }
 
-static bool send_data(struct rma_stream *stream);
+static size_t sendable(const struct rma_stream *stream)
+{
+    uint64_t ready = stream->on_gpu ? stream->copied : stream->total;
+    return least(longest_body(stream), ready - stream->wired.at);
+}
+
+static void write_address(struct writer *head, const struct rma_stream *stream)
+{
+    write_u64(head, stream->id);
+    write_u8(head, !stream->at_target);
+}
+
+static void send_data(struct rma_wire *wire);
 
 static void on_data_sent(struct frame *frame)
 {
-    struct data_frame *data = container_of(frame, struct data_frame, frame);
+    const struct data_frame *data = container_of(frame, struct data_frame, frame);
+    struct rma_wire *wire = data->stream->wire;
     data->stream->gone += data->bytes;
-    data->stream->frames_gone++;
-    loop_stay_awake(data->stream->cstate->loop);
-    send_data(data->stream);
+    data->stream->frames_out--;
+    wire->bytes_out -= data->bytes;
+    wire->frames_gone++;
+    loop_stay_awake(wire->cstate->loop);
+    send_data(wire);
 }
 
-/* Little at a time, so that other frames can pass. */
-static bool send_data(struct rma_stream *stream)
+static void send_frame(struct rma_stream *stream, size_t bytes)
 {
-    uint64_t before = stream->wired.at, ready = stream->on_gpu ? stream->copied : stream->total;
-    while (!stream->stopped && wire_of(stream) &&
-           stream->frames_used - stream->frames_gone < RMA_STREAM_FRAMES &&
-           stream->wired.at - stream->gone < PIECE_LIMIT) {
-        size_t bytes = least(longest_body(stream), ready - stream->wired.at);
-        if (bytes == 0)
-            break;
-        struct data_frame *data = &stream->frames[stream->frames_used++ % RMA_STREAM_FRAMES];
-        const char *body = wired_place(stream);
-        *data = (struct data_frame){.frame.sent = on_data_sent, .stream = stream, .bytes = bytes};
-        step(stream, &stream->wired, bytes);
-        struct writer head = frame_head(&data->frame);
-        write_u8(&head, !stream->at_target);
-        wire_send(wire_of(stream), &data->frame, FRAME_RMA_DATA, &head, body, bytes);
+    struct rma_wire *wire = stream->wire;
+    struct data_frame *data = &wire->frames[wire->frames_used++ % RMA_WIRE_FRAMES];
+    const char *body = wired_place(stream);
+    *data = (struct data_frame){.frame.sent = on_data_sent, .stream = stream, .bytes = bytes};
+    step(stream, &stream->wired, bytes);
+    stream->frames_out++;
+    wire->bytes_out += bytes;
+    wire->turn_bytes += bytes;
+    struct writer head = frame_head(&data->frame);
+    write_address(&head, stream);
+    wire_send(wire_of(wire), &data->frame, FRAME_RMA_DATA, &head, body, bytes);
+}
+
+static void send_data(struct rma_wire *wire)
+{
+    struct rma_stream *stream;
+    while (wire_of(wire) && (stream = list_first(&wire->senders, struct rma_stream, node))) {
+        const struct link *link = wire_link(wire_of(wire));
+        size_t piece = greatest(PIECE_LIMIT, link->piece_bytes);
+        if (wire->frames_used - wire->frames_gone == RMA_WIRE_FRAMES || wire->bytes_out >= piece)
+            return;
+        send_frame(stream, least(sendable(stream), link->eager_bytes ? link->eager_bytes : piece));
+        if (sendable(stream) > 0 && wire->turn_bytes < piece)
+            continue;
+        wire->turn_bytes = 0;
+        list_remove(&stream->node);
+        if (sendable(stream) > 0)
+            list_append(&wire->senders, &stream->node);
     }
-    return stream->wired.at != before;
+}
+
+static bool join_senders(struct rma_stream *stream)
+{
+    if (list_linked(&stream->node) || sendable(stream) == 0)
+        return false;
+    list_append(&stream->wire->senders, &stream->node);
+    send_data(stream->wire);
+    return true;
 }
 
 static bool grant_credit(struct rma_stream *stream)
 {
-    if (stream->on_gpu && stream->allowed == 0 && (stream->app_work_out || !stream->copier))
+    if (!stream->on_gpu || (stream->allowed == 0 && (stream->app_work_out || !stream->copier)))
         return false;
-    uint64_t credit =
-        stream->on_gpu ? least(stream->copied + COPIER_RING_BYTES, stream->total) : stream->total;
-    if (credit == stream->allowed || !wire_of(stream))
+    uint64_t credit = least(stream->copied + COPIER_RING_BYTES, stream->total);
+    if (credit == stream->allowed || !wire_of(stream->wire))
         return false;
     stream->allowed = credit;
     HEAD_WRITER(head);
-    write_u8(&head, !stream->at_target);
+    write_address(&head, stream);
     write_u64(&head, credit);
-    wire_post(wire_of(stream), FRAME_RMA_CREDIT, &head);
+    wire_post(wire_of(stream->wire), FRAME_RMA_CREDIT, &head);
     return true;
 }
 
@@ -114,24 +159,57 @@ bool rma_stream_on_data(struct rma_stream *stream, size_t bytes)
 {
     if (stream->stopped)
         return true;
-    if (stream->outgoing || bytes == 0 || bytes > longest_body(stream))
+    if (stream->outgoing || stream->source.process || bytes == 0 || bytes > longest_body(stream))
         return false;
     stream->coming = bytes;
-    wire_expect_body(wire_of(stream), wired_place(stream), bytes);
+    stream->wire->receiving = stream;
+    wire_expect_body(wire_of(stream->wire), wired_place(stream), bytes);
     return true;
 }
 
-void rma_stream_on_body(struct rma_stream *stream)
+void rma_wire_on_body(struct rma_wire *wire)
 {
+    struct rma_stream *stream = wire->receiving;
     step(stream, &stream->wired, stream->coming);
     stream->coming = 0;
+    wire->receiving = NULL;
 }
 
 void rma_stream_on_closed(struct rma_stream *stream)
 {
-    stream->frames_gone = stream->frames_used;
-    stream->coming = 0;
+    stream->frames_out = stream->coming = 0;
     rma_stream_stop(stream);
+}
+
+/* ---- Another process's memory ---- */
+
+static void read_blocks(struct rma_stream *stream)
+{
+    const struct process_source *source = &stream->source;
+    struct iovec here[BLOCKS_A_READ + 1], there[BLOCKS_A_READ + 1];
+    struct cursor cursor = stream->wired;
+    uint64_t end = least(stream->total, cursor.at + PIECE_LIMIT);
+    size_t count = 0;
+    for (; cursor.at < end && count < BLOCKS_A_READ; count++) {
+        size_t bytes = least(left_of_block(stream, &cursor), end - cursor.at);
+        uint64_t far = source->base + stream->far_blocks[cursor.block].offset + cursor.into;
+        here[count] = (struct iovec){in_blocks(stream->base, stream->blocks, &cursor), bytes};
+        there[count] = (struct iovec){as_pointer(far), bytes};
+        step(stream, &cursor, bytes);
+    }
+    uint8_t token[TOKEN_BYTES];
+    size_t guard_bytes = source->guard ? TOKEN_BYTES : 0;
+    here[count] = (struct iovec){token, guard_bytes};
+    there[count] = (struct iovec){as_pointer(source->guard), guard_bytes};
+    ssize_t moved = process_vm_readv(source->process, here, count + 1, there, count + 1, 0);
+    if (moved == (ssize_t)(cursor.at - stream->wired.at + guard_bytes) &&
+        (!source->guard || memcmp(token, source->token, TOKEN_BYTES) == 0)) {
+        stream->wired = cursor;
+        return;
+    }
+    stream->stopped = stream->unreachable = true;
+    if (moved < 0 && errno != EFAULT && wire_of(stream->wire))
+        wire_link(wire_of(stream->wire))->process = 0;
 }
 
 /* ---- The GPU ---- */
@@ -161,7 +239,7 @@ static void launch(struct app_work *app_work)
 {
     struct rma_stream *stream = container_of(app_work, struct rma_stream, app_work);
     struct peer_mapping *peer_mapping = stream->peer_mapping;
-    struct gpu *gpu = stream->cstate->gpu;
+    struct gpu *gpu = stream->wire->cstate->gpu;
     if (peer_mapping && !peer_mapping->base &&
         !(peer_mapping->base = gpu_ipc_open(gpu, &peer_mapping->ipc, &peer_mapping->mapping)))
         return;
@@ -175,11 +253,11 @@ static void launch(struct app_work *app_work)
 
 static void fail(struct rma_stream *stream)
 {
-    struct comm_state *cstate = stream->cstate;
+    struct comm_state *cstate = stream->wire->cstate;
     comm_state_blame(cstate, stream->trouble.status, cstate->rank,
                      "%s cannot copy a transfer's blocks (%s)",
                      comm_state_who(cstate, cstate->rank).text, stream->trouble.text);
-    stream->stopped = true;
+    rma_stream_stop(stream);
 }
 
 static void on_launched(struct loop_task *task)
@@ -190,7 +268,7 @@ static void on_launched(struct loop_task *task)
     stream->stopped |= stream->unreachable;
     if (stream->trouble.status != GYRE_OK)
         fail(stream);
-    loop_stay_awake(stream->cstate->loop);
+    loop_stay_awake(stream->wire->cstate->loop);
 }
 
 static bool finish_copies(struct rma_stream *stream)
@@ -219,7 +297,8 @@ static bool start_copies(struct rma_stream *stream)
     if (left == 0 || (stream->copier && ready < least(left, COPIER_RING_BYTES / 4)))
         return false;
     stream->goal = stream->copied + ready;
-    stream->app_work = (struct app_work){.loop = stream->cstate->loop, .queue = stream->queue};
+    stream->app_work =
+        (struct app_work){.loop = stream->wire->cstate->loop, .queue = stream->queue};
     stream->app_work_out = true;
     app_work_send(&stream->app_work, launch, on_launched);
     return true;
@@ -232,8 +311,12 @@ bool rma_stream_advance(struct rma_stream *stream)
     bool busy = !stream->app_work_out && stream->event && finish_copies(stream);
     if (stream->stopped)
         return busy;
+    if (stream->source.process && stream->wired.at < stream->total) {
+        read_blocks(stream);
+        return true;
+    }
     if (!stream->peer_mapping)
-        busy |= stream->outgoing ? send_data(stream) : grant_credit(stream);
+        busy |= stream->outgoing ? join_senders(stream) : grant_credit(stream);
     if (stream->on_gpu && !stream->app_work_out && !stream->event)
         busy |= start_copies(stream);
     return busy;
@@ -242,23 +325,32 @@ bool rma_stream_advance(struct rma_stream *stream)
 void rma_stream_stop(struct rma_stream *stream)
 {
     stream->stopped = true;
+    list_remove(&stream->node);
     if (stream->app_work_out && app_work_recall(&stream->app_work))
         stream->app_work_out = false;
 }
 
+bool rma_stream_has_moved_all(const struct rma_stream *stream)
+{
+    if (stream->outgoing && !stream->peer_mapping)
+        return stream->gone == stream->total;
+    return (stream->on_gpu ? stream->copied : stream->wired.at) == stream->total;
+}
+
 bool rma_stream_is_over(const struct rma_stream *stream)
 {
-    if (stream->app_work_out || stream->event || stream->coming ||
-        stream->frames_gone < stream->frames_used)
-        return false;
-    if (stream->outgoing && !stream->peer_mapping)
-        return stream->stopped || stream->gone == stream->total;
-    return stream->stopped || (stream->on_gpu ? stream->copied : stream->wired.at) == stream->total;
+    return !stream->app_work_out && !stream->event && !stream->coming && stream->frames_out == 0 &&
+           (stream->stopped || rma_stream_has_moved_all(stream));
+}
+
+uint64_t rma_stream_poll_interval(const struct rma_stream *stream)
+{
+    return !stream->app_work_out && stream->event ? EVENT_POLL : NEVER;
 }
 
 void rma_stream_end(struct rma_stream *stream)
 {
     gpu_copier_return(stream->copier);
     stream->copier = NULL;
-    stream->stopped = true;
+    rma_stream_stop(stream);
 }

@@ -13,6 +13,12 @@ gyre_status port_list_read(struct port_list *list, const char *devices, int gid_
     return error_refuse(error, REFUSAL_RDMA_NOT_BUILT, "this build of Gyre has no RDMA");
 }
 
+gyre_status rdma_nic_expose_on_all(const void *name, void *base, size_t bytes, struct error *error)
+{
+    (void)name, (void)base, (void)bytes, (void)error;
+    return GYRE_OK;
+}
+
 NOTHING_TO_DO(rdma_nic_deregister);
 NOTHING_TO_DO(rdma_nic_sweep);
 
@@ -25,6 +31,8 @@ ABSENT(rdma_nic_outcome);
 ABSENT(rdma_nic_endpoint);
 ABSENT(rdma_nic_forget);
 ABSENT(rdma_nic_register);
+ABSENT(rdma_nic_expose);
+ABSENT(rdma_nic_put_in_service);
 ABSENT(rdma_nic_is_fork_safe);
 ABSENT(rdma_nic_gpudirect_open);
 ABSENT(rdma_nic_gpudirect_close);

@@ -45,6 +45,7 @@ static bool describe_own_end(struct rdma_link *link)
         return false;
     link->endpoint = (struct rdma_endpoint){.lid = port.lid,
                                             .mtu = (uint8_t)port.active_mtu,
+                                            .reads_in_flight = nic->reads_in_flight,
                                             .queue_pair = link->pair->qp_num,
                                             .psn = randombytes_uniform(PSN_LIMIT),
                                             .ring_address = (uintptr_t)link->ring,
@@ -215,6 +216,7 @@ void rdma_nic_connect(struct rdma_nic *nic, int peer, const struct rdma_endpoint
     if (nic->service_level != CONFIG_UNSET)
         link->path.sl = (uint8_t)nic->service_level;
     link->their_ring = (struct remote_memory){theirs->ring_address, theirs->ring_key};
+    link->reads_in_flight = (uint8_t)least(nic->reads_in_flight, theirs->reads_in_flight);
 
     bool has_ece = accept_ece(link, theirs);
     bool well = queue_pair_init(link->pair, link);

@@ -38,6 +38,7 @@ static void end_flushing(struct loop_timer *timer)
     /* A window that was never shut keeps its hold, until the NIC is freed. */
     memory_release(&link->out.source);
     window_let_go(link);
+    access_let_go(link);
     if (link->link.handler->closed)
         link->link.handler->closed(link->link.owner);
     events_on_link_closed(link->nic);
@@ -70,13 +71,14 @@ void link_advance(struct rdma_link *link)
     if (link->state == LINK_OPEN)
         link_send_advance(link);
     window_advance(link);
+    access_advance(link);
     link_recv_advance(link);
 
     bool all_completed = link->controls_completed == link->controls_posted;
     if (link->state == LINK_DRAINING && (all_completed || link->broken))
         end_draining(&link->timer);
     else if (link->state == LINK_FLUSHING && all_completed && link->receives_posted == 0 &&
-             link->windows.writes_posted == 0)
+             link->windows.writes_posted == 0 && link->accesses.works_out == 0)
         end_flushing(&link->timer);
 }
 
@@ -112,6 +114,9 @@ const struct transport rdma_transport = {
     .can_fill_window = window_can_fill,
     .open_window = window_open,
     .fill_window = window_fill,
+    .find_exposed = access_find_exposed,
+    .can_access = access_is_possible,
+    .start_access = access_start,
     .backlog = rdma_link_backlog,
     .suspect = rdma_link_suspect,
     .close = rdma_link_close,
@@ -124,6 +129,7 @@ void rdma_nic_open_link(struct rdma_nic *nic, int peer)
     struct rdma_link *link = &nic->links[peer];
     link->link = (struct link){.transport = &rdma_transport,
                                .doorbell = -1,
+                               .eager_bytes = DIRECT_BYTES / 2,
                                .resend_interval = queue_pair_resend_interval(nic)};
     link->state = LINK_OPEN;
     link->broken = link->ended = false;
@@ -136,6 +142,8 @@ void rdma_nic_open_link(struct rdma_nic *nic, int peer)
     list_init(&link->windows.filling);
     list_init(&link->windows.filled);
     list_init(&link->windows.shut);
+    list_init(&link->accesses.posting);
+    list_init(&link->accesses.posted);
     nic->open_links++;
 }
 

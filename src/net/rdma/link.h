@@ -11,8 +11,8 @@
  * only that.
  *
  * A `struct window_transfer` goes beside the stream, and needs no grant: it is some WRITEs, and
- * then CONTROL_FILLED, which closes its window. The loop's thread, except where a field or a
- * function says otherwise. */
+ * then CONTROL_FILLED, which closes its window. A `struct remote_access` is WRITEs or READs alone.
+ * The loop's thread, except where a field or a function says otherwise. */
 #pragma once
 
 #include "net/rdma/nic.h"
@@ -31,8 +31,11 @@ enum {
     PUTS = 32,                     /* twice the slots of a proxy, whose completions may lag */
     WINDOW_WRITES = 8,             /* in flight */
     WINDOW_BINDINGS = 2 * WINDOWS, /* whose completions may lag */
+    CHAIN_WORK = 32, /* the WRITEs or READs of a remote access that are posted at once */
+    CHAINS = 32,
+    ACCESS_WORK = 4 * CHAIN_WORK, /* in flight */
     /* A control message may follow a WRITE or the binding of a window. */
-    SEND_QUEUE_DEPTH = 2 * SLOTS + PUTS + WINDOW_WRITES + WINDOW_BINDINGS
+    SEND_QUEUE_DEPTH = 2 * SLOTS + PUTS + WINDOW_WRITES + WINDOW_BINDINGS + ACCESS_WORK
 };
 
 /* Fewer bytes are copied in less time than it takes to ask for a window. */
@@ -114,6 +117,18 @@ struct window_state {
     size_t writes_posted, bindings_posted; /* and not yet completed */
 };
 
+struct chain {
+    struct remote_access *access;
+    size_t works, bytes;
+};
+
+struct access_state {
+    struct list posting, posted; /* accesses that have blocks to post, and those that have none */
+    struct chain chains[CHAINS];
+    uint64_t chains_posted, chains_completed;
+    size_t works_out, bytes_out;
+};
+
 struct probe {
     size_t sent, received;
     struct iovec part;
@@ -151,6 +166,7 @@ struct rdma_link {
     struct ibv_qp *pair;
     struct ibv_mw *window; /* the stream's; NULL on a device that has none */
     size_t inline_bytes;
+    uint8_t reads_in_flight; /* that both devices allow */
     char *ring, *staging, *slots_in,
         *slots_out;     /* one mapping; `staging` mirrors the peer's ring */
     char *flushed_byte; /* its last */
@@ -171,6 +187,7 @@ struct rdma_link {
     struct send_state out;
     struct recv_state in;
     struct window_state windows; /* but for the handles */
+    struct access_state accesses;
     struct probe probe;
 };
 
@@ -195,7 +212,8 @@ enum work_kind {
     WORK_FLUSH,
     WORK_WINDOW_WRITE,
     WORK_WINDOW_BINDING,
-    WORK_BEFORE_CONTROL /* completes only if it fails; the control message speaks for both */
+    WORK_CHAIN,     /* the last of one */
+    WORK_UNSIGNALED /* completes only if it fails; the work after it speaks for both */
 };
 
 uint64_t work_id(const struct rdma_link *link, size_t slot, enum work_kind kind);
@@ -231,6 +249,15 @@ void window_fill(struct link *base, struct window_transfer *transfer);
 bool window_on_shut(struct rdma_link *link, uint32_t key, bool is_filled); /* false for a breach */
 void window_advance(struct rdma_link *link);
 void window_let_go(struct rdma_link *link); /* once the device reads no source */
+
+/* ---- access.c ---- */
+
+bool access_find_exposed(struct link *base, const void *name, struct remote_memory *memory);
+bool access_is_possible(struct link *base, const void *start, size_t bytes, bool is_write);
+void access_start(struct link *base, struct remote_access *access);
+void access_on_completion(struct rdma_link *link); /* of a chain, even one that failed */
+void access_advance(struct rdma_link *link);
+void access_let_go(struct rdma_link *link); /* once the device touches no buffer */
 
 /* ---- gpudirect.c ---- */
 

@@ -1,5 +1,5 @@
 /* The callers' registered memory. Nothing is registered on a guess and cached, so nothing here can
- * outlive the pages that it names. No registration lets a peer in: only a window over it does. */
+ * outlive the pages that it names. A peer gets in only by a window, or where memory is exposed. */
 #include "base/fork.h"
 #include "net/rdma/state.h"
 
@@ -16,31 +16,59 @@ static uint64_t space_of(const struct rdma_nic *nic, bool writable)
     return (uintptr_t)nic + writable;
 }
 
-gyre_status rdma_nic_register(struct rdma_nic *nic, const void *name, void *base, size_t bytes,
-                              struct error *error)
+/* Takes over `region`, which is NULL, with errno set, if the memory could not be pinned. A NIC's
+ * exposures are found by name alone: they may outlast the caller's buffer by a moment. */
+static gyre_status add(struct rdma_nic *nic, const void *name, struct ibv_mr *region, bool writable,
+                       bool is_exposure, struct error *error)
 {
+    if (!region)
+        return verbs_cannot_pin(error, "a buffer");
     struct registration *registration = malloc(sizeof *registration);
-    if (!registration)
+    if (!registration) {
+        verbs.dereg_mr(region);
         return error_no_memory(error);
-    struct ibv_mr *writable = nic->has_windows
-                                  ? verbs_register_data(nic->domain, base, bytes,
-                                                        IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND)
-                                  : NULL;
-    /* Read-only memory can still be sent from. */
-    struct ibv_mr *region = writable ? writable : verbs_register_data(nic->domain, base, bytes, 0);
-    if (!region) {
-        verbs_cannot_pin(error, "a buffer");
-        free(registration);
-        return error->status;
     }
     *registration = (struct registration){.region = region};
     pthread_mutex_lock(&lock);
     list_append(&nic->registrations, &registration->node);
-    tree_insert(&names, &registration->by_name, 0, (uintptr_t)name);
-    tree_insert_range(&addresses, &registration->by_address, space_of(nic, writable != NULL), base,
-                      bytes);
+    tree_insert(&names, &registration->by_name, (uintptr_t)name, is_exposure ? (uintptr_t)nic : 0);
+    if (!is_exposure)
+        tree_insert_range(&addresses, &registration->by_address, space_of(nic, writable),
+                          region->addr, region->length);
     pthread_mutex_unlock(&lock);
     return GYRE_OK;
+}
+
+gyre_status rdma_nic_register(struct rdma_nic *nic, const void *name, void *base, size_t bytes,
+                              struct error *error)
+{
+    struct ibv_mr *writable =
+        verbs_register_data(nic->domain, base, bytes,
+                            IBV_ACCESS_LOCAL_WRITE | (nic->has_windows ? IBV_ACCESS_MW_BIND : 0));
+    /* Read-only memory can still be sent from. */
+    struct ibv_mr *region = writable ? writable : verbs_register_data(nic->domain, base, bytes, 0);
+    return add(nic, name, region, writable != NULL, false, error);
+}
+
+gyre_status memory_expose(struct rdma_nic *nic, const void *name, void *base, size_t bytes,
+                          struct error *error)
+{
+    const unsigned access =
+        IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
+    if (memory_find_exposed(nic, name, &(struct remote_memory){0}))
+        return GYRE_OK;
+    return add(nic, name, verbs_register_data(nic->domain, base, bytes, access), true, true, error);
+}
+
+bool memory_find_exposed(const struct rdma_nic *nic, const void *name, struct remote_memory *memory)
+{
+    pthread_mutex_lock(&lock);
+    const struct registration *found =
+        tree_item(tree_find(&names, (uintptr_t)name, (uintptr_t)nic), struct registration, by_name);
+    if (found)
+        *memory = (struct remote_memory){(uintptr_t)found->region->addr, found->region->rkey};
+    pthread_mutex_unlock(&lock);
+    return found;
 }
 
 bool rdma_nic_is_fork_safe(void)
@@ -66,7 +94,8 @@ static void withdraw(struct registration *registration)
 void rdma_nic_deregister(const void *name)
 {
     pthread_mutex_lock(&lock);
-    for (struct tree_node *node; (node = tree_find(&names, 0, (uintptr_t)name));)
+    for (struct tree_node *node; (node = tree_lower_bound(&names, (uintptr_t)name, 0)) &&
+                                 node->key.major == (uintptr_t)name;)
         withdraw(container_of(node, struct registration, by_name));
     pthread_mutex_unlock(&lock);
 }

@@ -16,6 +16,10 @@
 
 static RESET_AT_FORK struct retired_list retired;
 
+/* Held for a sweep, or a domain could be freed before a region in it; and while exposing. */
+static RESET_AT_FORK pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static RESET_AT_FORK struct list in_service = {&in_service, &in_service};
+
 /* A library's descriptor must not block the loop, nor live on in a forked child. */
 static void borrow_nonblocking(int fd)
 {
@@ -69,6 +73,8 @@ static gyre_status open_device(struct rdma_nic *nic, struct error *error)
     borrow_nonblocking(nic->completions->fd);
     nic->has_windows = device.device_cap_flags & IBV_DEVICE_MEM_WINDOW_TYPE_2B;
     nic->write_limit = least(port.max_msg_sz, WRITE_LIMIT);
+    nic->reads_in_flight = (uint8_t)least(
+        least((unsigned)device.max_qp_rd_atom, (unsigned)device.max_qp_init_rd_atom), ACCESS_WORK);
 
     /* Room for all the work that can be posted, so it never overruns. */
     nic->queue = verbs.create_cq(nic->context, nic->size * (SLOTS + SEND_QUEUE_DEPTH + CREDITS),
@@ -109,10 +115,49 @@ gyre_status rdma_nic_open(const struct rdma_nic_spec *spec, struct rdma_nic **op
     return GYRE_OK;
 }
 
+void rdma_nic_put_in_service(struct rdma_nic *nic)
+{
+    pthread_mutex_lock(&lock);
+    list_append(&in_service, &nic->in_service);
+    pthread_mutex_unlock(&lock);
+}
+
+static gyre_status expose(struct rdma_nic *nic, const void *name, void *base, size_t bytes,
+                          struct error *error)
+{
+    if (!rdma_nic_is_fork_safe())
+        return error_set(error, GYRE_ERR_UNSUPPORTED,
+                         "on this system a fork could move them from under the device");
+    return memory_expose(nic, name, base, bytes, error);
+}
+
+gyre_status rdma_nic_expose(struct rdma_nic *nic, const void *name, void *base, size_t bytes,
+                            struct error *error)
+{
+    pthread_mutex_lock(&lock);
+    gyre_status status = expose(nic, name, base, bytes, error);
+    pthread_mutex_unlock(&lock);
+    return status;
+}
+
+gyre_status rdma_nic_expose_on_all(const void *name, void *base, size_t bytes, struct error *error)
+{
+    gyre_status status = GYRE_OK;
+    rdma_nic_sweep();
+    pthread_mutex_lock(&lock);
+    list_for_each (nic, &in_service, struct rdma_nic, in_service) {
+        if (expose(nic, name, base, bytes, error) != GYRE_OK)
+            status = error->status;
+    }
+    pthread_mutex_unlock(&lock);
+    return status;
+}
+
 /* Every event was acknowledged when it was read, so none of this waits for one. */
 static bool destroy(struct list *node)
 {
     struct rdma_nic *nic = container_of(node, struct rdma_nic, retired);
+    list_remove(&nic->in_service);
     for (int peer = 0; peer < nic->size; peer++) {
         rdma_nic_gpudirect_close(nic, peer);
         queue_pair_destroy(&nic->links[peer]);
@@ -148,8 +193,6 @@ void rdma_nic_retire(struct rdma_nic *nic)
 
 void rdma_nic_sweep(void)
 {
-    /* One sweep at a time, or a domain could be freed before a region in it. */
-    static RESET_AT_FORK pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&lock);
     memory_sweep(NULL);
     retired_sweep(&retired, destroy);

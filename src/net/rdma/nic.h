@@ -24,6 +24,7 @@ struct __attribute__((packed)) rdma_endpoint {
     uint8_t gid[16];
     uint16_t lid;
     uint8_t mtu; /* an `enum ibv_mtu` */
+    uint8_t reads_in_flight;
     uint32_t queue_pair, psn;
     uint32_t ece_vendor, ece_options; /* the first is 0 without ECE */
     uint64_t ring_address;
@@ -63,6 +64,16 @@ void rdma_nic_forget(struct rdma_nic *nic, int peer);
  * `name`. The loop may be at work meanwhile. */
 gyre_status rdma_nic_register(struct rdma_nic *nic, const void *name, void *base, size_t bytes,
                               struct error *error);
+
+/* Opens these bytes to the WRITEs and READs of any peer that is told their key, until
+ * rdma_nic_deregister of `name`: on one NIC, unless they are open there, or on all that are in
+ * service. Putting a NIC in service has later calls of the second cover it. The loop may be at
+ * work.
+ */
+gyre_status rdma_nic_expose(struct rdma_nic *nic, const void *name, void *base, size_t bytes,
+                            struct error *error);
+gyre_status rdma_nic_expose_on_all(const void *name, void *base, size_t bytes, struct error *error);
+void rdma_nic_put_in_service(struct rdma_nic *nic);
 
 /* Once a NIC is open: whether private memory stays on its registered pages across a fork. On an
  * old kernel the parent's next write moves it, and the device goes on using the child's pages. */

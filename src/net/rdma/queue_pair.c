@@ -100,21 +100,15 @@ static bool modify(struct ibv_qp *pair, struct ibv_qp_attr attributes, int mask)
     return errno == 0;
 }
 
-/* A peer may not read, but a loopback queue pair may. */
-static uint8_t reads_in_flight(const struct ibv_qp *pair, const struct rdma_link *link)
-{
-    return pair != link->pair;
-}
-
 bool queue_pair_init(struct ibv_qp *pair, const struct rdma_link *link)
 {
-    unsigned read = reads_in_flight(pair, link) ? IBV_ACCESS_REMOTE_READ : 0;
-    return modify(pair,
-                  (struct ibv_qp_attr){.qp_state = IBV_QPS_INIT,
-                                       .pkey_index = link->pkey_index,
-                                       .port_num = link->path.port_num,
-                                       .qp_access_flags = IBV_ACCESS_REMOTE_WRITE | read},
-                  IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+    return modify(
+        pair,
+        (struct ibv_qp_attr){.qp_state = IBV_QPS_INIT,
+                             .pkey_index = link->pkey_index,
+                             .port_num = link->path.port_num,
+                             .qp_access_flags = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ},
+        IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
 }
 
 static struct ibv_ah_attr path_to(const struct rdma_link *link, const struct rdma_endpoint *theirs)
@@ -137,12 +131,12 @@ bool queue_pair_connect(struct ibv_qp *pair, const struct rdma_link *link,
                                      .path_mtu = least(link->endpoint.mtu, theirs->mtu),
                                      .dest_qp_num = theirs->queue_pair,
                                      .rq_psn = theirs->psn,
-                                     .max_dest_rd_atomic = reads_in_flight(pair, link),
+                                     .max_dest_rd_atomic = link->reads_in_flight,
                                      .min_rnr_timer = RNR_TIMER};
     struct ibv_qp_attr to_send = {.qp_state = IBV_QPS_RTS,
                                   .sq_psn = link->endpoint.psn,
                                   .timeout = timeout_for(link->nic->liveness),
-                                  .max_rd_atomic = reads_in_flight(pair, link),
+                                  .max_rd_atomic = link->reads_in_flight,
                                   .retry_cnt = RETRIES,
                                   .rnr_retry = RETRIES};
     return modify(pair, to_receive,

@@ -5,6 +5,7 @@
  *   events.c     polling and events on the loop
  *   memory.c     the callers' registered memory
  *   window.c     transfers beside the stream
+ *   access.c     one-sided access to exposed memory
  *   probe.c      proving a link
  *   gpudirect.c  GPU memory, and puts */
 #pragma once
@@ -46,8 +47,10 @@ struct rdma_nic {
     struct ibv_cq *queue;
     bool has_windows;
     size_t write_limit;
+    uint8_t reads_in_flight;   /* that the device allows a queue pair, each way */
     char *probe_memory;        /* PROBE_BYTES for each rank; our own share holds the pattern */
     struct list registrations; /* under memory.c's lock */
+    struct list in_service;    /* under nic.c's */
     struct list retired;
 
     /* The loop's. */
@@ -86,6 +89,12 @@ struct registration {
 struct registration *memory_hold(const struct rdma_nic *nic, const void *start, size_t bytes,
                                  bool to_write);
 void memory_release(struct registration **registration);
+
+/* An application's thread, and only one at a time. */
+gyre_status memory_expose(struct rdma_nic *nic, const void *name, void *base, size_t bytes,
+                          struct error *error);
+bool memory_find_exposed(const struct rdma_nic *nic, const void *name,
+                         struct remote_memory *memory); /* any thread */
 
 /* Frees what is deregistered and not held, and all that `dying` has, unless that is NULL. */
 void memory_sweep(struct rdma_nic *dying);

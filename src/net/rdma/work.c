@@ -69,7 +69,7 @@ void work_post_control(struct rdma_link *link, const struct control *control,
         work.invalidate_rkey = control->window.key;
     }
     if (first) {
-        first->wr_id = work_id(link, slot, WORK_BEFORE_CONTROL);
+        first->wr_id = work_id(link, slot, WORK_UNSIGNALED);
         first->next = &work;
     }
     link->out.ring_marks[slot] = link->out.ring_written;
@@ -129,6 +129,8 @@ void work_on_completion(struct rdma_nic *nic, const struct ibv_wc *completion)
     link->puts_posted -= kind == WORK_PUT;
     link->windows.writes_posted -= kind == WORK_WINDOW_WRITE;
     link->windows.bindings_posted -= kind == WORK_WINDOW_BINDING;
+    if (kind == WORK_CHAIN)
+        access_on_completion(link);
     link_activate(link);
 
     if (completion->status != IBV_WC_SUCCESS) {

@@ -34,6 +34,7 @@ struct path {
     /* Registering host memory, as paths.h describes it. */
     void (*register_memory)(gyre_comm *comm, const void *name, void *base, size_t bytes,
                             bool is_private);
+    void (*expose_memory)(const gyre_region *region);
     void (*deregister_memory)(const void *name); /* any thread */
 
     /* Closing, as paths.h describes it. */

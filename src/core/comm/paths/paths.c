@@ -126,6 +126,12 @@ void paths_register_memory(gyre_comm *comm, gyre_region *region, void *base, boo
         path_table[id]->register_memory(comm, region, base, region->bytes, is_private);
 }
 
+void paths_expose_memory(const gyre_region *region)
+{
+    for_each_path_with (id, expose_memory)
+        path_table[id]->expose_memory(region);
+}
+
 bool paths_close(gyre_comm *comm)
 {
     bool closed = true;

@@ -25,6 +25,10 @@ const char *paths_name_to(const gyre_comm *comm, int peer, gyre_memory memory);
  * may make copy-on-write. */
 void paths_register_memory(gyre_comm *comm, gyre_region *region, void *base, bool is_private);
 
+/* An application's thread. Lets peers reach a host region that has been exported without this
+ * process, where a path can do that: on all communicators, later ones too. */
+void paths_expose_memory(const gyre_region *region);
+
 /* Once the wires have closed. If it returns false, call it again after comm_on_wire_closed. */
 bool paths_close(gyre_comm *comm);
 void paths_retire(gyre_comm *comm); /* after that; leaves the devices to the next sweep */
