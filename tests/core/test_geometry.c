@@ -255,7 +255,7 @@ Test(geometry, eight_ranks_take_at_most_64_mib_of_gpu_and_16_mib_of_host_memory_
     size_t signals = sizeof(struct gpu_signals) + GPU_LENGTHS * sizeof(uint64_t) +
                      GPU_TRAFFIC_CLASSES * (sizeof(struct gpu_device_ring) +
                                             USUAL_TIMINGS * sizeof(struct gpu_timing));
-    size_t shm_coll = 2 * SHM_COLL_SLOT_BYTES + (8 * SHM_COLL_DEPTH + 1) * shm_coll_cell_bytes(8);
+    size_t shm_coll = 2 * SHM_COLL_SLOT_BYTES + 8 * SHM_COLL_DEPTH * shm_coll_cell_bytes(8);
     size_t rings = 7 * sizeof(struct ring);
     for (uint32_t blocks = 1; blocks <= GPU_MAX_BLOCKS; blocks++) {
         for (int p2p_domain = 1; p2p_domain <= 8; p2p_domain++) {

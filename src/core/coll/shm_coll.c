@@ -49,7 +49,6 @@ void shm_coll_close(struct shm_coll *shm)
         descriptor_close(&shm->peers[rank].doorbell);
     shared_mem_close(&shm->region);
     free(shm->reducer);
-    free(shm->sum);
     free(shm);
 }
 
@@ -60,8 +59,7 @@ static gyre_status set_up(struct shm_coll *shm, size_t scratch_bytes, struct err
     shm->round_bytes = shm->cell_bytes * (size_t)cstate->size;
     shm->rank_area_bytes = rank_area_bytes_for(cstate, scratch_bytes);
     shm->reducer = reducer_create(cstate->size);
-    shm->sum = aligned_alloc(CACHE_LINE, shm->cell_bytes);
-    if (!shm->reducer || !shm->sum)
+    if (!shm->reducer)
         return error_no_memory(error);
 
     if (!shm->region.base &&

@@ -58,7 +58,6 @@ struct shm_coll {
     size_t round_bytes; /* a cell for each rank */
     struct reducer *reducer;
     struct autotuner stores; /* see copy_to_staging */
-    char *sum;               /* a cell's worth of private memory */
     bool armed;
     bool cannot_read; /* holds for some rank, and all know it */
 

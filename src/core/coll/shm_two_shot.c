@@ -42,12 +42,15 @@ static void reduce(struct shm_coll *shm)
     int self = shm->cstate->rank;
     struct extent piece = piece_of(shm, shm->reduced, self);
     char *cell = shm_rounds_cell(shm, self, shm->reduced, self);
-    char *result = copy_to_staging_is_non_temporal(&shm->stores, piece.bytes) ? shm->sum : cell;
+    bool has_output = shm->call->bytes > 0;
+    char *result = has_output && copy_to_staging_is_non_temporal(&shm->stores, piece.bytes)
+                       ? shm->call->out + piece.offset
+                       : cell;
     shm_coll_reduce(shm, result, piece.bytes, staged_for_us);
     if (result != cell)
         copy_to_staging(&shm->stores, cell, result, piece.bytes);
     shm_rounds_publish(shm, REDUCED, ++shm->reduced);
-    if (shm->call->bytes > 0)
+    if (has_output)
         shm_rounds_deliver(shm, piece, result);
 }
 
