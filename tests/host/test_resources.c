@@ -116,6 +116,16 @@ TEST_ON(resources, tcp_on_uring_makes_no_send_recv_or_epoll_call,
 TEST_ON(resources, tcp_on_epoll_shows_those_calls_to_strace, "transport=tcp loop=epoll log=warn",
         TRACED)
 
+enum {
+    CALLS_A_MOVE = 5 /* to another core */
+};
+
+static bool is_affinity_call(const char *line)
+{
+    return strncmp(line, "sched_getaffinity(", 18) == 0 ||
+           strncmp(line, "sched_setaffinity(", 18) == 0;
+}
+
 /* Reading the trace takes system calls too, so two others mark the stretch that counts. */
 static void count_system_calls(const struct rank *self)
 {
@@ -130,12 +140,12 @@ static void count_system_calls(const struct rank *self)
         CHECK_OK(gyre_allreduce(comm, values, values, i % 3 ? 2 : COUNT_OF(values), GYRE_I32,
                                 GYRE_SUM, NULL));
     (void)getpgrp();
-    uint64_t naps_allowed = (clock_now() - began) / MILLISECOND + 1;
+    uint64_t affinity_calls = CALLS_A_MOVE * ((clock_now() - began) / MILLISECOND + 1);
 
     char *trace = rank_output();
     const char *line = strstr(trace, "getppid(");
     CHECK(line && (line = strchr(line, '\n')));
-    for (; naps_allowed > 0 && strncmp(line, "\nclock_nanosleep(", 17) == 0; naps_allowed--)
+    for (; affinity_calls > 0 && is_affinity_call(line + 1); affinity_calls--)
         CHECK((line = strchr(line + 1, '\n')));
     CHECK_THAT(strncmp(line, "\ngetpgrp(", 9) == 0, "it called: %.200s", line);
     free(trace);
@@ -143,7 +153,7 @@ static void count_system_calls(const struct rank *self)
     CHECK_OK(gyre_comm_destroy(comm));
 }
 
-/* The calling thread alone. It gives way with those two when a peer keeps it waiting, and naps at
+/* The calling thread alone. It gives way with those two when a peer keeps it waiting, and moves at
  * most once a millisecond if that peer seems to be on its core. */
 static const char *const strace_all[] = {"strace", "-qq", "-e", "trace=!sched_yield,getrusage",
                                          NULL};
