@@ -59,6 +59,17 @@ def of_objects(rows: list[Row]) -> str:
     )
 
 
+def of_kv(rows: list[Row]) -> str:
+    lines = [
+        {"Path": row["work"], "Blocks": f"{row['count']:,}", "Block size": show_size(row["size"])}
+        | {name: show_number(row[name.lower()]) for name in ("Gyre", "NIXL", "Mooncake")}
+        | {"Gyre / best": show_ratio(ratio(row))}
+        for row in sorted(rows, key=lambda row: (row["work"], row["size"]))
+    ]
+    mean = show_ratio(statistics.geometric_mean(map(ratio, rows)))
+    return format_table([*lines, {"Path": "Geometric mean", "Gyre / best": mean}])
+
+
 def of_cpu(rows: list[Row]) -> str:
     """A barrier has no size, and stands in the first column."""
     least = min(row["size"] for row in rows if row["size"])
@@ -85,7 +96,7 @@ def of_cpu(rows: list[Row]) -> str:
     )
 
 
-SUITES = {"call": of_call, "cpu": of_cpu, "gpu": of_gpu, "objects": of_objects}
+SUITES = {"call": of_call, "cpu": of_cpu, "gpu": of_gpu, "kv": of_kv, "objects": of_objects}
 
 
 def make_tables(suite: str, rows: list[Row]) -> str:
