@@ -1,7 +1,7 @@
 """Rank 1 puts scattered pages of host memory into rank 0's cache, and gets them from it.
 
-With GYRE_TRANSPORT=tcp all three libraries use TCP on loopback. Otherwise Gyre and NIXL choose their
-own paths within the host. Mooncake has only TCP for host memory there.
+With GYRE_TRANSPORT=tcp all three libraries use TCP on loopback. Otherwise Gyre and NIXL choose
+their own paths within the host. Mooncake has only TCP for host memory there.
 """
 
 import importlib
@@ -11,11 +11,9 @@ from functools import partial
 from importlib.metadata import distributions
 from typing import Any
 
-OVER_TCP = os.environ.get("GYRE_TRANSPORT") == "tcp"
 os.environ.update(UCX_NET_DEVICES="lo", NIXL_LOG_LEVEL="ERROR", GLOG_minloglevel="2")
 os.environ.update(MC_FORCE_TCP="1", MC_TCP_BIND_ADDRESS="127.0.0.1")
-if OVER_TCP:
-    os.environ.update(UCX_TLS="tcp")
+os.environ.update({"UCX_TLS": "tcp"} if os.environ.get("GYRE_TRANSPORT") == "tcp" else {})
 
 import numpy as np
 from mooncake.engine import TransferEngine
@@ -31,7 +29,7 @@ MOST_PAGES, MOST_BYTES = 4096, 256 << 20
 MOONCAKE_BATCH = 512  # it refuses thousands of blocks at once
 TARGET, ORIGIN = 0, 1
 
-# Moves the pages with the first indices here and the second at the target; a put if the flag is set.
+# Takes whether to put, and the pages' indices here and at the target.
 Move = Callable[[bool, Any, Any], object]
 
 
@@ -122,6 +120,7 @@ def check(
 
 def measure(sizes: list[int], rounds: int) -> Iterator[Row]:
     comm = gyre.Communicator()
+    path = "TCP" if comm.path(1 - comm.rank) == "tcp" else "Within a host"
     engine = TransferEngine()
     engine.initialize("127.0.0.1", "P2PHANDSHAKE", "tcp", "")
     memory = np.ones(MOST_BYTES, "uint8")
@@ -142,7 +141,7 @@ def measure(sizes: list[int], rounds: int) -> Iterator[Row]:
                 calls = [partial(move, is_put, own, far) for move in moves]
                 batches = [repeat(call if comm.rank == ORIGIN else lambda: None) for call in calls]
                 ours, by_ucx, by_tcp = time_in_turns(comm, batches, rounds)
-                work = f"{'TCP' if OVER_TCP else 'Within a host'}: {'put' if is_put else 'get'}"
+                work = f"{path}: {'put' if is_put else 'get'}"
                 row = {"work": work, "size": size, "count": count, "gyre": ours}
                 yield row | {"nixl": by_ucx, "mooncake": by_tcp, "peer": min(by_ucx, by_tcp)}
     comm.close()
