@@ -29,11 +29,22 @@ static bool is_rooted(const struct problem *problem)
     return op_desc_pattern(&problem->call->desc) == KIND_REDUCE;
 }
 
+/* Where sharing a reduce's work would only add a step. */
+static bool root_owns_all(const struct problem *problem)
+{
+    int size = problem->layout->size;
+    size_t bytes = problem->call->desc.count * problem->element_bytes;
+    return is_rooted(problem) && (size == 2 || (size <= EXCHANGE_PEERS && bytes <= PAIR_BYTES));
+}
+
 static struct extent block_of(const struct problem *problem, int owner)
 {
     if (!is_rooted(problem))
         return call_source(problem->call, problem->rank, owner);
-    struct part part = part_of(problem->call->desc.count, problem->layout->size, owner);
+    const struct op_desc *desc = &problem->call->desc;
+    struct part part = root_owns_all(problem)
+                           ? (struct part){0, owner == op_desc_root(desc) ? desc->count : 0}
+                           : part_of(desc->count, problem->layout->size, owner);
     return (struct extent){part.start * problem->element_bytes,
                            part.count * problem->element_bytes};
 }
@@ -138,10 +149,11 @@ static void make_large(struct plan *plan, const struct problem *problem, uint64_
     struct place own = act_as_leader(plan, problem, round, result);
     if (problem->layout->hosts > 1)
         act_as_owner(plan, problem, window.bytes / problem->element_bytes, own, result);
-    if (is_rooted(problem) && self != root)
+    if (!is_rooted(problem) || root_owns_all(problem))
+        return;
+    if (self != root)
         plan_send(plan, root, TAG_RESULT, result, window.bytes);
-    for (int owner = 0; is_rooted(problem) && self == root && owner < problem->layout->size;
-         owner++) {
+    for (int owner = 0; self == root && owner < problem->layout->size; owner++) {
         window = window_of(block_of(problem, owner), each, round);
         if (owner != root)
             plan_receive(plan, owner, TAG_RESULT, OUT_AT(window.offset), window.bytes);
