@@ -20,6 +20,11 @@ struct loop_backend {
     void (*interrupt)(struct loop *loop, struct loop_io *io);
     /* Hurries the socket's ios to their end, and forgets the socket. */
     void (*cancel)(struct loop *loop, struct loop_socket *socket);
+    /* For an io that is held, on whichever thread has the loop: transfers what it can at once, and
+     * returns the result or -EAGAIN. */
+    long (*try_now)(struct loop *loop, struct loop_io *io);
+    /* One of the socket's ios is held, and so must not wake the loop. May be NULL. */
+    void (*unwatch)(struct loop *loop, struct loop_socket *socket);
     /* Finishes the ios that are ready, however many sockets have one, sleeping up to `timeout` for
      * one or for the doorbell. Returns whether any finished. */
     bool (*wait)(struct loop *loop, uint64_t timeout);
@@ -39,6 +44,7 @@ struct loop {
     struct inbox posted;
     struct inbox unparked; /* pollers */
     atomic_bool asleep;
+    atomic_int polling_threads;
     _Atomic uint32_t holder; /* of what is the loop's own; see loop.c */
 
     /* The loop's own. */
@@ -46,6 +52,8 @@ struct loop {
     struct tree timers;
     struct list pollers;
     struct list *next_poller; /* where a walk over the pollers goes on */
+    struct list polled;       /* sockets */
+    struct loop_timer hold_timer;
     unsigned turns;
     long messages;     /* see loop_count_messages */
     uint64_t wakes_at; /* at the latest, while it sleeps */
@@ -79,4 +87,10 @@ void loop_run(struct loop *loop);
 void loop_lend(struct loop *loop, uint64_t timeout);
 void loop_reclaim(struct loop *loop);
 
+void loop_io_hand_over(struct loop_io *io); /* to the backend */
 void loop_io_finish(struct loop_io *io, long result);
+
+/* busy_poll.c. The first says whether it has taken an io that is starting. */
+bool busy_poll_hold(struct loop_io *io);
+bool busy_poll_all(struct loop *loop);
+void busy_poll_arm(struct loop *loop);

@@ -49,17 +49,52 @@ static gyre_status epoller_open(struct loop *loop, struct error *error)
 static void epoller_start(struct loop *loop, struct loop_io *io)
 {
     struct epoller *epoller = loop->state;
-    if (io->kind != IO_IDLE && !list_linked(&io->node))
+    if (io->kind != IO_IDLE && !io->is_held && !list_linked(&io->node))
         list_append(&epoller->ready, &io->node);
+}
+
+static void forget(const struct epoller *epoller, struct loop_socket *socket)
+{
+    if (socket->known)
+        epoll_ctl(epoller->fd, EPOLL_CTL_DEL, socket->fd, NULL);
+    socket->known = false;
+}
+
+static bool is_ours(const struct loop_io *io)
+{
+    return io->kind != IO_IDLE && !io->is_held;
+}
+
+static void epoller_unwatch(struct loop *loop, struct loop_socket *socket)
+{
+    if (!is_ours(&socket->in) && !is_ours(&socket->out))
+        forget(loop->state, socket);
 }
 
 static void epoller_cancel(struct loop *loop, struct loop_socket *socket)
 {
-    struct epoller *epoller = loop->state;
-    if (socket->known)
-        epoll_ctl(epoller->fd, EPOLL_CTL_DEL, socket->fd, NULL);
+    forget(loop->state, socket);
     epoller_start(loop, &socket->in);
     epoller_start(loop, &socket->out);
+}
+
+static long transfer(struct loop_io *io)
+{
+    int fd = io->socket->fd;
+    long result;
+    if (io->kind == IO_SEND)
+        result = sendmsg(fd, &io->message, MSG_DONTWAIT | MSG_NOSIGNAL);
+    else if (io->message.msg_iovlen > 1)
+        result = recvmsg(fd, &io->message, MSG_DONTWAIT);
+    else
+        result = recv(fd, io->buffer.iov_base, io->buffer.iov_len, MSG_DONTWAIT);
+    return result < 0 ? -errno : result;
+}
+
+static long epoller_try_now(struct loop *loop, struct loop_io *io)
+{
+    (void)loop;
+    return transfer(io);
 }
 
 static long attempt(struct epoller *epoller, struct loop_io *io)
@@ -71,19 +106,12 @@ static long attempt(struct epoller *epoller, struct loop_io *io)
         return -errno;
     socket->known = true;
 
-    long result;
-    if (io->kind == IO_RECEIVE && io->message.msg_iovlen > 1) {
-        result = recvmsg(socket->fd, &io->message, MSG_DONTWAIT);
-    } else if (io->kind == IO_RECEIVE) {
-        result = recv(socket->fd, io->buffer.iov_base, io->buffer.iov_len, MSG_DONTWAIT);
-    } else if (io->kind == IO_SEND) {
-        result = sendmsg(socket->fd, &io->message, MSG_DONTWAIT | MSG_NOSIGNAL);
-    } else {
-        result = poll(&(struct pollfd){.fd = socket->fd, .events = io->events}, 1, 0);
-        if (result >= 0)
-            return result > 0 ? 0 : -EAGAIN;
-    }
-    return result < 0 ? -errno : result;
+    if (io->kind != IO_AWAIT)
+        return transfer(io);
+    int count = poll(&(struct pollfd){.fd = socket->fd, .events = io->events}, 1, 0);
+    if (count < 0)
+        return -errno;
+    return count > 0 ? 0 : -EAGAIN;
 }
 
 static int take_edges(struct loop *loop)
@@ -144,5 +172,7 @@ const struct loop_backend epoll_backend = {
     .start = epoller_start,
     .interrupt = epoller_start,
     .cancel = epoller_cancel,
+    .try_now = epoller_try_now,
+    .unwatch = epoller_unwatch,
     .wait = epoller_wait,
 };

@@ -28,6 +28,7 @@ void loop_init(struct loop *loop, const struct loop_backend *backend)
     list_init(&loop->tasks);
     list_init(&loop->closing);
     list_init(&loop->pollers);
+    list_init(&loop->polled);
 }
 
 const char *loop_name(const struct loop *loop)
@@ -61,9 +62,14 @@ void loop_wake(struct loop *loop)
         eventfd_ring(loop->doorbell);
 }
 
+bool loop_is_borrowed(const struct loop *loop)
+{
+    return atomic_load(&loop->holder) != HELD_BY_LOOP;
+}
+
 void loop_stay_awake(struct loop *loop)
 {
-    if (atomic_load(&loop->holder) != HELD_BY_LOOP) /* the borrower does its own spinning */
+    if (loop_is_borrowed(loop)) /* the borrower does its own spinning */
         return;
     loop->lively = true;
     spin_restart(&loop->spin);
@@ -286,6 +292,7 @@ bool loop_turn(struct loop *loop)
 {
     turning = true;
     bool busy = loop->backend->wait(loop, 0);
+    busy |= !list_empty(&loop->polled) && busy_poll_all(loop);
     busy |= run_pollers(loop);
     busy |= run_tasks(loop);
     busy |= fire_timers(loop);
@@ -301,6 +308,8 @@ uint64_t loop_arm(struct loop *loop)
     for (struct loop_poller *poller = step_to(loop, loop->pollers.next); poller && timeout > 0;
          poller = step_to(loop, loop->next_poller))
         timeout = least(timeout, poller->arm(poller));
+    if (timeout > 0)
+        busy_poll_arm(loop);
     turning = false;
     bool has_tasks =
         !inbox_empty(&loop->posted) || !list_empty(&loop->tasks) || !inbox_empty(&loop->unparked);

@@ -62,9 +62,10 @@ enum loop_borrowing {
 };
 
 /* An application's thread. The loop cannot turn until it is given back, so do only a bounded amount
- * of work. Timers and tasks may be started, but no socket's transfer. */
+ * of work. Timers, tasks and transfers may be started. */
 enum loop_borrowing loop_borrow(struct loop *loop);
 void loop_give_back(struct loop *loop);
+bool loop_is_borrowed(const struct loop *loop); /* for whoever has it */
 
 /* Counts the process's unfinished sends and receives. While there are any, a link must wake the
  * loop even for quiet bytes, whichever communicator last busy-polled it. */
@@ -150,8 +151,10 @@ struct loop_io {
      * so that several sockets move bytes at once. That costs a thread's waking, so a receive may
      * then wait for all its bytes. */
     bool on_worker;
+    bool is_quiet; /* likewise: they may end on a thread that has borrowed the loop */
     loop_io_done done;
     bool is_interrupted; /* until the next one starts */
+    bool is_held;        /* back from the backend; see busy_poll.c */
     /* The backend's. */
     struct list node;
     bool drained; /* the last receive left nothing behind */
@@ -161,7 +164,9 @@ struct loop_socket {
     struct loop *loop;
     int fd;
     struct loop_io in, out;
-    bool known; /* to the backend */
+    bool known;      /* to the backend */
+    bool was_polled; /* lately */
+    struct list polled;
     struct loop_task closing, closing_entry;
     void (*closed)(struct loop_socket *socket);
 };
@@ -183,6 +188,22 @@ void loop_await(struct loop_socket *socket, short events, loop_io_done done);
 
 /* No `done` runs after this. `closed` runs once the kernel has let go of the buffers. */
 void loop_socket_close(struct loop_socket *socket, void (*closed)(struct loop_socket *));
+
+/* ---- Busy polling of sockets, by a thread that borrows the loop ---- */
+
+/* Any thread, around its polling. */
+void loop_begin_polling(struct loop *loop);
+void loop_end_polling(struct loop *loop);
+
+/* Tries the socket's quiet transfers, and says whether any ended. Those that start from now on wake
+ * nobody, until the loop next wakes while no thread polls, which is within 2 ms. */
+bool loop_socket_busy_poll(struct loop_socket *socket);
+
+/* When the thread has ended its polling: wakes the loop if the socket needs it. */
+void loop_socket_leave(struct loop_socket *socket);
+
+/* Leaves the socket's transfers to the loop's thread again. */
+void loop_socket_release(struct loop_socket *socket);
 
 /* ---- What takes some turns to close, so that a caller can wait for its descriptors to go ---- */
 

@@ -1,2 +1,2 @@
 core_sources += files(
-  'epoll.c', 'loop.c', 'socket.c', 'thread.c', 'uring.c')
+  'busy_poll.c', 'epoll.c', 'loop.c', 'socket.c', 'thread.c', 'uring.c')

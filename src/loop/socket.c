@@ -12,13 +12,22 @@ void loop_socket_open(struct loop *loop, struct loop_socket *socket, int fd)
     loop->sockets++;
 }
 
+void loop_io_hand_over(struct loop_io *io)
+{
+    struct loop *loop = io->socket->loop;
+    loop->backend->start(loop, io);
+    if (loop_is_borrowed(loop))
+        loop_wake(loop);
+}
+
 static void start(struct loop_io *io, int kind, loop_io_done done)
 {
     assert(io->kind == IO_IDLE && !io->socket->closed);
     io->kind = kind;
     io->done = done;
     io->is_interrupted = false;
-    io->socket->loop->backend->start(io->socket->loop, io);
+    if (!busy_poll_hold(io))
+        loop_io_hand_over(io);
 }
 
 void loop_receive(struct loop_socket *socket, void *buffer, size_t bytes, loop_io_done done)
@@ -45,6 +54,7 @@ void loop_interrupt(struct loop_io *io)
 {
     if (io->kind == IO_IDLE)
         return;
+    loop_socket_release(io->socket);
     io->is_interrupted = true;
     io->socket->loop->backend->interrupt(io->socket->loop, io);
 }
@@ -98,6 +108,7 @@ static void close_if_idle(struct loop_socket *socket)
 
 void loop_socket_close(struct loop_socket *socket, void (*closed)(struct loop_socket *))
 {
+    loop_socket_release(socket);
     socket->closed = closed;
     loop_begin_closing(socket->loop, &socket->closing_entry);
     /* close(2) alone neither ends a transfer in the ring nor tells the peer. */

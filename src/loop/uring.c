@@ -9,6 +9,7 @@
 
 enum {
     RING_ENTRIES = 256,
+    SHARED_RING_ENTRIES = 1,
     /* The kernel may complete as few as 20 ios at a time, so this many mean that more may wait. */
     MANY_COMPLETIONS = 16,
     SHORT_RECEIVE = 4096,
@@ -17,13 +18,14 @@ enum {
 
 struct uring {
     struct io_uring ring;
-    struct list started;     /* ios that are not in the ring yet */
-    struct list resting;     /* receives that would find nothing yet; see wake_receives */
-    struct list interrupted; /* ios in the ring */
-    bool may_wait_for_all;   /* a cancelled MSG_WAITALL tells what it has moved */
-    unsigned rested;         /* for how many turns */
-    bool listening;          /* a read of the doorbell is in the ring */
-    uint64_t rings;          /* what that read fills */
+    struct io_uring shared_ring; /* for uring_try_now: only the loop's thread may use the first */
+    struct list started;         /* ios that are not in the ring yet */
+    struct list resting;         /* receives that would find nothing yet; see wake_receives */
+    struct list interrupted;     /* ios in the ring */
+    bool may_wait_for_all;       /* a cancelled MSG_WAITALL tells what it has moved */
+    unsigned rested;             /* for how many turns */
+    bool listening;              /* a read of the doorbell is in the ring */
+    uint64_t rings;              /* what that read fills */
 };
 
 /* Fastest first. With deferred or cooperative task running, completions appear only when we enter
@@ -39,12 +41,13 @@ static const unsigned setup_choices[] = {
 };
 
 /* Returns 0 or minus an errno, like the two functions after it. */
-static int open_ring(struct io_uring *ring)
+static int open_ring(struct io_uring *ring, bool is_shared)
 {
     int result = -EINVAL;
     descriptor_lock();
     for (size_t i = 0; i < COUNT_OF(setup_choices) && result == -EINVAL; i++)
-        result = io_uring_queue_init(RING_ENTRIES, ring, setup_choices[i]);
+        result = is_shared ? io_uring_queue_init(SHARED_RING_ENTRIES, ring, 0)
+                           : io_uring_queue_init(RING_ENTRIES, ring, setup_choices[i]);
     if (result == 0 && descriptor_adopt(ring->ring_fd) < 0) {
         ring->ring_fd = -1;
         io_uring_queue_exit(ring);
@@ -107,14 +110,16 @@ static gyre_status uring_open(struct loop *loop, struct error *error)
     struct uring *uring = calloc(1, sizeof *uring);
     if (!uring)
         return error_no_memory(error);
-    int result = open_ring(&uring->ring);
-    if (result == 0 && (result = prove_ring(&uring->ring)) < 0)
+    int result = open_ring(&uring->ring, false);
+    if (result == 0 && ((result = prove_ring(&uring->ring)) < 0 ||
+                        (result = open_ring(&uring->shared_ring, true)) < 0))
         close_ring(&uring->ring);
     if (result < 0) {
         free(uring);
         return error_system(error, -result, "io_uring does not work here");
     }
     io_uring_ring_dontfork(&uring->ring);
+    io_uring_ring_dontfork(&uring->shared_ring);
     list_init(&uring->started);
     list_init(&uring->resting);
     list_init(&uring->interrupted);
@@ -165,23 +170,47 @@ static void uring_cancel(struct loop *loop, struct loop_socket *socket)
     io_uring_sqe_set_data(entry, uring);
 }
 
-static void prepare(struct uring *uring, struct io_uring_sqe *entry, struct loop_io *io)
+static void prepare_transfer(struct io_uring_sqe *entry, struct loop_io *io, int flags)
 {
     int fd = io->socket->fd;
-    int receive_flags = io->on_worker && uring->may_wait_for_all ? MSG_WAITALL : 0;
     const struct iovec *part = io->message.msg_iov;
+    if (io->kind == IO_RECEIVE && io->message.msg_iovlen > 1)
+        io_uring_prep_recvmsg(entry, fd, &io->message, flags);
+    else if (io->kind == IO_RECEIVE)
+        io_uring_prep_recv(entry, fd, io->buffer.iov_base, io->buffer.iov_len, flags);
+    else if (io->message.msg_iovlen == 1)
+        io_uring_prep_send(entry, fd, part->iov_base, part->iov_len, flags | MSG_NOSIGNAL);
+    else
+        io_uring_prep_sendmsg(entry, fd, &io->message, flags | MSG_NOSIGNAL);
+}
+
+/* With MSG_DONTWAIT a transfer completes inside its submission. One that the kernel does not take
+ * stays in the ring, which is then never entered again. */
+static long uring_try_now(struct loop *loop, struct loop_io *io)
+{
+    struct io_uring *ring = &((struct uring *)loop->state)->shared_ring;
+    if (io_uring_sq_ready(ring) > 0)
+        return -EBUSY;
+    prepare_transfer(io_uring_get_sqe(ring), io, MSG_DONTWAIT);
+    if (io_uring_submit(ring) < 1)
+        return -EBUSY;
+    struct io_uring_cqe *completion = NULL;
+    while (io_uring_wait_cqe(ring, &completion) < 0)
+        continue;
+    long result = completion->res;
+    io_uring_cqe_seen(ring, completion);
+    return result;
+}
+
+static void prepare(struct uring *uring, struct io_uring_sqe *entry, struct loop_io *io)
+{
+    bool waits_for_all = io->kind == IO_RECEIVE && io->on_worker && uring->may_wait_for_all;
     if (io->socket->closed)
         io_uring_prep_nop(entry);
-    else if (io->kind == IO_RECEIVE && io->message.msg_iovlen > 1)
-        io_uring_prep_recvmsg(entry, fd, &io->message, receive_flags);
-    else if (io->kind == IO_RECEIVE)
-        io_uring_prep_recv(entry, fd, io->buffer.iov_base, io->buffer.iov_len, receive_flags);
     else if (io->kind == IO_AWAIT)
-        io_uring_prep_poll_add(entry, fd, (unsigned short)io->events);
-    else if (io->message.msg_iovlen == 1)
-        io_uring_prep_send(entry, fd, part->iov_base, part->iov_len, MSG_NOSIGNAL);
+        io_uring_prep_poll_add(entry, io->socket->fd, (unsigned short)io->events);
     else
-        io_uring_prep_sendmsg(entry, fd, &io->message, MSG_NOSIGNAL);
+        prepare_transfer(entry, io, waits_for_all ? MSG_WAITALL : 0);
     if (io->on_worker && !io->socket->closed)
         entry->flags |= IOSQE_ASYNC;
     io_uring_sqe_set_data(entry, io);
@@ -272,6 +301,7 @@ static void uring_close(struct loop *loop)
         eventfd_ring(loop->doorbell);
         uring_wait(loop, SECOND);
     }
+    close_ring(&uring->shared_ring);
     close_ring(&uring->ring);
     free(uring);
 }
@@ -283,5 +313,6 @@ const struct loop_backend uring_backend = {
     .start = uring_start,
     .interrupt = uring_interrupt,
     .cancel = uring_cancel,
+    .try_now = uring_try_now,
     .wait = uring_wait,
 };

@@ -66,7 +66,15 @@ enum frame_kind {
 /* Whether a frame matters only to a rank that has a send, a receive or a plan pending. */
 static inline bool frame_is_quiet(enum frame_kind kind)
 {
-    return (kind >= FRAME_MESSAGE && kind <= FRAME_CREDIT) || kind == FRAME_SWITCH;
+    return (kind >= FRAME_OP_DESC && kind <= FRAME_CREDIT) || kind == FRAME_SWITCH;
+}
+
+/* Whether a peer waits for the answer to such a frame, which comes while no call of ours is
+ * pending. */
+static inline bool frame_is_urgent(enum frame_kind kind)
+{
+    return (kind >= FRAME_GPU_OP_DESC && kind <= FRAME_GPU_FREED) ||
+           (kind >= FRAME_RMA_REQUEST && kind <= FRAME_RMA_KEY);
 }
 
 /* Declares a writer for a head, with its buffer. */

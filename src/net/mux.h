@@ -98,6 +98,9 @@ struct mux {
     uint32_t in_channel;
     bool direct;     /* the link is filling `body`, not `buffer` */
     bool body_asked; /* the receiver wants to hear of the body's end */
+    bool body_is_quiet;
+    bool has_had_urgent;          /* frames, so the loop always listens for more */
+    struct loop_timer resumption; /* at a frame that a borrower of the loop has left to it */
     char *body;
     size_t body_keep, body_left;
     size_t buffered;

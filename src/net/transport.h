@@ -30,6 +30,7 @@ struct link {
     bool is_due; /* set before each `receive`: all its bytes will come, so it may wait for them */
     size_t piece_bytes; /* a body this long moves faster than several shorter ones; or 0 */
     size_t eager_bytes; /* a longer body may wait for a round trip; or 0 */
+    bool expects_quiet; /* before each `receive`: a borrower of the loop may be given the bytes */
     /* Whoever takes the link sets these first. */
     const struct link_handler *handler;
     void *owner;
@@ -110,6 +111,9 @@ struct transport {
      */
     bool (*is_receiving)(struct link *link);
 
+    /* With no `send` in progress: sends both parts at once, or nothing. May be NULL. */
+    bool (*try_send)(struct link *link, const struct iovec parts[2], bool quiet);
+
     /* NULL where peers cannot map each other's memory. Mappings arrive in order, unmapped, and
      * before any bytes that are sent after them. Importing takes the next, or fails. */
     gyre_status (*export_memory)(struct link *link, const struct shared_mem *region,
@@ -124,9 +128,10 @@ struct transport {
 
     /* For a thread that has borrowed the loop to wait for a message; NULL where the bytes need the
      * loop's own thread. `busy_poll` moves some quiet bytes, and says whether there were any. From
-     * then on those do not wake the loop. That lasts beyond `leave`, unless some are expected. */
+     * then on those do not wake the loop. That lasts beyond `leave`, unless
+     * loop_expects_messages. */
     bool (*busy_poll)(struct link *link);
-    void (*leave)(struct link *link, bool expects_more);
+    void (*leave)(struct link *link);
 
     /* NULL where there are no windows. `open_window` sets `window`, which the receiver then tells
      * the sender in the stream, or returns false. Several may be open, and each must be filled. */

@@ -99,6 +99,7 @@ void wire_close(struct wire *wire)
     mux->is_closing = true;
     mux_stop_sharing(mux);
     loop_timer_stop(&mux->timer);
+    loop_timer_stop(&mux->resumption);
     mux->link->transport->close(mux->link);
 }
 

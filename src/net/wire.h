@@ -108,6 +108,10 @@ void wire_send(struct wire *wire, struct frame *frame, enum frame_kind kind,
 void wire_cork(struct wire *wire);
 void wire_uncork(struct wire *wire);
 
+/* Sends such a frame whole before it returns, with no callback, or else does nothing. */
+bool wire_try_send(struct wire *wire, struct frame *frame, enum frame_kind kind,
+                   const struct writer *head, const void *body, size_t body_bytes);
+
 /* Keeps the first `keep` bytes of the current frame's body in `buffer`, and skips the rest. */
 void wire_expect_body(struct wire *wire, void *buffer, size_t keep);
 

@@ -85,12 +85,26 @@ static void route(struct mux *mux, enum frame_kind kind, struct reader *head, si
     }
 }
 
-/* Returns the bytes used: 0 if the head is not all there. */
+static void take_buffered(struct mux *mux);
+
+static void resume(struct loop_timer *timer)
+{
+    struct mux *mux = container_of(timer, struct mux, resumption);
+    take_buffered(mux);
+    mux_receive_more(mux);
+}
+
+/* Returns the bytes used: 0 if the head is not all there, or the frame is left to the loop. */
 static size_t take_frame(struct mux *mux, const uint8_t *from, size_t bytes)
 {
     struct reader prefix = reader_on(from, bytes);
     unsigned kind = read_u16(&prefix);
     size_t head_bytes = read_u16(&prefix), body_bytes = read_u32(&prefix);
+    mux->body_is_quiet = frame_is_quiet((enum frame_kind)kind);
+    if (!mux->body_is_quiet && loop_is_borrowed(mux->loop)) {
+        loop_timer_start(mux->loop, &mux->resumption, 0, resume);
+        return 0;
+    }
     if (kind > UINT8_MAX || head_bytes > FRAME_HEAD_LIMIT) {
         lose_all(mux, "does not speak Gyre's protocol");
         return 0;
@@ -100,6 +114,7 @@ static size_t take_frame(struct mux *mux, const uint8_t *from, size_t bytes)
 
     struct reader head = reader_on(prefix.at, head_bytes);
     mux->body_left = body_bytes;
+    mux->has_had_urgent |= frame_is_urgent((enum frame_kind)kind);
     route(mux, (enum frame_kind)kind, &head, body_bytes);
     if (body_bytes == 0)
         take_body(mux, NULL, 0);
@@ -118,14 +133,16 @@ static void take_buffered(struct mux *mux)
         at += used;
     }
     mux->buffered -= at;
-    memmove(mux->buffer, mux->buffer + at, mux->buffered);
+    if (mux->buffered > 0)
+        memmove(mux->buffer, mux->buffer + at, mux->buffered);
 }
 
 void mux_receive_more(struct mux *mux)
 {
     struct link *link = mux->link;
-    if (mux->is_closing)
+    if (mux->is_closing || loop_timer_is_running(&mux->resumption))
         return;
+    link->expects_quiet = !mux->has_had_urgent && (mux->body_left == 0 || mux->body_is_quiet);
     mux->direct = link->is_due = mux->body_keep > 0;
     if (mux->direct)
         link->transport->receive(link, mux->body, mux->body_keep);

@@ -280,6 +280,21 @@ void wire_send(struct wire *wire, struct frame *frame, enum frame_kind kind,
     enqueue(wire, frame, kind, writer_size(head), body_bytes);
 }
 
+bool wire_try_send(struct wire *wire, struct frame *frame, enum frame_kind kind,
+                   const struct writer *head, const void *body, size_t body_bytes)
+{
+    const struct mux *mux = wire->mux;
+    struct link *link = mux->link;
+    if (!link->transport->try_send || mux->sending || mux->send_failure ||
+        mux->out_channel != wire->channel || wire->state != WIRE_OPEN || wire->trouble ||
+        wire->is_corked)
+        return false;
+    write_prefix(frame, kind, writer_size(head), body_bytes);
+    const struct iovec parts[2] = {{frame->head, FRAME_PREFIX_BYTES + writer_size(head)},
+                                   {(void *)body, body_bytes}};
+    return link->transport->try_send(link, parts, frame->quiet);
+}
+
 static void on_no_memory(struct loop_timer *timer)
 {
     mux_lose_to(container_of(timer, struct wire, timer), ENOMEM);

@@ -73,6 +73,9 @@ gyre_status api_measure(const char *function, size_t count, size_t copies, gyre_
 gyre_status api_check_buffer(const char *function, const char *name, const void *buffer,
                              size_t bytes, gyre_dtype dtype);
 
+/* For a call that has completed with no request. */
+gyre_status api_report_inline_success(const struct call *call, const gyre_opts *opts);
+
 /* Both take over `owned`, whatever they return. */
 gyre_request *api_open_request(gyre_comm *comm, gyre_request *stack,
                                const struct request_kind *kind, const struct call *call,

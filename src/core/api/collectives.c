@@ -9,16 +9,6 @@ static bool may_run_inline(const gyre_opts *opts)
     return (!opts_are_async(opts) || opts->will_wait) && !loop_is_current() && !group_current();
 }
 
-static gyre_status report_inline_success(const struct call *call, const gyre_opts *opts)
-{
-    if (opts->result)
-        result_copy(opts->result,
-                    (gyre_result){sizeof(gyre_result), GYRE_OK, NO_PEER, call->bytes, ""});
-    if (opts->request)
-        *opts->request = NULL;
-    return GYRE_OK;
-}
-
 /* A call that has begun cannot be refused any more. If there is no request to be had, it blocks. */
 static gyre_status carry_on(gyre_comm *comm, const struct call *call, const gyre_opts *opts)
 {
@@ -41,7 +31,7 @@ static gyre_status submit_host(gyre_comm *comm, struct call *call, void *owned,
                                            ? coll_queue_try_inline(&comm->coll_queue, call)
                                            : INLINE_REFUSED;
     if (inline_result == INLINE_DONE)
-        return report_inline_success(call, opts);
+        return api_report_inline_success(call, opts);
     if (inline_result == INLINE_BEGUN)
         return carry_on(comm, call, opts);
     gyre_request stack,

@@ -36,6 +36,14 @@ static gyre_status submit_gpu(gyre_comm *comm, const struct message *message,
         comm, &(struct gpu_op){.call = *call, .peer = message->peer, .tag = message->tag}, opts);
 }
 
+/* Outside a group, a call on the progress thread that would block is to be refused. */
+static bool may_send_inline(const gyre_opts *opts)
+{
+    if (group_current())
+        return !opts_are_async(opts);
+    return (!opts_are_async(opts) || opts->will_wait) && !loop_is_current();
+}
+
 static gyre_status submit(gyre_comm *comm, const struct message *message, const gyre_opts *opts)
 {
     const char *function = message->function;
@@ -51,13 +59,16 @@ static gyre_status submit(gyre_comm *comm, const struct message *message, const 
         return api_fail(GYRE_ERR_INVALID, "%s is for host memory only", function);
     if (options.memory == GYRE_GPU)
         return submit_gpu(comm, message, &call, &options);
+    if (message->kind == KIND_SEND && may_send_inline(&options) &&
+        msg_requests_try_inline_send(&comm->msg_requests, &call, message->peer, message->tag))
+        return api_report_inline_success(&call, &options);
 
     gyre_request stack;
     gyre_request *request = api_open_request(comm, &stack, &message_kind, &call, NULL, &options);
     if (!request)
         return error_last()->status;
     msg_requests_submit(&comm->msg_requests, request, message->peer, message->tag,
-                        message->destination, comm->coll_queue.shm_coll != NULL);
+                        message->destination);
     return request_conclude(request, &stack, error_last());
 }
 
@@ -125,7 +136,7 @@ gyre_status gyre_group_end(const gyre_opts *opts)
         loop_wake(driven->loop);
     group_end(group, end);
     if (driven && end == &stack)
-        msg_requests_drive(&container_of(driven, gyre_comm, cstate)->msg_requests, end, NEVER);
+        drive_until_done(&container_of(driven, gyre_comm, cstate)->msg_requests.drive, end, NEVER);
     if (driven)
         comm_state_drop(driven);
     return request_conclude(end, &stack, error_last());

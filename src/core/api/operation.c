@@ -52,6 +52,16 @@ gyre_status api_check_gpu_call(const gyre_comm *comm, const struct call *call,
     return api_check_gpu_buffer(comm, opts, "out", call->out, call_output(call, rank, size));
 }
 
+gyre_status api_report_inline_success(const struct call *call, const gyre_opts *opts)
+{
+    if (opts->result)
+        result_copy(opts->result,
+                    (gyre_result){sizeof(gyre_result), GYRE_OK, NO_PEER, call->bytes, ""});
+    if (opts->request)
+        *opts->request = NULL;
+    return GYRE_OK;
+}
+
 gyre_request *api_open_request(gyre_comm *comm, gyre_request *stack,
                                const struct request_kind *kind, const struct call *call,
                                void *owned, const gyre_opts *opts)

@@ -9,11 +9,10 @@
 /* Beyond this, making a request of a blocking call costs little next to the wait. */
 #define INLINE_SPIN_LIMIT (5 * MICROSECOND)
 
-/* An inline call within both limits is well under a microsecond, of which a second look at the
- * clock would be a good part. Unless it is traced, it counts as taking no time. */
+/* An inline call within this and INSTANT_BYTES is well under a microsecond, of which a second look
+ * at the clock would be a good part. Unless it is traced, it counts as taking no time. */
 enum {
-    INSTANT_TURNS = 16,
-    INSTANT_BYTES = 1024
+    INSTANT_TURNS = 16
 };
 
 static bool take_progress_lock(struct coll_queue *queue)
@@ -234,8 +233,11 @@ static struct poll_window drive_for(struct coll_queue *queue, const gyre_request
 void coll_queue_help(gyre_request *request, uint64_t end)
 {
     struct coll_queue *queue = request->runner;
-    if (!queue->shm_coll)
+    if (!queue->shm_coll) {
+        if (request->has_waiter && !queue->drive->needs_loop)
+            drive_until_done(queue->drive, request, end);
         return;
+    }
     struct poll_window window = drive_for(queue, request, end, 0);
     if (!window.until || window.from >= end)
         return;
@@ -251,7 +253,7 @@ void coll_queue_submit(struct coll_queue *queue, gyre_request *request)
 {
     /* Once it is pushed, an asynchronous request may complete, and its callback free the queue. */
     struct loop *loop = queue->cstate->loop;
-    bool caller_drives = request->has_waiter && queue->shm_coll;
+    bool caller_drives = request->has_waiter && !queue->drive->needs_loop;
     request->runner = queue;
     /* A callback's call on an idle queue starts in the next turn, so one reading serves both. */
     if (!loop_is_current() || has_work(queue) || queue->cstate->recorder->tracer)
@@ -332,7 +334,7 @@ static bool coll_queue_poll(struct loop_poller *poller)
     collect(queue);
     const gyre_request *first = first_of(queue);
     bool has_blocking_caller =
-        first && first->has_waiter && queue->shm_coll && queue->state != WINDING_UP;
+        first && first->has_waiter && !queue->drive->needs_loop && queue->state != WINDING_UP;
     bool busy = queue->requests.released ? request_queue_flush(&queue->requests) : drive(queue);
     bool caller_resumes = has_blocking_caller && !first_of(queue);
     release_progress_lock(queue);
@@ -374,13 +376,21 @@ bool coll_queue_is_idle(const struct coll_queue *queue)
            !atomic_load(&queue->occupied);
 }
 
-void coll_queue_init(struct coll_queue *queue, struct matcher *matcher)
+static bool is_idle(struct loop_poller *poller)
 {
+    return coll_queue_is_idle(container_of(poller, struct coll_queue, requests.poller));
+}
+
+void coll_queue_init(struct coll_queue *queue, struct drive *drive)
+{
+    struct matcher *matcher = drive->matcher;
     static const struct request_queue_ops ops = {
-        .interrupt = on_released, .poller = {.poll = coll_queue_poll, .arm = coll_queue_arm}};
-    *queue =
-        (struct coll_queue){.cstate = matcher->cstate, .matcher = matcher, .limit = UINT64_MAX};
+        .interrupt = on_released,
+        .poller = {.poll = coll_queue_poll, .arm = coll_queue_arm, .is_idle = is_idle}};
+    *queue = (struct coll_queue){
+        .cstate = matcher->cstate, .matcher = matcher, .drive = drive, .limit = UINT64_MAX};
     request_queue_init(&queue->requests, matcher->cstate, &ops);
+    drive->plans = &queue->requests.poller;
 }
 
 void coll_queue_on_departure(struct coll_queue *queue, int rank, uint64_t completed)

@@ -1,15 +1,15 @@
 /* The queue of a communicator's host collectives, which run one at a time in the order of their
  * submission: in shared memory (shm_coll.h) if all ranks share it, and else as plans.
  *
- * Whoever holds the progress lock drives the queue. That is the loop or, in shared memory, a thread
- * that waits for one of the collectives, so that a blocking call needs no hand-over. Such a thread
- * wakes the loop if it leaves work behind. */
+ * Whoever holds the progress lock drives the queue. That is the loop or a thread that waits for one
+ * of the collectives, so that a blocking call needs no hand-over. For a plan such a thread borrows
+ * the loop (msg/drive.h). It wakes the loop if it leaves work behind. */
 #pragma once
 
 #include "base/wait_history.h"
 #include "core/coll/executor.h"
 #include "core/coll/shm_coll.h"
-#include "core/op/request_queue.h"
+#include "core/msg/drive.h"
 
 enum progress_lock {
     PROGRESS_LOCK_FREE,
@@ -21,6 +21,7 @@ struct coll_queue {
     /* Fixed before the communicator opens. */
     struct comm_state *cstate;
     struct matcher *matcher;
+    struct drive *drive;
     struct shm_coll *shm_coll; /* or NULL */
     struct executor *executor;
 
@@ -53,7 +54,7 @@ extern const struct request_kind coll_queue_kind;
 /* Its `help`, for kinds that build on it. */
 void coll_queue_help(gyre_request *request, uint64_t end);
 
-void coll_queue_init(struct coll_queue *queue, struct matcher *matcher);
+void coll_queue_init(struct coll_queue *queue, struct drive *drive);
 
 /* Any thread. The request is accepted. */
 void coll_queue_submit(struct coll_queue *queue, gyre_request *request);

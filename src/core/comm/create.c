@@ -97,8 +97,8 @@ static gyre_status prepare(gyre_comm *comm, const gyre_comm_spec *spec, const gy
     if (paths_init(comm, spec->size, error) != GYRE_OK ||
         matcher_init(&comm->matcher, cstate, error) != GYRE_OK)
         return error->status;
-    coll_queue_init(&comm->coll_queue, &comm->matcher);
     msg_requests_init(&comm->msg_requests, &comm->matcher);
+    coll_queue_init(&comm->coll_queue, &comm->msg_requests.drive);
     rma_init(&comm->rma, &comm->matcher, &comm->terms.liveness);
     gpu_completion_init(&comm->gpu_completion, cstate);
     watches_init(&comm->watches, cstate);

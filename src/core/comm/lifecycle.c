@@ -53,6 +53,7 @@ static void settle(gyre_comm *comm, const struct error *error)
 static void on_formed(gyre_comm *comm)
 {
     tracing_record_paths(comm);
+    drive_study_paths(&comm->msg_requests.drive, comm->coll_queue.shm_coll != NULL);
     if (!comm_state_open(&comm->cstate))
         return;
     comm->phase = PHASE_WORKING;

@@ -144,6 +144,7 @@ void matcher_receive(struct matcher *matcher, struct msg *msg)
     int size = matcher->cstate->size;
     bool anybody = msg->peer == NO_PEER;
     msg->matcher = matcher;
+    matcher->needed |= matcher_bit(msg->peer);
     matcher_count(matcher, 1);
     struct envelope *envelope = find_unexpected(msg);
     if (envelope) {

@@ -1,15 +1,9 @@
 #include "core/msg/requests.h"
 
-#include "base/wait.h"
 #include "core/op/conn.h"
 #include "core/op/group.h"
-#include "core/plan/tuning.h"
 
 #include <stdlib.h>
-
-enum {
-    LOOKS_FOR_CREDIT = 16 /* enough to read through a peer's unexpected messages */
-};
 
 struct message_state {
     struct msg msg;
@@ -25,52 +19,6 @@ static struct msg_requests *requests_of(const gyre_request *request)
 static bool is_driven(const gyre_request *request)
 {
     return request_state(request, const struct message_state)->driven;
-}
-
-/* ---- Busy polling ---- */
-
-/* NULL unless it can be busy-polled. */
-static struct link *link_to(const struct comm_state *cstate, int rank)
-{
-    struct wire *wire = comm_state_has_failed(cstate) ? NULL : conn_wire(cstate, rank);
-    struct link *link = wire ? wire_link(wire) : NULL;
-    return link && link->transport->busy_poll ? link : NULL;
-}
-
-static bool busy_poll(const struct comm_state *cstate, int rank)
-{
-    struct link *link = link_to(cstate, rank);
-    return link && link->transport->busy_poll(link);
-}
-
-static uint64_t bit_of(int peer)
-{
-    return peer == NO_PEER ? UINT64_MAX : UINT64_C(1) << peer % 64;
-}
-
-static void leave_links(struct msg_requests *requests)
-{
-    bool expects_more = !list_empty(&requests->queue.active);
-    const struct comm_state *cstate = requests->queue.cstate;
-    for (int rank = 0; rank < cstate->size; rank++) {
-        struct link *link = requests->needed & bit_of(rank) ? link_to(cstate, rank) : NULL;
-        if (link)
-            link->transport->leave(link, expects_more);
-    }
-    if (expects_more)
-        requests->busy_polled &= ~requests->needed;
-    else
-        requests->needed = 0;
-}
-
-/* Credit that has come since the last call may still lie in a busy-polled link. */
-static void look_for_credit(const struct msg_requests *requests, const struct msg *msg)
-{
-    for (int i = 0; i < LOOKS_FOR_CREDIT; i++) {
-        if (!matcher_lacks_credit(requests->matcher, msg) ||
-            !busy_poll(requests->queue.cstate, msg->peer))
-            return;
-    }
 }
 
 /* ---- Running ---- */
@@ -131,11 +79,10 @@ static void begin(gyre_request *request)
         loop_stay_awake(request->loop);
     if (msg->peer != NO_PEER)
         conn_require(request->cstate, msg->peer);
-    requests->needed |= bit_of(msg->peer);
     if (is_send(request) && is_driven(request))
-        requests->longest_send = greatest(requests->longest_send, msg->bytes);
+        requests->drive.longest_send = greatest(requests->drive.longest_send, msg->bytes);
     if (is_send(request))
-        look_for_credit(requests, msg);
+        drive_look_for_credit(&requests->drive, msg);
     if (comm_state_has_failed(request->cstate))
         return;
     if (is_send(request))
@@ -149,11 +96,7 @@ static bool poll_requests(struct loop_poller *poller)
     struct msg_requests *requests = container_of(poller, struct msg_requests, queue.poller);
     bool busy = request_queue_poll(&requests->queue);
     busy |= matcher_poll(requests->matcher);
-    if (requests->busy_polled & requests->needed && !list_empty(&requests->queue.active)) {
-        leave_links(requests);
-        busy = true; /* the links must arm again */
-    }
-    return busy;
+    return drive_take_links_back(&requests->drive) || busy;
 }
 
 static uint64_t arm(struct loop_poller *poller)
@@ -161,73 +104,10 @@ static uint64_t arm(struct loop_poller *poller)
     return poll_requests(poller) ? 0 : NEVER;
 }
 
-/* ---- A waiting thread ---- */
-
-/* This and the next run with the loop borrowed. */
-static bool step(struct msg_requests *requests)
-{
-    const struct comm_state *cstate = requests->queue.cstate;
-    if (comm_state_has_failed(cstate)) /* the rest may be gone */
-        return false;
-    requests->matcher->is_driven = true;
-    bool busy = request_queue_poll(&requests->queue);
-    busy |= matcher_poll(requests->matcher);
-    requests->busy_polled |= requests->needed;
-    for (int rank = 0; rank < cstate->size; rank++)
-        busy |= requests->needed & bit_of(rank) && busy_poll(cstate, rank);
-    requests->matcher->is_driven = false;
-    return busy;
-}
-
-static void leave(struct msg_requests *requests)
-{
-    const struct comm_state *cstate = requests->queue.cstate;
-    if (comm_state_has_failed(cstate))
-        return;
-    leave_links(requests);
-    requests->longest_send = 0;
-    if (!list_empty(&requests->queue.fresh) || matcher_has_work(requests->matcher))
-        loop_wake(cstate->loop);
-}
-
-void msg_requests_drive(struct msg_requests *requests, const gyre_request *request, uint64_t end)
-{
-    const struct comm_state *cstate = requests->queue.cstate;
-    uint64_t budget = end ? cstate->config->spin : 0;
-    struct spin spin = {.budget = budget, .until = end};
-    bool has_stepped = false, is_over = false;
-    for (;;) {
-        enum loop_borrowing borrowing = loop_borrow(cstate->loop);
-        bool busy = borrowing == LOOP_BORROWED && step(requests);
-        is_over |= atomic_load(&request->finished) || comm_state_has_failed(cstate) ||
-                   (busy && wait_is_over(end));
-        if (borrowing == LOOP_BORROWED) {
-            has_stepped = true;
-            spin.budget =
-                budget + single_copy_spin(budget, cstate->crowded, requests->longest_send);
-            if (is_over)
-                leave(requests);
-            loop_give_back(cstate->loop);
-        }
-        if (is_over) {
-            /* A loop that is awake ends the polling itself, but may have missed our request. */
-            if (borrowing == LOOP_LENT || comm_state_has_failed(cstate) ||
-                (!has_stepped && !atomic_load(&request->finished)))
-                loop_wake(cstate->loop);
-            return;
-        }
-        spin.crowded = cstate->crowded || (borrowing == LOOP_AWAKE && !cstate->spare_core);
-        if (busy)
-            spin_restart(&spin);
-        else
-            is_over = !spin_again(&spin);
-    }
-}
-
 static void help(gyre_request *request, uint64_t end)
 {
     if (is_driven(request))
-        msg_requests_drive(requests_of(request), request, end);
+        drive_until_done(&requests_of(request)->drive, request, end);
 }
 
 /* ---- Submission ---- */
@@ -242,11 +122,16 @@ static bool will_be_driven(gyre_request *request)
            (request->group && is_unobserved && group_drive_at_end(request->group, request->cstate));
 }
 
+static void address_entry(struct entry *entry, int peer, uint64_t tag)
+{
+    entry->call |= (uint64_t)(uint16_t)peer << 32;
+    entry->sequence = tag;
+}
+
 static void describe(const gyre_request *request, struct entry *entry)
 {
     const struct msg *msg = request_state(request, const struct msg);
-    entry->call |= (uint64_t)(uint16_t)msg->peer << 32;
-    entry->sequence = msg->tag;
+    address_entry(entry, msg->peer, msg->tag);
     entry->bytes_out = least(entry->bytes_out, msg->bytes);
 }
 
@@ -269,8 +154,38 @@ const struct request_kind message_kind = {.help = help,
                                           .describe = describe,
                                           .in_groups = true};
 
+static bool has_none_to_begin(const struct msg_requests *requests)
+{
+    return inbox_empty(&requests->queue.submitted) && list_empty(&requests->queue.fresh);
+}
+
+bool msg_requests_try_inline_send(struct msg_requests *requests, const struct call *call, int peer,
+                                  int tag)
+{
+    const struct comm_state *cstate = requests->queue.cstate;
+    bool is_on_loop = loop_is_current();
+    if (!requests->drive.shares_memory ||
+        (!is_on_loop && loop_borrow(cstate->loop) != LOOP_BORROWED))
+        return false;
+    /* As for an inline collective, a short one counts as taking no time unless it is traced. */
+    uint64_t began = call->bytes > INSTANT_BYTES || cstate->recorder->tracer ? ticks_now() : 0;
+    bool is_sent = !comm_state_has_failed(cstate) && has_none_to_begin(requests) &&
+                   matcher_try_send(requests->matcher, peer, (uint64_t)tag, call->out, call->bytes);
+    if (!is_on_loop)
+        loop_give_back(cstate->loop);
+    if (!is_sent)
+        return false;
+    struct entry entry = entry_for(call, cstate->rank, cstate->size);
+    address_entry(&entry, peer, (uint64_t)tag);
+    entry.ended = ticks_now();
+    entry.submitted = entry.started = began ? began : entry.ended;
+    entry.group = group_number(group_current());
+    recorder_add(cstate->recorder, &entry);
+    return true;
+}
+
 void msg_requests_submit(struct msg_requests *requests, gyre_request *request, int peer, int tag,
-                         struct msg_destination destination, bool shares_memory)
+                         struct msg_destination destination)
 {
     struct message_state *state = request_state(request, struct message_state);
     state->msg = (struct msg){.msg_class = MSG_CLASS_MESSAGES,
@@ -281,13 +196,18 @@ void msg_requests_submit(struct msg_requests *requests, gyre_request *request, i
                               .bytes = request->call.bytes,
                               .on_done = on_done};
     state->destination = destination;
-    state->driven = shares_memory && peer != request->cstate->rank && will_be_driven(request);
+    state->driven =
+        !requests->drive.needs_loop && peer != request->cstate->rank && will_be_driven(request);
     request->runner = requests;
     request->submitted = ticks_now();
-    if (state->driven)
+    if (state->driven) {
         request_queue_push(&requests->queue, request);
-    else
+    } else if (loop_is_current() && has_none_to_begin(requests)) { /* a turn sooner */
+        comm_state_unpark(request->cstate);
+        request_queue_begin(&requests->queue, request);
+    } else {
         request_queue_submit(&requests->queue, request);
+    }
 }
 
 void msg_requests_init(struct msg_requests *requests, struct matcher *matcher)
@@ -295,5 +215,6 @@ void msg_requests_init(struct msg_requests *requests, struct matcher *matcher)
     static const struct request_queue_ops ops = {
         begin, interrupt, {.poll = poll_requests, .arm = arm}};
     requests->matcher = matcher;
+    requests->drive = (struct drive){.matcher = matcher, .messages = &requests->queue};
     request_queue_init(&requests->queue, matcher->cstate, &ops);
 }

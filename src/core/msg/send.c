@@ -48,22 +48,26 @@ static void fill_window(struct msg *msg, struct remote_memory window)
     link->transport->fill_window(link, &msg->transfer);
 }
 
-static void write_envelope(struct writer *head, const struct msg *msg)
+static void write_envelope(struct writer *head, const struct matcher *matcher,
+                           enum msg_class msg_class, uint64_t tag)
 {
-    write_u8(head, (uint8_t)msg->msg_class);
-    if (msg->msg_class == MSG_CLASS_COLLECTIVES)
-        write_bytes(head, &msg->matcher->current, sizeof(struct op_desc));
-    write_u64(head, msg->tag);
+    write_u8(head, (uint8_t)msg_class);
+    if (msg_class == MSG_CLASS_COLLECTIVES)
+        write_bytes(head, &matcher->current, sizeof(struct op_desc));
+    write_u64(head, tag);
 }
 
 static void send_whole(struct msg_peer *peer, struct msg *msg)
 {
     struct writer head = frame_head(&msg->frame);
-    write_envelope(&head, msg);
+    write_envelope(&head, msg->matcher, msg->msg_class, msg->tag);
     msg->frame.sent = on_sent;
     msg->moved = msg->bytes;
     list_append(&peer->leaving, &msg->node);
-    wire_send(wire_of(msg), &msg->frame, FRAME_MESSAGE, &head, msg->buffer, msg->bytes);
+    if (wire_try_send(wire_of(msg), &msg->frame, FRAME_MESSAGE, &head, msg->buffer, msg->bytes))
+        on_sent(&msg->frame);
+    else
+        wire_send(wire_of(msg), &msg->frame, FRAME_MESSAGE, &head, msg->buffer, msg->bytes);
 }
 
 static void send_rts(struct msg_peer *peer, struct msg *msg, struct remote_buffer source)
@@ -76,7 +80,7 @@ static void send_rts(struct msg_peer *peer, struct msg *msg, struct remote_buffe
     msg->id = ++peer->last_id;
     msg_index(&peer->awaiting_cts, msg, msg->id);
     HEAD_WRITER(head);
-    write_envelope(&head, msg);
+    write_envelope(&head, msg->matcher, msg->msg_class, msg->tag);
     write_u64(&head, msg->bytes);
     write_u64(&head, msg->id);
     write_u64(&head, source.serial);
@@ -107,12 +111,30 @@ void matcher_send(struct matcher *matcher, struct msg *msg)
 {
     struct msg_peer *peer = &matcher->peers[msg->peer];
     msg->matcher = matcher;
+    matcher->needed |= matcher_bit(msg->peer);
     matcher_count(matcher, 1);
     list_append(&peer->out[msg->msg_class].waiting, &msg->node);
     if (wire_of(msg))
         spend_credit(peer, msg->msg_class);
     else if (peer->departed && msg->msg_class == MSG_CLASS_MESSAGES)
         msg_orphan(msg);
+}
+
+bool matcher_try_send(struct matcher *matcher, int peer, uint64_t tag, const void *buffer,
+                      size_t bytes)
+{
+    __auto_type out = &matcher->peers[peer].out[MSG_CLASS_MESSAGES];
+    struct wire *wire = conn_wire(matcher->cstate, peer);
+    if (!wire || bytes >= RNDV_GET_BYTES || !list_empty(&out->waiting) ||
+        ENVELOPE_COST + bytes + CREDIT_RESERVE > out->credit)
+        return false;
+    struct frame frame;
+    struct writer head = frame_head(&frame);
+    write_envelope(&head, matcher, MSG_CLASS_MESSAGES, tag);
+    if (!wire_try_send(wire, &frame, FRAME_MESSAGE, &head, buffer, bytes))
+        return false;
+    out->credit -= ENVELOPE_COST + bytes;
+    return true;
 }
 
 bool send_on_credit(struct matcher *matcher, int peer, struct reader *head)

@@ -67,11 +67,14 @@ struct matcher {
     struct tree from_anybody; /* posted receives, by tag */
     struct tree unexpected;   /* envelopes, by tag and origin */
     struct list rndv_gets;
-    struct list orphans;           /* whose peers have left */
-    uint64_t turns;                /* orders receives and envelopes across peers */
-    int departed;                  /* how many peers */
-    long pending;                  /* messages; see loop_count_messages */
-    bool is_driven;                /* by the thread that has borrowed the loop just now */
+    struct list orphans; /* whose peers have left */
+    uint64_t turns;      /* orders receives and envelopes across peers */
+    int departed;        /* how many peers */
+    long pending;        /* messages; see loop_count_messages */
+    bool is_driven;      /* by the thread that has borrowed the loop just now */
+    /* The links that pending messages need, with a bit for all ranks that are equal modulo 64. It
+     * may have too many. */
+    uint64_t needed;
     size_t offers;                 /* sends that `is_offered` */
     struct sized_autotuner tuners; /* between a get and, second, the wire */
 };
@@ -80,6 +83,11 @@ static inline void matcher_count(struct matcher *matcher, long change)
 {
     matcher->pending += change;
     loop_count_messages(matcher->cstate->loop, change);
+}
+
+static inline uint64_t matcher_bit(int peer)
+{
+    return peer == NO_PEER ? UINT64_MAX : UINT64_C(1) << peer % 64;
 }
 
 gyre_status matcher_init(struct matcher *matcher, struct comm_state *cstate, struct error *error);
@@ -102,6 +110,10 @@ bool matcher_has_entered(const struct matcher *matcher, int peer, uint64_t seque
 /* The message and its buffer are the matcher's until it is done, or all the wires have closed. */
 void matcher_send(struct matcher *matcher, struct msg *msg);
 void matcher_receive(struct matcher *matcher, struct msg *msg);
+
+/* Sends a short message of MSG_CLASS_MESSAGES whole before it returns, or else does nothing. */
+bool matcher_try_send(struct matcher *matcher, int peer, uint64_t tag, const void *buffer,
+                      size_t bytes);
 
 /* Takes back a receive, unless a message has matched it, or a send that still waits for credit. */
 bool matcher_withdraw(struct msg *msg);

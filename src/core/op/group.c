@@ -1,6 +1,7 @@
 #include "core/op/group.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static _Thread_local struct group *current;
 
@@ -19,9 +20,10 @@ const struct request_kind group_kind = {0};
 gyre_status group_begin(struct error *error)
 {
     if (!current) {
-        current = calloc(1, sizeof *current);
+        current = malloc(sizeof *current);
         if (!current)
             return error_no_memory(error);
+        memset(current, 0, offsetof(struct group, failure));
         current->pending = 1;
         current->number = recorder_number_group();
     }

@@ -17,8 +17,8 @@ struct group {
     /* Shared. Whoever takes `pending` to 0 reads the rest. */
     atomic_size_t pending; /* members, and one until the end */
     atomic_bool failed;
-    struct error failure; /* written by whoever set `failed` */
     gyre_request *end;
+    struct error failure; /* written by whoever set `failed`; last, as it is not zeroed */
 };
 
 /* For the thread that the group is open on. */

@@ -7,6 +7,7 @@
 #include <pthread.h>
 
 enum {
+    INSTANT_BYTES = 1024,        /* an inline call with more is worth a second look at the clock */
     ENTRIES_BETWEEN_LOOKS = 4096 /* at how far the trace is behind */
 };
 

@@ -187,6 +187,17 @@ static void shm_send(struct link *link, struct iovec *parts, size_t count)
     shm_of(link)->part_count = count;
 }
 
+static bool shm_try_send(struct link *link, const struct iovec parts[2], bool quiet)
+{
+    struct shm_link *shm = shm_of(link);
+    size_t bytes = parts[0].iov_len + parts[1].iov_len;
+    if (!shm->segment || shm->gone || !ring_has_room(&shm->out, bytes))
+        return false;
+    ring_write(&shm->out, parts, 2, bytes, quiet);
+    wake_peer(shm, quiet);
+    return true;
+}
+
 static void shm_receive(struct link *link, void *buffer, size_t bytes)
 {
     shm_of(link)->buffer = (struct iovec){buffer, bytes};
@@ -206,15 +217,19 @@ static void change_wakes_for(const struct shm_link *shm, uint32_t from, uint32_t
         atomic_compare_exchange_strong(our_wakes_for(shm), &from, to);
 }
 
-static void shm_leave(struct link *link, bool expects_more)
+static void end_busy_polling(struct shm_link *shm)
 {
-    struct shm_link *shm = shm_of(link);
-    if (!expects_more && !shm->parts && !loop_expects_messages(shm->socket.loop))
-        return;
     shm->busy_polled = false;
     change_wakes_for(shm, WAKES_UNLESS_QUIET, WAKES_FOR_ALL);
     if (can_send(shm) || can_receive(shm))
         loop_wake(shm->socket.loop);
+}
+
+static void shm_leave(struct link *link)
+{
+    struct shm_link *shm = shm_of(link);
+    if (shm->parts || loop_expects_messages(shm->socket.loop))
+        end_busy_polling(shm);
 }
 
 static bool send_quiet(struct shm_link *shm)
@@ -238,7 +253,7 @@ static bool shm_busy_poll(struct link *link)
 {
     struct shm_link *shm = shm_of(link);
     if (shm->gone || (shm->parts && !link->quiet)) {
-        shm_leave(link, true);
+        end_busy_polling(shm);
         return false;
     }
     shm->busy_polled = true;
@@ -452,6 +467,7 @@ const struct transport shm_transport = {
     .unlisten = acceptor_close,
     .connect = shm_connect,
     .send = shm_send,
+    .try_send = shm_try_send,
     .receive = shm_receive,
     .interrupt = shm_interrupt,
     .export_memory = shm_export,

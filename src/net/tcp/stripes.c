@@ -37,8 +37,10 @@ static void report(const struct striped_stream *stream, long result)
 /* The stream has a gap, so the other sockets, and the peer's, might wait for ever. */
 static void shut_down(const struct striped_stream *stream)
 {
-    for (size_t i = 0; i < DATA_SOCKETS; i++)
+    for (size_t i = 0; i < DATA_SOCKETS; i++) {
+        loop_socket_release(stream->stripes->sockets[i]); /* the loop is to report the failure */
         shutdown(stream->stripes->sockets[i]->fd, is_outward(stream) ? SHUT_WR : SHUT_RDWR);
+    }
 }
 
 /* ---- A transfer on several sockets ---- */

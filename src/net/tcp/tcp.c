@@ -120,6 +120,9 @@ static void on_sent(struct loop_socket *socket, long result)
 static void tcp_send(struct link *link, struct iovec *parts, size_t count)
 {
     struct stripes *stripes = tcp_of(link)->stripes;
+    struct loop_socket *socket;
+    for (size_t n = 0; (socket = nth_socket(tcp_of(link), n)); n++)
+        socket->out.is_quiet = link->quiet;
     if (stripes && stripes->out.has_begun)
         stripes_send(stripes, parts, count);
     else
@@ -146,6 +149,9 @@ static void on_received(struct loop_socket *socket, long result)
 static void tcp_receive(struct link *link, void *buffer, size_t bytes)
 {
     struct stripes *stripes = tcp_of(link)->stripes;
+    struct loop_socket *socket;
+    for (size_t n = 0; (socket = nth_socket(tcp_of(link), n)); n++)
+        socket->in.is_quiet = link->expects_quiet;
     if (stripes && stripes->in.has_begun)
         stripes_receive(stripes, buffer, bytes);
     else
@@ -158,6 +164,22 @@ static void tcp_interrupt(struct link *link, bool is_send)
     loop_interrupt(is_send ? &tcp->socket.out : &tcp->socket.in);
     if (tcp->stripes)
         stripes_interrupt(is_send ? &tcp->stripes->out : &tcp->stripes->in);
+}
+
+static bool tcp_busy_poll(struct link *link)
+{
+    bool busy = false;
+    struct loop_socket *socket;
+    for (size_t n = 0; (socket = nth_socket(tcp_of(link), n)); n++)
+        busy |= loop_socket_busy_poll(socket);
+    return busy;
+}
+
+static void tcp_leave(struct link *link)
+{
+    struct loop_socket *socket;
+    for (size_t n = 0; (socket = nth_socket(tcp_of(link), n)); n++)
+        loop_socket_leave(socket);
 }
 
 static bool tcp_is_receiving(struct link *link)
@@ -285,6 +307,8 @@ const struct transport tcp_transport = {
     .receive = tcp_receive,
     .interrupt = tcp_interrupt,
     .is_receiving = tcp_is_receiving,
+    .busy_poll = tcp_busy_poll,
+    .leave = tcp_leave,
     .check_user = tcp_check_user,
     .backlog = tcp_backlog,
     .suspect = tcp_suspect,
