@@ -41,8 +41,10 @@ if for_wheel
   subdir_done()
 endif
 
-executable('bench-recovery', 'recovery.c', include_directories: private_include,
-           implicit_include_directories: false, dependencies: gyre_dep)
+foreach name : ['recovery', 'scale']
+  executable('bench-' + name, name + '.c', 'forked.c', include_directories: private_include,
+             implicit_include_directories: false, dependencies: [gyre_dep, dependency('threads')])
+endforeach
 
 # The peers, for bench/compare and bench/sweep. They are not installed.
 bench_gpu_peers = []

@@ -6,6 +6,7 @@
  * Each time is the slowest survivor's. The victims take turns, from rank 0 on. */
 #include "base/clock.h"
 #include "base/util.h"
+#include "forked.h"
 #include "gyre.h"
 
 #include <signal.h>
@@ -15,8 +16,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 enum {
@@ -33,14 +32,6 @@ struct job {
     _Atomic uint64_t died;
     uint64_t heard[MOST_RANKS], shrunk[MOST_RANKS];
 };
-
-static void require(bool condition, const char *what)
-{
-    if (condition)
-        return;
-    (void)fprintf(stderr, "bench-recovery: %s failed. %s\n", what, gyre_last_error());
-    _exit(EXIT_FAILURE);
-}
 
 static gyre_comm *join(struct job *job, int rank)
 {
@@ -69,8 +60,9 @@ static void grow_large(size_t bytes)
     memset(memory, 1, bytes);
 }
 
-static void run_rank(struct job *job, int rank)
+static void run_rank(void *argument, int rank)
 {
+    struct job *job = argument;
     gyre_comm *comm = join(job, rank), *smaller = NULL;
     gyre_result result = GYRE_RESULT_INIT;
     int sum = 1;
@@ -96,25 +88,6 @@ static void run_rank(struct job *job, int rank)
     gyre_comm_destroy(comm);
 }
 
-/* If a rank fails, this process ends, and the other ranks with it. */
-static void run_job(struct job *job)
-{
-    pid_t victim = 0;
-    for (int rank = 0; rank < job->size; rank++) {
-        pid_t pid = fork();
-        require(pid >= 0, "fork");
-        if (pid == 0) {
-            prctl(PR_SET_PDEATHSIG, SIGKILL);
-            run_rank(job, rank);
-            _exit(EXIT_SUCCESS);
-        }
-        victim = rank == job->victim ? pid : victim;
-    }
-    int status = 0;
-    for (pid_t pid; (pid = wait(&status)) > 0;)
-        require(pid == victim ? job->died != 0 : status == 0, "a rank");
-}
-
 static void report(const struct job *job)
 {
     uint64_t heard = 0, shrunk = 0, longest_call = 0;
@@ -128,32 +101,23 @@ static void report(const struct job *job)
     (void)fflush(stdout);
 }
 
-static long argument(int argc, char **argv, int index, long fallback)
-{
-    char *end = NULL;
-    long value = index < argc ? strtol(argv[index], &end, 10) : fallback;
-    return end && (*end || end == argv[index]) ? -1 : value;
-}
-
 int main(int argc, char **argv)
 {
-    long size = argument(argc, argv, 1, 8), gib = argument(argc, argv, 2, 4);
-    long repeats = argument(argc, argv, 3, 5);
+    long size = number_argument(argc, argv, 1, 8), gib = number_argument(argc, argv, 2, 4);
+    long repeats = number_argument(argc, argv, 3, 5);
     if (argc > 4 || size < 3 || size > MOST_RANKS || gib < 0 || gib > 1024 || repeats < 1) {
         (void)fprintf(stderr, "usage: bench-recovery [RANKS (3 to %d) [GIB [REPEATS]]]\n",
                       MOST_RANKS);
         return EXIT_FAILURE;
     }
-    struct job *job =
-        mmap(NULL, sizeof *job, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    require(job != MAP_FAILED, "mapping shared memory");
+    struct job *job = map_shared(sizeof *job);
     printf("%ld ranks, %ld GiB resident in the victim\n", size, gib);
     printf("victim  death to error ms  shrink ms  death to shrunk ms\n");
     (void)fflush(stdout);
     for (long i = 0; i < repeats; i++) {
         *job = (struct job){
             .size = (int)size, .victim = (int)(i % size), .resident_bytes = (size_t)gib << 30};
-        run_job(job);
+        run_forked(job->size, job->victim, run_rank, job);
         report(job);
     }
     return EXIT_SUCCESS;

@@ -1,11 +1,30 @@
 #include "base/rank_set.h"
 
 #include <stdio.h>
+#include <string.h>
 
 enum {
     RESERVE = 32, /* for one more run and the count of the rest */
     DESCRIPTION_BYTES = 86 + RESERVE
 };
+
+/* The members from the nearest multiple of 64 below `rank` on. */
+static uint64_t word_with(const struct rank_set *set, int rank)
+{
+    uint64_t word;
+    memcpy(&word, set->bits + (size_t)rank / 64 * sizeof word, sizeof word);
+    return word;
+}
+
+int rank_set_next(const struct rank_set *set, int rank, int size)
+{
+    for (; rank < size; rank = (rank | 63) + 1) {
+        uint64_t rest = word_with(set, rank) >> rank % 64;
+        if (rest)
+            return rank + __builtin_ctzll(rest) < size ? rank + __builtin_ctzll(rest) : size;
+    }
+    return size;
+}
 
 int rank_set_count(const struct rank_set *set)
 {
@@ -14,18 +33,19 @@ int rank_set_count(const struct rank_set *set)
 
 int rank_set_first(const struct rank_set *set)
 {
-    for (int rank = 0; rank < MAX_RANKS; rank++) {
-        if (rank_set_has(set, rank))
-            return rank;
-    }
-    return NO_PEER;
+    int first = rank_set_next(set, 0, MAX_RANKS);
+    return first < MAX_RANKS ? first : NO_PEER;
 }
 
 int rank_without(const struct rank_set *out, int former)
 {
-    int rank = 0;
-    for (int lower = 0; lower < former; lower++)
-        rank += !rank_set_has(out, lower);
+    int rank = former;
+    for (int lower = 0; lower < former; lower += 64) {
+        uint64_t word = word_with(out, lower);
+        if (word)
+            rank -=
+                __builtin_popcountll(former - lower < 64 ? word << (64 - (former - lower)) : word);
+    }
     return rank;
 }
 

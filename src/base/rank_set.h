@@ -14,7 +14,7 @@ struct rank_set {
 
 static inline bool rank_set_has(const struct rank_set *set, int rank)
 {
-    return set->bits[rank / 8] >> rank % 8 & 1;
+    return set->bits[(unsigned)rank / 8] >> (unsigned)rank % 8 & 1;
 }
 
 /* Ignores what is no rank, such as NO_PEER. */
@@ -23,6 +23,14 @@ static inline void rank_set_add(struct rank_set *set, int rank)
     if (rank >= 0 && rank < MAX_RANKS)
         set->bits[rank / 8] |= (uint8_t)(1 << rank % 8);
 }
+
+/* The lowest member from `rank` on, or `size` if there is none below that. */
+int rank_set_next(const struct rank_set *set, int rank, int size);
+
+/* Declares `rank`. */
+#define for_each_in_set(rank, set, size)                                                           \
+    for (int(rank) = rank_set_next(set, 0, size); (rank) < (size);                                 \
+         (rank) = rank_set_next(set, (rank) + 1, size))
 
 int rank_set_count(const struct rank_set *set);
 int rank_set_first(const struct rank_set *set); /* NO_PEER if it is empty */

@@ -60,7 +60,11 @@ enum frame_kind {
     /* A shared link's own; see mux.h. */
     FRAME_SWITCH = 64,
     FRAME_OPEN = 65,
-    FRAME_CLOSE = 66
+    FRAME_CLOSE = 66,
+    /* A large communicator's. */
+    FRAME_REDIRECT = 67,
+    FRAME_DEPARTURE = 68,
+    FRAME_LAGGARD = 69
 };
 
 /* Whether a frame matters only to a rank that has a send, a receive or a plan pending. */

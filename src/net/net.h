@@ -5,12 +5,18 @@
 #include "net/identity.h"
 #include "net/transport.h"
 
+enum {
+    MESH_RANKS = 32
+};
+
 struct net {
     /* Fixed. */
     struct loop *loop;
     const struct transport *tcp; /* the seam: reaches any host */
     struct identity identity;
     uint8_t wanted_paths; /* as paths_wanted gives them */
+    /* Up to so many ranks all deal with each other. It is MESH_RANKS, but less in a simulator. */
+    int mesh_ranks;
 
     /* The loop's. */
     struct list servers;

@@ -369,7 +369,7 @@ static uint64_t time_to_act(struct player *player)
 void player_poll(struct player *player)
 {
     struct setup *setup = &player->setup;
-    if (player->process.stopped || player->busy || list_linked(&player->action.node))
+    if (player->process.stopped || player->busy || event_is_pending(&player->action))
         return;
     if (setup->request) {
         follow_setup(player);
@@ -398,5 +398,7 @@ struct player *player_start(struct job *job, int host, int claim, struct generat
     *player = (struct player){.job = job, .claim = claim, .joins = joins};
     list_init(&player->promises);
     process_init(&player->process, &job->world, number, host, job->config);
+    if (job->scenario->mesh_ranks)
+        player->process.runtime.net.mesh_ranks = job->scenario->mesh_ranks;
     return player;
 }

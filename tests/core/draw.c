@@ -120,11 +120,13 @@ static void make_stormy(struct scenario *scenario, struct dice *dice)
     }
 }
 
-struct scenario scenario_draw(uint64_t seed)
+static struct scenario draw(uint64_t seed, bool is_sparse)
 {
     struct dice dice = {~seed};
     struct scenario scenario = {.seed = seed, .scratch_bytes = MIN_SCRATCH << dice_below(&dice, 3)};
-    scenario.size = draw_size(&dice);
+    scenario.size = is_sparse ? 8 + (int)dice_below(&dice, MAX_MEMBERS - 7) : draw_size(&dice);
+    if (is_sparse)
+        scenario.mesh_ranks = 2 + (int)dice_below(&dice, 6);
     uint64_t hosts = 1 + dice_below(&dice, 2 * (uint64_t)scenario.size);
     for (int rank = 0; rank < scenario.size; rank++)
         scenario.host_of[rank] = (int)dice_below(&dice, hosts);
@@ -147,4 +149,14 @@ struct scenario scenario_draw(uint64_t seed)
     if (scenario.recovers && scenario.size >= 5 && !dice_one_in(&dice, 4))
         make_stormy(&scenario, &dice);
     return scenario;
+}
+
+struct scenario scenario_draw(uint64_t seed)
+{
+    return draw(seed, false);
+}
+
+struct scenario scenario_draw_sparse(uint64_t seed)
+{
+    return draw(seed, true);
 }

@@ -2,9 +2,27 @@
 
 #include "wrap.h"
 
+#include <assert.h>
 #include <stddef.h>
 
 static long blocks;
+static const void *pinned[8];
+static size_t pinned_count;
+
+void heap_pin(const void *block)
+{
+    assert(pinned_count < sizeof pinned / sizeof *pinned);
+    pinned[pinned_count++] = block;
+}
+
+bool heap_is_pinned(const void *block)
+{
+    for (size_t i = 0; i < pinned_count; i++) {
+        if (pinned[i] == block)
+            return true;
+    }
+    return false;
+}
 
 static void *count(void *block)
 {
@@ -34,6 +52,8 @@ WRAP(void *, realloc, void *block, size_t bytes)
 
 WRAP(void, free, void *block)
 {
+    if (heap_is_pinned(block))
+        return;
     blocks -= block != NULL;
     real_free(block);
 }

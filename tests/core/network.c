@@ -48,7 +48,8 @@ struct connection {
 };
 
 struct port {
-    struct list node;
+    struct tree_node node;
+    unsigned waiting; /* connections that it has yet to accept */
     struct listener listener;
     struct process *process;
 };
@@ -71,12 +72,18 @@ static uint64_t some_delay(const struct end *end, uint64_t longest)
 
 static size_t some_of(struct world *world, size_t bytes)
 {
-    return dice_one_in(&world->dice, 3) ? dice_scale(&world->dice, bytes) : bytes;
+    return !world->is_steady && dice_one_in(&world->dice, 3) ? dice_scale(&world->dice, bytes)
+                                                             : bytes;
+}
+
+static bool is_link_cut(const struct process *from, const struct process *to)
+{
+    return to->number < 32 && from->unreached >> to->number & 1;
 }
 
 static bool reaches(const struct process *from, const struct process *to)
 {
-    return from->sides == to->sides && !(from->unreached >> to->number & 1);
+    return from->sides == to->sides && !is_link_cut(from, to);
 }
 
 bool network_joins(const struct process *one, const struct process *other)
@@ -223,13 +230,14 @@ static void on_work(struct event *event)
 
 static void begin(struct end *end, struct transfer *transfer, struct iovec *parts, size_t count)
 {
-    assert(!transfer->parts && !list_linked(&transfer->report.node));
+    assert(!transfer->parts && !event_is_pending(&transfer->report));
     *transfer = (struct transfer){.parts = parts, .count = count};
     prod(end);
 }
 
 static void simulated_send(struct link *link, struct iovec *parts, size_t count)
 {
+    end_of(link)->process->sends++;
     begin(end_of(link), &end_of(link)->send, parts, count);
 }
 
@@ -274,6 +282,7 @@ static void on_closed(struct event *event)
 {
     struct end *end = container_of(event, struct end, news);
     world_note(end->process, "closed", 0);
+    end->process->links--;
     end->link.handler->closed(end->link.owner);
     release(end);
 }
@@ -300,19 +309,32 @@ static void turn_away(struct end *answerer, int code)
 
 /* ---- Connecting ---- */
 
+static void count_link(struct process *process)
+{
+    process->links++;
+    process->most_links = (unsigned)greatest(process->most_links, process->links);
+}
+
 static void on_accepted(struct event *event)
 {
     struct end *end = container_of(event, struct end, news);
     const struct listener *listener = &end->port->listener;
+    end->port->waiting--;
     end->port = NULL;
+    count_link(end->process);
     world_note(end->process, "accepted process", end->other->process->number);
     listener->accepted(listener->owner, &end->link, NULL);
 }
 
 static struct port *find_port(const struct world *world, const struct address *address)
 {
-    list_for_each (port, &world->ports, struct port, node) {
-        if (address_equal(&port->listener.address, address) && !port->process->unplugged)
+    for (struct tree_node *node =
+             tree_find(&world->ports, address->v4.sin_addr.s_addr, address_port(address));
+         node; node = tree_next(node)) {
+        struct port *port = container_of(node, struct port, node);
+        if (!address_equal(&port->listener.address, address))
+            break;
+        if (!port->process->unplugged)
             return port;
     }
     return NULL;
@@ -324,7 +346,7 @@ static void on_knock(struct event *event)
     struct end *end = &connection->answerer;
     struct port *port = find_port(event->process->world, &connection->destination);
     const struct process *caller = event->process;
-    int refusal = port && caller->unreached >> port->process->number & 1 ? caller->refusal : 0;
+    int refusal = port && is_link_cut(caller, port->process) ? caller->refusal : 0;
     if (port && !refusal && !network_joins(caller, port->process))
         return;
     connection->knocking = false;
@@ -334,6 +356,7 @@ static void on_knock(struct event *event)
         return;
     }
     end->process = end->port->process;
+    end->port->waiting++;
     event_schedule_on_loop(&end->news, end->process, some_delay(end, LONGEST_REPORT), on_accepted);
     carry_to(end);
     prod(&connection->caller);
@@ -361,6 +384,7 @@ static gyre_status simulated_connect(struct loop *loop, const struct address *ad
     init_end(caller, connection, &connection->answerer, world->window);
     init_end(&connection->answerer, connection, caller, world->window);
     caller->process = process;
+    count_link(process);
     caller->link.local = network_address(process->host, 1);
     connection->destination = *address;
     connection->began = world->now;
@@ -387,7 +411,7 @@ static gyre_status simulated_listen(struct loop *loop, const struct address *add
     if (!port)
         return error_no_memory(error);
     *port = (struct port){.listener.address = own, .process = process};
-    list_append(&world->ports, &port->node);
+    tree_insert(&world->ports, &port->node, own.v4.sin_addr.s_addr, number);
     world_note(process, "listens at port", number);
     *listener = &port->listener;
     return GYRE_OK;
@@ -397,10 +421,14 @@ static void simulated_unlisten(struct listener *listener)
 {
     struct port *port = container_of(listener, struct port, listener);
     list_for_each (connection, &port->process->world->connections, struct connection, node) {
-        if (connection->answerer.port == port)
+        if (port->waiting == 0)
+            break;
+        if (connection->answerer.port == port) {
+            port->waiting--;
             turn_away(&connection->answerer, ECONNRESET);
+        }
     }
-    list_remove(&port->node);
+    tree_remove(&port->node);
     free(port);
 }
 
@@ -424,7 +452,6 @@ void network_init(struct world *world)
     world->window = 4 * KIB << dice_below(&world->dice, 6);
     world->last_port = 40000;
     list_init(&world->connections);
-    list_init(&world->ports);
 }
 
 struct address network_address(int host, uint16_t port)
@@ -479,5 +506,5 @@ void network_resend(struct world *world)
 
 bool network_is_empty(const struct world *world)
 {
-    return list_empty(&world->connections) && list_empty(&world->ports);
+    return list_empty(&world->connections) && tree_empty(&world->ports);
 }

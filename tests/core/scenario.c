@@ -2,6 +2,7 @@
 #include "network.h"
 
 #include "base/log.h"
+#include "core/api/api.h"
 
 #include <stdlib.h>
 
@@ -32,8 +33,9 @@ static bool is_settled(const struct player *player)
         return false;
     for (int rank = 0; rank < generation->size; rank++) {
         const struct player *other = &player->job->players[generation->members[rank]];
+        bool is_used = conn_state(&api_comm(__func__, player->comm)->cstate, rank) != CONN_IDLE;
         if (!other->idle || other->generation != generation || other->process.stopped ||
-            !network_joins(&other->process, &player->process))
+            (is_used && !network_joins(&other->process, &player->process)))
             return false;
     }
     return true;

@@ -68,6 +68,7 @@ struct scenario {
     bool verbose;  /* prints the trace */
     int size;
     int host_of[MAX_MEMBERS];
+    int mesh_ranks; /* in place of MESH_RANKS, so that a small job acts as a large one; or 0 */
     size_t scratch_bytes;
     uint64_t liveness_ms;
     uint64_t deadline_ms; /* of each operation, or 0; a rank that one blames is then excluded */
@@ -103,6 +104,7 @@ uint64_t scenario_period(const struct scenario *scenario);
 uint64_t scenario_longest_brief(const struct scenario *scenario);
 
 struct scenario scenario_draw(uint64_t seed);
+struct scenario scenario_draw_sparse(uint64_t seed); /* one whose ranks are not all neighbours */
 
 /* judge.c and generation.c say what is required. */
 struct verdict scenario_run(const struct scenario *scenario);

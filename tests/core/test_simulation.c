@@ -17,23 +17,24 @@
 #define NIGHT (SECOND * 3600 * 8)
 
 enum {
-    QUICK_BATCH = 800 / TRIAL_SLOWDOWN
+    QUICK_BATCH = 800 / TRIAL_SLOWDOWN,
+    SPARSE_BATCH = 120 / TRIAL_SLOWDOWN
 };
 
 TestSuite(simulation, .init = trial_prepare);
 
 /* ---- Random jobs ---- */
 
-Test(simulation, random_seeds_keep_every_promise)
+static void run_seeds(struct scenario (*draw)(uint64_t seed), uint64_t batch)
 {
     const char *first = getenv("SIMULATION_SEED"), *seeds = getenv("SIMULATION_SEEDS");
     bool replay = first && !seeds;
     uint64_t seed = first ? strtoull(first, NULL, 10) : 1;
-    uint64_t count = replay ? 1 : seeds ? strtoull(seeds, NULL, 10) : QUICK_BATCH;
+    uint64_t count = replay ? 1 : seeds ? strtoull(seeds, NULL, 10) : batch;
     int shrinks = 0, growths = 0, refusals = 0, stillborn = 0, recoveries = 0;
     int despite_links = 0, ridden_out = 0;
     for (uint64_t end = seed + count; seed < end; seed++) {
-        struct scenario scenario = scenario_draw(seed);
+        struct scenario scenario = draw(seed);
         scenario.verbose = replay;
         struct verdict verdict = trial_run(&scenario);
         shrinks += verdict.shrinks;
@@ -50,9 +51,19 @@ Test(simulation, random_seeds_keep_every_promise)
                   "links, %d brief faults ridden out\n",
                   count, shrinks, growths, refusals, stillborn, recoveries, despite_links,
                   ridden_out);
-    if (count >= QUICK_BATCH)
+    if (count >= batch)
         cr_expect(shrinks > 0 && growths > 0 && refusals > 0 && recoveries > 0 &&
                   despite_links > 0 && ridden_out > 0);
+}
+
+Test(simulation, random_seeds_keep_every_promise)
+{
+    run_seeds(scenario_draw, QUICK_BATCH);
+}
+
+Test(simulation, sparse_seeds_keep_every_promise)
+{
+    run_seeds(scenario_draw_sparse, SPARSE_BATCH);
 }
 
 Test(simulation, the_same_seed_gives_the_same_trace)

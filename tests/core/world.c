@@ -16,13 +16,10 @@ static struct process *current;
 void event_schedule(struct event *event, struct process *process, uint64_t delay,
                     void (*fire)(struct event *))
 {
-    if (list_linked(&event->node))
+    if (event_is_pending(event))
         return;
-    struct list *stage_range = &process->world->stage_range, *later = stage_range->next;
-    *event = (struct event){.due = process->world->now + delay, .process = process, .fire = fire};
-    while (later != stage_range && container_of(later, struct event, node)->due <= event->due)
-        later = later->next;
-    list_append(later, &event->node);
+    *event = (struct event){.process = process, .fire = fire};
+    tree_insert(&process->world->events, &event->by_time, 0, process->world->now + delay);
 }
 
 void event_schedule_on_loop(struct event *event, struct process *process, uint64_t delay,
@@ -34,6 +31,7 @@ void event_schedule_on_loop(struct event *event, struct process *process, uint64
 
 void event_cancel(struct event *event)
 {
+    tree_remove(&event->by_time);
     list_remove(&event->node);
 }
 
@@ -149,17 +147,16 @@ const char *process_leftover(const struct process *process)
 void world_init(struct world *world, uint64_t seed)
 {
     *world = (struct world){.dice = {seed}};
-    list_init(&world->stage_range);
     network_init(world);
 }
 
 struct process *world_step(struct world *world)
 {
-    struct event *event = list_take(&world->stage_range, struct event, node);
+    struct event *event = tree_take(&world->events, struct event, by_time);
     if (!event)
         return NULL;
     struct process *process = current = event->process;
-    world->now = event->due;
+    world->now = event->by_time.key.minor;
     world->steps++;
     if (event->on_loop)
         list_append(&process->ready, &event->node);

@@ -16,8 +16,8 @@ enum {
 
 /* A zeroed one is idle. */
 struct event {
-    struct list node;
-    uint64_t due;
+    struct tree_node by_time; /* in the world's events */
+    struct list node;         /* then among its process's ready ones */
     struct process *process;
     bool on_loop;
     void (*fire)(struct event *event);
@@ -26,16 +26,18 @@ struct event {
 struct world {
     struct dice dice;
     uint64_t now, steps;
-    struct list stage_range; /* soonest first */
-    uint64_t trace;          /* a hash of all notes */
-    bool verbose;            /* prints them too */
+    struct tree events;
+    uint64_t trace; /* a hash of all notes */
+    bool verbose;   /* prints them too */
 
     /* The network's. */
     uint64_t latency;     /* at most */
     size_t window;        /* bytes that one direction of a connection can hold */
     uint64_t syn_timeout; /* after which a lost call is repeated, doubling; 0 for at once */
+    bool is_steady;       /* no transfer is short but for lack of room */
     uint16_t last_port;
-    struct list connections, ports;
+    struct list connections;
+    struct tree ports; /* by address */
 };
 
 enum loop_state {
@@ -54,10 +56,13 @@ struct process {
     struct event turn;
     struct list ready; /* events for the loop's next turn */
     bool stopped;
-    bool unplugged;     /* see network_unplug */
-    unsigned sides;     /* a bit for each cut in the network; only equal ones reach each other */
-    uint32_t unreached; /* the processes to which its packets are lost, whatever their side */
-    int refusal;        /* the errno with which a call to one of those fails; 0 for silence */
+    bool unplugged; /* see network_unplug */
+    unsigned sides; /* a bit for each cut in the network; only equal ones reach each other */
+    uint32_t
+        unreached;  /* of the first 32, those to which its packets are lost, whatever their side */
+    uint64_t sends; /* that it has begun on its links */
+    unsigned links, most_links;
+    int refusal; /* the errno with which a call to one of those fails; 0 for silence */
 };
 
 void world_init(struct world *world, uint64_t seed);
@@ -78,6 +83,11 @@ void event_schedule(struct event *event, struct process *process, uint64_t delay
 void event_schedule_on_loop(struct event *event, struct process *process, uint64_t delay,
                             void (*fire)(struct event *));
 void event_cancel(struct event *event);
+
+static inline bool event_is_pending(const struct event *event)
+{
+    return tree_linked(&event->by_time) || list_linked(&event->node);
+}
 
 void process_init(struct process *process, struct world *world, int number, int host,
                   const struct config *config);

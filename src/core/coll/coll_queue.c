@@ -5,6 +5,7 @@
 #include "core/plan/tuning.h"
 
 #define STALL_QUERY_TIMEOUT (100 * MILLISECOND)
+#define LONGER_STALL_QUERY_TIMEOUT (500 * MILLISECOND)
 
 /* Beyond this, making a request of a blocking call costs little next to the wait. */
 #define INLINE_SPIN_LIMIT (5 * MICROSECOND)
@@ -85,10 +86,17 @@ static bool find_awaited(struct coll_queue *queue, int *awaited)
     uint64_t now = loop_now(queue->cstate->loop);
     if (!queue->stall_query_end) {
         queue->stall_query_end = now + STALL_QUERY_TIMEOUT;
+        queue->has_waited_longer = false;
         matcher_start_stall_query(queue->matcher);
     }
     bool certain = false;
     *awaited = matcher_missing_rank(queue->matcher, &certain);
+    /* A rank that is silent shows only to its contacts, whose word needs time to get here. */
+    if (*awaited == NO_PEER && !certain && now >= queue->stall_query_end &&
+        !queue->has_waited_longer) {
+        queue->has_waited_longer = true;
+        queue->stall_query_end = now + LONGER_STALL_QUERY_TIMEOUT;
+    }
     if (*awaited == NO_PEER)
         *awaited = executor_awaited(queue->executor);
     return certain || now >= queue->stall_query_end;

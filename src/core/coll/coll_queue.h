@@ -42,6 +42,7 @@ struct coll_queue {
     uint64_t deadline;        /* none of theirs is sooner */
     uint64_t inline_began;    /* when the last inline call began, in ticks */
     uint64_t stall_query_end; /* 0 unless the first is overdue */
+    bool has_waited_longer;   /* for that query */
     struct wait_history waits;
 
     /* Its active list is the driver's. Any thread may drive, and the queue's timer is the loop's,

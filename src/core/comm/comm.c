@@ -1,11 +1,33 @@
 #include "core/comm/comm.h"
 
+#include "core/comm/graph.h"
+
 #include <stdlib.h>
+
+#define GRACE_FOR_THE_TREE SECOND
 
 int comm_rank_to_blame(const gyre_comm *comm, int rank)
 {
     bool is_part = comm->parent && !comm->incumbents && comm->cstate.members;
     return is_part ? comm->cstate.members[rank].former : rank;
+}
+
+bool comm_connects_on_use(const gyre_comm *comm, int rank)
+{
+    const struct comm_state *cstate = &comm->cstate;
+    return cstate->is_sparse && rank != cstate->rank &&
+           !graph_joins(cstate->size, cstate->rank, rank) &&
+           !members_may_share_memory(&cstate->members[cstate->rank], &cstate->members[rank]);
+}
+
+/* A rank that fails only because another has left says goodbye too, in that one's name. Slower
+ * ranks can then still finish the collectives that both had completed. */
+bool comm_is_leaving(const gyre_comm *comm)
+{
+    const struct comm_state *cstate = &comm->cstate;
+    return comm_state_has_failed(cstate) &&
+           (cstate->left_cleanly ||
+            (cstate->cause.status == GYRE_ERR_CLOSED && atomic_load(&cstate->opened)));
 }
 
 void comm_fail_setup(gyre_comm *comm, const struct error *error)
@@ -61,14 +83,19 @@ static bool is_lagging(const gyre_comm *comm, const struct peer *peer)
     if (comm->phase == PHASE_CONNECTING)
         return peer->rank != comm->cstate.rank && !peer->transport;
     /* Until this rank has voted, it is the one that holds things up. */
-    return comm->agreement.voted ? peer->votes < comm->agreement.vote_count
-                                 : peer->rank == comm->cstate.rank;
+    if (!comm->agreement.voted)
+        return peer->rank == comm->cstate.rank;
+    bool is_awaited =
+        !comm->cstate.is_sparse ||
+        (comm->agreement.is_passed_up ? peer->rank == graph_parent(comm->cstate.rank)
+                                      : graph_parent(peer->rank) == comm->cstate.rank);
+    return is_awaited && peer->votes < comm->agreement.vote_count;
 }
 
 struct rank_set comm_lagging(const gyre_comm *comm)
 {
     struct rank_set lagging = {0};
-    for (int rank = 0; rank < comm->cstate.size; rank++) {
+    for_each_contact (rank, &comm->cstate) {
         if (is_lagging(comm, &comm->peers[rank]))
             rank_set_add(&lagging, rank);
     }
@@ -78,6 +105,13 @@ struct rank_set comm_lagging(const gyre_comm *comm)
 static void on_deadline(struct loop_timer *timer)
 {
     gyre_comm *comm = container_of(timer, gyre_comm, deadline_timer);
+    /* A vote along the tree shows only the way to the rank at fault, so that one may speak first.
+     */
+    if (comm->cstate.is_sparse && comm->agreement.voted && !comm->has_grace) {
+        comm->has_grace = true;
+        loop_timer_after(comm->cstate.loop, timer, GRACE_FOR_THE_TREE, on_deadline);
+        return;
+    }
     struct rank_set lagging = comm_lagging(comm);
     struct error error;
     error_blame(&error, GYRE_ERR_TIMEOUT, rank_set_first(&lagging),
@@ -92,6 +126,7 @@ static void on_deadline(struct loop_timer *timer)
 
 void comm_start_deadline(gyre_comm *comm)
 {
+    comm->has_grace = false;
     loop_timer_start(comm->cstate.loop, &comm->deadline_timer, comm->deadline, on_deadline);
 }
 

@@ -3,11 +3,11 @@
  *
  *   JOINING     gets the member table: from the bootstrap root (join.c, for create.c and grow.c),
  *               from a parent (split.c), or from the consensus of a parent's survivors (shrink/)
- *   CONNECTING  connects to every member (connect.c)
+ *   CONNECTING  connects to every member, or to its neighbours (connect.c, graph.c)
  *   AGREEING    proves the paths that the ranks share, and votes on them (paths/)
- *   WORKING     routes frames (peers.c, frames.c), watches for silence (heartbeat.c), and runs
- *               set-up calls (setup_call.c, for alloc.c and suspend.c)
- *   FAILING     tells the peers of a failure or a destruction (goodbye.c, destroy.c)
+ *   WORKING     routes frames (peers.c, frames.c), watches for silence (heartbeat.c) and for
+ *               ranks that leave (departure.c), and runs set-up calls (setup_call.c, for alloc.c
+ * and suspend.c) FAILING     tells the peers of a failure or a destruction (goodbye.c, destroy.c)
  *
  * The loop's thread, except where a field or a function says otherwise. */
 #pragma once
@@ -36,10 +36,11 @@ enum phase {
     PHASE_CLOSED   /* the loop is done with it */
 };
 
+/* Zero until the rank is a contact. */
 struct peer {
     gyre_comm *comm;
     int rank;
-    const struct transport *transport; /* NULL until connected; fixed once it has formed */
+    const struct transport *transport; /* NULL until connected, and then fixed once formed */
     char refusal[200];                 /* why not shared memory */
     enum refusal refusal_code;
     struct dial dial;
@@ -50,7 +51,9 @@ struct peer {
     struct liveness liveness;
     struct wire *closing_wire; /* that is delivering this rank's goodbye */
     bool departed;
-    bool loss_logged; /* its process's, for this communicator or another */
+    bool is_unreached; /* a call on first use has failed */
+    bool is_blamed;    /* by this rank's own finding */
+    bool loss_logged;  /* its process's, for this communicator or another */
 };
 
 /* What the phases report to the state machine. */
@@ -80,6 +83,16 @@ struct setup_call {
     gyre_region *buffer; /* these two are an allocation's */
     void **result;
     bool drained; /* a suspension's */
+};
+
+/* Of a sparse communicator; see departure.h. */
+struct departures {
+    bool is_known;      /* that some rank has left; then of those that are known, */
+    int leaver;         /* this one */
+    uint64_t completed; /* completed the fewest collectives */
+    int gone_ahead;     /* how many of the next ranks round the ring have left */
+    struct error unreached;
+    struct loop_timer mending, blaming;
 };
 
 typedef void comm_step(gyre_comm *comm);
@@ -122,6 +135,7 @@ struct gyre_comm {
     struct comm_creator *creator;  /* or NULL */
     struct consensus consensus;
     struct stall_watchdog stall_watchdog;
+    struct departures departures;
     struct agreement agreement;
     struct paths paths;
     struct app_work app_work;
@@ -132,6 +146,7 @@ struct gyre_comm {
     struct loop_timer deadline_timer, tick, closing_timer;
     struct loop_task starting, destroying, closing;
     bool app_work_out, destroyed;
+    bool has_grace; /* its deadline has passed */
 
     /* What gyre_comm_destroy sleeps on. */
     _Atomic uint32_t leaving; /* it has been called, and wires are open */
@@ -144,6 +159,12 @@ void comm_fail_setup(gyre_comm *comm, const struct error *error);
 /* Until it is connected, a part of a split shares its failure with its parent, so it blames the
  * parent's ranks. For any other communicator this is `rank`. */
 int comm_rank_to_blame(const gyre_comm *comm, int rank);
+
+/* Whether the pair waits for its first use to connect. Any thread, once the table is known. */
+bool comm_connects_on_use(const gyre_comm *comm, int rank);
+
+/* Whether it has ended for a destroy, its own or another rank's, and so says goodbye. */
+bool comm_is_leaving(const gyre_comm *comm);
 
 /* Derives `terms` and the layout from the member table. */
 gyre_status comm_study_members(gyre_comm *comm, struct error *error);

@@ -1,6 +1,7 @@
 #include "core/comm/connect.h"
 
 #include "config/setting.h"
+#include "core/comm/departure.h"
 #include "core/comm/peers.h"
 #include "net/shm/shm_folder.h"
 
@@ -16,6 +17,8 @@ enum {
  * is on its way. */
 #define WAIT_FOR_BETTER_NEWS (50 * MILLISECOND)
 
+#define PAUSE_AFTER_CROSSED_CALLS (10 * MILLISECOND)
+
 #define NOTE(to, text) (void)snprintf(to, sizeof(to), "%.*s", (int)sizeof(to) - 1, text)
 
 static void dial_more(gyre_comm *comm);
@@ -23,7 +26,7 @@ static void on_answer(struct dial *dial, struct wire *wire, const struct error *
 
 static void go_on_if_complete(gyre_comm *comm)
 {
-    if (comm->phase == PHASE_CONNECTING && comm->connector->connected == comm->cstate.size - 1 &&
+    if (comm->phase == PHASE_CONNECTING && comm->connector->missing == 0 &&
         !comm_state_has_failed(&comm->cstate))
         comm->events->connected(comm);
 }
@@ -36,26 +39,58 @@ static void connect_peer(struct peer *peer, struct wire *wire)
               comm->cstate.rank, peer->rank, peer->transport->name, peer->refusal[0] ? ": " : "",
               peer->refusal);
     peers_adopt(peer, wire);
-    comm->connector->connected++;
-    go_on_if_complete(comm);
+    if (comm->phase == PHASE_CONNECTING) {
+        comm->connector->missing -= !comm_connects_on_use(comm, peer->rank);
+        go_on_if_complete(comm);
+    } else if (comm->phase != PHASE_JOINING) {
+        peer->is_unreached = false;
+        departure_tell(peer);
+        matcher_on_connected(&comm->matcher, peer->rank);
+    }
 }
 
 /* ---- Answering. A higher rank can have the table, and call, before we have it. ---- */
+
+static bool is_in(const gyre_comm *comm, int rank)
+{
+    return rank >= 0 && rank < comm->cstate.size;
+}
+
+static gyre_status screen(struct endpoint *endpoint, int rank, struct error *refusal)
+{
+    const gyre_comm *comm = endpoint->owner;
+    if (comm->phase >= PHASE_FAILING && comm_is_leaving(comm))
+        return error_set(refusal, GYRE_ERR_CLOSED, "has left");
+    if (comm->cstate.is_sparse && is_in(comm, rank) && rank < comm->cstate.rank &&
+        comm->phase < PHASE_FAILING &&
+        (comm->peers[rank].transport || dial_is_out(&comm->peers[rank].dial)))
+        return error_set(refusal, GYRE_ERR_BUSY, "is calling this rank");
+    return GYRE_OK;
+}
+
+static bool may_call(const gyre_comm *comm, int rank)
+{
+    bool numbered = !comm->renumbered || comm->cstate.members;
+    if (!is_in(comm, rank) || conn_state(&comm->cstate, rank) >= CONN_UP)
+        return false;
+    return rank > (numbered ? comm->cstate.rank : 0) ||
+           (comm->phase >= PHASE_AGREEING && comm_connects_on_use(comm, rank));
+}
 
 static void on_admitted(struct endpoint *endpoint, struct wire *wire, int rank, const char *refusal,
                         enum refusal code)
 {
     gyre_comm *comm = endpoint->owner;
-    bool numbered = !comm->renumbered || comm->cstate.members;
     if (comm->phase >= PHASE_FAILING) {
         wire_part(wire, &comm->cstate.cause);
-    } else if (rank <= (numbered ? comm->cstate.rank : 0) || rank >= comm->cstate.size ||
-               comm->peers[rank].transport) {
+    } else if (!may_call(comm, rank)) {
         wire_close(wire);
     } else {
-        NOTE(comm->peers[rank].refusal, refusal);
-        comm->peers[rank].refusal_code = code;
-        connect_peer(&comm->peers[rank], wire);
+        struct peer *peer = peers_open(comm, rank);
+        dial_cancel(&peer->dial, NULL);
+        NOTE(peer->refusal, refusal);
+        peer->refusal_code = code;
+        connect_peer(peer, wire);
     }
 }
 
@@ -64,6 +99,8 @@ static void on_trouble(struct endpoint *endpoint, const struct error *error)
     gyre_comm *comm = endpoint->owner;
     if (comm->phase <= PHASE_CONNECTING)
         comm_fail_setup(comm, error);
+    else if (comm->cstate.is_sparse && error->status == GYRE_ERR_NO_MEMORY) /* a call is lost */
+        comm_state_blame_self(&comm->cstate, error->status, error->text);
 }
 
 static struct credentials credentials_for(const gyre_comm *comm, const struct member *member)
@@ -91,6 +128,7 @@ gyre_status connector_listen(gyre_comm *comm, const struct address *bind_to, str
     struct net *net = &comm->runtime->net;
     comm->connector->tcp_endpoint = comm->connector->shm_endpoint =
         (struct endpoint){.credentials = credentials_for(comm, &comm->self),
+                          .screen = screen,
                           .admit = on_admitted,
                           .trouble = on_trouble,
                           .shares_links = true,
@@ -112,12 +150,13 @@ gyre_status connector_listen(gyre_comm *comm, const struct address *bind_to, str
 
 /* ---- Calling ---- */
 
-static gyre_status may_share_memory(const struct peer *peer, struct error *why_not)
+static gyre_status may_share_memory(const struct comm_state *cstate, int rank,
+                                    struct error *why_not)
 {
-    const struct comm_state *cstate = &peer->comm->cstate;
-    const struct member *ours = &cstate->members[cstate->rank],
-                        *theirs = &cstate->members[peer->rank];
+    const struct member *ours = &cstate->members[cstate->rank], *theirs = &cstate->members[rank];
     const struct member *refuser = theirs->shm_refusal[0] ? theirs : ours;
+    if (members_may_share_memory(ours, theirs))
+        return GYRE_OK;
     if (ours->identity.host != theirs->identity.host)
         return ours->identity.kernel == theirs->identity.kernel
                    ? error_refuse(
@@ -127,9 +166,12 @@ static gyre_status may_share_memory(const struct peer *peer, struct error *why_n
     if (refuser->shm_refusal[0])
         return error_refuse(why_not, refuser->shm_refusal_code, "rank %d %s",
                             (int)(refuser - cstate->members), refuser->shm_refusal);
-    if (ours->identity.shm_device != theirs->identity.shm_device)
-        return error_refuse(why_not, REFUSAL_OTHER_SHM, "each has a /dev/shm of its own");
-    return GYRE_OK;
+    return error_refuse(why_not, REFUSAL_OTHER_SHM, "each has a /dev/shm of its own");
+}
+
+void connector_explain(const gyre_comm *comm, int rank, struct error *why_not)
+{
+    may_share_memory(&comm->cstate, rank, why_not);
 }
 
 /* Communicators that were given different interfaces keep to them. */
@@ -179,9 +221,27 @@ static void fail_soon(gyre_comm *comm, const struct error *error)
                      on_no_better_news);
 }
 
+static void on_retry(struct loop_timer *timer);
+
+static void on_no_answer_on_use(struct peer *peer, const struct error *why)
+{
+    gyre_comm *comm = peer->comm;
+    if (peer->dial.troubled)
+        comm_state_blame_self(&comm->cstate, why->status, why->text);
+    else if (why->status == GYRE_ERR_BUSY) /* its own call may yet be cancelled */
+        loop_timer_after(comm->cstate.loop, &comm->connector->retry_timer,
+                         PAUSE_AFTER_CROSSED_CALLS, on_retry);
+    else
+        departure_on_unreached(peer, why);
+}
+
 static void give_up_on(struct peer *peer, const struct error *why)
 {
     struct error error;
+    if (peer->comm->phase == PHASE_WORKING) {
+        on_no_answer_on_use(peer, why);
+        return;
+    }
     if (peer->dial.troubled) {
         comm_fail_setup(peer->comm, why);
         return;
@@ -219,23 +279,59 @@ static void on_answer(struct dial *dial, struct wire *wire, const struct error *
         (dial->transport == &shm_transport ? fall_back : give_up_on)(peer, error);
         return;
     }
-    peer->comm->connector->dialling--;
-    dial_more(peer->comm);
+    if (peer->comm->phase == PHASE_CONNECTING) {
+        peer->comm->connector->dialling--;
+        dial_more(peer->comm);
+    }
     connect_peer(peer, wire);
+}
+
+static void start_calling(struct peer *peer)
+{
+    struct comm_state *cstate = &peer->comm->cstate;
+    struct address address = shm_folder_address(cstate->members[peer->rank].endpoint);
+    struct error why_not;
+    conn_set_connecting(cstate, peer->rank);
+    if (may_share_memory(cstate, peer->rank, &why_not) != GYRE_OK ||
+        call(peer, &shm_transport, &address, &why_not) != GYRE_OK)
+        fall_back(peer, &why_not);
+}
+
+static void on_retry(struct loop_timer *timer)
+{
+    gyre_comm *comm = container_of(timer, struct connector, retry_timer)->comm;
+    for_each_contact (rank, &comm->cstate) {
+        struct peer *peer = &comm->peers[rank];
+        if (conn_state(&comm->cstate, rank) == CONN_CONNECTING && !peer->is_unreached &&
+            !dial_is_out(&peer->dial))
+            start_calling(peer);
+    }
+}
+
+/* Its callers may be in the middle of anything, so the call itself comes a moment later. */
+void connector_call_on_use(struct comm_state *cstate, int rank)
+{
+    gyre_comm *comm = container_of(cstate, gyre_comm, cstate);
+    struct peer *peer = peers_open(comm, rank);
+    if (comm_state_has_failed(cstate))
+        return;
+    if (rank == cstate->rank) {
+        peers_connect_self(peer);
+        return;
+    }
+    conn_set_connecting(cstate, rank);
+    loop_timer_start(cstate->loop, &comm->connector->retry_timer, 0, on_retry);
 }
 
 static void dial_more(gyre_comm *comm)
 {
     while (comm->connector->next_to_dial >= 0 && comm->connector->dialling < DIALS_AT_ONCE &&
            !comm_state_has_failed(&comm->cstate)) {
-        struct peer *peer = &comm->peers[comm->connector->next_to_dial--];
-        struct address address = shm_folder_address(comm->cstate.members[peer->rank].endpoint);
-        struct error why_not;
+        int rank = comm->connector->next_to_dial--;
+        if (comm_connects_on_use(comm, rank))
+            continue;
         comm->connector->dialling++;
-        conn_set_connecting(&comm->cstate, peer->rank);
-        if (may_share_memory(peer, &why_not) != GYRE_OK ||
-            call(peer, &shm_transport, &address, &why_not) != GYRE_OK)
-            fall_back(peer, &why_not);
+        start_calling(&comm->peers[rank]);
     }
 }
 
@@ -244,6 +340,8 @@ static void dial_more(gyre_comm *comm)
 bool connector_expects(const struct peer *peer)
 {
     const gyre_comm *comm = peer->comm;
+    if (comm->phase == PHASE_WORKING)
+        return conn_state(&comm->cstate, peer->rank) == CONN_CONNECTING;
     if (comm->phase != PHASE_CONNECTING || peer->transport)
         return false;
     return dial_is_out(&peer->dial) ||
@@ -252,6 +350,11 @@ bool connector_expects(const struct peer *peer)
 
 void connector_start(gyre_comm *comm)
 {
+    for (int rank = 0; rank < comm->cstate.size; rank++) {
+        if (!comm_connects_on_use(comm, rank))
+            comm->connector->missing +=
+                !peers_open(comm, rank)->transport && rank != comm->cstate.rank;
+    }
     /* Downward, so that the ranks do not all start with rank 0. */
     comm->connector->next_to_dial = comm->cstate.rank - 1;
     dial_more(comm);
@@ -262,6 +365,12 @@ void connector_stop(gyre_comm *comm)
 {
     endpoint_close(&comm->connector->shm_endpoint);
     loop_timer_stop(&comm->connector->blame_timer);
-    for (int rank = 0; rank < comm->cstate.rank; rank++)
-        dial_cancel(&comm->peers[rank].dial, &comm->cstate.cause);
+    loop_timer_stop(&comm->connector->retry_timer);
+    for_each_contact (rank, &comm->cstate) {
+        struct peer *peer = &comm->peers[rank];
+        struct wire *wire = comm_is_leaving(comm) ? dial_take_proved(&peer->dial) : NULL;
+        if (wire) /* the peer may have admitted it, and so needs a goodbye */
+            peers_adopt(peer, wire);
+        dial_cancel(&peer->dial, &comm->cstate.cause);
+    }
 }

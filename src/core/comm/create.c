@@ -7,7 +7,6 @@
 #include "core/comm/join.h"
 #include "core/comm/lifecycle.h"
 #include "core/comm/paths/paths.h"
-#include "core/comm/peers.h"
 #include "core/comm/tracing.h"
 
 #include <sodium.h>
@@ -85,15 +84,15 @@ static gyre_status prepare(gyre_comm *comm, const gyre_comm_spec *spec, const gy
     cstate->handle = handle_open(HANDLE_COMM, comm);
     comm->peers = calloc((size_t)spec->size, sizeof *comm->peers);
     cstate->conns = calloc((size_t)spec->size, sizeof *cstate->conns);
-    cstate->connect = peers_connect_self;
+    cstate->contacts = calloc((size_t)spec->size, sizeof *cstate->contacts);
+    cstate->connect = connector_call_on_use;
     cstate->leavers = calloc((size_t)spec->size, sizeof *cstate->leavers);
     cstate->recorder = recorder_create(spec->size, tracing_hurry, comm->runtime->tracer);
-    if (!cstate->handle || !comm->peers || !cstate->conns || !cstate->leavers || !cstate->recorder)
+    if (!cstate->handle || !comm->peers || !cstate->conns || !cstate->contacts ||
+        !cstate->leavers || !cstate->recorder)
         return error_no_memory(error);
-    for (int rank = 0; rank < spec->size; rank++) {
-        comm->peers[rank] = (struct peer){.comm = comm, .rank = rank, .region = SHARED_MEM_NONE};
+    for (int rank = 0; rank < spec->size; rank++)
         cstate->leavers[rank] = rank;
-    }
     if (paths_init(comm, spec->size, error) != GYRE_OK ||
         matcher_init(&comm->matcher, cstate, error) != GYRE_OK)
         return error->status;

@@ -58,6 +58,7 @@ void comm_free(struct comm_state *cstate)
     pthread_mutex_destroy(&cstate->lock);
     free(cstate->members);
     free(cstate->conns);
+    free(cstate->contacts);
     free((void *)cstate->leavers);
     paths_free(comm);
     free(comm->peers);

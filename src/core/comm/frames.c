@@ -1,25 +1,9 @@
 #include "core/comm/frames.h"
 
+#include "core/comm/departure.h"
 #include "core/comm/paths/paths.h"
 #include "core/comm/paths/vote.h"
 #include "core/comm/peers.h"
-
-static bool on_goodbye(struct peer *peer, struct reader *head)
-{
-    gyre_comm *comm = peer->comm;
-    uint64_t completed = read_u64(head);
-    uint32_t leaver = read_u32(head);
-    if (head->broken || leaver >= (uint32_t)comm->cstate.size)
-        return false;
-    peers_hang_up(peer);
-    peer->departed = true;
-    atomic_store(&comm->cstate.leavers[peer->rank], (int)leaver);
-    coll_queue_on_departure(&comm->coll_queue, peer->rank, completed);
-    gpu_completion_on_departure(&comm->gpu_completion, peer->rank);
-    watches_on_departure(&comm->watches, peer->rank);
-    vote_proceed(comm);
-    return true;
-}
 
 static void on_failure(struct peer *peer, struct reader *head)
 {
@@ -38,7 +22,9 @@ bool frames_on_frame(void *owner, enum frame_kind kind, struct reader *head, siz
     peer->latest_frame = kind;
     switch (kind) {
     case FRAME_BYE:
-        return may_have_formed && on_goodbye(peer, head);
+        return may_have_formed && departure_on_goodbye(peer, head);
+    case FRAME_DEPARTURE:
+        return may_have_formed && departure_on_news(peer, head);
     case FRAME_FAIL:
         on_failure(peer, head);
         return true;
@@ -52,6 +38,7 @@ bool frames_on_frame(void *owner, enum frame_kind kind, struct reader *head, siz
         return paths_on_frame(peer, head);
     case FRAME_OP_DESC ... FRAME_CREDIT:
     case FRAME_STALL_QUERY:
+    case FRAME_LAGGARD:
         return matcher_on_frame(&comm->matcher, peer->rank, kind, head, body_bytes);
     case FRAME_GPU_OP_DESC ... FRAME_GPU_FREED:
         return may_have_formed &&

@@ -44,7 +44,8 @@ void goodbye_finish(gyre_comm *comm)
 static void on_goodbye_tick(struct loop_timer *timer)
 {
     gyre_comm *comm = container_of(timer, gyre_comm, tick);
-    for (struct peer *peer = comm->peers; peer < comm->peers + comm->cstate.size; peer++) {
+    for_each_contact (rank, &comm->cstate) {
+        struct peer *peer = &comm->peers[rank];
         if (peer->closing_wire && !heartbeat_check(peer, peer->closing_wire))
             wire_close(peer->closing_wire);
     }
@@ -52,25 +53,23 @@ static void on_goodbye_tick(struct loop_timer *timer)
     heartbeat_schedule(comm, on_goodbye_tick);
 }
 
-/* A rank that fails only because another has left says goodbye too, in that one's name. Slower
- * ranks can then still finish the collectives that both had completed. */
 void goodbye_send(gyre_comm *comm)
 {
     struct comm_state *cstate = &comm->cstate;
-    bool follows = cstate->cause.status == GYRE_ERR_CLOSED && atomic_load(&cstate->opened);
+    bool is_leaving = comm_is_leaving(comm);
     loop_timer_stop(&comm->tick);
-    if (cstate->left_cleanly || follows) {
+    if (is_leaving) {
         proxy_pump(&comm->gpu_completion.proxy);
         heartbeat_schedule(comm, on_goodbye_tick);
     }
     HEAD_WRITER(goodbye);
     write_u64(&goodbye, atomic_load(&comm->coll_queue.completed));
     write_u32(&goodbye, (uint32_t)cstate->cause.peer);
-    for (int rank = 0; rank < cstate->size; rank++) {
+    for_each_contact (rank, cstate) {
         struct wire *wire = conn_set_closed(cstate, rank);
         if (wire && wire_link(wire)->transport == &self_transport) {
             wire_close(wire);
-        } else if (wire && (cstate->left_cleanly || follows)) {
+        } else if (wire && is_leaving) {
             comm->peers[rank].closing_wire = wire;
             wire_finish(wire, &goodbye);
         } else if (wire) {

@@ -34,6 +34,7 @@ static void on_silence(struct peer *peer)
 {
     gyre_comm *comm = peer->comm;
     struct phrase silence = liveness_describe_silence(comm->terms.liveness);
+    peer->is_blamed = true;
     if (peer->transport)
         peers_blame(peer, silence.text);
     else
@@ -47,7 +48,7 @@ static void on_silence(struct peer *peer)
 static void on_tick(struct loop_timer *timer)
 {
     gyre_comm *comm = container_of(timer, gyre_comm, tick);
-    for (int rank = 0; rank < comm->cstate.size; rank++) {
+    for_each_contact (rank, &comm->cstate) {
         struct peer *peer = &comm->peers[rank];
         struct wire *wire = conn_wire(&comm->cstate, rank);
         if (rank != comm->cstate.rank && (wire || connector_expects(peer)) &&

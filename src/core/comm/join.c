@@ -1,6 +1,6 @@
 #include "core/comm/join.h"
 
-#include "net/bootstrap/rank_assignment.h"
+#include "core/comm/connect.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -21,14 +21,23 @@ static void try_way(gyre_comm *comm);
 /* The root is rank 0's, unless it is an id's or a node's. */
 static int host_rank(const gyre_comm *comm)
 {
+    if (comm->join->has_moved)
+        return comm->join->new_relay.claim;
     return comm->root_address.is_id || comm->root_address.is_by_node ? NO_PEER : 0;
 }
 
-static const char *host_name(const gyre_comm *comm)
+static struct phrase host_name(const gyre_comm *comm)
 {
+    if (comm->join->has_moved)
+        return join_request_describe(&comm->join->new_relay);
     if (comm->root_address.is_by_node)
-        return "the first task on the step's first node";
-    return comm->root_address.is_id ? "the process that made the id" : "rank 0";
+        return phrase_of("the first task on the step's first node");
+    return phrase_of(comm->root_address.is_id ? "the process that made the id" : "rank 0");
+}
+
+static bool is_large(const gyre_comm *comm)
+{
+    return comm->cstate.size > comm->runtime->net.mesh_ranks;
 }
 
 /* Whether this rank was to host the root, and found its address taken. A communicator that grows
@@ -48,29 +57,37 @@ static void note_first_place(struct member *member, int rank, const struct comm_
     memcpy(member->first.name, cstate->name, sizeof member->first.name);
 }
 
+/* A rank that reached the root over loopback is on the root's host. */
+static void locate(const gyre_comm *comm, struct member *member)
+{
+    if (address_is_loopback(&member->address) &&
+        member->identity.network != comm->self.identity.network)
+        member->address = address_with_port(&comm->join->reached, address_port(&member->address));
+}
+
 static gyre_status read_table(gyre_comm *comm, struct error *error)
 {
     struct join *join = comm->join;
     struct member *members = calloc((size_t)comm->cstate.size, sizeof *members);
     if (!members)
         return error_no_memory(error);
+    int own = NO_PEER;
     struct reader table = reader_on(join->table, join->table_bytes);
     for (int rank = 0; rank < comm->cstate.size; rank++) {
         struct member *member = &members[rank];
         member_read(&table, member);
         note_first_place(member, rank, &comm->cstate);
-        /* A rank that reached the root over loopback is on the root's host. */
-        if (address_is_loopback(&member->address) &&
-            member->identity.network != comm->self.identity.network)
-            member->address = address_with_port(&join->reached, address_port(&member->address));
+        locate(comm, member);
+        if (memcmp(member->endpoint, comm->self.endpoint, ENDPOINT_NAME_BYTES) == 0)
+            own = rank;
     }
-    if (table.broken) {
+    if (table.broken || own == NO_PEER || (!comm->renumbered && own != comm->cstate.rank)) {
         free(members);
         return error_blame(error, GYRE_ERR_PEER_LOST, host_rank(comm),
-                           "%s sent an unreadable table", host_name(comm));
+                           "%s sent an unreadable table", host_name(comm).text);
     }
     if (comm->renumbered)
-        comm_state_renumber(&comm->cstate, join->assigned_rank, comm->cstate.size);
+        comm_state_renumber(&comm->cstate, own, comm->cstate.size);
     comm->cstate.members = members;
     return GYRE_OK;
 }
@@ -79,11 +96,40 @@ static void on_table(void *owner)
 {
     gyre_comm *comm = owner;
     struct error error;
-    loop_timer_stop(&comm->join->retry);
-    if (read_table(comm, &error) == GYRE_OK)
+    struct join *join = comm->join;
+    loop_timer_stop(&join->retry);
+    gyre_status status = read_table(comm, &error);
+    if (status == GYRE_OK && join->relay)
+        bootstrap_pass_on_table(join->relay, join->table, join->table_bytes);
+    else
+        free(join->table);
+    join->table = NULL;
+    if (status == GYRE_OK)
         comm->events->table_known(comm);
     else
         comm_fail_setup(comm, &error);
+}
+
+static void on_relay_dialled(struct dial *dial, struct wire *wire, const struct error *error);
+
+static bool on_redirect(gyre_comm *comm, struct reader *head)
+{
+    struct join *join = comm->join;
+    const struct net *net = &comm->runtime->net;
+    struct member *relay = &join->new_relay.member;
+    if (join->moving.comm || join->table_bytes > 0)
+        return false;
+    join_request_read(head, &join->new_relay);
+    if (head->broken)
+        return false;
+    locate(comm, relay);
+    struct credentials credentials = comm->root_address.credentials;
+    memcpy(credentials.endpoint, relay->endpoint, ENDPOINT_NAME_BYTES);
+    join->moving = (struct attempt){
+        comm, {.credentials = bootstrap_relay_credentials(&credentials), .done = on_relay_dialled}};
+    struct error ignored;
+    dial_start(&join->moving.dial, net->loop, net->tcp, &relay->address, NEVER, &ignored);
+    return true;
 }
 
 static bool on_frame(void *owner, enum frame_kind kind, struct reader *head, size_t body_bytes)
@@ -93,10 +139,11 @@ static bool on_frame(void *owner, enum frame_kind kind, struct reader *head, siz
     struct error error;
     if (kind == FRAME_HEARTBEAT)
         return true;
+    if (kind == FRAME_REDIRECT)
+        return on_redirect(comm, head);
     if (kind == FRAME_TABLE) {
-        join->assigned_rank = (int)read_u32(head);
-        if (head->broken || join->assigned_rank < 0 || join->assigned_rank >= comm->cstate.size ||
-            join->table || body_bytes == 0 ||
+        dial_cancel(&join->moving.dial, NULL);
+        if (join->table_bytes > 0 || body_bytes == 0 ||
             body_bytes > (size_t)comm->cstate.size * MEMBER_BYTES_LIMIT)
             return false;
         join->table = malloc(body_bytes);
@@ -121,7 +168,7 @@ static bool on_frame(void *owner, enum frame_kind kind, struct reader *head, siz
 static void on_root_failed(gyre_comm *comm, const char *reason)
 {
     comm_state_blame(&comm->cstate, GYRE_ERR_PEER_LOST, host_rank(comm), "%s %s during creation",
-                     host_name(comm), reason);
+                     host_name(comm).text, reason);
 }
 
 static void on_lost(void *owner, const char *reason)
@@ -149,6 +196,18 @@ static void on_wire_closed(void *context)
     comm_on_wire_closed(comm);
 }
 
+static void on_root_trouble(void *owner, const struct error *trouble, struct error *for_clients)
+{
+    gyre_comm *comm = owner;
+    comm_fail_setup(comm, trouble);
+    *for_clients = comm->cstate.cause;
+}
+
+static void on_relay_failed(void *owner, const struct error *error)
+{
+    comm_state_fail(&((gyre_comm *)owner)->cstate, error);
+}
+
 /* Unless we were told otherwise, peers will reach us by the interface through which we reached the
  * root. */
 static gyre_status open_endpoints(gyre_comm *comm, const struct address *local, struct error *error)
@@ -158,7 +217,10 @@ static gyre_status open_endpoints(gyre_comm *comm, const struct address *local, 
         bind_to = comm->root_address.listen;
     else if (address_is_loopback(local) && comm->root_address.exposed)
         bind_to = address_wildcard(0);
-    if (comm->events->address_known(comm, &bind_to, error) != GYRE_OK)
+    if (comm->events->address_known(comm, &bind_to, error) != GYRE_OK ||
+        (is_large(comm) &&
+         bootstrap_open_relay(&comm->runtime->net, &comm->connector->tcp_endpoint, on_root_trouble,
+                              on_relay_failed, comm, &comm->join->relay, error) != GYRE_OK))
         return error->status;
     if (address_is_wildcard(&bind_to))
         comm->self.address = address_with_port(local, address_port(&comm->self.address));
@@ -172,26 +234,26 @@ static void on_tick(struct loop_timer *timer)
     struct join *join = comm->join;
     if (!join->wire)
         return;
-    if (liveness_tick(&join->liveness, join->wire, comm->self.liveness, &join->reached))
+    if (liveness_tick(&join->liveness, join->wire, comm->self.liveness,
+                      join->has_moved ? &join->new_relay.member.address : &join->reached))
         liveness_schedule(comm->cstate.loop, timer, comm->self.liveness, on_tick);
     else
         on_root_failed(comm, liveness_describe_silence(comm->self.liveness).text);
 }
 
-static void enter(gyre_comm *comm, struct wire *wire)
+static void take_wire(gyre_comm *comm, struct wire *wire)
 {
     static const struct wire_handler handler = {on_frame, on_table, on_lost, on_own_trouble,
                                                 on_wire_closed};
 
     comm->join->wire = wire;
+    comm->join->liveness = (struct liveness){0};
     comm->open_wires++;
     wire_hand_over(wire, &handler, comm);
+}
 
-    struct error error;
-    if (open_endpoints(comm, &wire_link(wire)->local, &error) != GYRE_OK) {
-        comm_fail_setup(comm, &error);
-        return;
-    }
+static void ask_to_join(gyre_comm *comm)
+{
     HEAD_WRITER(head);
     write_u64(&head, clock_until(loop_now(comm->cstate.loop), comm->deadline));
     write_u8(&head, failed_to_host(comm));
@@ -200,8 +262,36 @@ static void enter(gyre_comm *comm, struct wire *wire)
                                       .size = comm->cstate.size,
                                       .claim = comm->renumbered ? NO_PEER : comm->cstate.rank,
                                       .incumbents = comm->incumbents});
-    wire_post(wire, FRAME_JOIN, &head);
+    wire_post(comm->join->wire, FRAME_JOIN, &head);
     liveness_schedule(comm->cstate.loop, &comm->join->retry, comm->self.liveness, on_tick);
+}
+
+static void enter(gyre_comm *comm, struct wire *wire)
+{
+    struct error error;
+    take_wire(comm, wire);
+    if (open_endpoints(comm, &wire_link(wire)->local, &error) == GYRE_OK)
+        ask_to_join(comm);
+    else
+        comm_fail_setup(comm, &error);
+}
+
+static void on_relay_dialled(struct dial *dial, struct wire *wire, const struct error *error)
+{
+    static const struct wire_handler left = {.closed = comm_on_wire_closed};
+
+    (void)error;
+    gyre_comm *comm = container_of(dial, struct attempt, dial)->comm;
+    struct join *join = comm->join;
+    if (!wire)
+        return;
+    if (join->wire) {
+        wire_hand_over(join->wire, &left, comm);
+        wire_part(join->wire, NULL);
+    }
+    join->has_moved = true;
+    take_wire(comm, wire);
+    ask_to_join(comm);
 }
 
 /* ---- Calling the root ---- */
@@ -259,7 +349,7 @@ static void retry_later(gyre_comm *comm)
         comm_fail_setup(comm, &join->cannot_host);
         return;
     }
-    if (comm->root_address.is_id && !join->any_silent) {
+    if (comm->root_address.is_id && !join->any_silent && !join->any_dropped) {
         struct error error;
         error_set(&error, GYRE_ERR_PEER_LOST,
                   "%s; an id serves one communicator, and only while the process that made it "
@@ -301,6 +391,7 @@ static void on_dialled(struct dial *dial, struct wire *wire, const struct error 
     } else {
         keep_error(comm, &dial->address, error);
         join->any_silent |= error->status == GYRE_ERR_TIMEOUT;
+        join->any_dropped |= dial->was_answered && is_large(comm);
         try_way(comm);
     }
 }
@@ -340,13 +431,6 @@ static void try_way(gyre_comm *comm)
     retry_later(comm);
 }
 
-static void on_root_trouble(void *owner, const struct error *trouble, struct error *for_clients)
-{
-    gyre_comm *comm = owner;
-    comm_fail_setup(comm, trouble);
-    *for_clients = comm->cstate.cause;
-}
-
 /* An incumbent that cannot host it is a client like the others: a newcomer may be rank 0. */
 static void open_bootstrap(gyre_comm *comm)
 {
@@ -373,7 +457,7 @@ static void start_round(gyre_comm *comm)
     if (comm->root_address.hosting && !join->bootstrap && comm->root_address.ways.count > 0)
         open_bootstrap(comm);
     join->way = 0;
-    join->any_silent = false;
+    join->any_silent = join->any_dropped = false;
     try_way(comm);
 }
 
@@ -394,10 +478,10 @@ static void on_deadline(struct loop_timer *timer)
         error = join->last_error;
     else if (join->wire || join->last_error.status == GYRE_OK)
         error_blame(&error, GYRE_ERR_TIMEOUT, host_rank(comm), "%s did not answer in time",
-                    host_name(comm));
+                    host_name(comm).text);
     else
-        error_blame(&error, GYRE_ERR_TIMEOUT, host_rank(comm), "%s never came: %s", host_name(comm),
-                    join->last_error.text);
+        error_blame(&error, GYRE_ERR_TIMEOUT, host_rank(comm), "%s never came: %s",
+                    host_name(comm).text, join->last_error.text);
     comm_fail_setup(comm, &error);
 }
 
@@ -424,10 +508,13 @@ void join_stop(gyre_comm *comm, const struct error *error)
 {
     struct join *join = comm->join;
     stop_attempts(join, error);
+    dial_cancel(&join->moving.dial, NULL);
     if (join->wire)
         wire_part(join->wire, error);
     if (join->bootstrap)
         bootstrap_close(join->bootstrap, error);
+    if (join->relay)
+        bootstrap_close(join->relay, error);
     join->wire = NULL;
-    join->bootstrap = NULL;
+    join->bootstrap = join->relay = NULL;
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "core/comm/comm.h"
+#include "net/bootstrap/rank_assignment.h"
 #include "net/bootstrap/root.h"
 
 struct attempt {
@@ -24,11 +25,17 @@ struct join {
     uint64_t pause, looked_up;
     size_t way;
     bool any_silent;
+    bool any_dropped;        /* a root that is crowded does that */
     bool extended;           /* the deadline */
     struct error last_error; /* the last reason for not reaching the root */
     uint8_t *table;
     size_t table_bytes;
-    int assigned_rank; /* this rank's place in it */
+
+    /* In a large communicator; see root.h. */
+    struct bootstrap_root *relay; /* this rank's own */
+    struct attempt moving;
+    struct join_request new_relay; /* whom the root has named */
+    bool has_moved;                /* `wire` leads to that */
 };
 
 void join_start(gyre_comm *comm);                           /* ends in the event `table_known` */

@@ -2,6 +2,7 @@
 
 #include "base/wait.h"
 #include "core/comm/connect.h"
+#include "core/comm/departure.h"
 #include "core/comm/engines.h"
 #include "core/comm/goodbye.h"
 #include "core/comm/heartbeat.h"
@@ -88,6 +89,8 @@ static void on_table_known(gyre_comm *comm)
         comm_fail_setup(comm, &error);
         return;
     }
+    comm->cstate.is_sparse =
+        comm->cstate.size > comm->runtime->net.mesh_ranks && !paths_need_every_pair(comm);
     comm->phase = PHASE_CONNECTING;
     comm_start_deadline(comm);
     heartbeat_start(comm);
@@ -182,9 +185,10 @@ static bool claim_loss(gyre_comm *comm)
         return false;
     const struct identity *lost = &comm->cstate.members[cause->peer].identity;
     list_for_each (other, &comm->runtime->comms, gyre_comm, listed) {
-        for (int rank = 0; other->cstate.members && rank < other->cstate.size; rank++)
-            other->peers[rank].loss_logged |=
-                other->cstate.members[rank].identity.process == lost->process;
+        for (int rank = 0; other->cstate.members && rank < other->cstate.size; rank++) {
+            if (other->cstate.members[rank].identity.process == lost->process)
+                other->peers[rank].loss_logged = true;
+        }
     }
     return true;
 }
@@ -215,6 +219,7 @@ void lifecycle_on_failure(struct loop_task *task)
     leave_parent(comm);
     fail_children(comm);
     connector_stop(comm);
+    departure_stop(comm);
     goodbye_send(comm);
     if (comm->app_work_out && app_work_recall(&comm->app_work))
         comm->app_work_out = false;

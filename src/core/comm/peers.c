@@ -2,14 +2,31 @@
 
 #include "core/comm/frames.h"
 
-#include <assert.h>
 #include <errno.h>
+
+struct peer *peers_open(gyre_comm *comm, int rank)
+{
+    struct comm_state *cstate = &comm->cstate;
+    struct peer *peer = &comm->peers[rank];
+    if (peer->comm)
+        return peer;
+    peer->comm = comm;
+    peer->rank = rank;
+    peer->region = SHARED_MEM_NONE;
+    matcher_open_peer(&comm->matcher, rank);
+    int at = cstate->contact_count++;
+    for (; at > 0 && cstate->contacts[at - 1] > rank; at--)
+        cstate->contacts[at] = cstate->contacts[at - 1];
+    cstate->contacts[at] = rank;
+    return peer;
+}
 
 void peers_blame(struct peer *peer, const char *reason)
 {
     gyre_comm *comm = peer->comm;
     struct op_desc desc;
     struct phrase who = comm_state_who(&comm->cstate, peer->rank);
+    peer->is_blamed = true;
     if (comm->phase < PHASE_WORKING)
         comm_state_blame(&comm->cstate, GYRE_ERR_PEER_LOST, comm_rank_to_blame(comm, peer->rank),
                          "%s %s during creation", who.text, reason);
@@ -95,8 +112,7 @@ struct wire *peers_move(struct peer *peer, struct link *link)
     return old;
 }
 
-void peers_connect_self(struct comm_state *cstate, int rank)
+void peers_connect_self(struct peer *self)
 {
-    assert(rank == cstate->rank);
-    open_wire(&container_of(cstate, gyre_comm, cstate)->peers[rank], self_link_open(cstate->loop));
+    open_wire(self, self_link_open(self->comm->cstate.loop));
 }

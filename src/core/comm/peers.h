@@ -4,13 +4,16 @@
 
 #include "core/comm/comm.h"
 
+/* Makes a contact of the rank, unless it is one. */
+struct peer *peers_open(gyre_comm *comm, int rank);
+
 void peers_adopt(struct peer *peer, struct wire *wire);
 
 /* Puts the pair on `link`, as the peer does too. The caller takes over the old wire, unless the
  * result is NULL: the communicator has then failed. */
 struct wire *peers_move(struct peer *peer, struct link *link);
 
-void peers_connect_self(struct comm_state *cstate, int rank);
+void peers_connect_self(struct peer *self);
 void peers_hang_up(struct peer *peer);
 
 /* Fails the communicator, for a reason such as "closed its connection". */

@@ -18,7 +18,8 @@ struct runtime {
 static inline void runtime_init(struct runtime *runtime, const struct config *config,
                                 struct loop *loop, const struct transport *tcp)
 {
-    *runtime = (struct runtime){.config = config, .net = {.loop = loop, .tcp = tcp}};
+    *runtime = (struct runtime){.config = config,
+                                .net = {.loop = loop, .tcp = tcp, .mesh_ranks = MESH_RANKS}};
     list_init(&runtime->comms);
     list_init(&runtime->net.servers);
     list_init(&runtime->net.sharing_dials);

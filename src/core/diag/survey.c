@@ -67,7 +67,7 @@ static void report_limits(const struct runtime *runtime, const struct survey *su
     getrlimit(RLIMIT_MEMLOCK, &locked);
     bool few = files.rlim_cur < AMPLE_OPEN_FILES;
     survey_report(survey, "limit", "open files", phrase_of("%ju", (uintmax_t)files.rlim_cur).text,
-                  few ? "each communicator holds descriptors for every peer" : "",
+                  few ? "a process holds descriptors for each process that it deals with" : "",
                   few ? "raise `ulimit -n` for a job of hundreds of ranks" : "");
     const struct path *pinner = NULL;
     for (enum path_id id = 0; id < PATHS && locked.rlim_cur < AMPLE_LOCKED_MEMORY; id++) {
@@ -181,6 +181,7 @@ void survey_machine(const struct runtime *runtime, struct survey *survey)
 void survey_path(const gyre_comm *comm, int peer, gyre_memory memory, const char *used,
                  const struct survey *survey)
 {
+    struct peer pair = {.comm = (gyre_comm *)comm, .rank = peer};
     for (enum path_id id = 0; id < PATHS && peer != comm->cstate.rank; id++) {
         const struct path *path = path_table[id];
         struct error why_not;
@@ -188,7 +189,7 @@ void survey_path(const gyre_comm *comm, int peer, gyre_memory memory, const char
             continue;
         if (!path->explain || strcmp(path->name, used) == 0)
             break;
-        path->explain(&comm->peers[peer], &why_not);
+        path->explain(&pair, &why_not);
         survey_report(survey, "path", path->name, "refused", why_not.text,
                       remedy_for(path, why_not.refusal));
     }

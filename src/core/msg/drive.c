@@ -22,7 +22,7 @@ void drive_study_paths(struct drive *drive, bool shares_memory)
 {
     const struct comm_state *cstate = drive->matcher->cstate;
     drive->shares_memory = shares_memory;
-    for (int rank = 0; rank < cstate->size; rank++)
+    for_each_contact (rank, cstate)
         drive->needs_loop |=
             rank != cstate->rank && conn_wire(cstate, rank) && !link_to(cstate, rank);
 }
@@ -36,7 +36,7 @@ static bool busy_poll(const struct comm_state *cstate, int rank)
 static bool busy_poll_needed(const struct matcher *matcher)
 {
     bool busy = false;
-    for (int rank = 0; rank < matcher->cstate->size; rank++)
+    for_each_contact (rank, matcher->cstate)
         busy |= matcher->needed & matcher_bit(rank) && busy_poll(matcher->cstate, rank);
     return busy;
 }
@@ -44,7 +44,7 @@ static bool busy_poll_needed(const struct matcher *matcher)
 static void leave_links(struct drive *drive)
 {
     struct matcher *matcher = drive->matcher;
-    for (int rank = 0; rank < matcher->cstate->size; rank++) {
+    for_each_contact (rank, matcher->cstate) {
         struct link *link =
             matcher->needed & matcher_bit(rank) ? link_to(matcher->cstate, rank) : NULL;
         if (link)

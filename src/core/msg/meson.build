@@ -1,1 +1,2 @@
-core_sources += files('drive.c', 'recv.c', 'requests.c', 'rndv_get.c', 'send.c', 'tag_match.c')
+core_sources += files('drive.c', 'laggard.c', 'recv.c', 'requests.c', 'rndv_get.c', 'send.c',
+  'tag_match.c')

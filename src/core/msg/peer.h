@@ -48,12 +48,16 @@ struct msg_peer {
     struct op_desc at; /* the last collective that it entered */
     bool answered;     /* the last stall query */
     bool departed;
+    bool is_unreached;         /* it left before the pair had connected */
     struct tree awaiting_data; /* by id */
     /* The body that is coming goes to one of these. */
     struct msg *filling;
     struct envelope *keeping;
     size_t coming;
 };
+
+/* Connects on first use. */
+void matcher_require(struct matcher *matcher, const struct msg *msg);
 
 bool send_on_cts(struct matcher *matcher, int peer, struct reader *head);
 bool send_on_credit(struct matcher *matcher, int peer, struct reader *head);

@@ -146,6 +146,7 @@ void matcher_receive(struct matcher *matcher, struct msg *msg)
     msg->matcher = matcher;
     matcher->needed |= matcher_bit(msg->peer);
     matcher_count(matcher, 1);
+    matcher_require(matcher, msg);
     struct envelope *envelope = find_unexpected(msg);
     if (envelope) {
         deliver_kept(msg, envelope);

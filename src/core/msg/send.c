@@ -113,6 +113,7 @@ void matcher_send(struct matcher *matcher, struct msg *msg)
     msg->matcher = matcher;
     matcher->needed |= matcher_bit(msg->peer);
     matcher_count(matcher, 1);
+    matcher_require(matcher, msg);
     list_append(&peer->out[msg->msg_class].waiting, &msg->node);
     if (wire_of(msg))
         spend_credit(peer, msg->msg_class);
@@ -135,6 +136,12 @@ bool matcher_try_send(struct matcher *matcher, int peer, uint64_t tag, const voi
         return false;
     out->credit -= ENVELOPE_COST + bytes;
     return true;
+}
+
+void matcher_on_connected(struct matcher *matcher, int peer)
+{
+    for (int msg_class = 0; msg_class < MSG_CLASS_COUNT; msg_class++)
+        spend_credit(&matcher->peers[peer], (enum msg_class)msg_class);
 }
 
 bool send_on_credit(struct matcher *matcher, int peer, struct reader *head)

@@ -10,22 +10,24 @@ gyre_status matcher_init(struct matcher *matcher, struct comm_state *cstate, str
     list_init(&matcher->orphans);
     list_init(&matcher->rndv_gets);
     matcher->peers = calloc((size_t)cstate->size, sizeof *matcher->peers);
-    if (!matcher->peers)
-        return error_no_memory(error);
-    for (int rank = 0; rank < cstate->size; rank++) {
-        struct msg_peer *peer = &matcher->peers[rank];
-        list_init(&peer->leaving);
-        for (int msg_class = 0; msg_class < MSG_CLASS_COUNT; msg_class++) {
-            peer->out[msg_class].credit = peer->in[msg_class].credit = CREDIT_WINDOW;
-            list_init(&peer->out[msg_class].waiting);
-        }
+    return matcher->peers ? GYRE_OK : error_no_memory(error);
+}
+
+void matcher_open_peer(struct matcher *matcher, int rank)
+{
+    struct msg_peer *peer = &matcher->peers[rank];
+    list_init(&peer->leaving);
+    for (int msg_class = 0; msg_class < MSG_CLASS_COUNT; msg_class++) {
+        peer->out[msg_class].credit = peer->in[msg_class].credit = CREDIT_WINDOW;
+        list_init(&peer->out[msg_class].waiting);
     }
-    return GYRE_OK;
 }
 
 void matcher_free(struct matcher *matcher)
 {
-    for (int rank = 0; matcher->peers && rank < matcher->cstate->size; rank++)
+    if (!matcher->peers)
+        return;
+    for_each_contact (rank, matcher->cstate)
         free(matcher->peers[rank].keeping);
     for (struct envelope *envelope;
          (envelope = tree_take(&matcher->unexpected, struct envelope, index));)
@@ -46,7 +48,7 @@ static bool agrees(struct matcher *matcher, int peer)
 bool matcher_enter(struct matcher *matcher, const struct op_desc *desc)
 {
     matcher->current = *desc;
-    for (int peer = 0; peer < matcher->cstate->size; peer++) {
+    for_each_contact (peer, matcher->cstate) {
         if (!agrees(matcher, peer))
             return false;
     }
@@ -64,7 +66,9 @@ void matcher_send_desc(struct matcher *matcher, int peer)
 void matcher_start_stall_query(struct matcher *matcher)
 {
     const struct comm_state *cstate = matcher->cstate;
-    for (int peer = 0; peer < cstate->size; peer++) {
+    if (cstate->is_sparse)
+        laggard_ask(&matcher->laggard, cstate, matcher->current.sequence);
+    for_each_contact (peer, cstate) {
         matcher->peers[peer].answered = false;
         if (peer != cstate->rank)
             conn_post(cstate, peer, FRAME_STALL_QUERY, NULL);
@@ -74,7 +78,7 @@ void matcher_start_stall_query(struct matcher *matcher)
 bool matcher_stall_query_is_complete(const struct matcher *matcher)
 {
     const struct comm_state *cstate = matcher->cstate;
-    for (int peer = 0; peer < cstate->size; peer++) {
+    for_each_contact (peer, cstate) {
         if (peer != cstate->rank && conn_state(cstate, peer) == CONN_UP &&
             !matcher->peers[peer].answered)
             return false;
@@ -84,13 +88,18 @@ bool matcher_stall_query_is_complete(const struct matcher *matcher)
 
 bool matcher_has_entered(const struct matcher *matcher, int peer, uint64_t sequence)
 {
+    if (conn_state(matcher->cstate, peer) < CONN_UP)
+        return laggard_before(&matcher->laggard, sequence) != peer;
     return matcher->peers[peer].at.sequence >= sequence;
 }
 
 int matcher_missing_rank(const struct matcher *matcher, bool *certain)
 {
-    int silent = NO_PEER;
-    for (int peer = 0; peer < matcher->cstate->size; peer++) {
+    int silent = laggard_before(&matcher->laggard, matcher->current.sequence);
+    *certain = silent != NO_PEER;
+    if (*certain)
+        return silent;
+    for_each_contact (peer, matcher->cstate) {
         const struct msg_peer *them = &matcher->peers[peer];
         if (peer == matcher->cstate->rank || them->departed ||
             matcher_has_entered(matcher, peer, matcher->current.sequence))
@@ -101,7 +110,7 @@ int matcher_missing_rank(const struct matcher *matcher, bool *certain)
         }
         silent = silent == NO_PEER ? peer : silent;
     }
-    *certain = silent == NO_PEER;
+    *certain = silent == NO_PEER && !matcher->cstate->is_sparse;
     return silent;
 }
 
@@ -131,6 +140,9 @@ bool matcher_on_frame(struct matcher *matcher, int peer, enum frame_kind kind, s
     case FRAME_STALL_QUERY:
         matcher_send_desc(matcher, peer);
         return true;
+    case FRAME_LAGGARD:
+        return laggard_on_frame(&matcher->laggard, matcher->cstate, matcher->current.sequence,
+                                head);
     case FRAME_PIECE:
         return recv_on_piece(matcher, peer, head, body_bytes);
     case FRAME_CTS:
@@ -183,6 +195,31 @@ bool matcher_lacks_credit(const struct matcher *matcher, const struct msg *msg)
 {
     return msg->bytes <= EAGER_BYTES && ENVELOPE_COST + msg->bytes + CREDIT_RESERVE >
                                             matcher->peers[msg->peer].out[msg->msg_class].credit;
+}
+
+/* Had it done its part in the collective, it would have connected. */
+static void fail_for_unreached(struct matcher *matcher, int peer)
+{
+    struct error cause;
+    comm_state_explain_departure(matcher->cstate, &matcher->current, peer, &cause);
+    comm_state_fail(matcher->cstate, &cause);
+}
+
+void matcher_require(struct matcher *matcher, const struct msg *msg)
+{
+    if (msg->peer != NO_PEER && conn_require(matcher->cstate, msg->peer) == CONN_CLOSED &&
+        matcher->peers[msg->peer].is_unreached && msg->msg_class == MSG_CLASS_COLLECTIVES)
+        fail_for_unreached(matcher, msg->peer);
+}
+
+void matcher_on_unreached(struct matcher *matcher, int peer)
+{
+    struct msg_peer *them = &matcher->peers[peer];
+    them->is_unreached = true;
+    if (!list_empty(&them->out[MSG_CLASS_COLLECTIVES].waiting) ||
+        !tree_empty(&them->in[MSG_CLASS_COLLECTIVES].posted))
+        fail_for_unreached(matcher, peer);
+    matcher_on_closed(matcher, peer);
 }
 
 void matcher_on_closed(struct matcher *matcher, int peer)

@@ -11,6 +11,7 @@
 
 #include "base/autotune.h"
 #include "base/tree.h"
+#include "core/msg/laggard.h"
 #include "core/op/conn.h"
 
 enum msg_class {
@@ -66,6 +67,7 @@ struct matcher {
     struct msg_peer *peers;
     struct tree from_anybody; /* posted receives, by tag */
     struct tree unexpected;   /* envelopes, by tag and origin */
+    struct laggard laggard;
     struct list rndv_gets;
     struct list orphans; /* whose peers have left */
     uint64_t turns;      /* orders receives and envelopes across peers */
@@ -92,6 +94,11 @@ static inline uint64_t matcher_bit(int peer)
 
 gyre_status matcher_init(struct matcher *matcher, struct comm_state *cstate, struct error *error);
 void matcher_free(struct matcher *matcher);
+
+/* A rank becomes a contact; it has connected on first use; it has left before that. */
+void matcher_open_peer(struct matcher *matcher, int rank);
+void matcher_on_connected(struct matcher *matcher, int peer);
+void matcher_on_unreached(struct matcher *matcher, int peer);
 
 /* Enters a collective. Fails the communicator, and returns false, if a peer has entered another. */
 bool matcher_enter(struct matcher *matcher, const struct op_desc *desc);

@@ -23,13 +23,14 @@ struct comm_state {
     struct gpu_signals *signals;                /* its own */
     void (*on_failure)(struct loop_task *task); /* runs once, as `failure`, and owns a hold */
     void (*free)(struct comm_state *cstate);    /* on any thread */
-    /* Starts an idle connection, or fails the communicator. */
+    /* Makes a contact of the rank, and starts its idle connection if it can. */
     void (*connect)(struct comm_state *cstate, int rank);
 
     /* Fixed before the status becomes GYRE_OK. */
     struct member *members;
     struct layout layout;
     struct gpu_geometry geometry;
+    bool is_sparse;  /* most pairs connect on first use; see core/comm/connect.h */
     bool crowded;    /* this host has more of the ranks than cores for them */
     bool spare_core; /* it has two cores for each */
 
@@ -46,6 +47,8 @@ struct comm_state {
     /* The loop's. */
     struct loop_poller poller; /* of its engines; see comm_state_unpark */
     struct conn *conns;        /* by rank; see conn.h */
+    int *contacts;             /* in rising order; likewise */
+    int contact_count;
 };
 
 /* Everything here is for any thread. */

@@ -1,6 +1,9 @@
 /* A communicator's connection to each of its ranks, itself included. The loop's thread only.
  *
- *   IDLE -> CONNECTING -> UP -> CLOSED      a rank that answers a call goes from IDLE to UP */
+ *   IDLE -> CONNECTING -> UP -> CLOSED      a rank that answers a call goes from IDLE to UP
+ *
+ * A *contact* is a rank that this one deals with: every rank, unless the communicator is sparse.
+ * What is kept for any other rank stays zero, and so takes no memory. */
 #pragma once
 
 #include "core/op/comm_state.h"
@@ -18,6 +21,12 @@ struct conn {
     enum conn_state state;
     struct wire *wire; /* while it is up */
 };
+
+/* Declares `rank`, in rising order. The body must make no new contact. */
+#define for_each_contact(rank, cstate)                                                             \
+    for (int rank##_at = 0, (rank);                                                                \
+         rank##_at < (cstate)->contact_count && ((rank) = (cstate)->contacts[rank##_at], true);    \
+         rank##_at++)
 
 static inline enum conn_state conn_state(const struct comm_state *cstate, int rank)
 {
@@ -38,11 +47,10 @@ static inline void conn_post(const struct comm_state *cstate, int rank, enum fra
         wire_post(conn_wire(cstate, rank), kind, head);
 }
 
-/* Connects on first use, which only a rank's connection to itself waits for. Returns the state
- * after that. */
+/* Connects on first use. Returns the state after that. */
 static inline enum conn_state conn_require(struct comm_state *cstate, int rank)
 {
-    if (conn_state(cstate, rank) == CONN_IDLE && !comm_state_has_failed(cstate))
+    if (conn_state(cstate, rank) == CONN_IDLE)
         cstate->connect(cstate, rank);
     return conn_state(cstate, rank);
 }

@@ -80,6 +80,8 @@ struct endpoint {
     /* Set these, zero the rest, and open. */
     struct credentials credentials;
     struct job_tag job;
+    /* May turn away a caller that knows the key, before it is welcomed. May be NULL. */
+    gyre_status (*screen)(struct endpoint *endpoint, int rank, struct error *refusal);
     /* The caller knows the key. Take the wire with wire_hand_over. */
     void (*admit)(struct endpoint *endpoint, struct wire *wire, int rank, const char *note,
                   enum refusal refusal);
@@ -88,6 +90,10 @@ struct endpoint {
     void (*trouble)(struct endpoint *endpoint, const struct error *error);
     bool shares_links; /* with the process's other endpoints and dials; else a caller needs its own
                         */
+    /* Then it turns callers away while their handshakes and its `guests`, the wires that it is
+     * about to let go of, have a good part of the process's descriptors. */
+    bool callers_retry;
+    size_t guests;
     bool has_fallback; /* a caller that is dropped tries another endpoint, so that is no trouble */
     bool may_stripe;   /* its TCP links may open more sockets; see net/tcp/data_sockets.h */
     void *owner;
@@ -108,13 +114,12 @@ struct dial {
     /* Set these, zero the rest, and start. */
     struct credentials credentials;
     struct job_tag job;
-    int rank;
     const char *note;     /* for the other side's `admit`, or NULL; must outlive the dial */
     enum refusal refusal; /* likewise: why the caller did not take a better path */
+    int rank;
     /* Unless this liveness period is 0 or NEVER, the call rides out an outage of three quarters of
      * it: it is repeated while it gets no connection, for silence or for lack of a route. */
     uint64_t liveness;
-    bool may_stripe; /* as the endpoint's */
     /* For an endpoint that shares links; else NULL. Dials with equal names at both ends share one.
      */
     struct net *net;
@@ -124,8 +129,10 @@ struct dial {
      * another job's, GYRE_ERR_DENIED for a wrong key or user, and GYRE_ERR_MISMATCH for the wire
      * version. */
     void (*done)(struct dial *dial, struct wire *wire, const struct error *error);
+    bool may_stripe; /* as the endpoint's */
 
-    bool troubled; /* its failure is this process's own, such as a lack of descriptors */
+    bool was_answered; /* its connection was made, whatever came of it */
+    bool troubled;     /* its failure is this process's own, such as a lack of descriptors */
 
     struct loop *loop;
     const struct transport *transport;
@@ -137,9 +144,9 @@ struct dial {
     int trouble; /* an errno, yet to be reported */
     unsigned ticks;
     struct loop_timer tick;
+    struct loop_timer timer;
     enum frame_kind expected;
     struct transcript transcript;
-    struct loop_timer timer;
 };
 
 /* `done` runs only if this succeeds. */
@@ -151,6 +158,9 @@ bool dial_is_out(const struct dial *dial);
 /* The wire of a dial that is out on a shared link, which shows whether the peer lives; else NULL.
  */
 struct wire *dial_shared_wire(const struct dial *dial);
+
+/* Takes the wire from a dial that has sent its proof, or gives NULL. Cancel the dial afterwards. */
+struct wire *dial_take_proved(struct dial *dial);
 
 /* The other side may have admitted us by now, so it gets `cause`, unless that is NULL. */
 void dial_cancel(struct dial *dial, const struct error *cause);

@@ -86,6 +86,14 @@ static void leave_queue(struct dial *dial)
     }
 }
 
+struct wire *dial_take_proved(struct dial *dial)
+{
+    struct wire *wire = dial->expected == FRAME_WELCOME ? dial->wire : NULL;
+    if (wire)
+        dial->wire = NULL;
+    return wire;
+}
+
 void dial_cancel(struct dial *dial, const struct error *cause)
 {
     leave_queue(dial);
@@ -208,6 +216,7 @@ static void on_lost(void *owner, const char *reason)
     struct dial *dial = owner;
     int code = wire_errno(dial->wire);
     bool lacks_route = code == EHOSTUNREACH || code == ENETUNREACH || code == EHOSTDOWN;
+    dial->was_answered = !wire_is_connecting(dial->wire);
     if (dial->trouble)
         fail_for_trouble(dial);
     else if (dial->is_shared)
@@ -287,7 +296,7 @@ static gyre_status try_once(struct dial *dial, struct error *error)
     if (dial->net && !list_linked(&dial->node))
         list_append(&dial->net->sharing_dials, &dial->node);
     /* Another dial may call a port that is blocked, so it gets only one try's time. */
-    if (may_share && dial->ticks < TICKS_A_TRY && is_link_coming(dial))
+    if (dial->net && may_share && dial->ticks < TICKS_A_TRY && is_link_coming(dial))
         return GYRE_OK;
 
     struct link *link = NULL;

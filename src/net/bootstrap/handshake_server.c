@@ -11,10 +11,12 @@
 #include <sys/resource.h>
 
 #define PENDING_CONN_TIMEOUT (30 * SECOND)
+#define CROWDED_TIMEOUT SECOND
 #define SHORTAGE_TIMEOUT (50 * MILLISECOND)
 
 enum {
-    MAX_PENDING_CONNS = MAX_RANKS + 64
+    MAX_PENDING_CONNS = MAX_RANKS + 64,
+    LEAST_CALLERS = 2 * MESH_RANKS
 };
 
 struct handshake_server {
@@ -59,6 +61,32 @@ static struct endpoint *find_endpoint(const struct handshake_server *server, con
     return NULL;
 }
 
+/* Callers must leave the application, and our own ranks, most of the descriptors. */
+static size_t most_callers(void)
+{
+    struct rlimit descriptors = {MAX_PENDING_CONNS, MAX_PENDING_CONNS};
+    getrlimit(RLIMIT_NOFILE, &descriptors);
+    return descriptors.rlim_cur / 4;
+}
+
+/* A caller that has stalled in its handshake makes room first. */
+static bool is_crowded(struct handshake_server *server, const struct endpoint *endpoint)
+{
+    if (!endpoint || !endpoint->callers_retry ||
+        server->pending_count - server->silent_count + endpoint->guests <
+            greatest(most_callers(), LEAST_CALLERS))
+        return false;
+    list_for_each (conn, &server->pending, struct pending_conn, node) {
+        if (loop_now(server->net->loop) - conn->arrived < CROWDED_TIMEOUT)
+            break;
+        if (conn->expected == FRAME_PROOF) {
+            wire_close(dismiss(conn));
+            return false;
+        }
+    }
+    return true;
+}
+
 static bool on_hello(struct pending_conn *conn, struct reader *head)
 {
     struct transcript *transcript = &conn->transcript;
@@ -78,6 +106,10 @@ static bool on_hello(struct pending_conn *conn, struct reader *head)
                   "on all ranks",
                   WIRE_VERSION_OLDEST, WIRE_VERSION, transcript->oldest, transcript->newest);
         wire_part(dismiss(conn), &refusal);
+        return true;
+    }
+    if (is_crowded(conn->server, find_endpoint(conn->server, transcript->endpoint))) {
+        wire_close(dismiss(conn));
         return true;
     }
     randombytes_buf(transcript->server_nonce, NONCE_BYTES);
@@ -118,7 +150,7 @@ struct proof {
 };
 
 /* Welcomes the caller, or fails. `endpoint` may be NULL. */
-static gyre_status check_proof(struct wire *wire, const struct endpoint *endpoint,
+static gyre_status check_proof(struct wire *wire, struct endpoint *endpoint,
                                struct transcript *transcript, struct reader *head,
                                struct proof *proof, struct error *refusal)
 {
@@ -135,7 +167,8 @@ static gyre_status check_proof(struct wire *wire, const struct endpoint *endpoin
     proof->name = read_u64(head);
     if (head->broken)
         return error_set(refusal, GYRE_ERR_PEER_LOST, "could not read this rank's proof");
-    if (judge(wire, endpoint, has_key, &job, refusal) != GYRE_OK)
+    if (judge(wire, endpoint, has_key, &job, refusal) != GYRE_OK ||
+        (endpoint->screen && endpoint->screen(endpoint, proof->rank, refusal) != GYRE_OK))
         return refusal->status;
 
     HEAD_WRITER(welcome);
@@ -284,14 +317,6 @@ static void drop_silent(struct handshake_server *server, size_t keep, uint64_t t
     }
 }
 
-/* Strays must leave the application, and our own ranks, most of the descriptors. */
-static size_t most_silent(void)
-{
-    struct rlimit descriptors = {MAX_PENDING_CONNS, MAX_PENDING_CONNS};
-    getrlimit(RLIMIT_NOFILE, &descriptors);
-    return descriptors.rlim_cur / 4;
-}
-
 static void on_accepted(void *owner, struct link *link, const struct error *trouble)
 {
     static const struct wire_handler handler = {
@@ -310,7 +335,7 @@ static void on_accepted(void *owner, struct link *link, const struct error *trou
     if (server->pending_count == MAX_PENDING_CONNS)
         wire_close(dismiss(list_first(&server->pending, struct pending_conn, node)));
     else
-        drop_silent(server, most_silent(), 0);
+        drop_silent(server, most_callers(), 0);
 
     struct loop *loop = server->net->loop;
     struct pending_conn *conn = malloc(sizeof *conn);

@@ -40,6 +40,13 @@ struct member {
     uint8_t gpu_uuid[GPU_UUID_BYTES];
 };
 
+/* Whether the table gives no reason why two members cannot share memory. */
+static inline bool members_may_share_memory(const struct member *one, const struct member *other)
+{
+    return one->identity.host == other->identity.host && !one->shm_refusal[0] &&
+           !other->shm_refusal[0] && one->identity.shm_device == other->identity.shm_device;
+}
+
 void member_write(struct writer *writer, const struct member *member);
 void member_read(struct reader *reader, struct member *member);
 

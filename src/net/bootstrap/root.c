@@ -13,6 +13,9 @@ struct client {
     struct bootstrap_root *root;
     struct wire *wire; /* NULL once it is closing */
     bool joined;
+    bool is_redirected;
+    bool is_relay;
+    bool is_in_tree;
     struct join_request request;
     struct frame table;
 };
@@ -31,12 +34,16 @@ struct bootstrap_root {
     enum bootstrap_state state;
     bool held;           /* by its opener, or by net->bootstraps */
     struct list clients; /* until their wires have closed */
+    struct list moved;   /* clients that have gone to their relays */
 
     bootstrap_trouble trouble;
+    void (*failed)(void *owner, const struct error *error); /* NULL unless it is a relay */
     void *owner;
 
     struct rank_assignment ranks; /* its join requests are good only while gathering */
     int arrivals;
+    struct client **tree; /* of a large communicator: its clients, in the order of their coming */
+    int tree_size;
     uint8_t *table;
     struct error failure;
 };
@@ -47,6 +54,9 @@ static void free_if_over(struct bootstrap_root *root)
 {
     if (root->held || !list_empty(&root->clients))
         return;
+    for (struct client *client; (client = list_take(&root->moved, struct client, node));)
+        free(client);
+    free((void *)root->tree);
     free((void *)root->ranks.slots);
     free(root->table);
     free(root);
@@ -87,6 +97,8 @@ static void fail(struct bootstrap_root *root)
         if (client->joined)
             send_away(client, &root->failure);
     }
+    if (root->failed && root->held)
+        root->failed(root->owner, &root->failure);
     loop_timer_stop(&root->timer);
     if (list_linked(&root->node))
         loop_timer_start(loop, &root->timer, loop_now(loop) + LINGER_TIME, on_linger_over);
@@ -118,7 +130,11 @@ static void on_client_closed(void *context)
     struct client *client = context;
     struct bootstrap_root *root = client->root;
     list_remove(&client->node);
-    free(client);
+    root->endpoint.guests -= client->is_redirected;
+    if (client->is_redirected || client->is_in_tree)
+        list_append(&root->moved, &client->node);
+    else
+        free(client);
     /* A rank can fail it before any has joined and told the size. */
     bool all_served = root->state != BOOTSTRAP_GATHERING && root->ranks.size > 0 &&
                       root->arrivals >= root->ranks.size;
@@ -142,6 +158,34 @@ static struct client *client_of(const struct join_request *request)
     return container_of(request, struct client, request);
 }
 
+static void send_table_to(struct client *client, size_t bytes)
+{
+    struct writer head = frame_head(&client->table);
+    if (client->wire)
+        wire_send(client->wire, &client->table, FRAME_TABLE, &head, client->root->table, bytes);
+}
+
+static void end_gathering(struct bootstrap_root *root)
+{
+    root->state = BOOTSTRAP_ASSIGNED;
+    loop_timer_stop(&root->timer);
+    endpoint_close(&root->endpoint); /* frees the name for the next communicator */
+}
+
+/* A client that has yet to say who it is may have left the root already. */
+void bootstrap_pass_on_table(struct bootstrap_root *relay, uint8_t *table, size_t bytes)
+{
+    if (relay->state != BOOTSTRAP_GATHERING || list_empty(&relay->clients)) {
+        free(table);
+        endpoint_close(&relay->endpoint);
+        return;
+    }
+    relay->table = table;
+    end_gathering(relay);
+    list_for_each (client, &relay->clients, struct client, node)
+        send_table_to(client, bytes);
+}
+
 static gyre_status send_table(struct bootstrap_root *root)
 {
     struct rank_assignment *ranks = &root->ranks;
@@ -153,16 +197,31 @@ static gyre_status send_table(struct bootstrap_root *root)
     struct writer table = writer_on(root->table, limit);
     for (int rank = 0; rank < ranks->size; rank++)
         member_write(&table, &ranks->slots[rank]->member);
-    for (int rank = 0; rank < ranks->size; rank++) {
-        struct client *client = client_of(ranks->slots[rank]);
-        struct writer head = frame_head(&client->table);
-        write_u32(&head, (uint32_t)rank);
-        wire_send(client->wire, &client->table, FRAME_TABLE, &head, table.start,
-                  writer_size(&table));
-    }
-    root->state = BOOTSTRAP_ASSIGNED;
-    loop_timer_stop(&root->timer);
-    endpoint_close(&root->endpoint); /* frees the name for the next communicator */
+    end_gathering(root);
+    for (int rank = 0; rank < ranks->size; rank++)
+        send_table_to(client_of(ranks->slots[rank]), writer_size(&table));
+    return GYRE_OK;
+}
+
+static gyre_status place_in_tree(struct bootstrap_root *root, struct client *client)
+{
+    int fanout = root->net->mesh_ranks, place = root->tree_size;
+    if (root->ranks.size <= fanout || place == root->ranks.size)
+        return GYRE_OK;
+    if (!root->tree)
+        root->tree = (struct client **)calloc((size_t)root->ranks.size, sizeof(struct client *));
+    if (!root->tree)
+        return error_no_memory(&root->failure);
+    root->tree[root->tree_size++] = client;
+    client->is_in_tree = true;
+    struct client *relay = place < fanout ? NULL : root->tree[place / fanout - 1];
+    if (!relay || !list_linked(&relay->request.node)) /* or it was turned away */
+        return GYRE_OK;
+    HEAD_WRITER(head);
+    join_request_write(&head, &relay->request);
+    wire_post(client->wire, FRAME_REDIRECT, &head);
+    relay->is_relay = client->is_redirected = true;
+    root->endpoint.guests++;
     return GYRE_OK;
 }
 
@@ -182,8 +241,13 @@ static gyre_status add_request(struct bootstrap_root *root, struct client *clien
     struct rank_assignment *ranks = &root->ranks;
     if (rank_assignment_add(ranks, &client->request, &root->failure) != GYRE_OK)
         return root->failure.status;
-    for (struct join_request *surplus; (surplus = rank_assignment_take_surplus(ranks));)
-        turn_away(client_of(surplus), "finds no vacancy in the communicator that grows");
+    for (struct join_request *surplus; (surplus = rank_assignment_take_surplus(ranks));) {
+        static const char reason[] = "finds no vacancy in the communicator that grows";
+        if (client_of(surplus)->is_redirected || client_of(surplus)->is_relay)
+            return error_blame(&root->failure, GYRE_ERR_MISMATCH, surplus->claim, "%s %s",
+                               join_request_describe(surplus).text, reason);
+        turn_away(client_of(surplus), reason);
+    }
     if (ranks->count == ranks->size)
         return send_table(root);
     if (!client->wire)
@@ -194,7 +258,7 @@ static gyre_status add_request(struct bootstrap_root *root, struct client *clien
     uint64_t due = clock_after(loop_now(loop), time_left);
     if (!loop_timer_is_running(&root->timer) || due < root->timer.due)
         loop_timer_start(loop, &root->timer, due, on_deadline);
-    return GYRE_OK;
+    return place_in_tree(root, client);
 }
 
 static bool on_join(struct client *client, struct reader *head)
@@ -207,9 +271,11 @@ static bool on_join(struct client *client, struct reader *head)
         return false;
     client->joined = true;
     root->arrivals++;
+    if (root->failed && root->state != BOOTSTRAP_FAILED)
+        return true;
     if (root->state == BOOTSTRAP_ASSIGNED) {
         turn_away(client, "is claimed twice or too many, and the communicator formed without it");
-    } else if (would_host && !root->endpoint.job.grows) {
+    } else if (would_host && !root->failed && !root->endpoint.job.grows) {
         turn_away(client, "is claimed twice");
     } else if (root->state == BOOTSTRAP_FAILED) {
         send_away(client, &root->failure);
@@ -227,7 +293,8 @@ static void on_lost(void *owner, const char *reason)
     struct client *client = owner;
     struct bootstrap_root *root = client->root;
     client->wire = NULL;
-    if (!client->joined || root->state == BOOTSTRAP_FAILED)
+    /* A goodbye can be lost, and a redirected rank that has died is missed by its neighbours. */
+    if (!client->joined || client->is_redirected || root->state == BOOTSTRAP_FAILED)
         return;
     error_blame(&root->failure, GYRE_ERR_PEER_LOST, client->request.claim, "%s %s during creation",
                 join_request_describe(&client->request).text, reason);
@@ -246,7 +313,8 @@ static bool on_frame(void *owner, enum frame_kind kind, struct reader *head, siz
         wire_post(client->wire, FRAME_HEARTBEAT, NULL);
         return true;
     }
-    if (kind != FRAME_FAIL && (kind != FRAME_BYE || root->state != BOOTSTRAP_ASSIGNED))
+    bool may_go = root->state == BOOTSTRAP_ASSIGNED || client->is_redirected;
+    if (kind != FRAME_FAIL && (kind != FRAME_BYE || !may_go))
         return false;
 
     wire_close(client->wire);
@@ -313,15 +381,37 @@ gyre_status bootstrap_open(struct net *net, const struct credentials *credential
     root->endpoint = (struct endpoint){.credentials = *credentials,
                                        .job = *job,
                                        .admit = on_admitted,
+                                       .callers_retry = true,
                                        .trouble = on_trouble,
                                        .owner = root};
     list_init(&root->clients);
+    list_init(&root->moved);
     gyre_status status = endpoint_open(&root->endpoint, net, net->tcp, address, error);
     if (status == GYRE_OK)
         *opened = root;
     else
         free(root);
     return status;
+}
+
+struct credentials bootstrap_relay_credentials(const struct credentials *to_member)
+{
+    struct credentials credentials = *to_member;
+    credentials.endpoint[0] ^= 2;
+    return credentials;
+}
+
+gyre_status bootstrap_open_relay(struct net *net, const struct endpoint *beside,
+                                 bootstrap_trouble trouble,
+                                 void (*failed)(void *owner, const struct error *error),
+                                 void *owner, struct bootstrap_root **opened, struct error *error)
+{
+    struct credentials credentials = bootstrap_relay_credentials(&beside->credentials);
+    if (bootstrap_open(net, &credentials, &(struct job_tag){0}, &beside->address, trouble, owner,
+                       opened, error) != GYRE_OK)
+        return error->status;
+    (*opened)->failed = failed;
+    return GYRE_OK;
 }
 
 gyre_status bootstrap_open_unattended(struct net *net, const struct credentials *credentials,

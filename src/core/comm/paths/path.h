@@ -28,7 +28,8 @@ struct path {
     size_t stage_count;
     bool (*on_frame)(struct peer *peer, struct reader *head);   /* false breaks the protocol */
     gyre_status (*start)(gyre_comm *comm, struct error *error); /* after all paths' stages */
-    /* Any thread, once formed: why the pair lacks it. NULL for a path that is never refused. */
+    /* Any thread, once formed: why the pair lacks it. Only the `comm` and the `rank` of `peer` are
+     * set. NULL for a path that is never refused. */
     void (*explain)(const struct peer *peer, struct error *why_not);
 
     /* Registering host memory, as paths.h describes it. */

@@ -46,6 +46,17 @@ void paths_free(gyre_comm *comm)
 
 /* ---- Forming ---- */
 
+bool paths_need_every_pair(const gyre_comm *comm)
+{
+    const struct comm_state *cstate = &comm->cstate;
+    bool wants_rdma = false, all_have_gpus = cstate->size <= GPU_MAX_RANKS;
+    for (int rank = 0; rank < cstate->size; rank++) {
+        wants_rdma |= cstate->members[rank].wanted_paths >> PATH_RDMA & 1;
+        all_have_gpus &= cstate->members[rank].gpu_processors > 0;
+    }
+    return wants_rdma || all_have_gpus;
+}
+
 static gyre_status start_all(gyre_comm *comm, struct error *error)
 {
     for_each_path_with (id, start) {
@@ -103,7 +114,8 @@ const char *paths_name_to(const gyre_comm *comm, int peer, gyre_memory memory)
     if (peer == comm->cstate.rank)
         return self_transport.name;
     if (memory == GYRE_HOST)
-        return comm->peers[peer].transport->name;
+        return comm_connects_on_use(comm, peer) ? comm->runtime->net.tcp->name
+                                                : comm->peers[peer].transport->name;
     if (comm->gpu_completion.proxy.direct >> peer & 1)
         return gpudirect_path.name;
     if (!(comm->cstate.geometry.p2p_domain >> peer & 1))

@@ -13,6 +13,9 @@ uint8_t paths_wanted(const struct config *config);
 gyre_status paths_init(gyre_comm *comm, int size, struct error *error);
 void paths_free(gyre_comm *comm);
 
+/* Whether a path applies that sets its pairs up at creation, and cannot on their first use. */
+bool paths_need_every_pair(const gyre_comm *comm);
+
 /* Proves the paths and sets up those that all ranks agree on. Ends in `done`, or in a failure. */
 void paths_agree(gyre_comm *comm, void (*done)(gyre_comm *comm));
 bool paths_on_frame(struct peer *peer, struct reader *head);

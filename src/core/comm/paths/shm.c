@@ -1,5 +1,6 @@
 /* The path through shared memory. connect.c has made its wires. If they join all ranks, rank 0
  * offers a segment here, and the ranks open the shared-memory collectives on it. */
+#include "core/comm/connect.h"
 #include "core/comm/paths/path.h"
 
 static gyre_status offer_shm_coll(gyre_comm *comm, struct error *error)
@@ -7,8 +8,8 @@ static gyre_status offer_shm_coll(gyre_comm *comm, struct error *error)
     const struct comm_state *cstate = &comm->cstate;
     for (int rank = 0; rank < cstate->size; rank++) {
         if (rank != cstate->rank && !stage_shares_memory(comm, rank))
-            return error_set(error, GYRE_ERR_UNSUPPORTED, "ranks %d and %d share no memory: %s",
-                             cstate->rank, rank, comm->peers[rank].refusal);
+            return error_set(error, GYRE_ERR_UNSUPPORTED, "ranks %d and %d share no memory",
+                             cstate->rank, rank);
     }
     if (cstate->rank != 0)
         return GYRE_OK;
@@ -45,7 +46,11 @@ static gyre_status start(gyre_comm *comm, struct error *error)
 
 static void explain(const struct peer *peer, struct error *why_not)
 {
-    error_refuse(why_not, peer->refusal_code, "%s", peer->refusal);
+    const struct peer *kept = &peer->comm->peers[peer->rank];
+    if (comm_connects_on_use(peer->comm, peer->rank))
+        connector_explain(peer->comm, peer->rank, why_not);
+    else
+        error_refuse(why_not, kept->refusal_code, "%s", kept->refusal);
 }
 
 const struct path shm_path = {

@@ -58,6 +58,6 @@ gyre_status stage_attach_all(gyre_comm *comm, struct error *error)
 void stage_close_memory(gyre_comm *comm)
 {
     shared_mem_close(&comm->agreement.region);
-    for (int rank = 0; rank < comm->cstate.size; rank++)
+    for_each_contact (rank, &comm->cstate)
         shared_mem_close(&comm->peers[rank].region);
 }

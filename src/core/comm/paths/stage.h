@@ -29,7 +29,8 @@ static inline bool stages_passed(const gyre_comm *comm)
 /* Whether regions can pass between this rank and another. */
 static inline bool stage_shares_memory(const gyre_comm *comm, int rank)
 {
-    return rank != comm->cstate.rank && comm->peers[rank].transport->export_memory;
+    return rank != comm->cstate.rank && !comm_connects_on_use(comm, rank) &&
+           comm->peers[rank].transport->export_memory;
 }
 
 /* Exports `agreement.region` to all who share memory, to be imported in the next stage. */

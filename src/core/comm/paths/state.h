@@ -45,6 +45,7 @@ struct agreement {
     uint64_t subject;          /* ranks that vote on different ones are a mismatch */
     uint64_t vote_count;       /* of this rank, in the communicator's whole life */
     bool voted;                /* in this stage */
+    bool is_passed_up;         /* the vote of its subtree, in a sparse communicator */
     struct shared_mem region;  /* that this rank exports */
     struct gpu_window *window; /* in which it maps the others' */
     /* By the vote's parity, as a peer can be one vote ahead. */

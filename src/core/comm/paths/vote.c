@@ -1,5 +1,7 @@
 #include "core/comm/paths/vote.h"
 
+#include "core/comm/graph.h"
+
 #include <inttypes.h>
 
 /* ---- Votes ---- */
@@ -12,13 +14,14 @@ static void keep_lowest(struct error *lowest, int rank, const struct error *vote
     }
 }
 
-static void count_vote(struct peer *voter, uint64_t subject, const struct error *vote)
+/* `rank` is the voter, or the one that it speaks for. */
+static void count_vote(struct peer *voter, int rank, uint64_t subject, const struct error *vote)
 {
     struct agreement *agreement = &voter->comm->agreement;
     const struct comm_state *cstate = &voter->comm->cstate;
     size_t parity = ++voter->votes % 2;
     voter->subjects[parity] = subject;
-    keep_lowest(&agreement->cast_votes[parity], voter->rank, vote);
+    keep_lowest(&agreement->cast_votes[parity], rank, vote);
     /* The first vote, which is not held by host, can come before the layout is known. */
     const int *host_of = cstate->layout.host_of;
     if (host_of && host_of[voter->rank] == host_of[cstate->rank])
@@ -31,22 +34,29 @@ static void try_part(gyre_comm *comm, gyre_status (*part)(gyre_comm *, struct er
         comm->outcome.status = part(comm, &comm->outcome);
 }
 
+static void send_vote(const gyre_comm *comm, int to, int voter, const struct error *vote)
+{
+    HEAD_WRITER(head);
+    write_u64(&head, comm->agreement.subject);
+    write_u32(&head, (uint32_t)voter);
+    write_error(&head, vote);
+    write_u8(&head, (uint8_t)vote->refusal);
+    conn_post(&comm->cstate, to, FRAME_VOTE, &head);
+}
+
 static void vote(gyre_comm *comm)
 {
     struct agreement *agreement = &comm->agreement;
     const struct comm_state *cstate = &comm->cstate;
     try_part(comm, agreement->stage->after);
-    HEAD_WRITER(head);
-    write_u64(&head, agreement->subject);
-    write_error(&head, &comm->outcome);
-    write_u8(&head, (uint8_t)comm->outcome.refusal);
-    for (int rank = 0; rank < cstate->size; rank++) {
+    for (int rank = 0; !cstate->is_sparse && rank < cstate->size; rank++) {
         if (rank != cstate->rank)
-            conn_post(cstate, rank, FRAME_VOTE, &head);
+            send_vote(comm, rank, cstate->rank, &comm->outcome);
     }
     agreement->voted = true;
+    agreement->is_passed_up = false;
     agreement->vote_count++;
-    count_vote(&comm->peers[cstate->rank], agreement->subject, &comm->outcome);
+    count_vote(&comm->peers[cstate->rank], cstate->rank, agreement->subject, &comm->outcome);
 }
 
 static void blame_for_subject(const struct peer *peer, uint64_t subject)
@@ -65,24 +75,65 @@ static void blame_for_subject(const struct peer *peer, uint64_t subject)
                          comm_state_who(cstate, cstate->rank).text, comm->fingerprint);
 }
 
-/* Whether the stage is over. A rank that has left fails every vote that it missed. */
+/* A rank that has left fails every vote that it missed. */
+static bool has_voted(gyre_comm *comm, int rank)
+{
+    const struct agreement *agreement = &comm->agreement;
+    struct peer *peer = &comm->peers[rank];
+    if (peer->votes < agreement->vote_count) {
+        struct error absence;
+        if (!peer->departed)
+            return false;
+        error_set(&absence, GYRE_ERR_CLOSED, "it has left");
+        count_vote(peer, rank, agreement->subject, &absence);
+    }
+    uint64_t subject = peer->subjects[agreement->vote_count % 2];
+    if (subject != agreement->subject)
+        blame_for_subject(peer, subject);
+    return subject == agreement->subject;
+}
+
+static bool hear_from_all(gyre_comm *comm)
+{
+    for (int rank = 0; rank < comm->cstate.size; rank++) {
+        if (!has_voted(comm, rank))
+            return false;
+    }
+    return true;
+}
+
+static void pass_on_votes(const gyre_comm *comm, int to)
+{
+    const struct error *lowest = &comm->agreement.cast_votes[comm->agreement.vote_count % 2];
+    send_vote(comm, to, lowest->status == GYRE_OK ? comm->cstate.rank : lowest->peer, lowest);
+}
+
+/* The votes go up the tree, and their outcome comes down as the parent's vote. */
+static bool hear_from_tree(gyre_comm *comm)
+{
+    struct neighbours children = graph_children(comm->cstate.size, comm->cstate.rank);
+    int parent = graph_parent(comm->cstate.rank);
+    for (int i = 0; i < children.count; i++) {
+        if (!has_voted(comm, children.ranks[i]))
+            return false;
+    }
+    if (parent != NO_PEER && !comm->agreement.is_passed_up)
+        pass_on_votes(comm, parent);
+    comm->agreement.is_passed_up = true;
+    if (parent != NO_PEER && !has_voted(comm, parent))
+        return false;
+    while (children.count > 0) /* the largest subtree first */
+        pass_on_votes(comm, children.ranks[--children.count]);
+    return true;
+}
+
+/* Whether the stage is over. */
 static bool tally(gyre_comm *comm)
 {
     struct agreement *agreement = &comm->agreement;
     size_t parity = agreement->vote_count % 2;
-    for (struct peer *peer = comm->peers; peer < comm->peers + comm->cstate.size; peer++) {
-        struct error absence;
-        if (peer->votes < agreement->vote_count && !peer->departed)
-            return false;
-        if (peer->votes < agreement->vote_count) {
-            error_set(&absence, GYRE_ERR_CLOSED, "it has left");
-            count_vote(peer, agreement->subject, &absence);
-        }
-        if (peer->subjects[parity] != agreement->subject) {
-            blame_for_subject(peer, peer->subjects[parity]);
-            return false;
-        }
-    }
+    if (!(comm->cstate.is_sparse ? hear_from_tree : hear_from_all)(comm))
+        return false;
     agreement->result.failed_somewhere |= agreement->cast_votes[parity].status != GYRE_OK;
     agreement->result.last = agreement->stage->held == HELD_BY_HOST
                                  ? agreement->cast_on_this_host[parity]
@@ -98,11 +149,13 @@ bool vote_on_frame(struct peer *peer, struct reader *head)
 {
     struct error vote;
     uint64_t subject = read_u64(head);
+    uint32_t voter = read_u32(head);
     read_error(head, &vote, true);
     vote.refusal = read_refusal(head);
-    if (head->broken || peer->votes > peer->comm->agreement.vote_count)
+    if (head->broken || voter >= (uint32_t)peer->comm->cstate.size ||
+        peer->votes > peer->comm->agreement.vote_count)
         return false;
-    count_vote(peer, subject, &vote);
+    count_vote(peer, (int)voter, subject, &vote);
     vote_proceed(peer->comm);
     return true;
 }

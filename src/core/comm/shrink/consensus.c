@@ -11,10 +11,9 @@ void consensus_end(struct consensus *consensus, const struct error *error)
         return;
     loop_timer_stop(&consensus->tick);
     loop_timer_stop(&consensus->blame_tick);
-    if (consensus->peers) {
-        for_each_peer (them, consensus)
-            consensus_peer_take_leave(them, error);
-    }
+    loop_timer_stop(&consensus->spreading);
+    for_each_peer (them, consensus)
+        consensus_peer_take_leave(them, error);
     consensus->state = CONSENSUS_IDLE;
 }
 
@@ -22,20 +21,39 @@ void consensus_end(struct consensus *consensus, const struct error *error)
  */
 void consensus_fail(struct consensus *consensus, const struct error *error)
 {
-    if (error->status == GYRE_ERR_NO_QUORUM && consensus->state == CONSENSUS_RUNNING)
+    if (error->status == GYRE_ERR_NO_QUORUM && consensus->state == CONSENSUS_RUNNING) {
+        if (consensus->is_sparse) { /* the others need its reasons to find the same */
+            consensus_publish_reach(consensus);
+            consensus_spread_reports(consensus);
+        }
         consensus_end(consensus, NULL);
-    else
+    } else {
         consensus->state = CONSENSUS_OVER;
+    }
     consensus->handler->failed(consensus->owner, error);
 }
 
 /* ---- Counting out ---- */
 
-static void count_out(struct consensus_peer *them)
+static void count_out(struct consensus *consensus, int rank)
 {
-    rank_set_add(&them->consensus->proposal.out, them->rank);
-    them->consensus->changed = true;
-    them->consensus->steady_ticks = 0;
+    rank_set_add(&consensus->proposal.out, rank);
+    consensus->changed = true;
+    consensus->steady_ticks = 0;
+}
+
+static void log_loss(const struct consensus *consensus, int rank, const char *reason)
+{
+    log_write(LOG_INFO, "rank %d, shrinking \"%s\": %s %s", consensus->cstate->rank,
+              consensus->cstate->name, comm_state_who(consensus->cstate, rank).text, reason);
+}
+
+void consensus_drop(struct consensus *consensus, int rank, const char *reason)
+{
+    if (rank == consensus->cstate->rank || rank_set_has(&consensus->proposal.out, rank))
+        return;
+    log_loss(consensus, rank, reason);
+    count_out(consensus, rank);
 }
 
 void consensus_peer_lose(struct consensus_peer *them, const char *reason)
@@ -43,13 +61,12 @@ void consensus_peer_lose(struct consensus_peer *them, const char *reason)
     struct consensus *consensus = them->consensus;
     if (!consensus_peer_counts(them))
         return;
-    struct phrase who = comm_state_who(consensus->cstate, them->rank);
-    log_write(LOG_INFO, "rank %d, shrinking \"%s\": %s %s", consensus->cstate->rank,
-              consensus->cstate->name, who.text, reason);
     if (consensus->state == CONSENSUS_RUNNING) {
-        count_out(them);
+        consensus_drop(consensus, them->rank, reason);
         return;
     }
+    struct phrase who = comm_state_who(consensus->cstate, them->rank);
+    log_loss(consensus, them->rank, reason);
     them->lost = true;
     if (consensus->loss.status == GYRE_OK)
         error_blame(&consensus->loss, GYRE_ERR_PEER_LOST,
@@ -66,9 +83,7 @@ void consensus_peer_on_wire_failure(struct consensus_peer *them, const char *rea
         return;
     }
     if (!them->failed && !consensus_peer_is_out(them))
-        log_write(LOG_INFO, "rank %d, shrinking \"%s\": %s %s", consensus->cstate->rank,
-                  consensus->cstate->name, comm_state_who(consensus->cstate, them->rank).text,
-                  reason);
+        log_loss(consensus, them->rank, reason);
     them->failed = true;
 }
 
@@ -89,23 +104,81 @@ void consensus_peer_on_proposal(struct consensus_peer *speaker)
     if (speaker->said != SAID_PROPOSAL || consensus->state != CONSENSUS_RUNNING ||
         consensus_peer_is_out(speaker))
         return;
-    for_each_counted (them, consensus) {
-        if (rank_set_has(&speaker->proposal.out, them->rank))
-            count_out(them);
+    for_each_in_set (rank, &speaker->proposal.out, consensus->cstate->size) {
+        if (!rank_set_has(&consensus->proposal.out, rank))
+            count_out(consensus, rank);
     }
 }
 
 /* A rank that was counted out may take that for the other's death, so the first word prevails. */
 static void catch_up(struct consensus *consensus)
 {
-    for_each_counted (them, consensus) {
-        if (!them->discredited)
+    for_each_peer (them, consensus) {
+        if (!them->discredited && !consensus_peer_is_out(them))
             consensus_peer_on_proposal(them);
     }
-    for_each_counted (them, consensus) {
-        if (them->discredited)
+    for_each_peer (them, consensus) {
+        if (them->discredited && !consensus_peer_is_out(them))
             consensus_peer_on_proposal(them);
     }
+}
+
+/* ---- The tree ---- */
+
+static bool is_same_set(const struct consensus *consensus, const struct rank_set *one,
+                        const struct rank_set *other)
+{
+    return memcmp(one, other, consensus_set_bytes(consensus)) == 0;
+}
+
+static void find_tree(struct consensus *consensus)
+{
+    const struct comm_state *cstate = consensus->cstate;
+    struct consensus_tree *tree = &consensus->tree;
+    if (tree->is_known && is_same_set(consensus, &tree->out, &consensus->proposal.out))
+        return;
+    *tree = (struct consensus_tree){
+        .is_known = true, .out = consensus->proposal.out, .parent = NO_PEER, .is_whole = true};
+    if (!consensus->is_sparse) {
+        tree->children = consensus->called;
+        return;
+    }
+    int root = 0;
+    while (root < cstate->rank && rank_set_has(&tree->out, root))
+        root++;
+    int16_t parents[MAX_RANKS];
+    struct rank_set gone = tree->out;
+    parents[root] = NO_PEER;
+    graph_search(cstate->size, root, &gone, NULL, NULL, parents);
+    tree->is_whole = is_same_set(consensus, &gone, &tree->out);
+    if (!tree->is_whole)
+        return;
+    tree->parent = parents[cstate->rank];
+    for_each_counted (them, consensus) {
+        if (parents[them->rank] == cstate->rank)
+            rank_set_add(&tree->children, them->rank);
+    }
+}
+
+#define for_each_child(them, consensus)                                                            \
+    for_each_peer_in (them, consensus, &(consensus)->tree.children)                                \
+        if (!consensus_peer_is_out(them))
+
+static struct proposal add_up(const struct consensus *consensus)
+{
+    struct proposal sum = consensus->proposal;
+    for_each_child (them, consensus) {
+        sum.nonce += them->proposal.nonce;
+        for (size_t i = 0; i < COUNT_OF(sum.successes); i++)
+            sum.successes[i] = least(sum.successes[i], them->proposal.successes[i]);
+    }
+    return sum;
+}
+
+struct proposal consensus_share(const struct consensus *consensus)
+{
+    return consensus->is_sparse && consensus->state == CONSENSUS_RUNNING ? add_up(consensus)
+                                                                         : consensus->proposal;
 }
 
 /* ---- Deciding ---- */
@@ -125,6 +198,7 @@ static void decide(struct consensus *consensus, const struct proposal *decision)
 {
     consensus->proposal = *decision;
     consensus->state = CONSENSUS_DECIDED;
+    consensus->progress = TREE_WAITS;
     consensus->nonce = 0;
     consensus->shut_out = decision->out;
     consensus->handler->decided(consensus->owner, decision);
@@ -167,12 +241,13 @@ static bool is_awaited(const struct consensus_peer *them)
     const struct consensus *consensus = them->consensus;
     if (them->lost)
         return false;
+    if (!consensus_peer_calls_back(them))
+        return consensus->state == CONSENSUS_RUNNING && consensus_peer_reach(them) != REACH_GOOD;
     if (consensus->state != CONSENSUS_RUNNING)
         return them->said != SAID_DECISION || !them->outward;
-    return them->said != SAID_PROPOSAL || !them->connected ||
+    return them->said != SAID_PROPOSAL || them->progress != TREE_IS_READY ||
            them->proposal.held != consensus->proposal.held ||
-           memcmp(&them->proposal.out, &consensus->proposal.out, consensus_set_bytes(consensus)) !=
-               0;
+           !is_same_set(consensus, &them->proposal.out, &consensus->proposal.out);
 }
 
 static bool awaits_anybody(const struct consensus *consensus)
@@ -184,15 +259,13 @@ static bool awaits_anybody(const struct consensus *consensus)
     return false;
 }
 
-static void add_up_and_decide(struct consensus *consensus)
+static bool awaits_child(const struct consensus *consensus)
 {
-    struct proposal decision = consensus->proposal;
-    for_each_counted (them, consensus) {
-        decision.nonce += them->proposal.nonce;
-        for (size_t i = 0; i < COUNT_OF(decision.successes); i++)
-            decision.successes[i] = least(decision.successes[i], them->proposal.successes[i]);
+    for_each_child (them, consensus) {
+        if (is_awaited(them) || them->progress == TREE_WAITS)
+            return true;
     }
-    decide(consensus, &decision);
+    return false;
 }
 
 /* The first of the counted ranks whose word ends our own deliberation, or NULL. */
@@ -243,14 +316,44 @@ static void deliberate(struct consensus *consensus)
     }
     consensus_drop_unreached(consensus);
     consensus_publish_reach(consensus);
-    bool connected = is_connected(consensus);
-    consensus->changed |= connected != consensus->connected;
-    consensus->connected = connected;
-    if (connected && !awaits_anybody(consensus))
-        add_up_and_decide(consensus);
-    else if (consensus->changed)
+    find_tree(consensus);
+    bool connected = is_connected(consensus) && consensus->tree.is_whole;
+    bool is_complete = connected && !awaits_child(consensus);
+    enum progress_in_tree before = consensus->progress;
+    consensus->progress =
+        (consensus->is_sparse ? is_complete : connected) ? TREE_IS_READY : TREE_WAITS;
+    if (is_complete && consensus->tree.parent == NO_PEER) {
+        struct proposal decision = add_up(consensus);
+        decide(consensus, &decision);
+    } else if (consensus->changed || (!consensus->is_sparse && consensus->progress != before)) {
         announce(consensus);
+    } else if (consensus->progress != before && consensus->tree.parent != NO_PEER) {
+        consensus_peer_send(&consensus->peers[consensus->tree.parent]);
+    }
     consensus_keep_ticking(consensus);
+}
+
+/* Once the ranks that it calls have decided. A rank may call only those that listen already. */
+static bool have_all_decided(struct consensus *consensus)
+{
+    if (!consensus->is_sparse)
+        return true;
+    find_tree(consensus);
+    if (awaits_child(consensus))
+        return false;
+    if (consensus->tree.parent != NO_PEER) {
+        const struct consensus_peer *parent = &consensus->peers[consensus->tree.parent];
+        if (consensus->progress == TREE_WAITS) {
+            consensus->progress = TREE_IS_READY;
+            consensus_peer_send(parent);
+        }
+        if (parent->progress != TREE_ALL_READY)
+            return false;
+    }
+    consensus->progress = TREE_ALL_READY;
+    for_each_child (them, consensus)
+        consensus_peer_send(them);
+    return true;
 }
 
 /* A loss after the decision waits until the others have decided too. They can then all try again,
@@ -261,7 +364,8 @@ void consensus_proceed(struct consensus *consensus)
         consensus_fail(consensus, &consensus->trouble);
     if (consensus->state == CONSENSUS_RUNNING)
         deliberate(consensus);
-    if (consensus->state == CONSENSUS_DECIDED && !awaits_anybody(consensus)) {
+    if (consensus->state == CONSENSUS_DECIDED && !awaits_anybody(consensus) &&
+        (consensus->loss.status != GYRE_OK || have_all_decided(consensus))) {
         consensus->state = CONSENSUS_READY;
         if (consensus->loss.status == GYRE_OK)
             consensus->handler->ready(consensus->owner);
@@ -287,12 +391,35 @@ static void begin_proposal(struct consensus *consensus, const struct proposal *p
     consensus->changed = true;
 }
 
+static void choose_whom_to_call(struct consensus *consensus)
+{
+    _Static_assert((int)MESH_RANKS <= MAX_CALLED && (int)GRAPH_MAX_DEGREE < MAX_CALLED,
+                   "a report has room");
+    const struct comm_state *cstate = consensus->cstate;
+    struct rank_set *called = &consensus->called;
+    *called = (struct rank_set){0};
+    for (int rank = 0; !consensus->is_sparse && rank < cstate->size; rank++) {
+        if (rank != cstate->rank)
+            rank_set_add(called, rank);
+    }
+    struct neighbours neighbours = graph_neighbours(cstate->size, cstate->rank);
+    for (int i = 0; i < neighbours.count; i++)
+        rank_set_add(called, neighbours.ranks[i]);
+    for_each_in_set (rank, &consensus->suspects, cstate->size) {
+        if (rank_set_count(called) < MAX_CALLED)
+            rank_set_add(called, rank);
+    }
+    for_each_in_set (rank, called, cstate->size)
+        consensus_peer_open(consensus, rank);
+}
+
 void consensus_begin(struct consensus *consensus, const struct proposal *proposal)
 {
     struct error error;
     consensus->state = CONSENSUS_RUNNING;
     consensus->loss.status = consensus->trouble.status = GYRE_OK;
-    consensus->connected = false;
+    consensus->progress = TREE_WAITS;
+    consensus->tree.is_known = false;
     (void)snprintf(consensus->note, sizeof consensus->note, "%" PRIu64, ++consensus->sessions);
     begin_proposal(consensus, proposal);
     if (!consensus_make_peers(consensus)) {
@@ -300,10 +427,12 @@ void consensus_begin(struct consensus *consensus, const struct proposal *proposa
         consensus_fail(consensus, &error);
         return;
     }
+    choose_whom_to_call(consensus);
+    consensus_forget_reports(consensus);
     catch_up(consensus);
     consensus_start_ticking(consensus);
-    for_each_peer (them, consensus) {
-        if (consensus_peer_counts(them))
+    for_each_counted (them, consensus) {
+        if (consensus_is_running(consensus))
             consensus_peer_call(them);
     }
     consensus_proceed(consensus);
@@ -317,8 +446,9 @@ struct rank_set consensus_awaited(const struct consensus *consensus)
         enum reach_level reach = consensus_peer_reach(them);
         if (!is_awaited(them))
             continue;
-        rank_set_add(&all, them->rank);
-        if (them->said == SAID_NOTHING && reach < REACH_FAILED)
+        if (!consensus->is_sparse) /* else it most likely waits for another */
+            rank_set_add(&all, them->rank);
+        if (them->said == SAID_NOTHING && reach < REACH_FAILED && consensus_peer_calls_back(them))
             rank_set_add(&idle, them->rank);
         if (reach != REACH_GOOD)
             rank_set_add(&unanswered, them->rank);

@@ -15,23 +15,18 @@
  * A rank counts out whoever gives up, whoever nobody reaches, one end of each link that is cut, and
  * whoever another counts out, and never takes that back. So no rank proposes more than it has
  * decided, and two ranks that still hear each other decide alike. As one word is enough to remove a
- * rank, only a rank that has a quorum may speak it. */
+ * rank, only a rank that has a quorum may speak it.
+ *
+ * The consensus of a large communicator is *sparse*. A rank calls only its neighbours (graph.h) and
+ * those that it had trouble with, and passes on whatever news of reach it gets. A link is good
+ * unless a report says otherwise, and a rank reaches whoever the good links lead to. The ranks that
+ * count form a tree. Each proposes for its whole subtree, the root decides, and the decision
+ * spreads. Then word that all have decided goes up the tree and down again. */
 #pragma once
 
-#include "base/rank_set.h"
+#include "core/comm/graph.h"
+#include "core/comm/shrink/reach.h"
 #include "core/op/comm_state.h"
-
-/* How well one rank hears another. It can get better again. */
-enum reach_level {
-    REACH_GOOD,
-    REACH_QUIET,  /* for a few heartbeats */
-    REACH_FAILED, /* its connection has, or it is blamed for the failure and does not answer */
-    REACH_CUT     /* silent for the liveness period */
-};
-
-struct reach_map {
-    uint8_t bits[MAX_RANKS / 4];
-};
 
 struct proposal {
     struct rank_set out;
@@ -66,6 +61,32 @@ enum consensus_state {
     CONSENSUS_OVER /* but consensus_end is yet to come */
 };
 
+/* What consensus_links.c has worked out, and from what. */
+struct reach_search {
+    enum consensus_state state;
+    struct rank_set out;
+    struct reach_map own;
+    unsigned known_levels; /* a bit for each */
+    struct rank_set missing[REACH_CUT + 1];
+};
+
+/* This rank's place among those that a sparse consensus counts. In any other it has no parent, and
+ * all whom it calls are its children. */
+struct consensus_tree {
+    bool is_known;
+    bool is_whole;       /* it has all of them; else there is none, until more are counted out */
+    struct rank_set out; /* for which it was made */
+    int parent;
+    struct rank_set children;
+};
+
+/* What a proposal or a decision says of a subtree, or of this rank alone. */
+enum progress_in_tree {
+    TREE_WAITS,
+    TREE_IS_READY, /* it is connected and proposes the same; or it has decided */
+    TREE_ALL_READY /* all ranks have decided */
+};
+
 struct consensus {
     /* Set these, and zero the rest. */
     struct comm_state *cstate;
@@ -73,6 +94,10 @@ struct consensus {
 
     struct endpoint endpoint;
     struct consensus_peer *peers; /* by rank; NULL until some rank begins */
+    bool is_sparse;               /* set with that */
+    struct rank_set contacts;     /* those that have called or been called */
+    struct rank_set reporters;    /* those whose reach may not be empty */
+    struct rank_set suspects;     /* the owner's: ranks that this one had trouble with */
     /* Whom a decision has left out. They stay out, or a rank that gave up on one quorum could make
      * a second with them. The owner may add to them and clear them. */
     struct rank_set shut_out;
@@ -87,13 +112,16 @@ struct consensus {
     void *owner;
     uint64_t liveness;
     struct rank_set unwanted; /* from the start */
+    struct rank_set called;
     struct proposal proposal;
-    bool changed;           /* and the others have yet to hear */
-    struct error loss;      /* the first since the decision */
-    struct error trouble;   /* this rank's own, on a wire */
-    struct reach_map reach; /* as the others were told, */
-    bool connected;         /* like this */
-    struct loop_timer tick, blame_tick;
+    bool changed;                   /* and the others have yet to hear */
+    struct error loss;              /* the first since the decision */
+    struct error trouble;           /* this rank's own, on a wire */
+    enum progress_in_tree progress; /* as the others were told */
+    struct consensus_tree tree;
+    struct reach_search search;
+    struct rank_set unsent; /* whose reports have yet to be passed on */
+    struct loop_timer tick, blame_tick, spreading;
     unsigned blame_ticks;
     unsigned steady_ticks; /* since the cut links, or the ranks that count, last changed */
 };
@@ -112,5 +140,5 @@ void consensus_end(struct consensus *consensus, const struct error *error);
 /* After a session: this rank has gone on, and whoever is still in one must not wait for it. */
 void consensus_supersede(struct consensus *consensus);
 
-/* The ranks that this one waits for. */
+/* The ranks that this one waits for, as far as it can tell. */
 struct rank_set consensus_awaited(const struct consensus *consensus);

@@ -24,45 +24,6 @@ enum reach_level consensus_peer_reach(const struct consensus_peer *them)
     return them->quiet_ticks >= QUIET_TICKS ? REACH_QUIET : REACH_GOOD;
 }
 
-/* One that is lost after the decision has most likely gone on ahead. */
-gyre_status consensus_check_reach(const struct consensus *consensus, enum reach_level reach,
-                                  struct error *error)
-{
-    struct rank_set missing = consensus->proposal.out;
-    for_each_counted (them, consensus) {
-        if (!them->lost && consensus_peer_reach(them) >= reach)
-            rank_set_add(&missing, them->rank);
-    }
-    return consensus_check_quorum(consensus, &missing, error);
-}
-
-/* A rank that is cut off blames nobody, and so does no harm if the network mends just then. */
-static bool is_cut_off(const struct consensus *consensus)
-{
-    struct error error;
-    return consensus_check_reach(consensus, REACH_QUIET, &error) != GYRE_OK;
-}
-
-void consensus_publish_reach(struct consensus *consensus)
-{
-    struct reach_map map = {0};
-    bool may_blame = !is_cut_off(consensus);
-    for_each_counted (them, consensus) {
-        enum reach_level reach = consensus_peer_reach(them);
-        if (reach == REACH_CUT && !may_blame)
-            reach = them->failed ? REACH_FAILED : REACH_QUIET;
-        map.bits[them->rank / 4] |= (uint8_t)(reach << them->rank % 4 * 2);
-    }
-    bool is_news = false;
-    for_each_counted (them, consensus)
-        is_news |= reach_of(&map, them->rank) != reach_of(&consensus->reach, them->rank);
-    if (!is_news)
-        return;
-    consensus_take_reach(consensus, &consensus->reach, &map);
-    for_each_counted (them, consensus)
-        consensus_peer_send_reach(them);
-}
-
 /* ---- The tick ---- */
 
 static uint64_t period_of(const struct consensus *consensus)
@@ -88,12 +49,12 @@ static gyre_status tick_before_decision(struct consensus *consensus, struct erro
         if (!them->outward && !dial_is_out(&them->dial))
             consensus_peer_call(them);
     }
-    return is_cut_off(consensus) ? GYRE_OK : consensus_drop_link_ends(consensus, error);
+    return consensus_is_cut_off(consensus) ? GYRE_OK : consensus_drop_link_ends(consensus, error);
 }
 
 static gyre_status tick_after_decision(struct consensus *consensus, struct error *error)
 {
-    if (is_cut_off(consensus))
+    if (consensus_is_cut_off(consensus))
         return consensus_check_reach(consensus, REACH_CUT, error);
     for_each_counted (them, consensus) {
         if (them->is_dead && !them->lost)
@@ -122,9 +83,9 @@ static void on_tick(struct loop_timer *timer)
 
 static bool needs_ticks(const struct consensus *consensus)
 {
-    bool needs = consensus->liveness != NEVER;
+    bool needs = consensus->liveness != NEVER || consensus_knows_of_cut(consensus);
     for_each_counted (them, consensus)
-        needs |= them->failed || (them->reported && them->reports_cut);
+        needs |= them->failed;
     return needs;
 }
 
@@ -142,20 +103,28 @@ void consensus_hurry(struct consensus *consensus)
 
 /* ---- The blamed ---- */
 
-/* Its time runs only while a quorum has answered. */
+static bool have_enough_answered(const struct consensus *consensus)
+{
+    struct error error;
+    struct rank_set unanswered = consensus->proposal.out;
+    int lead = 0; /* of the answers */
+    for_each_counted (them, consensus) {
+        lead += them->outward ? 1 : -1;
+        if (!them->outward)
+            rank_set_add(&unanswered, them->rank);
+    }
+    return consensus->is_sparse ? lead >= 0
+                                : consensus_check_quorum(consensus, &unanswered, &error) == GYRE_OK;
+}
+
+/* Its time runs only while a quorum has answered, or most neighbours have. */
 static void on_blame_tick(struct loop_timer *timer)
 {
     struct consensus *consensus = container_of(timer, struct consensus, blame_tick);
     struct consensus_peer *blamed = &consensus->peers[consensus->cstate->cause.peer];
     if (!consensus_peer_counts(blamed) || !blamed->blamed)
         return;
-    struct error error;
-    struct rank_set unanswered = consensus->proposal.out;
-    for_each_counted (them, consensus) {
-        if (!them->outward)
-            rank_set_add(&unanswered, them->rank);
-    }
-    consensus->blame_ticks += consensus_check_quorum(consensus, &unanswered, &error) == GYRE_OK;
+    consensus->blame_ticks += have_enough_answered(consensus);
     if (consensus->blame_ticks < TICKS_FOR_THE_BLAMED) {
         loop_timer_after(consensus->cstate->loop, timer, TICK_FOR_THE_BLAMED, on_blame_tick);
         return;
@@ -167,15 +136,14 @@ static void on_blame_tick(struct loop_timer *timer)
 void consensus_start_ticking(struct consensus *consensus)
 {
     const struct comm_state *cstate = consensus->cstate;
-    consensus->reach = (struct reach_map){0};
     consensus->blame_ticks = consensus->steady_ticks = 0;
     for_each_peer (them, consensus) {
         them->lost = them->failed = them->is_dead = false;
         them->quiet_ticks = 0;
         them->liveness = (struct liveness){0};
-        them->blamed = comm_state_has_failed(cstate) &&
-                       cstate->cause.status == GYRE_ERR_PEER_LOST &&
-                       cstate->cause.peer == them->rank;
+        them->blamed =
+            rank_set_has(&consensus->called, them->rank) && comm_state_has_failed(cstate) &&
+            cstate->cause.status == GYRE_ERR_PEER_LOST && cstate->cause.peer == them->rank;
         if (them->blamed)
             loop_timer_after(cstate->loop, &consensus->blame_tick, TICK_FOR_THE_BLAMED,
                              on_blame_tick);

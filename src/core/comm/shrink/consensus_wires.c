@@ -18,23 +18,14 @@ void consensus_peer_send(const struct consensus_peer *them)
     if (!them->outward)
         return;
     HEAD_WRITER(head);
-    write_bytes(&head, consensus->proposal.out.bits, consensus_set_bytes(consensus));
-    write_u8(&head, consensus->proposal.held);
-    write_u8(&head, consensus->connected);
-    write_u64(&head, consensus->proposal.nonce);
-    write_bytes(&head, consensus->proposal.successes, sizeof consensus->proposal.successes);
+    struct proposal share = consensus_share(consensus);
+    write_bytes(&head, share.out.bits, consensus_set_bytes(consensus));
+    write_u8(&head, share.held);
+    write_u8(&head, (uint8_t)consensus->progress);
+    write_u64(&head, share.nonce);
+    write_bytes(&head, share.successes, sizeof share.successes);
     wire_post(them->outward,
               consensus->state == CONSENSUS_RUNNING ? FRAME_PROPOSAL : FRAME_DECISION, &head);
-}
-
-void consensus_peer_send_reach(const struct consensus_peer *them)
-{
-    _Static_assert(sizeof(struct reach_map) <= FRAME_HEAD_LIMIT, "one frame holds it");
-    if (!them->outward)
-        return;
-    HEAD_WRITER(head);
-    write_bytes(&head, them->consensus->reach.bits, consensus_reach_bytes(them->consensus));
-    wire_post(them->outward, FRAME_REACH, &head);
 }
 
 static void close_outward(struct consensus_peer *them, const struct error *error)
@@ -64,7 +55,8 @@ void consensus_peer_send_away(struct consensus_peer *them)
     error_blame(&error, GYRE_ERR_EXCLUDED, them->rank, "%s shrinks \"%s\" without %s%s",
                 comm_state_who(cstate, cstate->rank).text, cstate->name,
                 comm_state_number(cstate, them->rank).text,
-                them->reported && them->reports_cut ? ", which has a link that is cut" : "");
+                them->reported && reach_has_cut(&them->reach) ? ", which has a link that is cut"
+                                                              : "");
     close_outward(them, &error);
     if (comm_state_has_failed(cstate)) /* else the wire may be for the communicator's next shrink */
         close_inward(them, &error);
@@ -164,32 +156,19 @@ static bool on_proposal(struct consensus_peer *them, enum frame_kind kind, struc
     struct proposal proposal = {0};
     read_bytes(head, proposal.out.bits, consensus_set_bytes(consensus));
     proposal.held = read_u8(head) != 0;
-    bool connected = read_u8(head) != 0;
+    unsigned progress = read_u8(head);
     proposal.nonce = read_u64(head);
     read_bytes(head, proposal.successes, sizeof proposal.successes);
-    if (head->broken || rank_set_has(&proposal.out, them->rank) ||
+    if (head->broken || progress > TREE_ALL_READY || rank_set_has(&proposal.out, them->rank) ||
         rank_set_has(&proposal.out, consensus->cstate->rank))
         return false;
     if (them->said == SAID_ENOUGH)
         return true;
     them->proposal = proposal;
-    them->connected = connected;
+    them->progress = (enum progress_in_tree)progress;
     them->reported |= kind == FRAME_PROPOSAL; /* its reach came first */
     them->said = kind == FRAME_PROPOSAL ? SAID_PROPOSAL : SAID_DECISION;
     consensus_peer_on_proposal(them);
-    consensus_proceed(consensus);
-    return true;
-}
-
-static bool on_reach(struct consensus_peer *them, struct reader *head)
-{
-    struct consensus *consensus = them->consensus;
-    struct reach_map reach = {0};
-    read_bytes(head, reach.bits, consensus_reach_bytes(consensus));
-    if (head->broken)
-        return false;
-    them->reported = true;
-    them->reports_cut = consensus_take_reach(consensus, &them->reach, &reach);
     consensus_proceed(consensus);
     return true;
 }
@@ -213,7 +192,7 @@ static bool on_inward_frame(void *owner, enum frame_kind kind, struct reader *he
         wire_post(them->inward, FRAME_HEARTBEAT, NULL);
         return true;
     case FRAME_REACH:
-        return them->said == SAID_ENOUGH || on_reach(them, head);
+        return them->said == SAID_ENOUGH || consensus_on_reports(them, head);
     case FRAME_PROPOSAL:
     case FRAME_DECISION:
         return on_proposal(them, kind, head);
@@ -235,9 +214,17 @@ bool consensus_make_peers(struct consensus *consensus)
     if (consensus->peers)
         return true;
     consensus->peers = calloc((size_t)size, sizeof *consensus->peers);
-    for (int rank = 0; consensus->peers && rank < size; rank++)
-        consensus->peers[rank] = (struct consensus_peer){.consensus = consensus, .rank = rank};
+    consensus->is_sparse = size > consensus->net->mesh_ranks;
     return consensus->peers != NULL;
+}
+
+struct consensus_peer *consensus_peer_open(struct consensus *consensus, int rank)
+{
+    struct consensus_peer *them = &consensus->peers[rank];
+    them->consensus = consensus;
+    them->rank = rank;
+    rank_set_add(&consensus->contacts, rank);
+    return them;
 }
 
 static void on_admitted(struct endpoint *endpoint, struct wire *wire, int rank, const char *note,
@@ -256,7 +243,7 @@ static void on_admitted(struct endpoint *endpoint, struct wire *wire, int rank, 
         wire_close(wire);
         return;
     }
-    struct consensus_peer *them = &consensus->peers[rank];
+    struct consensus_peer *them = consensus_peer_open(consensus, rank);
     if (them->inward)
         wire_close(them->inward);
     if (them->said == SAID_DECISION)
@@ -266,6 +253,8 @@ static void on_admitted(struct endpoint *endpoint, struct wire *wire, int rank, 
     them->said = SAID_NOTHING;
     them->reported = false;
     wire_hand_over(wire, &handler, them);
+    if (consensus->is_sparse && consensus->state == CONSENSUS_RUNNING) /* it has forgotten them */
+        consensus_peer_send_reports(them);
     consensus_proceed(consensus);
     if (rank_set_has(&consensus->shut_out, rank) ||
         (consensus_is_running(consensus) && consensus_peer_is_out(them)))
@@ -296,8 +285,9 @@ gyre_status consensus_open(struct consensus *consensus, const struct endpoint *b
 void consensus_close(struct consensus *consensus)
 {
     endpoint_close(&consensus->endpoint);
-    for (int rank = 0; consensus->peers && rank < consensus->cstate->size; rank++)
-        close_inward(&consensus->peers[rank], NULL);
+    for_each_peer (them, consensus)
+        close_inward(them, NULL);
+    consensus->contacts = (struct rank_set){0};
     free(consensus->peers);
     consensus->peers = NULL;
 }
@@ -345,7 +335,7 @@ static void on_answer(struct dial *dial, struct wire *wire, const struct error *
         on_no_answer(them, error);
     }
     if (them->consensus->state == CONSENSUS_RUNNING)
-        consensus_peer_send_reach(them);
+        consensus_peer_send_reports(them);
     if (consensus_is_running(them->consensus))
         consensus_peer_send(them);
     consensus_proceed(them->consensus);

@@ -1,2 +1,2 @@
 core_sources += files('consensus.c', 'consensus_heartbeat.c', 'consensus_links.c',
-  'consensus_wires.c', 'shrink.c')
+  'consensus_reports.c', 'consensus_wires.c', 'reach.c', 'shrink.c')

@@ -20,6 +20,7 @@ struct shrink {
     int quorum;
     uint64_t deadline;
     char name[COMM_NAME_BYTES];
+    int incumbents; /* of the origin's ranks, those that were in its own parent */
 
     /* The loop's, and `app_work`'s while that is out. */
     struct app_work app_work;
@@ -94,10 +95,8 @@ static gyre_status check_incumbents(const struct shrink *shrink, const struct ra
 {
     const struct comm_state *origin = &shrink->origin->cstate;
     bool is_proved = shrink->proposal.successes[GYRE_HOST] || shrink->proposal.successes[GYRE_GPU];
-    int incumbents = 0, left = 0;
+    int incumbents = shrink->incumbents, left = 0;
     bool has_lowest = false;
-    for (int rank = 0; rank < origin->size; rank++)
-        incumbents += origin->members[rank].former != NO_PEER;
     if (is_proved || incumbents == 0 || incumbents == origin->size)
         return GYRE_OK;
     for (int rank = 0; rank < shrink->parent->cstate.size; rank++) {
@@ -118,12 +117,8 @@ static gyre_status check_quorum(void *owner, const struct rank_set *out, struct 
 {
     const struct shrink *shrink = owner;
     const struct comm_state *origin = &shrink->origin->cstate;
-    int left = 0;
-    bool has_lowest = false;
-    for (int rank = 0; rank < shrink->parent->cstate.size; rank++) {
-        left += !rank_set_has(out, rank);
-        has_lowest |= !rank_set_has(out, rank) && original_rank(shrink, rank) == 0;
-    }
+    int left = rank_without(out, shrink->parent->cstate.size);
+    bool has_lowest = !rank_set_has(out, 0) && original_rank(shrink, 0) == 0;
     if (shrink->quorum ? left >= shrink->quorum : is_majority(left, has_lowest, origin->size))
         return shrink->quorum ? GYRE_OK : check_incumbents(shrink, out, error);
     return error_set(
@@ -137,15 +132,13 @@ static gyre_status check_quorum(void *owner, const struct rank_set *out, struct 
 /* ---- The consensus's news ---- */
 
 /* All ranks can work out the new names, and no other decision gives the same. */
-static void rename_endpoint(struct member *member, const struct proposal *decision, int size)
+static void digest(const struct proposal *decision, int size, uint8_t mask[ENDPOINT_NAME_BYTES])
 {
     HEAD_WRITER(seed);
-    write_bytes(&seed, member->endpoint, ENDPOINT_NAME_BYTES);
     write_bytes(&seed, decision->out.bits, divide_up((size_t)size, 8));
     write_u64(&seed, decision->nonce);
     write_bytes(&seed, decision->successes, sizeof decision->successes);
-    crypto_generichash(member->endpoint, ENDPOINT_NAME_BYTES, seed.start, writer_size(&seed), NULL,
-                       0);
+    crypto_generichash(mask, ENDPOINT_NAME_BYTES, seed.start, writer_size(&seed), NULL, 0);
 }
 
 static gyre_status make_table(struct shrink *shrink, const struct proposal *decision,
@@ -159,12 +152,16 @@ static gyre_status make_table(struct shrink *shrink, const struct proposal *deci
     comm_state_renumber(&comm->cstate, own, size); /* first, as a failure names this rank by it */
     if (!members)
         return error_no_memory(error);
+    uint8_t mask[ENDPOINT_NAME_BYTES];
+    digest(decision, parent->size, mask);
     for (int rank = 0; rank < parent->size; rank++) {
         if (rank_set_has(&decision->out, rank))
             continue;
         *member = parent->members[rank];
         member->former = original_rank(shrink, rank);
-        rename_endpoint(member++, decision, parent->size);
+        for (size_t i = 0; i < sizeof mask; i++)
+            member->endpoint[i] ^= mask[i];
+        member++;
     }
     comm->cstate.members = members;
     comm->self = members[own];
@@ -278,6 +275,11 @@ static void on_made(struct loop_task *task)
         give_up(shrink);
         return;
     }
+    for_each_contact (rank, &parent->cstate) {
+        const struct peer *peer = &parent->peers[rank];
+        if (peer->is_blamed || peer->is_unreached || liveness_is_overdue(&peer->liveness))
+            rank_set_add(&parent->consensus.suspects, rank);
+    }
     parent->consensus.handler = &handler;
     parent->consensus.owner = shrink;
     parent->consensus.liveness = parent->terms.liveness;
@@ -383,11 +385,12 @@ static gyre_status find_reason_to_stop(const struct shrink *shrink, struct error
                          origin->name, origin->rank);
     struct rank_set awaited = consensus_awaited(consensus);
     int first = rank_set_first(&awaited);
-    return error_blame(error, GYRE_ERR_TIMEOUT,
-                       first == NO_PEER ? first : original_rank(shrink, first),
-                       "shrinking \"%s\" timed out waiting for %s; a rank that lives must call "
-                       "gyre_comm_shrink, destroy the communicator or be excluded",
-                       origin->name, rank_set_describe(&awaited).text);
+    return error_blame(
+        error, GYRE_ERR_TIMEOUT, first == NO_PEER ? first : original_rank(shrink, first),
+        "shrinking \"%s\" timed out waiting for %s; a rank that lives must call "
+        "gyre_comm_shrink, destroy the communicator or be excluded",
+        origin->name,
+        first == NO_PEER ? "a rank that is not its neighbour" : rank_set_describe(&awaited).text);
 }
 
 static bool shrink_poll(struct loop_poller *poller)
@@ -445,6 +448,8 @@ gyre_status comm_shrink(gyre_comm *parent, const gyre_shrink_spec *spec, gyre_co
                               .parent = parent,
                               .proposal.held = true};
     (void)snprintf(shrink->name, sizeof shrink->name, "%s", spec->name);
+    for (int rank = 0; rank < cstate->size; rank++)
+        shrink->incumbents += cstate->members[rank].former != NO_PEER;
     for (size_t i = 0; i < spec->exclude_count; i++)
         rank_set_add(&shrink->proposal.out, spec->exclude[i]);
     request_accept(request, opts);

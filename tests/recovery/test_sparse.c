@@ -1,0 +1,166 @@
+/* A communicator that is too large for every pair to connect at its creation: five hosts, each a
+ * process of eight threads. */
+#include "recovery/survivors.h"
+#include "support/process.h"
+
+enum {
+    RANKS = 40,
+    THREADS = 8,
+    FAR = 19, /* apart, two ranks are no neighbours and on different hosts */
+    READY = 0,
+    OVER
+};
+
+#define HOSTS "aaaaaaaabbbbbbbbccccccccddddddddeeeeeeee"
+#define SPARSE_TEST(name, function, ...)                                                           \
+    TEST_ON(sparse, name, "scratch=256K spin=0", function, RANKS, .threads = THREADS, __VA_ARGS__)
+
+static void check_sum(gyre_comm *comm)
+{
+    int size = gyre_comm_size(comm), value = gyre_comm_rank(comm);
+    CHECK_OK(gyre_allreduce(comm, &value, &value, 1, GYRE_I32, GYRE_SUM, NULL));
+    CHECK_EQUAL(value, size * (size - 1) / 2);
+}
+
+/* Both ends of a pair call at once. */
+static void exchange(gyre_comm *comm, int distance)
+{
+    int rank = gyre_comm_rank(comm), from = (rank + RANKS - distance) % RANKS, got = -1;
+    gyre_request *receive = NULL;
+    CHECK_OK(gyre_recv(comm, &got, 1, GYRE_I32, from, 0, GYRE_OPTS(.request = &receive)));
+    CHECK_OK(gyre_send(comm, &rank, 1, GYRE_I32, (rank + distance) % RANKS, 0, NULL));
+    CHECK_OK(gyre_wait(receive));
+    CHECK_EQUAL(got, from);
+    gyre_request_release(receive);
+}
+
+static void put_far(const struct rank *self, gyre_comm *comm)
+{
+    gyre_region_id *ids = self->shared;
+    gyre_region *region = NULL;
+    int *cell = NULL, peer = (self->rank + FAR + 2) % RANKS;
+    CHECK_OK(gyre_alloc(comm, sizeof *cell, (void **)&cell, NULL));
+    CHECK_OK(gyre_register(comm, cell, sizeof *cell, &region, NULL));
+    CHECK_OK(gyre_region_export(region, NULL, &ids[self->rank]));
+    rank_barrier(self);
+    gyre_block block = {.bytes = sizeof *cell};
+    CHECK_OK(gyre_put(
+        comm, &peer, sizeof peer,
+        GYRE_TRANSFER(.peer = peer, .region = &ids[peer], .blocks = &block, .block_count = 1),
+        NULL));
+    CHECK_OK(gyre_barrier(comm, NULL));
+    CHECK_EQUAL(*cell, self->rank);
+    CHECK_OK(gyre_deregister(region, NULL));
+    CHECK_OK(gyre_free(cell));
+}
+
+static void use_everything(const struct rank *self)
+{
+    gyre_comm *comm = self->variant ? rank_create_comm(self) : paths_create_comm(self), *half;
+    put_far(self, comm);
+    exchange(comm, FAR);
+    exchange(comm, RANKS / 2);
+    trial_run(TRIAL(100000, GYRE_F32, GYRE_SUM), self, comm);
+    int in[RANKS], out[RANKS];
+    for (int peer = 0; peer < RANKS; peer++)
+        in[peer] = self->rank * RANKS + peer;
+    CHECK_OK(gyre_alltoall(comm, in, out, 1, GYRE_I32, NULL));
+    for (int peer = 0; peer < RANKS; peer++)
+        CHECK_EQUAL(out[peer], peer * RANKS + self->rank);
+    CHECK_OK(gyre_comm_split(comm, self->rank < 35, -self->rank, NULL, &half, NULL));
+    check_sum(half);
+    CHECK_OK(gyre_comm_destroy(half));
+    CHECK_OK(gyre_comm_destroy(comm));
+}
+
+SPARSE_TEST(pairs_connect_on_first_use, use_everything, .hosts = HOSTS)
+TEST_ON(sparse, an_id_serves_it_over_tcp, "scratch=256K spin=0 transport=tcp", use_everything,
+        RANKS, .threads = THREADS, .by_id = true, .variant = 1)
+
+/* Ranks 0 and FAR stay, and have none of their neighbours left. */
+static void outlast_the_rest(const struct rank *self)
+{
+    gyre_comm *comm = paths_create_comm(self);
+    gyre_result result = GYRE_RESULT_INIT;
+    int value = 7;
+    if (self->rank != 0 && self->rank != FAR) {
+        CHECK_OK(gyre_comm_destroy(comm));
+        event_post(READY);
+        return;
+    }
+    event_await(READY, RANKS - 2);
+    CHECK_STATUS(gyre_recv(comm, &value, 1, GYRE_I32, 29, 0, GYRE_OPTS(.result = &result)),
+                 GYRE_ERR_CLOSED);
+    CHECK_EQUAL(result.peer, 29);
+    if (self->rank == FAR) {
+        CHECK_OK(gyre_send(comm, &(int){8}, 1, GYRE_I32, 0, 0, NULL));
+        if (self->variant)
+            gyre_comm_abort(comm);
+    } else if (self->variant) {
+        while (gyre_comm_status(comm) == GYRE_OK)
+            process_sleep_ms(1);
+        CHECK_STATUS(gyre_comm_status(comm), GYRE_ERR_ABORTED);
+    } else {
+        CHECK_OK(gyre_recv(comm, &value, 1, GYRE_I32, GYRE_ANY_PEER, 0, NULL));
+        CHECK_EQUAL(value, 8);
+        CHECK_STATUS(gyre_recv(comm, &value, 1, GYRE_I32, GYRE_ANY_PEER, 0, NULL), GYRE_ERR_CLOSED);
+    }
+    CHECK_OK(gyre_comm_destroy(comm));
+}
+
+SPARSE_TEST(the_last_rank_learns_that_all_have_left, outlast_the_rest, .hosts = HOSTS)
+SPARSE_TEST(the_last_two_hear_of_a_failure, outlast_the_rest, .hosts = HOSTS, .variant = 1)
+
+/* Only rank 0 has a deadline, and has no connection to the rank that stays away. */
+static void miss_a_far_rank(const struct rank *self)
+{
+    gyre_comm *comm = paths_create_comm(self);
+    gyre_result result = GYRE_RESULT_INIT;
+    gyre_request *request = NULL;
+    if (self->rank == FAR) {
+        event_await(OVER, 1);
+    } else {
+        if (self->rank == 0) {
+            event_await(READY, RANKS - 2);
+            process_sleep_ms(300); /* for the others' progress threads to enter it */
+        }
+        CHECK_OK(gyre_barrier(comm, GYRE_OPTS(.request = &request, .result = &result,
+                                              .timeout_ms = self->rank == 0 ? 200 : 0)));
+        event_post(READY);
+        CHECK_STATUS(gyre_wait(request), GYRE_ERR_TIMEOUT);
+        CHECK_EQUAL(result.peer, FAR);
+        gyre_request_release(request);
+        event_post(OVER);
+    }
+    CHECK_OK(gyre_comm_destroy(comm));
+}
+
+SPARSE_TEST(a_deadline_names_a_rank_that_is_not_connected, miss_a_far_rank, .hosts = HOSTS)
+
+static void differ_in_fingerprints(const struct rank *self)
+{
+    gyre_comm *comm = NULL;
+    gyre_comm_spec spec = rank_spec(self);
+    spec.fingerprint = self->rank == FAR ? 2 : 1;
+    CHECK_STATUS(gyre_comm_create(&spec, &comm, NULL), GYRE_ERR_MISMATCH);
+}
+
+SPARSE_TEST(a_vote_along_the_tree_fails_for_all, differ_in_fingerprints, .hosts = HOSTS)
+
+static void lose_the_first_host(const struct rank *self)
+{
+    gyre_comm *comm = paths_create_comm(self);
+    gyre_result result = GYRE_RESULT_INIT;
+    rank_barrier(self);
+    if (self->rank == RANKS - 1)
+        rank_kill(0);
+    CHECK_STATUS(gyre_comm_watch(comm, GYRE_OPTS(.result = &result)), GYRE_ERR_PEER_LOST);
+    CHECK(result.peer >= 0 && result.peer < THREADS);
+    comm = survivors_shrink(comm, NULL);
+    CHECK_EQUAL(gyre_comm_size(comm), RANKS - THREADS);
+    CHECK_EQUAL(gyre_comm_rank(comm), self->rank - THREADS);
+    check_sum(comm);
+    CHECK_OK(gyre_comm_destroy(comm));
+}
+
+SPARSE_TEST(the_rest_go_on_without_a_host, lose_the_first_host, .hosts = HOSTS)
