@@ -239,6 +239,7 @@ void rma_close(struct rma *rma)
     list_for_each (peer, &rma->rma_peers, struct rma_peer, node) {
         notice_free_all(&peer->origin);
         gpu_map_free_all(&peer->origin);
+        rma_wire_free(&peer->wire);
         free(peer);
     }
     free((void *)rma->by_peer);

@@ -8,7 +8,12 @@
 
 #define EVENT_POLL (20 * MICROSECOND)
 
+/* A frame of its own costs a shorter block more than two copies do. */
+#define PACKED_BLOCK_BYTES (4 * KIB)
+#define PACK_BYTES (128 * KIB)
+
 enum {
+    PACKS = 4,
     BLOCKS_A_READ = 128
 };
 
@@ -48,22 +53,60 @@ static char *wired_place(const struct rma_stream *stream)
                           : in_blocks(stream->base, stream->blocks, &stream->wired);
 }
 
-/* The most that the next body may have. */
+/* The most that the next body may have, whatever the blocks. */
 static size_t longest_body(const struct rma_stream *stream)
 {
     bool needs_credit = stream->outgoing ? stream->peer_on_gpu : stream->on_gpu;
     size_t bytes = (needs_credit ? stream->allowed : stream->total) - stream->wired.at;
-    if (stream->on_gpu || stream->peer_on_gpu)
-        bytes = least(bytes, left_of_ring(&stream->wired));
-    if (bytes > 0 && !(stream->on_gpu && stream->peer_on_gpu))
-        bytes = least(bytes, left_of_block(stream, &stream->wired));
-    return bytes;
+    return stream->on_gpu || stream->peer_on_gpu ? least(bytes, left_of_ring(&stream->wired))
+                                                 : bytes;
 }
 
 static size_t sendable(const struct rma_stream *stream)
 {
     uint64_t ready = stream->on_gpu ? stream->copied : stream->total;
     return least(longest_body(stream), ready - stream->wired.at);
+}
+
+/* Of the `most` bytes that could go: the rest of one block, or some short ones. */
+static size_t next_body(const struct rma_stream *stream, size_t most)
+{
+    if (stream->on_gpu && stream->peer_on_gpu)
+        return most;
+    size_t bytes = left_of_block(stream, &stream->wired);
+    const struct extent *next = stream->blocks + stream->wired.block + 1;
+    if (bytes < PACKED_BLOCK_BYTES) {
+        most = least(most, PACK_BYTES);
+        while (bytes < most && next->bytes < PACKED_BLOCK_BYTES)
+            bytes += next++->bytes;
+    }
+    return least(bytes, most);
+}
+
+static bool needs_pack(const struct rma_stream *stream, size_t bytes)
+{
+    return !stream->on_gpu && bytes > left_of_block(stream, &stream->wired);
+}
+
+/* Fails the communicator, and returns NULL, if memory is short. */
+static char *pack_at(struct rma_wire *wire, size_t index)
+{
+    if (!wire->packs && !(wire->packs = malloc((PACKS + 1) * PACK_BYTES))) {
+        comm_state_blame_self(wire->cstate, GYRE_ERR_NO_MEMORY, "ran out of memory");
+        return NULL;
+    }
+    return wire->packs + index * PACK_BYTES;
+}
+
+/* Moves the stream's next bytes to the pack, or from it. */
+static void copy_pack(struct rma_stream *stream, char *pack, size_t bytes)
+{
+    for (size_t at = 0, length; at < bytes; at += length) {
+        char *place = wired_place(stream);
+        length = least(left_of_block(stream, &stream->wired), bytes - at);
+        memcpy(stream->outgoing ? pack + at : place, stream->outgoing ? place : pack + at, length);
+        step(stream, &stream->wired, length);
+    }
 }
 
 static void write_address(struct writer *head, const struct rma_stream *stream)
@@ -82,23 +125,34 @@ static void on_data_sent(struct frame *frame)
     data->stream->frames_out--;
     wire->bytes_out -= data->bytes;
     wire->frames_gone++;
+    wire->packs_gone += data->has_pack;
     loop_stay_awake(wire->cstate->loop);
     send_data(wire);
 }
 
-static void send_frame(struct rma_stream *stream, size_t bytes)
+/* Says whether there was room. */
+static bool send_frame(struct rma_stream *stream, size_t bytes)
 {
     struct rma_wire *wire = stream->wire;
+    bool has_pack = needs_pack(stream, bytes);
+    char *body = has_pack ? pack_at(wire, wire->packs_used % PACKS) : wired_place(stream);
+    if (has_pack && (!body || wire->packs_used - wire->packs_gone == PACKS))
+        return false;
     struct data_frame *data = &wire->frames[wire->frames_used++ % RMA_WIRE_FRAMES];
-    const char *body = wired_place(stream);
-    *data = (struct data_frame){.frame.sent = on_data_sent, .stream = stream, .bytes = bytes};
-    step(stream, &stream->wired, bytes);
+    *data = (struct data_frame){
+        .frame.sent = on_data_sent, .stream = stream, .bytes = bytes, .has_pack = has_pack};
+    wire->packs_used += has_pack;
+    if (has_pack)
+        copy_pack(stream, body, bytes);
+    else
+        step(stream, &stream->wired, bytes);
     stream->frames_out++;
     wire->bytes_out += bytes;
     wire->turn_bytes += bytes;
     struct writer head = frame_head(&data->frame);
     write_address(&head, stream);
     wire_send(wire_of(wire), &data->frame, FRAME_RMA_DATA, &head, body, bytes);
+    return true;
 }
 
 static void send_data(struct rma_wire *wire)
@@ -109,7 +163,9 @@ static void send_data(struct rma_wire *wire)
         size_t piece = greatest(PIECE_LIMIT, link->piece_bytes);
         if (wire->frames_used - wire->frames_gone == RMA_WIRE_FRAMES || wire->bytes_out >= piece)
             return;
-        send_frame(stream, least(sendable(stream), link->eager_bytes ? link->eager_bytes : piece));
+        size_t most = least(sendable(stream), link->eager_bytes ? link->eager_bytes : piece);
+        if (!send_frame(stream, next_body(stream, most)))
+            return;
         if (sendable(stream) > 0 && wire->turn_bytes < piece)
             continue;
         wire->turn_bytes = 0;
@@ -161,18 +217,30 @@ bool rma_stream_on_data(struct rma_stream *stream, size_t bytes)
         return true;
     if (stream->outgoing || stream->source.process || bytes == 0 || bytes > longest_body(stream))
         return false;
+    bool has_pack = needs_pack(stream, bytes);
+    char *body = has_pack ? pack_at(stream->wire, PACKS) : wired_place(stream);
+    if (has_pack && (!body || bytes > PACK_BYTES))
+        return !body;
     stream->coming = bytes;
     stream->wire->receiving = stream;
-    wire_expect_body(wire_of(stream->wire), wired_place(stream), bytes);
+    wire_expect_body(wire_of(stream->wire), body, bytes);
     return true;
 }
 
 void rma_wire_on_body(struct rma_wire *wire)
 {
     struct rma_stream *stream = wire->receiving;
-    step(stream, &stream->wired, stream->coming);
+    if (needs_pack(stream, stream->coming))
+        copy_pack(stream, pack_at(wire, PACKS), stream->coming);
+    else
+        step(stream, &stream->wired, stream->coming);
     stream->coming = 0;
     wire->receiving = NULL;
+}
+
+void rma_wire_free(struct rma_wire *wire)
+{
+    free(wire->packs);
 }
 
 void rma_stream_on_closed(struct rma_stream *stream)
@@ -183,10 +251,17 @@ void rma_stream_on_closed(struct rma_stream *stream)
 
 /* ---- Another process's memory ---- */
 
-static void read_blocks(struct rma_stream *stream)
+static bool is_guarded(const struct process_source *source)
+{
+    uint8_t token[TOKEN_BYTES];
+    return !source->guard || (process_read(source->process, token, source->guard, sizeof token) &&
+                              memcmp(token, source->token, sizeof token) == 0);
+}
+
+static bool read_some_blocks(struct rma_stream *stream)
 {
     const struct process_source *source = &stream->source;
-    struct iovec here[BLOCKS_A_READ + 1], there[BLOCKS_A_READ + 1];
+    struct iovec here[BLOCKS_A_READ], there[BLOCKS_A_READ];
     struct cursor cursor = stream->wired;
     uint64_t end = least(stream->total, cursor.at + PIECE_LIMIT);
     size_t count = 0;
@@ -197,18 +272,21 @@ static void read_blocks(struct rma_stream *stream)
         there[count] = (struct iovec){as_pointer(far), bytes};
         step(stream, &cursor, bytes);
     }
-    uint8_t token[TOKEN_BYTES];
-    size_t guard_bytes = source->guard ? TOKEN_BYTES : 0;
-    here[count] = (struct iovec){token, guard_bytes};
-    there[count] = (struct iovec){as_pointer(source->guard), guard_bytes};
-    ssize_t moved = process_vm_readv(source->process, here, count + 1, there, count + 1, 0);
-    if (moved == (ssize_t)(cursor.at - stream->wired.at + guard_bytes) &&
-        (!source->guard || memcmp(token, source->token, TOKEN_BYTES) == 0)) {
-        stream->wired = cursor;
+    ssize_t moved = process_vm_readv(source->process, here, count, there, count, 0);
+    if (moved != (ssize_t)(cursor.at - stream->wired.at) || !is_guarded(source))
+        return false;
+    stream->wired = cursor;
+    return true;
+}
+
+/* The look at the guard before the first read keeps a late get from touching its buffer. */
+static void read_blocks(struct rma_stream *stream)
+{
+    errno = 0;
+    if ((stream->wired.at > 0 || is_guarded(&stream->source)) && read_some_blocks(stream))
         return;
-    }
     stream->stopped = stream->unreachable = true;
-    if (moved < 0 && errno != EFAULT && wire_of(stream->wire))
+    if (errno != 0 && errno != EFAULT && wire_of(stream->wire)) /* it is not allowed */
         wire_link(wire_of(stream->wire))->process = 0;
 }
 

@@ -9,7 +9,8 @@
  *           memory can take all from the start, and sends none
  *   DATA    the id, whether it is for the target; the next bytes as the body
  *
- * A body lies in one piece at both ends. */
+ * A body lies in one piece at both ends, unless it is *packed*: it then has several short blocks,
+ * which a host end copies through a buffer of the wire's. */
 #pragma once
 
 #include "core/op/app_work.h"
@@ -30,6 +31,7 @@ struct data_frame {
     struct frame frame;
     struct rma_stream *stream;
     size_t bytes;
+    bool has_pack;
 };
 
 /* What the streams with one peer share. They take turns, and keep little on the wire, so that a
@@ -42,6 +44,8 @@ struct rma_wire {
     struct rma_stream *receiving; /* whose body is being read */
     size_t bytes_out;
     uint64_t frames_used, frames_gone;
+    char *packs; /* NULL until one is needed: PACKS to send from in turn, and one to receive in */
+    uint64_t packs_used, packs_gone;
     struct data_frame frames[RMA_WIRE_FRAMES];
 };
 
@@ -118,4 +122,5 @@ bool rma_stream_on_credit(struct rma_stream *stream, struct reader *head);
 bool rma_stream_on_data(struct rma_stream *stream, size_t bytes);
 
 void rma_wire_on_body(struct rma_wire *wire);
+void rma_wire_free(struct rma_wire *wire);
 void rma_stream_on_closed(struct rma_stream *stream);
