@@ -2,12 +2,16 @@
 
 With GYRE_TRANSPORT=tcp all three libraries use TCP on loopback. Otherwise Gyre and NIXL choose
 their own paths within the host. Mooncake has only TCP for host memory there.
+
+Each library exists only while it is timed, as NIXL's progress thread takes a core when idle.
 """
 
 import importlib
 import os
+import statistics
+import time
 from collections.abc import Callable, Iterator
-from functools import partial
+from contextlib import contextmanager
 from importlib.metadata import distributions
 from typing import Any
 
@@ -20,7 +24,7 @@ from mooncake.engine import TransferEngine
 
 import gyre
 
-from .job import Row, repeat, time_in_turns
+from .job import Row
 
 RANKS = [2]
 ROUNDS = 5
@@ -48,33 +52,35 @@ def versions() -> str:
     return f"NIXL {NIXL.version} and Mooncake {MOONCAKE.version}"
 
 
-def by_gyre(comm: gyre.Communicator, cache: Any, region: gyre.Region) -> Move:
-    remote = comm.broadcast_bytes(region.export(), root=TARGET)
+@contextmanager
+def by_gyre(comm: gyre.Communicator, cache: Any) -> Iterator[Move]:
     pages = np.array([(at, at, cache.shape[1]) for at in range(0, cache.size, cache.shape[1])])
 
     def move(is_put: bool, own: Any, far: Any) -> None:
         call = comm.put if is_put else comm.get
         call(cache, TARGET, remote, pages, local_indices=own, remote_indices=far)
 
-    return move
+    with comm.register(cache) as region:
+        remote = comm.broadcast_bytes(region.export(), root=TARGET)
+        yield move
 
 
-def by_nixl(comm: gyre.Communicator, cache: Any) -> Move:
-    agent = nixl.nixl_agent(f"{comm.rank} {cache.shape}", nixl.nixl_agent_config())
+@contextmanager
+def by_nixl(comm: gyre.Communicator, cache: Any) -> Iterator[Move]:
+    """The origin polls for itself, and so needs no progress thread."""
+    config = nixl.nixl_agent_config(enable_prog_thread=comm.rank == TARGET)
+    agent = nixl.nixl_agent(str(comm.rank), config)
     agent.register_memory([(cache.ctypes.data, cache.size, 0, "")], "DRAM")
-    metadata, base = comm.broadcast_object(
-        (agent.get_agent_metadata(), cache.ctypes.data), root=TARGET
-    )
+    ours = agent.get_agent_metadata(), cache.ctypes.data
+    metadata, base = comm.broadcast_object(ours, root=TARGET)
 
     def prepare(name: str, start: int) -> Any:
         pages = [(start + at, cache.shape[1], 0) for at in range(0, cache.size, cache.shape[1])]
         return agent.prep_xfer_dlist(name, pages, "DRAM")
 
     if comm.rank == ORIGIN:
-        here, there = (
-            prepare("", cache.ctypes.data),
-            prepare(agent.add_remote_agent(metadata), base),
-        )
+        here = prepare("", cache.ctypes.data)
+        there = prepare(agent.add_remote_agent(metadata), base)
 
     def move(is_put: bool, own: Any, far: Any) -> None:
         way = "WRITE" if is_put else "READ"
@@ -84,13 +90,17 @@ def by_nixl(comm: gyre.Communicator, cache: Any) -> Move:
             state = agent.check_xfer_state(handle)
         agent.release_xfer_handle(handle)
 
-    return move
+    yield move
 
 
-def by_mooncake(comm: gyre.Communicator, engine: Any, cache: Any) -> Move:
+@contextmanager
+def by_mooncake(comm: gyre.Communicator, cache: Any) -> Iterator[Move]:
+    engine = TransferEngine()
+    engine.initialize("127.0.0.1", "P2PHANDSHAKE", "tcp", "")
+    engine.register_memory(cache.ctypes.data, cache.size)
+    ours = f"127.0.0.1:{engine.get_rpc_port()}", cache.ctypes.data
+    name, base = comm.broadcast_object(ours, root=TARGET)
     size = cache.shape[1]
-    name = f"127.0.0.1:{engine.get_rpc_port()}"
-    name, base = comm.broadcast_object((name, cache.ctypes.data), root=TARGET)
 
     def move(is_put: bool, own: Any, far: Any) -> None:
         call = engine.batch_transfer_sync_write if is_put else engine.batch_transfer_sync_read
@@ -99,49 +109,44 @@ def by_mooncake(comm: gyre.Communicator, engine: Any, cache: Any) -> Move:
             here, there = own[part] * size + cache.ctypes.data, far[part] * size + base
             call(name, here.tolist(), there.tolist(), [size] * len(here))
 
-    return move
+    yield move
 
 
-def check(
-    comm: gyre.Communicator, cache: Any, move: Move, is_put: bool, own: Any, far: Any
-) -> None:
-    """Each page is filled with a byte that its number gives."""
+LIBRARIES = {"gyre": by_gyre, "nixl": by_nixl, "mooncake": by_mooncake}
+
+
+def time_moves(comm: gyre.Communicator, cache: Any, move: Move, is_put: bool, rounds: int) -> float:
+    """The origin's median µs. Each page holds a byte that its number gives, for the check."""
+    own, far = (np.random.default_rng(seed).permutation(len(cache)) for seed in (1, 2))
     is_sink = is_put == (comm.rank == TARGET)
     marks = (np.arange(len(cache)) % 255 + 1).astype("uint8")
     cache[:] = 0 if is_sink else marks[:, None]
     comm.barrier()
-    if comm.rank == ORIGIN:
+    times = []
+    for _ in range(1 + rounds if comm.rank == ORIGIN else 0):
+        start = time.perf_counter()
         move(is_put, own, far)
-    comm.barrier()
+        times.append(time.perf_counter() - start)
+    times = comm.broadcast_object(times[1:], root=ORIGIN)
     sinks, sources = (far, own) if is_put else (own, far)
     if is_sink and not (cache[sinks, -1] == marks[sources]).all():
         raise AssertionError(f"wrong pages from {move.__qualname__}")
+    return float(statistics.median(times)) * 1e6
+
+
+def time_library(comm: gyre.Communicator, name: str, cache: Any, rounds: int) -> list[float]:
+    with LIBRARIES[name](comm, cache) as move:
+        return [time_moves(comm, cache, move, is_put, rounds) for is_put in (True, False)]
 
 
 def measure(sizes: list[int], rounds: int) -> Iterator[Row]:
     comm = gyre.Communicator()
     path = "TCP" if comm.path(1 - comm.rank) == "tcp" else "Within a host"
-    engine = TransferEngine()
-    engine.initialize("127.0.0.1", "P2PHANDSHAKE", "tcp", "")
-    memory = np.ones(MOST_BYTES, "uint8")
-    engine.register_memory(memory.ctypes.data, memory.size)
     for size in sizes:
-        count = min(MOST_PAGES, MOST_BYTES // size)
-        cache = memory[: count * size].reshape(count, size)
-        own, far = (np.random.default_rng(seed).permutation(count) for seed in (1, 2))
-        with comm.register(cache) as region:
-            moves = (
-                by_gyre(comm, cache, region),
-                by_nixl(comm, cache),
-                by_mooncake(comm, engine, cache),
-            )
-            for is_put in True, False:
-                for move in moves:
-                    check(comm, cache, move, is_put, own, far)
-                calls = [partial(move, is_put, own, far) for move in moves]
-                batches = [repeat(call if comm.rank == ORIGIN else lambda: None) for call in calls]
-                ours, by_ucx, by_tcp = time_in_turns(comm, batches, rounds)
-                work = f"{path}: {'put' if is_put else 'get'}"
-                row = {"work": work, "size": size, "count": count, "gyre": ours}
-                yield row | {"nixl": by_ucx, "mooncake": by_tcp, "peer": min(by_ucx, by_tcp)}
+        cache = np.empty((min(MOST_PAGES, MOST_BYTES // size), size), "uint8")
+        times = {name: time_library(comm, name, cache, rounds) for name in LIBRARIES}
+        for i, way in enumerate(("put", "get")):
+            row = {name: figures[i] for name, figures in times.items()}
+            peer = min(row["nixl"], row["mooncake"])
+            yield row | {"work": f"{path}: {way}", "size": size, "count": len(cache), "peer": peer}
     comm.close()
