@@ -11,16 +11,16 @@
 
 enum {
     TURNS_BETWEEN_CLOCKS = 32,
-    YIELDS_BEFORE_MOVE = 8,
-    MOVE_ODDS = 8 /* one in so many further yields, or both threads would move together */
+    YIELDS_BEFORE_MOVE = 3,
+    MOVE_ODDS = 4 /* one in so many further yields, or both threads would move together */
 };
 
 /* Beyond this a system call costs little next to the wait, and another thread may want the core. */
 #define YIELD_AFTER (30 * MICROSECOND)
 
-/* A thread that takes the core and gives it back within this time is spinning too, likely for us.
- */
-#define BRIEF_TURN (100 * MICROSECOND)
+/* A thread that gives the core back within this time, less than the scheduler's slice, has come to
+ * wait too, likely for us. */
+#define BRIEF_TURN (700 * MICROSECOND)
 
 #define MOVE_INTERVAL MILLISECOND
 

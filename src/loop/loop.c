@@ -335,6 +335,9 @@ void loop_run(struct loop *loop)
             continue;
         if (loop->stopping && loop->sockets == 0)
             return;
+        /* A thread that polls sockets would take over, and needs the core. */
+        if (loop->has_no_spare_cores && atomic_load(&loop->polling_threads) > 0)
+            loop->lively = false;
         loop->lively = loop->lively && spin_again(&loop->spin);
         if (!loop->lively)
             sleep_until_work(loop);

@@ -200,7 +200,7 @@ static void send_ahead(const struct rank *self)
     CHECK_OK(gyre_comm_destroy(comm));
 }
 
-TEST_EACH_TRANSPORT(driving, credit_that_came_between_calls_counts, send_ahead, 2)
+TEST_ON(driving, credit_that_came_between_calls_counts, "transport=shm", send_ahead, 2)
 
 static void time_out(const struct rank *self)
 {

@@ -22,6 +22,7 @@ void drive_study_paths(struct drive *drive, bool shares_memory)
 {
     const struct comm_state *cstate = drive->matcher->cstate;
     drive->shares_memory = shares_memory;
+    drive->needs_loop = !shares_memory && cstate->crowded && cstate->size > CROWDED_POLLING_RANKS;
     for_each_contact (rank, cstate)
         drive->needs_loop |=
             rank != cstate->rank && conn_wire(cstate, rank) && !link_to(cstate, rank);
@@ -106,7 +107,9 @@ static void leave(struct drive *drive)
     const struct comm_state *cstate = drive->matcher->cstate;
     if (comm_state_has_failed(cstate))
         return;
+    drive->matcher->is_driven = true;
     leave_links(drive);
+    drive->matcher->is_driven = false;
     drive->longest_send = 0;
     if (!list_empty(&drive->messages->fresh) || matcher_has_work(drive->matcher) ||
         (!drive->shares_memory && !drive->plans->is_idle(drive->plans)))

@@ -13,7 +13,7 @@ struct drive {
     struct request_queue *messages;
     struct loop_poller *plans; /* the collective queue's */
     bool shares_memory;        /* all ranks do, so there are no plans */
-    bool needs_loop;           /* some link cannot be busy-polled, so nobody drives */
+    bool needs_loop;           /* nobody drives: some link cannot be busy-polled, or not cheaply */
 
     uint64_t busy_polled; /* a set like the matcher's `needed` */
     size_t longest_send;  /* of those that are driven, since a thread last left */

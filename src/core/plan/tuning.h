@@ -26,6 +26,11 @@ enum {
 #define PIECE_LIMIT (512 * KIB)   /* of a longer message, so that other frames can pass */
 #define RNDV_GET_BYTES (32 * KIB) /* from here a peer reads an opened buffer for itself */
 
+enum {
+    CROWDED_POLLING_RANKS =
+        4 /* more, on too few cores, lose more by polling sockets than they gain */
+};
+
 /* How much longer than `spin` a thread polls while a peer reads so many of its bytes: the time that
  * takes at 2 GB/s. The peer needs an answer at the end, and would else wait for two threads to
  * wake. */
