@@ -130,8 +130,9 @@ static double time_splits(gyre_comm **comms, int count)
         uint64_t began = clock_now();
         require(gyre_comm_split(comms[0], 0, 0, NULL, &comms[i], NULL) == GYRE_OK, "a split");
         times[i - 1] = milliseconds_since(began);
-        sum(comms[i]);
     }
+    for (int i = 1; i < count; i++)
+        sum(comms[i]);
     return median(times, count - 1);
 }
 

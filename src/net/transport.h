@@ -31,6 +31,7 @@ struct link {
     size_t piece_bytes; /* a body this long moves faster than several shorter ones; or 0 */
     size_t eager_bytes; /* a longer body may wait for a round trip; or 0 */
     bool expects_quiet; /* before each `receive`: a borrower of the loop may be given the bytes */
+    bool is_same_user;  /* `check_user` has found so */
     /* Whoever takes the link sets these first. */
     const struct link_handler *handler;
     void *owner;

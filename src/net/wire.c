@@ -301,7 +301,8 @@ bool wire_open_shared(struct net *net, const struct transport *transport, uint64
          node && node->key.major == (uintptr_t)transport && node->key.minor == peer;
          node = tree_next(node)) {
         struct mux *mux = container_of(node, struct mux, listed);
-        if (mux->is_suspected || mux->next_channel >= NO_CHANNEL - 2)
+        bool may_be_stuck = mux->is_suspected && transport->backlog; /* shared memory never is */
+        if (may_be_stuck || mux->next_channel >= NO_CHANNEL - 2)
             continue;
         *opened = mux_add_wire(mux, mux->next_channel);
         mux->next_channel += 2;

@@ -54,8 +54,7 @@ struct wire_sharing {
     uint8_t nonce[LINK_NONCE_BYTES]; /* the same on both sides, and on no other link */
     /* The peer has opened a wire, and `head` is its FRAME_OPEN's. Take it with wire_hand_over, or
      * end it. It is NULL if there was no memory for it. */
-    void (*opened)(const struct wire_sharing *sharing, const struct transport *transport,
-                   struct wire *wire, struct reader *head);
+    void (*opened)(const struct wire_sharing *sharing, struct wire *wire, struct reader *head);
 };
 
 /* Lets either side open more wires on the link, if its transport allows. Both call this. */

@@ -55,7 +55,7 @@ static void on_open(struct mux *mux, struct reader *head)
         return;
     }
     mux->receiver = mux_add_wire(mux, mux->in_channel);
-    mux->sharing.opened(&mux->sharing, mux->link->transport, mux->receiver, head);
+    mux->sharing.opened(&mux->sharing, mux->receiver, head);
 }
 
 static void deliver(struct wire *wire, enum frame_kind kind, struct reader *head, size_t body_bytes)

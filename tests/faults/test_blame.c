@@ -66,35 +66,21 @@ static void take_all_but(int spare)
     give_back(spare);
 }
 
-/* The parts reverse the ranks' order, so a part's number would name another rank. */
-static void split_with_few_descriptors(const struct rank *self)
+/* The parts reverse the ranks' order, so that each pair's other rank calls. */
+static void split_with_no_descriptors(const struct rank *self)
 {
-    int failures = 0;
-    for (int victim = 0; victim < self->size; victim++) {
-        gyre_result result = GYRE_RESULT_INIT;
-        gyre_comm *comm = rank_create_comm(self), *part = NULL;
-        if (self->rank == victim)
-            take_all_but(0);
-        rank_barrier(self);
-        check_context("rank %d has no descriptor to spare", victim);
-        if (gyre_comm_split(comm, 0, -self->rank, NULL, &part, GYRE_OPTS(.result = &result)) !=
-            GYRE_OK) {
-            failures++;
-            CHECK_CONTAINS(result.message, "Too many open files");
-            CHECK_EQUAL(result.peer, victim);
-            CHECK_STATUS(gyre_comm_watch(comm, GYRE_OPTS(.result = &result)), GYRE_ERR_SYSTEM);
-            CHECK_EQUAL(result.peer, victim);
-        }
-        give_back(TABLE);
-        rank_barrier(self);
-        CHECK_OK(gyre_comm_destroy(part));
-        CHECK_OK(gyre_comm_destroy(comm));
-    }
-    CHECK(failures > 0);
+    gyre_comm *comm = rank_create_comm(self), *part = NULL;
+    take_all_but(0);
+    rank_barrier(self);
+    CHECK_OK(gyre_comm_split(comm, 0, -self->rank, NULL, &part, NULL));
+    CHECK_OK(gyre_barrier(part, NULL));
+    give_back(TABLE);
+    CHECK_OK(gyre_comm_destroy(part));
+    CHECK_OK(gyre_comm_destroy(comm));
 }
 
-TEST_ON(blame, a_split_names_the_rank_that_has_no_descriptors, "spin=0 log=off",
-        split_with_few_descriptors, 4, .hosts = "aabc")
+TEST_ON(blame, a_split_across_hosts_needs_no_descriptor, "spin=0", split_with_no_descriptors, 4,
+        .hosts = "aabc")
 
 /* ---- Shrinking. Rank 0 leaves, so that all numbers change. ---- */
 

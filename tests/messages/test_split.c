@@ -147,6 +147,27 @@ static void destroy_the_parent_at_once(const struct rank *self)
 TEST_EACH_TRANSPORT(split, a_parent_may_be_destroyed_as_soon_as_the_split_returns,
                     destroy_the_parent_at_once, 5)
 
+/* The part then has no link of its parent's to share. It forms in shared memory or not at all. */
+static void destroy_the_parent_meanwhile(const struct rank *self)
+{
+    for (unsigned round = 0; round < 20; round++) {
+        gyre_comm *comm = paths_create_comm(self), *part = NULL;
+        gyre_request *request = NULL;
+        CHECK_OK(gyre_comm_split(comm, 0, 0, NULL, &part, GYRE_OPTS(.request = &request)));
+        if (round % 2) /* it comes behind the split's own collective */
+            CHECK_OK(gyre_barrier(comm, NULL));
+        CHECK_OK(gyre_comm_destroy(comm));
+        gyre_status status = gyre_wait(request);
+        CHECK(status == GYRE_OK || round % 2 == 0);
+        if (status == GYRE_OK)
+            paths_check(self, part);
+        CHECK_OK(gyre_comm_destroy(part));
+        rank_barrier(self);
+    }
+}
+
+TEST_ON(split, a_parent_may_be_destroyed_during_the_split, "", destroy_the_parent_meanwhile, 4)
+
 static void fail_one_part(const struct rank *self)
 {
     gyre_comm *comm = paths_create_comm(self), *tp = NULL, *pp = NULL;

@@ -31,7 +31,6 @@ static void exchange(gyre_comm *comm, int distance)
     CHECK_OK(gyre_send(comm, &rank, 1, GYRE_I32, (rank + distance) % RANKS, 0, NULL));
     CHECK_OK(gyre_wait(receive));
     CHECK_EQUAL(got, from);
-    gyre_request_release(receive);
 }
 
 static void put_far(const struct rank *self, gyre_comm *comm)
@@ -129,7 +128,6 @@ static void miss_a_far_rank(const struct rank *self)
         event_post(READY);
         CHECK_STATUS(gyre_wait(request), GYRE_ERR_TIMEOUT);
         CHECK_EQUAL(result.peer, FAR);
-        gyre_request_release(request);
         event_post(OVER);
     }
     CHECK_OK(gyre_comm_destroy(comm));

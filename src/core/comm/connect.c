@@ -123,6 +123,33 @@ static gyre_status open_shm_endpoint(gyre_comm *comm, struct error *error)
                          &address, error);
 }
 
+/* Whether it is a part of a split, and every call in shared memory will find its parent's link. */
+static bool inherits_shm_links(const gyre_comm *comm)
+{
+    if (!comm->parent || comm->incumbents)
+        return false;
+    const struct comm_state *parent = &comm->parent->cstate;
+    const struct member *own = &parent->members[parent->rank];
+    bool all = !own->shm_refusal[0];
+    for_each_contact (rank, parent) {
+        struct wire *wire = conn_wire(parent, rank);
+        if (rank != parent->rank && members_may_share_memory(own, &parent->members[rank]))
+            all &= wire && wire_link(wire)->transport == &shm_transport;
+    }
+    return all;
+}
+
+/* A pair that still finds no listener goes by TCP. */
+void connector_listen_for_parts(const gyre_comm *parent)
+{
+    list_for_each (part, &parent->children, gyre_comm, sibling) {
+        struct error ignored;
+        if (part->connector->inherits_links && part->phase <= PHASE_CONNECTING)
+            open_shm_endpoint(part, &ignored);
+        part->connector->inherits_links = false;
+    }
+}
+
 gyre_status connector_listen(gyre_comm *comm, const struct address *bind_to, struct error *error)
 {
     struct net *net = &comm->runtime->net;
@@ -139,7 +166,8 @@ gyre_status connector_listen(gyre_comm *comm, const struct address *bind_to, str
     comm->self.address = comm->connector->tcp_endpoint.address;
     struct error refusal;
     comm->connector->shm_endpoint.has_fallback = !comm->self.shm_forced;
-    if (open_shm_endpoint(comm, &refusal) == GYRE_OK)
+    comm->connector->inherits_links = inherits_shm_links(comm);
+    if (comm->connector->inherits_links || open_shm_endpoint(comm, &refusal) == GYRE_OK)
         return GYRE_OK;
     if (comm->self.shm_forced && error_is_shortage(&refusal))
         return error_set(error, refusal.status, "%s, and GYRE_TRANSPORT is shm", refusal.text);

@@ -14,6 +14,7 @@
 struct connector {
     gyre_comm *comm;
     struct endpoint tcp_endpoint, shm_endpoint;
+    bool inherits_links; /* from its parent, so that it needs no listener for shared memory */
     int next_to_dial, dialling;
     int missing; /* wires that it needs to form, once it has the table */
     struct loop_timer blame_timer, retry_timer;
@@ -21,8 +22,9 @@ struct connector {
 
 /* Opens this rank's endpoints, and completes `self`. */
 gyre_status connector_listen(gyre_comm *comm, const struct address *bind_to, struct error *error);
-void connector_start(gyre_comm *comm); /* ends in the event `connected` */
-void connector_stop(gyre_comm *comm);  /* the TCP endpoint stays, to tell late callers the cause */
+void connector_listen_for_parts(const gyre_comm *parent); /* before a wire of that closes */
+void connector_start(gyre_comm *comm);                    /* ends in the event `connected` */
+void connector_stop(gyre_comm *comm); /* the TCP endpoint stays, to tell late callers the cause */
 
 void connector_call_on_use(struct comm_state *cstate, int rank); /* `cstate.connect` */
 

@@ -6,7 +6,6 @@
 #include "core/comm/destroy.h"
 #include "core/comm/join.h"
 #include "core/comm/lifecycle.h"
-#include "core/comm/paths/paths.h"
 #include "core/comm/tracing.h"
 
 #include <sodium.h>
@@ -93,8 +92,7 @@ static gyre_status prepare(gyre_comm *comm, const gyre_comm_spec *spec, const gy
         return error_no_memory(error);
     for (int rank = 0; rank < spec->size; rank++)
         cstate->leavers[rank] = rank;
-    if (paths_init(comm, spec->size, error) != GYRE_OK ||
-        matcher_init(&comm->matcher, cstate, error) != GYRE_OK)
+    if (matcher_init(&comm->matcher, cstate, error) != GYRE_OK)
         return error->status;
     msg_requests_init(&comm->msg_requests, &comm->matcher);
     coll_queue_init(&comm->coll_queue, &comm->msg_requests.drive);

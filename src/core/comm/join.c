@@ -72,10 +72,12 @@ static gyre_status read_table(gyre_comm *comm, struct error *error)
     if (!members)
         return error_no_memory(error);
     int own = NO_PEER;
+    struct member entry = {0};
     struct reader table = reader_on(join->table, join->table_bytes);
     for (int rank = 0; rank < comm->cstate.size; rank++) {
         struct member *member = &members[rank];
-        member_read(&table, member);
+        member_read_next(&table, &entry);
+        *member = entry;
         note_first_place(member, rank, &comm->cstate);
         locate(comm, member);
         if (memcmp(member->endpoint, comm->self.endpoint, ENDPOINT_NAME_BYTES) == 0)

@@ -16,8 +16,11 @@
 static void fail_children(gyre_comm *parent)
 {
     const struct comm_state *cstate = &parent->cstate;
-    if (cstate->left_cleanly || cstate->cause.status == GYRE_ERR_CLOSED)
-        return; /* nobody has died; a part that has no table yet will hear from its all-gather */
+    /* If nobody has died, a part that has no table yet will hear from its all-gather. */
+    if (cstate->left_cleanly || cstate->cause.status == GYRE_ERR_CLOSED) {
+        connector_listen_for_parts(parent);
+        return;
+    }
     list_for_each (part, &parent->children, gyre_comm, sibling)
         comm_state_fail(&part->cstate, &cstate->cause);
 }
@@ -85,12 +88,13 @@ static void on_connected(gyre_comm *comm)
 static void on_table_known(gyre_comm *comm)
 {
     struct error error;
-    if (comm_study_members(comm, &error) != GYRE_OK) {
+    if (comm_study_members(comm, &error) != GYRE_OK || paths_init(comm, &error) != GYRE_OK) {
         comm_fail_setup(comm, &error);
         return;
     }
     comm->cstate.is_sparse =
         comm->cstate.size > comm->runtime->net.mesh_ranks && !paths_need_every_pair(comm);
+    loop_stay_awake(comm->cstate.loop);
     comm->phase = PHASE_CONNECTING;
     comm_start_deadline(comm);
     heartbeat_start(comm);

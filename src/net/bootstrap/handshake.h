@@ -100,7 +100,7 @@ struct endpoint {
 
     struct address address;          /* with the port that was given */
     struct handshake_server *server; /* NULL while closed */
-    struct list node;
+    struct tree_node node;
 };
 
 gyre_status endpoint_open(struct endpoint *endpoint, struct net *net,

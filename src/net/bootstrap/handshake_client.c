@@ -49,8 +49,10 @@ gyre_status handshake_check_user(struct wire *wire, const struct credentials *cr
                                  const struct job_tag *job, struct error *error)
 {
     struct link *link = wire_link(wire);
-    if (!credentials->same_user || !link->transport->check_user ||
-        link->transport->check_user(link, error) == GYRE_OK)
+    if (!credentials->same_user || !link->transport->check_user || link->is_same_user)
+        return GYRE_OK;
+    link->is_same_user = link->transport->check_user(link, error) == GYRE_OK;
+    if (link->is_same_user)
         return GYRE_OK;
     if (error->status == GYRE_ERR_DENIED && job->seed)
         error->status = GYRE_ERR_CLOSED;

@@ -24,8 +24,8 @@ struct handshake_server {
     struct net *net;
     const struct transport *transport;
     struct listener *listener;
-    struct list endpoints;
-    struct list pending; /* oldest first */
+    struct tree endpoints; /* by name */
+    struct list pending;   /* oldest first */
     size_t pending_count;
     size_t silent_count; /* of them, those that have yet to say hello */
 };
@@ -52,13 +52,28 @@ static struct wire *dismiss(struct pending_conn *conn)
     return wire;
 }
 
+static struct tree_key key_of(const uint8_t *name)
+{
+    struct tree_key key;
+    _Static_assert(sizeof key == ENDPOINT_NAME_BYTES, "the name is the key");
+    memcpy(&key, name, sizeof key);
+    return key;
+}
+
+static struct endpoint *endpoint_of(struct tree_node *node)
+{
+    return tree_item(node, struct endpoint, node);
+}
+
+/* Declares `endpoint`. */
+#define for_each_endpoint(server)                                                                  \
+    for (struct endpoint *endpoint = endpoint_of(tree_first(&(server)->endpoints)); endpoint;      \
+         endpoint = endpoint_of(tree_next(&endpoint->node)))
+
 static struct endpoint *find_endpoint(const struct handshake_server *server, const uint8_t *name)
 {
-    list_for_each (endpoint, &server->endpoints, struct endpoint, node) {
-        if (memcmp(endpoint->credentials.endpoint, name, ENDPOINT_NAME_BYTES) == 0)
-            return endpoint;
-    }
-    return NULL;
+    struct tree_key key = key_of(name);
+    return endpoint_of(tree_find(&server->endpoints, key.major, key.minor));
 }
 
 /* Callers must leave the application, and our own ranks, most of the descriptors. */
@@ -210,12 +225,11 @@ static bool on_proof(struct pending_conn *conn, struct reader *head)
 
 /* ---- Further wires on a shared link ---- */
 
-static struct endpoint *
-find_sharing_endpoint(const struct net *net, const struct transport *transport, const uint8_t *name)
+/* At whatever listener, as the caller needs none. */
+static struct endpoint *find_sharing_endpoint(const struct net *net, const uint8_t *name)
 {
     list_for_each (server, &net->servers, struct handshake_server, node) {
-        struct endpoint *endpoint =
-            server->transport == transport ? find_endpoint(server, name) : NULL;
+        struct endpoint *endpoint = find_endpoint(server, name);
         if (endpoint && endpoint->shares_links)
             return endpoint;
     }
@@ -228,14 +242,13 @@ static void ignore_trouble(void *owner, int code)
     (void)owner, (void)code;
 }
 
-static void on_opened(const struct wire_sharing *sharing, const struct transport *transport,
-                      struct wire *wire, struct reader *head)
+static void on_opened(const struct wire_sharing *sharing, struct wire *wire, struct reader *head)
 {
     static const struct wire_handler handler = {.troubled = ignore_trouble};
 
     uint8_t name[ENDPOINT_NAME_BYTES];
     read_bytes(head, name, sizeof name);
-    struct endpoint *endpoint = find_sharing_endpoint(sharing->net, transport, name);
+    struct endpoint *endpoint = find_sharing_endpoint(sharing->net, name);
     struct proof proof = {0};
     struct error refusal;
     if (!wire) {
@@ -291,7 +304,7 @@ static void report_dropped_call(struct handshake_server *server, int code)
 {
     struct error trouble;
     error_system(&trouble, code, "cannot answer a call");
-    list_for_each (endpoint, &server->endpoints, struct endpoint, node) {
+    for_each_endpoint (server) {
         if (!endpoint->has_fallback)
             endpoint->trouble(endpoint, &trouble);
     }
@@ -328,7 +341,7 @@ static void on_accepted(void *owner, struct link *link, const struct error *trou
         if (server->silent_count > 0 && trouble->status != GYRE_ERR_NO_MEMORY)
             drop_silent(server, 0, SHORTAGE_TIMEOUT);
         else
-            list_for_each (endpoint, &server->endpoints, struct endpoint, node)
+            for_each_endpoint (server)
                 endpoint->trouble(endpoint, trouble);
         return;
     }
@@ -374,7 +387,6 @@ static struct handshake_server *open_server(struct net *net, const struct transp
     }
     server->listener->accepted = on_accepted;
     server->listener->owner = server;
-    list_init(&server->endpoints);
     list_init(&server->pending);
     list_append(&net->servers, &server->node);
     return server;
@@ -393,7 +405,8 @@ gyre_status endpoint_open(struct endpoint *endpoint, struct net *net,
                          address_describe(address).text);
     endpoint->server = server;
     endpoint->address = server->listener->address;
-    list_append(&server->endpoints, &endpoint->node);
+    struct tree_key key = key_of(endpoint->credentials.endpoint);
+    tree_insert(&server->endpoints, &endpoint->node, key.major, key.minor);
     return GYRE_OK;
 }
 
@@ -401,8 +414,8 @@ void endpoint_close(struct endpoint *endpoint)
 {
     struct handshake_server *server = endpoint->server;
     endpoint->server = NULL;
-    list_remove(&endpoint->node);
-    if (!server || !list_empty(&server->endpoints))
+    tree_remove(&endpoint->node);
+    if (!server || !tree_empty(&server->endpoints))
         return;
     list_for_each (conn, &server->pending, struct pending_conn, node)
         wire_close(dismiss(conn));

@@ -1,6 +1,7 @@
 #include "net/bootstrap/member.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #define FIELD(name) FIELD_OF(struct member, name)
 
@@ -15,16 +16,35 @@ static const struct wire_field fields[] = {
     FIELD(gpu_uuid), {0}};
 /* clang-format on */
 
-void member_write(struct writer *writer, const struct member *member)
+_Static_assert(COUNT_OF(fields) <= 32, "a word has a bit for each");
+
+void member_write_after(struct writer *writer, const struct member *member,
+                        const struct member *previous)
 {
-    write_fields(writer, fields, member);
+    struct wire_field changed[COUNT_OF(fields)] = {0}, *next = changed;
+    uint32_t changes = 0;
+    for (const struct wire_field *field = fields; field->bytes; field++) {
+        if (previous && memcmp((const char *)member + field->offset,
+                               (const char *)previous + field->offset, field->bytes) == 0)
+            continue;
+        changes |= UINT32_C(1) << (field - fields);
+        *next++ = *field;
+    }
+    write_u32(writer, changes);
+    write_fields(writer, changed, member);
     address_write(writer, &member->address);
     write_u8(writer, (uint8_t)member->shm_refusal_code);
 }
 
-void member_read(struct reader *reader, struct member *member)
+void member_read_next(struct reader *reader, struct member *member)
 {
-    read_fields(reader, fields, member);
+    struct wire_field changed[COUNT_OF(fields)] = {0}, *next = changed;
+    uint32_t changes = read_u32(reader);
+    for (const struct wire_field *field = fields; field->bytes; field++) {
+        if (changes >> (field - fields) & 1)
+            *next++ = *field;
+    }
+    read_fields(reader, changed, member);
     member->address = address_read(reader);
     member->shm_refusal_code = read_refusal(reader);
 

@@ -47,8 +47,22 @@ static inline bool members_may_share_memory(const struct member *one, const stru
            !other->shm_refusal[0] && one->identity.shm_device == other->identity.shm_device;
 }
 
-void member_write(struct writer *writer, const struct member *member);
-void member_read(struct reader *reader, struct member *member);
+/* In a table only the fields travel that differ from the previous entry's. That is NULL for the
+ * first, and the reader's `member` must still be as it was left. */
+void member_write_after(struct writer *writer, const struct member *member,
+                        const struct member *previous);
+void member_read_next(struct reader *reader, struct member *member);
+
+static inline void member_write(struct writer *writer, const struct member *member)
+{
+    member_write_after(writer, member, NULL);
+}
+
+static inline void member_read(struct reader *reader, struct member *member)
+{
+    *member = (struct member){0};
+    member_read_next(reader, member);
+}
 
 /* "rank 2 (node-b, pid 4121)", and for the second just "rank 2". After a split, both also give
  * 'rank 6 of "world"' in the brackets. `member` may be NULL. */

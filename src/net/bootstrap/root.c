@@ -196,7 +196,8 @@ static gyre_status send_table(struct bootstrap_root *root)
     rank_assignment_settle(ranks);
     struct writer table = writer_on(root->table, limit);
     for (int rank = 0; rank < ranks->size; rank++)
-        member_write(&table, &ranks->slots[rank]->member);
+        member_write_after(&table, &ranks->slots[rank]->member,
+                           rank > 0 ? &ranks->slots[rank - 1]->member : NULL);
     end_gathering(root);
     for (int rank = 0; rank < ranks->size; rank++)
         send_table_to(client_of(ranks->slots[rank]), writer_size(&table));

@@ -13,7 +13,9 @@ struct path {
     gyre_memory memory;
     const char *remedy;      /* for REFUSAL_OTHER */
     const char *pins_memory; /* why it needs a high `ulimit -l`, or NULL */
-    /* Its entry in `paths.states` starts as this many zeros: once, and for each rank. */
+    /* Its entry in `paths.states` starts as this many zeros: once, and for each rank. It has none
+     * if it has `is_wanted` and no rank does want it. Then nothing that takes the communicator runs
+     * but `applies` and `explain`. */
     size_t state_bytes, state_bytes_per_rank;
 
     /* An application's thread. `is_wanted` is cheap; its answer reaches the peers in

@@ -18,6 +18,11 @@ _Static_assert(PATHS <= 8, "`wanted_paths` has a bit for each");
     for (enum path_id id = 0; (id) < PATHS; (id)++)                                                \
         if (path_table[id]->field)
 
+/* Of those that have their state, or need none. */
+#define for_each_path_of(comm, id, field)                                                          \
+    for_each_path_with (id, field)                                                                 \
+        if ((comm)->paths.states[id] || !path_table[id]->state_bytes)
+
 uint8_t paths_wanted(const struct config *config)
 {
     uint8_t wanted = 0;
@@ -26,10 +31,21 @@ uint8_t paths_wanted(const struct config *config)
     return wanted;
 }
 
-gyre_status paths_init(gyre_comm *comm, int size, struct error *error)
+static bool is_wanted_by_any(const gyre_comm *comm, enum path_id id)
 {
+    bool any = false;
+    for (int rank = 0; rank < comm->cstate.size; rank++)
+        any |= comm->cstate.members[rank].wanted_paths >> id & 1;
+    return any;
+}
+
+gyre_status paths_init(gyre_comm *comm, struct error *error)
+{
+    int size = comm->cstate.size;
     for_each_path_with (id, state_bytes) {
         const struct path *path = path_table[id];
+        if (path->is_wanted && !is_wanted_by_any(comm, id))
+            continue;
         comm->paths.states[id] =
             calloc(1, path->state_bytes + (size_t)size * path->state_bytes_per_rank);
         if (!comm->paths.states[id])
@@ -49,20 +65,20 @@ void paths_free(gyre_comm *comm)
 bool paths_need_every_pair(const gyre_comm *comm)
 {
     const struct comm_state *cstate = &comm->cstate;
-    bool wants_rdma = false, all_have_gpus = cstate->size <= GPU_MAX_RANKS;
-    for (int rank = 0; rank < cstate->size; rank++) {
-        wants_rdma |= cstate->members[rank].wanted_paths >> PATH_RDMA & 1;
-        all_have_gpus &= cstate->members[rank].gpu_processors > 0;
-    }
-    return wants_rdma || all_have_gpus;
+    bool all_have_gpus = cstate->size <= GPU_MAX_RANKS;
+    for (int rank = 0; all_have_gpus && rank < cstate->size; rank++)
+        all_have_gpus = cstate->members[rank].gpu_processors > 0;
+    return all_have_gpus || is_wanted_by_any(comm, PATH_RDMA);
 }
 
 static gyre_status start_all(gyre_comm *comm, struct error *error)
 {
-    for_each_path_with (id, start) {
+    for_each_path_of (comm, id, start) {
         if (path_table[id]->start(comm, error) != GYRE_OK)
             return error->status;
     }
+    if (comm->coll_queue.shm_coll) /* it runs no plans */
+        return GYRE_OK;
     size_t scratch = comm->terms.scratch;
     if (comm->cstate.geometry.proxied)
         scratch -= gpu_proxy_share(scratch);
@@ -106,7 +122,7 @@ bool paths_on_frame(struct peer *peer, struct reader *head)
 {
     uint8_t id = read_u8(head);
     return peer->comm->phase == PHASE_AGREEING && id < PATHS && path_table[id]->on_frame &&
-           path_table[id]->on_frame(peer, head) && !head->broken;
+           peer->comm->paths.states[id] && path_table[id]->on_frame(peer, head) && !head->broken;
 }
 
 const char *paths_name_to(const gyre_comm *comm, int peer, gyre_memory memory)
@@ -134,7 +150,7 @@ static void deregister_memory(const gyre_region *region)
 void paths_register_memory(gyre_comm *comm, gyre_region *region, void *base, bool is_private)
 {
     region->deregister = deregister_memory;
-    for_each_path_with (id, register_memory)
+    for_each_path_of (comm, id, register_memory)
         path_table[id]->register_memory(comm, region, base, region->bytes, is_private);
 }
 
@@ -147,14 +163,14 @@ void paths_expose_memory(const gyre_region *region)
 bool paths_close(gyre_comm *comm)
 {
     bool closed = true;
-    for_each_path_with (id, close)
+    for_each_path_of (comm, id, close)
         closed &= path_table[id]->close(comm);
     return closed;
 }
 
 void paths_retire(gyre_comm *comm)
 {
-    for_each_path_with (id, retire)
+    for_each_path_of (comm, id, retire)
         path_table[id]->retire(comm);
 }
 

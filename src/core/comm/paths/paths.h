@@ -9,9 +9,8 @@ extern const struct path *const path_table[PATHS];
 /* An application's thread. The paths that this process wants, a bit for each. */
 uint8_t paths_wanted(const struct config *config);
 
-/* Any thread. `size` is the most ranks that the communicator can get. */
-gyre_status paths_init(gyre_comm *comm, int size, struct error *error);
-void paths_free(gyre_comm *comm);
+gyre_status paths_init(gyre_comm *comm, struct error *error); /* once the table is known */
+void paths_free(gyre_comm *comm);                             /* any thread */
 
 /* Whether a path applies that sets its pairs up at creation, and cannot on their first use. */
 bool paths_need_every_pair(const gyre_comm *comm);

@@ -155,6 +155,7 @@ bool vote_on_frame(struct peer *peer, struct reader *head)
     if (head->broken || voter >= (uint32_t)peer->comm->cstate.size ||
         peer->votes > peer->comm->agreement.vote_count)
         return false;
+    loop_stay_awake(peer->comm->cstate.loop);
     count_vote(peer, (int)voter, subject, &vote);
     vote_proceed(peer->comm);
     return true;

@@ -13,10 +13,8 @@
 
 static bool any_rank_wants_rdma(gyre_comm *comm)
 {
-    bool any = false;
-    for (int rank = 0; rank < comm->cstate.size; rank++)
-        any |= comm->cstate.members[rank].wanted_paths >> PATH_RDMA & 1;
-    return any && comm->paths.results[PATH_SHM].passed == 0; /* or else no pair is on TCP */
+    return rdma_of(comm) &&
+           comm->paths.results[PATH_SHM].passed == 0; /* or else no pair is on TCP */
 }
 
 /* ---- Ports ---- */
@@ -267,9 +265,10 @@ static const struct stage stages[] = {
 
 static void explain(const struct peer *peer, struct error *why_not)
 {
-    const struct rdma_pair *pair = &rdma_of(peer->comm)->pairs[peer->rank];
+    const struct rdma *rdma = rdma_of(peer->comm);
+    const struct rdma_pair *pair = rdma ? &rdma->pairs[peer->rank] : NULL;
     /* With no refusal, no rank wanted RDMA, so this rank's own reason is as good as any. */
-    if (pair->is_refused)
+    if (pair && pair->is_refused)
         error_refuse(why_not, pair->reason_code, "%s", pair->reason);
     else if (check_settings(peer->comm->cstate.config, why_not) == GYRE_OK)
         error_refuse(why_not, REFUSAL_RDMA_NO_DEVICE,
