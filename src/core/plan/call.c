@@ -1,39 +1,6 @@
 #include "core/plan/call.h"
 
-#include "base/dtype.h"
 #include "base/util.h"
-
-static bool flows(const struct op_desc *desc, int from, int to)
-{
-    return (!op_desc_has(desc, OP_FROM_ROOT) || from == op_desc_root(desc)) &&
-           (!op_desc_has(desc, OP_TO_ROOT) || to == op_desc_root(desc));
-}
-
-static struct extent regular_block(const struct op_desc *desc, int index)
-{
-    size_t bytes = desc->count * dtype_bytes(op_desc_dtype(desc));
-    return (struct extent){(size_t)index * bytes, bytes};
-}
-
-struct extent call_source(const struct call *call, int from, int to)
-{
-    if (call->desc.call & CALL_VARIED)
-        return call->in_blocks ? call->in_blocks[to]
-                               : (struct extent){0, call->out_blocks[from].bytes};
-    if (!flows(&call->desc, from, to))
-        return (struct extent){0, 0};
-    return regular_block(&call->desc, op_desc_has(&call->desc, OP_IN_BLOCKS) ? to : 0);
-}
-
-struct extent call_target(const struct call *call, int from, int to)
-{
-    if (call->desc.call & CALL_VARIED)
-        return call->out_blocks ? call->out_blocks[from]
-                                : (struct extent){0, call->in_blocks[to].bytes};
-    if (!flows(&call->desc, from, to))
-        return (struct extent){0, 0};
-    return regular_block(&call->desc, op_desc_has(&call->desc, OP_OUT_BLOCKS) ? from : 0);
-}
 
 static struct extent hull(const struct extent *blocks, int size)
 {

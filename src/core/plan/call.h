@@ -1,6 +1,7 @@
 /* One collective's arguments, and where each rank's share of its buffers lies. Pure. */
 #pragma once
 
+#include "base/dtype.h"
 #include "base/extent.h"
 #include "base/op_desc.h"
 
@@ -13,10 +14,39 @@ struct call {
     const struct extent *in_blocks, *out_blocks;
 };
 
+static inline bool call_flows(const struct op_desc *desc, int from, int to)
+{
+    return (!op_desc_has(desc, OP_FROM_ROOT) || from == op_desc_root(desc)) &&
+           (!op_desc_has(desc, OP_TO_ROOT) || to == op_desc_root(desc));
+}
+
+static inline struct extent call_regular_block(const struct op_desc *desc, int index)
+{
+    size_t bytes = desc->count * dtype_bytes(op_desc_dtype(desc));
+    return (struct extent){(size_t)index * bytes, bytes};
+}
+
 /* What of `from`'s input goes to, or counts towards, `to`; and where that lands in `to`'s output.
  * With CALL_VARIED they hold only on the rank whose buffer it is. */
-struct extent call_source(const struct call *call, int from, int to);
-struct extent call_target(const struct call *call, int from, int to);
+static inline struct extent call_source(const struct call *call, int from, int to)
+{
+    if (call->desc.call & CALL_VARIED)
+        return call->in_blocks ? call->in_blocks[to]
+                               : (struct extent){0, call->out_blocks[from].bytes};
+    if (!call_flows(&call->desc, from, to))
+        return (struct extent){0, 0};
+    return call_regular_block(&call->desc, op_desc_has(&call->desc, OP_IN_BLOCKS) ? to : 0);
+}
+
+static inline struct extent call_target(const struct call *call, int from, int to)
+{
+    if (call->desc.call & CALL_VARIED)
+        return call->out_blocks ? call->out_blocks[from]
+                                : (struct extent){0, call->in_blocks[to].bytes};
+    if (!call_flows(&call->desc, from, to))
+        return (struct extent){0, 0};
+    return call_regular_block(&call->desc, op_desc_has(&call->desc, OP_OUT_BLOCKS) ? from : 0);
+}
 
 /* The extents of `rank`'s input and output that the call uses, from their first byte to the last.
  */

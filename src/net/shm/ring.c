@@ -11,7 +11,7 @@ enum {
     /* A long part goes in a few records, so that its two copies overlap. */
     LEAST_PIECE = 6144,
     MOST_PIECE = 32768,
-    CLEARED_AHEAD = 4 * LINE,
+    PREPARED_BYTES = 4 * LINE,
     TAKEN_STEP = RING_BYTES / 8 /* each new count costs the writer a cache miss */
 };
 
@@ -60,13 +60,6 @@ bool ring_has_room(struct ring_writer *writer, size_t bytes)
     if (!atomic_load(&writer->ring->wants_room))
         atomic_store(&writer->ring->wants_room, true);
     return find_room(writer, needed);
-}
-
-/* Relaxed: the header of the record before each of these publishes it. */
-static void clear_headers(struct ring_writer *writer, uint64_t end)
-{
-    for (; writer->cleared < end; writer->cleared += LINE)
-        __atomic_store_n(header_at(writer->ring, writer->cleared), 0, __ATOMIC_RELAXED);
 }
 
 /* What is left of the parts. */
@@ -126,8 +119,8 @@ size_t ring_write(struct ring_writer *writer, const struct iovec *parts, size_t 
         size_t length = fill_record(writer, &source, room);
         moved += length;
         writer->place += record_bytes(length);
-        writer->cleared = greatest(writer->cleared, writer->place);
-        clear_headers(writer, writer->place + LINE);
+        /* Relaxed: this record's header publishes it. */
+        __atomic_store_n(header_at(writer->ring, writer->place), 0, __ATOMIC_RELAXED);
         more = moved < limit && skip_spent_parts(&source) && known_room(writer) > 0;
         if (more) /* pairs with the load in next_header */
             __atomic_store_n(header, (uint32_t)length * 2 + quiet, __ATOMIC_RELEASE);
@@ -135,7 +128,9 @@ size_t ring_write(struct ring_writer *writer, const struct iovec *parts, size_t 
             __atomic_store_n(header, (uint32_t)length * 2 + quiet, __ATOMIC_SEQ_CST);
     }
     /* While this record travels, we take back the lines for the next. */
-    clear_headers(writer, writer->place + least(known_room(writer), CLEARED_AHEAD));
+    size_t next = (writer->place + LINE) % RING_BYTES;
+    copy_prepare(writer->ring->bytes + next,
+                 least(least(known_room(writer), RING_BYTES - next), PREPARED_BYTES));
     return moved;
 }
 

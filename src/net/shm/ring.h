@@ -24,7 +24,6 @@ struct ring {
 struct ring_writer {
     struct ring *ring;
     uint64_t place;
-    uint64_t cleared;        /* from `place` up to here, each line starts with a header of 0 */
     uint64_t taken;          /* as last seen */
     struct autotuner stores; /* see copy_to_staging */
 };
