@@ -673,9 +673,9 @@ typedef struct gyre_region_id {
  *
  * `queue` is for a GPU region, and may be NULL. A peer's GPU reaches the region by itself where
  * there is peer memory, and the region lies in one block from cudaMalloc, or from gyre_alloc on
- * their communicator; docs/api.md has the limits. Any other transfer needs copies on this GPU,
- * which are launched while `queue` is drained; without one it fails. The queue stays in use until
- * deregistration. */
+ * their communicator; so may a NIC with GPUDirect. docs/api.md has the limits. Any other transfer
+ * needs copies on this GPU, which are launched while `queue` is drained; without one it fails. The
+ * queue stays in use until deregistration. */
 GYRE_API gyre_status gyre_region_export(gyre_region *region, gyre_queue *queue, gyre_region_id *id);
 
 typedef struct gyre_block {

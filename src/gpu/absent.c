@@ -24,6 +24,7 @@ ABSENT(gpu_window_crosses_pcie);
 ABSENT(gpu_install);
 ABSENT(gpu_probe_write);
 ABSENT(gpu_probe_read);
+ABSENT(gpu_export_dma_buf);
 ABSENT(gpu_gpudirect_create);
 ABSENT(gpu_gpudirect_write);
 ABSENT(gpu_gpudirect_read);

@@ -8,6 +8,7 @@
 #include "gpu/abi/kernel_args.h"
 #include "gpu/abi/kernel_table.h"
 
+struct device;
 struct gpu;
 struct gpu_event;
 struct gpu_window;
@@ -73,6 +74,9 @@ gyre_status gpu_install(struct gpu *gpu, const struct gpu_geometry *geometry,
  * pattern of 0 replaces those with what this GPU reads of each rank's own. */
 gyre_status gpu_probe_write(struct gpu *gpu, uint64_t pattern, struct error *error);
 gyre_status gpu_probe_read(struct gpu *gpu, uint64_t patterns[GPU_MAX_RANKS], struct error *error);
+
+/* A dma-buf of the pages that hold these bytes, for the caller to close, or -1. */
+int gpu_export_dma_buf(const struct device *device, const void *base, size_t bytes, size_t *offset);
 
 /* Makes the GPUDirect buffer: memory for a NIC. The caller closes `*dma_buf`, which may be -1. */
 gyre_status gpu_gpudirect_create(struct gpu *gpu, size_t bytes, char **base, int *dma_buf,

@@ -2,6 +2,8 @@
 #include "base/descriptor.h"
 #include "gpu/state.h"
 
+#include <unistd.h>
+
 static int attribute(const struct device *device, CUdevice_attribute which)
 {
     int value = 0;
@@ -20,16 +22,17 @@ static gyre_status check_device(const struct device *device, struct error *error
     return GYRE_OK;
 }
 
-static int export_dma_buf(const struct gpu_window *gpudirect_buffer)
+int gpu_export_dma_buf(const struct device *device, const void *base, size_t bytes, size_t *offset)
 {
-    const struct device *device = gpudirect_buffer->device;
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
     int fd = -1;
-    if (!attribute(device, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED))
+    *offset = (uintptr_t)base % page;
+    if (!device_lives(device) || !attribute(device, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED))
         return -1;
     ENTER_DEVICE(device);
     CUresult result = device->driver->cuMemGetHandleForAddressRange(
-        &fd, gpudirect_buffer->base, gpudirect_buffer->stride, CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD,
-        0);
+        &fd, (uintptr_t)base - *offset, round_up(*offset + bytes, page),
+        CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
     return result == CUDA_SUCCESS ? descriptor_open(fd) : -1;
 }
 
@@ -40,7 +43,7 @@ gyre_status gpu_gpudirect_create(struct gpu *gpu, size_t bytes, char **base, int
         gpu_window_create_for_nic(&gpu->gpudirect_buffer, gpu->device, bytes, error) != GYRE_OK)
         return error->status;
     *base = as_pointer(gpu->gpudirect_buffer->base);
-    *dma_buf = export_dma_buf(gpu->gpudirect_buffer);
+    *dma_buf = gpu_export_dma_buf(gpu->device, *base, gpu->gpudirect_buffer->stride, &(size_t){0});
     return GYRE_OK;
 }
 

@@ -57,7 +57,8 @@ static void pool_open(struct pool *pool, const struct transfer_site *site, gyre_
                            GYRE_OPTS(.memory = kind_of(site->regions))));
     CHECK_OK(gyre_region_export(pool->region, site->without_queue ? NULL : pool->queue, &pool->id));
     if (site->registers_buffers)
-        CHECK_OK(gyre_register(comm, pool->buffer.start, site->bytes, &pool->buffer_region, NULL));
+        CHECK_OK(gyre_register(comm, pool->buffer.start, site->bytes, &pool->buffer_region,
+                               GYRE_OPTS(.memory = pool->local.kind)));
     CHECK_EQUAL(pthread_create(&pool->drainer, NULL, drain, pool), 0);
 }
 

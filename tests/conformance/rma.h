@@ -9,8 +9,8 @@ struct transfer_site {
     /* Where the buffers and the regions are; NULL for plain host memory. */
     struct memory *buffers, *regions;
     size_t bytes;
-    bool registers_buffers; /* host ones */
-    bool without_queue;     /* the regions have none, as the peers must reach them by themselves */
+    bool registers_buffers;
+    bool without_queue; /* the regions have none, as the peers must reach them by themselves */
 };
 
 /* Scattered blocks both ways between all neighbours at once, in each way of completion; and what is

@@ -1,6 +1,7 @@
 /* GPU buffers over RDMA. The GPU is the emulator's, whose memory Soft-RoCE can pin by its address,
  * as a NIC does through peermem. */
 #include "base/util.h"
+#include "conformance/rma.h"
 #include "conformance/suite.h"
 #include "gpu/rig_memory.h"
 #include "gpu/trial.h"
@@ -38,6 +39,52 @@ Test(rdma_gpu, the_direct_path_conforms_with_the_flushes_that_ampere_needs)
 {
     rig_run(JOB(conform, 2, .hosts = "ab", .settings = SMALL " gpudirect=on log=debug",
                 .environment = (const char *[]){"EMULATOR_CLUSTERS=0", NULL}));
+}
+
+static unsigned char *take_own(struct memory *memory, size_t bytes)
+{
+    (void)memory;
+    CUdeviceptr block = 0;
+    CHECK_CUDA(cuMemAlloc(&block, round_up(bytes, 4 * KIB)));
+    return app_pointer(block);
+}
+
+static void give_back_own(struct memory *memory, void *block)
+{
+    (void)memory;
+    CHECK_CUDA(cuMemFree((uintptr_t)block));
+}
+
+/* A GPU region without a queue refuses all that its target would have to copy. */
+static void put_and_get(const struct rank *self)
+{
+    struct rig_memory gpu;
+    rig_memory_open(&gpu, self, 0);
+    struct memory_functions own = *gpu.memory.functions;
+    own.take = take_own;
+    own.give_back = give_back_own;
+    gpu.memory.functions = &own;
+    struct transfer_site site = {self,
+                                 gpu.rig.comm,
+                                 &gpu.memory,
+                                 &gpu.memory,
+                                 .bytes = 400 * KIB,
+                                 .registers_buffers = true,
+                                 .without_queue = self->variant};
+    rma_check_results(&site);
+    rma_check_deregistration(&site);
+    rma_check_cancellation(&site);
+    rig_close(&gpu.rig);
+}
+
+Test(rdma_gpu, blocks_go_straight_between_gpus)
+{
+    rig_run(JOB(put_and_get, 2, .hosts = "ab", .settings = SMALL " gpudirect=on", .variant = true));
+}
+
+Test(rdma_gpu, blocks_go_through_host_memory_by_default)
+{
+    rig_run(JOB(put_and_get, 2, .hosts = "ab", .settings = SMALL));
 }
 
 /* What is wrong at rank 1, and how it says so. */

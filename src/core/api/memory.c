@@ -71,10 +71,12 @@ gyre_status gyre_register(gyre_comm *comm, void *buffer, size_t bytes, gyre_regi
     made->base = buffer;
     made->bytes = bytes;
     made->device = options.memory == GYRE_GPU ? gpu_device_of(comm->cstate.gpu) : NULL;
-    if (options.memory == GYRE_HOST)
+    if (options.memory == GYRE_HOST) {
         paths_register_memory(comm, made, buffer, true);
-    else
+    } else {
         gpu_register(comm->cstate.gpu, buffer, bytes);
+        paths_register_gpu_memory(comm, made);
+    }
     region_publish(made);
     *region = handle;
     request_accept(request, &options);

@@ -23,7 +23,9 @@ static void export(gyre_region *region, gyre_queue *queue)
         queue_expect(exposure.queue);
     if (!region_export(region, &exposure) && exposure.queue)
         queue_forget(exposure.queue);
-    paths_expose_memory(region);
+    const struct runtime *runtime = api_runtime("gyre_region_export");
+    if (runtime) /* after gyre_finalize no peer is left */
+        paths_expose_memory(region, runtime->config);
 }
 
 gyre_status gyre_region_export(gyre_region *region, gyre_queue *queue, gyre_region_id *id)

@@ -128,14 +128,14 @@ static enum transfer_method best_method(const struct transfer *transfer, struct 
     const struct call *call = &transfer->request->call;
     if (transfer->must_stream || op->count == 0)
         return BY_STREAM;
-    if (op->on_gpu || op->region_on_gpu)
-        return op->on_gpu && op->region_on_gpu && gpu_map_reaches(transfer->peer) ? BY_KERNELS
-                                                                                  : BY_STREAM;
+    if (op->on_gpu && op->region_on_gpu && gpu_map_reaches(transfer->peer))
+        return BY_KERNELS;
     if (link->transport->can_access &&
         link->transport->can_access(link, (char *)call->out + op->span.offset, op->span.bytes,
                                     is_put(transfer)))
         return BY_RDMA;
-    if (!link->transport->get || call->bytes / op->count < SINGLE_COPY_BLOCK_BYTES)
+    if (op->on_gpu || op->region_on_gpu || !link->transport->get ||
+        call->bytes / op->count < SINGLE_COPY_BLOCK_BYTES)
         return BY_STREAM;
     if (is_put(transfer))
         return transfer->peer->origin.target_cannot_read ? BY_STREAM : BY_TARGET_READ;

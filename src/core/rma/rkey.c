@@ -108,12 +108,10 @@ static enum rkey_kind find_way_in(const struct rma_peer *peer, const gyre_region
                                   struct remote_memory *memory)
 {
     struct link *link = wire_link(conn_wire(peer->cstate, peer->rank));
-    if (region->memory != GYRE_HOST)
-        return RKEY_NONE;
     if (link->transport->find_exposed)
         return link->transport->find_exposed(link, region, memory) ? RKEY_RDMA : RKEY_NONE;
     memory->address = (uintptr_t)region->base;
-    return link->transport->get ? RKEY_PROCESS : RKEY_NONE;
+    return link->transport->get && region->memory == GYRE_HOST ? RKEY_PROCESS : RKEY_NONE;
 }
 
 /* A query can pass the release of a revoked key, but the region is gone by then. */

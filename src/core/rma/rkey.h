@@ -1,4 +1,4 @@
-/* Remote keys: what an origin needs to reach a host region without its target. The loop's thread.
+/* Remote keys: what an origin needs to reach a region without its target. The loop's thread.
  *
  * The origin asks at a region's first use, and keeps the answer. The target notes it as a lease.
  * FRAME_RMA_KEY has one of these words, and the region's token:

@@ -13,9 +13,9 @@ gyre_status port_list_read(struct port_list *list, const char *devices, int gid_
     return error_refuse(error, REFUSAL_RDMA_NOT_BUILT, "this build of Gyre has no RDMA");
 }
 
-gyre_status rdma_nic_expose_on_all(const void *name, void *base, size_t bytes, struct error *error)
+gyre_status rdma_nic_expose_on_all(const struct rdma_memory *memory, struct error *error)
 {
-    (void)name, (void)base, (void)bytes, (void)error;
+    (void)memory, (void)error;
     return GYRE_OK;
 }
 
@@ -31,6 +31,7 @@ ABSENT(rdma_nic_outcome);
 ABSENT(rdma_nic_endpoint);
 ABSENT(rdma_nic_forget);
 ABSENT(rdma_nic_register);
+ABSENT(rdma_nic_register_gpu);
 ABSENT(rdma_nic_expose);
 ABSENT(rdma_nic_put_in_service);
 ABSENT(rdma_nic_is_fork_safe);

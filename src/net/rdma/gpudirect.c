@@ -13,16 +13,13 @@
 static struct ibv_mr *register_gpudirect(const struct rdma_nic *nic,
                                          const struct rdma_nic_gpudirect *buffer)
 {
-    struct ibv_mr *region = NULL;
-    if (buffer->dma_buf >= 0 && verbs.reg_dmabuf_mr) {
-        region =
-            verbs.reg_dmabuf_mr(nic->domain, buffer->offset, buffer->bytes, (uintptr_t)buffer->base,
-                                buffer->dma_buf, ACCESS | IBV_ACCESS_RELAXED_ORDERING);
-        log_write(LOG_DEBUG, "%s takes GPU memory by dma-buf: %s", nic->port.device,
-                  region ? "yes" : error_describe(errno));
-    }
-    /* This takes a GPU's address if the nvidia-peermem module is loaded. */
-    return region ? region : verbs_register_data(nic->domain, buffer->base, buffer->bytes, ACCESS);
+    return memory_pin(nic,
+                      &(struct rdma_memory){.base = buffer->base,
+                                            .bytes = buffer->bytes,
+                                            .gpu = buffer,
+                                            .dma_buf = buffer->dma_buf,
+                                            .offset = buffer->offset},
+                      ACCESS);
 }
 
 /* Returns NULL on failure, and for a NULL `queue`. */

@@ -3,6 +3,7 @@
 #include "base/fork.h"
 #include "net/rdma/state.h"
 
+#include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -16,25 +17,44 @@ static uint64_t space_of(const struct rdma_nic *nic, bool writable)
     return (uintptr_t)nic + writable;
 }
 
-/* Takes over `region`, which is NULL, with errno set, if the memory could not be pinned. A NIC's
- * exposures are found by name alone: they may outlast the caller's buffer by a moment. */
-static gyre_status add(struct rdma_nic *nic, const void *name, struct ibv_mr *region, bool writable,
-                       bool is_exposure, struct error *error)
+struct ibv_mr *memory_pin(const struct rdma_nic *nic, const struct rdma_memory *memory,
+                          unsigned access)
 {
-    if (!region)
-        return verbs_cannot_pin(error, "a buffer");
-    struct registration *registration = malloc(sizeof *registration);
-    if (!registration) {
-        verbs.dereg_mr(region);
-        return error_no_memory(error);
+    struct ibv_mr *region = NULL;
+    if (memory->gpu && memory->dma_buf >= 0 && verbs.reg_dmabuf_mr) {
+        region =
+            verbs.reg_dmabuf_mr(nic->domain, memory->offset, memory->bytes, (uintptr_t)memory->base,
+                                memory->dma_buf, (int)(access | IBV_ACCESS_RELAXED_ORDERING));
+        log_write(LOG_DEBUG, "%s takes GPU memory by dma-buf: %s", nic->port.device,
+                  region ? "yes" : error_describe(errno));
     }
-    *registration = (struct registration){.region = region};
+    /* This takes a GPU's address if the nvidia-peermem module is loaded. */
+    return region ? region : verbs_register_data(nic->domain, memory->base, memory->bytes, access);
+}
+
+/* An exposure is found by its name and NIC alone, as it may outlast the buffer by a moment. */
+static gyre_status add(struct rdma_nic *nic, const struct rdma_memory *memory, unsigned access,
+                       struct error *error)
+{
+    struct registration *registration = malloc(sizeof *registration);
+    if (!registration)
+        return error_no_memory(error);
+    *registration =
+        (struct registration){.region = memory_pin(nic, memory, access), .base = memory->base};
+    if (!registration->region) {
+        verbs_cannot_pin(error, "a buffer");
+        free(registration);
+        return error->status;
+    }
+    bool is_exposure = access & IBV_ACCESS_REMOTE_WRITE;
     pthread_mutex_lock(&lock);
     list_append(&nic->registrations, &registration->node);
-    tree_insert(&names, &registration->by_name, (uintptr_t)name, is_exposure ? (uintptr_t)nic : 0);
+    tree_insert(&names, &registration->by_name, (uintptr_t)memory->name,
+                is_exposure ? (uintptr_t)nic : 0);
     if (!is_exposure)
-        tree_insert_range(&addresses, &registration->by_address, space_of(nic, writable),
-                          region->addr, region->length);
+        tree_insert_range(&addresses, &registration->by_address,
+                          space_of(nic, access & IBV_ACCESS_LOCAL_WRITE), memory->base,
+                          memory->bytes);
     pthread_mutex_unlock(&lock);
     return GYRE_OK;
 }
@@ -42,22 +62,26 @@ static gyre_status add(struct rdma_nic *nic, const void *name, struct ibv_mr *re
 gyre_status rdma_nic_register(struct rdma_nic *nic, const void *name, void *base, size_t bytes,
                               struct error *error)
 {
-    struct ibv_mr *writable =
-        verbs_register_data(nic->domain, base, bytes,
-                            IBV_ACCESS_LOCAL_WRITE | (nic->has_windows ? IBV_ACCESS_MW_BIND : 0));
+    const struct rdma_memory memory = {.name = name, .base = base, .bytes = bytes};
+    unsigned writable = IBV_ACCESS_LOCAL_WRITE | (nic->has_windows ? IBV_ACCESS_MW_BIND : 0);
     /* Read-only memory can still be sent from. */
-    struct ibv_mr *region = writable ? writable : verbs_register_data(nic->domain, base, bytes, 0);
-    return add(nic, name, region, writable != NULL, false, error);
+    return add(nic, &memory, writable, &(struct error){0}) == GYRE_OK ? GYRE_OK
+                                                                      : add(nic, &memory, 0, error);
 }
 
-gyre_status memory_expose(struct rdma_nic *nic, const void *name, void *base, size_t bytes,
+gyre_status rdma_nic_register_gpu(struct rdma_nic *nic, const struct rdma_memory *memory,
+                                  struct error *error)
+{
+    return memory->gpu == nic->gpu ? add(nic, memory, IBV_ACCESS_LOCAL_WRITE, error) : GYRE_OK;
+}
+
+gyre_status memory_expose(struct rdma_nic *nic, const struct rdma_memory *memory,
                           struct error *error)
 {
-    const unsigned access =
-        IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ;
-    if (memory_find_exposed(nic, name, &(struct remote_memory){0}))
+    if (memory_find_exposed(nic, memory->name, &(struct remote_memory){0}))
         return GYRE_OK;
-    return add(nic, name, verbs_register_data(nic->domain, base, bytes, access), true, true, error);
+    return add(nic, memory,
+               IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ, error);
 }
 
 bool memory_find_exposed(const struct rdma_nic *nic, const void *name, struct remote_memory *memory)
@@ -66,7 +90,7 @@ bool memory_find_exposed(const struct rdma_nic *nic, const void *name, struct re
     const struct registration *found =
         tree_item(tree_find(&names, (uintptr_t)name, (uintptr_t)nic), struct registration, by_name);
     if (found)
-        *memory = (struct remote_memory){(uintptr_t)found->region->addr, found->region->rkey};
+        *memory = (struct remote_memory){(uintptr_t)found->base, found->region->rkey};
     pthread_mutex_unlock(&lock);
     return found;
 }

@@ -115,38 +115,41 @@ gyre_status rdma_nic_open(const struct rdma_nic_spec *spec, struct rdma_nic **op
     return GYRE_OK;
 }
 
-void rdma_nic_put_in_service(struct rdma_nic *nic)
+void rdma_nic_put_in_service(struct rdma_nic *nic, const void *gpu)
 {
+    nic->gpu = gpu;
     pthread_mutex_lock(&lock);
     list_append(&in_service, &nic->in_service);
     pthread_mutex_unlock(&lock);
 }
 
-static gyre_status expose(struct rdma_nic *nic, const void *name, void *base, size_t bytes,
+static gyre_status expose(struct rdma_nic *nic, const struct rdma_memory *memory,
                           struct error *error)
 {
-    if (!rdma_nic_is_fork_safe())
+    if (memory->gpu && memory->gpu != nic->gpu)
+        return GYRE_OK;
+    if (!memory->gpu && !rdma_nic_is_fork_safe())
         return error_set(error, GYRE_ERR_UNSUPPORTED,
                          "on this system a fork could move them from under the device");
-    return memory_expose(nic, name, base, bytes, error);
+    return memory_expose(nic, memory, error);
 }
 
-gyre_status rdma_nic_expose(struct rdma_nic *nic, const void *name, void *base, size_t bytes,
+gyre_status rdma_nic_expose(struct rdma_nic *nic, const struct rdma_memory *memory,
                             struct error *error)
 {
     pthread_mutex_lock(&lock);
-    gyre_status status = expose(nic, name, base, bytes, error);
+    gyre_status status = expose(nic, memory, error);
     pthread_mutex_unlock(&lock);
     return status;
 }
 
-gyre_status rdma_nic_expose_on_all(const void *name, void *base, size_t bytes, struct error *error)
+gyre_status rdma_nic_expose_on_all(const struct rdma_memory *memory, struct error *error)
 {
     gyre_status status = GYRE_OK;
     rdma_nic_sweep();
     pthread_mutex_lock(&lock);
     list_for_each (nic, &in_service, struct rdma_nic, in_service) {
-        if (expose(nic, name, base, bytes, error) != GYRE_OK)
+        if (expose(nic, memory, error) != GYRE_OK)
             status = error->status;
     }
     pthread_mutex_unlock(&lock);

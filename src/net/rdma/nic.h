@@ -19,6 +19,16 @@ struct rdma_nic_spec {
     uint64_t liveness; /* the period, for most of which the device goes on resending */
 };
 
+/* A caller's buffer. */
+struct rdma_memory {
+    const void *name;
+    void *base;
+    size_t bytes;
+    const void *gpu; /* what stands for the GPU that has it; NULL for host memory */
+    int dma_buf;     /* of a GPU's pages, or -1 */
+    size_t offset;   /* of `base` in those */
+};
+
 /* What each end of a link must know of the other. It travels as it is. */
 struct __attribute__((packed)) rdma_endpoint {
     uint8_t gid[16];
@@ -65,15 +75,19 @@ void rdma_nic_forget(struct rdma_nic *nic, int peer);
 gyre_status rdma_nic_register(struct rdma_nic *nic, const void *name, void *base, size_t bytes,
                               struct error *error);
 
-/* Opens these bytes to the WRITEs and READs of any peer that is told their key, until
- * rdma_nic_deregister of `name`: on one NIC, unless they are open there, or on all that are in
- * service. Putting a NIC in service has later calls of the second cover it. The loop may be at
- * work.
- */
-gyre_status rdma_nic_expose(struct rdma_nic *nic, const void *name, void *base, size_t bytes,
+/* The same for GPU memory, which only remote accesses use. */
+gyre_status rdma_nic_register_gpu(struct rdma_nic *nic, const struct rdma_memory *memory,
+                                  struct error *error);
+
+/* Opens the memory to the WRITEs and READs of any peer that is told its key, until
+ * rdma_nic_deregister of its name: on one NIC that is in service, or on all. It passes over a NIC
+ * that has it open, or does not reach its GPU. The loop may be at work. */
+gyre_status rdma_nic_expose(struct rdma_nic *nic, const struct rdma_memory *memory,
                             struct error *error);
-gyre_status rdma_nic_expose_on_all(const void *name, void *base, size_t bytes, struct error *error);
-void rdma_nic_put_in_service(struct rdma_nic *nic);
+gyre_status rdma_nic_expose_on_all(const struct rdma_memory *memory, struct error *error);
+
+/* `gpu` is the one whose memory it has been proved to reach, or NULL. */
+void rdma_nic_put_in_service(struct rdma_nic *nic, const void *gpu);
 
 /* Once a NIC is open: whether private memory stays on its registered pages across a fork. On an
  * old kernel the parent's next write moves it, and the device goes on using the child's pages. */

@@ -50,6 +50,7 @@ struct rdma_nic {
     uint8_t reads_in_flight;   /* that the device allows a queue pair, each way */
     char *probe_memory;        /* PROBE_BYTES for each rank; our own share holds the pattern */
     struct list registrations; /* under memory.c's lock */
+    const void *gpu;           /* see rdma_nic_put_in_service */
     struct list in_service;    /* under nic.c's */
     struct list retired;
 
@@ -81,6 +82,7 @@ struct registration {
     struct tree_range by_address;
     struct list node; /* in its NIC; among the unused once it is deregistered and not held */
     struct ibv_mr *region;
+    void *base;
     size_t holds;
 };
 
@@ -90,8 +92,12 @@ struct registration *memory_hold(const struct rdma_nic *nic, const void *start, 
                                  bool to_write);
 void memory_release(struct registration **registration);
 
+/* An application's thread. NULL, with errno set, on failure. */
+struct ibv_mr *memory_pin(const struct rdma_nic *nic, const struct rdma_memory *memory,
+                          unsigned access);
+
 /* An application's thread, and only one at a time. */
-gyre_status memory_expose(struct rdma_nic *nic, const void *name, void *base, size_t bytes,
+gyre_status memory_expose(struct rdma_nic *nic, const struct rdma_memory *memory,
                           struct error *error);
 bool memory_find_exposed(const struct rdma_nic *nic, const void *name,
                          struct remote_memory *memory); /* any thread */

@@ -34,10 +34,11 @@ struct path {
      * set. NULL for a path that is never refused. */
     void (*explain)(const struct peer *peer, struct error *why_not);
 
-    /* Registering host memory, as paths.h describes it. */
+    /* Registering memory, as paths.h describes it. */
     void (*register_memory)(gyre_comm *comm, const void *name, void *base, size_t bytes,
                             bool is_private);
-    void (*expose_memory)(const gyre_region *region);
+    void (*register_gpu_memory)(gyre_comm *comm, const gyre_region *region);
+    void (*expose_memory)(const gyre_region *region, const struct config *config);
     void (*deregister_memory)(const void *name); /* any thread */
 
     /* Closing, as paths.h describes it. */

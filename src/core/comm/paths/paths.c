@@ -154,10 +154,17 @@ void paths_register_memory(gyre_comm *comm, gyre_region *region, void *base, boo
         path_table[id]->register_memory(comm, region, base, region->bytes, is_private);
 }
 
-void paths_expose_memory(const gyre_region *region)
+void paths_register_gpu_memory(gyre_comm *comm, gyre_region *region)
+{
+    region->deregister = deregister_memory;
+    for_each_path_of (comm, id, register_gpu_memory)
+        path_table[id]->register_gpu_memory(comm, region);
+}
+
+void paths_expose_memory(const gyre_region *region, const struct config *config)
 {
     for_each_path_with (id, expose_memory)
-        path_table[id]->expose_memory(region);
+        path_table[id]->expose_memory(region, config);
 }
 
 bool paths_close(gyre_comm *comm)

@@ -27,9 +27,12 @@ const char *paths_name_to(const gyre_comm *comm, int peer, gyre_memory memory);
  * may make copy-on-write. */
 void paths_register_memory(gyre_comm *comm, gyre_region *region, void *base, bool is_private);
 
-/* An application's thread. Lets peers reach a host region that has been exported without this
+/* The same for a registration of GPU memory, as the buffer of puts and gets. */
+void paths_register_gpu_memory(gyre_comm *comm, gyre_region *region);
+
+/* An application's thread. Lets peers reach a region that has been exported without this
  * process, where a path can do that: on all communicators, later ones too. */
-void paths_expose_memory(const gyre_region *region);
+void paths_expose_memory(const gyre_region *region, const struct config *config);
 
 /* Once the wires have closed. If it returns false, call it again after comm_on_wire_closed. */
 bool paths_close(gyre_comm *comm);

@@ -120,6 +120,11 @@ void gpudirect_prepare(gyre_comm *comm)
     gpu_gpudirect_retire(cstate->gpu);
 }
 
+bool gpudirect_is_proved(const gyre_comm *comm)
+{
+    return state_of(comm)->opened != 0;
+}
+
 gyre_status gpudirect_announce(gyre_comm *comm, struct error *error)
 {
     (void)error;

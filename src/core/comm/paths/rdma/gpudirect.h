@@ -9,3 +9,6 @@
 /* Parts of RDMA's last stage: the first on an application's thread, the second on the loop. */
 void gpudirect_prepare(gyre_comm *comm);
 gyre_status gpudirect_announce(gyre_comm *comm, struct error *error);
+
+/* After gpudirect_prepare: whether this rank's NICs have been proved to reach its GPU's memory. */
+bool gpudirect_is_proved(const gyre_comm *comm);

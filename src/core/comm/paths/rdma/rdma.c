@@ -4,6 +4,7 @@
 #include "base/fork.h"
 #include "config/setting.h"
 #include "core/comm/paths/rdma/gpudirect.h"
+#include "core/comm/paths/rdma/regions.h"
 #include "core/comm/paths/rdma/state.h"
 #include "core/comm/paths/vote.h"
 #include "core/device/gpu_tuning.h"
@@ -206,36 +207,6 @@ static void register_memory(gyre_comm *comm, const void *name, void *base, size_
                   bytes, error.text);
 }
 
-/* On all NICs in service, if `nic` is NULL. */
-static void expose_on(struct rdma_nic *nic, const gyre_region *region)
-{
-    struct error error;
-    if (region->memory == GYRE_HOST && region->bytes > 0 &&
-        (nic ? rdma_nic_expose(nic, region, region->base, region->bytes, &error)
-             : rdma_nic_expose_on_all(region, region->base, region->bytes, &error)) != GYRE_OK)
-        log_write(LOG_WARN,
-                  "puts and gets by RDMA will reach a region of %zu bytes with a copy: %s",
-                  region->bytes, error.text);
-}
-
-static void expose_memory(const gyre_region *region)
-{
-    expose_on(NULL, region);
-}
-
-/* In this order, so that an export on another thread is covered by one side or both. */
-static void expose_earlier_exports(gyre_comm *comm)
-{
-    for (size_t port = 0; port < OFFERED_PORTS; port++) {
-        struct rdma_nic *nic = rdma_of(comm)->nics[port];
-        if (!nic)
-            continue;
-        rdma_nic_put_in_service(nic);
-        for (gyre_region *region = NULL; (region = region_next_export(region));)
-            expose_on(nic, region);
-    }
-}
-
 static gyre_status finish(gyre_comm *comm, struct error *error)
 {
     (void)error;
@@ -246,12 +217,12 @@ static gyre_status finish(gyre_comm *comm, struct error *error)
             rdma_nic_forget(pair->work.nic, rank);
     }
     retire_nics(comm);
-    expose_earlier_exports(comm);
     warn_of_tcp(comm);
     if (cstate->gpu && gpu_proxy_of(cstate->gpu))
         register_memory(comm, comm, gpu_proxy_of(cstate->gpu), gpu_proxy_bytes(&cstate->geometry),
                         false);
     gpudirect_prepare(comm);
+    regions_put_nics_in_service(comm);
     rdma_nic_sweep();
     return GYRE_OK;
 }
@@ -334,7 +305,8 @@ const struct path rdma_path = {
     .on_frame = pairs_on_frame,
     .explain = explain,
     .register_memory = register_memory,
-    .expose_memory = expose_memory,
+    .register_gpu_memory = regions_register_gpu,
+    .expose_memory = regions_expose,
     .deregister_memory = rdma_nic_deregister,
     .close = close_nics,
     .retire = retire_nics,
