@@ -162,7 +162,7 @@ static gyre_status start(gyre_comm *comm, struct error *error)
 static void explain(const struct peer *peer, struct error *why_not)
 {
     const gyre_comm *comm = peer->comm;
-    if (peer->transport != &rdma_transport)
+    if (!rdma_of(comm) || !nic_to(comm, peer->rank))
         error_refuse(why_not, REFUSAL_GPUDIRECT_NO_NIC, "their host buffers do not go by RDMA");
     else if (!comm->cstate.config->gpudirect)
         error_refuse(why_not, REFUSAL_GPUDIRECT_OFF, "GYRE_GPUDIRECT is off");
