@@ -101,9 +101,36 @@ struct buffer *call_host_buffer(struct call *call, enum parameter which)
     return NULL;
 }
 
+/* The `dtype` of its object, or of its first block's; or NULL, with no exception. */
+static PyObject *own_dtype(const struct buffer *buffer)
+{
+    PyObject *object = buffer->object;
+    for (size_t i = buffer->block_count; i-- > 0;)
+        object = buffer->blocks[i].object ? buffer->blocks[i].object : object;
+    PyObject *type = PyObject_GetAttrString(object, "dtype");
+    PyErr_Clear();
+    return type;
+}
+
+/* Gyre knows only the size of some types, in which days are like seconds. */
+static bool check_opaque_types(const struct buffer *buffer, const struct buffer *like)
+{
+    PyObject *type = own_dtype(buffer), *other = own_dtype(like);
+    int equal = type && other ? PyObject_RichCompareBool(type, other, Py_EQ) : 1;
+    if (equal == 0)
+        refuse(PyExc_TypeError, "%s is %S, but %s is %S", parameter_name(buffer->which), type,
+               parameter_name(like->which), other);
+    Py_XDECREF(type);
+    Py_XDECREF(other);
+    return equal > 0;
+}
+
 static bool settle_dtype(const struct call *call, struct buffer *buffer, const struct buffer *like)
 {
     const char *name = parameter_name(buffer->which);
+    if (!call->given.of[ARG_dtype] && like && like->dtype.code == DLPACK_OPAQUE &&
+        !check_opaque_types(buffer, like))
+        return false;
     if (!call->given.of[ARG_dtype])
         return !like || dtype_equal(&buffer->dtype, &like->dtype) ||
                refuse(PyExc_TypeError, "%s is %s, but %s is %s", name, buffer->dtype.name,

@@ -21,6 +21,7 @@ def ones(*shape, dtype="f"):
 
 
 COUNTS = ones(1, dtype="int32")
+DAYS, SECONDS = ones(1, dtype="M8[D]"), ones(1, dtype="M8[s]")
 
 
 def put_by_index(comm, local, remote):
@@ -42,6 +43,8 @@ REFUSALS = [
     (TypeError, "not reduce", lambda c: c.allreduce(ones(1, dtype=">f4"))),
     (TypeError, "not reduce", lambda c: c.allreduce(ones(1, dtype="m8[s]"))),
     (TypeError, "out is int32, but x is float32", lambda c: c.allreduce(ones(1), COUNTS)),
+    (TypeError, r"out is datetime64\[s\], but x is .*\[D\]", lambda c: c.allgather(DAYS, SECONDS)),
+    (TypeError, "out is datetime64", lambda c: c.alltoall([DAYS], [SECONDS])),
     (TypeError, "complex", lambda c: c.allreduce(ones(1, dtype="F"), op="max")),
     (TypeError, "no dtype 'float'", lambda c: c.allreduce(ones(1), dtype="float")),
     (ValueError, "no whole number of float64", lambda c: c.allreduce(ones(1), dtype="float64")),
