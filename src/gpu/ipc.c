@@ -91,7 +91,7 @@ char *gpu_ipc_map_window(const struct gpu *gpu, uint64_t key, int rank,
                          struct gpu_mapping **mapping)
 {
     struct gpu_mapping *made = malloc(sizeof *made);
-    struct gpu_window *window = made ? gpu_window_hold(gpu->device, key) : NULL;
+    struct gpu_window *window = made ? gpu_window_hold(gpu->device, key, rank) : NULL;
     if (!window) {
         free(made);
         return NULL;

@@ -156,8 +156,8 @@ struct gpu_own_region {
  * NULL. */
 uint64_t gpu_window_key_at(CUdeviceptr address, struct gpu_own_region *region);
 
-/* Finds one by its key, and adds a hold; or returns NULL. */
-struct gpu_window *gpu_window_hold(const struct device *device, uint64_t key);
+/* Finds one by its key, and adds a hold; or returns NULL, also if it lacks that rank's region. */
+struct gpu_window *gpu_window_hold(const struct device *device, uint64_t key, int rank);
 
 void gpu_windows_sweep(void);
 

@@ -195,12 +195,12 @@ uint64_t gpu_window_key_at(CUdeviceptr address, struct gpu_own_region *region)
     return key;
 }
 
-struct gpu_window *gpu_window_hold(const struct device *device, uint64_t key)
+struct gpu_window *gpu_window_hold(const struct device *device, uint64_t key, int rank)
 {
     struct gpu_window *found = NULL;
     pthread_mutex_lock(&keyed_lock);
     list_for_each (window, &keyed_windows, struct gpu_window, node) {
-        if (window->key == key && window->device == device)
+        if (window->key == key && window->device == device && window->mapped >> rank & 1)
             found = window;
     }
     if (found)

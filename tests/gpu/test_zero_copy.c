@@ -92,6 +92,31 @@ Test(zero_copy, every_collective_is_right_on_buffers_from_gyre_alloc)
     rig_run(JOB(use_an_allocation, 3, .settings = SMALL_SCRATCH));
 }
 
+/* Where a communicator spans hosts, not even the ranks of one map each other's allocations. */
+static void use_a_parents_allocation(const struct rank *self)
+{
+    struct rig rig = rig_open(self), host = rig;
+    void *buffer = NULL;
+    CHECK_OK(gyre_alloc(rig.comm, rig.arena_bytes, &buffer, GYRE_OPTS(.memory = GYRE_GPU)));
+    CHECK_OK(gyre_comm_split(rig.comm, rig.rank / 2, 0, NULL, &host.comm, NULL));
+    host.arena = (uintptr_t)buffer;
+    host.rank = gyre_comm_rank(host.comm);
+    host.size = gyre_comm_size(host.comm);
+    gyre_region *region = rig_register_arena(&host);
+    gpu_trial_run(GPU_TRIAL(gpu_long_bytes() / sizeof(float), GYRE_F32, GYRE_SUM), &host);
+    if (host.size > 1)
+        gpu_step_run(&host, gpu_long_bytes());
+    CHECK_OK(gyre_deregister(region, NULL));
+    CHECK_OK(gyre_comm_destroy(host.comm));
+    CHECK_OK(gyre_free(buffer));
+    rig_close(&rig);
+}
+
+Test(zero_copy, an_allocation_that_peers_have_not_mapped_is_staged)
+{
+    rig_run(JOB(use_a_parents_allocation, 3, .hosts = "aab", .settings = SMALL_SCRATCH));
+}
+
 /* The rig, with memory of its own in place of the arena. */
 static struct rig allocate(const struct rig *rig)
 {
