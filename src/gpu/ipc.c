@@ -18,6 +18,7 @@ struct gpu_mapping {
     const struct device *device;
     CUdeviceptr base;
     struct gpu_window *window; /* held, in place of a mapping of its own */
+    int rank;                  /* whose region of that */
 };
 
 static RESET_AT_FORK struct retired_list retired_mappings;
@@ -96,7 +97,7 @@ char *gpu_ipc_map_window(const struct gpu *gpu, uint64_t key, int rank,
         free(made);
         return NULL;
     }
-    *made = (struct gpu_mapping){.device = gpu->device, .window = window};
+    *made = (struct gpu_mapping){.device = gpu->device, .window = window, .rank = rank};
     *mapping = made;
     return as_pointer(window->base + (size_t)rank * window->stride);
 }
@@ -114,7 +115,7 @@ static bool close_mapping(struct list *node)
     struct gpu_mapping *mapping = container_of(node, struct gpu_mapping, retired);
     const struct device *device = mapping->device;
     if (mapping->window) {
-        atomic_fetch_sub(&mapping->window->holds, 1);
+        atomic_fetch_sub(&mapping->window->holds[mapping->rank], 1);
         gpu_windows_sweep();
     } else if (device_lives(device)) {
         ENTER_DEVICE(device);

@@ -19,7 +19,7 @@ struct gpu_window {
     struct list node; /* among those */
     uint64_t key;     /* the same on all its ranks; else 0 */
     int rank;
-    atomic_int holds; /* which keep the peers' regions mapped once it is retired */
+    atomic_int holds[GPU_MAX_RANKS]; /* which keep that rank's region mapped once it is retired */
 };
 
 struct gpu_event {
@@ -156,7 +156,7 @@ struct gpu_own_region {
  * NULL. */
 uint64_t gpu_window_key_at(CUdeviceptr address, struct gpu_own_region *region);
 
-/* Finds one by its key, and adds a hold; or returns NULL, also if it lacks that rank's region. */
+/* Finds one by its key, and holds that rank's region; or returns NULL, also if it lacks that. */
 struct gpu_window *gpu_window_hold(const struct device *device, uint64_t key, int rank);
 
 void gpu_windows_sweep(void);

@@ -204,7 +204,7 @@ struct gpu_window *gpu_window_hold(const struct device *device, uint64_t key, in
             found = window;
     }
     if (found)
-        atomic_fetch_add(&found->holds, 1);
+        atomic_fetch_add(&found->holds[rank], 1);
     pthread_mutex_unlock(&keyed_lock);
     return found;
 }
@@ -220,24 +220,33 @@ void gpu_window_retire(struct gpu_window *window)
     gpu_ask_for_sweep();
 }
 
-void gpu_window_unmap(struct gpu_window *window)
+static void unmap_all_but(struct gpu_window *window, uint64_t kept)
 {
     ENTER_DEVICE(window->device);
     for (int rank = 0; rank < window->size; rank++) {
-        if (window->mapped >> rank & 1)
+        if ((window->mapped & ~kept) >> rank & 1)
             window->device->driver->cuMemUnmap(place_of(window, rank), window->stride);
     }
-    window->mapped = 0;
+    window->mapped &= kept;
+}
+
+void gpu_window_unmap(struct gpu_window *window)
+{
+    unmap_all_but(window, 0);
 }
 
 static bool free_window(struct list *node)
 {
     struct gpu_window *window = container_of(node, struct gpu_window, retired);
     const struct device *device = window->device;
-    if (atomic_load(&window->holds) > 0)
+    uint64_t held = 0;
+    for (int rank = 0; rank < window->size; rank++)
+        held |= (uint64_t)(atomic_load(&window->holds[rank]) > 0) << rank;
+    if (window->mapped != held && device_lives(device))
+        unmap_all_but(window, held);
+    if (held)
         return false;
     if (window->base && device_lives(device)) {
-        gpu_window_unmap(window);
         ENTER_DEVICE(device);
         device->driver->cuMemAddressFree(window->base, (size_t)window->size * window->stride);
     }

@@ -92,6 +92,30 @@ Test(zero_copy, every_collective_is_right_on_buffers_from_gyre_alloc)
     rig_run(JOB(use_an_allocation, 3, .settings = SMALL_SCRATCH));
 }
 
+/* Rank 0 frees first, and then makes no call. Only its peer's region may stay behind. */
+static void free_after_messages(const struct rank *self)
+{
+    struct rig rig = rig_open(self), pool = rig;
+    void *buffer = NULL;
+    CHECK_OK(gyre_alloc(rig.comm, rig.arena_bytes, &buffer, GYRE_OPTS(.memory = GYRE_GPU)));
+    pool.arena = (uintptr_t)buffer;
+    for (int turn = 0; turn < 2; turn++)
+        gpu_step_run(&pool, gpu_long_bytes());
+    const size_t before = rig_free_bytes(&rig);
+    for (int turn = 0; turn < 2; turn++) {
+        if (turn == self->rank)
+            CHECK_OK(gyre_free(buffer));
+        rank_barrier(self);
+    }
+    CHECK(rig_free_bytes(&rig) > before + rig.arena_bytes / 2);
+    rig_close(&rig);
+}
+
+Test(zero_copy, a_receivers_own_allocation_goes_when_it_is_freed)
+{
+    rig_run(JOB(free_after_messages, 2, .settings = SMALL_SCRATCH));
+}
+
 /* Where a communicator spans hosts, not even the ranks of one map each other's allocations. */
 static void use_a_parents_allocation(const struct rank *self)
 {
