@@ -114,9 +114,19 @@ void loop_socket_leave(struct loop_socket *socket)
         loop_wake(socket->loop);
 }
 
+void busy_poll_arm(struct loop *loop)
+{
+    if (atomic_load(&loop->polling_threads) > 0)
+        return;
+    list_for_each (socket, &loop->polled, struct loop_socket, polled)
+        loop_socket_release(socket);
+}
+
 /* A transfer's end may close any socket, so each is taken off the list before it is tried. */
 bool busy_poll_all(struct loop *loop)
 {
+    if (loop_expects_messages(loop)) /* the backend is quicker for the loop's own work */
+        busy_poll_arm(loop);
     struct list untried;
     list_init(&untried);
     list_move(&untried, &loop->polled);
@@ -126,12 +136,4 @@ bool busy_poll_all(struct loop *loop)
         busy |= try_both(socket);
     }
     return busy;
-}
-
-void busy_poll_arm(struct loop *loop)
-{
-    if (atomic_load(&loop->polling_threads) > 0)
-        return;
-    list_for_each (socket, &loop->polled, struct loop_socket, polled)
-        loop_socket_release(socket);
 }
