@@ -192,10 +192,7 @@ static struct gpu_shape shape_whole(const struct gpu_geometry *geometry, bool ro
         return (struct gpu_shape){SHAPE_ONE_SHOT, .slice_bytes = bytes};
     if (rooted && peers == 1)
         return (struct gpu_shape){SHAPE_LARGE, .slice_bytes = bytes};
-    /* What register tiles cannot hold is quicker without packets. */
-    const size_t tiled = (size_t)geometry->blocks * BLOCK_THREADS * LL_PACKET_DATA_BYTES /
-                         divide_up(ranks, REG_TILE_DEPTH);
-    if (slice <= least(least(ll_buffer / 2, tiled), over_link(geometry, TWO_SHOT_TRAFFIC)))
+    if (slice <= least(ll_buffer / 2, over_link(geometry, TWO_SHOT_TRAFFIC)))
         return (struct gpu_shape){SHAPE_SMALL, .slice_bytes = slice, .has_two_hops = true};
     return (struct gpu_shape){SHAPE_LARGE, .slice_bytes = slice_bytes_for(bytes, ranks - rooted),
                               .has_two_hops = true};

@@ -35,22 +35,22 @@ DEVICE void send_fingerprints(const Round &round)
 }
 
 /* For the control warp, while the workers read. It need not stop them: results count only if this
- * rank has not given up by the end of the step. */
-DEVICE void check_mappings(const Round &round)
+ * rank has not given up by the end of the step. input_of(sender) is null for one from gyre_alloc.
+ */
+template <typename InputOf>
+DEVICE void check_mappings(const Round &round, InputOf input_of)
 {
     const gpu_launch &launch = round.launch;
     if (!is_among(launch, launch.roles.owners))
         return;
     for_lanes_ranks(round, [&](int sender) {
-        if (sender == round.rank() || !has_bit(launch.roles.senders, sender))
+        const bool sends = sender != round.rank() && has_bit(launch.roles.senders, sender);
+        const char *input = sends ? input_of(sender) : nullptr;
+        if (!input)
             return;
         const ll_packet *box = fingerprint_box(round, round.rank(), sender);
         ll_packet sent = load_ll_packet(box);
-        const uint64_t input = unwrap(load_ll_packet(&round.desc_from(sender).words[WORD_IN]));
-        if (input & OPEN_ALLOCATED)
-            return;
-        const uint32_t seen =
-            fingerprint_for(launch, reinterpret_cast<const char *>(input), round.rank());
+        const uint32_t seen = fingerprint_for(launch, input, round.rank());
         for (SpinWait spin{}; !round.has_arrived(sent) && spin.lasts(round, sender);)
             sent = load_ll_packet(box);
         if (round.has_arrived(sent) && unwrap(sent) == seen)
@@ -58,5 +58,14 @@ DEVICE void check_mappings(const Round &round)
         if (has_stood_by(round, sender, first_failed_at(round, sender)))
             give_up(round, ABORT_REASON_FREED_INPUT, sender);
         tell_peers_of_giving_up(round.route(), round.sequence);
+    });
+}
+
+/* The same, by the descriptors. */
+DEVICE void check_mappings(const Round &round)
+{
+    check_mappings(round, [&](int sender) {
+        const uint64_t input = unwrap(load_ll_packet(&round.desc_from(sender).words[WORD_IN]));
+        return input & OPEN_ALLOCATED ? nullptr : reinterpret_cast<const char *>(input);
     });
 }

@@ -77,9 +77,12 @@ DEVICE bool sum_in_one_step(const Round &round, Plan &plan)
         const uint32_t cells = uint32_t(ended % CELL_SETS) * Plan::set_bytes(round.geometry());
         plan.steps_before = ended;
         plan.first_cells = cells;
-        plan.access = READS_INPUTS;
         operands.kept = takes_whole ? nullptr : Plan::cell(round, round.rank(), 0) + cells;
         alike = find_inputs(round, operands, start, takes_whole);
+    }
+    if (workers().warp == workers().warps / 2 && !takes_whole) { /* which has time to spare */
+        plan.access = READS_INPUTS;
+        plan.describe_results<Format>(round);
     }
     if (__syncthreads_or(!alike))
         return false;
@@ -90,9 +93,7 @@ DEVICE bool sum_in_one_step(const Round &round, Plan &plan)
     if (!workers().is_idle())
         sum_aligned<Format>(only_piece, 0, body);
     if (is_control_warp())
-        check_mappings(round);
-    if (is_control_warp() && !takes_whole)
-        plan.describe_results<Format>(round);
+        check_mappings(round, [&](int sender) { return operands.sources[sender] - start; });
     if (is_control_warp() && int(body) < bytes)
         sum_elements<Format>(only_piece, body, bytes);
     __syncthreads();

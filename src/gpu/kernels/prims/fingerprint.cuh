@@ -15,12 +15,13 @@ DEVICE uint32_t fingerprint(const char *start, uint64_t bytes)
     if (bytes < head + WORD)
         return 0;
     const uint32_t last = (uint32_t(smaller(bytes, UINT32_MAX)) - head) / WORD - 1;
-    uint64_t mixed = 0;
+    uint64_t samples[SAMPLES], mixed = 0;
 #pragma unroll
-    for (uint32_t i = 0; i < SAMPLES; i++) {
-        const uint64_t *word =
-            reinterpret_cast<const uint64_t *>(start + head) + i * last / (SAMPLES - 1);
-        mixed = (mixed ^ mixed >> 32 ^ load_relaxed(word)) * ODD;
-    }
+    for (uint32_t i = 0; i < SAMPLES; i++)
+        samples[i] = load_relaxed(reinterpret_cast<const uint64_t *>(start + head) +
+                                  i * last / (SAMPLES - 1));
+#pragma unroll
+    for (uint64_t sample : samples)
+        mixed = (mixed ^ mixed >> 32 ^ sample) * ODD;
     return uint32_t(mixed >> 32);
 }
