@@ -94,6 +94,7 @@ typedef enum gyre_memory {
 #define GYRE_ANY_RANK (-32768)
 
 typedef struct gyre_comm gyre_comm;
+typedef struct gyre_moe gyre_moe;
 typedef struct gyre_queue gyre_queue;
 typedef struct gyre_region gyre_region;
 typedef struct gyre_request gyre_request;
@@ -572,6 +573,133 @@ GYRE_API gyre_status gyre_allreduce_rmsnorm(gyre_comm *comm, const void *in, con
 GYRE_API gyre_status gyre_dispatch(gyre_comm *comm, const void *in, const int32_t *in_counts,
                                    void *out, int32_t *out_counts, size_t capacity, size_t width,
                                    gyre_dtype dtype, const gyre_opts *opts);
+
+/* ---- Mixtures of experts ----------------------------------------------------------------------
+ *
+ * A dispatch takes each token to the ranks of the experts that it names, and groups the rows there
+ * by expert. A combine brings the experts' results back, and sums them for each token. Both are
+ * collectives. docs/moe.md has examples.
+ *
+ * Each rank has `local_experts` slots for experts: rank r's begin at r * local_experts. All buffers
+ * and tables of a call are in opts.memory, which is that of the gyre_moe, and on the GPU kernels
+ * read them in each replay of a graph anew. Rows are aligned to 16 bytes.
+ *
+ * A gyre_moe serves one dispatch at a time, and then at most one combine of it; take two to overlap
+ * two batches. On the host a call that is out of order or has a bad id, table or count is refused,
+ * and so, with GYRE_ERR_BUSY, is one before the last has completed. On the GPU such a call fails
+ * the communicator. So do more rows than the capacity, in either memory. Nothing is overrun, and a
+ * dispatch that fails zeroes its counts and offsets. */
+
+#define GYRE_FP8_GROUP 128 /* values that share a scale in a cast */
+
+typedef enum gyre_moe_layout {
+    GYRE_MOE_PACKED = 0, /* one expert's rows after another's */
+    GYRE_MOE_PADDED = 1  /* each expert has capacity / local_experts rows */
+} gyre_moe_layout;
+
+typedef struct gyre_moe_spec {
+    size_t struct_size;   /* set by GYRE_MOE_SPEC_INIT or GYRE_MOE_SPEC; 0 is an error */
+    size_t experts;       /* ids are below this */
+    size_t local_experts; /* default: experts / ranks, rounded up; at most 2,048 slots in all */
+    size_t top_k;         /* ids for each token: 1 to 64 */
+    size_t max_tokens;    /* of one rank in one dispatch; times top_k, below 2^21 */
+    size_t hidden;    /* elements of a token and of a result: a multiple of 16 bytes, to 1 MiB */
+    gyre_dtype dtype; /* of those: f16, bf16 or f32 */
+    gyre_moe_layout layout;
+    /* The rows that a rank's experts have together. The default holds any routing. */
+    size_t capacity;
+    size_t alignment; /* GYRE_MOE_PACKED: each expert's rows begin at a multiple of it, to 4,096 */
+    /* For tokens that the caller has quantised: the bytes of one, a multiple of 16, and those of
+     * its scales, a multiple of 4. Either may be 0. Gyre moves them as they are. */
+    size_t token_bytes, scale_bytes;
+    /* In their place, nonzero: the dispatch casts tokens to GYRE_F8E4M3, with an f32 scale for each
+     * GYRE_FP8_GROUP values, of which `hidden` is a multiple. docs/numerics.md has the roundings.
+     */
+    uint64_t cast_to_fp8;
+} gyre_moe_spec;
+
+typedef struct gyre_moe_tokens {
+    size_t struct_size; /* set by GYRE_MOE_TOKENS_INIT or GYRE_MOE_TOKENS; 0 is an error */
+    size_t count;       /* 0 to max_tokens; ranks may differ */
+    const void *rows;
+    const void *scales; /* with spec.scale_bytes */
+    const void *ids;    /* top_k for each token; -1 means none */
+    uint64_t id_bytes;  /* 4 for int32_t, which is the default, or 8 for int64_t */
+    /* The rest may be NULL. Tokens from `*live_count` (0 to `count`) on go nowhere. */
+    const int32_t *live_count;
+    /* By expert, its slot, or -1 for none. The default is its id. Each rank has its own table, so
+     * they can share the copies of an expert among them. */
+    const int32_t *placement;
+    /* Masks or renumbers ranks: the slots of rank i, which is below `rank_map_count`, are at rank
+     * rank_map[i] of the communicator, or with -1 nowhere. So slots can outlast a shrink. */
+    const int32_t *rank_map;
+    size_t rank_map_count;
+} gyre_moe_tokens;
+
+/* An expert's rows are in the order of their ranks, and then of their tokens. A token that names an
+ * expert twice has one row there. Other rows are left alone. */
+typedef struct gyre_moe_rows {
+    size_t struct_size; /* set by GYRE_MOE_ROWS_INIT or GYRE_MOE_ROWS; 0 is an error */
+    void *rows;         /* `capacity` of them */
+    void *scales;       /* of each, with spec.scale_bytes or spec.cast_to_fp8 */
+    int32_t *counts;    /* by local expert */
+    int32_t *offsets;   /* unless NULL: each one's first row, and then where another's would be */
+} gyre_moe_rows;
+
+/* clang-format off */
+#define GYRE_MOE_SPEC_INIT \
+    {sizeof(gyre_moe_spec), 0, 0, 0, 0, 0, GYRE_BF16, GYRE_MOE_PACKED, 0, 0, 0, 0, 0}
+#define GYRE_MOE_TOKENS_INIT {sizeof(gyre_moe_tokens), 0, NULL, NULL, NULL, 0, NULL, NULL, NULL, 0}
+#define GYRE_MOE_ROWS_INIT {sizeof(gyre_moe_rows), NULL, NULL, NULL, NULL}
+/* clang-format on */
+
+#ifndef __cplusplus
+#define GYRE_MOE_SPEC(...)                                                                         \
+    (&(const gyre_moe_spec){.struct_size = sizeof(gyre_moe_spec), __VA_ARGS__})
+#define GYRE_MOE_TOKENS(...)                                                                       \
+    (&(const gyre_moe_tokens){.struct_size = sizeof(gyre_moe_tokens), __VA_ARGS__})
+#define GYRE_MOE_ROWS(...)                                                                         \
+    (&(const gyre_moe_rows){.struct_size = sizeof(gyre_moe_rows), __VA_ARGS__})
+#endif
+
+/* Allocates the workspace, in opts.memory, that all layers of a model can share. All ranks give the
+ * same spec. It is called, completes and sets `*moe` as gyre_alloc does. */
+GYRE_API gyre_status gyre_moe_create(gyre_comm *comm, const gyre_moe_spec *spec, gyre_moe **moe,
+                                     const gyre_opts *opts);
+
+/* Fills `spec`, which has its struct_size, with the one that it was made from, and the defaults of
+ * `local_experts` and `capacity`. */
+GYRE_API gyre_status gyre_moe_describe(const gyre_moe *moe, gyre_moe_spec *spec);
+
+/* Frees it, on the terms of gyre_free. */
+GYRE_API gyre_status gyre_moe_destroy(gyre_moe *moe);
+
+/* Room for `capacity` results, or NULL for a bad handle. A combine whose `results` are here saves a
+ * copy within a host. Peers read it, so write to it only between a dispatch and its combine. */
+GYRE_API void *gyre_moe_buffer(const gyre_moe *moe);
+
+GYRE_API gyre_status gyre_moe_dispatch(gyre_moe *moe, const gyre_moe_tokens *in,
+                                       const gyre_moe_rows *out, const gyre_opts *opts);
+
+/* `results` has a row of `hidden` elements in the place of each row of the last dispatch. `out`
+ * gets one for each of that dispatch's `count` tokens: the sum over its ids, in their order and in
+ * f32, of the expert's result times the weight. `weights` has top_k for each token, or is NULL for
+ * ones. A token that went nowhere gets zeros. */
+GYRE_API gyre_status gyre_moe_combine(gyre_moe *moe, const void *results, const float *weights,
+                                      void *out, size_t count, const gyre_opts *opts);
+
+/* The same in halves, between which any other work may come. A send half waits for no peer, and
+ * then is done with its arguments; on the host it does its work in the call. The receive half takes
+ * the collective's place in the order. Between GPUs with peer memory that waits only for the peers'
+ * send halves, unless another collective of the communicator lies between the two. */
+GYRE_API gyre_status gyre_moe_dispatch_send(gyre_moe *moe, const gyre_moe_tokens *in,
+                                            const gyre_opts *opts);
+GYRE_API gyre_status gyre_moe_dispatch_recv(gyre_moe *moe, const gyre_moe_rows *out,
+                                            const gyre_opts *opts);
+GYRE_API gyre_status gyre_moe_combine_send(gyre_moe *moe, const void *results,
+                                           const gyre_opts *opts);
+GYRE_API gyre_status gyre_moe_combine_recv(gyre_moe *moe, const float *weights, void *out,
+                                           size_t count, const gyre_opts *opts);
 
 /* ---- Messages ---------------------------------------------------------------------------------
  *

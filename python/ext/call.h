@@ -16,6 +16,7 @@ struct call {
     const char *name;
     struct communicator *comm; /* NULL for a creation, a deregistration and a group's end */
     struct region *region;     /* for a deregistration */
+    struct moe *moe;           /* whose method it is */
     bool async;
     bool waits;         /* even if it follows a stream */
     bool has_no_stream; /* even on the GPU */

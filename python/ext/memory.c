@@ -14,6 +14,7 @@ struct allocation {
     atomic_size_t references;
     unsigned generation;
     struct allocation *next_retired;
+    gyre_moe *moe; /* whose buffer it is; or NULL */
     struct dlpack_tensor tensor;
     struct dtype dtype;
     size_t bytes;
@@ -36,7 +37,10 @@ static void allocation_free(struct allocation *allocation)
     if (tensor->data && allocation->generation == library_generation) { /* not a parent's */
         if (tensor->device_type == DLPACK_CUDA)
             device_synchronize(tensor->device_id);
-        gyre_free(tensor->data);
+        if (allocation->moe)
+            gyre_moe_destroy(allocation->moe);
+        else
+            gyre_free(tensor->data);
     }
     free(allocation);
 }
@@ -71,20 +75,36 @@ static void memory_dealloc(struct memory *memory)
     object_free(memory);
 }
 
-static bool read_shape(struct call *call, struct allocation *allocation)
+PyObject *memory_create(struct dtype dtype, int device)
 {
-    PyObject *given = call->given.of[ARG_shape];
-    if (!argument_needed(&call->given, ARG_shape))
-        return false;
-    PyObject *shape = PySequence_Check(given) ? Py_NewRef(given) : PyTuple_Pack(1, given);
-    size_t axes = 0, elements = 1;
-    const size_t *extents = call->arrays[0] =
-        shape ? read_sizes(shape, ARG_shape, INT64_MAX, &axes) : NULL;
-    Py_XDECREF(shape);
-    if (!extents)
-        return false;
-    if (axes > MAX_AXES)
-        return refuse(PyExc_ValueError, "shape has more than %d axes", MAX_AXES);
+    struct memory *memory = (struct memory *)PyType_GenericAlloc(memory_type, 0);
+    if (!memory)
+        return NULL;
+    struct allocation *allocation = memory->allocation = calloc(1, sizeof *allocation);
+    if (!allocation) {
+        Py_DECREF(&memory->base);
+        return PyErr_NoMemory();
+    }
+    const bool gpu = device != ON_HOST;
+    allocation->references = 1;
+    allocation->generation = library_generation;
+    allocation->dtype = dtype;
+    allocation->tensor = (struct dlpack_tensor){.device_type = gpu ? DLPACK_CUDA : DLPACK_CPU,
+                                                .device_id = gpu ? device : 0,
+                                                .code = dtype.code,
+                                                .bits = (uint8_t)(dtype.size * 8),
+                                                .lanes = 1,
+                                                .shape = allocation->shape,
+                                                .strides = allocation->strides};
+    if (gpu)
+        memory_collect();
+    return &memory->base;
+}
+
+/* False, with no exception, if its bytes overflow. */
+static bool set_shape(struct allocation *allocation, const size_t *extents, size_t axes)
+{
+    size_t elements = 1;
     allocation->tensor.ndim = (int32_t)axes;
     allocation->bytes = allocation->dtype.size;
     while (axes-- > 0) {
@@ -93,9 +113,35 @@ static bool read_shape(struct call *call, struct allocation *allocation)
         allocation->byte_strides[axes] = (int64_t)allocation->bytes;
         elements *= extents[axes];
         if (__builtin_mul_overflow(allocation->bytes, extents[axes], &allocation->bytes))
-            return refuse(PyExc_ValueError, "shape is too large: %R", given);
+            return false;
     }
     return true;
+}
+
+void memory_adopt_moe(PyObject *object, gyre_moe *moe, size_t rows, size_t width)
+{
+    struct allocation *allocation = ((struct memory *)object)->allocation;
+    allocation->moe = moe;
+    allocation->tensor.data = gyre_moe_buffer(moe);
+    set_shape(allocation, (size_t[]){rows, width}, 2);
+}
+
+static bool read_shape(struct call *call, struct allocation *allocation)
+{
+    PyObject *given = call->given.of[ARG_shape];
+    if (!argument_needed(&call->given, ARG_shape))
+        return false;
+    PyObject *shape = PySequence_Check(given) ? Py_NewRef(given) : PyTuple_Pack(1, given);
+    size_t axes = 0;
+    const size_t *extents = call->arrays[0] =
+        shape ? read_sizes(shape, ARG_shape, INT64_MAX, &axes) : NULL;
+    Py_XDECREF(shape);
+    if (!extents)
+        return false;
+    if (axes > MAX_AXES)
+        return refuse(PyExc_ValueError, "shape has more than %d axes", MAX_AXES);
+    return set_shape(allocation, extents, axes) ||
+           refuse(PyExc_ValueError, "shape is too large: %R", given);
 }
 
 static PyObject *make_memory(struct operation *operation)
@@ -106,33 +152,18 @@ static PyObject *make_memory(struct operation *operation)
 
 bool submit_alloc(struct call *call)
 {
-    struct memory *memory = (struct memory *)PyType_GenericAlloc(memory_type, 0);
-    if (!(call->operation->output = (PyObject *)memory))
-        return false;
-    struct allocation *allocation = memory->allocation = calloc(1, sizeof *allocation);
-    if (!allocation)
-        return no_memory();
-    allocation->references = 1;
-    allocation->generation = library_generation;
-    allocation->dtype = dtype_from_format("B", 1);
-    PyObject *dtype = call->given.of[ARG_dtype];
+    PyObject *given = call->given.of[ARG_dtype];
+    struct dtype dtype = dtype_from_format("B", 1);
     bool gpu = false;
-    if ((dtype && !dtype_from_object(dtype, &allocation->dtype)) || !read_shape(call, allocation) ||
-        !argument_flag(&call->given, ARG_gpu, &gpu) || (gpu && !call_use_gpu(call)))
+    if ((given && !dtype_from_object(given, &dtype)) ||
+        !argument_flag(&call->given, ARG_gpu, &gpu) || (gpu && !call_use_gpu(call)) ||
+        !(call->operation->output = memory_create(dtype, gpu ? call->comm->gpu.device : ON_HOST)))
         return false;
-    allocation->tensor = (struct dlpack_tensor){.device_type = gpu ? DLPACK_CUDA : DLPACK_CPU,
-                                                .device_id = gpu ? call->comm->gpu.device : 0,
-                                                .ndim = allocation->tensor.ndim,
-                                                .code = allocation->dtype.code,
-                                                .bits = (uint8_t)(allocation->dtype.size * 8),
-                                                .lanes = 1,
-                                                .shape = allocation->shape,
-                                                .strides = allocation->strides};
-    if (gpu)
-        memory_collect();
+    struct allocation *allocation = ((struct memory *)call->operation->output)->allocation;
     call->operation->flags |= STANDS_ALONE;
     call->operation->make_result = make_memory;
-    return SUBMIT(call,
+    return read_shape(call, allocation) &&
+           SUBMIT(call,
                   gyre_alloc(call->handle, allocation->bytes, &call->operation->data, &call->opts));
 }
 

@@ -8,7 +8,7 @@
     X(allreduce) X(reduce) X(reducescatter) X(broadcast) X(allgather) X(gather) X(scatter)         \
     X(alltoall) X(barrier) X(allreduce_rmsnorm) X(dispatch)                                        \
     X(broadcast_bytes) X(broadcast_object) X(send) X(recv) X(recv_bytes) X(send_object)            \
-    X(recv_object) X(alloc) X(register) X(put) X(get)                                              \
+    X(recv_object) X(alloc) X(register) X(put) X(get) X(moe)                                       \
     X(split) X(shrink) X(grow) X(suspend) X(resume) X(watch) X(synchronize)
 /* clang-format on */
 

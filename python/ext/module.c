@@ -5,6 +5,7 @@
 #include "library.h"
 #include "memory.h"
 #include "messages.h"
+#include "moe.h"
 #include "queue.h"
 #include "region.h"
 
@@ -67,7 +68,7 @@ PyMODINIT_FUNC PyInit__core(void)
     if (module && !(arguments_set_up() && messages_set_up() && add_constants(module) &&
                     library_set_up(module) && queue_set_up(module) && request_set_up(module) &&
                     communicator_set_up(module) && group_set_up(module) && memory_set_up(module) &&
-                    region_set_up(module)))
+                    moe_set_up(module) && region_set_up(module)))
         Py_CLEAR(module);
     return module;
 }

@@ -23,7 +23,7 @@ enum operation_flag {
 };
 
 enum {
-    MAX_BUFFERS = 5
+    MAX_BUFFERS = 10 /* of a MoE's dispatch */
 };
 
 struct operation {

@@ -88,6 +88,165 @@ class Memory:
         """DLPack's device type and number."""
 
 @final
+class MoE:
+    """The dispatch and the combine of a mixture of experts, from `Communicator.moe`.
+
+    It serves one dispatch at a time, and then at most one combine of it. Counts and tables are
+    int32 buffers on the tokens' device. It is freed as its `buffer` is, so keep it for as long as a
+    graph uses it.
+    """
+
+    @property
+    def capacity(self) -> int:
+        """The rows that this rank's experts have together."""
+    @property
+    def local_experts(self) -> int:
+        """How many slots for experts each rank has."""
+    @property
+    def buffer(self) -> Memory:
+        """Room for the results, [capacity, hidden], from which a combine needs no copy within a
+        host. Write to it only between a dispatch and its combine.
+        """
+    def dispatch(
+        self,
+        x: _Buffer,
+        ids: _Buffer,
+        out: _Buffer,
+        counts: _Buffer,
+        *,
+        scales: _Buffer = None,
+        live_count: _Buffer = None,
+        placement: _Buffer = None,
+        rank_map: _Buffer = None,
+        out_scales: _Buffer = None,
+        offsets: _Buffer = None,
+        stream: _Stream = None,
+        timeout: float | None = None,
+    ) -> tuple[Any, Any]:
+        """Takes each row of `x` to the experts that its row of `ids` names; -1 names none. `out`
+        gets this rank's experts' rows, `counts` how many each has, and `offsets` where they begin
+        and end. Returns (out, counts).
+
+        Tokens from `live_count[0]` on go nowhere. `placement` gives each expert's slot, and
+        `rank_map` each rank's number in this communicator; -1 masks either out.
+        """
+    def dispatch_async(
+        self,
+        x: _Buffer,
+        ids: _Buffer,
+        out: _Buffer,
+        counts: _Buffer,
+        *,
+        scales: _Buffer = None,
+        live_count: _Buffer = None,
+        placement: _Buffer = None,
+        rank_map: _Buffer = None,
+        out_scales: _Buffer = None,
+        offsets: _Buffer = None,
+        stream: _Stream = None,
+        timeout: float | None = None,
+    ) -> Request[tuple[Any, Any]]: ...
+    def dispatch_send(
+        self,
+        x: _Buffer,
+        ids: _Buffer,
+        *,
+        scales: _Buffer = None,
+        live_count: _Buffer = None,
+        placement: _Buffer = None,
+        rank_map: _Buffer = None,
+        stream: _Stream = None,
+        timeout: float | None = None,
+    ) -> None:
+        """The first half of `dispatch`, which waits for no peer."""
+    def dispatch_send_async(
+        self,
+        x: _Buffer,
+        ids: _Buffer,
+        *,
+        scales: _Buffer = None,
+        live_count: _Buffer = None,
+        placement: _Buffer = None,
+        rank_map: _Buffer = None,
+        stream: _Stream = None,
+        timeout: float | None = None,
+    ) -> Request[None]: ...
+    def dispatch_recv(
+        self,
+        out: _Buffer,
+        counts: _Buffer,
+        *,
+        out_scales: _Buffer = None,
+        offsets: _Buffer = None,
+        stream: _Stream = None,
+        timeout: float | None = None,
+    ) -> tuple[Any, Any]:
+        """The second half of `dispatch`."""
+    def dispatch_recv_async(
+        self,
+        out: _Buffer,
+        counts: _Buffer,
+        *,
+        out_scales: _Buffer = None,
+        offsets: _Buffer = None,
+        stream: _Stream = None,
+        timeout: float | None = None,
+    ) -> Request[tuple[Any, Any]]: ...
+    def combine(
+        self,
+        results: _Buffer,
+        weights: _Buffer,
+        out: _Buffer,
+        *,
+        stream: _Stream = None,
+        timeout: float | None = None,
+    ) -> Any:
+        """Sets each token's row of `out` to the sum of its experts' `results` times its float32
+        `weights`, which may be None. `results` is laid out as the dispatch's `out`. Returns `out`.
+        """
+    def combine_async(
+        self,
+        results: _Buffer,
+        weights: _Buffer,
+        out: _Buffer,
+        *,
+        stream: _Stream = None,
+        timeout: float | None = None,
+    ) -> Request[Any]: ...
+    def combine_send(
+        self,
+        results: _Buffer,
+        *,
+        stream: _Stream = None,
+        timeout: float | None = None,
+    ) -> None:
+        """The first half of `combine`, which waits for no peer."""
+    def combine_send_async(
+        self,
+        results: _Buffer,
+        *,
+        stream: _Stream = None,
+        timeout: float | None = None,
+    ) -> Request[None]: ...
+    def combine_recv(
+        self,
+        weights: _Buffer,
+        out: _Buffer,
+        *,
+        stream: _Stream = None,
+        timeout: float | None = None,
+    ) -> Any:
+        """The second half of `combine`."""
+    def combine_recv_async(
+        self,
+        weights: _Buffer,
+        out: _Buffer,
+        *,
+        stream: _Stream = None,
+        timeout: float | None = None,
+    ) -> Request[Any]: ...
+
+@final
 class Region:
     """A buffer that `Communicator.register` opened to peers, and keeps alive until `close`."""
 
@@ -578,6 +737,45 @@ class Communicator:
         gpu: bool = False,
         timeout: float | None = None,
     ) -> Request[Memory]: ...
+    def moe(
+        self,
+        experts: int,
+        top_k: int,
+        max_tokens: int,
+        hidden: int,
+        dtype: _DType,
+        *,
+        gpu: bool = False,
+        local_experts: int | None = None,
+        capacity: int | None = None,
+        layout: Literal["packed", "padded"] = "packed",
+        alignment: int = 1,
+        token_bytes: int | None = None,
+        scale_bytes: int = 0,
+        cast_to_fp8: bool = False,
+        timeout: float | None = None,
+    ) -> MoE:
+        """Makes the workspace of a mixture of experts, which all its layers can share. All ranks
+        call it alike. The arguments are the fields of gyre_moe_spec.
+        """
+    def moe_async(
+        self,
+        experts: int,
+        top_k: int,
+        max_tokens: int,
+        hidden: int,
+        dtype: _DType,
+        *,
+        gpu: bool = False,
+        local_experts: int | None = None,
+        capacity: int | None = None,
+        layout: Literal["packed", "padded"] = "packed",
+        alignment: int = 1,
+        token_bytes: int | None = None,
+        scale_bytes: int = 0,
+        cast_to_fp8: bool = False,
+        timeout: float | None = None,
+    ) -> Request[MoE]: ...
     def register(self, x: _Buffer) -> Region:
         """Opens a buffer of this rank's to the others."""
     def register_async(self, x: _Buffer) -> Request[Region]: ...

@@ -12,7 +12,7 @@
  * has. A slot's state is its handle with these in place of the index: pins, CLAIMED and VALID. */
 enum {
     INDEX_BITS = 24,
-    KIND_BITS = 2,
+    KIND_BITS = 3,
     CHUNK_SLOTS = 4096,
     MAX_SLOTS = 1 << INDEX_BITS
 };

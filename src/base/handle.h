@@ -7,6 +7,7 @@
 
 enum handle_kind {
     HANDLE_COMM,
+    HANDLE_MOE,
     HANDLE_QUEUE,
     HANDLE_REGION,
     HANDLE_REQUEST

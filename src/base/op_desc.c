@@ -16,6 +16,8 @@ static const char *kind_name(const struct op_desc *desc)
         return "broadcast_bytes";
     if (desc->call & CALL_SETUP && (size_t)op_desc_op(desc) < COUNT_OF(setups))
         return setups[op_desc_op(desc)];
+    if (op_desc_is_moe(desc))
+        return (int)op_desc_op(desc) == DISPATCH_MOE ? "moe_dispatch" : "moe_combine";
     return op_info(op_desc_kind(desc))->name;
 }
 
@@ -30,7 +32,9 @@ struct phrase op_desc_name(const struct op_desc *desc)
 static void describe_count(const struct op_desc *desc, char *text, size_t room)
 {
     uint64_t count = desc->count;
-    if (op_desc_kind(desc) == KIND_DISPATCH)
+    if (op_desc_is_moe(desc))
+        (void)snprintf(text, room, "gyre_moe %u,", op_desc_hidden(desc));
+    else if (op_desc_kind(desc) == KIND_DISPATCH)
         (void)snprintf(text, room, "up to %" PRIu32 " rows of %" PRIu64, (uint32_t)count,
                        count >> 32);
     else if (op_desc_hidden(desc) > 0)

@@ -20,6 +20,14 @@ enum setup_name {
     SETUP_RESUME
 };
 
+/* In the reduction's place in a KIND_DISPATCH. All but the first have their gyre_moe's number where
+ * a KIND_RMSNORM has its rows' length. */
+enum dispatch_name {
+    DISPATCH_PLAIN,
+    DISPATCH_MOE,
+    DISPATCH_MOE_COMBINE
+};
+
 struct op_desc {
     uint64_t sequence; /* from 1; host and GPU collectives are counted apart */
     uint64_t count;    /* of a dispatch: its capacity, and above that its width */
@@ -58,6 +66,11 @@ static inline int op_desc_root(const struct op_desc *desc)
 static inline unsigned op_desc_hidden(const struct op_desc *desc)
 {
     return (unsigned)(desc->call >> OP_DESC_HIDDEN_SHIFT);
+}
+
+static inline bool op_desc_is_moe(const struct op_desc *desc)
+{
+    return op_desc_kind(desc) == KIND_DISPATCH && (int)op_desc_op(desc) != DISPATCH_PLAIN;
 }
 
 static inline enum op_kind op_desc_pattern(const struct op_desc *desc)

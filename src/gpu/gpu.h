@@ -131,13 +131,14 @@ struct gpu_job {
         enum gpu_kernel kernel; /* or KERNEL_NONE */
         uint32_t blocks, threads;
         bool follows_ll_packets;      /* whose kernels let the next one start early */
-    } norm;                           /* which follows, with the same arguments */
+    } before, after;                  /* these wait for no peer, and have the same arguments */
     struct gpu *gpus[GPU_MAX_ROUTES]; /* by route, on one device; the rest are NULL */
     union {
         struct gpu_launch launch; /* gpu_submit fills in the routes, LL buffers and ticket */
         struct gpu_large_launch large;
         struct gpu_hierarchical_launch hierarchical;
         struct gpu_move_launch move;
+        struct gpu_moe_launch moe;
         struct gpu_message_launch messages;
     };
 

@@ -79,11 +79,15 @@ bool gpu_job_start(struct gpu_job *job, bool *launched, struct error *error)
     const struct gpu *gpu = job->gpus[0];
     const struct grid main = {job->kernel, job->blocks, job->threads,
                               .cluster = job->clustered ? job->row_blocks : 0};
-    struct grid norm = {job->norm.kernel, job->norm.blocks, job->norm.threads,
-                        .starts_early = true};
+    const struct grid before = {job->before.kernel, job->before.blocks, job->before.threads,
+                                .starts_early = true};
+    struct grid after = {job->after.kernel, job->after.blocks, job->after.threads,
+                         .starts_early = true};
     /* Many blocks that started early could take the room that a peer needs on the same GPU. */
-    if (gpu->terms.sharers > 1 && job->norm.follows_ll_packets)
-        norm.starts_early = norm.blocks <= gpu->route.geometry.blocks;
+    if (gpu->terms.sharers > 1 && job->after.follows_ll_packets)
+        after.starts_early = after.blocks <= gpu->route.geometry.blocks;
+    if (before.kernel != KERNEL_NONE && !(*launched = start(job, before, 0, before.blocks, error)))
+        return false;
     return start_in_parts(job, main, launched, error) &&
-           (norm.kernel == KERNEL_NONE || start(job, norm, 0, norm.blocks, error));
+           (after.kernel == KERNEL_NONE || start(job, after, 0, after.blocks, error));
 }

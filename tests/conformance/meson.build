@@ -9,7 +9,7 @@ sample_dep = declare_dependency(
 conformance_dep = declare_dependency(
   link_with: static_library(
     'conformance', 'broadcast_bytes.c', 'cases.c', 'disagreements.c', 'dispatch.c', 'gpu_scale.c',
-    'huge.c', 'refusals.c', 'rmsnorm.c', 'rma.c', 'rma_host.c',
+    'huge.c', 'moe.c', 'moe_trial.c', 'refusals.c', 'rmsnorm.c', 'rma.c', 'rma_host.c',
     include_directories: support_include,
     implicit_include_directories: false),
   dependencies: sample_dep)
@@ -20,7 +20,7 @@ test_conformance = executable(
   implicit_include_directories: false,
   dependencies: [support_dep, conformance_dep])
 
-foreach suite : ['disagreements', 'fused', 'huge', 'reference', 'results', 'rma']
+foreach suite : ['disagreements', 'fused', 'huge', 'moe', 'reference', 'results', 'rma']
   test('conformance-' + suite, test_conformance,
        args: ['--jobs=1', '--filter=@0@/*'.format(suite)], suite: 'conformance',
        is_parallel: suite != 'huge', timeout: 600)

@@ -20,6 +20,12 @@ void suite_check_broadcast_bytes(struct memory *memory);
 void suite_check_rmsnorm(struct memory *memory);
 void suite_check_dispatch(struct memory *memory);
 
+/* A gyre_moe: its results; its refusals and failures; and its use after rank 1 of three or more is
+ * killed, which leaves the memory with the survivors' communicator. */
+void suite_check_moe(struct memory *memory);
+void suite_check_moe_mistakes(struct memory *memory);
+void suite_check_moe_survives_a_kill(struct memory *memory, bool in_combine);
+
 /* opts.gpu_scale, for GPU memory. */
 void suite_check_gpu_scale(struct memory *memory);
 

@@ -87,6 +87,30 @@ TEST_ON(fused, two_ranks_conform_over_shm, "transport=shm", check_layers, 2, .va
 TEST_ON(fused, three_ranks_conform_over_tcp_on_epoll, "transport=tcp loop=epoll", check_layers, 3)
 TEST_ON(fused, uneven_hosts_conform, "", check_layers, 5, .hosts = "abacb")
 
+static void check_moe(const struct rank *self)
+{
+    struct memory memory = host_memory_open(
+        self, self->variant == EVERY_CASE && !UNDER_SANITIZER ? 900 * KIB : 32 * KIB);
+    suite_check_moe(&memory);
+    suite_check_moe_mistakes(&memory);
+    host_memory_close(&memory);
+}
+
+TEST_ON(moe, one_rank_conforms, "", check_moe, 1)
+TEST_ON(moe, two_ranks_conform_over_shm, "transport=shm", check_moe, 2, .variant = EVERY_CASE)
+TEST_ON(moe, uneven_hosts_conform, "", check_moe, 5, .hosts = "abacb")
+
+static void lose_an_expert_rank(const struct rank *self)
+{
+    struct memory memory = host_memory_open(self, 0);
+    suite_check_moe_survives_a_kill(&memory, self->variant);
+    host_memory_close(&memory);
+}
+
+TEST_ON(moe, survivors_go_on_after_a_kill_in_a_dispatch, "", lose_an_expert_rank, 4)
+TEST_ON(moe, survivors_go_on_after_a_kill_in_a_combine, "", lose_an_expert_rank, 3, .hosts = "aab",
+        .variant = 1)
+
 enum transfer_part {
     RESULTS,
     DEREGISTRATION,

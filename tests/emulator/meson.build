@@ -10,7 +10,7 @@ endif
 
 emulator_dir = meson.current_build_dir()
 # Room for the kernels' shared memory, which is thread-local, in a library that dlopen loads.
-emulator_tunables = 'glibc.rtld.optional_static_tls=65536'
+emulator_tunables = 'glibc.rtld.optional_static_tls=262144'
 emulator_include = include_directories('.')
 
 emulator_args = meson.get_compiler('cpp').get_supported_arguments(

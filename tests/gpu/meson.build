@@ -19,7 +19,7 @@ gpu_tests = executable(
   'test_conformance.c', 'test_interference.c', 'test_refusal.c',
   'test_groups.c', '../messages/several.c',
   'test_recording.c', '../recorder/traced.c',
-  'test_fused.c', 'test_memory.c', 'test_streams.c',
+  'test_fused.c', 'test_memory.c', 'test_moe.c', 'test_streams.c',
   'test_messages.c', 'test_poison.c', 'test_suspension.c', 'test_zero_copy.c',
   dependencies: [gpu_rig_dep, getenv_spy_dep, base_dep],
   export_dynamic: true) # so that the driver gets the spy's getenv

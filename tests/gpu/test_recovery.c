@@ -1,4 +1,6 @@
 /* GPU work after a failure, and the warning about a kernel that waits long. */
+#include "conformance/suite.h"
+#include "gpu/rig_memory.h"
 #include "gpu/trial.h"
 #include "support/process.h"
 
@@ -81,6 +83,22 @@ Test(recovery, the_survivors_go_on_without_a_rank_whose_gpu_hangs)
 Test(recovery, all_ranks_go_on_after_a_mismatch)
 {
     rig_run(JOB(fail_and_shrink, 3, .settings = SMALL_SCRATCH, .variant = MISMATCHED));
+}
+
+static void lose_an_expert_rank(const struct rank *self)
+{
+    struct rig_memory gpu;
+    rig_memory_open(&gpu, self, 0);
+    suite_check_moe_survives_a_kill(&gpu.memory, self->variant);
+    gpu.rig.comm = gpu.memory.comm;
+    rig_close(&gpu.rig);
+}
+
+Test(recovery, a_moe_goes_on_without_a_killed_rank)
+{
+    for (int in_combine = 0; in_combine < 2; in_combine++)
+        rig_run(JOB(lose_an_expert_rank, 3, .settings = SMALL_SCRATCH, .variant = in_combine));
+    rig_run(JOB(lose_an_expert_rank, 3, .hosts = "aab", .settings = SMALL_SCRATCH));
 }
 
 static void replay_three_times(struct rig *rig)

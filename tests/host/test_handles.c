@@ -108,6 +108,7 @@ static void check_stale_comm(gyre_comm *comm)
     CHECK_STALE(gyre_broadcast_bytes(comm, &data, &(size_t){0}, 0, NULL));
     CHECK_STALE(gyre_allreduce_rmsnorm(comm, &x, &x, &x, &x, &x, 1, 1, GYRE_F32, 0, NULL));
     CHECK_STALE(gyre_dispatch(comm, NULL, counts, NULL, counts + 1, 0, 1, GYRE_U8, NULL));
+    CHECK_STALE(gyre_moe_create(comm, GYRE_MOE_SPEC(.experts = 1), &(gyre_moe *){NULL}, NULL));
     CHECK_STALE(gyre_send(comm, NULL, 0, GYRE_U8, 0, 0, NULL));
     CHECK_STALE(gyre_alloc(comm, 1, &data, NULL));
     CHECK_STALE(gyre_register(comm, &x, sizeof x, &region, NULL));

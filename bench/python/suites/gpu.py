@@ -36,13 +36,17 @@ def make_batch(size: int, group: dist.ProcessGroup) -> Batch:
     return batch
 
 
-def measure(sizes: list[int], rounds: int) -> Iterator[Row]:
+def start() -> None:
     dist.init_process_group("gyre")
     torch.cuda.set_device(dist.get_rank() % torch.cuda.device_count())
     if dist.get_world_size() > torch.cuda.device_count():
         # NCCL's best setting for ranks that share a GPU, as in bench/compare.
         os.environ["NCCL_MULTI_RANK_GPU_ENABLE"] = "1"
         os.environ["NCCL_MAX_CTAS"] = str(64 // dist.get_world_size())
+
+
+def measure(sizes: list[int], rounds: int) -> Iterator[Row]:
+    start()
     groups = dist.new_group(backend="gyre"), dist.new_group(backend="nccl")
     for size in sizes:
         batches = [make_batch(size, group) for group in groups]

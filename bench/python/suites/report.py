@@ -96,7 +96,35 @@ def of_cpu(rows: list[Row]) -> str:
     )
 
 
-SUITES = {"call": of_call, "cpu": of_cpu, "gpu": of_gpu, "kv": of_kv, "objects": of_objects}
+def of_moe(rows: list[Row]) -> str:
+    """The times, and then Gyre's over each of the others'. A peer that did not run has no cell."""
+
+    def table(show: Callable[[Row, str], str], names: list[str]) -> str:
+        return format_table(
+            [
+                {"Ranks": str(row["ranks"]), "Tokens": str(row["size"])}
+                | {name: show(row, name) if name in row["times"] else "" for name in names}
+                for row in rows
+            ]
+        )
+
+    names = list(dict.fromkeys(name for row in rows for name in row["times"]))
+    times = table(lambda row, name: show_number(row["times"][name]), names)
+    ratios = table(
+        lambda row, name: show_ratio(row["times"]["Gyre"] / row["times"][name]),
+        [name for name in names if not name.startswith("Gyre")],
+    )
+    return f"µs a dispatch and combine:\n\n{times}\nGyre over each:\n\n{ratios}"
+
+
+SUITES = {
+    "call": of_call,
+    "cpu": of_cpu,
+    "gpu": of_gpu,
+    "kv": of_kv,
+    "moe": of_moe,
+    "objects": of_objects,
+}
 
 
 def make_tables(suite: str, rows: list[Row]) -> str:

@@ -76,6 +76,18 @@ gyre_status api_check_buffer(const char *function, const char *name, const void 
 /* For a call that has completed with no request. */
 gyre_status api_report_inline_success(const struct call *call, const gyre_opts *opts);
 
+/* Adds a word to a hash that ranks compare, which begins as 0. */
+static inline uint64_t api_hash(uint64_t hash, uint64_t word)
+{
+    hash = (hash ^ word) * UINT64_C(0x9e3779b97f4a7c15) + 1;
+    return hash ^ hash >> 29;
+}
+
+/* A request that is yet to be accepted or dropped. */
+gyre_request *api_draft_request(gyre_comm *comm, gyre_request *stack,
+                                const struct request_kind *kind, const struct call *call,
+                                const gyre_opts *opts);
+
 /* Both take over `owned`, whatever they return. */
 gyre_request *api_open_request(gyre_comm *comm, gyre_request *stack,
                                const struct request_kind *kind, const struct call *call,

@@ -55,10 +55,8 @@ static bool are_disjoint(const struct extent *blocks, int size)
 static uint64_t hash_lengths(const struct extent *blocks, int size)
 {
     uint64_t hash = 0;
-    for (int rank = 0; rank < size; rank++) {
-        hash = (hash ^ blocks[rank].bytes) * UINT64_C(0x9e3779b97f4a7c15) + 1;
-        hash ^= hash >> 29;
-    }
+    for (int rank = 0; rank < size; rank++)
+        hash = api_hash(hash, blocks[rank].bytes);
     return hash;
 }
 

@@ -1,17 +1,11 @@
 /* The collectives of a model's layers: the all-reduce with RMSNorm, and the experts' dispatch. */
 #include "base/dtype.h"
 #include "core/api/arguments.h"
+#include "core/api/operands.h"
 #include "core/coll/dispatch.h"
 #include "core/coll/rmsnorm.h"
 
 #include <math.h>
-
-struct operand {
-    const char *name;
-    const void *start;
-    size_t bytes;
-    gyre_dtype dtype;
-};
 
 static size_t saturating_product(size_t a, size_t b)
 {
@@ -26,29 +20,6 @@ static gyre_status make_call(const struct arguments *given, const gyre_comm *com
     if (arguments_make_call(given, comm, opts, call, &nothing) != GYRE_OK)
         return error_last()->status;
     return opts->memory == GYRE_GPU ? api_check_gpu_call(comm, call, opts) : GYRE_OK;
-}
-
-static gyre_status check_operand(const char *function, const gyre_comm *comm,
-                                 struct operand operand, const gyre_opts *opts)
-{
-    gyre_status status =
-        api_check_buffer(function, operand.name, operand.start, operand.bytes, operand.dtype);
-    if (status != GYRE_OK || opts->memory == GYRE_HOST)
-        return status;
-    return api_check_gpu_buffer(comm, opts, operand.name, operand.start,
-                                (struct extent){0, operand.bytes});
-}
-
-/* With `in_place`, the two may be the very same. */
-static gyre_status check_apart(const char *function, struct operand a, struct operand b,
-                               bool in_place)
-{
-    uintptr_t x = (uintptr_t)a.start, y = (uintptr_t)b.start;
-    if (a.bytes == 0 || b.bytes == 0 || x + a.bytes <= y || y + b.bytes <= x ||
-        (in_place && x == y))
-        return GYRE_OK;
-    return api_fail(GYRE_ERR_INVALID, "%s: `%s` and `%s` overlap%s", function, a.name, b.name,
-                    in_place ? ", but are not the same" : "");
 }
 
 /* ---- The all-reduce with RMSNorm ---- */
@@ -76,16 +47,16 @@ static gyre_status check_norm(const char *function, const gyre_comm *comm, const
     struct operand residual = {"residual", norm->residual, bytes, dtype};
     struct operand weight = {"weight", norm->weight, row_bytes, dtype};
     struct operand fresh = {"new_residual", norm->new_residual, bytes, dtype};
-    if (check_operand(function, comm, residual, opts) != GYRE_OK ||
-        check_operand(function, comm, weight, opts) != GYRE_OK ||
-        check_operand(function, comm, fresh, opts) != GYRE_OK ||
-        check_apart(function, out, residual, false) != GYRE_OK ||
-        check_apart(function, out, weight, false) != GYRE_OK ||
-        check_apart(function, out, fresh, false) != GYRE_OK ||
-        check_apart(function, fresh, weight, false) != GYRE_OK ||
-        check_apart(function, fresh, residual, true) != GYRE_OK)
+    if (operand_check(function, comm, residual, opts) != GYRE_OK ||
+        operand_check(function, comm, weight, opts) != GYRE_OK ||
+        operand_check(function, comm, fresh, opts) != GYRE_OK ||
+        operands_check_apart(function, out, residual, false) != GYRE_OK ||
+        operands_check_apart(function, out, weight, false) != GYRE_OK ||
+        operands_check_apart(function, out, fresh, false) != GYRE_OK ||
+        operands_check_apart(function, fresh, weight, false) != GYRE_OK ||
+        operands_check_apart(function, fresh, residual, true) != GYRE_OK)
         return error_last()->status;
-    return check_apart(function, fresh, in, true);
+    return operands_check_apart(function, fresh, in, true);
 }
 
 gyre_status gyre_allreduce_rmsnorm(gyre_comm *comm, const void *in, const void *residual,
@@ -131,12 +102,12 @@ static gyre_status check_routing(const char *function, const gyre_comm *comm,
     struct operand out = {"out", call->out, call->bytes, GYRE_U8};
     struct operand sent = {"in_counts", routing->in_counts, bytes, GYRE_I32};
     struct operand received = {"out_counts", routing->out_counts, bytes, GYRE_I32};
-    if (check_operand(function, comm, sent, opts) != GYRE_OK ||
-        check_operand(function, comm, received, opts) != GYRE_OK ||
-        check_apart(function, received, sent, false) != GYRE_OK ||
-        check_apart(function, received, in, false) != GYRE_OK ||
-        check_apart(function, received, out, false) != GYRE_OK ||
-        check_apart(function, sent, out, false) != GYRE_OK)
+    if (operand_check(function, comm, sent, opts) != GYRE_OK ||
+        operand_check(function, comm, received, opts) != GYRE_OK ||
+        operands_check_apart(function, received, sent, false) != GYRE_OK ||
+        operands_check_apart(function, received, in, false) != GYRE_OK ||
+        operands_check_apart(function, received, out, false) != GYRE_OK ||
+        operands_check_apart(function, sent, out, false) != GYRE_OK)
         return error_last()->status;
     for (int rank = 0; opts->memory == GYRE_HOST && rank < comm->cstate.size; rank++) {
         if ((uint32_t)routing->in_counts[rank] > routing->capacity)
@@ -149,14 +120,14 @@ static gyre_status check_routing(const char *function, const gyre_comm *comm,
 static gyre_status dispatch_on_host(gyre_comm *comm, const struct call *call,
                                     const struct gpu_routing *routing, const gyre_opts *opts)
 {
-    void *counts = dispatch_copy_counts(routing->in_counts, comm->cstate.size);
+    void *counts = dispatch_allocate(comm->cstate.size);
     if (!counts)
         return error_no_memory(error_last());
     gyre_request stack,
         *request = api_open_request(comm, &stack, &dispatch_kind, call, counts, opts);
     if (!request)
         return error_last()->status;
-    dispatch_prepare(request, routing->out_counts);
+    dispatch_prepare(request, routing->in_counts, routing->out_counts, NULL);
     coll_queue_submit(&comm->coll_queue, request);
     return request_conclude(request, &stack, error_last());
 }
@@ -171,7 +142,8 @@ gyre_status gyre_dispatch(gyre_comm *comm, const void *in, const int32_t *in_cou
                                      .out = out,
                                      .count = saturating_product(capacity, width),
                                      .dtype = dtype};
-    struct gpu_routing routing = {in_counts, NULL, width * dtype_bytes(dtype), (uint32_t)capacity};
+    struct gpu_routing routing = {in_counts, NULL, width * dtype_bytes(dtype), (uint32_t)capacity,
+                                  NULL};
     routing.out_counts = out_counts;
     gyre_opts options;
     struct call call;

@@ -9,6 +9,7 @@ void *api_object(const char *function, const void *handle, enum handle_kind kind
         const char *argument, *complaint;
     } words[] = {
         [HANDLE_COMM] = {"comm", "is no communicator, or was destroyed before"},
+        [HANDLE_MOE] = {"moe", "is no gyre_moe, or was destroyed before"},
         [HANDLE_QUEUE] = {"queue", "is no queue, or was destroyed before"},
         [HANDLE_REGION] = {"region", "is no registration, or was ended before"},
         [HANDLE_REQUEST] = {"request", "is no request, or was waited for or released before"}};

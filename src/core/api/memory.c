@@ -21,7 +21,11 @@ gyre_status gyre_alloc(gyre_comm *comm, size_t bytes, void **buffer, const gyre_
         api_check_pointer(__func__, (void *)buffer, "buffer") != GYRE_OK ||
         check_bytes(__func__, comm, bytes, &options) != GYRE_OK)
         return error_last()->status;
-    return comm_alloc(comm, bytes, buffer, &options, error_last());
+    gyre_region *region = region_create(comm->cstate.size);
+    if (!region)
+        return error_no_memory(error_last());
+    region->bytes = bytes;
+    return comm_alloc(comm, region, bytes, buffer, &options, error_last());
 }
 
 gyre_status gyre_free(void *buffer)

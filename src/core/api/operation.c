@@ -62,20 +62,30 @@ gyre_status api_report_inline_success(const struct call *call, const gyre_opts *
     return GYRE_OK;
 }
 
+gyre_request *api_draft_request(gyre_comm *comm, gyre_request *stack,
+                                const struct request_kind *kind, const struct call *call,
+                                const gyre_opts *opts)
+{
+    struct comm_state *cstate = &comm->cstate;
+    gyre_request *request = request_open(stack, kind, cstate, opts, error_last());
+    if (!request)
+        return NULL;
+    request->call = *call;
+    request->memory = opts->memory;
+    request->deadline = deadline_after(cstate->loop, opts_timeout(opts, cstate->config->deadline));
+    return request;
+}
+
 gyre_request *api_open_request(gyre_comm *comm, gyre_request *stack,
                                const struct request_kind *kind, const struct call *call,
                                void *owned, const gyre_opts *opts)
 {
-    struct comm_state *cstate = &comm->cstate;
-    gyre_request *request = request_open(stack, kind, cstate, opts, error_last());
+    gyre_request *request = api_draft_request(comm, stack, kind, call, opts);
     if (!request) {
         free(owned);
         return NULL;
     }
-    request->call = *call;
     request->owned = owned;
-    request->memory = opts->memory;
-    request->deadline = deadline_after(cstate->loop, opts_timeout(opts, cstate->config->deadline));
     request_accept(request, opts);
     return request;
 }

@@ -101,7 +101,7 @@ static void publish(gyre_comm *comm)
                            comm_state_token(&comm->cstate) + comm->agreement.vote_count);
     }
     buffer->serial = comm->agreement.vote_count;
-    *comm->setup.result = buffer->base;
+    *comm->setup.result = buffer->handle ? buffer->handle : buffer->base;
     comm->setup.buffer = NULL;
     region_publish(buffer);
 }
@@ -118,22 +118,19 @@ static void conclude(gyre_comm *comm)
 
 /* ---- In the call ---- */
 
-gyre_status comm_alloc(gyre_comm *comm, size_t bytes, void **result, const gyre_opts *opts,
-                       struct error *error)
+gyre_status comm_alloc(gyre_comm *comm, gyre_region *buffer, uint64_t subject, void **result,
+                       const gyre_opts *opts, struct error *error)
 {
     static const struct stage_range allocating = {stages, COUNT_OF(stages), conclude};
 
-    if (setup_call_claim(comm, error) != GYRE_OK)
+    if (setup_call_claim(comm, error) != GYRE_OK) {
+        region_drop(buffer);
         return error->status;
-    gyre_region *buffer = comm->setup.buffer = region_create(comm->cstate.size);
-    if (!buffer) {
-        setup_call_abandon(comm);
-        return error_no_memory(error);
     }
+    comm->setup.buffer = buffer;
     buffer->cstate = comm->cstate.serial;
     buffer->memory = opts->memory;
-    buffer->bytes = bytes;
     comm->setup.result = result;
-    comm->setup.subject = bytes << 1 | opts->memory;
+    comm->setup.subject = subject << 1 | opts->memory;
     return setup_call_run(comm, SETUP_ALLOC, &allocating, opts, error);
 }

@@ -1,2 +1,2 @@
 core_sources += files('completion.c', 'enqueue.c', 'gpu_tuning.c', 'group_launch.c',
-  'hierarchical.c', 'proxy.c', 'select_kernel.c', 'zero_copy.c')
+  'hierarchical.c', 'moe_job.c', 'proxy.c', 'select_kernel.c', 'zero_copy.c')

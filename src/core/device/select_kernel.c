@@ -3,6 +3,7 @@
 #include "base/dtype.h"
 #include "core/device/gpu_tuning.h"
 #include "core/device/hierarchical.h"
+#include "core/device/moe_job.h"
 
 #include <stdlib.h>
 
@@ -65,10 +66,10 @@ static void add_norm(struct gpu_job *job, const struct comm_state *cstate)
     const struct gpu_facts *facts = gpu_facts_of(cstate->gpu);
     const struct gpu_launch *launch = &job->launch;
     const size_t words = divide_up(launch->bytes / launch->norm.tokens, LL_PACKET_DATA_BYTES);
-    job->norm.kernel = has_whole_words(launch) ? KERNEL_NORM_ROWS : KERNEL_NORM_RAGGED;
-    job->norm.blocks =
+    job->after.kernel = has_whole_words(launch) ? KERNEL_NORM_ROWS : KERNEL_NORM_RAGGED;
+    job->after.blocks =
         (uint32_t)least(launch->norm.tokens, (size_t)NORM_BLOCKS_A_PROCESSOR * facts->processors);
-    job->norm.threads =
+    job->after.threads =
         (uint32_t)least(round_up(divide_up(words, ROW_BATCH), facts->lanes), BLOCK_THREADS);
 }
 
@@ -81,7 +82,7 @@ static uint32_t shape_columns(struct gpu_job *job, const struct comm_state *csta
     job->row_blocks = pieces;
     if (!has_whole_words(&job->launch))
         return shape_reg_tiles(job, reg_tiles, BY_WAY(UNALIGNED));
-    job->norm.kernel = KERNEL_NONE;
+    job->after.kernel = KERNEL_NONE;
     if (pieces <= 1)
         return shape_reg_tiles(job, reg_tiles, BY_WAY(RMSNORM_BLOCK));
     if (pieces <= facts->cluster_blocks &&
@@ -130,7 +131,7 @@ static uint32_t shape_sliced(struct gpu_job *job, const struct comm_state *cstat
     struct gpu_reg_tiles reg_tiles = find_columns(launch, cstate, &shape);
     job->kernel = sliced_kernel(desc, shape);
     take_shape(job, shape, cstate, desc);
-    job->norm.follows_ll_packets = shape.method != SHAPE_LARGE;
+    job->after.follows_ll_packets = shape.method != SHAPE_LARGE;
     if (reg_tiles.way)
         return shape_columns(job, cstate, reg_tiles);
 
@@ -204,8 +205,8 @@ static void begin_job(struct gpu_job *job, void *stream)
     job->dtype = 0;
     job->blocks = job->row_blocks = 0;
     job->clustered = false;
-    job->norm.kernel = KERNEL_NONE;
-    job->norm.follows_ll_packets = false;
+    job->before.kernel = job->after.kernel = KERNEL_NONE;
+    job->after.follows_ll_packets = false;
     job->threads = BLOCK_THREADS;
     for (size_t route = 0; route < GPU_MAX_ROUTES; route++) {
         job->gpus[route] = NULL;
@@ -246,6 +247,8 @@ static void make_collective(struct gpu_job *job, struct gpu_op *op)
     else
         job->blocks = shape_move(job, cstate, &op->call);
     job->blocks++; /* for the descriptors */
+    if (op->moe)
+        moe_job_make(job, op->moe, &cstate->geometry);
     op->job = job;
     op->route = 0;
 }

@@ -14,6 +14,7 @@ struct gpu_op {
     const void *scale_at;
     struct norm norm;
     struct gpu_routing routing;
+    const struct gpu_moe *moe; /* or NULL; in a group it is `owned` */
 
     /* These two are for an operation that somebody will hear of. */
     gyre_request *request;

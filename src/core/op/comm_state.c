@@ -63,6 +63,15 @@ gyre_status comm_state_explain_truncation(const struct comm_state *cstate, int p
                        comm_state_number(cstate, cstate->rank).text, room);
 }
 
+gyre_status comm_state_explain_moe_fault(const struct comm_state *cstate,
+                                         const struct op_desc *desc, struct moe_fault fault,
+                                         struct error *error)
+{
+    return error_blame(error, moe_fault_status(fault), cstate->rank, "in %s on \"%s\", at %s %s",
+                       op_desc_name(desc).text, cstate->name,
+                       comm_state_who(cstate, cstate->rank).text, moe_fault_describe(fault).text);
+}
+
 static void explain_mismatch(const struct comm_state *cstate, const struct op_desc *ours, int peer,
                              const struct op_desc *theirs, struct error *error)
 {
@@ -111,6 +120,13 @@ bool comm_state_gpu_gave_up(const struct comm_state *cstate, struct error *error
                     op_desc_name(&signals->ours).text, cstate->name,
                     comm_state_who(cstate, cstate->rank).text, signals->peer,
                     (int)signals->theirs.count, (int)signals->theirs.call);
+        return true;
+    case ABORT_REASON_MOE:
+        comm_state_explain_moe_fault(
+            cstate, &signals->ours,
+            (struct moe_fault){(enum moe_fault_kind)(signals->theirs.call >> 32),
+                               (uint32_t)signals->theirs.call, (int64_t)signals->theirs.count},
+            error);
         return true;
     case ABORT_REASON_OVERLAP:
         error_blame(error, GYRE_ERR_USAGE, cstate->rank,

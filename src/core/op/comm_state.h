@@ -2,6 +2,7 @@
  * grouped by the thread that owns them. */
 #pragma once
 
+#include "base/moe_fault.h"
 #include "core/plan/layout.h"
 #include "core/trace/recorder.h"
 #include "gpu/abi/kernel_abi.h"
@@ -121,6 +122,9 @@ gyre_status comm_state_explain_length(const struct comm_state *cstate, const str
                                       int peer, size_t sent, size_t expected, struct error *error);
 gyre_status comm_state_explain_truncation(const struct comm_state *cstate, int peer, size_t length,
                                           size_t room, struct error *error);
+gyre_status comm_state_explain_moe_fault(const struct comm_state *cstate,
+                                         const struct op_desc *desc, struct moe_fault fault,
+                                         struct error *error);
 
 /* As member_describe and member_number. Before the communicator is open, for the loop's thread
  * only. */

@@ -1,6 +1,7 @@
 #include "core/op/region.h"
 
 #include "base/fork.h"
+#include "base/handle.h"
 #include "gpu/gpu.h"
 
 #include <pthread.h>
@@ -34,6 +35,8 @@ void region_drop(gyre_region *region)
         gpu_window_retire(region->window);
     for (int rank = 0; rank < region->size; rank++)
         shared_mem_close(&region->mappings[rank]);
+    handle_close(region->handle);
+    free(region->owned);
     free(region);
 }
 

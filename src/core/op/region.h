@@ -47,6 +47,9 @@ struct gyre_region {
     struct device *device;                         /* of a GPU registration */
     void (*deregister)(const gyre_region *region); /* from the NICs, when it is freed; or NULL */
 
+    /* Of an allocation that is a gyre_moe's workspace. Both end with it. */
+    void *handle, *owned;
+
     /* Set once, under the table's lock. */
     atomic_bool exported;
     struct exposure exposure;

@@ -17,7 +17,8 @@ foreach level : reduce_levels
 endforeach
 
 reduce_lib = static_library('gyre-reduce',
-                            files('average64.c', 'normalise.c', 'reduce.c', 'scaled.c'),
+                            files('average64.c', 'normalise.c', 'quantise.c', 'reduce.c',
+                                  'scaled.c'),
                             objects: reduce_objects,
                             dependencies: [base_dep, libm],
                             gnu_symbol_visibility: 'hidden')

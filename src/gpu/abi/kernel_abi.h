@@ -42,6 +42,13 @@ struct gpu_step_flag {
     struct ll_packet fingerprints[2]; /* of its input, by the round's parity */
 };
 
+/* A dispatch's block for a rank, and the `bytes` of room for what comes from it. */
+struct gpu_block {
+    const char *in;
+    char *out;
+    uint64_t bytes;
+};
+
 enum op_desc_word {
     WORD_COUNT,
     WORD_CALL,
@@ -340,6 +347,7 @@ enum gpu_abort_reason {
     ABORT_REASON_OVERLAP,
     ABORT_REASON_DETACHED,    /* a graph was launched while the regions were not there */
     ABORT_REASON_FREED_INPUT, /* or after `peer` had freed its input */
+    ABORT_REASON_MOE,         /* `theirs` holds a struct moe_fault */
     /* For these `theirs` holds what came as its count, and what was expected as its call. */
     ABORT_REASON_LENGTH,
     ABORT_REASON_TRUNCATED,

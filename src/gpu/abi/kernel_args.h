@@ -4,7 +4,7 @@
 
 #include "base/dtype.h"
 #include "base/rmsnorm_args.h"
-#include "gpu/abi/kernel_abi.h"
+#include "gpu/abi/moe_abi.h"
 
 /* How a rank reaches its peers. */
 struct gpu_route {
@@ -52,6 +52,7 @@ struct gpu_routing {
     int32_t *out_counts; /* NULL for any other operation */
     uint64_t row_bytes;
     uint32_t capacity;
+    const struct gpu_block *blocks; /* by rank; NULL if they are those of `in` and `out` */
 };
 
 /* Dividing by it takes one multiplication, while a dividend times `value` is below 2^31. */
@@ -112,6 +113,9 @@ struct gpu_launch {
     struct gpu_tiling tiling;
     struct norm norm;
     struct gpu_routing routing;
+    /* By rank, or NULL. One whose `high` has reached this round has finished those before and sent
+     * its data, so the round need not wait for its descriptor; see kernels/moe/steps.cuh. */
+    const struct ll_packet *posts;
 };
 
 /* The buffers that a rank opens to its peers' kernels; see kernels/large/zero_copy.cuh. */
@@ -189,6 +193,20 @@ struct gpu_move_launch {
     struct gpu_launch launch;
     uint32_t task_count;
     struct gpu_task tasks[2 * GPU_MAX_RANKS];
+};
+
+/* A call of a gyre_moe. */
+struct gpu_moe {
+    struct moe_layout layout;
+    struct moe_call call;
+    char *window; /* the workspaces, each at its rank's place */
+    uint64_t stride;
+};
+
+struct gpu_moe_launch {
+    struct gpu_launch launch;
+    struct gpu_moe moe;
+    struct gpu_task scales; /* of a dispatch's output, as a receive for fail_round */
 };
 
 struct gpu_message_launch {

@@ -20,6 +20,11 @@
             dispatch_ll_packets)                                                                   \
     UNTYPED(LARGE_DISPATCH, large_dispatch, KERNEL, BLOCK_THREADS, gpu_launch, dispatch_slots)     \
     UNTYPED(COPY_LIST, copy_list, KERNEL, BLOCK_THREADS, gpu_copy_list_launch, run_copy_list)      \
+    UNTYPED(MOE_END_SEND, moe_end_send, KERNEL, BLOCK_THREADS, gpu_moe_launch, end_send)           \
+    UNTYPED(MOE_UNPACK, moe_unpack, KERNEL, BLOCK_THREADS, gpu_moe_launch, unpack_tokens)          \
+    UNTYPED(MOE_RETURN, moe_return, KERNEL, BLOCK_THREADS, gpu_moe_launch, pack_results)           \
+    NORM(MOE_PACK, moe_pack_##t, KERNEL, BLOCK_THREADS, gpu_moe_launch, pack_tokens<format_##t>)   \
+    NORM(MOE_SUM, moe_sum_##t, KERNEL, BLOCK_THREADS, gpu_moe_launch, sum_results<format_##t>)     \
     TYPED(SMALL, small_##t, KERNEL, BLOCK_THREADS, gpu_launch, reduce_ll_packets<format_##t>)      \
     TYPED(LARGE, large_##t, KERNEL, BLOCK_THREADS, gpu_large_launch, run_large<format_##t>)        \
     TYPED(HIERARCHICAL, hierarchical_##t, KERNEL, BLOCK_THREADS, gpu_hierarchical_launch,          \

@@ -9,6 +9,13 @@
 /* By rank, in shared memory. */
 using Counts = uint32_t[GPU_MAX_RANKS];
 
+DEVICE Slice block_of(const gpu_launch &launch, int rank)
+{
+    const gpu_block *blocks = launch.routing.blocks;
+    return blocks ? Slice{blocks[rank].in, blocks[rank].out, blocks[rank].bytes}
+                  : slice_of(launch, rank);
+}
+
 /* The last threads handle the ranks' counts, as the first one updates the round counter. */
 DEVICE int first_counted_rank()
 {
@@ -77,7 +84,8 @@ DEVICE bool await_counts(const Round &round, SpinWait &spin, const Counts &sent,
             round, spin, count, [&](int) { return rank != round.rank(); },
             [&](int) { return round.arrivals(0) + rank * LL_BUFFER_ROW; },
             [&](int) { return rank; });
-        failed |= count[0] > round.launch.routing.capacity;
+        failed |= count[0] > round.launch.routing.capacity ||
+                  count[0] * round.launch.routing.row_bytes > block_of(round.launch, rank).bytes;
         received[rank] = uint32_t(count[0]);
     }
     return !__syncthreads_or(failed);
@@ -85,7 +93,7 @@ DEVICE bool await_counts(const Round &round, SpinWait &spin, const Counts &sent,
 
 DEVICE uint64_t load_sent(const gpu_launch &launch, const Counts &sent, int owner, uint32_t place)
 {
-    return load_word(slice_of(launch, owner).in, sent[owner] * launch.routing.row_bytes, place);
+    return load_word(block_of(launch, owner).in, sent[owner] * launch.routing.row_bytes, place);
 }
 
 DEVICE void push_rows(const Round &round, const Counts &sent)
@@ -118,7 +126,7 @@ DEVICE void collect_rows(const Round &round, const Counts &sent, Counts &receive
     for_each_place(round, received, [&](uint32_t place, uint64_t ended) {
         auto store = [&](int sender, uint64_t word) {
             if (!has_bit(ended, sender))
-                store_word(slice_of(launch, sender).out, received[sender] * row_bytes, place, word);
+                store_word(block_of(launch, sender).out, received[sender] * row_bytes, place, word);
         };
         uint64_t own =
             has_bit(ended, round.rank()) ? 0 : load_sent(launch, sent, round.rank(), place);
@@ -157,7 +165,7 @@ DEVICE void make_tasks(const Round &round, const Counts &sent, gpu_task *tasks)
     for (int peer = threadIdx.x; peer < round.size(); peer += blockDim.x) {
         if (peer == round.rank())
             continue;
-        Slice block = slice_of(launch, peer);
+        Slice block = block_of(launch, peer);
         gpu_task *pair = tasks + 2 * (peer - (peer > round.rank()));
         pair[0] = pair[1] = {};
         pair[0].peer = pair[1].peer = uint8_t(peer);
@@ -178,7 +186,7 @@ DEVICE void dispatch_slots(const gpu_launch &launch)
     run_round(launch, 0, [&](const Round &round) {
         if (!counts_fit(round, sent))
             return;
-        const Slice own = slice_of(launch, round.rank());
+        const Slice own = block_of(launch, round.rank());
         make_tasks(round, sent, tasks);
         serve_queues(DispatchBlocks{{round, tasks, 2 * uint32_t(round.size() - 1)}});
         if (handles_counts() && first_counted_rank() == 0)

@@ -65,7 +65,8 @@ static void blame_for_subject(const struct peer *peer, uint64_t subject)
     struct comm_state *cstate = &comm->cstate;
     if (comm->phase == PHASE_WORKING)
         comm_state_blame(cstate, GYRE_ERR_MISMATCH, peer->rank,
-                         "%s and %s gave gyre_alloc different sizes or kinds of memory",
+                         "%s and %s gave gyre_alloc different sizes or kinds of memory, or "
+                         "gyre_moe_create different specs",
                          comm_state_number(cstate, cstate->rank).text,
                          comm_state_who(cstate, peer->rank).text);
     else

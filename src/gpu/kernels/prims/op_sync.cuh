@@ -279,7 +279,10 @@ RARELY bool compare_descs(Round round)
             uint64_t words[2];
             if (has_bit(matched, peer))
                 continue;
-            if (!read_desc(round, peer, WORD_COUNT, words)) {
+            if (round.launch.posts &&
+                load_relaxed(&round.launch.posts[peer].high) >= round.sequence) {
+                matched |= bit_of(peer);
+            } else if (!read_desc(round, peer, WORD_COUNT, words)) {
                 missing |= bit_of(peer);
                 late = late < 0 ? peer : late;
             } else if (words[0] == round.launch.count && words[1] == round.launch.call) {
@@ -337,7 +340,7 @@ DEVICE bool exchange_descs(const Round &round, uint64_t ll_packets_used)
          peer += blockDim.x)
         scrub_ll_buffer(round, peer,
                         peer == round.rank() ? round.launch.kept_ll_packets : ll_packets_used);
-    return descs_soon_match(round) || compare_descs(round);
+    return (!round.launch.posts && descs_soon_match(round)) || compare_descs(round);
 }
 
 /* A short kernel lets the next one in, but only once the descriptors have come. Any sooner, and

@@ -304,6 +304,21 @@ DEVICE float sum_one_over_warp(const float (&values)[COUNT], unsigned which, uns
     }
 }
 
+/* For all lanes of a warp: the greatest value of each WIDTH of them, none of which is a NaN. */
+template <unsigned WIDTH>
+DEVICE float max_over_lanes(float value)
+{
+#pragma unroll
+    for (unsigned distance = 1; distance < WIDTH; distance *= 2)
+        value = fmaxf(value, __shfl_xor_sync(~0U, value, distance));
+    return value;
+}
+
+DEVICE unsigned lowest_bit(uint64_t bits)
+{
+    return __ffsll(static_cast<long long>(bits)) - 1;
+}
+
 DEVICE uint64_t nanoseconds()
 {
     uint64_t time;

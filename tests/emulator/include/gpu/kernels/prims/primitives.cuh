@@ -225,6 +225,17 @@ float sum_one_over_warp(const float (&values)[COUNT], unsigned which)
     return values[which];
 }
 
+template <unsigned WIDTH>
+float max_over_lanes(float value)
+{
+    return value;
+}
+
+inline unsigned lowest_bit(uint64_t bits)
+{
+    return __builtin_ctzll(bits);
+}
+
 inline uint64_t nanoseconds()
 {
     constexpr uint64_t AHEAD = 1700000000; /* a GPU's timer is far from the host's */
