@@ -560,6 +560,43 @@ GYRE_API gyre_status gyre_allreduce_rmsnorm(gyre_comm *comm, const void *in, con
                                             size_t tokens, size_t hidden, gyre_dtype dtype,
                                             float epsilon, const gyre_opts *opts);
 
+#define GYRE_FP8_GROUP 128 /* values that share a scale in a cast */
+
+/* The arguments of gyre_allreduce_rmsnorm, and more. */
+typedef struct gyre_rmsnorm {
+    size_t struct_size; /* set by GYRE_RMSNORM_INIT or GYRE_RMSNORM; 0 is an error */
+    const void *in, *residual, *weight;
+    void *out, *new_residual;
+    size_t tokens, hidden;
+    gyre_dtype dtype;
+    float epsilon;
+    /* Unless NULL, these get `out` cast to GYRE_F8E4M3, and a scale for each `fp8_group` values of
+     * a row. That is GYRE_FP8_GROUP, or `hidden`, which is the default. `hidden` is a multiple of
+     * it and of 16, and `out` and `fp8_out` are aligned to 16 bytes. */
+    void *fp8_out;
+    float *fp8_scales;
+    size_t fp8_group;
+    double weight_offset; /* added to each weight in f32: 1 for a model that stores them as 1 + w */
+} gyre_rmsnorm;
+
+/* clang-format off */
+#define GYRE_RMSNORM_INIT \
+    {sizeof(gyre_rmsnorm), NULL, NULL, NULL, NULL, NULL, 0, 0, GYRE_BF16, 0, NULL, NULL, 0, 0}
+/* clang-format on */
+
+#ifndef __cplusplus
+#define GYRE_RMSNORM(...) (&(const gyre_rmsnorm){.struct_size = sizeof(gyre_rmsnorm), __VA_ARGS__})
+#endif
+
+GYRE_API gyre_status gyre_allreduce_rmsnorm_with(gyre_comm *comm, const gyre_rmsnorm *norm,
+                                                 const gyre_opts *opts);
+
+/* The same for sequence parallelism. `in` has a block of `tokens` rows for each rank, and the other
+ * buffers have only this rank's rows. In place: `out` is this rank's block of `in`, and
+ * new_residual == residual. */
+GYRE_API gyre_status gyre_reducescatter_rmsnorm(gyre_comm *comm, const gyre_rmsnorm *norm,
+                                                const gyre_opts *opts);
+
 /* An all-to-all for mixture-of-experts, whose receivers learn the counts. `in` and `out` have a
  * block of `capacity` rows of `width` (1 or more) elements for each rank. The first in_counts[j]
  * rows of rank i's block j go to block i of rank j, which sets out_counts[i] and leaves the other
@@ -589,8 +626,6 @@ GYRE_API gyre_status gyre_dispatch(gyre_comm *comm, const void *in, const int32_
  * and so, with GYRE_ERR_BUSY, is one before the last has completed. On the GPU such a call fails
  * the communicator. So do more rows than the capacity, in either memory. Nothing is overrun, and a
  * dispatch that fails zeroes its counts and offsets. */
-
-#define GYRE_FP8_GROUP 128 /* values that share a scale in a cast */
 
 typedef enum gyre_moe_layout {
     GYRE_MOE_PACKED = 0, /* one expert's rows after another's */

@@ -17,7 +17,9 @@ static bool check_elements(const struct buffer *buffer, size_t elements, const c
 
 static bool check_same_size(const struct buffer *buffer, const struct buffer *x)
 {
-    return buffer->bytes == x->bytes || check_elements(buffer, buffer_elements(x), "as many as x");
+    return buffer->bytes == x->bytes ||
+           check_elements(buffer, buffer_elements(x),
+                          x->which == ARG_x ? "as many as x" : "as many as residual");
 }
 
 static bool check_blocks(const struct call *call, const struct buffer *whole,
@@ -312,30 +314,70 @@ static bool return_both(struct call *call, const struct buffer *one, const struc
     return (call->operation->output = PyTuple_Pack(2, one->object, other->object));
 }
 
-bool submit_allreduce_rmsnorm(struct call *call)
+/* The number of scales says how many values share one. */
+static bool take_cast(struct call *call, gyre_rmsnorm *norm)
+{
+    const size_t values = norm->tokens * norm->hidden;
+    struct buffer *out, *scales;
+    if (!call->given.of[ARG_fp8_out] && !call->given.of[ARG_fp8_scales])
+        return true;
+    if (!(out = call_buffer(call, ARG_fp8_out, WRITE)) ||
+        !(scales = call_buffer(call, ARG_fp8_scales, WRITE)))
+        return false;
+    if (!dtype_holds_fp8(&out->dtype) || strcmp(scales->dtype.name, "float32") != 0)
+        return refuse(PyExc_TypeError,
+                      "fp8_out needs float8_e4m3fn or uint8, and fp8_scales float32");
+    norm->fp8_out = out->data;
+    norm->fp8_scales = scales->data;
+    norm->fp8_group = buffer_elements(scales) == norm->tokens ? norm->hidden : GYRE_FP8_GROUP;
+    return check_elements(out, values, "as many as out") &&
+           check_elements(scales, values / norm->fp8_group,
+                          "one for each 128 values, or else each row");
+}
+
+static bool take_norm(struct call *call, bool scatters, gyre_rmsnorm *norm)
 {
     struct buffer *x, *residual, *weight, *out, *new_residual;
     double epsilon = 0;
+    *norm = (gyre_rmsnorm)GYRE_RMSNORM_INIT;
     if (!(x = call_operand(call, ARG_x, READ, NULL)) ||
-        !(residual = call_operand(call, ARG_residual, READ, x)) || !check_same_size(residual, x) ||
+        !(residual = call_operand(call, ARG_residual, READ, x)) ||
+        !(scatters ? check_blocks(call, x, residual) && argument_needed(&call->given, ARG_out)
+                   : check_same_size(residual, x)) ||
         !(weight = call_operand(call, ARG_weight, READ, x)) ||
-        !(out = take_output(call, ARG_out, x, x)) ||
-        !(new_residual = take_output(call, ARG_new_residual, residual, x)) ||
+        !(out = take_output(call, ARG_out, x, residual)) ||
+        !(new_residual = take_output(call, ARG_new_residual, residual, residual)) ||
         !argument_needed(&call->given, ARG_epsilon) ||
-        !argument_double(&call->given, ARG_epsilon, &epsilon))
+        !argument_double(&call->given, ARG_epsilon, &epsilon) ||
+        !argument_double(&call->given, ARG_weight_offset, &norm->weight_offset))
         return false;
     if (x->dtype.parts != 1 || (x->dtype.code != DLPACK_FLOAT && x->dtype.code != DLPACK_BFLOAT))
         return refuse(PyExc_TypeError, "x is %s, but an RMSNorm needs floats", x->dtype.name);
     size_t hidden = buffer_elements(weight);
-    if (hidden == 0 || buffer_elements(x) % hidden ||
+    if (hidden == 0 || buffer_elements(out) % hidden ||
         (x->ndim > 1 && x->row_bytes != weight->bytes))
         return refuse(PyExc_ValueError, "weight has %zu elements, but the rows of x do not",
                       hidden);
-    return return_both(call, out, new_residual) &&
-           SUBMIT(call,
-                  gyre_allreduce_rmsnorm(call->handle, x->data, residual->data, weight->data,
-                                         out->data, new_residual->data, buffer_elements(x) / hidden,
-                                         hidden, x->dtype.type, (float)epsilon, &call->opts));
+    *norm = *GYRE_RMSNORM(.in = x->data, .residual = residual->data, .weight = weight->data,
+                          .out = out->data, .new_residual = new_residual->data,
+                          .tokens = buffer_elements(out) / hidden, .hidden = hidden,
+                          .dtype = x->dtype.type, .epsilon = (float)epsilon,
+                          .weight_offset = norm->weight_offset);
+    return take_cast(call, norm) && return_both(call, out, new_residual);
+}
+
+bool submit_allreduce_rmsnorm(struct call *call)
+{
+    gyre_rmsnorm norm;
+    return take_norm(call, false, &norm) &&
+           SUBMIT(call, gyre_allreduce_rmsnorm_with(call->handle, &norm, &call->opts));
+}
+
+bool submit_reducescatter_rmsnorm(struct call *call)
+{
+    gyre_rmsnorm norm;
+    return take_norm(call, true, &norm) &&
+           SUBMIT(call, gyre_reducescatter_rmsnorm(call->handle, &norm, &call->opts));
 }
 
 static struct buffer *take_row_counts(struct call *call, enum parameter which, enum access access)

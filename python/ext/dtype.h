@@ -21,6 +21,12 @@ struct dtype dtype_opaque(size_t size);
 /* A name, or a type of PyTorch's, NumPy's or CuPy's. */
 bool dtype_from_object(PyObject *object, struct dtype *dtype);
 
+/* Bytes serve too, as NumPy has no FP8. */
+static inline bool dtype_holds_fp8(const struct dtype *dtype)
+{
+    return dtype->size == 1 && (dtype->type == GYRE_F8E4M3 || dtype->type == GYRE_U8);
+}
+
 static inline bool dtype_equal(const struct dtype *one, const struct dtype *other)
 {
     return one->code == other->code && one->size == other->size;

@@ -6,7 +6,7 @@
 /* clang-format off */
 #define OPERATIONS(X)                                                                              \
     X(allreduce) X(reduce) X(reducescatter) X(broadcast) X(allgather) X(gather) X(scatter)         \
-    X(alltoall) X(barrier) X(allreduce_rmsnorm) X(dispatch)                                        \
+    X(alltoall) X(barrier) X(allreduce_rmsnorm) X(reducescatter_rmsnorm) X(dispatch)               \
     X(broadcast_bytes) X(broadcast_object) X(send) X(recv) X(recv_bytes) X(send_object)            \
     X(recv_object) X(alloc) X(register) X(put) X(get) X(moe)                                       \
     X(split) X(shrink) X(grow) X(suspend) X(resume) X(watch) X(synchronize)

@@ -179,7 +179,7 @@ static bool take_rows(struct call *call, gyre_moe_rows *rows)
         !(scales = take(call, ARG_out_scales, WRITE, scale_form)) ||
         !(offsets = take(call, ARG_offsets, WRITE, table_of(spec->local_experts + 1, true))))
         return false;
-    if (spec->cast_to_fp8 && out->dtype.type != GYRE_F8E4M3 && out->dtype.type != GYRE_U8)
+    if (spec->cast_to_fp8 && !dtype_holds_fp8(&out->dtype))
         return refuse(PyExc_TypeError, "out is %s, but needs float8_e4m3fn or uint8",
                       out->dtype.name);
     *rows = *GYRE_MOE_ROWS(.rows = out->data, .scales = scales->data, .counts = counts->data,

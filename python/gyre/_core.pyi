@@ -594,12 +594,18 @@ class Communicator:
         out: _Buffer = None,
         new_residual: _Buffer = None,
         *,
+        weight_offset: float = 0.0,
+        fp8_out: _Buffer = None,
+        fp8_scales: _Buffer = None,
         dtype: _DType = None,
         stream: _Stream = None,
         timeout: float | None = None,
     ) -> tuple[Any, Any]:
         """Sets `new_residual` to the sum of all `x` plus `residual`, and `out` to its RMSNorm, in
         rows as long as `weight`. They default to `residual` and `x`. Returns (out, new_residual).
+
+        `weight_offset` is added to each weight. `fp8_out` gets `out` cast to FP8, with float32
+        `fp8_scales`: one for each row, or for each 128 values.
         """
     def allreduce_rmsnorm_async(
         self,
@@ -610,6 +616,44 @@ class Communicator:
         out: _Buffer = None,
         new_residual: _Buffer = None,
         *,
+        weight_offset: float = 0.0,
+        fp8_out: _Buffer = None,
+        fp8_scales: _Buffer = None,
+        dtype: _DType = None,
+        stream: _Stream = None,
+        timeout: float | None = None,
+    ) -> Request[tuple[Any, Any]]: ...
+    def reducescatter_rmsnorm(
+        self,
+        x: _Buffer,
+        residual: _Buffer,
+        weight: _Buffer,
+        epsilon: float,
+        out: _Buffer,
+        new_residual: _Buffer = None,
+        *,
+        weight_offset: float = 0.0,
+        fp8_out: _Buffer = None,
+        fp8_scales: _Buffer = None,
+        dtype: _DType = None,
+        stream: _Stream = None,
+        timeout: float | None = None,
+    ) -> tuple[Any, Any]:
+        """Like `allreduce_rmsnorm`, but `x` has a block of rows for each rank, and the other
+        buffers have only this rank's rows.
+        """
+    def reducescatter_rmsnorm_async(
+        self,
+        x: _Buffer,
+        residual: _Buffer,
+        weight: _Buffer,
+        epsilon: float,
+        out: _Buffer,
+        new_residual: _Buffer = None,
+        *,
+        weight_offset: float = 0.0,
+        fp8_out: _Buffer = None,
+        fp8_scales: _Buffer = None,
         dtype: _DType = None,
         stream: _Stream = None,
         timeout: float | None = None,

@@ -60,7 +60,7 @@ static inline int op_desc_root(const struct op_desc *desc)
     return (uint16_t)(desc->call >> 32);
 }
 
-/* Where a KIND_RMSNORM has the length of its rows. */
+/* Where a sum with an RMSNorm has the length of its rows. */
 #define OP_DESC_HIDDEN_SHIFT 48
 
 static inline unsigned op_desc_hidden(const struct op_desc *desc)

@@ -124,15 +124,7 @@ static void make_row(const struct moe_trial *trial, struct origin from, void *ro
     void *token = malloc(trial->result_bytes);
     CHECK(token);
     make_token(trial, from, token, scales);
-    for (size_t first = 0; first < spec->hidden; first += GROUP) {
-        float largest = 1e-10F;
-        for (size_t i = first; i < first + GROUP; i++)
-            largest = fmaxf(largest, fabsf((float)reference_load(token, i, spec->dtype)));
-        const float scale = ((float *)scales)[first / GROUP] = largest / 448;
-        for (size_t i = first; i < first + GROUP; i++)
-            reference_store(row, i, GYRE_F8E4M3,
-                            (float)reference_load(token, i, spec->dtype) / scale);
-    }
+    reference_cast(row, scales, token, spec->hidden, GROUP, spec->dtype);
     free(token);
 }
 

@@ -64,6 +64,79 @@ static void check_mistakes(struct memory *memory)
     layer_close(&layer);
 }
 
+static void check_forms(struct memory *memory, size_t longest)
+{
+    static const struct {
+        struct layer_shape shape;
+        struct layer_form form;
+    } cases[] = {{{0, 128, GYRE_BF16, APART}, {128, 0, true}},
+                 {{1, 16, GYRE_BF16, IN_PLACE}, {16, 1, false}},
+                 {{3, 12, GYRE_F16, WILD}, {0, 1, false}},
+                 {{3, 7, GYRE_F32, SKEWED}, {0, -0.5F, true}},
+                 {{2, 256, GYRE_F16, WILD}, {128, 0, false}},
+                 {{2, 384, GYRE_F32, APART}, {128, 1, false}},
+                 {{3, 128, GYRE_BF16, SKEWED}, {128, 1, false}},
+                 {{2, 48, GYRE_BF16, IN_PLACE}, {48, 0, true}},
+                 {{1, 7168, GYRE_BF16, IN_PLACE}, {128, 1, false}},
+                 {{5, 2064, GYRE_F16, WILD}, {2064, 0, false}},
+                 {{9, 7168, GYRE_BF16, RESIDUAL_IN_INPUT}, {128, 0, false}},
+                 {{21, 2944, GYRE_F16, APART}, {128, 1, false}},
+                 {{3, 32768, GYRE_F32, APART}, {32768, 1, false}},
+                 {{40, 4096, GYRE_BF16, IN_PLACE}, {128, 1, true}},
+                 {{300, 2048, GYRE_BF16, IN_PLACE}, {2048, 0, false}}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        const struct layer_shape shape = cases[i].shape;
+        const size_t blocks = cases[i].form.scatters ? (size_t)memory->self->size : 1;
+        if (blocks * shape.tokens * shape.hidden * reference_bytes(shape.dtype) <= longest)
+            layer_check_form(memory, shape, cases[i].form, (enum way)(i % WAYS));
+    }
+}
+
+static void check_form_mistakes(struct memory *memory)
+{
+    check_context("mistakes with rmsnorm's other forms");
+    struct layer layer;
+    struct submission pending;
+    gyre_opts opts = way_plain_opts(memory);
+    gyre_rmsnorm norm;
+    layer_open_form(&layer, memory, (struct layer_shape){2, 256, GYRE_F32, APART},
+                    (struct layer_form){128, 1, true});
+#define REFUSED(change, word)                                                                      \
+    (norm = layer_arguments(&layer), (change),                                                     \
+     CHECK_STATUS(gyre_reducescatter_rmsnorm(memory->comm, &norm, &opts), GYRE_ERR_INVALID),       \
+     CHECK_CONTAINS(gyre_last_error(), word))
+    REFUSED(norm.struct_size = 0, "gyre_rmsnorm");
+    REFUSED(norm.fp8_group = 64, "fp8_group");
+    REFUSED(norm.hidden = 192, "fp8_group");
+    REFUSED(norm.hidden = norm.fp8_group = 24, "fp8_group");
+    REFUSED(norm.fp8_out = NULL, "fp8_out");
+    REFUSED(norm.fp8_scales = NULL, "fp8_scales");
+    REFUSED(norm.fp8_out = layer.fp8_out.start + 8, "aligned");
+    REFUSED(norm.fp8_out = norm.out, "overlap");
+    REFUSED(norm.fp8_scales = norm.fp8_out, "overlap");
+    REFUSED(norm.new_residual = layer.in.start, "overlap");
+    REFUSED(norm.weight_offset = NAN, "weight_offset");
+#undef REFUSED
+    if (memory->self->size > 1) { /* against a plain reduce-scatter */
+        rank_barrier(memory->self);
+        opts = pending_begin(&pending, memory, WAY_WAIT);
+        pending_submitted(&pending,
+                          memory->self->rank == 0
+                              ? layer_run(&layer, memory->comm, &opts)
+                              : gyre_reducescatter(memory->comm, layer.in.start, layer.out.start,
+                                                   512, GYRE_F32, GYRE_SUM, &opts));
+        CHECK_STATUS(pending_await(&pending), GYRE_ERR_MISMATCH);
+        const bool is_filled =
+            memory->kind == GYRE_GPU && memory->self->rank == 0 && pending.submitted == GYRE_OK;
+        for (struct twin *twin = &layer.out; is_filled && twin <= &layer.fp8_scales; twin++) {
+            memset(twin->copy, 0xff, twin->bytes);
+            twin_expect(twin, "a failed output");
+        }
+        memory->functions->renew_comm(memory);
+    }
+    layer_close(&layer);
+}
+
 void suite_check_rmsnorm(struct memory *memory)
 {
     static const struct layer_shape shapes[] = {
@@ -123,5 +196,7 @@ void suite_check_rmsnorm(struct memory *memory)
         if (!memory->effort)
             check_replays(memory, 37, 4096);
     }
+    check_forms(memory, longest);
     check_mistakes(memory);
+    check_form_mistakes(memory);
 }

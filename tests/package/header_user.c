@@ -12,6 +12,7 @@ static int initialisers_give_defaults(void)
     gyre_comm_spec spec = GYRE_COMM_SPEC_INIT;
     gyre_shrink_spec shrink = GYRE_SHRINK_SPEC_INIT;
     gyre_transfer transfer = GYRE_TRANSFER_INIT;
+    gyre_rmsnorm norm = GYRE_RMSNORM_INIT;
     gyre_moe_spec experts = GYRE_MOE_SPEC_INIT;
     gyre_moe_tokens tokens = GYRE_MOE_TOKENS_INIT;
     gyre_moe_rows rows = GYRE_MOE_ROWS_INIT;
@@ -20,8 +21,9 @@ static int initialisers_give_defaults(void)
            result.struct_size == sizeof result && result.status == GYRE_PENDING &&
            spec.struct_size == sizeof spec && spec.size == 0 && !spec.address &&
            shrink.struct_size == sizeof shrink && transfer.struct_size == sizeof transfer &&
-           experts.struct_size == sizeof experts && tokens.struct_size == sizeof tokens &&
-           rows.struct_size == sizeof rows && counters.struct_size == sizeof counters;
+           norm.struct_size == sizeof norm && experts.struct_size == sizeof experts &&
+           tokens.struct_size == sizeof tokens && rows.struct_size == sizeof rows &&
+           counters.struct_size == sizeof counters;
 }
 
 static int literals_set_their_size(void)

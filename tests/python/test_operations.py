@@ -141,6 +141,23 @@ def test_allreduce_rmsnorm(comm):
 
 
 @on_ranks(2)
+def test_rmsnorm_scatters_offsets_its_weight_and_casts(comm):
+    x = np.arange(comm.size * 512, dtype="f").reshape(-1, 256) % 7
+    total = comm.size * x[2 * comm.rank : 2 * comm.rank + 2] + 1
+    expected = 3 * total / np.sqrt((total**2).mean(1, keepdims=True))
+    for groups in 1, 2:
+        residual, out = np.ones((2, 2, 256), "f")
+        cast = {"fp8_out": np.zeros((2, 256), "B"), "fp8_scales": np.zeros((2, groups), "f")}
+        weight = np.full(256, 2, "f")
+        comm.reducescatter_rmsnorm(x, residual, weight, 0, out, weight_offset=1, **cast)
+        assert np.array_equal(residual, total) and np.allclose(out, expected)
+        assert np.array_equal(
+            cast["fp8_scales"], out.reshape(2, groups, -1).max(2) / np.float32(448)
+        )
+        assert (cast["fp8_out"][out == out.max(1, keepdims=True)] == 0x7E).all()  # which is 448
+
+
+@on_ranks(2)
 def test_dispatch(comm):
     data, counts = everyones(comm, (2, 3, 5)), np.array([[1, 3], [0, 2]], "int32")
     out, got = comm.dispatch(

@@ -250,6 +250,19 @@ void reference_scaled_sum(void *out, const void *const *inputs, const double *sc
 /* ---- Test data ------------------------------------------------------------------------------- */
 
 /* SplitMix64. */
+void reference_cast(void *out, float *scales, const void *in, size_t count, size_t group,
+                    gyre_dtype dtype)
+{
+    for (size_t first = 0; first < count; first += group) {
+        float largest = 1e-10F;
+        for (size_t i = first; i < first + group; i++)
+            largest = fmaxf(largest, fabsf((float)reference_load(in, i, dtype)));
+        const float scale = *scales++ = largest / 448;
+        for (size_t i = first; i < first + group; i++)
+            reference_store(out, i, GYRE_F8E4M3, (float)reference_load(in, i, dtype) / scale);
+    }
+}
+
 static uint64_t random_next(uint64_t *state)
 {
     uint64_t bits = *state += UINT64_C(0x9E3779B97F4A7C15);

@@ -19,6 +19,10 @@ void reference_allreduce(void *out, const void *const *inputs, int ranks, const 
 void reference_scaled_sum(void *out, const void *const *inputs, const double *scales, int ranks,
                           const int *host_of_rank, size_t count, gyre_dtype dtype);
 
+/* Casts `count` values to e4m3, with a scale for each `group`. */
+void reference_cast(void *out, float *scales, const void *in, size_t count, size_t group,
+                    gyre_dtype dtype);
+
 /* Random data on which the order of addition shows, with a few NaNs, infinities, zeros, subnormals
  * and extremes. A shorter buffer with the same seed is a prefix of a longer one. */
 void reference_fill(void *buffer, size_t count, gyre_dtype dtype, uint64_t seed);

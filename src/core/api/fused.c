@@ -1,10 +1,11 @@
-/* The collectives of a model's layers: the all-reduce with RMSNorm, and the experts' dispatch. */
+/* The collectives of a model's layers: the sums with RMSNorm, and the experts' dispatch. */
 #include "base/dtype.h"
 #include "core/api/arguments.h"
 #include "core/api/operands.h"
 #include "core/coll/dispatch.h"
 #include "core/coll/rmsnorm.h"
 
+#include <float.h>
 #include <math.h>
 
 static size_t saturating_product(size_t a, size_t b)
@@ -22,7 +23,7 @@ static gyre_status make_call(const struct arguments *given, const gyre_comm *com
     return opts->memory == GYRE_GPU ? api_check_gpu_call(comm, call, opts) : GYRE_OK;
 }
 
-/* ---- The all-reduce with RMSNorm ---- */
+/* ---- The sums with RMSNorm ---- */
 
 static gyre_status check_shape(const char *function, size_t hidden, gyre_dtype dtype, float epsilon)
 {
@@ -38,47 +39,104 @@ static gyre_status check_shape(const char *function, size_t hidden, gyre_dtype d
     return GYRE_OK;
 }
 
+static gyre_status check_cast(const char *function, const gyre_rmsnorm *given)
+{
+    const size_t group = given->fp8_group ? given->fp8_group : given->hidden;
+    if (!(fabs(given->weight_offset) <= FLT_MAX))
+        return api_fail(GYRE_ERR_INVALID, "%s: `weight_offset` is %g, not a finite f32", function,
+                        given->weight_offset);
+    if (!given->fp8_out && !given->fp8_scales && !given->fp8_group)
+        return GYRE_OK;
+    if ((group != given->hidden && group != GYRE_FP8_GROUP) || given->hidden % group ||
+        given->hidden % VECTOR_BYTES)
+        return api_fail(
+            GYRE_ERR_INVALID,
+            "%s: `fp8_group` is %zu and `hidden` %zu; the first must be the second or %d, "
+            "and the second a multiple of that and of %d",
+            function, group, given->hidden, GYRE_FP8_GROUP, VECTOR_BYTES);
+    if (((uintptr_t)given->out | (uintptr_t)given->fp8_out) % VECTOR_BYTES)
+        return api_fail(GYRE_ERR_INVALID, "%s: `out` and `fp8_out` must be aligned to %d bytes",
+                        function, VECTOR_BYTES);
+    return GYRE_OK;
+}
+
+static struct norm norm_of(const gyre_rmsnorm *given)
+{
+    const bool casts = given->fp8_out || given->fp8_scales || given->fp8_group;
+    const size_t group = given->fp8_group ? given->fp8_group : given->hidden;
+    return (struct norm){.residual = given->residual,
+                         .weight = given->weight,
+                         .new_residual = given->new_residual,
+                         .tokens = given->tokens,
+                         .hidden = (uint32_t)given->hidden,
+                         .epsilon = given->epsilon,
+                         .weight_offset =
+                             (float)given->weight_offset != 0 ? (float)given->weight_offset : -0.0F,
+                         .fp8_group = casts ? (uint32_t)group : 0,
+                         .fp8_out = given->fp8_out,
+                         .fp8_scales = given->fp8_scales};
+}
+
 static gyre_status check_norm(const char *function, const gyre_comm *comm, const struct call *call,
                               const struct norm *norm, const gyre_opts *opts)
 {
-    gyre_dtype dtype = op_desc_dtype(&call->desc);
-    size_t bytes = call->bytes, row_bytes = least(bytes, norm->hidden * dtype_bytes(dtype));
-    struct operand in = {"in", call->in, bytes, dtype}, out = {"out", call->out, bytes, dtype};
-    struct operand residual = {"residual", norm->residual, bytes, dtype};
-    struct operand weight = {"weight", norm->weight, row_bytes, dtype};
-    struct operand fresh = {"new_residual", norm->new_residual, bytes, dtype};
-    if (operand_check(function, comm, residual, opts) != GYRE_OK ||
-        operand_check(function, comm, weight, opts) != GYRE_OK ||
-        operand_check(function, comm, fresh, opts) != GYRE_OK ||
-        operands_check_apart(function, out, residual, false) != GYRE_OK ||
-        operands_check_apart(function, out, weight, false) != GYRE_OK ||
-        operands_check_apart(function, out, fresh, false) != GYRE_OK ||
-        operands_check_apart(function, fresh, weight, false) != GYRE_OK ||
-        operands_check_apart(function, fresh, residual, true) != GYRE_OK)
-        return error_last()->status;
-    return operands_check_apart(function, fresh, in, true);
+    enum {
+        IN,
+        OUT,
+        RESIDUAL,
+        WEIGHT,
+        NEW_RESIDUAL,
+        FP8_OUT,
+        FP8_SCALES
+    };
+    const gyre_dtype dtype = op_desc_dtype(&call->desc);
+    const bool scatters = op_desc_kind(&call->desc) == KIND_REDUCESCATTER;
+    const size_t bytes = call->bytes, count = call->desc.count, group = norm->fp8_group;
+    const struct operand all[] = {
+        {"in", call->in, scatters ? bytes * (size_t)comm->cstate.size : bytes, dtype},
+        {"out", call->out, bytes, dtype},
+        {"residual", norm->residual, bytes, dtype},
+        {"weight", norm->weight, least(bytes, norm->hidden * dtype_bytes(dtype)), dtype},
+        {"new_residual", norm->new_residual, bytes, dtype},
+        {"fp8_out", norm->fp8_out, count, GYRE_F8E4M3},
+        {"fp8_scales", norm->fp8_scales, group ? count / group * sizeof(float) : 0, GYRE_F32}};
+    for (int i = RESIDUAL; i <= (group ? FP8_SCALES : NEW_RESIDUAL); i++) {
+        if (operand_check(function, comm, all[i], opts) != GYRE_OK)
+            return error_last()->status;
+        for (int other = IN; other < i; other++) {
+            const bool in_place =
+                i == NEW_RESIDUAL && (other == RESIDUAL || (other == IN && !scatters));
+            if ((i >= NEW_RESIDUAL || other == OUT) &&
+                operands_check_apart(function, all[other], all[i], in_place) != GYRE_OK)
+                return error_last()->status;
+        }
+    }
+    return GYRE_OK;
 }
 
-gyre_status gyre_allreduce_rmsnorm(gyre_comm *comm, const void *in, const void *residual,
-                                   const void *weight, void *out, void *new_residual, size_t tokens,
-                                   size_t hidden, gyre_dtype dtype, float epsilon,
-                                   const gyre_opts *opts)
+static gyre_status sum_and_normalise(const char *function, gyre_comm *comm, enum op_kind kind,
+                                     const gyre_rmsnorm *theirs, const gyre_opts *opts)
 {
-    const struct arguments sum = {.function = __func__,
-                                  .kind = KIND_RMSNORM,
-                                  .in = in,
-                                  .out = out,
-                                  .count = saturating_product(tokens, hidden),
-                                  .dtype = dtype};
-    const struct norm norm = {residual, weight, new_residual, tokens, (uint32_t)hidden, epsilon};
+    gyre_rmsnorm given = {0};
     gyre_opts options;
-    struct call call;
-    if (api_begin(__func__, &comm, &options, opts) != GYRE_OK ||
-        check_shape(__func__, hidden, dtype, epsilon) != GYRE_OK ||
-        make_call(&sum, comm, &options, &call) != GYRE_OK ||
-        check_norm(__func__, comm, &call, &norm, &options) != GYRE_OK)
+    if (api_begin(function, &comm, &options, opts) != GYRE_OK ||
+        api_check_pointer(function, theirs, "norm") != GYRE_OK ||
+        api_read_struct(&given, sizeof given, theirs, "gyre_rmsnorm") != GYRE_OK ||
+        check_shape(function, given.hidden, given.dtype, given.epsilon) != GYRE_OK ||
+        check_cast(function, &given) != GYRE_OK)
         return error_last()->status;
-    call.desc.call |= (uint64_t)hidden << OP_DESC_HIDDEN_SHIFT;
+    const struct arguments sum = {.function = function,
+                                  .kind = kind,
+                                  .in = given.in,
+                                  .out = given.out,
+                                  .count = saturating_product(given.tokens, given.hidden),
+                                  .dtype = given.dtype};
+    const struct norm norm = norm_of(&given);
+    struct call call;
+    if (make_call(&sum, comm, &options, &call) != GYRE_OK ||
+        check_norm(function, comm, &call, &norm, &options) != GYRE_OK)
+        return error_last()->status;
+    call.desc.call |= (uint64_t)given.hidden << OP_DESC_HIDDEN_SHIFT;
     if (options.memory == GYRE_GPU)
         return api_submit_gpu(comm, &(struct gpu_op){.call = call, .norm = norm}, &options);
 
@@ -89,6 +147,31 @@ gyre_status gyre_allreduce_rmsnorm(gyre_comm *comm, const void *in, const void *
     *request_state(request, struct rmsnorm_state) = (struct rmsnorm_state){.norm = norm};
     coll_queue_submit(&comm->coll_queue, request);
     return request_conclude(request, &stack, error_last());
+}
+
+gyre_status gyre_allreduce_rmsnorm(gyre_comm *comm, const void *in, const void *residual,
+                                   const void *weight, void *out, void *new_residual, size_t tokens,
+                                   size_t hidden, gyre_dtype dtype, float epsilon,
+                                   const gyre_opts *opts)
+{
+    return sum_and_normalise(__func__, comm, KIND_RMSNORM,
+                             GYRE_RMSNORM(.in = in, .residual = residual, .weight = weight,
+                                          .out = out, .new_residual = new_residual,
+                                          .tokens = tokens, .hidden = hidden, .dtype = dtype,
+                                          .epsilon = epsilon),
+                             opts);
+}
+
+gyre_status gyre_allreduce_rmsnorm_with(gyre_comm *comm, const gyre_rmsnorm *norm,
+                                        const gyre_opts *opts)
+{
+    return sum_and_normalise(__func__, comm, KIND_RMSNORM, norm, opts);
+}
+
+gyre_status gyre_reducescatter_rmsnorm(gyre_comm *comm, const gyre_rmsnorm *norm,
+                                       const gyre_opts *opts)
+{
+    return sum_and_normalise(__func__, comm, KIND_REDUCESCATTER, norm, opts);
 }
 
 /* ---- The dispatch ---- */

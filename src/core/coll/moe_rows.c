@@ -23,7 +23,7 @@ static void fill_record(const struct moe_work *work, char *record, size_t token)
     char *scales = record + layout->row_bytes;
     if (layout->casts)
         quantise_groups(layout->dtype, row, record, (float *)(void *)scales,
-                        layout->row_bytes / GYRE_FP8_GROUP);
+                        layout->row_bytes / GYRE_FP8_GROUP, GYRE_FP8_GROUP);
     else
         memcpy(record, row, layout->row_bytes);
     if (!layout->casts && layout->scale_bytes > 0)

@@ -1,4 +1,4 @@
-/* The host's all-reduce with RMSNorm: a plain one into the output, whose rows are then normalised
+/* The host's sum with RMSNorm: a plain one into the output, whose rows are then normalised
  * by the thread that drives the collective queue. */
 #pragma once
 

@@ -82,7 +82,11 @@ static uint32_t shape_columns(struct gpu_job *job, const struct comm_state *csta
     job->row_blocks = pieces;
     if (!has_whole_words(&job->launch))
         return shape_reg_tiles(job, reg_tiles, BY_WAY(UNALIGNED));
-    job->after.kernel = KERNEL_NONE;
+    const uint32_t group = job->launch.norm.fp8_group;
+    job->launch.casts_words =
+        group == GYRE_FP8_GROUP &&
+        group * dtype_bytes(job->dtype) == (size_t)facts->lanes * LL_PACKET_DATA_BYTES;
+    job->after.kernel = group && !job->launch.casts_words ? KERNEL_NORM_CAST : KERNEL_NONE;
     if (pieces <= 1)
         return shape_reg_tiles(job, reg_tiles, BY_WAY(RMSNORM_BLOCK));
     if (pieces <= facts->cluster_blocks &&
@@ -100,7 +104,7 @@ static struct gpu_reg_tiles find_columns(const struct gpu_launch *launch,
                                          const struct comm_state *cstate, struct gpu_shape *shape)
 {
     const size_t tokens = launch->norm.tokens;
-    if (tokens == 0 || shape->method == SHAPE_LARGE ||
+    if (tokens == 0 || (launch->call & 0xff) != KIND_RMSNORM || shape->method == SHAPE_LARGE ||
         launch->bytes / tokens % LL_PACKET_DATA_BYTES)
         return (struct gpu_reg_tiles){0};
     return gpu_columns_for(&cstate->geometry, shape,

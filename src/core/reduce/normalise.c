@@ -4,6 +4,7 @@
 #include "base/dtype.h"
 #include "base/util.h"
 #include "core/reduce/float_mode.h"
+#include "core/reduce/quantise.h"
 #include "core/reduce/reduce.h"
 
 #include <math.h>
@@ -58,6 +59,8 @@ __attribute__((noinline)) static void scale_row(const struct norm *norm, gyre_dt
         size_t count = least(hidden - at, TILE);
         widen(dtype, values, row + at * element, count);
         widen(dtype, weights, norm->weight + at * element, count);
+        for (size_t i = 0; norm->weight_offset != 0 && i < count; i++)
+            weights[i] += norm->weight_offset;
         reduce_inputs(&(struct reduction){dtype, GYRE_PROD, true, false, 1}, out + at * element,
                       (const void *[]){values, factors, weights}, 3, count);
     }
@@ -73,4 +76,9 @@ void normalise_row(const struct norm *norm, gyre_dtype dtype, char *sums, size_t
                   (const void *[]){sums + offset, norm->residual + offset}, 2, norm->hidden);
     scale_row(norm, dtype, sums + offset, norm->new_residual + offset);
     float_mode_set(mode);
+    if (norm->fp8_group) {
+        const size_t groups = norm->hidden / norm->fp8_group;
+        quantise_groups(dtype, sums + offset, norm->fp8_out + token * norm->hidden,
+                        norm->fp8_scales + token * groups, groups, norm->fp8_group);
+    }
 }

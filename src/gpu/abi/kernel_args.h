@@ -112,6 +112,7 @@ struct gpu_launch {
     uint32_t kept_ll_packets; /* the first so many places of its own LL buffer, which it writes */
     struct gpu_tiling tiling;
     struct norm norm;
+    bool casts_words; /* the fused kernel makes the FP8 output; see kernels/rmsnorm/cast.cuh */
     struct gpu_routing routing;
     /* By rank, or NULL. One whose `high` has reached this round has finished those before and sent
      * its data, so the round need not wait for its descriptor; see kernels/moe/steps.cuh. */

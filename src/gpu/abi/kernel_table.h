@@ -33,6 +33,8 @@
          (normalise_rows<format_##t, true>))                                                       \
     NORM(NORM_RAGGED, norm_ragged_##t, KERNEL, BLOCK_THREADS, gpu_launch,                          \
          (normalise_rows<format_##t, false>))                                                      \
+    NORM(NORM_CAST, norm_cast_##t, KERNEL, BLOCK_THREADS, gpu_launch,                              \
+         (normalise_rows<format_##t, true, false>))                                                \
     REG_TILE_ROWS(NORM, ONE_SHOT, one_shot_##t, format_##t, OneShot)                               \
     REG_TILE_ROWS(NORM, ONE_SHOT_PAIR, one_shot_pair_##t, format_##t, OneShotPair)                 \
     REG_TILE_ROWS(NORM, TWO_SHOT, two_shot_##t, format_##t, TwoShot)

@@ -2,9 +2,9 @@
  * earlier tokens for itself, and so waits for no other. */
 #pragma once
 
-#include "base/fp8_cast.h"
 #include "gpu/kernels/moe/rows.cuh"
 #include "gpu/kernels/moe/steps.cuh"
+#include "gpu/kernels/prims/fp8_cast.cuh"
 
 /* In shared memory. All but `counts` is by choice, for the tokens of one chunk. */
 struct Router {
@@ -97,63 +97,20 @@ DEVICE void for_each_record(const MoeBlock &block, const Router &router, uint32_
     }
 }
 
-/* A few neighbouring lanes share a group, and each makes whole vectors of it. */
 template <typename Format>
 DEVICE void cast_rows(const MoeBlock &block, const Router &router, const char *in, uint32_t tokens)
 {
-    using Stored = typename Format::Stored;
-    constexpr uint32_t LANES =
-        WARP < GYRE_FP8_GROUP / VECTOR_BYTES ? WARP : GYRE_FP8_GROUP / VECTOR_BYTES;
-    constexpr uint32_t VALUES = GYRE_FP8_GROUP / LANES,
-                       LOADS = VALUES * sizeof(Stored) / VECTOR_BYTES;
-    struct Values {
-        Stored at[VALUES];
+    const uint32_t row_bytes = block.layout.row_bytes, row_groups = row_bytes / GYRE_FP8_GROUP;
+    auto store = [&](uint32_t group, uint32_t place, Vector vector, float scale) {
+        const uint32_t column = group % row_groups;
+        for_each_record(block, router, group / row_groups, [&](char *record) {
+            store_cached(reinterpret_cast<Vector *>(record + column * GYRE_FP8_GROUP) + place,
+                         vector);
+            if (place == 0)
+                reinterpret_cast<float *>(record + row_bytes)[column] = scale;
+        });
     };
-    struct Bytes {
-        uint8_t at[VECTOR_BYTES];
-    };
-    const uint32_t row_groups = block.layout.row_bytes / GYRE_FP8_GROUP,
-                   groups = tokens * row_groups;
-    const uint32_t lane = threadIdx.x % LANES;
-    for (uint32_t first = threadIdx.x / WARP * (WARP / LANES); first < groups;
-         first += blockDim.x / LANES) {
-        const uint32_t group = first + threadIdx.x % WARP / LANES;
-        const Vector *from = reinterpret_cast<const Vector *>(in) + (group * LANES + lane) * LOADS;
-        struct {
-            Vector at[LOADS];
-        } loaded{};
-#pragma unroll
-        for (uint32_t i = 0; i < LOADS; i++) {
-            if (group < groups)
-                loaded.at[i] = load_cached(from + i);
-        }
-        if (group + 2 * (blockDim.x / LANES) < groups)
-            prefetch(from + 2 * blockDim.x * LOADS);
-        const Values values = bits_as<Values>(loaded);
-        float largest = FP8_LEAST_MAGNITUDE;
-#pragma unroll
-        for (uint32_t i = 0; i < VALUES; i++) {
-            const float magnitude = fabsf(Format::widen(values.at[i]));
-            largest = magnitude > largest ? magnitude : largest;
-        }
-        const float scale = max_over_lanes<LANES>(largest) / FP8_LARGEST;
-        if (group >= groups)
-            continue;
-        const uint32_t token = group / row_groups, column = group % row_groups;
-#pragma unroll
-        for (uint32_t at = 0; at < VALUES; at += VECTOR_BYTES) {
-            Bytes bytes;
-#pragma unroll
-            for (uint32_t i = 0; i < VECTOR_BYTES; i++)
-                bytes.at[i] = format_f8e4m3::narrow(Format::widen(values.at[at + i]) / scale);
-            for_each_record(block, router, token, [&](char *record) {
-                char *to = record + column * GYRE_FP8_GROUP + lane * VALUES + at;
-                store_cached(reinterpret_cast<Vector *>(to), bits_as<Vector>(bytes));
-                if (lane == 0)
-                    reinterpret_cast<float *>(record + block.layout.row_bytes)[column] = scale;
-            });
-        }
-    }
+    cast_groups<Format>(in, tokens * row_groups, store);
 }
 
 template <typename Format>

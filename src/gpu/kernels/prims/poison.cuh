@@ -105,6 +105,13 @@ RARELY void fail_round(const gpu_launch &launch, uint64_t sequence, Receives rec
     }
     if (launch.norm.tokens > 0)
         poison(launch.norm.new_residual, launch.bytes_out, filler);
+    if (launch.norm.fp8_group) {
+        const uint64_t values = launch.norm.tokens * launch.norm.hidden;
+        poison(launch.norm.fp8_out, values, filler);
+        poison(reinterpret_cast<char *>(launch.norm.fp8_scales),
+               launch.norm.tokens * (launch.norm.hidden / launch.norm.fp8_group) * sizeof(float),
+               filler);
+    }
     for (uint64_t sender = filler.thread;
          launch.routing.out_counts && sender < uint64_t(launch.route.geometry.size);
          sender += filler.count)

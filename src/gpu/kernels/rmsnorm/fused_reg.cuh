@@ -57,8 +57,15 @@ DEVICE void normalise_columns(const gpu_launch &launch)
         const float factor = factor_for(launch.norm, squares.total(round, spin));
 #pragma unroll
         for (int i = 0; i < DEPTH; i++)
-            values[i] = weighted<Format>(values[i], factor, weights[i]);
+            values[i] = weighted<Format>(launch.norm, values[i], factor, weights[i]);
         way.reg_tile.store(launch.out, values);
+        if (!launch.casts_words)
+            return;
+#pragma unroll
+        for (int i = 0; i < DEPTH; i++) {
+            if (way.reg_tile.has(i))
+                cast_word<Format>(launch.norm, way.reg_tile.at(i), values[i]);
+        }
     };
     run_simple_round(launch, entrance, normalise, [&] {
         if (block_has_rows)

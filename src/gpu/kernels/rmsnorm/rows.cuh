@@ -5,6 +5,7 @@
 
 #include "gpu/kernels/prims/op_sync.cuh"
 #include "gpu/kernels/prims/pack.cuh"
+#include "gpu/kernels/rmsnorm/cast.cuh"
 
 constexpr unsigned STRETCH_WORDS = ROW_BATCH * WARP;
 
@@ -78,12 +79,13 @@ DEVICE float factor_for(const struct norm &norm, float squares)
 }
 
 template <typename Format>
-DEVICE uint64_t weighted(uint64_t value, float factor, uint64_t weights)
+DEVICE uint64_t weighted(const struct norm &norm, uint64_t value, float factor, uint64_t weights)
 {
     auto accumulator = widened<Format>(value), weight = widened<Format>(weights);
 #pragma unroll
     for (int lane = 0; lane < accumulator.LANES; lane++)
-        accumulator.wide[lane] = accumulator.wide[lane] * factor * weight.wide[lane];
+        accumulator.wide[lane] =
+            accumulator.wide[lane] * factor * (weight.wide[lane] + norm.weight_offset);
     return accumulator.finish(GYRE_SUM, 0);
 }
 
@@ -145,13 +147,14 @@ DEVICE void normalise_row(const struct norm &norm, char *out, Row<WHOLE> row)
         }
 #pragma unroll
         for (int i = 0; i < ROW_BATCH; i++)
-            values[i] = weighted<Format>(values[i], factor, weights[i]);
+            values[i] = weighted<Format>(norm, values[i], factor, weights[i]);
         row.store(out + row.offset, at + lane, values);
     }
 }
 
-/* It waits for nothing, and leaves the poison of an all-reduce that has failed. */
-template <typename Format, bool WHOLE>
+/* It waits for nothing, and leaves the poison of a sum that has failed. Unless it NORMALISES, the
+ * fused kernel has done all but the cast. */
+template <typename Format, bool WHOLE, bool NORMALISES = true>
 DEVICE void normalise_rows(const gpu_launch &launch)
 {
     const struct norm &norm = launch.norm;
@@ -161,7 +164,8 @@ DEVICE void normalise_rows(const gpu_launch &launch)
         const uint32_t at = threadIdx.x * ROW_BATCH * 8;
         if (token < norm.tokens && at < bytes) {
             prefetch(launch.out + token * bytes + at);
-            prefetch(norm.residual + token * bytes + at);
+            if (NORMALISES)
+                prefetch(norm.residual + token * bytes + at);
         }
     };
     fetch_early(blockIdx.x);
@@ -172,7 +176,12 @@ DEVICE void normalise_rows(const gpu_launch &launch)
         fetch_early(token + gridDim.x);
         if (token > blockIdx.x)
             __syncthreads(); /* the last row's squares have been read */
-        normalise_row<Format>(norm, launch.out, Row<WHOLE>{token * bytes, bytes});
+        if (NORMALISES)
+            normalise_row<Format>(norm, launch.out, Row<WHOLE>{token * bytes, bytes});
+        if (norm.fp8_group) {
+            __syncthreads();
+            cast_row<Format>(launch, token);
+        }
     }
     if (blockIdx.x == gridDim.x - 1 && threadIdx.x == 0)
         DeviceRing{launch.route, TRAFFIC_COLLECTIVES}.write(
