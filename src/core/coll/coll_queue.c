@@ -347,8 +347,9 @@ static bool coll_queue_poll(struct loop_poller *poller)
     bool caller_resumes = has_blocking_caller && !first_of(queue);
     release_progress_lock(queue);
     /* It will drive its next calls itself. A loop that went on spinning on its core would make them
-     * slow enough to take them over too, and so keep itself awake. */
-    if (caller_resumes && !queue->cstate->spare_core)
+     * slow enough to take them over too, and so keep itself awake. And nobody can borrow a loop
+     * that spins, as a plan needs. */
+    if (caller_resumes && (!queue->cstate->spare_core || !queue->shm_coll))
         loop_stop_spinning(queue->cstate->loop);
     else if (busy)
         loop_stay_awake(queue->cstate->loop);
