@@ -90,7 +90,7 @@ typedef char config_text[CONFIG_TEXT_BYTES];
     X(SCRATCH, size_t, scratch, TYPE_SIZE, "9MiB", MIN_SCRATCH, MAX_SCRATCH, \
       .help = "Host staging memory for each rank of a communicator") \
     X(GPU_SCRATCH, size_t, gpu_scratch, TYPE_SIZE, "48MiB", 4 * MIB, 1024 * MIB, \
-      .help = "GPU staging memory for each rank of a communicator") \
+      .help = "GPU staging memory for each rank; between hosts it also sizes the pinned memory") \
     X(GPU_MAX_BLOCKS, int, gpu_max_blocks, TYPE_INTEGER, NULL, 2, 65536, \
       .help = "The most thread blocks that a kernel keeps while it waits for peers")
 /* clang-format on */

@@ -49,6 +49,8 @@ ABSENT(gpu_length_return);
 ABSENT(gpu_facts_of);
 ABSENT(gpu_signals_of);
 ABSENT(gpu_proxy_of);
+ABSENT(gpu_proxy_on_device);
+ABSENT(gpu_set_places);
 ABSENT(gpu_is_idle);
 ABSENT(gpu_in_graphs);
 ABSENT(gpu_same_device);
@@ -67,7 +69,6 @@ ABSENT(gpu_capture_await);
 ABSENT(gpu_locate);
 
 NOTHING_TO_DO(gpu_gpudirect_retire);
-NOTHING_TO_DO(gpu_gpudirect_use);
 NOTHING_TO_DO(gpu_event_hold);
 NOTHING_TO_DO(gpu_event_drop);
 NOTHING_TO_DO(gpu_retire);

@@ -86,6 +86,10 @@ gyre_status gpu_install(struct gpu *gpu, const struct gpu_geometry *geometry,
                         struct gpu_terms terms, struct gpu_window **installed,
                         struct shared_mem *region, struct error *error)
 {
+    if (geometry->size > GPU_MAX_RANKS && CUDA_VERSION < 12010) /* see WIDE_RANKS */
+        return error_set(error, GYRE_ERR_UNSUPPORTED,
+                         "more than %d ranks need a Gyre that was built with CUDA 12.1 or later",
+                         GPU_MAX_RANKS);
     gpu_retire_windows(gpu);
     gpu_windows_sweep();
     gpu_registrations_free(gpu);
@@ -110,6 +114,19 @@ gyre_status gpu_install(struct gpu *gpu, const struct gpu_geometry *geometry,
     /* A stream is not held if the next kernel has started. */
     gpu->route.geometry.admits_next = terms.overlaps && !gpu_signals_of(gpu)->hold_time;
     return terms.proxy_bytes > 0 && !gpu->proxy ? error->status : GYRE_OK;
+}
+
+/* Through pinned memory, as for read_words. */
+gyre_status gpu_set_places(struct gpu *gpu, const uint16_t *places, struct error *error)
+{
+    struct gpu_page *page = (struct gpu_page *)gpu->page->base;
+    const size_t bytes = (size_t)gpu->route.geometry.size * sizeof *places;
+    pthread_mutex_lock(&gpu->fetching);
+    memcpy(page->fetched, places, bytes);
+    gyre_status status =
+        device_write(gpu->device, (uintptr_t)gpu->route.own->places, page->fetched, bytes, error);
+    pthread_mutex_unlock(&gpu->fetching);
+    return status;
 }
 
 gyre_status gpu_probe_write(struct gpu *gpu, uint64_t pattern, struct error *error)
@@ -137,12 +154,13 @@ static gyre_status read_words(struct gpu *gpu, const uint64_t *from, uint64_t *t
     return ok ? GYRE_OK : error->status;
 }
 
-gyre_status gpu_probe_read(struct gpu *gpu, uint64_t patterns[GPU_MAX_RANKS], struct error *error)
+gyre_status gpu_probe_read(struct gpu *gpu, uint64_t patterns[GPU_MAX_COMM_RANKS],
+                           struct error *error)
 {
     const struct gpu_geometry *geometry = &gpu->route.geometry;
     const char *region = gpu->route.window + geometry->rank * geometry->region_bytes;
-    return read_words(gpu, ((const struct gpu_header *)region)->probes, patterns, GPU_MAX_RANKS,
-                      error);
+    return read_words(gpu, ((const struct gpu_header *)region)->probes, patterns,
+                      (size_t)geometry->size, error);
 }
 
 static bool has_abort_reason(const struct gpu_signals *signals)
@@ -205,6 +223,11 @@ struct gpu_signals *gpu_signals_of(const struct gpu *gpu)
 char *gpu_proxy_of(const struct gpu *gpu)
 {
     return gpu->proxy ? gpu->proxy->base : NULL;
+}
+
+char *gpu_proxy_on_device(const struct gpu *gpu)
+{
+    return gpu->route.proxy;
 }
 
 bool gpu_in_graphs(const struct gpu *gpu)

@@ -70,10 +70,14 @@ gyre_status gpu_install(struct gpu *gpu, const struct gpu_geometry *geometry,
                         struct gpu_terms terms, struct gpu_window **installed,
                         struct shared_mem *region, struct error *error);
 
+/* Gives a proxied rank's header its `places`, one for each rank. */
+gyre_status gpu_set_places(struct gpu *gpu, const uint16_t *places, struct error *error);
+
 /* Writes `pattern` into the P2P domain's regions; and reads what its ranks wrote into ours. A
  * pattern of 0 replaces those with what this GPU reads of each rank's own. */
 gyre_status gpu_probe_write(struct gpu *gpu, uint64_t pattern, struct error *error);
-gyre_status gpu_probe_read(struct gpu *gpu, uint64_t patterns[GPU_MAX_RANKS], struct error *error);
+gyre_status gpu_probe_read(struct gpu *gpu, uint64_t patterns[GPU_MAX_COMM_RANKS],
+                           struct error *error);
 
 /* A dma-buf of the pages that hold these bytes, for the caller to close, or -1. */
 int gpu_export_dma_buf(const struct device *device, const void *base, size_t bytes, size_t *offset);
@@ -86,9 +90,6 @@ gyre_status gpu_gpudirect_write(struct gpu *gpu, size_t offset, const void *from
 gyre_status gpu_gpudirect_read(struct gpu *gpu, size_t offset, void *to, size_t bytes,
                                struct error *error);
 void gpu_gpudirect_retire(struct gpu *gpu);
-
-/* Any thread, before the first launch: the peers whose slots lie in the GPUDirect buffer. */
-void gpu_gpudirect_use(struct gpu *gpu, uint64_t peers);
 
 /* ---- Suspension. No rank's kernels may be running. ---- */
 
@@ -187,6 +188,7 @@ uint64_t gpu_length_return(struct gpu *gpu, uint16_t word);
 const struct gpu_facts *gpu_facts_of(const struct gpu *gpu);
 struct gpu_signals *gpu_signals_of(const struct gpu *gpu);
 char *gpu_proxy_of(const struct gpu *gpu); /* or NULL */
+char *gpu_proxy_on_device(const struct gpu *gpu);
 bool gpu_in_graphs(const struct gpu *gpu);
 bool gpu_same_device(const struct gpu *a, const struct gpu *b);
 

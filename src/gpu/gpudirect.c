@@ -43,6 +43,7 @@ gyre_status gpu_gpudirect_create(struct gpu *gpu, size_t bytes, char **base, int
         gpu_window_create_for_nic(&gpu->gpudirect_buffer, gpu->device, bytes, error) != GYRE_OK)
         return error->status;
     *base = as_pointer(gpu->gpudirect_buffer->base);
+    gpu->persistent_bytes = gpu->gpudirect_buffer->stride;
     *dma_buf = gpu_export_dma_buf(gpu->device, *base, gpu->gpudirect_buffer->stride, &(size_t){0});
     return GYRE_OK;
 }
@@ -52,6 +53,7 @@ void gpu_gpudirect_retire(struct gpu *gpu)
     if (gpu->gpudirect_buffer)
         gpu_window_retire(gpu->gpudirect_buffer);
     gpu->gpudirect_buffer = NULL;
+    gpu->persistent_bytes = 0;
 }
 
 gyre_status gpu_gpudirect_write(struct gpu *gpu, size_t offset, const void *from, size_t bytes,
@@ -64,13 +66,4 @@ gyre_status gpu_gpudirect_read(struct gpu *gpu, size_t offset, void *to, size_t 
                                struct error *error)
 {
     return device_read(gpu->device, to, gpu->gpudirect_buffer->base + offset, bytes, error);
-}
-
-void gpu_gpudirect_use(struct gpu *gpu, uint64_t peers)
-{
-    struct proxy_header *header = (struct proxy_header *)gpu->proxy->base;
-    header->gpudirect_buffer = as_pointer(gpu->gpudirect_buffer->base);
-    header->direct = peers;
-    gpu->route.geometry.has_gpudirect = true;
-    gpu->persistent_bytes = gpu->gpudirect_buffer->stride;
 }

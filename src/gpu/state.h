@@ -13,13 +13,14 @@ struct gpu_window {
     CUdeviceptr base;
     size_t stride;
     int size;
-    uint64_t mapped; /* the ranks whose regions are in it */
+    bool mapped[GPU_MAX_COMM_RANKS]; /* by rank: its region is in it */
     bool on_host, crosses_pcie;
     /* Of one from gyre_alloc. */
     struct list node; /* among those */
     uint64_t key;     /* the same on all its ranks; else 0 */
     int rank;
-    atomic_int holds[GPU_MAX_RANKS]; /* which keep that rank's region mapped once it is retired */
+    atomic_int
+        holds[GPU_MAX_COMM_RANKS]; /* which keep that rank's region mapped once it is retired */
 };
 
 struct gpu_event {
@@ -37,12 +38,12 @@ struct gpu_event {
 struct gpu_page {
     struct gpu_signals signals;
     uint64_t lengths[GPU_LENGTHS];
-    uint64_t fetched[GPU_MAX_RANKS]; /* from the region */
+    uint64_t fetched[GPU_MAX_COMM_RANKS]; /* from the region */
 };
 
 enum {
     /* Launches that must run one after another: the collectives, and each queue of messages. */
-    ORDERS = 1 + 2 * GPU_MAX_RANKS,
+    ORDERS = 1 + 2 * GPU_MAX_COMM_RANKS,
     SIDE_STREAMS = 16
 };
 

@@ -30,7 +30,7 @@ static bool map(struct gpu_window *window, int rank, CUmemGenericAllocationHandl
     CUmemAccessDesc access = {location_of(window->device), CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     if (!CUDA(driver, cuMemMap, place_of(window, rank), window->stride, 0, memory, 0))
         return false;
-    window->mapped |= UINT64_C(1) << rank;
+    window->mapped[rank] = true;
     return CUDA(driver, cuMemSetAccess, place_of(window, rank), window->stride, &access, 1);
 }
 
@@ -200,7 +200,7 @@ struct gpu_window *gpu_window_hold(const struct device *device, uint64_t key, in
     struct gpu_window *found = NULL;
     pthread_mutex_lock(&keyed_lock);
     list_for_each (window, &keyed_windows, struct gpu_window, node) {
-        if (window->key == key && window->device == device && window->mapped >> rank & 1)
+        if (window->key == key && window->device == device && window->mapped[rank])
             found = window;
     }
     if (found)
@@ -220,30 +220,32 @@ void gpu_window_retire(struct gpu_window *window)
     gpu_ask_for_sweep();
 }
 
-static void unmap_all_but(struct gpu_window *window, uint64_t kept)
+static void unmap(struct gpu_window *window, int rank)
 {
+    if (!window->mapped[rank])
+        return;
     ENTER_DEVICE(window->device);
-    for (int rank = 0; rank < window->size; rank++) {
-        if ((window->mapped & ~kept) >> rank & 1)
-            window->device->driver->cuMemUnmap(place_of(window, rank), window->stride);
-    }
-    window->mapped &= kept;
+    window->device->driver->cuMemUnmap(place_of(window, rank), window->stride);
+    window->mapped[rank] = false;
 }
 
 void gpu_window_unmap(struct gpu_window *window)
 {
-    unmap_all_but(window, 0);
+    for (int rank = 0; rank < window->size; rank++)
+        unmap(window, rank);
 }
 
 static bool free_window(struct list *node)
 {
     struct gpu_window *window = container_of(node, struct gpu_window, retired);
     const struct device *device = window->device;
-    uint64_t held = 0;
-    for (int rank = 0; rank < window->size; rank++)
-        held |= (uint64_t)(atomic_load(&window->holds[rank]) > 0) << rank;
-    if (window->mapped != held && device_lives(device))
-        unmap_all_but(window, held);
+    bool held = false;
+    for (int rank = 0; rank < window->size; rank++) {
+        if (atomic_load(&window->holds[rank]) > 0)
+            held = true;
+        else if (window->mapped[rank] && device_lives(device))
+            unmap(window, rank);
+    }
     if (held)
         return false;
     if (window->base && device_lives(device)) {

@@ -13,7 +13,7 @@ enum {
     /* For a program to notice a failure and abort, before its kernels end in a CUDA error. */
     HOLD_MS = 30000,
     /* Of a communicator that carries GPU buffers. */
-    MOST_RANKS = 64
+    MOST_RANKS = 256
 };
 
 static gyre_status create(struct formation *formation)

@@ -122,10 +122,10 @@ struct transport {
     gyre_status (*import_memory)(struct link *link, struct shared_mem *region, struct error *error);
 
     /* One-sided transfers; each may be NULL. `get` reads the peer's memory at once, or returns
-     * false. `put` writes from an offset in the link's GPUDirect buffer, ahead of what is sent on
+     * false. `put` writes from staging memory that its NIC has opened, ahead of what is sent on
      * the link afterwards, or returns false if there is no room just now. */
     bool (*get)(struct link *link, void *to, uint64_t address, size_t bytes);
-    bool (*put)(struct link *link, size_t from, struct remote_memory to, size_t bytes);
+    bool (*put)(struct link *link, const void *from, struct remote_memory to, size_t bytes);
 
     /* For a thread that has borrowed the loop to wait for a message; NULL where the bytes need the
      * loop's own thread. `busy_poll` moves some quiet bytes, and says whether there were any. From

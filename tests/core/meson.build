@@ -28,6 +28,7 @@ test('simulation',
 test('plans',
      executable('test_plans', 'goal.c', 'paper.c', 'schedule.c', 'script.c', 'site.c', 'symbols.c',
                 'test_checker.c', 'test_geometry.c', 'test_plans.c',
+                'test_proxy_layout.c',
                 # Sanitizers watch the planner; on the checker they would only take time.
                 c_args: cc.get_supported_arguments('-fno-sanitize=all'),
                 dependencies: [criterion, core_dep]),

@@ -1,10 +1,9 @@
-/* The arithmetic that lays out a GPU's scratch and its proxy, and cuts a message to fit them. Each
+/* The arithmetic that lays out a GPU's scratch, and cuts a message to fit it. Each
  * requirement is one that a kernel in src/gpu/kernels takes for granted. */
-#include "goal.h"
-
+#include "config/config.h"
 #include "core/device/gpu_tuning.h"
-#include "core/device/hierarchical.h"
 #include "core/msg/peer.h"
+#include "core/plan/plan.h"
 #include "core/plan/tuning.h"
 #include "net/shm/ring.h"
 
@@ -16,18 +15,6 @@
     if (!(condition))                                                                              \
     cr_assert_fail("%s: %d ranks, %u blocks, %u channels of %u bytes", #condition, geometry->size, \
                    geometry->blocks, geometry->channels, geometry->slot_bytes)
-
-static uint64_t bit_of(int rank)
-{
-    return UINT64_C(1) << rank;
-}
-
-static uint64_t everybody(int size)
-{
-    return UINT64_MAX >> (64 - size);
-}
-
-/* ---- Regions and proxies ---- */
 
 static void check_staging(const struct gpu_geometry *geometry)
 {
@@ -41,8 +28,7 @@ static void check_staging(const struct gpu_geometry *geometry)
             geometry->fifo_ends_offset);
 }
 
-static void check_fifo_ends(const struct gpu_geometry *geometry, size_t scratch_bytes,
-                            size_t proxy_bytes)
+static void check_fifo_ends(const struct gpu_geometry *geometry, size_t scratch_bytes)
 {
     size_t fifo_end = sizeof(struct fifo_end) + FIFO_END_SLOTS * (size_t)geometry->slot_bytes;
     size_t fifo_ends =
@@ -50,7 +36,6 @@ static void check_fifo_ends(const struct gpu_geometry *geometry, size_t scratch_
                                   FIFO_END_HEADS * (size_t)geometry->eager_bytes);
     REQUIRE(geometry->eager_bytes >= VECTOR_BYTES && geometry->eager_bytes <= CHUNK_GRAIN);
     REQUIRE(geometry->eager_bytes % VECTOR_BYTES == 0);
-    bool shortest = geometry->channels == 1 && geometry->slot_bytes == GPU_MAX_RANKS * VECTOR_BYTES;
     REQUIRE(geometry->channels > 0 &&
             geometry->channels <= least(geometry->blocks, GPU_MAX_CHANNELS));
     REQUIRE(geometry->slot_bytes >= GPU_MAX_RANKS * VECTOR_BYTES);
@@ -58,9 +43,6 @@ static void check_fifo_ends(const struct gpu_geometry *geometry, size_t scratch_
     REQUIRE(geometry->fifo_ends_offset >= sizeof(struct gpu_header));
     REQUIRE(geometry->fifo_ends_offset + fifo_ends <= geometry->region_bytes);
     REQUIRE(geometry->region_bytes <= scratch_bytes);
-    REQUIRE(gpu_proxy_bytes(geometry) ==
-            (geometry->proxied ? sizeof(struct proxy_header) + 2 * fifo_ends : 0));
-    REQUIRE(gpu_proxy_bytes(geometry) <= proxy_bytes || shortest);
 }
 
 static void check_shape(const struct gpu_geometry *geometry, enum op_kind kind, size_t bytes)
@@ -85,7 +67,7 @@ static void check_dispatch(const struct gpu_geometry *geometry, size_t block_byt
 {
     struct gpu_shape shape = gpu_dispatch_shape_for(geometry, block_bytes);
     bool fits = 1 + divide_up(block_bytes, LL_PACKET_DATA_BYTES) <= geometry->ll_buffer_packets;
-    REQUIRE(shape.method == (fits && !geometry->proxied ? SHAPE_SMALL : SHAPE_LARGE));
+    REQUIRE(shape.method == (fits ? SHAPE_SMALL : SHAPE_LARGE));
     REQUIRE(shape.blocks > 0 && shape.blocks <= (fits ? geometry->blocks : geometry->channels));
     REQUIRE(shape.threads > 0 && shape.threads % 32 == 0 && shape.threads <= BLOCK_THREADS);
 }
@@ -161,12 +143,11 @@ static unsigned check_rows(const struct gpu_geometry *geometry, size_t tokens, s
 
 static void check_one_p2p_domain(int size, uint32_t blocks, size_t scratch_bytes)
 {
-    const struct gpu_geometry own =
-        gpu_geometry_for(size - 1, size, everybody(size), blocks, scratch_bytes, 0);
+    const struct gpu_geometry own = gpu_geometry_for(size - 1, size, blocks, scratch_bytes);
     const struct gpu_geometry *geometry = &own;
     REQUIRE(!geometry->proxied);
     check_staging(geometry);
-    check_fifo_ends(geometry, scratch_bytes, 0);
+    check_fifo_ends(geometry, scratch_bytes);
     size_t all_cells = (size_t)geometry->cell_vectors * VECTOR_BYTES * blocks * (size_t)size;
     const size_t edges[] = {1,         (size_t)geometry->ll_buffer_packets * LL_PACKET_DATA_BYTES,
                             all_cells, 2 * all_cells,
@@ -178,21 +159,6 @@ static void check_one_p2p_domain(int size, uint32_t blocks, size_t scratch_bytes
     }
     for (size_t spare = 0; spare <= LL_PACKET_DATA_BYTES + 1; spare++)
         check_dispatch(geometry, edges[1] - spare);
-    check_dispatch(geometry, 0);
-}
-
-/* Rank 0 is alone in its P2P domain, and must yet cut its FIFOs as the others do. */
-static void check_two_p2p_domains(int size, uint32_t blocks, size_t scratch_bytes,
-                                  size_t proxy_bytes)
-{
-    const struct gpu_geometry alone =
-        gpu_geometry_for(0, size, 1, blocks, scratch_bytes, proxy_bytes);
-    const struct gpu_geometry other =
-        gpu_geometry_for(1, size, everybody(size) - 1, blocks, scratch_bytes, proxy_bytes);
-    const struct gpu_geometry *geometry = &other;
-    REQUIRE(alone.proxied && other.proxied);
-    REQUIRE(alone.channels == other.channels && alone.slot_bytes == other.slot_bytes);
-    check_fifo_ends(geometry, scratch_bytes, proxy_bytes);
     check_dispatch(geometry, 0);
 }
 
@@ -214,8 +180,8 @@ Test(geometry, reg_tiles_cover_a_message_and_fit_the_blocks_and_the_ll_buffer)
     unsigned ways = 0;
     for (size_t i = 0; i < 2 * COUNT_OF(sizes); i++) {
         for (uint32_t blocks = GPU_MAX_BLOCKS; blocks > 0; blocks -= 1 + blocks / 8) {
-            const struct gpu_geometry geometry = gpu_geometry_for(
-                0, sizes[i / 2], everybody(sizes[i / 2]), blocks, i % 2 ? 4 * MIB : 48 * MIB, 0);
+            const struct gpu_geometry geometry =
+                gpu_geometry_for(0, sizes[i / 2], blocks, i % 2 ? 4 * MIB : 48 * MIB);
             for (size_t tokens = 1; tokens <= 4 * blocks + 1; tokens += 1 + tokens / 8) {
                 for (size_t words = 64; words <= 5120; words += 64)
                     ways |= check_rows(&geometry, tokens, words - 63) |
@@ -234,43 +200,24 @@ Test(geometry, rows_of_16_kib_take_clusters_among_8_ranks_on_an_h100_but_not_amo
         gpu_cluster_fits(&(struct gpu_geometry){.blocks = gpu_blocks_for(132, 16)}, threads));
 }
 
-Test(geometry, proxies_fit_their_share_unless_their_slots_are_the_shortest)
-{
-    for (int size = 2; size <= GPU_MAX_RANKS; size++) {
-        for (uint32_t blocks = 1; blocks <= GPU_MAX_BLOCKS; blocks += 1 + blocks / 5) {
-            for (size_t host = MIN_SCRATCH; host <= MAX_SCRATCH; host += host / 3 + 1) {
-                check_two_p2p_domains(size, blocks, 4 * MIB, gpu_proxy_share(host));
-                check_two_p2p_domains(size, blocks, 1024 * MIB, gpu_proxy_share(host));
-            }
-        }
-    }
-}
-
-Test(geometry, eight_ranks_take_at_most_64_mib_of_gpu_and_16_mib_of_host_memory_by_default)
+Test(geometry,
+     eight_ranks_of_a_host_take_at_most_64_mib_of_gpu_and_16_mib_of_host_memory_by_default)
 {
     const struct config *config = NULL;
     struct error error = {0};
     cr_assert_eq(config_load((char *[]){NULL}, NULL, &config, &error), GYRE_OK, "%s", error.text);
-    size_t share = gpu_proxy_share(config->scratch);
     size_t signals = sizeof(struct gpu_signals) + GPU_LENGTHS * sizeof(uint64_t) +
                      GPU_TRAFFIC_CLASSES * (sizeof(struct gpu_device_ring) +
                                             USUAL_TIMINGS * sizeof(struct gpu_timing));
     size_t shm_coll = 2 * SHM_COLL_SLOT_BYTES + 8 * SHM_COLL_DEPTH * shm_coll_cell_bytes(8);
     size_t rings = 7 * sizeof(struct ring);
     for (uint32_t blocks = 1; blocks <= GPU_MAX_BLOCKS; blocks++) {
-        for (int p2p_domain = 1; p2p_domain <= 8; p2p_domain++) {
-            const struct gpu_geometry own =
-                gpu_geometry_for(0, 8, everybody(p2p_domain), blocks, config->gpu_scratch, share);
-            const struct gpu_geometry *geometry = &own;
-            /* The host's collectives get what the proxy leaves. */
-            size_t plans = greatest(config->scratch - (geometry->proxied ? share : 0),
-                                    ROUNDS_IN_FLIGHT * plan_least_scratch(8));
-            size_t early = 7 * CREDIT_WINDOW * MSG_CLASS_COUNT;
-            REQUIRE(geometry->region_bytes <= 64 * MIB);
-            REQUIRE(gpu_proxy_bytes(geometry) <= share);
-            REQUIRE(plans + gpu_proxy_bytes(geometry) + signals + shm_coll + rings + early <=
-                    16 * MIB);
-        }
+        const struct gpu_geometry own = gpu_geometry_for(0, 8, blocks, config->gpu_scratch);
+        const struct gpu_geometry *geometry = &own;
+        size_t plans = greatest(config->scratch, ROUNDS_IN_FLIGHT * plan_least_scratch(8));
+        size_t early = 7 * CREDIT_WINDOW * MSG_CLASS_COUNT;
+        REQUIRE(geometry->region_bytes <= 64 * MIB);
+        REQUIRE(plans + signals + shm_coll + rings + early <= 16 * MIB);
     }
     config_free(config);
 }
@@ -284,127 +231,5 @@ Test(geometry, the_kernels_that_share_a_gpu_leave_half_of_it_free)
             if (blocks < 1 || blocks > GPU_MAX_BLOCKS || sharers * (blocks + 1) > processors)
                 cr_assert_fail("%u blocks for each of %u on %u", blocks, sharers, processors);
         }
-    }
-}
-
-/* ---- Reductions through pipes ---- */
-
-/* All ranks' plans. */
-struct piping {
-    const struct exercise *exercise;
-    struct gpu_geometry geometry;
-    struct gpu_hierarchical_launch plans[GPU_MAX_RANKS];
-    uint32_t grids[GPU_MAX_RANKS];
-};
-
-/* Whoever one rank expects a piece from sends it, to the cell in which it looks. */
-static void check_roles(const struct piping *piping, int rank)
-{
-    const struct gpu_geometry *geometry = &piping->geometry;
-    const struct site *site = piping->exercise->site;
-    const struct gpu_hierarchical_launch *plan = &piping->plans[rank];
-    uint64_t local_peers = 0, led_owners = 0, leaders = 0, cells_used[GPU_MAX_RANKS] = {0};
-    for (int peer = 0; peer < geometry->size; peer++) {
-        int leader = plan->leader_here[peer];
-        REQUIRE(leader < geometry->size && site->host_ids[leader] == site->host_ids[rank]);
-        const struct gpu_hierarchical_launch *theirs = &piping->plans[leader];
-        REQUIRE(piping->plans[peer].leader_by_host[site->layout.host_of[rank]] == leader);
-        REQUIRE(theirs->cell[peer] == plan->cell[peer]);
-        REQUIRE(theirs->cells[leader] == plan->cells[leader]);
-        REQUIRE(plan->cell[peer] < plan->cells[leader]);
-        REQUIRE(!(cells_used[leader] & bit_of(plan->cell[peer])));
-        cells_used[leader] |= bit_of(plan->cell[peer]);
-        local_peers |= site->host_ids[peer] == site->host_ids[rank] ? bit_of(peer) : 0;
-        led_owners |= leader == rank ? bit_of(peer) : 0;
-        leaders |= piping->plans[peer].leader_here[rank] == peer ? bit_of(peer) : 0;
-    }
-    REQUIRE(plan->local_peers == local_peers && plan->led_owners == led_owners &&
-            plan->leaders == leaders);
-    REQUIRE(plan->hosts == site->layout.hosts && plan->hosts == __builtin_popcountll(leaders));
-    REQUIRE(plan->leader_here[rank] == rank); /* with one host it reduces for itself alone */
-}
-
-static void check_pieces(const struct piping *piping, int rank)
-{
-    const struct gpu_geometry *geometry = &piping->geometry;
-    const struct gpu_hierarchical_launch *plan = &piping->plans[rank], *first = &piping->plans[0];
-    size_t piece = (size_t)plan->launch.piece_vectors * VECTOR_BYTES, longest = 0;
-    REQUIRE(piece > 0 && plan->launch.piece_vectors == first->launch.piece_vectors);
-    REQUIRE(plan->cells[rank] * piece <= geometry->slot_bytes);
-    REQUIRE(plan->hosts == 1 || GPU_WIDEST_PARTIAL * piece <= geometry->slot_bytes);
-    for (int owner = 0; owner < geometry->size; owner++) {
-        REQUIRE(plan->blocks[owner].bytes == first->blocks[owner].bytes);
-        longest = greatest(longest, plan->blocks[owner].bytes);
-    }
-    REQUIRE(plan->chunks == divide_up(longest, piece));
-    REQUIRE(piping->grids[rank] == piping->grids[0] && piping->grids[0] <= geometry->channels);
-    REQUIRE(piping->grids[0] > 0 || longest == 0);
-}
-
-/* The blocks are the caller's, or else tile the input without splitting an element. */
-static void check_blocks(const struct gpu_geometry *geometry,
-                         const struct gpu_hierarchical_launch *plan,
-                         const struct question *question)
-{
-    const struct call *call = &question->call;
-    enum op_kind kind = op_desc_kind(&call->desc);
-    size_t bytes = call->desc.count * question->problem.element_bytes, end = 0;
-    for (int owner = 0; owner < geometry->size; owner++) {
-        struct extent block = {plan->blocks[owner].offset, plan->blocks[owner].bytes};
-        struct extent wanted = {end, kind == KIND_REDUCESCATTER ? bytes : block.bytes};
-        if (call->in_blocks)
-            wanted = call->in_blocks[owner];
-        REQUIRE(block.offset == wanted.offset && block.bytes == wanted.bytes);
-        REQUIRE(block.bytes % question->problem.element_bytes == 0);
-        end += block.bytes;
-    }
-    if (kind == KIND_REDUCESCATTER) {
-        REQUIRE(plan->root == TO_EACH_OWNER);
-    } else {
-        REQUIRE(plan->root == (kind == KIND_REDUCE ? op_desc_root(&call->desc) : TO_EVERYBODY));
-        REQUIRE(end == bytes);
-    }
-}
-
-static void check_piping(const struct exercise *exercise, size_t scratch_bytes, size_t proxy_bytes)
-{
-    static struct piping piping;
-    const struct layout *layout = &exercise->site->layout;
-    uint64_t p2p_domain = layout->hosts > 1 ? 1 : everybody(layout->size);
-    struct question question;
-    piping.exercise = exercise;
-    memset(piping.plans, 0xff, (size_t)layout->size * sizeof *piping.plans);
-    for (int rank = 0; rank < layout->size; rank++) {
-        piping.geometry = gpu_geometry_for(rank, layout->size, p2p_domain, GPU_MAX_BLOCKS,
-                                           scratch_bytes, proxy_bytes);
-        goal_pose(&question, exercise, rank);
-        piping.grids[rank] =
-            hierarchical_plan(&piping.plans[rank], &question.call, layout, &piping.geometry);
-        check_blocks(&piping.geometry, &piping.plans[rank], &question);
-    }
-    for (int rank = 0; rank < layout->size; rank++) {
-        check_roles(&piping, rank);
-        check_pieces(&piping, rank);
-    }
-}
-
-Test(geometry, hierarchical_plans_agree_and_their_pieces_fit_the_slots)
-{
-    static const size_t counts[] = {0, 1, 63, 100003, 4294967311};
-    for (int i = 0; i < GPU_MAX_RANKS * SPREADS; i++) {
-        struct site site;
-        site_init(&site, 1 + i / SPREADS, (enum spread)(i % SPREADS));
-        const uint64_t calls[] = {
-            op_desc_call(KIND_ALLREDUCE, GYRE_F8E4M3, GYRE_SUM, 0),
-            op_desc_call(KIND_REDUCE, GYRE_F64, GYRE_SUM, site.layout.size / 2),
-            op_desc_call(KIND_REDUCESCATTER, GYRE_BF16, GYRE_SUM, 0),
-            op_desc_call(KIND_REDUCESCATTER, GYRE_F32, GYRE_SUM, 0) | CALL_VARIED};
-        for (size_t c = 0; c < COUNT_OF(counts); c++) {
-            uint64_t call = calls[(c + (size_t)(i + i / SPREADS)) % COUNT_OF(calls)];
-            struct exercise exercise = {&site, {.count = counts[c], .call = call}, 0};
-            check_piping(&exercise, 4 * MIB, gpu_proxy_share(MIN_SCRATCH));
-            check_piping(&exercise, 48 * MIB, gpu_proxy_share(9 * MIB));
-        }
-        layout_free(&site.layout);
     }
 }

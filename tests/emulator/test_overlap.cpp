@@ -42,9 +42,9 @@ static void prepare(int index)
                     &rank.signals,
                     {}};
     launch.route.geometry.region_bytes = sizeof(Region);
-    launch.route.geometry.p2p_domain = (1 << RANKS) - 1;
     launch.route.geometry.ll_buffer_packets = LL_BUFFER_ROW;
     launch.route.geometry.rank = index;
+    launch.route.geometry.fifo_rank = uint8_t(index);
     launch.route.geometry.size = RANKS;
     launch.ll_buffers = gpu_ll_buffers_of(&launch.route);
     launch.timeout = UINT64_MAX;

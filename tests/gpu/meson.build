@@ -19,11 +19,12 @@ gpu_tests = executable(
   'test_conformance.c', 'test_interference.c', 'test_refusal.c',
   'test_groups.c', '../messages/several.c',
   'test_recording.c', '../recorder/traced.c',
-  'test_fused.c', 'test_memory.c', 'test_moe.c', 'test_streams.c',
+  'test_fused.c', 'test_hosts.c', 'test_memory.c', 'test_moe.c', 'test_streams.c',
   'test_messages.c', 'test_poison.c', 'test_suspension.c', 'test_zero_copy.c',
   dependencies: [gpu_rig_dep, getenv_spy_dep, base_dep],
   export_dynamic: true) # so that the driver gets the spy's getenv
-gpu_fault_tests = executable('gpu-fault-tests', 'test_faults.c', 'test_recovery.c', 'test_rma.c',
+gpu_fault_tests = executable('gpu-fault-tests', 'test_faults.c', 'test_many_ranks.c',
+                             'test_recovery.c', 'test_rma.c',
                              dependencies: gpu_rig_dep)
 gpu_memcheck = executable(
   'gpu-memcheck', 'memcheck.c', 'app.c', '../support/check.c', '../support/port.c',

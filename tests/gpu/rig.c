@@ -56,8 +56,7 @@ void rig_run(const struct job *job)
 static size_t find_longest(const struct rank *self, unsigned method)
 {
     size_t scratch = strstr(self->settings, SMALL_SCRATCH) ? 4 * MIB : 48 * MIB;
-    struct gpu_geometry geometry =
-        gpu_geometry_for(self->rank, self->size, UINT64_MAX, 1, scratch, 0);
+    struct gpu_geometry geometry = gpu_geometry_for(self->rank, self->size, 1, scratch);
     size_t bytes = 0;
     for (size_t step = scratch; step > 0; step /= 2)
         if (gpu_shape_for(&geometry, KIND_ALLREDUCE, bytes + step).method <= method)

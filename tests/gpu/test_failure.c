@@ -65,6 +65,11 @@ Test(failure, different_counts_dtypes_or_ops_are_a_mismatch_on_every_rank)
     rig_run(JOB(disagree_in_every_way, 3));
 }
 
+Test(failure, a_mismatch_within_one_host_reaches_the_other_hosts)
+{
+    rig_run(JOB(disagree_in_every_way, 3, .hosts = "abb", .settings = SMALL_SCRATCH));
+}
+
 /* ---- Deadlines ---- */
 
 static unsigned deadline_ms(void)

@@ -132,6 +132,11 @@ Test(faults, the_proxy_delivers_what_a_rank_had_completed_when_it_destroyed)
     rig_run(JOB(destroy_as_soon_as_done, 3, .hosts = "aba"));
 }
 
+Test(faults, a_rank_that_its_host_speaks_for_can_destroy_as_soon_as_it_is_done)
+{
+    rig_run(JOB(destroy_as_soon_as_done, 4, .hosts = "aaab", .settings = SMALL_SCRATCH));
+}
+
 static void ignore(const gyre_result *result, void *user)
 {
     (void)result;

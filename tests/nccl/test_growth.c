@@ -36,11 +36,11 @@ static void refuse_mistakes(const struct user *user)
         CHECK_REFUSED(ncclCommGrow(user->comm, 2, NULL, -1, &grown, NULL), bad, "cannot grow to 2");
         CHECK_REFUSED(ncclCommGrow(user->comm, 3, NULL, 0, &grown, NULL), bad, "gives -1");
         CHECK_REFUSED(ncclCommGrow(user->comm, 3, NULL, -1, &grown, NULL), bad, "unset");
-        CHECK_REFUSED(ncclCommGrow(user->comm, 65, NULL, -1, &grown, NULL), ncclInvalidUsage,
-                      "at most 64");
+        CHECK_REFUSED(ncclCommGrow(user->comm, 257, NULL, -1, &grown, NULL), ncclInvalidUsage,
+                      "at most 256");
     }
-    CHECK_REFUSED(ncclCommGrow(NULL, 65, &(ncclUniqueId){{0}}, 64, &grown, NULL), ncclInvalidUsage,
-                  "at most 64");
+    CHECK_REFUSED(ncclCommGrow(NULL, 257, &(ncclUniqueId){{0}}, 256, &grown, NULL),
+                  ncclInvalidUsage, "at most 256");
     CHECK_REFUSED(ncclCommGrow(NULL, 3, NULL, 2, &grown, NULL), bad, "the id is NULL");
     CHECK_REFUSED(grow(user, 0, 3, 1, NULL, &grown), bad, "number 1, which an old one has");
     CHECK(!grown);

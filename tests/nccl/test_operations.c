@@ -345,7 +345,7 @@ static void refuse_bad_formations(const struct user *user)
     CHECK(!made[0]);
     CHECK_REFUSED(ncclCommInitRank(made, 0, id, 0), bad, "no rank 0 among 0");
     CHECK_REFUSED(ncclCommInitRankScalable(made, 1, 0, 2, &id, NULL), bad, "2 ids");
-    CHECK_REFUSED(ncclCommInitRank(made, 65, id, 0), ncclInvalidUsage, "at most 64");
+    CHECK_REFUSED(ncclCommInitRank(made, 257, id, 0), ncclInvalidUsage, "at most 256");
     config.blocking = 2;
     CHECK_REFUSED(ncclCommInitRankConfig(made, 1, id, 0, &config), bad, "blocking is 2");
     config.magic = 0;

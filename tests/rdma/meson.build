@@ -21,7 +21,7 @@ test_rdma = executable(
   'test_resources.c', 'test_routes.c',
   '../conformance/host_memory.c', '../host/paths.c', '../host/trial.c',
   '../host/tally.c', '../messages/payload.c',
-  with_gpu ? 'test_gpu.c' : [],
+  with_gpu ? ['copy_spy.c', 'test_gpu.c'] : [],
   implicit_include_directories: false,
   dependencies: [support_dep, conformance_dep, getenv_spy_dep, with_gpu ? gpu_rig_dep : []],
   build_by_default: plain)

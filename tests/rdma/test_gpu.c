@@ -5,6 +5,8 @@
 #include "conformance/suite.h"
 #include "gpu/rig_memory.h"
 #include "gpu/trial.h"
+#include "messages/gpu_payload.h"
+#include "rdma/copy_spy.h"
 #include "rdma/guest.h"
 
 #include <stdio.h>
@@ -85,6 +87,35 @@ Test(rdma_gpu, blocks_go_straight_between_gpus)
 Test(rdma_gpu, blocks_go_through_host_memory_by_default)
 {
     rig_run(JOB(put_and_get, 2, .hosts = "ab", .settings = SMALL));
+}
+
+/* Rails, short slots and lent rings all carry some of this. The emulated kernels have threads of
+ * their own, and the device copies inside the guest's kernel. */
+static void watch_for_copies(const struct rank *self)
+{
+    const size_t bytes = 1500 * KIB, by_host = 64 * KIB;
+    struct rig rig = rig_open(self);
+    const size_t before = copy_spy_bytes();
+    const uint64_t by_tcp = guest_loopback_bytes();
+    gpu_trial_run(GPU_TRIAL(bytes / 2, GYRE_BF16, GYRE_SUM), &rig);
+    gpu_trial_run(GPU_TRIAL(2 * KIB, GYRE_F32, GYRE_SUM), &rig);
+    gpu_step_run(&rig, bytes);
+    gpu_step_run(&rig, 4 * KIB);
+    CHECK_EQUAL(copy_spy_bytes() - before, 0);
+    CHECK(guest_loopback_bytes() - by_tcp < bytes / 16);
+
+    /* The spy does see those of plain host buffers. */
+    char *buffer = calloc(1, by_host);
+    CHECK_OK(gyre_broadcast(rig.comm, buffer, buffer, by_host, GYRE_U8, 0, NULL));
+    CHECK(rig.rank == 2 || copy_spy_bytes() - before >= by_host / 4);
+    free(buffer);
+    rig_close(&rig);
+}
+
+Test(rdma_gpu, the_cpu_copies_no_payload_through_host_memory_or_direct)
+{
+    rig_run(JOB(watch_for_copies, 3, .hosts = "abb", .settings = SMALL));
+    rig_run(JOB(watch_for_copies, 2, .hosts = "ab", .settings = SMALL " gpudirect=on"));
 }
 
 /* What is wrong at rank 1, and how it says so. */

@@ -20,7 +20,7 @@ static void open_rdma_nics(const struct loop_backend *backend)
     cr_assert_eq(port_list_read(&ports, "", CONFIG_UNSET, &error), GYRE_OK, "%s", error.text);
     cr_assert_eq(port_list_rank(&ports, &(struct port_wish){.devices = ""}, &error), GYRE_OK);
     for (int rank = 0; rank < 2; rank++) {
-        struct rdma_nic_spec spec = {rank, 2, ports.items, CONFIG_UNSET, 5, 10 * SECOND};
+        struct rdma_nic_spec spec = {rank, 2, ports.items, CONFIG_UNSET, 5, 10 * SECOND, 1};
         cr_assert_eq(rdma_nic_open(&spec, &nics[rank], &error), GYRE_OK, "%s", error.text);
         cr_assert_eq(rdma_nic_attach(nics[rank], &sides[rank]->loop, &error), GYRE_OK);
     }
@@ -279,14 +279,16 @@ static void what_follows_a_put_waits_for_its_flush(void)
     struct ibv_send_wr *refused;
     struct error error;
     for (int rank = 0; rank < 2; rank++) {
-        struct rdma_nic_gpudirect buffer = {memory[rank], sizeof memory[rank], -1, 0, true};
-        cr_assert_eq(rdma_nic_gpudirect_open(nics[rank], !rank, &buffer, &shares[rank], &error),
-                     GYRE_OK, "%s", error.text);
+        struct rdma_memory buffer = {NULL, memory[rank], sizeof memory[rank], memory, -1, 0};
+        cr_assert_eq(rdma_nic_staging_open(nics[rank], &buffer, &shares[rank], &error), GYRE_OK,
+                     "%s", error.text);
+        cr_assert_eq(rdma_nic_gpudirect_flush_for(nics[rank], !rank, &error), GYRE_OK, "%s",
+                     error.text);
     }
     real_post_send = nics[0]->context->ops.post_send;
     nics[0]->context->ops.post_send = hold_reads;
     memory[1][0] = 'x';
-    cr_assert(rdma_transport.put(caller.link, 0, shares[0], 1));
+    cr_assert(rdma_transport.put(caller.link, memory[1], shares[0], 1));
     receive_more(&answerer);
     start_sending(&caller, 1);
     TURN_UNTIL(held.pair && caller.sent == 1);

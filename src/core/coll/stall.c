@@ -10,16 +10,17 @@ enum {
 /* The acquire pairs with the kernels' report_awaiting. */
 static struct op_desc awaiting(const struct comm_state *cstate, int rank)
 {
-    const struct op_desc *desc = &cstate->signals->awaiting[rank];
-    struct op_desc copy = {.sequence = __atomic_load_n(&desc->sequence, __ATOMIC_ACQUIRE)};
-    copy.count = __atomic_load_n(&desc->count, __ATOMIC_RELAXED);
-    copy.call = __atomic_load_n(&desc->call, __ATOMIC_RELAXED);
+    const struct gpu_signals *signals = cstate->signals;
+    struct op_desc copy = {.sequence = __atomic_load_n(&signals->awaiting[rank], __ATOMIC_ACQUIRE)};
+    copy.count = __atomic_load_n(&signals->awaiting_count, __ATOMIC_RELAXED);
+    copy.call = __atomic_load_n(&signals->awaiting_call, __ATOMIC_RELAXED);
     return copy;
 }
 
 bool stall_find_on_gpu(const struct comm_state *cstate, struct op_desc *desc)
 {
-    for (int rank = 0; cstate->signals && rank < cstate->size && rank < GPU_MAX_RANKS; rank++) {
+    for (int rank = 0; cstate->signals && rank < cstate->size && rank < GPU_MAX_COMM_RANKS;
+         rank++) {
         *desc = awaiting(cstate, rank);
         if (desc->sequence)
             return true;
@@ -32,7 +33,7 @@ bool stall_is_absent(const struct coll_queue *coll_queue, gyre_memory memory, ui
 {
     const struct comm_state *cstate = coll_queue->cstate;
     if (memory == GYRE_GPU)
-        return rank < GPU_MAX_RANKS && awaiting(cstate, rank).sequence == sequence;
+        return rank < GPU_MAX_COMM_RANKS && awaiting(cstate, rank).sequence == sequence;
     if (rank == cstate->rank)
         return false;
     return coll_queue->shm_coll ? !shm_coll_has_entered(coll_queue->shm_coll, rank, sequence)

@@ -59,7 +59,7 @@ void goodbye_send(gyre_comm *comm)
     bool is_leaving = comm_is_leaving(comm);
     loop_timer_stop(&comm->tick);
     if (is_leaving) {
-        proxy_pump(&comm->gpu_completion.proxy);
+        proxy_flush(&comm->gpu_completion.proxy);
         heartbeat_schedule(comm, on_goodbye_tick);
     }
     HEAD_WRITER(goodbye);

@@ -59,7 +59,7 @@ static const struct stage suspend_stages[] = {
 static bool has_peer_memory(const gyre_comm *comm)
 {
     const struct gpu_geometry *geometry = &comm->cstate.geometry;
-    return geometry->link != GPU_LINK_HOST && geometry->p2p_domain != UINT64_C(1) << geometry->rank;
+    return geometry->link != GPU_LINK_HOST && geometry->fifo_ranks > 1;
 }
 
 static gyre_status restore(gyre_comm *comm, struct error *error)

@@ -8,6 +8,12 @@
 #define HOST_RING_POLL (4 * MILLISECOND)
 #define TRACED_IDLE_POLL (20 * MILLISECOND)
 
+/* A proxied kernel cannot wake the loop, which therefore spins for so many times `spin` after the
+ * last one, while another may follow: 50 ms by default. */
+enum {
+    PROXY_SPINS = 250
+};
+
 const struct request_kind gpu_collective_kind = {.binding = true};
 const struct request_kind gpu_message_kind = {.binding = true};
 const struct request_kind notify_kind = {.on_cancel = request_queue_on_cancel};
@@ -198,6 +204,15 @@ static void mind_hold(struct gpu_completion *completion)
                                 __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
 }
 
+/* Whether a kernel may give the proxy work, with no call that would wake the loop. */
+static bool may_use_proxy(const struct gpu_completion *completion)
+{
+    const struct comm_state *cstate = completion->cstate;
+    return completion->proxy.is_started && !comm_state_has_failed(cstate) &&
+           (has_requests(completion) || gpu_in_graphs(cstate->gpu) ||
+            atomic_load(&completion->launching));
+}
+
 static bool gpu_completion_poll(struct loop_poller *poller)
 {
     struct gpu_completion *completion = container_of(poller, struct gpu_completion, queue.poller);
@@ -256,12 +271,16 @@ static uint64_t gpu_completion_arm(struct loop_poller *poller)
     if (gpu_completion_poll(poller))
         return 0;
     uint64_t now = loop_now(cstate->loop), timeout = NEVER;
-    bool on_gpu = has_requests(completion);
+    const bool may_pump = may_use_proxy(completion), on_gpu = may_pump || has_requests(completion);
+    if (may_pump && now - completion->last_news < PROXY_SPINS * cstate->config->spin) {
+        loop_stay_awake(cstate->loop);
+        return 0;
+    }
     if (cstate->gpu && !comm_state_has_failed(cstate)) {
         timeout =
             has_unwatched_work(completion, now) ? SLOWEST_POLL : pause_for_timings(completion, now);
-        on_gpu |= completion->proxy.proxy_states &&
-                  (gpu_in_graphs(cstate->gpu) || atomic_load(&completion->launching));
+        if (completion->proxy.descs.due)
+            timeout = least(timeout, clock_until(now, completion->proxy.descs.due));
     } else if (may_hold(cstate)) {
         timeout = least(IDLE_POLL, clock_until(now, completion->hold_end));
     }
@@ -284,9 +303,8 @@ void gpu_completion_init(struct gpu_completion *completion, struct comm_state *c
 void gpu_completion_on_departure(struct gpu_completion *completion, int rank)
 {
     struct gpu_signals *signals = completion->cstate->signals;
-    if (signals && rank < GPU_MAX_RANKS)
-        __atomic_store_n(&signals->departed, signals->departed | UINT64_C(1) << rank,
-                         __ATOMIC_SEQ_CST);
+    if (signals && rank < GPU_MAX_COMM_RANKS)
+        __atomic_store_n(&signals->departed[rank], 1, __ATOMIC_SEQ_CST);
 }
 
 bool gpu_completion_close(struct gpu_completion *completion)

@@ -24,16 +24,14 @@
 #define LONGEST_SLOT (256 * KIB)
 #define LONGEST_LL_SLOT (16 * KIB)
 #define USEFUL_SLOT (8 * KIB)
-#define SHORTEST_SLOT                                                                              \
-    ((size_t)GPU_MAX_RANKS * VECTOR_BYTES) /* a vector for each of a leader's owners */
+#define SHORTEST_SLOT ((size_t)CHUNK_GRAIN)
 
 enum {
     FEWEST_THREADS = 128,
     REG_TILE_THREADS = 256, /* unless that takes too many blocks */
     FEW_PIECES = 4,
-    EAGER_SHARE = 8,     /* the eager slots take at most so small a part of the FIFOs' room */
-    LL_FIFO_SHARE = 4,   /* and the LL FIFO ends so small a part */
-    PROXIED_CHANNELS = 4 /* enough to reduce while others are on the network */
+    EAGER_SHARE = 8,  /* the eager slots take at most so small a part of the FIFOs' room */
+    LL_FIFO_SHARE = 4 /* and the LL FIFO ends so small a part */
 };
 
 uint32_t gpu_blocks_for(uint32_t processors, uint32_t sharers)
@@ -44,30 +42,26 @@ uint32_t gpu_blocks_for(uint32_t processors, uint32_t sharers)
     return (uint32_t)least(greatest(processors / sharers, 2) - 1, GPU_MAX_BLOCKS);
 }
 
-/* The longest slots with which `copies` of all the FIFO ends fit in `bytes`. */
-static size_t slot_bytes_for(const struct gpu_geometry *geometry, size_t copies, size_t bytes)
+/* The longest slots with which all the FIFO ends fit in `bytes`. */
+static size_t slot_bytes_for(const struct gpu_geometry *geometry, size_t bytes)
 {
-    size_t fifo_ends = copies * GPU_TRAFFIC_CLASSES * (size_t)geometry->size * geometry->channels;
-    size_t eager = copies * (size_t)geometry->size * FIFO_END_HEADS * geometry->eager_bytes;
+    size_t fifo_ends = GPU_TRAFFIC_CLASSES * (size_t)geometry->size * geometry->channels;
+    size_t eager = (size_t)geometry->size * FIFO_END_HEADS * geometry->eager_bytes;
     size_t each = greatest((bytes - least(eager, bytes)) / fifo_ends, sizeof(struct fifo_end)) -
                   sizeof(struct fifo_end);
     return least(round_down(each / FIFO_END_SLOTS, GPU_LINE), LONGEST_SLOT);
 }
 
 /* As many channels as can have slots of a useful length. */
-static void lay_out_fifos(struct gpu_geometry *geometry, uint32_t channels, size_t room,
-                          size_t proxy_room)
+static void lay_out_fifos(struct gpu_geometry *geometry, uint32_t channels, size_t room)
 {
-    size_t slot = 0, eager_room = (geometry->proxied ? least(room, proxy_room / 2) : room);
+    size_t slot = 0, eager_room = room;
     eager_room /= (size_t)EAGER_SHARE * FIFO_END_HEADS * (size_t)geometry->size;
     geometry->eager_bytes =
-        (uint32_t)least(greatest(round_down(eager_room, VECTOR_BYTES), VECTOR_BYTES),
-                        geometry->proxied ? GPU_PROXIED_EAGER_BYTES : CHUNK_GRAIN);
-    const size_t ll_room = geometry->proxied ? 0 : room / LL_FIFO_SHARE;
+        (uint32_t)least(greatest(round_down(eager_room, VECTOR_BYTES), VECTOR_BYTES), CHUNK_GRAIN);
+    const size_t ll_room = room / LL_FIFO_SHARE;
     for (geometry->channels = channels;; geometry->channels /= 2) {
-        slot = slot_bytes_for(geometry, 1, room - ll_room);
-        if (geometry->proxied)
-            slot = least(slot, slot_bytes_for(geometry, 2, proxy_room));
+        slot = slot_bytes_for(geometry, room - ll_room);
         if (slot >= USEFUL_SLOT || geometry->channels == 1)
             break;
     }
@@ -99,37 +93,24 @@ static void lay_out_staging(struct gpu_geometry *geometry, size_t room)
     geometry->fifo_ends_offset += (uint32_t)(ll_buffer_bytes + cells * cell_bytes);
 }
 
-struct gpu_geometry gpu_geometry_for(int rank, int size, uint64_t p2p_domain, uint32_t blocks,
-                                     size_t scratch_bytes, size_t proxy_bytes)
+struct gpu_geometry gpu_geometry_for(int rank, int size, uint32_t blocks, size_t scratch_bytes)
 {
     struct gpu_geometry geometry = {.staging_offset = sizeof(struct gpu_header),
                                     .fifo_ends_offset = sizeof(struct gpu_header),
-                                    .p2p_domain = p2p_domain,
                                     .blocks = blocks,
                                     .rank = rank,
                                     .size = size,
-                                    .proxied = __builtin_popcountll(p2p_domain) < size};
+                                    .fifo_rank = (uint8_t)rank,
+                                    .fifo_ranks = (uint8_t)size};
     size_t room = scratch_bytes - sizeof(struct gpu_header);
-    if (geometry.proxied) {
-        lay_out_fifos(&geometry, (uint32_t)least(blocks, PROXIED_CHANNELS), room,
-                      proxy_bytes - sizeof(struct proxy_header));
-    } else {
-        /* Half of the blocks, so that messages and a collective together take no more room. */
-        lay_out_fifos(&geometry, (uint32_t)least(greatest(blocks / 2, 1), GPU_MAX_CHANNELS),
-                      room / 3, 0);
-        lay_out_staging(&geometry, room - room / 3);
-    }
-    geometry.region_bytes = geometry.fifo_ends_offset + all_fifo_ends_bytes(&geometry);
-    geometry.ll_fifo_ends_offset = (uint32_t)round_up(geometry.region_bytes, GPU_LINE);
-    if (!geometry.proxied)
-        geometry.region_bytes = geometry.ll_fifo_ends_offset +
-                                (size_t)size * geometry.channels * ll_fifo_end_bytes(&geometry);
+    /* Half of the blocks, so that messages and a collective together take no more room. */
+    lay_out_fifos(&geometry, (uint32_t)least(greatest(blocks / 2, 1), GPU_MAX_CHANNELS), room / 3);
+    lay_out_staging(&geometry, room - room / 3);
+    geometry.ll_fifo_ends_offset =
+        (uint32_t)round_up(geometry.fifo_ends_offset + all_fifo_ends_bytes(&geometry), GPU_LINE);
+    geometry.region_bytes = geometry.ll_fifo_ends_offset +
+                            (size_t)size * geometry.channels * ll_fifo_end_bytes(&geometry);
     return geometry;
-}
-
-size_t gpu_proxy_bytes(const struct gpu_geometry *geometry)
-{
-    return geometry->proxied ? sizeof(struct proxy_header) + 2 * all_fifo_ends_bytes(geometry) : 0;
 }
 
 /* A thread for each packet, spread over many multiprocessors before any gets many. */
@@ -216,7 +197,7 @@ struct gpu_shape gpu_shape_for(const struct gpu_geometry *geometry, enum op_kind
 struct gpu_roles gpu_roles_for(const struct gpu_geometry *geometry, enum op_kind kind, int root,
                                struct gpu_shape shape)
 {
-    const uint64_t all = geometry->p2p_domain, the_root = UINT64_C(1) << root;
+    const uint64_t all = gpu_all_ranks(geometry), the_root = UINT64_C(1) << root;
     const uint64_t senders = op_has(kind, OP_FROM_ROOT) ? the_root : all;
     const uint64_t receivers = op_has(kind, OP_TO_ROOT) ? the_root : all;
     if (!shape.has_two_hops)

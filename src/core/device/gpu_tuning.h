@@ -5,19 +5,12 @@
 #include "base/util.h"
 #include "gpu/abi/kernel_args.h"
 
-#define GPU_PROXIED_EAGER_BYTES 512 /* such a message goes in a frame's head */
-
 /* `sharers` ranks have their kernels on a GPU of `processors` multiprocessors at once. */
 uint32_t gpu_blocks_for(uint32_t processors, uint32_t sharers);
 
-/* With several P2P domains there is a proxy, whose slots are as long as `proxy_bytes` allows. A
- * slot is never shorter than a kernel needs, so very little scratch for very many ranks is
- * exceeded. */
-struct gpu_geometry gpu_geometry_for(int rank, int size, uint64_t p2p_domain, uint32_t blocks,
-                                     size_t scratch_bytes, size_t proxy_bytes);
-
-/* The pinned memory that a geometry needs; 0 without a proxy. */
-size_t gpu_proxy_bytes(const struct gpu_geometry *geometry);
+/* For one P2P domain; proxy_layout.h is for several. A slot is never shorter than a kernel needs,
+ * so very little scratch for very many ranks is exceeded. */
+struct gpu_geometry gpu_geometry_for(int rank, int size, uint32_t blocks, size_t scratch_bytes);
 
 /* Whether a collective does without FIFOs: its counts are fixed, and all ranks reach each other's
  * memory. */
@@ -83,9 +76,3 @@ struct gpu_reg_tiles gpu_columns_for(const struct gpu_geometry *geometry, struct
 
 /* Whether a cluster of so many threads is sure of its room on a GPU that ranks share. */
 bool gpu_cluster_fits(const struct gpu_geometry *geometry, size_t threads);
-
-/* The part of a communicator's host scratch that its proxy takes, if it has one. */
-static inline size_t gpu_proxy_share(size_t scratch_bytes)
-{
-    return scratch_bytes / 3 * 2;
-}

@@ -1,10 +1,12 @@
-/* The plan of a GPU reduction through FIFOs; gpu/kernels/allreduce/hierarchical.cuh runs it.
- * Pure. */
+/* The plan of a hierarchical GPU collective; gpu/kernels/hierarchical/steps.cuh runs it. Pure. */
 #pragma once
 
 #include "core/plan/call.h"
 #include "core/plan/layout.h"
 #include "gpu/abi/kernel_args.h"
+
+/* Of the collectives that go through FIFOs. The rest send each block straight to its receiver. */
+bool hierarchical_serves(const struct op_desc *desc, const struct layout *layout);
 
 /* Fills in all of `plan` but the common part of its launch, and returns how many blocks move data:
  * the same on every rank. */

@@ -168,8 +168,11 @@ static uint32_t shape_dispatch(struct gpu_job *job, const struct comm_state *cst
 static uint32_t shape_hierarchical(struct gpu_job *job, const struct comm_state *cstate,
                                    const struct call *call)
 {
-    job->kernel = KERNEL_HIERARCHICAL;
-    return hierarchical_plan(&job->hierarchical, call, &cstate->layout, &cstate->geometry);
+    const uint32_t blocks =
+        hierarchical_plan(&job->hierarchical, call, &cstate->layout, &cstate->geometry);
+    job->kernel = job->hierarchical.task_count > GPU_MAX_RANKS ? KERNEL_WIDE_HIERARCHICAL
+                                                               : KERNEL_HIERARCHICAL;
+    return blocks;
 }
 
 static uint32_t shape_move(struct gpu_job *job, const struct comm_state *cstate,
@@ -179,9 +182,9 @@ static uint32_t shape_move(struct gpu_job *job, const struct comm_state *cstate,
     /* Only there can two ranks with equal descriptors differ on whether a block is empty. */
     bool even_empty = op_desc_kind(&call->desc) == KIND_ALLTOALL && call->desc.call & CALL_VARIED;
     size_t longest = even_empty;
-    job->kernel = KERNEL_BLOCKS;
     move->task_count = 0;
-    for (int peer = 0; peer < cstate->size; peer++) {
+    for (int turn = 0; turn < cstate->size; turn++) {
+        const int peer = (turn + cstate->size - cstate->rank) % cstate->size; /* see pair_turn */
         struct extent sent = call_source(call, cstate->rank, peer);
         struct extent received = call_target(call, peer, cstate->rank);
         char *from = sent.bytes > 0 ? (char *)call->in + sent.offset : NULL;
@@ -200,6 +203,7 @@ static uint32_t shape_move(struct gpu_job *job, const struct comm_state *cstate,
             move->tasks[move->task_count++] = (struct gpu_task){
                 .buffer = from, .bytes = sent.bytes, .peer = (uint8_t)peer, .sending = 1};
     }
+    job->kernel = move->task_count > 2 * GPU_MAX_RANKS ? KERNEL_WIDE_BLOCKS : KERNEL_BLOCKS;
     return (uint32_t)least(divide_up(longest, CHUNK_GRAIN), cstate->geometry.channels);
 }
 
@@ -246,7 +250,7 @@ static void make_collective(struct gpu_job *job, struct gpu_op *op)
         job->blocks = shape_dispatch(job, cstate);
     else if (gpu_has_shape(&cstate->geometry, desc))
         job->blocks = shape_sliced(job, cstate, desc);
-    else if (op_desc_reduces(desc))
+    else if (hierarchical_serves(desc, &cstate->layout))
         job->blocks = shape_hierarchical(job, cstate, &op->call);
     else
         job->blocks = shape_move(job, cstate, &op->call);
@@ -279,7 +283,7 @@ static bool same_queue(const struct gpu_op *a, const struct gpu_op *b)
 static int compare(const void *left, const void *right)
 {
     enum {
-        KEYS = 6
+        KEYS = 7
     };
     uint64_t keys[2][KEYS] = {0};
     for (int side = 0; side < 2; side++) {
@@ -289,8 +293,9 @@ static int compare(const void *left, const void *right)
             key[0] = 1;
             key[1] = (uintptr_t)op->home;
             key[2] = op->cstate->serial;
-            key[3] = (uint64_t)op->peer;
-            key[4] = is_send(op);
+            key[3] = op->wave;
+            key[4] = (uint64_t)op->peer;
+            key[5] = is_send(op);
         } else {
             key[1] = comm_state_token(op->cstate);
         }
@@ -306,8 +311,10 @@ static int compare(const void *left, const void *right)
 /* One kernel serves a whole queue, which keeps its order. */
 static void arrange(struct gpu_op **ops, size_t count)
 {
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
         ops[i]->home = NULL;
+        ops[i]->wave = 0;
+    }
     if (count > 1)
         qsort((void *)ops, count, sizeof(struct gpu_op *), compare);
     for (size_t end = count, start = count; start-- > 0;) {
@@ -371,19 +378,29 @@ static bool has_room(const struct gpu_job *job, const struct gpu_op *op, size_t 
            !job->gpus[GPU_MAX_ROUTES - 1] && job->messages.task_count + tasks <= GPU_MAX_TASKS;
 }
 
-/* For more messages than one kernel takes. Each wave has the next few of every queue, so the
- * oldest message that is left anywhere is always in a running wave at both of its ends. */
+/* For more messages than one kernel takes. Each wave has the next few of every queue, or if those
+ * are too many, the next of those with the next turns. So the oldest message that is left anywhere,
+ * of the first such turn, is always in a running wave at both of its ends. */
 static size_t make_waves(struct gpu_job *jobs, struct gpu_op **ops, size_t count)
 {
+    enum {
+        WAVE_TURNS = GPU_MAX_TASKS / 2
+    };
+    const struct comm_state *cstate = ops[0]->cstate;
     size_t queues = 1, waves = 0, depth = 0;
     for (size_t i = 1; i < count; i++)
         queues += !same_queue(ops[i - 1], ops[i]);
     for (size_t i = 0; i < count; i++) {
+        const size_t turn = (size_t)pair_turn(cstate->rank, ops[i]->peer, cstate->size);
         depth = i > 0 && same_queue(ops[i - 1], ops[i]) ? depth + 1 : 0;
-        size_t wave = depth / greatest(GPU_MAX_TASKS / queues, 1);
-        if (wave == waves)
+        ops[i]->wave = queues <= GPU_MAX_TASKS ? depth / (GPU_MAX_TASKS / queues)
+                                               : depth * GPU_MAX_COMM_RANKS + turn / WAVE_TURNS;
+    }
+    qsort((void *)ops, count, sizeof(struct gpu_op *), compare);
+    for (size_t i = 0; i < count; i++) {
+        if (i == 0 || ops[i]->wave != ops[i - 1]->wave)
             begin_messages(&jobs[waves++], ops[i]->home);
-        add_message(&jobs[wave], ops[i]);
+        add_message(&jobs[waves - 1], ops[i]);
     }
     return waves;
 }

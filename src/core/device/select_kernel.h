@@ -21,7 +21,8 @@ struct gpu_op {
     uint16_t length_word;
 
     /* Where gpu_jobs_make put it. */
-    void *home; /* the stream that it runs on: that of the first message in its queue */
+    void *home;  /* the stream that it runs on: that of the first message in its queue */
+    size_t wave; /* see make_waves */
     struct gpu_job *job;
     size_t route;
     struct gpu_task *task; /* of a message */

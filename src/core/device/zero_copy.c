@@ -24,7 +24,7 @@ static uint64_t ranks_of(const struct gpu_op *op)
     const struct gpu_geometry *geometry = &op->cstate->geometry;
     if (gpu_op_is_message(op))
         return gpu_exceeds_fifos(geometry, op->call.bytes) ? UINT64_C(1) << op->peer : 0;
-    return op->job->launch.offers ? geometry->p2p_domain : 0;
+    return op->job->launch.offers ? gpu_all_ranks(geometry) : 0;
 }
 
 static const char *input_of(const struct gpu_op *op)

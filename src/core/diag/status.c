@@ -72,7 +72,8 @@ static void gather_messages(const gyre_comm *comm, struct status_communicator *s
     add_requests(comm, &comm->rma.queue.active, status);
     list_for_each (rma_peer, &comm->rma.rma_peers, struct rma_peer, node)
         add_requests(comm, &rma_peer->origin.requests, status);
-    for (int peer = 0; cstate->signals && peer < cstate->size && peer < GPU_MAX_RANKS; peer++) {
+    for (int peer = 0; cstate->signals && peer < cstate->size && peer < GPU_MAX_COMM_RANKS;
+         peer++) {
         for (int sending = 0; sending < 2; sending++) {
             uint64_t word =
                 __atomic_load_n(&cstate->signals->stalled[peer][sending], __ATOMIC_SEQ_CST);

@@ -1,5 +1,6 @@
 #include "core/rma/gpu_map.h"
 
+#include "core/plan/p2p_domain.h"
 #include <stdlib.h>
 
 #define IPC(name) FIELD_OF(struct gpu_ipc_handle, name)
@@ -15,8 +16,7 @@ struct cached_mapping {
 bool gpu_map_reaches(const struct rma_peer *peer)
 {
     const struct gpu_geometry *geometry = &peer->cstate->geometry;
-    return peer->cstate->gpu && peer->rank < GPU_MAX_RANKS &&
-           geometry->p2p_domain >> peer->rank & 1 &&
+    return peer->cstate->gpu && is_in_p2p_domain(geometry, &peer->cstate->layout, peer->rank) &&
            (geometry->link != GPU_LINK_HOST || peer->rank == geometry->rank);
 }
 

@@ -1,4 +1,4 @@
-/* The memory that the host and the kernels agree on: a rank's region, its proxy and its signals.
+/* The memory that the host and the kernels agree on: a rank's region and its signals.
  * C and CUDA C++ both read this. */
 #pragma once
 
@@ -13,7 +13,8 @@
 #endif
 
 enum {
-    GPU_MAX_RANKS = 64,  /* sets of ranks are 64-bit masks */
+    GPU_MAX_RANKS = 64, /* on a host, where sets of ranks are 64-bit masks */
+    GPU_MAX_COMM_RANKS = 256,
     GPU_MAX_BLOCKS = 64, /* that move data; few, to leave the GPU to the model */
     GPU_MAX_CHANNELS = 32,
     GPU_MAX_CONTROLS = 4096, /* and so communicators, in one CUDA context */
@@ -66,9 +67,8 @@ struct op_desc_box {
  *
  * A FIFO carries slots of bytes from one rank to another, in order. Each pair has one for each
  * traffic class and channel; a channel is served by one block. A rank holds the receiving end of
- * each FIFO, which only the sender writes. For a peer outside the P2P domain both ends are in the
- * proxy's pinned memory, and the proxy copies the far one across the network. So kernels need not
- * know which kind of peer they have. */
+ * each FIFO, which only the sender writes. For a peer outside the P2P domain see
+ * proxy_abi.h. */
 
 enum gpu_traffic_class {
     TRAFFIC_COLLECTIVES,
@@ -106,6 +106,15 @@ struct ll_fifo_end {
 struct fifo_counts {
     uint64_t sent, received;
     uint64_t ll_uses; /* of the LL slots, by the sender */
+};
+
+struct proxy_counts {
+    uint64_t sent, received;
+};
+
+enum {
+    PROXY_MAX_FIFOS = 4096,
+    PLACE_PROXIED = 0x8000
 };
 
 /* ---- Timings ----
@@ -193,7 +202,8 @@ enum {
 struct gpu_control {
     alignas(GPU_LINE) uint64_t round_counter;
     uint64_t poisoned; /* the first round that failed, or 0 */
-    /* By peer: the blocks that may write what it sends, and whether no more may begin to. */
+    /* By peer, modulo their number: the blocks that may write what it sends, and whether no more
+     * may begin to. */
     alignas(GPU_LINE) uint32_t receivers[GPU_MAX_RANKS];
 };
 
@@ -205,19 +215,15 @@ struct gpu_header {
     uint64_t steps[GPU_MAX_BLOCKS]; /* this rank's alone: the flags that each block has raised */
     struct fifo_counts counts[GPU_TRAFFIC_CLASSES][GPU_MAX_CHANNELS][GPU_MAX_RANKS]; /* likewise */
     struct gpu_device_ring device_rings[GPU_TRAFFIC_CLASSES];                        /* likewise */
-    uint64_t probes[GPU_MAX_RANKS];
-    struct op_desc_box descs[2][GPU_MAX_RANKS]; /* by the round's parity and the sender */
-    struct gpu_step_flag flags[GPU_MAX_BLOCKS][GPU_MAX_RANKS]; /* by block and sender */
-};
-
-/* The start of the proxy. Our own FIFO ends follow, then the proxy FIFOs, which take the place of
- * the peers' ends. */
-struct proxy_header {
-    struct op_desc_box outgoing[2]; /* by parity: the kernel's doorbell to the loop */
-    struct op_desc_box incoming[2][GPU_MAX_RANKS];
-    /* Fixed by set-up, if there is a GPUDirect buffer. */
-    char *gpudirect_buffer;
-    uint64_t direct; /* the ranks whose slots have their bytes there */
+    /* Likewise, if there is a proxy. By rank: its place among the P2P domain's ranks, or
+     * PLACE_PROXIED plus that among the others. */
+    uint16_t places[GPU_MAX_COMM_RANKS];
+    uint64_t probes[GPU_MAX_COMM_RANKS];
+    struct op_desc_box descs[2][GPU_MAX_RANKS]; /* by the round's parity and the sender's place */
+    union {
+        struct gpu_step_flag flags[GPU_MAX_BLOCKS][GPU_MAX_RANKS]; /* by block and sender */
+        struct proxy_counts proxy_counts[PROXY_MAX_FIFOS]; /* with a proxy; this rank's alone */
+    };
 };
 
 /* What the ranks of a P2P domain meet over; the slowest last. */
@@ -229,19 +235,27 @@ enum gpu_link {
 
 /* After its header a region has LL buffers by parity, row and sender, staging cells by set, block
  * and sender, FIFO ends, eager slots by sender, and LL FIFO ends. Where there is a proxy it has
- * only the FIFO ends and the eager slots. */
+ * no LL buffers or LL FIFO ends, and its staging memory is as rail_slot_bytes says. */
 struct gpu_geometry {
     uint64_t region_bytes;
-    uint64_t p2p_domain; /* the ranks whose regions this one has mapped, itself included */
     uint32_t staging_offset, fifo_ends_offset, ll_fifo_ends_offset;
     uint32_t ll_buffer_packets, cell_vectors, blocks;
     uint32_t channels, slot_bytes, eager_bytes, ll_slot_bytes;
+    uint32_t proxy_slot_bytes, ring_slot_bytes;
     int rank, size;
-    bool proxied;     /* some rank is in another P2P domain */
+    uint8_t fifo_rank, fifo_ranks; /* the same within the P2P domain */
+    uint8_t proxy_channels;        /* of a pair that the proxy joins */
+    bool proxied;                  /* some rank is in another P2P domain */
+    bool is_alone;                 /* its own is not its host, but itself */
     bool admits_next; /* a short kernel lets the next in its stream start before it has ended */
-    bool has_gpudirect;
     uint8_t link;
 };
+
+/* As a set, where they are one P2P domain. */
+ON_BOTH uint64_t gpu_all_ranks(const struct gpu_geometry *geometry)
+{
+    return UINT64_MAX >> (GPU_MAX_RANKS - geometry->size);
+}
 
 /* Whether kernels can reach all other ranks' GPU memory. */
 ON_BOTH bool gpu_reaches_all_peers(const struct gpu_geometry *geometry)
@@ -257,7 +271,7 @@ ON_BOTH size_t fifo_end_bytes(const struct gpu_geometry *geometry)
 /* From the first FIFO end. */
 ON_BOTH size_t eager_slot_offset(const struct gpu_geometry *geometry, int peer, uint64_t number)
 {
-    return GPU_TRAFFIC_CLASSES * (size_t)geometry->size * geometry->channels *
+    return GPU_TRAFFIC_CLASSES * (size_t)geometry->fifo_ranks * geometry->channels *
                fifo_end_bytes(geometry) +
            ((size_t)peer * FIFO_END_HEADS + number % FIFO_END_HEADS) * geometry->eager_bytes;
 }
@@ -265,7 +279,7 @@ ON_BOTH size_t eager_slot_offset(const struct gpu_geometry *geometry, int peer, 
 /* With the eager slots. */
 ON_BOTH size_t all_fifo_ends_bytes(const struct gpu_geometry *geometry)
 {
-    return eager_slot_offset(geometry, geometry->size, 0);
+    return eager_slot_offset(geometry, geometry->fifo_ranks, 0);
 }
 
 ON_BOTH uint32_t ll_fifo_end_bytes(const struct gpu_geometry *geometry)
@@ -295,13 +309,9 @@ ON_BOTH unsigned fifo_depth(const struct gpu_geometry *geometry, unsigned traffi
 ON_BOTH struct fifo_end *fifo_end_at(const struct gpu_geometry *geometry, char *fifo_ends,
                                      unsigned traffic, int peer, unsigned channel)
 {
-    size_t index = (traffic * (size_t)geometry->size + (size_t)peer) * geometry->channels + channel;
+    size_t index =
+        (traffic * (size_t)geometry->fifo_ranks + (size_t)peer) * geometry->channels + channel;
     return (struct fifo_end *)(fifo_ends + index * fifo_end_bytes(geometry));
-}
-
-ON_BOTH char *proxy_fifo_ends(const struct gpu_geometry *geometry, char *proxy, bool proxy_fifos)
-{
-    return proxy + sizeof(struct proxy_header) + (proxy_fifos ? all_fifo_ends_bytes(geometry) : 0);
 }
 
 ON_BOTH struct slot_head *fifo_end_head(struct fifo_end *fifo_end, uint64_t number)
@@ -313,27 +323,6 @@ ON_BOTH char *fifo_end_slot(const struct gpu_geometry *geometry, struct fifo_end
                             uint64_t number)
 {
     return (char *)(fifo_end + 1) + number % FIFO_END_SLOTS * geometry->slot_bytes;
-}
-
-/* With GPUDirect a slot's head stays in the proxy, and its bytes lie in the GPUDirect buffer, which
- * is GPU memory that the NIC reaches. Each rank has a share of it: incoming slots, then outgoing
- * ones. */
-enum {
-    GPUDIRECT_GRAIN = 64 * 1024 /* a GPU's page, as a NIC sees it */
-};
-
-/* Within the peer's share. */
-ON_BOTH size_t gpudirect_offset(const struct gpu_geometry *geometry, bool outgoing,
-                                unsigned traffic, unsigned channel, uint64_t number)
-{
-    size_t fifo = ((size_t)outgoing * GPU_TRAFFIC_CLASSES + traffic) * geometry->channels + channel;
-    return (fifo * FIFO_END_SLOTS + number % FIFO_END_SLOTS) * geometry->slot_bytes;
-}
-
-ON_BOTH size_t gpudirect_share_bytes(const struct gpu_geometry *geometry)
-{
-    size_t bytes = 2 * gpudirect_offset(geometry, true, 0, 0, 0);
-    return (bytes + GPUDIRECT_GRAIN - 1) / GPUDIRECT_GRAIN * GPUDIRECT_GRAIN;
 }
 
 /* ---- Signals ---- */
@@ -363,9 +352,10 @@ enum gpu_hold {
 };
 
 /* In pinned host memory. Each word has one writer. */
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): writers keep to their own lines */
 struct gpu_signals {
     /* The host's. */
-    alignas(GPU_LINE) uint64_t departed; /* the ranks that will send no more */
+    alignas(GPU_LINE) uint32_t departed[GPU_MAX_COMM_RANKS]; /* by rank: it will send no more */
     uint32_t abort;
     uint32_t detached; /* the host had GAVE_UP set, with no abort reason; regions may be gone */
     uint32_t hold;
@@ -380,10 +370,11 @@ struct gpu_signals {
     uint64_t round_counter; /* as it was then */
     struct op_desc ours, theirs;
 
-    /* By peer: the collective that has waited a while for it to enter; else a sequence of 0. */
-    alignas(GPU_LINE) struct op_desc awaiting[GPU_MAX_RANKS];
+    /* By peer: the sequence of the collective that has waited a while for it to enter; else 0. */
+    alignas(GPU_LINE) uint64_t awaiting[GPU_MAX_COMM_RANKS];
+    uint64_t awaiting_count, awaiting_call; /* the rest of its descriptor */
     /* By peer and `sending`: the tag, plus one, of a message that has waited a while; else 0. */
-    uint64_t stalled[GPU_MAX_RANKS][2];
+    uint32_t stalled[GPU_MAX_COMM_RANKS][2];
 
     /* As a device ring's `spilled`. The timings may come later than this. */
     alignas(GPU_LINE) struct ll_packet spills[GPU_TRAFFIC_CLASSES];

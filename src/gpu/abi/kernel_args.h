@@ -1,5 +1,6 @@
-/* The kernels' arguments. Each kernel takes one of these structs, which begin with any routes and
- * fit the 4 KiB that every driver allows. C and CUDA C++ both read this. */
+/* The kernels' arguments. Each kernel takes one of these structs, which begin with any routes and,
+ * but for the WIDE kernels', fit the 4 KiB that every driver allows. C and CUDA C++ both read this.
+ */
 #pragma once
 
 #include "base/dtype.h"
@@ -21,12 +22,11 @@ struct gpu_route {
 enum {
     OP_SCALED_SUM = OP_COUNT,
     OPEN_SERIAL_SHIFT = 40,
-    ZERO_COPY_RANKS = 16,  /* at most, unless the buffers are from gyre_alloc */
-    REG_TILE_DEPTH = 4,    /* the most words that a thread of kernels/allreduce/ll_reg.cuh has */
-    ROW_BATCH = 4,         /* a thread's words of one stretch in kernels/rmsnorm/rows.cuh */
-    MOST_PIECES = 8,       /* of a fused row; as many as a cluster can have on most GPUs */
-    MOST_PARTS = 128,      /* of its sum of squares: one for each word of each warp */
-    GPU_WIDEST_PARTIAL = 4 /* times its element */
+    ZERO_COPY_RANKS = 16, /* at most, unless the buffers are from gyre_alloc */
+    REG_TILE_DEPTH = 4,   /* the most words that a thread of kernels/allreduce/ll_reg.cuh has */
+    ROW_BATCH = 4,        /* a thread's words of one stretch in kernels/rmsnorm/rows.cuh */
+    MOST_PIECES = 8,      /* of a fused row; as many as a cluster can have on most GPUs */
+    MOST_PARTS = 128      /* of its sum of squares: one for each word of each warp */
 };
 
 /* Who does what in a collective without FIFOs; sets of ranks. In the first hop each sender gives
@@ -141,29 +141,6 @@ ON_BOTH const gpu_offer &offer_of(const gpu_launch &launch)
 }
 #endif
 
-/* A reduction through FIFOs; see kernels/allreduce/hierarchical.cuh. */
-struct gpu_hierarchical_launch {
-    struct gpu_launch launch;
-    uint64_t chunks;
-    uint64_t local_peers; /* the ranks of this host */
-    uint64_t led_owners;  /* the owners that this rank leads for */
-    uint64_t leaders;     /* its own, one on each host */
-    int hosts;
-    int root; /* or one of the values below */
-    uint8_t leader_by_host[GPU_MAX_RANKS];
-    uint8_t leader_here[GPU_MAX_RANKS]; /* by owner */
-    uint8_t cell[GPU_MAX_RANKS];        /* by owner: its place among the owners of that leader */
-    uint8_t cells[GPU_MAX_RANKS];       /* by leader: how many owners it leads for */
-    struct {
-        uint64_t offset, bytes;
-    } blocks[GPU_MAX_RANKS]; /* of the input, by owner */
-};
-
-enum {
-    TO_EVERYBODY = -1,
-    TO_EACH_OWNER = -2
-};
-
 /* One send or receive. Tasks are sorted by route, peer and direction, and otherwise keep their
  * order. Each run of equals is a queue. */
 struct gpu_task {
@@ -189,12 +166,94 @@ enum {
     GPU_MAX_TIMEOUTS = 16
 };
 
+/* Where a rank cannot serve all its peers at once, it takes them in this order. Both ranks of a
+ * pair give it the same turn, and no rank gives one turn twice. */
+ON_BOTH int pair_turn(int rank, int peer, int size)
+{
+    return rank + peer - (rank + peer >= size ? size : 0);
+}
+
+/* The bytes of a partial sum over those of an element. */
+#define PARTIAL_WIDTH(dtype, bytes)                                                                \
+    ((dtype) == GYRE_F32 || (dtype) == GYRE_F64 ? 1 : (bytes) == 1 ? 4 : 2)
+
+/* Consecutive hosts, or ranks of a host. */
+struct gpu_span {
+    uint16_t first, count;
+};
+
+/* Which of a host's ranks give to a block of the message, or get it. */
+enum gpu_party {
+    PARTY_ALL,
+    PARTY_ROOT,
+    PARTY_OWNER /* the rank whose block it is */
+};
+
+/* See kernels/hierarchical/steps.cuh. The launch's slices are the message's blocks. */
+struct gpu_hierarchical_launch {
+    struct gpu_launch launch;
+    uint64_t chunks;
+    uint16_t hosts, host, local_rank, rails;
+    uint16_t layers;      /* of a host's ranks, each with one for every rail, that take turns */
+    uint16_t slot_pieces; /* that a slot within a host has room for */
+    uint16_t width;       /* of what first crosses, over its piece */
+    uint16_t lag;
+    struct gpu_span root;      /* among this host's ranks; empty if it is elsewhere */
+    struct gpu_span receivers; /* the hosts that get what this one has made */
+    struct gpu_span senders;   /* those whose slots make this one's results */
+    struct gpu_span next;      /* the one that gets those too, in a chain */
+    uint8_t contributors, recipients;
+    bool reduces, sends_partials;
+    bool is_by_rank; /* there is a block for each rank; or else for each rail, or rail and host */
+    bool scatters;   /* each host first gets its own blocks only */
+    bool gathers;    /* the results are every host's blocks */
+    uint16_t task_count;
+    uint16_t first[GPU_MAX_COMM_RANKS + 1]; /* these two are as a layout's */
+    uint8_t ranks[GPU_MAX_COMM_RANKS];
+    struct gpu_task tasks[GPU_MAX_COMM_RANKS]; /* by rank, if the blocks vary */
+};
+
 /* A collective that only moves data. `launch.in`, `out` and `bytes` are this rank's own block. */
 struct gpu_move_launch {
     struct gpu_launch launch;
     uint32_t task_count;
-    struct gpu_task tasks[2 * GPU_MAX_RANKS];
+    struct gpu_task tasks[2 * GPU_MAX_COMM_RANKS];
 };
+
+#ifdef __cplusplus
+/* The start of one of those two: all of it that a communicator of so many ranks uses. */
+template <typename Launch, int RANKS>
+struct LaunchFor {
+    static constexpr size_t ALL_TASKS = sizeof(Launch::tasks);
+
+    alignas(Launch) char bytes[sizeof(Launch) - ALL_TASKS + ALL_TASKS * RANKS / GPU_MAX_COMM_RANKS];
+
+#ifdef __CUDACC__
+    __device__
+#endif
+    operator const Launch &() const
+    {
+        return *reinterpret_cast<const Launch *>(this);
+    }
+};
+
+/* Longer arguments take longer to launch, and CUDA 12.1. */
+#if defined(__CUDACC__) && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ < 1201
+constexpr int WIDE_RANKS = GPU_MAX_RANKS;
+#else
+constexpr int WIDE_RANKS = GPU_MAX_COMM_RANKS;
+#endif
+
+using MoveLaunch = LaunchFor<gpu_move_launch, GPU_MAX_RANKS>;
+using WideMoveLaunch = LaunchFor<gpu_move_launch, WIDE_RANKS>;
+using HierarchicalLaunch = LaunchFor<gpu_hierarchical_launch, GPU_MAX_RANKS>;
+using WideHierarchicalLaunch = LaunchFor<gpu_hierarchical_launch, WIDE_RANKS>;
+
+template <typename Arguments>
+constexpr bool IS_WIDE = false;
+template <typename Launch>
+constexpr bool IS_WIDE<LaunchFor<Launch, GPU_MAX_COMM_RANKS>> = true;
+#endif
 
 /* A call of a gyre_moe. */
 struct gpu_moe {

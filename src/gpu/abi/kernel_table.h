@@ -11,7 +11,12 @@
     UNTYPED(PROBE, probe, KERNEL, GPU_MAX_RANKS, gpu_launch, prove_peer_memory)                    \
     UNTYPED(DETACH, detach, KERNEL, 32, gpu_launch, set_detached)                                  \
     UNTYPED(MESSAGES, messages, KERNEL, BLOCK_THREADS, gpu_message_launch, move_messages)          \
-    UNTYPED(BLOCKS, blocks, KERNEL, BLOCK_THREADS, gpu_move_launch, move_blocks)                   \
+    UNTYPED(BLOCKS, blocks, KERNEL, BLOCK_THREADS, MoveLaunch, move_blocks)                        \
+    UNTYPED(WIDE_BLOCKS, wide_blocks, KERNEL, BLOCK_THREADS, WideMoveLaunch, move_blocks)          \
+    UNTYPED(HIERARCHICAL, hierarchical_steps, KERNEL, BLOCK_THREADS, HierarchicalLaunch,           \
+            hierarchical)                                                                          \
+    UNTYPED(WIDE_HIERARCHICAL, wide_hierarchical_steps, KERNEL, BLOCK_THREADS,                     \
+            WideHierarchicalLaunch, hierarchical)                                                  \
     UNTYPED(SMALL_MOVE, small_move, KERNEL, BLOCK_THREADS, gpu_launch, move_ll_packets)            \
     UNTYPED(LARGE_MOVE, large_move, KERNEL, BLOCK_THREADS, gpu_large_launch, run_large<Verbatim>)  \
     UNTYPED(SMALL_BROADCAST, small_broadcast, KERNEL, BLOCK_THREADS, gpu_launch,                   \
@@ -27,8 +32,6 @@
     NORM(MOE_SUM, moe_sum_##t, KERNEL, BLOCK_THREADS, gpu_moe_launch, sum_results<format_##t>)     \
     TYPED(SMALL, small_##t, KERNEL, BLOCK_THREADS, gpu_launch, reduce_ll_packets<format_##t>)      \
     TYPED(LARGE, large_##t, KERNEL, BLOCK_THREADS, gpu_large_launch, run_large<format_##t>)        \
-    TYPED(HIERARCHICAL, hierarchical_##t, KERNEL, BLOCK_THREADS, gpu_hierarchical_launch,          \
-          hierarchical<format_##t>)                                                                \
     NORM(NORM_ROWS, norm_rows_##t, KERNEL, BLOCK_THREADS, gpu_launch,                              \
          (normalise_rows<format_##t, true>))                                                       \
     NORM(NORM_RAGGED, norm_ragged_##t, KERNEL, BLOCK_THREADS, gpu_launch,                          \

@@ -7,7 +7,7 @@
 #include "gpu/kernels/move_fifo.cuh"
 
 /* By rank, in shared memory. */
-using Counts = uint32_t[GPU_MAX_RANKS];
+using Counts = uint32_t[GPU_MAX_COMM_RANKS];
 
 DEVICE Slice block_of(const gpu_launch &launch, int rank)
 {
@@ -166,7 +166,9 @@ DEVICE void make_tasks(const Round &round, const Counts &sent, gpu_task *tasks)
         if (peer == round.rank())
             continue;
         Slice block = block_of(launch, peer);
-        gpu_task *pair = tasks + 2 * (peer - (peer > round.rank()));
+        const int turn = pair_turn(round.rank(), peer, round.size());
+        gpu_task *pair =
+            tasks + 2 * (turn - (turn > pair_turn(round.rank(), round.rank(), round.size())));
         pair[0] = pair[1] = {};
         pair[0].peer = pair[1].peer = uint8_t(peer);
         pair[0].buffer = block.out;
@@ -181,14 +183,14 @@ DEVICE void make_tasks(const Round &round, const Counts &sent, gpu_task *tasks)
 DEVICE void dispatch_slots(const gpu_launch &launch)
 {
     __shared__ Counts sent;
-    __shared__ gpu_task tasks[2 * GPU_MAX_RANKS];
+    __shared__ gpu_task tasks[2 * GPU_MAX_COMM_RANKS];
     load_counts(launch, sent);
-    run_round(launch, 0, [&](const Round &round) {
+    run_round<ALL_HOSTS>(launch, 0, [&](const Round &round) {
         if (!counts_fit(round, sent))
             return;
         const Slice own = block_of(launch, round.rank());
         make_tasks(round, sent, tasks);
-        serve_queues(DispatchBlocks{{round, tasks, 2 * uint32_t(round.size() - 1)}});
+        serve_in_turns(DispatchBlocks{{round, tasks, 2 * uint32_t(round.size() - 1)}});
         if (handles_counts() && first_counted_rank() == 0)
             report_count(round, round.rank(), sent[round.rank()]);
         copy_bytes<THROUGH>(own.out, own.in, sent[round.rank()] * launch.routing.row_bytes,

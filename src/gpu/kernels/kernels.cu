@@ -1,9 +1,9 @@
 /* The kernels' entry points, one for each row of gpu/abi/kernel_table.h and dtype. */
 #include "base/dtype.h"
 #include "gpu/abi/kernel_table.h"
-#include "gpu/kernels/allreduce/hierarchical.cuh"
 #include "gpu/kernels/copy_list.cuh"
 #include "gpu/kernels/dispatch.cuh"
+#include "gpu/kernels/hierarchical/steps.cuh"
 #include "gpu/kernels/large/pipeline.cuh"
 #include "gpu/kernels/moe/combine.cuh"
 #include "gpu/kernels/moe/pack_tokens.cuh"
@@ -20,7 +20,7 @@ DEVICE void prove_peer_memory(const gpu_launch &launch)
 {
     const gpu_geometry &geometry = launch.route.geometry;
     for (int peer = threadIdx.x; peer < geometry.size; peer += blockDim.x) {
-        if (!has_bit(geometry.p2p_domain, peer))
+        if (is_proxied(launch.route, peer))
             continue;
         gpu_header &theirs = header_of(launch.route, peer);
         if (launch.call)

@@ -50,20 +50,19 @@ struct Messages {
 };
 
 /* Once the queues have been served. */
-DEVICE bool has_failed(const gpu_message_launch &launch, uint32_t index)
+DEVICE bool has_failed(uint32_t index)
 {
-    return !shared_queues()[index].moved &&
-           blockIdx.x < launch.routes[launch.tasks[index].route].geometry.channels;
+    return !shared_queues()[index].moved;
 }
 
 RARELY void fail_messages(const gpu_message_launch &launch)
 {
     for (uint32_t index = 0; index < launch.task_count; index++) {
-        if (has_failed(launch, index))
+        if (has_failed(index))
             fail_message(launch.routes[launch.tasks[index].route], launch.tasks[index]);
     }
     for (uint32_t index = 0; index < launch.task_count && threadIdx.x == 0; index++) {
-        if (has_failed(launch, index))
+        if (has_failed(index))
             hold_stream(launch.routes[launch.tasks[index].route].signals);
     }
 }
@@ -75,7 +74,7 @@ DEVICE void move_messages(const gpu_message_launch &launch)
     bool failed = false;
     for (uint32_t index = threadIdx.x; index < launch.task_count; index += blockDim.x) {
         const gpu_route &route = launch.routes[launch.tasks[index].route];
-        if (has_failed(launch, index)) {
+        if (has_failed(index)) {
             failed = true;
             await_abort_reason(route.signals, load_relaxed(&route.control->round_counter));
         }

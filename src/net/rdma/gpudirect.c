@@ -1,6 +1,6 @@
-/* GPUDirect buffers: GPU memory that the device reads and writes for itself. A failed transfer
- * would cost a link its queue pair, so a buffer is first tried through a loopback one. Another such
- * does the flushes: a READ across PCIe cannot pass the writes that came before it. */
+/* Staging memory, which the device reads and writes for itself. A failed transfer
+ * would cost a link its queue pair, so GPU memory is first tried through a loopback one. Another
+ * such does the flushes: a READ across PCIe cannot pass the writes that came before it. */
 #include "base/clock.h"
 #include "net/rdma/state.h"
 
@@ -9,18 +9,6 @@
 
 #define ACCESS (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ)
 #define TRIAL_TIMEOUT (2 * SECOND)
-
-static struct ibv_mr *register_gpudirect(const struct rdma_nic *nic,
-                                         const struct rdma_nic_gpudirect *buffer)
-{
-    return memory_pin(nic,
-                      &(struct rdma_memory){.base = buffer->base,
-                                            .bytes = buffer->bytes,
-                                            .gpu = buffer,
-                                            .dma_buf = buffer->dma_buf,
-                                            .offset = buffer->offset},
-                      ACCESS);
-}
 
 /* Returns NULL on failure, and for a NULL `queue`. */
 static struct ibv_qp *open_loopback(const struct rdma_link *link, struct ibv_cq *queue,
@@ -45,38 +33,47 @@ static struct ibv_qp *open_loopback(const struct rdma_link *link, struct ibv_cq 
     return NULL;
 }
 
-gyre_status rdma_nic_gpudirect_open(struct rdma_nic *nic, int peer,
-                                    const struct rdma_nic_gpudirect *buffer,
-                                    struct remote_memory *ours, struct error *error)
+gyre_status rdma_nic_staging_open(struct rdma_nic *nic, const struct rdma_memory *staging,
+                                  struct remote_memory *ours, struct error *error)
 {
-    struct rdma_link *link = &nic->links[peer];
-    link->gpudirect_buffer =
-        (struct gpudirect_buffer){.base = buffer->base, .region = register_gpudirect(nic, buffer)};
-    if (!link->gpudirect_buffer.region)
+    struct staging_region *open = &nic->staging[staging->gpu != NULL];
+    if (!open->region)
+        *open = (struct staging_region){staging->base, staging->bytes,
+                                        memory_pin(nic, staging, ACCESS)};
+    if (!open->region && !staging->gpu)
+        return verbs_cannot_pin(error, "the GPU's staging memory");
+    if (!open->region)
         return error_system(error, errno, "%s takes GPU memory by neither dma-buf nor peermem",
                             nic->port.device);
-    if (buffer->needs_flush &&
-        !(link->gpudirect_buffer.flusher = open_loopback(link, nic->queue, error)))
-        return error->status;
-    *ours = (struct remote_memory){(uintptr_t)buffer->base, link->gpudirect_buffer.region->rkey};
+    *ours = (struct remote_memory){(uintptr_t)open->base, open->region->rkey};
     return GYRE_OK;
 }
 
-void rdma_nic_gpudirect_close(struct rdma_nic *nic, int peer)
+void rdma_nic_staging_close(struct rdma_nic *nic, bool on_gpu)
 {
-    struct gpudirect_buffer *buffer = &nic->links[peer].gpudirect_buffer;
-    if (buffer->flusher)
-        verbs.destroy_qp(buffer->flusher);
-    buffer->flusher = NULL;
-    if (buffer->region)
-        verbs.dereg_mr(buffer->region);
-    buffer->region = NULL;
+    for (int peer = 0; on_gpu && peer < nic->size; peer++) {
+        if (nic->links[peer].flusher)
+            verbs.destroy_qp(nic->links[peer].flusher);
+        nic->links[peer].flusher = NULL;
+    }
+    if (nic->staging[on_gpu].region)
+        verbs.dereg_mr(nic->staging[on_gpu].region);
+    nic->staging[on_gpu] = (struct staging_region){0};
 }
 
-static int post_write(struct ibv_qp *pair, uint64_t id, const struct gpudirect_buffer *buffer,
-                      size_t from, struct remote_memory to, size_t bytes)
+gyre_status rdma_nic_gpudirect_flush_for(struct rdma_nic *nic, int peer, struct error *error)
 {
-    struct ibv_sge part = {(uintptr_t)buffer->base + from, (uint32_t)bytes, buffer->region->lkey};
+    nic->links[peer].flusher = open_loopback(&nic->links[peer], nic->queue, error);
+    return nic->links[peer].flusher ? GYRE_OK : error->status;
+}
+
+static int post_write(struct ibv_qp *pair, uint64_t id, const struct rdma_nic *nic,
+                      const void *from, struct remote_memory to, size_t bytes)
+{
+    const struct staging_region *on_gpu = &nic->staging[true];
+    const bool is_on_gpu =
+        on_gpu->region && (uintptr_t)from - (uintptr_t)on_gpu->base < on_gpu->bytes;
+    struct ibv_sge part = {(uintptr_t)from, (uint32_t)bytes, nic->staging[is_on_gpu].region->lkey};
     struct ibv_send_wr *refused, work = {.wr_id = id,
                                          .sg_list = &part,
                                          .num_sge = 1,
@@ -86,15 +83,14 @@ static int post_write(struct ibv_qp *pair, uint64_t id, const struct gpudirect_b
     return ibv_post_send(pair, &work, &refused);
 }
 
-bool link_put(struct link *base, size_t from, struct remote_memory to, size_t bytes)
+bool link_put(struct link *base, const void *from, struct remote_memory to, size_t bytes)
 {
     struct rdma_link *link = container_of(base, struct rdma_link, link);
     if (link->broken)
         return true; /* nothing that follows will arrive either */
-    if (link->puts_posted == PUTS)
+    if (link->puts_posted == (size_t)link->nic->puts)
         return false;
-    int code = post_write(link->pair, work_id(link, 0, WORK_PUT), &link->gpudirect_buffer, from, to,
-                          bytes);
+    int code = post_write(link->pair, work_id(link, 0, WORK_PUT), link->nic, from, to, bytes);
     link->out.has_put = true;
     if (code == 0)
         link->puts_posted++;
@@ -106,8 +102,8 @@ bool link_put(struct link *base, size_t from, struct remote_memory to, size_t by
 /* Each holds up a message that cost a credit, so the queue has room. */
 void link_flush(struct rdma_link *link)
 {
-    const struct gpudirect_buffer *buffer = &link->gpudirect_buffer;
-    if (!buffer->flusher)
+    const struct staging_region *buffer = &link->nic->staging[true];
+    if (!link->flusher)
         return;
     struct ibv_sge part = {(uintptr_t)link->flushed_byte, 1, link->own_region->lkey};
     struct ibv_send_wr *refused,
@@ -117,7 +113,7 @@ void link_flush(struct rdma_link *link)
                 .opcode = IBV_WR_RDMA_READ,
                 .send_flags = IBV_SEND_SIGNALED,
                 .wr.rdma = {(uintptr_t)buffer->base, buffer->region->rkey}};
-    int code = ibv_post_send(buffer->flusher, &work, &refused);
+    int code = ibv_post_send(link->flusher, &work, &refused);
     link->in.flushes_posted++;
     link->in.flush_failed |= code != 0;
     if (code != 0)
@@ -129,10 +125,10 @@ void link_flush(struct rdma_link *link)
 static gyre_status copy_through(struct ibv_qp *pair, const struct rdma_link *link, size_t bytes,
                                 struct error *error)
 {
-    const struct gpudirect_buffer *buffer = &link->gpudirect_buffer;
+    const struct staging_region *buffer = &link->nic->staging[true];
     const char *device = link->nic->port.device;
     struct remote_memory to = {(uintptr_t)buffer->base + bytes, buffer->region->rkey};
-    if ((errno = post_write(pair, 0, buffer, 0, to, bytes)))
+    if ((errno = post_write(pair, 0, link->nic, buffer->base, to, bytes)))
         return error_system(error, errno, "cannot have %s write to itself", device);
 
     struct ibv_wc completion = {.status = IBV_WC_RESP_TIMEOUT_ERR};

@@ -28,14 +28,13 @@ enum {
     SLOT_BYTES = 2048,
     CONTROL_HEAD_BYTES = 10,
     CONTROL_BODY_BYTES = SLOT_BYTES - CONTROL_HEAD_BYTES,
-    PUTS = 32,                     /* twice the slots of a proxy, whose completions may lag */
     WINDOW_WRITES = 8,             /* in flight */
     WINDOW_BINDINGS = 2 * WINDOWS, /* whose completions may lag */
     CHAIN_WORK = 32, /* the WRITEs or READs of a remote access that are posted at once */
     CHAINS = 32,
     ACCESS_WORK = 4 * CHAIN_WORK, /* in flight */
-    /* A control message may follow a WRITE or the binding of a window. */
-    SEND_QUEUE_DEPTH = 2 * SLOTS + PUTS + WINDOW_WRITES + WINDOW_BINDINGS + ACCESS_WORK
+    /* A control message may follow a WRITE or the binding of a window. Puts come on top. */
+    SEND_QUEUE_DEPTH = 2 * SLOTS + WINDOW_WRITES + WINDOW_BINDINGS + ACCESS_WORK
 };
 
 /* Fewer bytes are copied in less time than it takes to ask for a window. */
@@ -136,12 +135,6 @@ struct probe {
     void *owner;
 };
 
-struct gpudirect_buffer {
-    char *base;
-    struct ibv_mr *region;  /* or NULL */
-    struct ibv_qp *flusher; /* a loopback queue pair, or NULL */
-};
-
 enum link_state {
     LINK_UNUSED, /* not yet open, or closed again */
     LINK_OPEN,
@@ -171,7 +164,7 @@ struct rdma_link {
         *slots_out;     /* one mapping; `staging` mirrors the peer's ring */
     char *flushed_byte; /* its last */
     struct ibv_mr *ring_region, *own_region;
-    struct gpudirect_buffer gpudirect_buffer;
+    struct ibv_qp *flusher; /* a loopback queue pair for its puts to GPU memory, or NULL */
 
     /* The loop's. */
     enum link_state state;
@@ -261,7 +254,7 @@ void access_let_go(struct rdma_link *link); /* once the device touches no buffer
 
 /* ---- gpudirect.c ---- */
 
-bool link_put(struct link *base, size_t from, struct remote_memory to, size_t bytes);
+bool link_put(struct link *base, const void *from, struct remote_memory to, size_t bytes);
 void link_flush(struct rdma_link *link); /* the peer's puts, if the memory needs it */
 
 /* ---- send.c and recv.c. The `on` functions return false for a breach of the protocol. ----

@@ -77,8 +77,9 @@ static gyre_status open_device(struct rdma_nic *nic, struct error *error)
         least((unsigned)device.max_qp_rd_atom, (unsigned)device.max_qp_init_rd_atom), ACCESS_WORK);
 
     /* Room for all the work that can be posted, so it never overruns. */
-    nic->queue = verbs.create_cq(nic->context, nic->size * (SLOTS + SEND_QUEUE_DEPTH + CREDITS),
-                                 NULL, nic->completions, 0);
+    nic->queue =
+        verbs.create_cq(nic->context, nic->size * (SLOTS + SEND_QUEUE_DEPTH + nic->puts + CREDITS),
+                        NULL, nic->completions, 0);
     return nic->queue ? GYRE_OK : verbs_cannot_pin(error, "a completion queue");
 }
 
@@ -95,6 +96,7 @@ gyre_status rdma_nic_open(const struct rdma_nic_spec *spec, struct rdma_nic **op
     nic->traffic_class = spec->traffic_class;
     nic->service_level = spec->service_level;
     nic->liveness = spec->liveness;
+    nic->puts = spec->puts;
     /* Among many ranks each link carries less, and there are more of them to pin. */
     nic->ring_bytes = spec->size <= 32 ? 512 * KIB : 128 * KIB;
     nic->window_count = spec->size <= 32 ? WINDOWS : WINDOWS / 4;
@@ -161,10 +163,10 @@ static bool destroy(struct list *node)
 {
     struct rdma_nic *nic = container_of(node, struct rdma_nic, retired);
     list_remove(&nic->in_service);
-    for (int peer = 0; peer < nic->size; peer++) {
-        rdma_nic_gpudirect_close(nic, peer);
+    for (int peer = 0; peer < nic->size; peer++)
         queue_pair_destroy(&nic->links[peer]);
-    }
+    rdma_nic_staging_close(nic, false);
+    rdma_nic_staging_close(nic, true);
     memory_sweep(nic);
     free(nic->probe_memory);
     if (nic->queue)

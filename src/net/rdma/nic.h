@@ -17,9 +17,10 @@ struct rdma_nic_spec {
     const struct port *port;
     int traffic_class, service_level; /* or CONFIG_UNSET */
     uint64_t liveness; /* the period, for most of which the device goes on resending */
+    int puts;          /* the most that a link has in flight */
 };
 
-/* A caller's buffer. */
+/* A caller's buffer, or staging memory. */
 struct rdma_memory {
     const void *name;
     void *base;
@@ -39,15 +40,6 @@ struct __attribute__((packed)) rdma_endpoint {
     uint32_t ece_vendor, ece_options; /* the first is 0 without ECE */
     uint64_t ring_address;
     uint32_t ring_key;
-};
-
-/* One peer's share of some GPU memory. */
-struct rdma_nic_gpudirect {
-    char *base;
-    size_t bytes;
-    int dma_buf;      /* of all that memory, or -1 */
-    size_t offset;    /* of the share in it */
-    bool needs_flush; /* by a READ, before the stream tells of what the peer has put there */
 };
 
 /* ---- An application's thread. None of these waits for a peer. ---- */
@@ -93,13 +85,17 @@ void rdma_nic_put_in_service(struct rdma_nic *nic, const void *gpu);
  * old kernel the parent's next write moves it, and the device goes on using the child's pages. */
 bool rdma_nic_is_fork_safe(void);
 
-/* Opens GPU memory to a connected peer, who needs to be told `ours`. The loop may be at work. */
-gyre_status rdma_nic_gpudirect_open(struct rdma_nic *nic, int peer,
-                                    const struct rdma_nic_gpudirect *buffer,
-                                    struct remote_memory *ours, struct error *error);
-void rdma_nic_gpudirect_close(struct rdma_nic *nic, int peer); /* if open; before any put */
+/* Opens a GPU proxy's staging memory to puts, both from it and by the peers, who need to be told
+ * `ours`. A NIC has one on the host and one on the GPU; opening either again only gives `ours`. The
+ * loop may be at work. */
+gyre_status rdma_nic_staging_open(struct rdma_nic *nic, const struct rdma_memory *staging,
+                                  struct remote_memory *ours, struct error *error);
+void rdma_nic_staging_close(struct rdma_nic *nic, bool on_gpu); /* if open; before any put */
 
-/* Has the device copy that memory's first `bytes` to just after them. The link is not at risk. */
+/* Has a READ of the GPU's follow a connected peer's puts, before the stream tells of them. */
+gyre_status rdma_nic_gpudirect_flush_for(struct rdma_nic *nic, int peer, struct error *error);
+
+/* Has the device copy the GPU's first `bytes` to just after them. The link is not at risk. */
 gyre_status rdma_nic_gpudirect_try(struct rdma_nic *nic, int peer, size_t bytes,
                                    struct error *error);
 

@@ -51,15 +51,16 @@ gyre_status queue_pair_create(struct rdma_link *link, struct error *error)
     if (make_pool(link, error) != GYRE_OK)
         return error->status;
     for (size_t i = 0; i < COUNT_OF(inline_choices) && !link->pair; i++) {
-        struct ibv_qp_init_attr init_attributes = {.qp_context = link,
-                                                   .send_cq = nic->queue,
-                                                   .recv_cq = nic->queue,
-                                                   .cap = {.max_send_wr = SEND_QUEUE_DEPTH,
-                                                           .max_recv_wr = SLOTS,
-                                                           .max_send_sge = 1,
-                                                           .max_recv_sge = 1,
-                                                           .max_inline_data = inline_choices[i]},
-                                                   .qp_type = IBV_QPT_RC};
+        struct ibv_qp_init_attr init_attributes = {
+            .qp_context = link,
+            .send_cq = nic->queue,
+            .recv_cq = nic->queue,
+            .cap = {.max_send_wr = SEND_QUEUE_DEPTH + (uint32_t)nic->puts,
+                    .max_recv_wr = SLOTS,
+                    .max_send_sge = 1,
+                    .max_recv_sge = 1,
+                    .max_inline_data = inline_choices[i]},
+            .qp_type = IBV_QPT_RC};
         link->pair = verbs.create_qp(nic->domain, &init_attributes);
         link->inline_bytes = inline_choices[i];
     }

@@ -7,7 +7,7 @@
  *   window.c     transfers beside the stream
  *   access.c     one-sided access to exposed memory
  *   probe.c      proving a link
- *   gpudirect.c  GPU memory, and puts */
+ *   gpudirect.c  the GPU proxy's staging memory, and puts */
 #pragma once
 
 #include "base/tree.h"
@@ -35,6 +35,7 @@ struct rdma_nic {
     int rank, size;
     int traffic_class, service_level;
     uint64_t liveness;
+    int puts;
     size_t ring_bytes, window_count;
     struct port port;
     /* Each may be NULL. Some drivers tell of a device's removal only to an id that is bound. */
@@ -53,6 +54,11 @@ struct rdma_nic {
     const void *gpu;           /* see rdma_nic_put_in_service */
     struct list in_service;    /* under nic.c's */
     struct list retired;
+    struct staging_region {
+        char *base;
+        size_t bytes;
+        struct ibv_mr *region; /* or NULL */
+    } staging[2];              /* by whether it is on the GPU */
 
     /* The loop's. */
     struct loop *loop;

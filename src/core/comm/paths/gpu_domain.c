@@ -31,22 +31,16 @@ static uint32_t common_blocks(const gyre_comm *comm)
     return blocks;
 }
 
-uint64_t gpu_domain_ranks(const struct comm_state *cstate)
+static bool is_on_host(const struct comm_state *cstate, int rank)
 {
-    uint64_t local_peers = 0;
-    for (int rank = 0; rank < cstate->size; rank++)
-        local_peers |=
-            (uint64_t)(cstate->layout.host_of[rank] == cstate->layout.host_of[cstate->rank])
-            << rank;
-    return local_peers;
+    return cstate->layout.host_of[rank] == cstate->layout.host_of[cstate->rank];
 }
 
 gyre_status gpu_domain_check_links(gyre_comm *comm, struct error *error)
 {
     const struct comm_state *cstate = &comm->cstate;
-    uint64_t others = gpu_domain_ranks(cstate) & ~(UINT64_C(1) << cstate->rank);
     for (int rank = 0; rank < cstate->size; rank++) {
-        if (others >> rank & 1 && !stage_shares_memory(comm, rank))
+        if (rank != cstate->rank && is_on_host(cstate, rank) && !stage_shares_memory(comm, rank))
             return error_refuse(error, comm->peers[rank].refusal_code,
                                 "it shares no memory with rank %d: %s", rank,
                                 comm->peers[rank].refusal);
@@ -54,19 +48,38 @@ gyre_status gpu_domain_check_links(gyre_comm *comm, struct error *error)
     return GYRE_OK;
 }
 
-gyre_status gpu_domain_install(gyre_comm *comm, uint64_t ranks, enum gpu_link link,
+static struct gpu_geometry geometry_for(const gyre_comm *comm, bool is_alone)
+{
+    const struct comm_state *cstate = &comm->cstate;
+    struct proxy_terms terms = {&cstate->layout, common_blocks(comm), comm->terms.gpu_scratch,
+                                .may_use_rdma = cstate->layout.hosts > 1};
+    if (cstate->size == 1 || (cstate->layout.hosts == 1 && !is_alone))
+        return gpu_geometry_for(cstate->rank, cstate->size, terms.blocks, terms.scratch_bytes);
+    for (int rank = 0; rank < cstate->size; rank++)
+        terms.may_use_rdma &= cstate->members[rank].wanted_paths >> PATH_RDMA & 1;
+    return proxy_geometry_for(terms, cstate->rank, is_alone);
+}
+
+gyre_status gpu_domain_install(gyre_comm *comm, bool is_alone, enum gpu_link link,
                                struct error *error)
 {
     struct comm_state *cstate = &comm->cstate;
     struct agreement *agreement = &comm->agreement;
-    cstate->geometry =
-        gpu_geometry_for(cstate->rank, cstate->size, ranks, common_blocks(comm),
-                         comm->terms.gpu_scratch, gpu_proxy_share(comm->terms.scratch));
-    cstate->geometry.link = link;
-    struct gpu_terms terms = {gpu_proxy_bytes(&cstate->geometry),
-                              count_sharers(cstate, cstate->rank), cstate->config->gpu_overlap};
-    return gpu_install(cstate->gpu, &cstate->geometry, terms, &agreement->window,
-                       &agreement->region, error);
+    struct gpu_geometry *geometry = &cstate->geometry;
+    uint16_t places[GPU_MAX_COMM_RANKS];
+    proxy_free(&comm->gpu_completion.proxy);
+    *geometry = geometry_for(comm, is_alone);
+    geometry->link = link;
+    proxy_find_places(geometry, &cstate->layout, places);
+    struct gpu_terms terms = {
+        geometry->proxied ? proxy_layout_of(geometry, &cstate->layout).pinned_bytes : 0,
+        count_sharers(cstate, cstate->rank), cstate->config->gpu_overlap};
+    if (gpu_install(cstate->gpu, geometry, terms, &agreement->window, &agreement->region, error) !=
+        GYRE_OK)
+        return error->status;
+    if (geometry->proxied && gpu_set_places(cstate->gpu, places, error) != GYRE_OK)
+        return error->status;
+    return geometry->proxied ? proxy_open(&comm->gpu_completion.proxy, error) : GYRE_OK;
 }
 
 uint64_t gpu_domain_pattern(const struct member *member)
@@ -96,11 +109,11 @@ gyre_status gpu_domain_attach(gyre_comm *comm, struct error *error)
 static gyre_status check_patterns(gyre_comm *comm, bool fetched, struct error *error)
 {
     struct gpu_geometry *geometry = &comm->cstate.geometry;
-    uint64_t found[GPU_MAX_RANKS];
+    uint64_t found[GPU_MAX_COMM_RANKS];
     if (gpu_probe_read(comm->cstate.gpu, found, error) != GYRE_OK)
         return error->status;
     for (int rank = 0; rank < comm->cstate.size; rank++) {
-        if (!(geometry->p2p_domain >> rank & 1))
+        if (!is_in_p2p_domain(geometry, &comm->cstate.layout, rank))
             continue;
         if (found[rank] & BY_PCIE)
             geometry->link = (uint8_t)greatest(geometry->link, GPU_LINK_PCIE);
@@ -134,7 +147,7 @@ void gpu_domain_explain(enum path_id id, const struct peer *peer, struct error *
 {
     const struct comm_state *cstate = &peer->comm->cstate;
     const struct error *vote_error = &peer->comm->paths.results[id].first;
-    if (gpu_domain_ranks(cstate) >> peer->rank & 1)
+    if (is_on_host(cstate, peer->rank))
         error_wrap(why_not, vote_error, "at %s: %s", comm_state_who(cstate, vote_error->peer).text,
                    vote_error->text);
     else

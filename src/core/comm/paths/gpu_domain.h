@@ -6,17 +6,14 @@
 
 #include "core/comm/paths/path.h"
 
-/* Of this rank's host, with itself. */
-uint64_t gpu_domain_ranks(const struct comm_state *cstate);
-
 /* Random, and never 0. */
 uint64_t gpu_domain_pattern(const struct member *member);
 
 /* Fails unless regions can pass between the ranks. */
 gyre_status gpu_domain_check_links(gyre_comm *comm, struct error *error);
 
-/* These take an application's thread. */
-gyre_status gpu_domain_install(gyre_comm *comm, uint64_t ranks, enum gpu_link link,
+/* These take an application's thread. The P2P domain is the host, unless the rank `is_alone`. */
+gyre_status gpu_domain_install(gyre_comm *comm, bool is_alone, enum gpu_link link,
                                struct error *error);
 gyre_status gpu_domain_probe(gyre_comm *comm, uint64_t pattern, struct error *error);
 gyre_status gpu_domain_attach(gyre_comm *comm, struct error *error);

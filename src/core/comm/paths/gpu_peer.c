@@ -11,8 +11,11 @@ static bool all_have_gpus(gyre_comm *comm)
     if (rank < cstate->size)
         error_set(&comm->gpu_refusal, GYRE_ERR_UNSUPPORTED, "rank %d did not set spec.use_gpu",
                   rank);
-    else if (cstate->size > GPU_MAX_RANKS)
+    else if (cstate->size > GPU_MAX_COMM_RANKS)
         error_set(&comm->gpu_refusal, GYRE_ERR_UNSUPPORTED, "it has more than %d ranks",
+                  GPU_MAX_COMM_RANKS);
+    else if (cstate->layout.most > GPU_MAX_RANKS)
+        error_set(&comm->gpu_refusal, GYRE_ERR_UNSUPPORTED, "it has more than %d ranks on one host",
                   GPU_MAX_RANKS);
     return comm->gpu_refusal.status == GYRE_OK;
 }
@@ -20,14 +23,15 @@ static bool all_have_gpus(gyre_comm *comm)
 static gyre_status check_links(gyre_comm *comm, struct error *error)
 {
     const struct comm_state *cstate = &comm->cstate;
-    if (!cstate->config->gpu_peer && gpu_domain_ranks(cstate) != UINT64_C(1) << cstate->rank)
+    if (!cstate->config->gpu_peer &&
+        layout_local_size(&cstate->layout, cstate->layout.host_of[cstate->rank]) > 1)
         return error_refuse(error, REFUSAL_GPU_PEER_OFF, "GYRE_GPU_PEER is off");
     return gpu_domain_check_links(comm, error);
 }
 
 static gyre_status allocate(gyre_comm *comm, struct error *error)
 {
-    return gpu_domain_install(comm, gpu_domain_ranks(&comm->cstate), GPU_LINK_NVLINK, error);
+    return gpu_domain_install(comm, false, GPU_LINK_NVLINK, error);
 }
 
 static gyre_status attach(gyre_comm *comm, struct error *error)
@@ -88,13 +92,18 @@ static gyre_status start(gyre_comm *comm, struct error *error)
     struct comm_state *cstate = &comm->cstate;
     struct error *refusal = &comm->gpu_refusal;
     const struct error *vote_error = &comm->paths.results[PATH_GPU_PINNED].last;
+    (void)error;
     if (vote_error->status != GYRE_OK)
         error_blame(refusal, vote_error->status, vote_error->peer, "at %s: %s",
                     comm_state_who(cstate, vote_error->peer).text, vote_error->text);
-    if (refusal->status == GYRE_OK)
-        return cstate->geometry.proxied ? proxy_start(&comm->gpu_completion.proxy, error) : GYRE_OK;
+    if (refusal->status == GYRE_OK) {
+        if (cstate->geometry.proxied)
+            proxy_start(&comm->gpu_completion.proxy);
+        return GYRE_OK;
+    }
 
     cstate->geometry.proxied = false;
+    cstate->geometry.size = 0; /* so that no rank is in its P2P domain */
     error_blame(refusal, refusal->status, refusal->peer, "\"%s\" cannot carry GPU buffers: %s",
                 cstate->name, refusal->text);
     if (cstate->gpu && cstate->rank == 0)

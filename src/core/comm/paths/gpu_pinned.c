@@ -33,7 +33,7 @@ static gyre_status give_up_peer_memory(gyre_comm *comm, struct error *error)
 
 static gyre_status allocate(gyre_comm *comm, struct error *error)
 {
-    return gpu_domain_install(comm, gpu_domain_ranks(&comm->cstate), GPU_LINK_HOST, error);
+    return gpu_domain_install(comm, false, GPU_LINK_HOST, error);
 }
 
 static bool needs_proxy(const gyre_comm *comm)
@@ -62,8 +62,7 @@ static gyre_status allocate_alone(gyre_comm *comm, struct error *error)
 {
     if (!needs_proxy(comm))
         return GYRE_OK;
-    if (gpu_domain_install(comm, UINT64_C(1) << comm->cstate.rank, GPU_LINK_NVLINK, error) !=
-        GYRE_OK)
+    if (gpu_domain_install(comm, true, GPU_LINK_NVLINK, error) != GYRE_OK)
         return error->status;
     return gpu_domain_probe(comm, 0, error);
 }

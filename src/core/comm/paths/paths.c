@@ -1,7 +1,6 @@
 #include "core/comm/paths/paths.h"
 
 #include "core/comm/paths/vote.h"
-#include "core/device/gpu_tuning.h"
 #include "core/op/region.h"
 
 #include <stdlib.h>
@@ -65,7 +64,7 @@ void paths_free(gyre_comm *comm)
 bool paths_need_every_pair(const gyre_comm *comm)
 {
     const struct comm_state *cstate = &comm->cstate;
-    bool all_have_gpus = cstate->size <= GPU_MAX_RANKS;
+    bool all_have_gpus = cstate->size <= GPU_MAX_COMM_RANKS;
     for (int rank = 0; all_have_gpus && rank < cstate->size; rank++)
         all_have_gpus = cstate->members[rank].gpu_processors > 0;
     return all_have_gpus || is_wanted_by_any(comm, PATH_RDMA);
@@ -79,10 +78,7 @@ static gyre_status start_all(gyre_comm *comm, struct error *error)
     }
     if (comm->coll_queue.shm_coll) /* it runs no plans */
         return GYRE_OK;
-    size_t scratch = comm->terms.scratch;
-    if (comm->cstate.geometry.proxied)
-        scratch -= gpu_proxy_share(scratch);
-    return executor_create(&comm->coll_queue.executor, &comm->matcher, scratch, error);
+    return executor_create(&comm->coll_queue.executor, &comm->matcher, comm->terms.scratch, error);
 }
 
 static void connect_from(gyre_comm *comm, enum path_id first);
@@ -132,9 +128,9 @@ const char *paths_name_to(const gyre_comm *comm, int peer, gyre_memory memory)
     if (memory == GYRE_HOST)
         return comm_connects_on_use(comm, peer) ? comm->runtime->net.tcp->name
                                                 : comm->peers[peer].transport->name;
-    if (comm->gpu_completion.proxy.direct >> peer & 1)
+    if (proxy_can_put(&comm->gpu_completion.proxy, peer, STAGING_ON_GPU))
         return gpudirect_path.name;
-    if (!(comm->cstate.geometry.p2p_domain >> peer & 1))
+    if (!is_in_p2p_domain(&comm->cstate.geometry, &comm->cstate.layout, peer))
         return gpu_proxy_path.name;
     return comm->cstate.geometry.link == GPU_LINK_HOST ? gpu_pinned_path.name : gpu_peer_path.name;
 }

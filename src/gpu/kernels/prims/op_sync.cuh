@@ -6,6 +6,7 @@
  * few others of its row. So all ranks must divide the data among their blocks alike. */
 #pragma once
 
+#include "gpu/abi/proxy_abi.h"
 #include "gpu/kernels/prims/poison.cuh"
 #include "gpu/kernels/prims/reduce.cuh"
 #include "gpu/kernels/prims/timing.cuh"
@@ -105,8 +106,9 @@ struct Round {
 
     DEVICE const op_desc_box &desc_from(int sender) const
     {
-        return has_bit(geometry().p2p_domain, sender) ? header(rank()).descs[parity()][sender]
-                                                      : proxy().incoming[parity()][sender];
+        const int place = place_of(route(), sender);
+        return place & PLACE_PROXIED ? proxy().incoming[parity()][sender]
+                                     : header(rank()).descs[parity()][place];
     }
 
     DEVICE ll_packet wrap(uint64_t data) const
@@ -254,53 +256,57 @@ DEVICE void scrub_ll_buffer(const Round &round, int sender, uint64_t ll_packets_
         store_ll_packet(round.arrivals(place) + sender * LL_BUFFER_ROW, round.wrap(0));
 }
 
-/* Tells the host whom `desc` waits for; with a sequence of 0, no longer. */
-RARELY void report_awaiting(gpu_signals *signals, uint64_t peers, struct op_desc desc)
+/* Tells the host that `desc` waits for those of the ranks from `first` on; with a sequence of 0, no
+ * longer. */
+RARELY void report_awaiting(gpu_signals *signals, int first, uint64_t peers, struct op_desc desc)
 {
+    if (desc.sequence) {
+        store_relaxed(&signals->awaiting_count, desc.count);
+        store_relaxed(&signals->awaiting_call, desc.call);
+    }
 #pragma unroll 1
-    for (int peer = 0; peer < GPU_MAX_RANKS; peer++) {
-        if (has_bit(peers, peer)) {
-            store_release(&signals->awaiting[peer].count, desc.count);
-            store_release(&signals->awaiting[peer].call, desc.call);
-            store_release(&signals->awaiting[peer].sequence, desc.sequence);
-        }
+    for (int i = 0; i < GPU_MAX_RANKS; i++) {
+        if (has_bit(peers, i))
+            store_release(&signals->awaiting[first + i], desc.sequence);
     }
 }
 
-/* Returns false if this thread gave up. */
-RARELY bool compare_descs(Round round)
+/* With up to GPU_MAX_RANKS ranks from `first` on, but for those of them that have `matched`.
+ * Returns false if this thread gave up. */
+RARELY bool compare_descs(Round round, int first, uint64_t matched)
 {
     constexpr unsigned TURNS_TO_SPILL = 16 * SpinWait::TURNS_BETWEEN_CHECKS;
-    uint64_t matched = bit_of(round.rank()), reported = 0;
+    const int end = first + GPU_MAX_RANKS < round.size() ? first + GPU_MAX_RANKS : round.size();
+    uint64_t reported = 0;
     for (SpinWait spin{};;) {
         uint64_t missing = 0;
         int late = -1;
-        for (int peer = threadIdx.x; peer < round.size(); peer += blockDim.x) {
+        for (int peer = first + int(threadIdx.x); peer < end; peer += blockDim.x) {
             uint64_t words[2];
-            if (has_bit(matched, peer))
+            if (has_bit(matched, peer - first))
                 continue;
             if (round.launch.posts &&
                 load_relaxed(&round.launch.posts[peer].high) >= round.sequence) {
-                matched |= bit_of(peer);
+                matched |= bit_of(peer - first);
             } else if (!read_desc(round, peer, WORD_COUNT, words)) {
-                missing |= bit_of(peer);
+                missing |= bit_of(peer - first);
                 late = late < 0 ? peer : late;
             } else if (words[0] == round.launch.count && words[1] == round.launch.call) {
-                matched |= bit_of(peer);
+                matched |= bit_of(peer - first);
             } else {
                 give_up(round, ABORT_REASON_MISMATCH, peer, words[0], words[1]);
                 return false;
             }
         }
         if (reported & matched)
-            report_awaiting(round.route().signals, reported & matched, {});
+            report_awaiting(round.route().signals, first, reported & matched, {});
         reported &= missing;
         if (!missing || !spin.lasts(round, late))
             return !missing;
         if (spin.turns == TURNS_TO_SPILL)
             spill_timings_alone(round.route(), TRAFFIC_COLLECTIVES, round.sequence - 1);
         if (!reported && spin.turns >= SpinWait::TURNS_BETWEEN_CHECKS)
-            report_awaiting(round.route().signals, reported = missing, round.desc());
+            report_awaiting(round.route().signals, first, reported = missing, round.desc());
     }
 }
 
@@ -322,25 +328,59 @@ DEVICE bool descs_soon_match(const Round &round)
 
 DEVICE void publish_to_all(const Round &round)
 {
-    const gpu_geometry &geometry = round.geometry();
     for (int peer = threadIdx.x; peer < round.size(); peer += blockDim.x) {
-        if (has_bit(geometry.p2p_domain, peer))
-            publish_desc(round, round.header(peer).descs[round.parity()][round.rank()], peer);
-        if (geometry.proxied && peer == round.rank())
-            publish_desc(round, round.proxy().outgoing[round.parity()], peer);
+        if (!is_proxied(round.route(), peer))
+            publish_desc(
+                round, round.header(peer).descs[round.parity()][round.geometry().fifo_rank], peer);
     }
 }
 
+/* For a whole block: with the ranks of the P2P domain, or else with all the others. */
+DEVICE bool compare_part(const Round &round, bool proxied)
+{
+    bool ok = true;
+    for (int first = 0; first < round.size() && ok; first += GPU_MAX_RANKS) {
+        uint64_t others = 0;
+        for (int i = threadIdx.x; i < GPU_MAX_RANKS && first + i < round.size(); i += blockDim.x) {
+            if (first + i == round.rank() || is_proxied(round.route(), first + i) != proxied)
+                others |= bit_of(i);
+        }
+        ok = compare_descs(round, first, others);
+    }
+    return !__syncthreads_or(!ok);
+}
+
+/* Once the P2P domain agrees, one descriptor speaks for it; see core/device/proxy_descs.h. */
+RARELY bool compare_across_hosts(Round round)
+{
+    const bool is_publisher = threadIdx.x == blockDim.x - 1;
+    if (is_publisher)
+        publish_desc(round, round.proxy().entered[round.parity()], round.rank());
+    if (!compare_part(round, false))
+        return false;
+    if (is_publisher)
+        publish_desc(round, round.proxy().agreed[round.parity()], round.rank());
+    return compare_part(round, true);
+}
+
+/* Only kernels with FIFOs run where there is a proxy. The others are spared its code. */
+enum Reach {
+    P2P_DOMAIN,
+    ALL_HOSTS
+};
+
+template <Reach REACH>
 DEVICE bool exchange_descs(const Round &round, uint64_t ll_packets_used)
 {
-    const gpu_geometry &geometry = round.geometry();
     publish_to_all(round);
+    if (REACH == ALL_HOSTS && round.geometry().proxied)
+        return compare_across_hosts(round);
     /* By other threads, where there are enough. */
-    for (int peer = blockDim.x - 1 - threadIdx.x; peer < round.size() && !geometry.proxied;
-         peer += blockDim.x)
+    for (int peer = blockDim.x - 1 - threadIdx.x; peer < round.size(); peer += blockDim.x)
         scrub_ll_buffer(round, peer,
                         peer == round.rank() ? round.launch.kept_ll_packets : ll_packets_used);
-    return (!round.launch.posts && descs_soon_match(round)) || compare_descs(round);
+    return (!round.launch.posts && descs_soon_match(round)) ||
+           compare_descs(round, 0, bit_of(round.rank()));
 }
 
 /* A short kernel lets the next one in, but only once the descriptors have come. Any sooner, and
@@ -353,6 +393,7 @@ DEVICE void admit_if_short(const gpu_launch &launch, uint64_t ll_packets_used)
 
 /* The first block's whole work. Its last thread keeps the timing, while the next kernel is on its
  * way. */
+template <Reach REACH>
 DEVICE void sync_round(const Round &round, uint64_t ll_packets_used)
 {
     const gpu_launch &launch = round.launch;
@@ -364,7 +405,7 @@ DEVICE void sync_round(const Round &round, uint64_t ll_packets_used)
         spilled = load_ll_packet(&device_ring.ring().spilled);
         started = nanoseconds();
     }
-    const bool gave_up = __syncthreads_or(!exchange_descs(round, ll_packets_used));
+    const bool gave_up = __syncthreads_or(!exchange_descs<REACH>(round, ll_packets_used));
     admit_if_short(launch, ll_packets_used);
     if (keeps_timing) {
         device_ring.begin(round.sequence, launch.call, launch.bytes_in, launch.bytes_out, 0,
@@ -381,7 +422,7 @@ DEVICE void sync_round(const Round &round, uint64_t ll_packets_used)
 /* By rank, during a scaled sum. */
 DEVICE uint64_t *scales()
 {
-    __shared__ uint64_t of_rank[GPU_MAX_RANKS];
+    __shared__ uint64_t of_rank[GPU_MAX_COMM_RANKS];
     return of_rank;
 }
 
@@ -430,7 +471,7 @@ struct Entrance {
 
 /* Runs `move_data(round)` in the data blocks; or `abstain()` in any block, if the communicator has
  * failed. This is enough where there are no scales. */
-template <typename MoveData, typename Abstain>
+template <Reach REACH = P2P_DOMAIN, typename MoveData, typename Abstain>
 DEVICE void run_simple_round(const gpu_launch &launch, Entrance entrance, MoveData move_data,
                              Abstain abstain, Receives receives = {})
 {
@@ -457,7 +498,7 @@ DEVICE void run_simple_round(const gpu_launch &launch, Entrance entrance, MoveDa
     if (moves_data())
         move_data(round);
     else
-        sync_round(round, entrance.ll_packets_used);
+        sync_round<REACH>(round, entrance.ll_packets_used);
     Entrance::leave(launch);
     /* The last to write it wins. A short kernel's data comes with the descriptors. */
     if (threadIdx.x == 0 && entrance.ll_packets_used == 0)
@@ -467,7 +508,7 @@ DEVICE void run_simple_round(const gpu_launch &launch, Entrance entrance, MoveDa
         fail_round(launch, (seen >> ROUND_SHIFT) + 1, receives);
 }
 
-template <typename MoveData>
+template <Reach REACH = P2P_DOMAIN, typename MoveData>
 DEVICE void run_round(const gpu_launch &launch, uint64_t ll_packets_used, MoveData move_data,
                       Receives receives = {})
 {
@@ -475,6 +516,6 @@ DEVICE void run_round(const gpu_launch &launch, uint64_t ll_packets_used, MoveDa
         if (launch.op != OP_SCALED_SUM || fetch_scales(round))
             move_data(round);
     };
-    run_simple_round(
+    run_simple_round<REACH>(
         launch, Entrance(launch, ll_packets_used), prepare_and_move, [] {}, receives);
 }

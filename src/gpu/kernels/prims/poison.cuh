@@ -123,7 +123,7 @@ RARELY void fail_round(const gpu_launch &launch, uint64_t sequence, Receives rec
 /* For a whole block, whose channel of this message did not end. Other channels may have. */
 RARELY void fail_message(const gpu_route &route, const gpu_task &task)
 {
-    uint32_t *receivers = &route.control->receivers[task.peer];
+    uint32_t *receivers = &route.control->receivers[task.peer % GPU_MAX_RANKS];
     if (task.sending)
         return;
     if (threadIdx.x == 0) {

@@ -20,7 +20,7 @@
     extern "C" __global__ __launch_bounds__(threads, 2) void name(                                 \
         const __grid_constant__ Arguments arguments)                                               \
     {                                                                                              \
-        static_assert(sizeof(Arguments) <= 4096, "the limit before CUDA 12.1");                    \
+        static_assert(sizeof(Arguments) <= 4096 || IS_WIDE<Arguments>, "as before CUDA 12.1");     \
         if (is_launched(arguments))                                                                \
             body(arguments);                                                                       \
     }

@@ -30,6 +30,17 @@ DEVICE gpu_header &header_of(const gpu_route &route, int owner)
     return *reinterpret_cast<gpu_header *>(route.window + owner * route.geometry.region_bytes);
 }
 
+/* See a header's `places`. */
+DEVICE int place_of(const gpu_route &route, int rank)
+{
+    return route.geometry.proxied ? route.own->places[rank] : rank;
+}
+
+DEVICE bool is_proxied(const gpu_route &route, int rank)
+{
+    return route.geometry.proxied && route.own->places[rank] & PLACE_PROXIED;
+}
+
 /* Whether a thread of this block has given up. The kernel clears it first, and does
  * await_abort_reason last. */
 DEVICE uint32_t *met_failure()
@@ -92,7 +103,7 @@ RARELY void give_up(Context context, gpu_abort_reason abort_reason, int peer,
 
 /* What a long wait remembers from one check to the next. */
 struct WaitState {
-    uint64_t departed;
+    int departed;   /* one more than a peer that had left at the last check; or 0 */
     uint64_t since; /* after a check, 0 says to stop waiting */
 };
 
@@ -100,9 +111,9 @@ DEVICE gpu_abort_reason judge(WaitState &state, const gpu_signals &signals, uint
                               int peer)
 {
     /* All that a peer sent came before the news of its leaving, and we have looked since. */
-    if (has_bit(state.departed, peer))
+    if (state.departed == peer + 1)
         return ABORT_REASON_DEPARTED;
-    state.departed = load_acquire(&signals.departed);
+    state.departed = load_acquire(&signals.departed[peer]) ? peer + 1 : 0;
     if (load_acquire(&signals.abort))
         return ABORT_REASON_ABORTED;
     uint64_t now = nanoseconds();

@@ -6,12 +6,12 @@
 #include <sodium.h>
 #include <string.h>
 
-#define TRIAL_BYTES (GPUDIRECT_GRAIN / 4)
+#define TRIAL_BYTES (PROXY_STAGING_GRAIN / 4)
 
 struct gpudirect {
-    uint64_t opened, heard;        /* to whom we open GPU memory, and who does so to us */
-    struct error trouble;          /* why we open none, though we tried */
-    struct remote_memory shares[]; /* of our buffer, by rank */
+    bool opened[STAGING_MEMORIES];
+    struct error trouble; /* why we open no GPU memory, though we tried */
+    struct remote_memory memories[][STAGING_MEMORIES]; /* by rank: as its NIC has them */
 };
 
 static struct gpudirect *state_of(const gyre_comm *comm)
@@ -24,17 +24,20 @@ static struct rdma_nic *nic_to(const gyre_comm *comm, int peer)
     return rdma_of(comm)->pairs[peer].open;
 }
 
-/* The peers that the proxy reaches by RDMA. */
-static uint64_t candidates(const gyre_comm *comm)
+/* The next peer after `rank` that the proxy reaches by RDMA, or NO_PEER. */
+static int next_peer(const gyre_comm *comm, int rank)
 {
     const struct comm_state *cstate = &comm->cstate;
-    uint64_t peers = 0;
-    if (!cstate->gpu || !gpu_proxy_of(cstate->gpu))
-        return 0;
-    for (int rank = 0; rank < cstate->size; rank++)
-        peers |= (uint64_t)(comm->peers[rank].transport == &rdma_transport) << rank;
-    return peers & ~cstate->geometry.p2p_domain;
+    while (comm->gpu_completion.proxy.peers && ++rank < cstate->size) {
+        if (comm->peers[rank].transport == &rdma_transport &&
+            !is_in_p2p_domain(&cstate->geometry, &cstate->layout, rank))
+            return rank;
+    }
+    return NO_PEER;
 }
+
+#define for_each_rdma_peer(peer, comm)                                                             \
+    for (int(peer) = next_peer(comm, -1); (peer) != NO_PEER; (peer) = next_peer(comm, peer))
 
 /* Before Hopper, the first with thread block clusters, a kernel can see a flag before the data that
  * the NIC wrote earlier. So it can on Grace, where the flag goes by C2C and the data by PCIe. */
@@ -48,38 +51,45 @@ static bool needs_flush(const struct gpu *gpu)
 #endif
 }
 
-static gyre_status open_shares(gyre_comm *comm, uint64_t peers, struct error *error)
+static gyre_status open_staging(gyre_comm *comm, const struct rdma_memory *staging,
+                                struct error *error)
 {
-    const struct comm_state *cstate = &comm->cstate;
-    size_t share = gpudirect_share_bytes(&cstate->geometry);
-    struct rdma_nic_gpudirect buffer = {.bytes = share, .needs_flush = needs_flush(cstate->gpu)};
-    char *base = NULL;
-    gyre_status status = gpu_gpudirect_create(cstate->gpu, share * (size_t)cstate->size, &base,
-                                              &buffer.dma_buf, error);
-    if (status != GYRE_OK)
-        return status;
-    for (int rank = 0; rank < cstate->size && status == GYRE_OK; rank++) {
-        buffer.offset = share * (size_t)rank;
-        buffer.base = base + buffer.offset;
-        if (peers >> rank & 1)
-            status = rdma_nic_gpudirect_open(nic_to(comm, rank), rank, &buffer,
-                                             &state_of(comm)->shares[rank], error);
+    for_each_rdma_peer (peer, comm) {
+        if (rdma_nic_staging_open(
+                nic_to(comm, peer), staging,
+                &state_of(comm)->memories[peer][staging->gpu ? STAGING_ON_GPU : STAGING_ON_HOST],
+                error) != GYRE_OK ||
+            (staging->gpu && needs_flush(comm->cstate.gpu) &&
+             rdma_nic_gpudirect_flush_for(nic_to(comm, peer), peer, error) != GYRE_OK))
+            return error->status;
     }
-    descriptor_close(&buffer.dma_buf);
+    return GYRE_OK;
+}
+
+static gyre_status open_gpu_memory(gyre_comm *comm, struct error *error)
+{
+    struct rdma_memory staging = {.bytes = comm->gpu_completion.proxy.layout.staging_bytes,
+                                  .gpu = comm->cstate.gpu};
+    char *base = NULL;
+    if (gpu_gpudirect_create(comm->cstate.gpu, staging.bytes, &base, &staging.dma_buf, error) !=
+        GYRE_OK)
+        return error->status;
+    staging.base = base;
+    gyre_status status = open_staging(comm, &staging, error);
+    descriptor_close(&staging.dma_buf);
     return status;
 }
 
 /* The GPU writes a pattern, the NIC copies it, and the GPU reads the copy. */
 static gyre_status prove(gyre_comm *comm, int peer, struct error *error)
 {
-    static const uint8_t seed[randombytes_SEEDBYTES];
-    const struct comm_state *cstate = &comm->cstate;
-    size_t share = gpudirect_share_bytes(&cstate->geometry) * (size_t)peer;
+    const uint8_t seed[randombytes_SEEDBYTES] = {(uint8_t)peer};
+    struct gpu *gpu = comm->cstate.gpu;
     char pattern[TRIAL_BYTES], copy[TRIAL_BYTES];
     randombytes_buf_deterministic(pattern, sizeof pattern, seed);
-    if (gpu_gpudirect_write(cstate->gpu, share, pattern, TRIAL_BYTES, error) != GYRE_OK ||
+    if (gpu_gpudirect_write(gpu, 0, pattern, TRIAL_BYTES, error) != GYRE_OK ||
         rdma_nic_gpudirect_try(nic_to(comm, peer), peer, TRIAL_BYTES, error) != GYRE_OK ||
-        gpu_gpudirect_read(cstate->gpu, share + TRIAL_BYTES, copy, TRIAL_BYTES, error) != GYRE_OK)
+        gpu_gpudirect_read(gpu, TRIAL_BYTES, copy, TRIAL_BYTES, error) != GYRE_OK)
         return error->status;
     if (memcmp(pattern, copy, TRIAL_BYTES) != 0)
         return error_refuse(
@@ -88,11 +98,10 @@ static gyre_status prove(gyre_comm *comm, int peer, struct error *error)
     return GYRE_OK;
 }
 
-static gyre_status prove_each_nic(gyre_comm *comm, uint64_t peers, struct error *error)
+static gyre_status prove_each_nic(gyre_comm *comm, struct error *error)
 {
     bool proved[OFFERED_PORTS] = {0};
-    for (; peers; peers &= peers - 1) {
-        int peer = __builtin_ctzll(peers);
+    for_each_rdma_peer (peer, comm) {
         size_t port = rdma_of(comm)->pairs[peer].work.port;
         if (!proved[port] && prove(comm, peer, error) != GYRE_OK)
             return error->status;
@@ -101,62 +110,79 @@ static gyre_status prove_each_nic(gyre_comm *comm, uint64_t peers, struct error 
     return GYRE_OK;
 }
 
-void gpudirect_prepare(gyre_comm *comm)
+static void prepare_gpu_memory(gyre_comm *comm)
 {
     const struct comm_state *cstate = &comm->cstate;
-    uint64_t peers = cstate->config->gpudirect ? candidates(comm) : 0;
     struct error *trouble = &state_of(comm)->trouble;
-    if (!peers || (open_shares(comm, peers, trouble) == GYRE_OK &&
-                   prove_each_nic(comm, peers, trouble) == GYRE_OK)) {
-        state_of(comm)->opened = peers;
+    if (open_gpu_memory(comm, trouble) == GYRE_OK && prove_each_nic(comm, trouble) == GYRE_OK) {
+        state_of(comm)->opened[STAGING_ON_GPU] = true;
         return;
     }
     if (trouble->refusal == REFUSAL_GPU_MEMORY) /* that remedy is for the kernels' scratch */
         trouble->refusal = REFUSAL_OTHER;
     log_write(LOG_WARN, "\"%s\": GYRE_GPUDIRECT is on, but rank %d goes through host memory: %s",
               cstate->name, cstate->rank, trouble->text);
-    for (; peers; peers &= peers - 1)
-        rdma_nic_gpudirect_close(nic_to(comm, __builtin_ctzll(peers)), __builtin_ctzll(peers));
+    for_each_rdma_peer (peer, comm)
+        rdma_nic_staging_close(nic_to(comm, peer), true);
     gpu_gpudirect_retire(cstate->gpu);
+}
+
+void gpudirect_prepare(gyre_comm *comm)
+{
+    const struct comm_state *cstate = &comm->cstate;
+    const struct proxy_layout *layout = &comm->gpu_completion.proxy.layout;
+    struct error error;
+    if (next_peer(comm, -1) == NO_PEER)
+        return;
+    const struct rdma_memory on_host = {.base = gpu_proxy_of(cstate->gpu) + layout->staging_offset,
+                                        .bytes = layout->staging_bytes,
+                                        .dma_buf = -1};
+    if (open_staging(comm, &on_host, &error) == GYRE_OK)
+        state_of(comm)->opened[STAGING_ON_HOST] = true;
+    else
+        log_write(LOG_WARN, "\"%s\": GPU buffers will go by RDMA with a copy: %s", cstate->name,
+                  error.text);
+    if (cstate->config->gpudirect)
+        prepare_gpu_memory(comm);
 }
 
 bool gpudirect_is_proved(const gyre_comm *comm)
 {
-    return state_of(comm)->opened != 0;
+    return state_of(comm)->opened[STAGING_ON_GPU];
 }
 
 gyre_status gpudirect_announce(gyre_comm *comm, struct error *error)
 {
     (void)error;
-    for (uint64_t left = state_of(comm)->opened; left; left &= left - 1) {
-        int rank = __builtin_ctzll(left);
+    for_each_rdma_peer (peer, comm) {
+        struct proxy_access *ours = &comm->gpu_completion.proxy.peers[peer].ours;
         PATH_HEAD_WRITER(head, PATH_GPUDIRECT);
-        write_u64(&head, state_of(comm)->shares[rank].address);
-        write_u32(&head, state_of(comm)->shares[rank].key);
-        conn_post(&comm->cstate, rank, FRAME_PATH, &head);
+        for (size_t memory = 0; memory < STAGING_MEMORIES; memory++) {
+            if (state_of(comm)->opened[memory])
+                ours->memories[memory] = state_of(comm)->memories[peer][memory];
+            write_u64(&head, ours->memories[memory].address);
+            write_u32(&head, ours->memories[memory].key);
+        }
+        write_u64(&head, ours->share_offset);
+        write_u64(&head, ours->rail_offset);
+        conn_post(&comm->cstate, peer, FRAME_PATH, &head);
     }
     return GYRE_OK;
 }
 
 static bool on_frame(struct peer *peer, struct reader *head)
 {
-    struct proxy *proxy = &peer->comm->gpu_completion.proxy;
-    if (peer->rank >= GPU_MAX_RANKS)
-        return false;
-    proxy->gpudirect_buffers[peer->rank].address = read_u64(head);
-    proxy->gpudirect_buffers[peer->rank].key = read_u32(head);
-    state_of(peer->comm)->heard |= UINT64_C(1) << peer->rank;
+    const struct proxy *proxy = &peer->comm->gpu_completion.proxy;
+    if (!proxy->peers) /* this rank has no GPU memory, so the communicator will carry none */
+        return true;
+    struct proxy_access *theirs = &proxy->peers[peer->rank].theirs;
+    for (size_t memory = 0; memory < STAGING_MEMORIES; memory++) {
+        theirs->memories[memory].address = read_u64(head);
+        theirs->memories[memory].key = read_u32(head);
+    }
+    theirs->share_offset = read_u64(head);
+    theirs->rail_offset = read_u64(head);
     return true;
-}
-
-static gyre_status start(gyre_comm *comm, struct error *error)
-{
-    (void)error;
-    struct proxy *proxy = &comm->gpu_completion.proxy;
-    proxy->direct = state_of(comm)->opened & state_of(comm)->heard;
-    if (proxy->direct)
-        gpu_gpudirect_use(comm->cstate.gpu, proxy->direct);
-    return GYRE_OK;
 }
 
 static void explain(const struct peer *peer, struct error *why_not)
@@ -166,7 +192,7 @@ static void explain(const struct peer *peer, struct error *why_not)
         error_refuse(why_not, REFUSAL_GPUDIRECT_NO_NIC, "their host buffers do not go by RDMA");
     else if (!comm->cstate.config->gpudirect)
         error_refuse(why_not, REFUSAL_GPUDIRECT_OFF, "GYRE_GPUDIRECT is off");
-    else if (!state_of(comm)->opened)
+    else if (!state_of(comm)->opened[STAGING_ON_GPU])
         error_refuse(why_not, state_of(comm)->trouble.refusal, "at rank %d: %s", comm->cstate.rank,
                      state_of(comm)->trouble.text);
     else
@@ -179,8 +205,7 @@ const struct path gpudirect_path = {
     .memory = GYRE_GPU,
     .remedy = "use a GPU with GPUDirect RDMA, and a driver with dma-buf or nvidia-peermem",
     .state_bytes = sizeof(struct gpudirect),
-    .state_bytes_per_rank = sizeof(struct remote_memory),
+    .state_bytes_per_rank = STAGING_MEMORIES * sizeof(struct remote_memory),
     .on_frame = on_frame,
-    .start = start,
     .explain = explain,
 };

@@ -1,7 +1,6 @@
-/* GPUDirect RDMA: the proxy's slots lie in GPU memory, the GPUDirect buffer, and the NIC writes
- * them to the peer's. Each rank proves for itself that its NIC reads and writes that memory, and
- * then tells its RDMA peers where their shares are. A pair that has both told and heard uses the
- * path. */
+/* Opening the proxy's staging memory to the NICs, which then write slots straight to the peer's.
+ * With GPUDirect RDMA there is a second staging memory, on the GPU, and each rank proves for itself
+ * that its NICs read and write that. A pair uses the best that both have told each other of. */
 #pragma once
 
 #include "core/comm/paths/path.h"

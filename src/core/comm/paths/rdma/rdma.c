@@ -93,7 +93,8 @@ gyre_status rdma_open_nic(gyre_comm *comm, size_t port, struct error *error)
                                  .port = &rdma->ports[port],
                                  .traffic_class = config->rdma_traffic_class,
                                  .service_level = config->rdma_service_level,
-                                 .liveness = comm->terms.liveness};
+                                 .liveness = comm->terms.liveness,
+                                 .puts = proxy_most_puts(&comm->cstate.geometry)};
     return rdma->nics[port] ? GYRE_OK : rdma_nic_open(&spec, &rdma->nics[port], error);
 }
 
@@ -218,9 +219,6 @@ static gyre_status finish(gyre_comm *comm, struct error *error)
     }
     retire_nics(comm);
     warn_of_tcp(comm);
-    if (cstate->gpu && gpu_proxy_of(cstate->gpu))
-        register_memory(comm, comm, gpu_proxy_of(cstate->gpu), gpu_proxy_bytes(&cstate->geometry),
-                        false);
     gpudirect_prepare(comm);
     regions_put_nics_in_service(comm);
     rdma_nic_sweep();
