@@ -26,6 +26,7 @@ NAMES = {
     "mpi": "MPI",
     "mpich": "MPICH",
     "nccl": "NCCL",
+    "nccl-sockets": "NCCL, more sockets",
     "nccl-windows": "NCCL windows",
     "ompi": "Open MPI 4",
     "ompi5": "Open MPI 5",

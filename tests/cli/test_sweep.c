@@ -93,6 +93,14 @@ Test(sweep, the_other_suites_have_their_settings)
     cr_assert_eq(count_in(outcome.out, " off\n"), 4);
 }
 
+Test(sweep, the_suites_between_hosts_have_three_layouts_of_thirty_cells)
+{
+    struct outcome outcome = draw("--suite sweep-2-hosts,sweep-4-hosts");
+    cr_assert_eq(count_in(outcome.out, "\n"), 3 * 30);
+    cr_assert_eq(count_in(outcome.out, "2 sendrecv:16384"), 1);
+    cr_assert_eq(count_in(outcome.out, "8 alltoall:134217728"), 2);
+}
+
 Test(sweep, the_host_has_each_size_in_both_modes_and_a_reduction_in_both_dtypes)
 {
     const char *flags = "--suite sweep-shm --ranks 3 --op reducescatter,pingpong,barrier,rmsnorm";

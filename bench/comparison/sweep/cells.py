@@ -17,7 +17,14 @@ BLOCKS = 16
 MAIN, FEW_BLOCKS, NO_PEER = GPU_SUITES = ("sweep", "sweep-blocks", "sweep-no-peer")
 SHM, TCP = "sweep-shm", "sweep-tcp"
 TRANSPORTS = {SHM: "shm", TCP: "tcp"}  # of the host's suites
-SUITES = (*GPU_SUITES, *TRANSPORTS)
+HOSTS = {"sweep-2-hosts": 2, "sweep-4-hosts": 4}  # that the ranks pretend to be on
+RANKS_ON_HOSTS = {2: (2, 8), 4: (8,)}
+SIZES_ON_HOSTS = (16 * KIB, 128 * KIB, MIB, 8 * MIB, 128 * MIB)
+OPERATIONS_ON_HOSTS = (
+    *("allreduce", "allgather", "reducescatter"),
+    *("alltoall", "broadcast", "sendrecv"),
+)
+SUITES = (*GPU_SUITES, *HOSTS, *TRANSPORTS)
 HOST_MODES = ("wait", "callback")
 HOST_SMALLEST, HOST_LARGEST = 8, 64 * MIB
 REDUCTIONS = ("allreduce", "reduce", "reducescatter")
@@ -39,6 +46,11 @@ class Cell(NamedTuple):
     def width(self) -> int:
         """Of a token, in elements."""
         return self.size // self.tokens // ELEMENT
+
+    def layout(self) -> str:
+        """Its ranks, as "8", or as "2 x 4" on pretended hosts."""
+        hosts = HOSTS.get(self.suite)
+        return f"{hosts} x {self.ranks // hosts}" if hosts else str(self.ranks)
 
     def word(self) -> str:
         """As --cells takes it."""
@@ -99,6 +111,9 @@ def draw(seed: int, suite: str, op: str, ranks: int) -> list[Cell]:
     dice = random.Random(f"{seed} {suite} {op} {ranks}")
     if suite in TRANSPORTS:
         return draw_host(dice, suite, op, ranks) if op in HOST_OPERATIONS else []
+    if suite in HOSTS:
+        is_timed = op in OPERATIONS_ON_HOSTS and ranks in RANKS_ON_HOSTS[HOSTS[suite]]
+        return [Cell(suite, op, ranks, size) for size in SIZES_ON_HOSTS if is_timed]
     if suite == MAIN:
         return draw_main(dice, op, ranks) if op in GPU_OPERATIONS else []
     if op != "allreduce" or (suite == NO_PEER and ranks not in (2, 4)):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from ..contenders import mpi_environment, nccl_environment, what_mpi_lacks
 from ..results import FLOOR, LARGE
 from ..settings import Setup
-from .cells import BLOCKS, FEW_BLOCKS, MAIN, MIB, NO_PEER, TRANSPORTS, Cell
+from .cells import BLOCKS, FEW_BLOCKS, HOSTS, MAIN, MIB, NO_PEER, TRANSPORTS, Cell
 
 OURS = ("gyre", "gyre-nccl")
 # Of each library's kernels: the file from bench/get-kernels, the operations and the rank counts.
@@ -17,7 +17,7 @@ KERNELS = {
     "vllm": ("vllm.cubin", ("allreduce",), (2, 4, 6, 8)),
     "symm-mem": ("symm-mem.cubin", ("allreduce",), tuple(range(2, 9))),
 }
-PEERS = ("nccl", "nccl-windows", *KERNELS)
+PEERS = ("nccl", "nccl-windows", "nccl-sockets", *KERNELS)
 NAMES = (*OURS, *PEERS, FLOOR)
 GYRE_ENVIRONMENTS = {
     MAIN: {},
@@ -74,6 +74,10 @@ def list_ours(setup: Setup, suite: str, variants: list[Variant]) -> list[Contend
     return ours
 
 
+def what_nccl_lacks(setup: Setup) -> str:
+    return lacking(setup.program("nccl")) or ("" if setup.nccl else "name an NCCL with --nccl")
+
+
 def list_nccl(setup: Setup, suite: str, ranks: int) -> list[Contender]:
     def contender(name: str, has_windows: bool) -> Contender:
         environment = nccl_environment(setup.sharing(ranks), has_windows) | {"NCCL_DEBUG": "WARN"}
@@ -81,8 +85,7 @@ def list_nccl(setup: Setup, suite: str, ranks: int) -> list[Contender]:
             environment["NCCL_MAX_CTAS"] = str(BLOCKS)
         program = [setup.program("nccl"), str(setup.nccl), "--quick"]
         program += ["--buffers", "alloc"] if has_windows else []
-        missing = lacking(program[0]) or ("" if setup.nccl else "name an NCCL with --nccl")
-        return Contender(name, program, has_no_norm, environment, missing)
+        return Contender(name, program, has_no_norm, environment, what_nccl_lacks(setup))
 
     plain = [contender("nccl", False)] if suite != NO_PEER else []
     return plain + ([contender("nccl-windows", True)] if suite == MAIN else [])
@@ -113,6 +116,28 @@ def floor_contender(setup: Setup, suite: str) -> Contender:
     return Contender(FLOOR, [program, "--quick"], takes, missing=lacking(program))
 
 
+def list_for_pretended_hosts(
+    setup: Setup, hosts: int, ranks: int, variants: list[Variant]
+) -> list[Contender]:
+    """Both libraries then use TCP on loopback. A burst of 200 calls would take too long."""
+
+    def on_hosts(variable: str, *program: str) -> list[str]:
+        script = f'{variable}=pretended-$((GYRE_RANK * {hosts} / {ranks})) exec "$@"'
+        return ["sh", "-c", script, "sh", *program, "--quick", "--burst", "20"]
+
+    program = on_hosts("GYRE_HOSTID", setup.program("gyre"), "bench")
+    gyre = Contender("gyre", program, environment={"GYRE_RDMA": "off"})
+    nccl = Contender(
+        "nccl",
+        on_hosts("NCCL_HOSTID", setup.program("nccl"), str(setup.nccl)),
+        environment=nccl_environment(setup.sharing(ranks), False) | {"NCCL_NET": "Socket"},
+        missing=what_nccl_lacks(setup),
+    )
+    sockets = {"NCCL_SOCKET_NTHREADS": "4" if ranks < 8 else "2", "NCCL_NSOCKS_PERTHREAD": "2"}
+    tuned = replace(nccl, name="nccl-sockets", environment=nccl.environment | sockets)
+    return [gyre, *(variant.apply(gyre) for variant in variants), nccl, tuned]
+
+
 def list_for_host(
     setup: Setup, transport: str, ranks: int, variants: list[Variant]
 ) -> list[Contender]:
@@ -135,5 +160,7 @@ def list_contenders(
 ) -> list[Contender]:
     if suite in TRANSPORTS:
         return list_for_host(setup, TRANSPORTS[suite], ranks, variants)
+    if suite in HOSTS:
+        return list_for_pretended_hosts(setup, HOSTS[suite], ranks, variants)
     peers = [*list_nccl(setup, suite, ranks), *(kernel_contender(setup, name) for name in KERNELS)]
     return [*list_ours(setup, suite, variants), *peers, floor_contender(setup, suite)]

@@ -17,7 +17,7 @@ def show_rounded_size(size: int) -> str:
 
 def describe(cell: Cell, cells: list[Cell]) -> Line:
     line = {"Operation": f"`{cell.op}`"} if len({each.op for each in cells}) > 1 else {}
-    line["Ranks"] = str(cell.ranks)
+    line["Ranks"] = cell.layout()
     if all(each.tokens for each in cells):
         return line | {"Tokens": f"{cell.tokens:,}", "Width": f"{cell.width():,}"}
     line["Size"] = show_rounded_size(cell.size)

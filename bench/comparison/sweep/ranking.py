@@ -7,7 +7,21 @@ from dataclasses import dataclass
 
 from ..results import FLOOR, Row
 from ..settings import OPERATIONS as HOST_OPERATIONS
-from .cells import BLOCKS, FEW_BLOCKS, KIB, MAIN, MIB, NO_PEER, OTHERS, SHM, TCP, Cell, cell_of
+from .cells import (
+    BLOCKS,
+    FEW_BLOCKS,
+    HOSTS,
+    KIB,
+    MAIN,
+    MIB,
+    NO_PEER,
+    OPERATIONS_ON_HOSTS,
+    OTHERS,
+    SHM,
+    TCP,
+    Cell,
+    cell_of,
+)
 from .contenders import OURS, PEERS
 
 
@@ -26,6 +40,10 @@ class Target:
 
 def among(suite: str, op: str, least: int = 0, most: int = 1 << 62) -> Callable[[Cell], bool]:
     return lambda cell: (cell.suite, cell.op) == (suite, op) and least <= cell.size <= most
+
+
+def across_hosts(*ops: str) -> Callable[[Cell], bool]:
+    return lambda cell: cell.suite in HOSTS and cell.op in ops
 
 
 ALLREDUCE = "allreduce"
@@ -52,6 +70,8 @@ TARGETS = [
         1.4,
         True,
     ),
+    *(Target(f"{op} between hosts", across_hosts(op), None, 1.1) for op in OPERATIONS_ON_HOSTS),
+    Target("all between hosts", across_hosts(*OPERATIONS_ON_HOSTS), 0.5, 1.1),
     *(Target(f"{op} in shared memory", among(SHM, op), 0.6, 1.2) for op in HOST_OPERATIONS),
     Target("all in shared memory", lambda cell: cell.suite == SHM, 0.5, None),
     Target("all over TCP", lambda cell: cell.suite == TCP, 0.8, None),

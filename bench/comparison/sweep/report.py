@@ -28,7 +28,7 @@ def print_cells(sweep: Sweep, cells: list[Cell]) -> None:
         times, peer = sweep.times[cell], sweep.best_peer(cell) or "-"
         figures = [times.get(peer)]
         figures += [x for name in sweep.ours for x in (times.get(name), sweep.ratio(name, cell))]
-        lead = [show_work(cell), str(cell.ranks), show_bytes(cell), peer]
+        lead = [show_work(cell), cell.layout(), show_bytes(cell), peer]
         rows.append(lead + [show_number(figure) for figure in figures])
     print_table(rows)
 
