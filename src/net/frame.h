@@ -64,7 +64,9 @@ enum frame_kind {
     /* A large communicator's. */
     FRAME_REDIRECT = 67,
     FRAME_DEPARTURE = 68,
-    FRAME_LAGGARD = 69
+    FRAME_LAGGARD = 69,
+    FRAME_PING = 70,
+    FRAME_PONG = 71
 };
 
 /* Whether a frame matters only to a rank that has a send, a receive or a plan pending. */

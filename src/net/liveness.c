@@ -38,17 +38,24 @@ static void investigate(struct liveness *liveness, struct wire *wire, uint64_t p
     }
 }
 
-bool liveness_tick(struct liveness *liveness, struct wire *wire, uint64_t period,
-                   const struct address *endpoint)
+bool liveness_judge(struct liveness *liveness, struct wire *wire, uint64_t period,
+                    const struct address *endpoint)
 {
     liveness->heard = wire && wire_heard(wire);
     if (liveness->heard)
         *liveness = (struct liveness){.heard = true};
     else if (++liveness->silent_ticks >= SUSPICIOUS_TICKS && wire)
         investigate(liveness, wire, period, endpoint);
+    return liveness->silent_ticks < deadly_ticks(liveness, wire ? wire_link(wire) : NULL, period);
+}
+
+bool liveness_tick(struct liveness *liveness, struct wire *wire, uint64_t period,
+                   const struct address *endpoint)
+{
+    bool lives = liveness_judge(liveness, wire, period, endpoint);
     if (wire)
         wire_send_heartbeat(wire, liveness_interval(period));
-    return liveness->silent_ticks < deadly_ticks(liveness, wire ? wire_link(wire) : NULL, period);
+    return lives;
 }
 
 void liveness_schedule(struct loop *loop, struct loop_timer *timer, uint64_t period,

@@ -22,6 +22,10 @@ struct liveness {
 bool liveness_tick(struct liveness *liveness, struct wire *wire, uint64_t period,
                    const struct address *endpoint);
 
+/* The same without the heartbeat. */
+bool liveness_judge(struct liveness *liveness, struct wire *wire, uint64_t period,
+                    const struct address *endpoint);
+
 /* Starts `timer` for the next tick, unless `period` is NEVER. */
 void liveness_schedule(struct loop *loop, struct loop_timer *timer, uint64_t period,
                        void (*fire)(struct loop_timer *timer));

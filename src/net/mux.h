@@ -44,6 +44,7 @@ struct wire {
     struct list waiting; /* frames */
     struct list turn;    /* in the multiplexer's `senders` */
     bool is_corked;
+    bool has_sent; /* see wire_has_sent */
 
     /* Inward. */
     uint64_t receipts; /* the multiplexer's, at the last wire_heard */

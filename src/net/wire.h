@@ -82,6 +82,9 @@ void wire_send_heartbeat(struct wire *wire, uint64_t interval);
 bool wire_suspect(struct wire *wire, uint64_t period);
 bool wire_redial(struct wire *wire, const struct address *endpoint, uint64_t interval);
 
+/* Whether it was given a frame since the last call, other than a ping or a pong. */
+bool wire_has_sent(struct wire *wire);
+
 /* Where the transport passes memory. A region has arrived by the time that a later frame has.
  * Serial numbers rise, and importing drops the regions before `serial`. */
 gyre_status wire_export_memory(struct wire *wire, const struct shared_mem *region,

@@ -243,8 +243,16 @@ static void enqueue(struct wire *wire, struct frame *frame, enum frame_kind kind
 {
     write_prefix(frame, kind, head_bytes, body_bytes);
     list_append(&wire->waiting, &frame->node);
+    wire->has_sent |= kind != FRAME_PING && kind != FRAME_PONG;
     if (!wire->is_corked)
         take_turn(wire);
+}
+
+bool wire_has_sent(struct wire *wire)
+{
+    bool has_sent = wire->has_sent;
+    wire->has_sent = false;
+    return has_sent;
 }
 
 void wire_cork(struct wire *wire)
@@ -289,6 +297,7 @@ bool wire_try_send(struct wire *wire, struct frame *frame, enum frame_kind kind,
         mux->out_channel != wire->channel || wire->state != WIRE_OPEN || wire->trouble ||
         wire->is_corked)
         return false;
+    wire->has_sent = true;
     write_prefix(frame, kind, writer_size(head), body_bytes);
     const struct iovec parts[2] = {{frame->head, FRAME_PREFIX_BYTES + writer_size(head)},
                                    {(void *)body, body_bytes}};

@@ -33,9 +33,9 @@ static bool is_settled(const struct player *player)
         return false;
     for (int rank = 0; rank < generation->size; rank++) {
         const struct player *other = &player->job->players[generation->members[rank]];
-        bool is_used = conn_state(&api_comm(__func__, player->comm)->cstate, rank) != CONN_IDLE;
+        bool is_watched = !comm_connects_on_use(api_comm(__func__, player->comm), rank);
         if (!other->idle || other->generation != generation || other->process.stopped ||
-            (is_used && !network_joins(&other->process, &player->process)))
+            (is_watched && !network_joins(&other->process, &player->process)))
             return false;
     }
     return true;

@@ -12,6 +12,7 @@
 #include <malloc.h>
 #include <sodium.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 
 #define PERIOD (10 * SECOND)
 
@@ -19,7 +20,9 @@ enum {
     USUAL_RANKS = TRIAL_SLOWDOWN > 1 ? 48 : 100,
     RANKS_A_HOST = 8,
     BOOTSTRAP_PORT = 7000,
-    MOST_TABLES = 8
+    MOST_TABLES = 8,
+    DESCRIPTORS = 256, /* few, so that the bootstrap root has to turn callers away */
+    FAR = 19           /* apart, two ranks are no neighbours */
 };
 
 struct actor {
@@ -81,6 +84,12 @@ static bool step(void)
     }
     process_wake_if_called(process);
     return true;
+}
+
+static void rest(uint64_t time)
+{
+    for (uint64_t end = job.world.now + time; job.world.now < end && step();)
+        continue;
 }
 
 /* ---- What every rank does ---- */
@@ -164,10 +173,12 @@ static uint64_t play(const char *what, void (*call)(struct event *))
             links = (unsigned)greatest(links, actor->process.most_links);
     }
     cr_assert_leq(links, 4 * GRAPH_MAX_DEGREE + MESH_RANKS, "%s", what);
+    cr_assert_leq(job.actors->process.most_links, DESCRIPTORS, "%s", what);
     if (getenv("SIMULATION_RANKS"))
-        (void)fprintf(stderr, "%s, %d ranks: %.1f ms, %.1f sends a rank, at most %u links\n", what,
-                      ranks, (double)(job.world.now - began) / MILLISECOND, (double)sends / ranks,
-                      links);
+        (void)fprintf(stderr,
+                      "%s, %d ranks: %.1f ms, %.1f sends a rank, at most %u links (%u at rank 0)\n",
+                      what, ranks, (double)(job.world.now - began) / MILLISECOND,
+                      (double)sends / ranks, links, job.actors->process.most_links);
     return job.world.now - began;
 }
 
@@ -199,6 +210,7 @@ static void begin(void)
         config_load((char *[]){NULL}, "transport=tcp spin=0 warn_after=never", &job.config, &error),
         GYRE_OK);
     log_set_level(LOG_ERROR);
+    cr_assert_eq(setrlimit(RLIMIT_NOFILE, &(struct rlimit){DESCRIPTORS, DESCRIPTORS}), 0);
     world_init(&job.world, seed ? strtoull(seed, NULL, 10) : 1);
     job.world.window = 4 * KIB;
     job.world.is_steady = true;
@@ -216,13 +228,12 @@ static void end(void)
 {
     for (struct actor *actor = job.actors; actor < job.actors + job.size; actor++) {
         actor->is_gone = false;
-        actor->process.sides = 0;
+        actor->process.sides = actor->process.unreached = 0;
         loop_post(&actor->process.loop, &actor->leaving, leave);
         process_continue(&actor->process);
     }
     network_resend(&job.world);
-    for (uint64_t horizon = job.world.now + 5 * PERIOD; job.world.now < horizon && step();)
-        continue;
+    rest(5 * PERIOD);
     for_each_actor (actor)
         cr_assert_null(process_leftover(&actor->process));
     cr_assert(network_is_empty(&job.world));
@@ -275,6 +286,39 @@ Test(scale, the_first_host_dies)
     kill_ranks(0, RANKS_A_HOST);
     expect_all_to_know(50 * MILLISECOND);
     expect_to_go_on(SECOND);
+}
+
+static void send_far(struct event *cue)
+{
+    static const int32_t value = 1;
+    struct actor *actor = actor_of(cue);
+    gyre_opts opts = opts_of(actor);
+    int peer = (actor->process.number + FAR) % job.size;
+    cr_assert_eq(gyre_send(actor->comm, &value, 1, GYRE_I32, peer, 0, &opts), GYRE_OK);
+}
+
+/* The last send over it completes, and nobody waits for its message. */
+Test(scale, a_link_without_heartbeats_is_cut)
+{
+    struct process *first = &job.actors[0].process;
+    play("send", send_far);
+    rest(PERIOD);
+    first->sends = 0;
+    first->unreached = 1U << FAR;
+    rest(2 * PERIOD);
+    cr_assert_leq(first->sends, 33 * (uint64_t)graph_neighbours(job.size, 0).count);
+    play("send", send_far);
+    expect_success();
+    cr_assert_leq(play("notice", watch), PERIOD + 50 * MILLISECOND);
+    for_each_actor (actor)
+        cr_assert(actor->result.status == GYRE_ERR_PEER_LOST && actor->result.peer == FAR);
+
+    play("shrink", shrink);
+    cr_assert_eq(job.actors[FAR].result.status, GYRE_ERR_EXCLUDED);
+    job.actors[FAR].is_gone = true;
+    expect_success();
+    expect_right_sum();
+    end();
 }
 
 /* All but the one that is blamed have to be silent for a period again. */

@@ -49,6 +49,7 @@ struct peer {
     uint64_t subjects[2];     /* of its last votes, by parity */
     struct shared_mem region; /* between its import and its mapping */
     struct liveness liveness;
+    uint32_t pings, pongs;     /* see heartbeat.h */
     struct wire *closing_wire; /* that is delivering this rank's goodbye */
     bool departed;
     bool is_unreached; /* a call on first use has failed */

@@ -10,7 +10,9 @@
 
 enum {
     /* Bounds the descriptors in flight, which the kernel counts over all of a user's processes. */
-    DIALS_AT_ONCE = 4
+    DIALS_AT_ONCE = 4,
+    /* Else an all-to-all would have two connections under way for every pair. */
+    DIALS_ON_USE_AT_ONCE = 16
 };
 
 /* A rank that cannot be reached has often left because of another's failure, and the news of that
@@ -22,6 +24,7 @@ enum {
 #define NOTE(to, text) (void)snprintf(to, sizeof(to), "%.*s", (int)sizeof(to) - 1, text)
 
 static void dial_more(gyre_comm *comm);
+static void dial_more_on_use(gyre_comm *comm, uint64_t pause);
 static void on_answer(struct dial *dial, struct wire *wire, const struct error *error);
 
 static void go_on_if_complete(gyre_comm *comm)
@@ -46,6 +49,7 @@ static void connect_peer(struct peer *peer, struct wire *wire)
         peer->is_unreached = false;
         departure_tell(peer);
         matcher_on_connected(&comm->matcher, peer->rank);
+        dial_more_on_use(comm, 0);
     }
 }
 
@@ -249,18 +253,15 @@ static void fail_soon(gyre_comm *comm, const struct error *error)
                      on_no_better_news);
 }
 
-static void on_retry(struct loop_timer *timer);
-
 static void on_no_answer_on_use(struct peer *peer, const struct error *why)
 {
     gyre_comm *comm = peer->comm;
     if (peer->dial.troubled)
         comm_state_blame_self(&comm->cstate, why->status, why->text);
-    else if (why->status == GYRE_ERR_BUSY) /* its own call may yet be cancelled */
-        loop_timer_after(comm->cstate.loop, &comm->connector->retry_timer,
-                         PAUSE_AFTER_CROSSED_CALLS, on_retry);
-    else
+    else if (why->status != GYRE_ERR_BUSY)
         departure_on_unreached(peer, why);
+    /* A peer that is calling us may yet cancel that. */
+    dial_more_on_use(comm, why->status == GYRE_ERR_BUSY ? PAUSE_AFTER_CROSSED_CALLS : 0);
 }
 
 static void give_up_on(struct peer *peer, const struct error *why)
@@ -325,15 +326,33 @@ static void start_calling(struct peer *peer)
         fall_back(peer, &why_not);
 }
 
-static void on_retry(struct loop_timer *timer)
+/* From this rank on round the ring, so that the ranks do not all start with rank 0. */
+static void on_dials_due(struct loop_timer *timer)
 {
     gyre_comm *comm = container_of(timer, struct connector, retry_timer)->comm;
-    for_each_contact (rank, &comm->cstate) {
-        struct peer *peer = &comm->peers[rank];
-        if (conn_state(&comm->cstate, rank) == CONN_CONNECTING && !peer->is_unreached &&
-            !dial_is_out(&peer->dial))
-            start_calling(peer);
+    const struct comm_state *cstate = &comm->cstate;
+    int out = 0, first = 0;
+    for_each_contact (rank, cstate) {
+        out += conn_state(cstate, rank) == CONN_CONNECTING && dial_is_out(&comm->peers[rank].dial);
+        first += rank < cstate->rank;
     }
+    for (int i = 0; i < cstate->contact_count && out < DIALS_ON_USE_AT_ONCE; i++) {
+        int rank = cstate->contacts[(first + i) % cstate->contact_count];
+        struct peer *peer = &comm->peers[rank];
+        if (conn_state(cstate, rank) == CONN_CONNECTING && !peer->is_unreached &&
+            !dial_is_out(&peer->dial)) {
+            out++;
+            start_calling(peer);
+        }
+    }
+}
+
+static void dial_more_on_use(gyre_comm *comm, uint64_t pause)
+{
+    struct loop_timer *timer = &comm->connector->retry_timer;
+    uint64_t due = clock_after(loop_now(comm->cstate.loop), pause);
+    if (!loop_timer_is_running(timer) || due < timer->due)
+        loop_timer_start(comm->cstate.loop, timer, due, on_dials_due);
 }
 
 /* Its callers may be in the middle of anything, so the call itself comes a moment later. */
@@ -348,7 +367,7 @@ void connector_call_on_use(struct comm_state *cstate, int rank)
         return;
     }
     conn_set_connecting(cstate, rank);
-    loop_timer_start(cstate->loop, &comm->connector->retry_timer, 0, on_retry);
+    dial_more_on_use(comm, 0);
 }
 
 static void dial_more(gyre_comm *comm)
@@ -369,7 +388,7 @@ bool connector_expects(const struct peer *peer)
 {
     const gyre_comm *comm = peer->comm;
     if (comm->phase == PHASE_WORKING)
-        return conn_state(&comm->cstate, peer->rank) == CONN_CONNECTING;
+        return dial_is_out(&peer->dial) || peer->is_unreached;
     if (comm->phase != PHASE_CONNECTING || peer->transport)
         return false;
     return dial_is_out(&peer->dial) ||

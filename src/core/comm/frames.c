@@ -32,6 +32,12 @@ bool frames_on_frame(void *owner, enum frame_kind kind, struct reader *head, siz
         if (comm->phase == PHASE_JOINING) /* without the table we do not know when to tick */
             conn_post(&comm->cstate, peer->rank, kind, NULL);
         return true;
+    case FRAME_PING:
+        conn_post(&comm->cstate, peer->rank, FRAME_PONG, NULL);
+        return true;
+    case FRAME_PONG:
+        peer->pongs++;
+        return true;
     case FRAME_VOTE:
         return vote_on_frame(peer, head);
     case FRAME_PATH:

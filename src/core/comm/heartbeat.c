@@ -45,15 +45,35 @@ static void on_silence(struct peer *peer)
             comm_state_who(&comm->cstate, peer->rank).text, silence.text);
 }
 
+static bool check_by_ping(struct peer *peer, struct wire *wire)
+{
+    const gyre_comm *comm = peer->comm;
+    if (wire_has_sent(wire) || comm->departures.is_known) {
+        peer->pings++;
+        wire_post(wire, FRAME_PING, NULL);
+    }
+    if (peer->pings != peer->pongs)
+        return liveness_judge(&peer->liveness, wire, heartbeat_timeout(comm),
+                              &comm->cstate.members[peer->rank].address);
+    peer->liveness = (struct liveness){0};
+    return true;
+}
+
+static bool lives(struct peer *peer)
+{
+    struct wire *wire = conn_wire(&peer->comm->cstate, peer->rank);
+    if (!wire)
+        return !connector_expects(peer) || heartbeat_check(peer, dial_shared_wire(&peer->dial));
+    return comm_connects_on_use(peer->comm, peer->rank) ? check_by_ping(peer, wire)
+                                                        : heartbeat_check(peer, wire);
+}
+
 static void on_tick(struct loop_timer *timer)
 {
     gyre_comm *comm = container_of(timer, gyre_comm, tick);
     for_each_contact (rank, &comm->cstate) {
-        struct peer *peer = &comm->peers[rank];
-        struct wire *wire = conn_wire(&comm->cstate, rank);
-        if (rank != comm->cstate.rank && (wire || connector_expects(peer)) &&
-            !heartbeat_check(peer, wire ? wire : dial_shared_wire(&peer->dial)))
-            on_silence(peer);
+        if (rank != comm->cstate.rank && !lives(&comm->peers[rank]))
+            on_silence(&comm->peers[rank]);
     }
     heartbeat_schedule(comm, on_tick);
 }

@@ -1,5 +1,9 @@
 /* Heartbeats between a communicator's ranks: a peer that falls silent fails it. The loop's thread.
- */
+ *
+ * A pair that connected on first use has none, as each rank's neighbours watch it. But its link may
+ * be cut. So a rank that has sent anything follows that with a ping at the next tick, and counts
+ * the silence until the pong has come. Once some rank has left, neither its neighbours nor a sender
+ * can be counted on, and every tick pings. */
 #pragma once
 
 #include "core/comm/comm.h"

@@ -89,6 +89,7 @@ void consensus_forget_reports(struct consensus *consensus)
     }
     if (consensus->is_sparse)
         consensus->reporters = (struct rank_set){0};
+    consensus->unsent = (struct rank_set){0};
     consensus->peers[own].version++;
     consensus->search.known_levels = 0;
 }
