@@ -274,6 +274,43 @@ static void send_through_windows(const struct rank *self)
 TEST_ON(rdma_collectives, a_long_message_has_no_round_trip_for_each_piece,
         OVER_RDMA " liveness=none", send_through_windows, 2)
 
+/* Those beyond the windows wait for one, and so take the same three SENDs each. */
+static void send_more_than_there_are_windows(const struct rank *self)
+{
+    enum {
+        MESSAGES = 32
+    };
+    const size_t bytes = 600 * KIB;
+    gyre_comm *comm = paths_create_comm(self);
+    gyre_request *requests[MESSAGES];
+    unsigned char *buffer = NULL;
+    CHECK_OK(gyre_alloc(comm, MESSAGES * bytes, (void **)&buffer, NULL));
+    for (size_t i = 1; self->rank == 0 && i <= MESSAGES; i++)
+        buffer[i * bytes - 1] = (unsigned char)i;
+    rank_barrier(self);
+    uint64_t controls = guest_is_here() ? guest_counter("rxe0", "rdma_recvs") : 0;
+    rank_barrier(self);
+    for (size_t i = 0; i < MESSAGES; i++) {
+        const gyre_opts *opts = GYRE_OPTS(.request = &requests[i]);
+        CHECK_OK(self->rank == 0 ? gyre_send(comm, buffer + i * bytes, bytes, GYRE_U8, 1, 0, opts)
+                                 : gyre_recv(comm, buffer + i * bytes, bytes, GYRE_U8, 0, 0, opts));
+    }
+    for (size_t i = 1; i <= MESSAGES; i++) {
+        CHECK_OK(gyre_wait(requests[i - 1]));
+        CHECK_EQUAL(buffer[i * bytes - 1], i);
+    }
+    if (guest_is_here()) { /* credits go back too */
+        controls = guest_counter("rxe0", "rdma_recvs") - controls;
+        CHECK_THAT(controls <= (uint64_t)4 * MESSAGES, "%ju SENDs", (uintmax_t)controls);
+    }
+    rank_barrier(self);
+    CHECK_OK(gyre_comm_destroy(comm));
+    CHECK_OK(gyre_free(buffer));
+}
+
+TEST_ON(rdma_collectives, many_long_messages_have_no_round_trip_for_each_piece,
+        OVER_RDMA " liveness=none", send_more_than_there_are_windows, 2)
+
 static void fork_while_registered(const struct rank *self)
 {
     static unsigned char buffer[MESSAGE_BYTES];

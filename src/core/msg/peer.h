@@ -48,8 +48,10 @@ struct msg_peer {
     struct op_desc at; /* the last collective that it entered */
     bool answered;     /* the last stall query */
     bool departed;
-    bool is_unreached;         /* it left before the pair had connected */
-    struct tree awaiting_data; /* by id */
+    bool is_unreached;           /* it left before the pair had connected */
+    struct tree awaiting_data;   /* by id */
+    struct list awaiting_window; /* those of them whose CTS waits for one of ours to shut */
+    size_t open_windows;
     /* The body that is coming goes to one of these. */
     struct msg *filling;
     struct envelope *keeping;

@@ -25,16 +25,7 @@ static void return_credit(struct matcher *matcher, int peer, enum msg_class msg_
     in->owed = 0;
 }
 
-static void on_window_shut(struct window_transfer *transfer, bool is_filled)
-{
-    struct msg *msg = container_of(transfer, struct msg, transfer);
-    msg->uses_window = false;
-    if (!is_filled || !conn_wire(msg->matcher->cstate, msg->peer))
-        return;
-    loop_stay_awake(msg->matcher->cstate->loop);
-    msg->moved = msg->bytes;
-    msg_finish(msg);
-}
+static void on_window_shut(struct window_transfer *transfer, bool is_filled);
 
 static bool open_window(struct msg *msg)
 {
@@ -44,7 +35,43 @@ static bool open_window(struct msg *msg)
         return false;
     msg->transfer = (struct window_transfer){
         .buffer = msg->buffer, .bytes = msg->bytes, .done = on_window_shut};
-    return link->transport->open_window(link, &msg->transfer);
+    msg->uses_window = link->transport->open_window(link, &msg->transfer);
+    msg->matcher->peers[msg->peer].open_windows += msg->uses_window;
+    return msg->uses_window;
+}
+
+static void post_cts(const struct msg *msg)
+{
+    HEAD_WRITER(head);
+    write_u64(&head, msg->id);
+    write_u64(&head, msg->bytes - msg->moved);
+    if (msg->uses_window) {
+        write_u64(&head, msg->transfer.window.address);
+        write_u32(&head, msg->transfer.window.key);
+    }
+    conn_post(msg->matcher->cstate, msg->peer, FRAME_CTS, &head);
+}
+
+/* A receive that cannot take the window that has come free does without. */
+static void on_window_shut(struct window_transfer *transfer, bool is_filled)
+{
+    struct msg *msg = container_of(transfer, struct msg, transfer);
+    struct msg_peer *peer = &msg->matcher->peers[msg->peer];
+    msg->uses_window = false;
+    peer->open_windows--;
+    if (!conn_wire(msg->matcher->cstate, msg->peer))
+        return;
+    bool is_taken = false;
+    for (struct msg *next;
+         !is_taken && (next = list_take(&peer->awaiting_window, struct msg, node));) {
+        is_taken = open_window(next);
+        post_cts(next);
+    }
+    if (!is_filled)
+        return;
+    loop_stay_awake(msg->matcher->cstate->loop);
+    msg->moved = msg->bytes;
+    msg_finish(msg);
 }
 
 /* Asks for whatever has not been read by get. */
@@ -52,15 +79,10 @@ void recv_send_cts(struct msg *msg)
 {
     struct msg_peer *peer = &msg->matcher->peers[msg->peer];
     msg_index(&peer->awaiting_data, msg, msg->id);
-    HEAD_WRITER(head);
-    write_u64(&head, msg->id);
-    write_u64(&head, msg->bytes - msg->moved);
-    msg->uses_window = msg->may_use_window && open_window(msg);
-    if (msg->uses_window) {
-        write_u64(&head, msg->transfer.window.address);
-        write_u32(&head, msg->transfer.window.key);
-    }
-    conn_post(msg->matcher->cstate, msg->peer, FRAME_CTS, &head);
+    if (msg->may_use_window && !open_window(msg) && peer->open_windows > 0)
+        list_append(&peer->awaiting_window, &msg->node);
+    else
+        post_cts(msg);
     if (peer->departed && msg->msg_class == MSG_CLASS_MESSAGES)
         msg_orphan(msg);
 }

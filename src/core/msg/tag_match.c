@@ -17,6 +17,7 @@ void matcher_open_peer(struct matcher *matcher, int rank)
 {
     struct msg_peer *peer = &matcher->peers[rank];
     list_init(&peer->leaving);
+    list_init(&peer->awaiting_window);
     for (int msg_class = 0; msg_class < MSG_CLASS_COUNT; msg_class++) {
         peer->out[msg_class].credit = peer->in[msg_class].credit = CREDIT_WINDOW;
         list_init(&peer->out[msg_class].waiting);
