@@ -125,8 +125,11 @@ void busy_poll_arm(struct loop *loop)
 /* A transfer's end may close any socket, so each is taken off the list before it is tried. */
 bool busy_poll_all(struct loop *loop)
 {
-    if (loop_expects_messages(loop)) /* the backend is quicker for the loop's own work */
+    /* The backend is quicker for the loop's own work. */
+    if (loop_expects_messages(loop) && atomic_load(&loop->polling_threads) == 0) {
         busy_poll_arm(loop);
+        return false;
+    }
     struct list untried;
     list_init(&untried);
     list_move(&untried, &loop->polled);
