@@ -222,6 +222,7 @@ static bool pin(const struct driver *driver, struct pinned *pinned, struct error
         return false;
     }
     madvise(pinned->base, pinned->bytes, MADV_DONTFORK);
+    madvise(pinned->base, pinned->bytes, MADV_HUGEPAGE); /* for the proxy's copies */
     if (!CUDA(driver, cuMemHostRegister, pinned->base, pinned->bytes,
               CU_MEMHOSTREGISTER_DEVICEMAP)) {
         munmap(pinned->base, pinned->bytes);

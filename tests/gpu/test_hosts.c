@@ -10,6 +10,7 @@
 
 #include <linux/tcp.h>
 #include <netinet/in.h>
+#include <string.h>
 #include <sys/socket.h>
 
 #define OVER_TCP "rdma=off "
@@ -120,16 +121,17 @@ Test(hosts, long_collectives_are_right_beside_a_host_without_shared_memory)
  */
 static void fill_the_pipeline(const struct rank *self)
 {
-    const size_t bytes = 6 * MIB * (size_t)self->size / 2;
+    const size_t hosts = count_hosts(self), bytes = (hosts > 2 ? 6 : 3) * MIB * (size_t)self->size;
     const gyre_dtype dtypes[] = {GYRE_F32, GYRE_BF16, GYRE_U8};
     struct rig rig = rig_open(self);
     CUdeviceptr buffer = 0;
     CHECK_CUDA(cuMemAlloc(&buffer, bytes));
     for (size_t i = 0; i < COUNT_OF(dtypes); i++) {
         const size_t before = count_bytes_received();
+        const size_t wanted = 4 * MIB * (dtypes[i] == GYRE_U8 ? 1 : hosts - 1);
         const uint64_t deadline = process_now_ms() + 15000;
         rank_barrier(self);
-        while (self->host_of_rank[self->rank] == 1 && count_bytes_received() - before < 4 * MIB) {
+        while (self->host_of_rank[self->rank] == 1 && count_bytes_received() - before < wanted) {
             CHECK_THAT(process_now_ms() < deadline, "only %zu bytes were in flight with dtype %d",
                        count_bytes_received() - before, dtypes[i]);
             process_sleep_ms(1);
@@ -150,8 +152,9 @@ static void fill_the_pipeline(const struct rank *self)
 
 Test(hosts, four_mib_are_in_flight_to_each_counterpart)
 {
-    for (int size = 2; size <= (UNDER_SANITIZER ? 2 : 4); size += 2)
-        rig_run(JOB(fill_the_pipeline, size, .hosts = size == 2 ? "ab" : "aabb",
+    static const char *const layouts[] = {"ab", "aabb", "abc"};
+    for (size_t i = 0; i < (UNDER_SANITIZER ? 1 : COUNT_OF(layouts)); i++)
+        rig_run(JOB(fill_the_pipeline, (int)strlen(layouts[i]), .hosts = layouts[i],
                     .settings = OVER_TCP "gpu_scratch=48M", .environment = rig_more_blocks));
 }
 

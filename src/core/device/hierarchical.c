@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-/* A slot with less than this is not worth another channel. */
+/* A slot with less than this, or under a third full, is not worth another channel. */
 #define SHORTEST_SLOT (32 * KIB)
 
 /* A rank would rather send so many more bytes than have them cross the network again. */
@@ -149,7 +149,8 @@ uint32_t hierarchical_plan(struct gpu_hierarchical_launch *plan, const struct ca
     const size_t slot = geometry->proxied ? rail_slot_bytes(geometry) : geometry->slot_bytes;
     const size_t most = round_down(
         least(slot / plan->width, layout->most > 1 ? geometry->slot_bytes : slot), VECTOR_BYTES);
-    const size_t useful = SHORTEST_SLOT / greatest(plan->width, (size_t)layout->most);
+    const size_t useful =
+        greatest(SHORTEST_SLOT, slot / 3) / greatest(plan->width, (size_t)layout->most);
     const size_t pieces = greatest(least(divide_up(longest, useful), geometry->channels), 1);
     const size_t rounded = greatest(round_up(divide_up(longest, most), pieces), 1);
     const size_t piece = least(round_up(divide_up(greatest(longest, 1), rounded), GPU_LINE), most);

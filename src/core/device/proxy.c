@@ -315,6 +315,8 @@ static bool send_slots(struct proxy *proxy, unsigned number, uint64_t filled)
         if (!send_slot(proxy, channel, wire, *sent, slot))
             break;
         note_slot(&channel->out, *sent, slot->is_last);
+        if (channel->traffic == TRAFFIC_RAIL)
+            proxy->peers[channel->peer].rail_round = slot->head.tag;
         if (slot->is_last) {
             channel->is_granted = false;
             release(&channel->fifo->slots[SLOT_RING], 0);
@@ -358,6 +360,23 @@ static void uncork(struct proxy *proxy, int peer)
         wire_uncork(conn_wire(proxy->cstate, peer));
 }
 
+/* Says whether any wires stay corked, for slots that are about to follow their descriptor. */
+static bool uncork_all(struct proxy *proxy, bool is_leaving)
+{
+    const struct proxy_descs *descs = &proxy->descs;
+    const int count = proxy->corked_count;
+    const bool waits = count > 0 && !is_leaving && loop_now(proxy->cstate->loop) < descs->slots_due;
+    proxy->corked_count = 0;
+    for (int i = 0; i < count; i++) {
+        const struct proxy_peer *them = &proxy->peers[proxy->corked[i]];
+        if (waits && them->rail_peer >= 0 && them->rail_round != descs->last_entered)
+            proxy->corked[proxy->corked_count++] = proxy->corked[i];
+        else
+            uncork(proxy, proxy->corked[i]);
+    }
+    return proxy->corked_count > 0;
+}
+
 static bool pump(struct proxy *proxy, bool is_leaving)
 {
     if (!proxy->is_started)
@@ -377,9 +396,7 @@ static bool pump(struct proxy *proxy, bool is_leaving)
         if (filled != proxy->handled[number].sent)
             busy |= send_slots(proxy, number, filled);
     }
-    while (proxy->corked_count > 0)
-        uncork(proxy, proxy->corked[--proxy->corked_count]);
-    return busy;
+    return uncork_all(proxy, is_leaving) || busy;
 }
 
 bool proxy_pump(struct proxy *proxy)

@@ -31,6 +31,7 @@ struct proxy_peer {
     unsigned place;                   /* as pair_fifo_number takes it */
     int rail_peer;                    /* as rail_fifo_number does; or -1 */
     struct proxy_channel *filling;    /* whose slot the wire is receiving */
+    uint32_t rail_round;              /* of the last slot that it was sent on a rail */
     bool is_corked;
 };
 

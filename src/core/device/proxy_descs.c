@@ -1,9 +1,12 @@
 /* The acquires and releases here pair with the LL packets of kernels/prims/op_sync.cuh. */
+#include "core/device/hierarchical.h"
 #include "core/device/proxy.h"
 #include "gpu/gpu.h"
 
 /* Far shorter than a deadline, and longer than most gaps between a model's collectives. */
 #define SEND_TO_ALL_AFTER (10 * MILLISECOND)
+
+#define WAIT_FOR_SLOTS (25 * MICROSECOND)
 
 static struct proxy_header *header_of(const struct proxy *proxy)
 {
@@ -73,6 +76,19 @@ static void send_to_all(struct proxy *proxy)
     descs->due = 0;
 }
 
+static void expect_slots(struct proxy *proxy, const struct proxy_desc *sent)
+{
+    const struct comm_state *cstate = proxy->cstate;
+    const int *host_of = cstate->layout.host_of;
+    const struct op_desc desc = {.count = sent->words[WORD_COUNT], .call = sent->words[WORD_CALL]};
+    const bool sends_to_all = desc.count > 0 && op_desc_kind(&desc) != KIND_DISPATCH &&
+                              hierarchical_serves(&desc, &cstate->layout) &&
+                              !op_desc_has(&desc, OP_TO_ROOT) &&
+                              (!op_desc_has(&desc, OP_FROM_ROOT) ||
+                               host_of[op_desc_root(&desc)] == host_of[cstate->rank]);
+    proxy->descs.slots_due = sends_to_all ? clock_after(loop_now(cstate->loop), WAIT_FOR_SLOTS) : 0;
+}
+
 bool proxy_descs_send(struct proxy *proxy, bool is_leaving)
 {
     const struct comm_state *cstate = proxy->cstate;
@@ -84,11 +100,15 @@ bool proxy_descs_send(struct proxy *proxy, bool is_leaving)
     for (; take_next(header->entered, &descs->last_entered, &desc); any = true) {
         descs->entered[desc.round % 2] = desc;
         descs->due = clock_after(loop_now(cstate->loop), SEND_TO_ALL_AFTER);
-        if (is_alone)
+        if (is_alone) {
             send_to_all(proxy);
+            expect_slots(proxy, &desc);
+        }
     }
-    for (; !is_alone && take_next(header->agreed, &descs->last_agreed, &desc); any = true)
+    for (; !is_alone && take_next(header->agreed, &descs->last_agreed, &desc); any = true) {
         send_desc(proxy, &desc, true);
+        expect_slots(proxy, &desc);
+    }
     if (descs->due && (is_leaving || loop_now(cstate->loop) >= descs->due))
         send_to_all(proxy);
     return any;

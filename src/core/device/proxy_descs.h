@@ -17,6 +17,9 @@ struct proxy_descs {
     struct proxy_desc entered[2];                         /* the last two, by parity */
     uint32_t last_entered, last_agreed, last_sent_to_all; /* rounds */
     uint64_t due; /* when to send to all; 0 if all have been */
+    /* A send takes longer than a kernel's first slots, so a descriptor waits for them until then.
+     */
+    uint64_t slots_due;
 };
 
 struct proxy;

@@ -12,7 +12,7 @@ enum {
 };
 
 #define LONGEST_SHORT_SLOT (256 * KIB)
-#define LONGEST_RING_SLOT MIB
+#define LONGEST_RING_SLOT (2 * MIB)
 #define USEFUL_SLOT (8 * KIB)
 /* An all-to-all's has a vector from each rank of a host. */
 #define SHORTEST_SLOT ((size_t)GPU_MAX_RANKS * VECTOR_BYTES)
@@ -35,16 +35,13 @@ static uint32_t count_channels(struct proxy_terms terms)
                            PROXY_MAX_FIFOS / 2 / (size_t)(layout->hosts + layout->most));
 }
 
-/* To each counterpart: three units if it is the only one, two for up to 7, and one for up to 31.
- * More of them share what those take. */
+/* A reduction sends 3/8 of a ring before it needs an answer, which is over a unit where a
+ * counterpart has three. More than ten share what 31 take with one each. */
 static size_t rail_bytes_for(struct proxy_terms terms)
 {
     const struct layout *layout = terms.layout;
     const size_t peers = (size_t)(layout->hosts > 1 ? layout->hosts : layout->size) - 1;
-    const size_t unit = terms.scratch_bytes / RAIL_UNIT_SHARE;
-    if (peers <= 7)
-        return (peers == 1 ? 3 : 2) * unit;
-    return unit * least(peers, 31) / peers;
+    return terms.scratch_bytes / RAIL_UNIT_SHARE * least(3 * peers, 31) / peers;
 }
 
 /* Two long messages can have a ring on every channel at once. */

@@ -26,10 +26,10 @@ ON_BOTH unsigned slot_count(enum slot_kind kind)
 }
 
 struct proxy_head {
-    struct slot_head head;
-    char *data;      /* of an incoming slot */
-    uint8_t kind;    /* of an outgoing one */
-    uint8_t is_last; /* likewise: of its message on this channel */
+    struct slot_head head; /* on a rail, its tag is the round */
+    char *data;            /* of an incoming slot */
+    uint8_t kind;          /* of an outgoing one */
+    uint8_t is_last;       /* likewise: of its message on this channel */
 };
 
 struct proxy_fifo {

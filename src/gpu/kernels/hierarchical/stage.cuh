@@ -186,7 +186,8 @@ struct StageFifo {
         }
         const ProxyFifo far = proxy_fifo(p);
         if (outgoing)
-            far.push(far.counts().sent, {0, bytes(p, stage), 0}, SLOT_RING, false);
+            far.push(far.counts().sent, {0, bytes(p, stage), uint32_t(p.round.sequence)}, SLOT_RING,
+                     false);
         else
             far.pop(far.counts().received);
     }
