@@ -93,6 +93,9 @@ struct mux {
     bool sending;
     bool mid_frame;   /* the peer has had a part of the batch's first */
     int send_failure; /* an errno */
+    /* An errno of this process's own, which may have broken the link. The peer's CLOSE shows that
+     * it has not. */
+    int send_trouble;
 
     /* Inward. */
     struct wire *receiver; /* on that channel, or NULL */

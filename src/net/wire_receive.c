@@ -81,6 +81,7 @@ static void route(struct mux *mux, enum frame_kind kind, struct reader *head, si
     } else {
         if (mux->receiver)
             mux_lose_to(mux->receiver, 0);
+        mux->send_trouble = 0;
         mux_collect_memory(mux);
     }
 }
@@ -187,7 +188,7 @@ static void on_stream_end(struct mux *mux, int code)
     if (has_notices)
         take_notices(mux);
     for_each_wire (wire, mux) {
-        mux_report_trouble(wire, code);
+        mux_report_trouble(wire, mux->send_trouble ? mux->send_trouble : code);
         if (!has_notices && is_mid_frame && wire->defers_truncation && wire->state == WIRE_OPEN) {
             wire->truncated = true;
             wire->code = code;

@@ -80,6 +80,8 @@ static void on_send_failure(struct mux *mux, int code)
 {
     struct wire *wire = mux->sender;
     bool is_told = mux_report_trouble(wire, code);
+    if (mux_is_own_trouble(code))
+        mux->send_trouble = code;
     mux_drop_frames(&mux->batch);
     mux->out_channel = NO_CHANNEL;
     if (mux->mid_frame || (!is_told && code != EFAULT))

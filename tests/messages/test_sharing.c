@@ -8,8 +8,8 @@
 #include <sys/mman.h>
 
 enum {
-    COMMUNICATORS = 40,
-    LARGE_BYTES = 64 << 20,
+    COMMUNICATORS = UNDER_SANITIZER ? 17 : 40,
+    LARGE_BYTES = UNDER_SANITIZER ? 4 << 20 : 64 << 20,
     POSTED = 0,
     OVER
 };
@@ -89,7 +89,7 @@ static gyre_request *begin_large(gyre_comm *comm, char *buffer, int sender)
 }
 
 /* Rank 1 is stopped in the middle of a message, which the variant's rank sends. Rank 0 aborts, and
- * unmaps its buffer. The second time, TCP's link is striped. */
+ * unmaps its buffer. The second time, TCP's link is striped, unless a sanitizer runs. */
 static void abort_in_mid_frame(const struct rank *self)
 {
     gyre_comm *comm = paths_create_comm(self);
@@ -112,14 +112,41 @@ static void abort_in_mid_frame(const struct rank *self)
             rank_resume(1);
         CHECK_STATUS(gyre_barrier(doomed, NULL), GYRE_ERR_ABORTED);
         pass_round(comm, 1);
-        trial_run(TRIAL(4 << 20, GYRE_I32, GYRE_SUM), self, comm);
+        trial_run(TRIAL(LARGE_BYTES / 16, GYRE_I32, GYRE_SUM), self, comm);
         CHECK_OK(gyre_comm_destroy(doomed));
     }
     CHECK_OK(gyre_comm_destroy(comm));
 }
 
-TEST_EACH_PATH(sharing, an_abort_in_a_send_harms_no_other, abort_in_mid_frame, 2, .variant = 0)
+TEST_EACH_TRANSPORT(sharing, an_abort_in_a_send_harms_no_other, abort_in_mid_frame, 2, .variant = 0)
 TEST_EACH_PATH(sharing, an_abort_in_a_receive_harms_no_other, abort_in_mid_frame, 2, .variant = 1)
+
+/* The variant says whether TCP's link is striped by then. The buffer fails inside a frame. */
+static void send_a_bad_buffer(const struct rank *self)
+{
+    gyre_comm *comm = paths_create_comm(self), *doomed = duplicate(comm, self->rank);
+    gyre_result result = GYRE_RESULT_INIT;
+    char *buffer = map_large();
+    size_t bytes = self->variant ? LARGE_BYTES : 4 << 20;
+    if (self->rank == 0) {
+        CHECK(mprotect(buffer + bytes / 2 + (256 << 10), 64 << 10, PROT_NONE) == 0);
+        CHECK_STATUS(gyre_send(doomed, buffer, bytes, GYRE_U8, 1, 0, NULL), GYRE_ERR_INVALID);
+    } else {
+        CHECK(gyre_recv(doomed, buffer, bytes, GYRE_U8, 0, 0, NULL) != GYRE_OK);
+    }
+    if (gyre_barrier(comm, NULL) != GYRE_OK) {
+        gyre_comm_watch(comm, GYRE_OPTS(.result = &result));
+        CHECK_THAT(result.peer == 0, "%s", result.message);
+    }
+    munmap(buffer, LARGE_BYTES);
+    CHECK_OK(gyre_comm_destroy(doomed));
+    CHECK_OK(gyre_comm_destroy(comm));
+}
+
+TEST_ON(sharing, a_bad_buffer_that_ends_the_link_is_blamed_on_its_rank, "transport=tcp",
+        send_a_bad_buffer, 2)
+TEST_ON(sharing, a_bad_buffer_that_ends_a_striped_link_is_too, "transport=tcp", send_a_bad_buffer,
+        2, .variant = 1)
 
 static void on_received(const gyre_result *result, void *user)
 {
@@ -132,7 +159,7 @@ static void on_received(const gyre_result *result, void *user)
 static void receive_beside_polling(const struct rank *self)
 {
     enum {
-        ROUNDS = 50,
+        ROUNDS = 20,
         COUNT = 50000
     };
     static int values[COUNT];

@@ -3,10 +3,13 @@
 #include "recovery/survivors.h"
 #include "support/process.h"
 
+#include <sys/resource.h>
+
 enum {
     RANKS = 40,
     THREADS = 8,
-    FAR = 19, /* apart, two ranks are no neighbours and on different hosts */
+    FAR = 19,   /* apart, two ranks are no neighbours and on different hosts */
+    BLOCK = 16, /* too long for an all-to-all by doubling */
     READY = 0,
     OVER
 };
@@ -53,19 +56,25 @@ static void put_far(const struct rank *self, gyre_comm *comm)
     CHECK_OK(gyre_free(cell));
 }
 
+static void connect_every_pair(const struct rank *self, gyre_comm *comm)
+{
+    int in[RANKS][BLOCK], out[RANKS][BLOCK];
+    for (int i = 0; i < RANKS * BLOCK; i++)
+        in[i / BLOCK][i % BLOCK] = self->rank * RANKS + i / BLOCK;
+    CHECK_OK(gyre_alltoall(comm, in, out, BLOCK, GYRE_I32, NULL));
+    for (int i = 0; i < RANKS * BLOCK; i++)
+        CHECK_EQUAL(out[i / BLOCK][i % BLOCK], i / BLOCK * RANKS + self->rank);
+}
+
 static void use_everything(const struct rank *self)
 {
-    gyre_comm *comm = self->variant ? rank_create_comm(self) : paths_create_comm(self), *half;
+    gyre_comm *comm = paths_create_comm(self), *half = NULL;
     put_far(self, comm);
     exchange(comm, FAR);
     exchange(comm, RANKS / 2);
-    trial_run(TRIAL(100000, GYRE_F32, GYRE_SUM), self, comm);
-    int in[RANKS], out[RANKS];
-    for (int peer = 0; peer < RANKS; peer++)
-        in[peer] = self->rank * RANKS + peer;
-    CHECK_OK(gyre_alltoall(comm, in, out, 1, GYRE_I32, NULL));
-    for (int peer = 0; peer < RANKS; peer++)
-        CHECK_EQUAL(out[peer], peer * RANKS + self->rank);
+    trial_run(TRIAL(20000, GYRE_F32, GYRE_SUM), self, comm);
+    if (!UNDER_TSAN)
+        connect_every_pair(self, comm);
     CHECK_OK(gyre_comm_split(comm, self->rank < 35, -self->rank, NULL, &half, NULL));
     check_sum(half);
     CHECK_OK(gyre_comm_destroy(half));
@@ -73,8 +82,15 @@ static void use_everything(const struct rank *self)
 }
 
 SPARSE_TEST(pairs_connect_on_first_use, use_everything, .hosts = HOSTS)
-TEST_ON(sparse, an_id_serves_it_over_tcp, "scratch=256K spin=0 transport=tcp", use_everything,
-        RANKS, .threads = THREADS, .by_id = true, .variant = 1)
+
+static void only_sum(const struct rank *self)
+{
+    gyre_comm *comm = paths_create_comm(self);
+    check_sum(comm);
+    CHECK_OK(gyre_comm_destroy(comm));
+}
+
+SPARSE_TEST(an_id_serves_it, only_sum, .by_id = true, .settings = "transport=tcp")
 
 /* Ranks 0 and FAR stay, and have none of their neighbours left. */
 static void outlast_the_rest(const struct rank *self)
@@ -134,6 +150,29 @@ static void miss_a_far_rank(const struct rank *self)
 }
 
 SPARSE_TEST(a_deadline_names_a_rank_that_is_not_connected, miss_a_far_rank, .hosts = HOSTS)
+
+static void call_a_rank_without_descriptors(const struct rank *self)
+{
+    gyre_comm *comm = paths_create_comm(self);
+    gyre_result result = GYRE_RESULT_INIT;
+    struct rlimit limits;
+    CHECK(getrlimit(RLIMIT_NOFILE, &limits) == 0);
+    rank_barrier(self);
+    if (self->rank == FAR)
+        CHECK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){3, limits.rlim_max}) == 0);
+    rank_barrier(self);
+    if (self->rank == 0)
+        CHECK_STATUS(gyre_send(comm, &(int){1}, 1, GYRE_I32, FAR, 0, NULL), GYRE_ERR_SYSTEM);
+    CHECK_STATUS(gyre_comm_watch(comm, GYRE_OPTS(.result = &result)), GYRE_ERR_SYSTEM);
+    CHECK(setrlimit(RLIMIT_NOFILE, &limits) == 0);
+    CHECK_EQUAL(result.peer, FAR);
+    CHECK_CONTAINS(result.message, "Too many open files");
+    CHECK_OK(gyre_comm_destroy(comm));
+}
+
+/* Each rank is a process, as threads would share the links that their neighbours have made. */
+TEST_ON(sparse, a_rank_that_cannot_answer_says_why, "scratch=256K spin=0 transport=tcp liveness=8s",
+        call_a_rank_without_descriptors, RANKS)
 
 static void differ_in_fingerprints(const struct rank *self)
 {

@@ -2,6 +2,7 @@
 
 #include "config/setting.h"
 #include "core/comm/departure.h"
+#include "core/comm/heartbeat.h"
 #include "core/comm/peers.h"
 #include "net/shm/shm_folder.h"
 
@@ -19,6 +20,7 @@ enum {
  * is on its way. */
 #define WAIT_FOR_BETTER_NEWS (50 * MILLISECOND)
 
+#define GAP_BETWEEN_TROUBLES SECOND /* a listener tries again far sooner */
 #define PAUSE_AFTER_CROSSED_CALLS (10 * MILLISECOND)
 
 #define NOTE(to, text) (void)snprintf(to, sizeof(to), "%.*s", (int)sizeof(to) - 1, text)
@@ -98,12 +100,25 @@ static void on_admitted(struct endpoint *endpoint, struct wire *wire, int rank, 
     }
 }
 
+/* A call waits while the listener lacks descriptors. This rank must own up to that before the
+ * caller takes it for silent. */
+static bool has_trouble_lasted(gyre_comm *comm)
+{
+    struct connector *connector = comm->connector;
+    uint64_t now = loop_now(comm->cstate.loop);
+    if (now - connector->latest_trouble > GAP_BETWEEN_TROUBLES)
+        connector->first_trouble = now;
+    connector->latest_trouble = now;
+    return now - connector->first_trouble >= heartbeat_timeout(comm) / 4;
+}
+
 static void on_trouble(struct endpoint *endpoint, const struct error *error)
 {
     gyre_comm *comm = endpoint->owner;
     if (comm->phase <= PHASE_CONNECTING)
         comm_fail_setup(comm, error);
-    else if (comm->cstate.is_sparse && error->status == GYRE_ERR_NO_MEMORY) /* a call is lost */
+    else if (comm->cstate.is_sparse &&
+             (error->status == GYRE_ERR_NO_MEMORY /* a call is lost */ || has_trouble_lasted(comm)))
         comm_state_blame_self(&comm->cstate, error->status, error->text);
 }
 
