@@ -193,11 +193,19 @@ struct StageFifo {
     }
 };
 
-/* A rank that is waited for may be waiting itself, so the descriptors get the first chance to blame
- * one that is absent. Returns false if the block has given up. */
+/* A rank that is waited for may be waiting itself. So a stage times out a little late, and the
+ * descriptors get the first chance to blame one that is absent. */
+struct StageWaiter : Round {
+    DEVICE uint64_t timeout() const
+    {
+        return launch.timeout < UINT64_MAX / 2 ? launch.timeout + launch.timeout / 16 : UINT64_MAX;
+    }
+};
+
+/* Returns false if the block has given up. */
 RARELY bool begin_stage(Hierarchical &p, const Stage &stage)
 {
-    const Observer waiter{p.round, Observer::AFTERWARDS};
+    const StageWaiter waiter{p.round};
     bool gave_up = false;
     for (int index = int(first_fifo()); index < StageFifo::count(stage) && !gave_up;
          index += int(blockDim.x)) {
