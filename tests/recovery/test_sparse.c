@@ -162,17 +162,18 @@ static void call_a_rank_without_descriptors(const struct rank *self)
         CHECK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){3, limits.rlim_max}) == 0);
     rank_barrier(self);
     if (self->rank == 0)
-        CHECK_STATUS(gyre_send(comm, &(int){1}, 1, GYRE_I32, FAR, 0, NULL), GYRE_ERR_SYSTEM);
-    CHECK_STATUS(gyre_comm_watch(comm, GYRE_OPTS(.result = &result)), GYRE_ERR_SYSTEM);
+        CHECK_STATUS(gyre_send(comm, &(int){1}, 1, GYRE_I32, FAR, 0, NULL), GYRE_ERR_PEER_LOST);
+    CHECK_STATUS(gyre_comm_watch(comm, GYRE_OPTS(.result = &result)), GYRE_ERR_PEER_LOST);
     CHECK(setrlimit(RLIMIT_NOFILE, &limits) == 0);
     CHECK_EQUAL(result.peer, FAR);
-    CHECK_CONTAINS(result.message, "Too many open files");
+    CHECK_EQUAL(rank_count_output("Too many open files"), self->rank == FAR);
     CHECK_OK(gyre_comm_destroy(comm));
 }
 
 /* Each rank is a process, as threads would share the links that their neighbours have made. */
-TEST_ON(sparse, a_rank_that_cannot_answer_says_why, "scratch=256K spin=0 transport=tcp liveness=8s",
-        call_a_rank_without_descriptors, RANKS)
+TEST_ON(sparse, a_rank_that_cannot_answer_says_why,
+        "scratch=256K spin=0 transport=tcp liveness=4s log=warn", call_a_rank_without_descriptors,
+        RANKS)
 
 static void differ_in_fingerprints(const struct rank *self)
 {

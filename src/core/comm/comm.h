@@ -64,6 +64,7 @@ struct comm_events {
                                  struct error *error);
     void (*table_known)(gyre_comm *comm); /* `cstate.members` is set */
     void (*connected)(gyre_comm *comm);
+    void (*peer_leaves)(const gyre_comm *comm); /* before its wire closes */
     void (*drained)(gyre_comm *comm); /* a wire has closed, or application-thread work is back */
 };
 

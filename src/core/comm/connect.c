@@ -2,7 +2,6 @@
 
 #include "config/setting.h"
 #include "core/comm/departure.h"
-#include "core/comm/heartbeat.h"
 #include "core/comm/peers.h"
 #include "net/shm/shm_folder.h"
 
@@ -20,7 +19,6 @@ enum {
  * is on its way. */
 #define WAIT_FOR_BETTER_NEWS (50 * MILLISECOND)
 
-#define GAP_BETWEEN_TROUBLES SECOND /* a listener tries again far sooner */
 #define PAUSE_AFTER_CROSSED_CALLS (10 * MILLISECOND)
 
 #define NOTE(to, text) (void)snprintf(to, sizeof(to), "%.*s", (int)sizeof(to) - 1, text)
@@ -100,26 +98,21 @@ static void on_admitted(struct endpoint *endpoint, struct wire *wire, int rank, 
     }
 }
 
-/* A call waits while the listener lacks descriptors. This rank must own up to that before the
- * caller takes it for silent. */
-static bool has_trouble_lasted(gyre_comm *comm)
-{
-    struct connector *connector = comm->connector;
-    uint64_t now = loop_now(comm->cstate.loop);
-    if (now - connector->latest_trouble > GAP_BETWEEN_TROUBLES)
-        connector->first_trouble = now;
-    connector->latest_trouble = now;
-    return now - connector->first_trouble >= heartbeat_timeout(comm) / 4;
-}
-
+/* While the listener lacks descriptors a call waits, and it may be one that nobody needs. If it is
+ * a peer's first, that takes this rank for silent, and the warning says why. */
 static void on_trouble(struct endpoint *endpoint, const struct error *error)
 {
     gyre_comm *comm = endpoint->owner;
-    if (comm->phase <= PHASE_CONNECTING)
+    struct comm_state *cstate = &comm->cstate;
+    if (comm->phase <= PHASE_CONNECTING) {
         comm_fail_setup(comm, error);
-    else if (comm->cstate.is_sparse &&
-             (error->status == GYRE_ERR_NO_MEMORY /* a call is lost */ || has_trouble_lasted(comm)))
-        comm_state_blame_self(&comm->cstate, error->status, error->text);
+    } else if (cstate->is_sparse && error->status == GYRE_ERR_NO_MEMORY) { /* a call is lost */
+        comm_state_blame_self(cstate, error->status, error->text);
+    } else if (cstate->is_sparse && !comm->connector->has_warned) {
+        comm->connector->has_warned = true;
+        log_write(LOG_WARN, "rank %d of \"%s\" may keep a peer waiting: %s", cstate->rank,
+                  cstate->name, error->text);
+    }
 }
 
 static struct credentials credentials_for(const gyre_comm *comm, const struct member *member)

@@ -15,9 +15,9 @@ struct connector {
     gyre_comm *comm;
     struct endpoint tcp_endpoint, shm_endpoint;
     bool inherits_links; /* from its parent, so that it needs no listener for shared memory */
+    bool has_warned;     /* of its listener's trouble */
     int next_to_dial, dialling;
-    int missing;                            /* wires that it needs to form, once it has the table */
-    uint64_t first_trouble, latest_trouble; /* moments, of a run of them at its listener */
+    int missing; /* wires that it needs to form, once it has the table */
     struct loop_timer blame_timer, retry_timer;
 };
 

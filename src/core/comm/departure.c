@@ -1,6 +1,5 @@
 #include "core/comm/departure.h"
 
-#include "core/comm/connect.h"
 #include "core/comm/paths/vote.h"
 #include "core/comm/peers.h"
 
@@ -87,7 +86,7 @@ bool departure_on_goodbye(struct peer *peer, struct reader *head)
     int leaver;
     if (!read_news(comm, head, &completed, &leaver))
         return false;
-    connector_listen_for_parts(comm);
+    comm->events->peer_leaves(comm);
     peers_hang_up(peer);
     peer->departed = true;
     atomic_store(&comm->cstate.leavers[peer->rank], leaver);

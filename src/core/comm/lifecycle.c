@@ -244,4 +244,5 @@ void lifecycle_on_destroyed(struct loop_task *task)
 const struct comm_events lifecycle_events = {.address_known = on_address_known,
                                              .table_known = on_table_known,
                                              .connected = on_connected,
+                                             .peer_leaves = connector_listen_for_parts,
                                              .drained = on_drained};
