@@ -45,6 +45,8 @@ struct loop {
     struct inbox unparked; /* pollers */
     atomic_bool asleep;
     atomic_int polling_threads;
+    atomic_long background; /* see loop_count_background */
+    _Atomic uint64_t background_until;
     _Atomic uint32_t holder; /* of what is the loop's own; see loop.c */
 
     /* The loop's own. */

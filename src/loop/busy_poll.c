@@ -9,6 +9,19 @@
 /* Nothing that comes on a held receive wakes the loop, so it wakes by itself this often. */
 #define HOLD_INTERVAL (2 * MILLISECOND)
 
+void loop_count_background(struct loop *loop, long change)
+{
+    atomic_fetch_add(&loop->background, change);
+    if (change > 0)
+        atomic_store(&loop->background_until, loop_now(loop) + HOLD_INTERVAL);
+}
+
+bool loop_has_background(const struct loop *loop)
+{
+    return atomic_load(&loop->background) > 0 ||
+           loop_now(loop) < atomic_load(&loop->background_until);
+}
+
 void loop_begin_polling(struct loop *loop)
 {
     atomic_fetch_add(&loop->polling_threads, 1);

@@ -191,6 +191,11 @@ void loop_socket_close(struct loop_socket *socket, void (*closed)(struct loop_so
 
 /* ---- Busy polling of sockets, by a thread that borrows the loop ---- */
 
+/* Any thread. Counts the requests that may use sockets and that no thread waits for. The second
+ * also holds for 2 ms after one was submitted, as more tend to follow. */
+void loop_count_background(struct loop *loop, long change);
+bool loop_has_background(const struct loop *loop);
+
 /* Any thread, around its polling. */
 void loop_begin_polling(struct loop *loop);
 void loop_end_polling(struct loop *loop);

@@ -242,7 +242,7 @@ void coll_queue_help(gyre_request *request, uint64_t end)
 {
     struct coll_queue *queue = request->runner;
     if (!queue->shm_coll) {
-        if (request->has_waiter && !queue->drive->needs_loop)
+        if (request->has_waiter)
             drive_until_done(queue->drive, request, end);
         return;
     }
@@ -261,7 +261,9 @@ void coll_queue_submit(struct coll_queue *queue, gyre_request *request)
 {
     /* Once it is pushed, an asynchronous request may complete, and its callback free the queue. */
     struct loop *loop = queue->cstate->loop;
-    bool caller_drives = request->has_waiter && !queue->drive->needs_loop;
+    bool caller_drives = request->has_waiter && drive_is_worthwhile(queue->drive);
+    if (!caller_drives)
+        drive_leave_to_loop(queue->drive, request);
     request->runner = queue;
     /* A callback's call on an idle queue starts in the next turn, so one reading serves both. */
     if (!loop_is_current() || has_work(queue) || queue->cstate->recorder->tracer)
@@ -341,8 +343,7 @@ static bool coll_queue_poll(struct loop_poller *poller)
         shm_coll_disarm(queue->shm_coll);
     collect(queue);
     const gyre_request *first = first_of(queue);
-    bool has_blocking_caller =
-        first && first->has_waiter && !queue->drive->needs_loop && queue->state != WINDING_UP;
+    bool has_blocking_caller = first && first->has_waiter && queue->state != WINDING_UP;
     bool busy = queue->requests.released ? request_queue_flush(&queue->requests) : drive(queue);
     bool caller_resumes = has_blocking_caller && !first_of(queue);
     release_progress_lock(queue);

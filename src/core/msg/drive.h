@@ -22,6 +22,23 @@ struct drive {
 /* Once the paths are chosen. */
 void drive_study_paths(struct drive *drive, bool shares_memory);
 
+/* Any thread. Whether a thread that is about to wait should drive. Beside the loop's own work on
+ * sockets it should not: the two would keep handing them to each other. */
+static inline bool drive_is_worthwhile(const struct drive *drive)
+{
+    return !drive->needs_loop &&
+           (drive->shares_memory || !loop_has_background(drive->matcher->cstate->loop));
+}
+
+/* Any thread, before it submits a request that is left to the loop. */
+static inline void drive_leave_to_loop(const struct drive *drive, gyre_request *request)
+{
+    request->is_background = !request->has_waiter && !drive->shares_memory;
+    if (request->is_background)
+        loop_count_background(request->loop, 1);
+    request->has_waiter = false;
+}
+
 /* An application's thread. Advances the communicator's messages and plans until `request` has
  * finished, or sleeping is better, or `end` has come, which is from wait_end. The rest is left to
  * the loop. */

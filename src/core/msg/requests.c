@@ -196,8 +196,10 @@ void msg_requests_submit(struct msg_requests *requests, gyre_request *request, i
                               .bytes = request->call.bytes,
                               .on_done = on_done};
     state->destination = destination;
-    state->driven =
-        !requests->drive.needs_loop && peer != request->cstate->rank && will_be_driven(request);
+    state->driven = drive_is_worthwhile(&requests->drive) && peer != request->cstate->rank &&
+                    will_be_driven(request);
+    if (!state->driven)
+        drive_leave_to_loop(&requests->drive, request);
     request->runner = requests;
     request->submitted = ticks_now();
     if (state->driven) {

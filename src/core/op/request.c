@@ -233,6 +233,8 @@ void result_copy(gyre_result *theirs, gyre_result result)
 
 void request_finish(gyre_request *request, const struct error *error)
 {
+    if (request->is_background)
+        loop_count_background(request->loop, -1);
     if (request->submitted)
         record_end(request, error);
     if (request->kind->on_finish)

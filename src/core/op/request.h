@@ -40,8 +40,9 @@ struct gyre_request {
     void *user;
     gyre_queue *queue;
     gyre_result *copy_to;
-    bool on_stack;   /* of a blocking call */
-    bool has_waiter; /* that, or opts.will_wait: the submitting thread is about to help */
+    bool on_stack;      /* of a blocking call */
+    bool has_waiter;    /* that, or opts.will_wait: the submitting thread is about to help */
+    bool is_background; /* the loop counts it; see loop_count_background */
     uint64_t deadline;
     struct comm_state *
         *others; /* held and allocated: more communicators whose failure it reports */
