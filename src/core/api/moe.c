@@ -188,7 +188,7 @@ static gyre_status submit_to_gpu(struct draft *draft)
     const gyre_moe *moe = draft->moe;
     const struct moe_layout *layout = &moe->layout;
     const struct gpu_open_buffer span = gpu_window_span(moe->workspace->window);
-    const struct gpu_moe arguments = {*layout, draft->call, span.window, span.stride};
+    const struct gpu_moe arguments = {*layout, draft->call, span.window, .stride = span.stride};
     struct moe_header *header = moe_header_of(moe);
     struct gpu_op op = {.call = wire_call(draft),
                         .routing = {header->in_counts, header->out_counts,

@@ -2,6 +2,11 @@
 
 #include "base/util.h"
 
+/* Of the rows that even routing gives a rank. Blocks that start early are placed where there is
+ * room, which is unevenly, and that costs a long kernel more than it gains. */
+#define SHORT_BYTES (2 * MIB)
+#define STREAMED_BYTES (32 * MIB)
+
 /* A thread for each vector of the results, at most. */
 static uint32_t blocks_for(const struct moe_layout *layout, const struct gpu_geometry *geometry)
 {
@@ -20,7 +25,12 @@ void moe_job_make(struct gpu_job *job, const struct gpu_moe *moe,
     const enum gpu_kernel unpack = call->combines ? KERNEL_MOE_SUM : KERNEL_MOE_UNPACK;
     const size_t scale_bytes = call->out_scales ? layout->scale_bytes : 0;
     job->dtype = layout->dtype;
+    const size_t tokens =
+        (call->combines ? call->receives : call->sends) ? call->tokens : layout->max_tokens;
+    const size_t bytes = tokens * layout->top_k * layout->result_bytes;
     job->moe.moe = *moe;
+    job->moe.moe.is_short = bytes <= SHORT_BYTES;
+    job->moe.moe.streams = bytes >= STREAMED_BYTES;
     job->moe.scales =
         (struct gpu_task){.buffer = call->out_scales, .bytes = layout->capacity * scale_bytes};
 

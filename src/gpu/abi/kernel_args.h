@@ -261,6 +261,9 @@ struct gpu_moe {
     struct moe_call call;
     char *window; /* the workspaces, each at its rank's place */
     uint64_t stride;
+    /* These two are moe_job_make's. */
+    bool is_short; /* so its kernels may let the next one start early */
+    bool streams;  /* its rows would not stay in the cache anyway */
 };
 
 struct gpu_moe_launch {

@@ -152,10 +152,22 @@ ON_BOTH int64_t moe_id(const struct moe_call *call, uint32_t choice)
  * that names an expert twice takes one row there. */
 ON_BOTH uint32_t moe_first_alike(const struct moe_call *call, uint32_t first, uint32_t choice)
 {
-    const int64_t id = moe_id(call, choice);
-    while (first < choice && moe_id(call, first) != id)
-        first++;
-    return first;
+    enum {
+        BATCH = 8 /* with no branch, so that a GPU has all its loads in flight at once */
+    };
+    /* Any id but a bad one is told by its low half. */
+    const uint32_t shift = call->has_wide_ids;
+    const uint32_t *halves =
+        (const uint32_t *)call->ids + (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? shift : 0);
+    const uint32_t id = halves[choice << shift];
+    uint32_t alike = choice;
+    for (; first < choice; first += BATCH) {
+        for (uint32_t i = 0; i < BATCH; i++) {
+            const uint32_t other = first + i < choice ? first + i : choice;
+            alike = ((halves[other << shift] == id) & (other < alike)) ? other : alike;
+        }
+    }
+    return alike;
 }
 
 /* Whether it is an index below `limit`. Anything else but -1 is a fault. */

@@ -25,13 +25,13 @@ DEVICE void count_earlier_tokens(const MoeBlock &block, Router &router, uint32_t
 {
     const uint32_t top_k = block.layout.top_k;
     moe_fault ignored; /* the token's own block reports it */
-    for (uint32_t first = threadIdx.x * top_k; first < tokens * top_k;
-         first += blockDim.x * top_k) {
-        for (uint32_t choice = first; choice < first + top_k; choice++) {
-            const uint32_t slot = moe_slot_of(&block.layout, &block.call, choice, &ignored);
-            if (slot != MOE_NONE && moe_first_alike(&block.call, first, choice) == choice)
-                fetch_add(&router.counts[slot], 1U);
-        }
+    /* From the last thread on, as the first ones route the block's own tokens. */
+    for (uint32_t choice = blockDim.x - 1 - threadIdx.x; choice < tokens * top_k;
+         choice += blockDim.x) {
+        const uint32_t alike = moe_first_alike(&block.call, choice - choice % top_k, choice);
+        const uint32_t slot = moe_slot_of(&block.layout, &block.call, choice, &ignored);
+        if (slot != MOE_NONE && alike == choice)
+            fetch_add(&router.counts[slot], 1U);
     }
 }
 
@@ -69,6 +69,7 @@ DEVICE bool route_chunk(const MoeBlock &block, Router &router, uint64_t step, ui
     for (uint32_t i = threadIdx.x; i < choices; i += blockDim.x) {
         const uint32_t slot = router.slots[i], first_alike = router.routes[i];
         uint32_t index = 0;
+#pragma unroll 8
         for (uint32_t earlier = 0; earlier < first_alike; earlier++)
             index += router.counted[earlier] == slot;
         moe_routes(&block.own())[start + i] = router.routes[i] =

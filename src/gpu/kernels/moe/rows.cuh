@@ -22,12 +22,14 @@ struct RowSegment {
         }
     }
 
-    DEVICE void store(char *row) const
+    DEVICE void store(char *row, bool streams = false) const
     {
         Vector *to = reinterpret_cast<Vector *>(row + offset);
 #pragma unroll
         for (int i = 0; i < int(COPY_DEPTH); i++) {
-            if (i * int(WARP) < left)
+            if (i * int(WARP) < left && streams)
+                store_once(to + i * WARP, vectors[i]);
+            else if (i * int(WARP) < left)
                 store_cached(to + i * WARP, vectors[i]);
         }
     }
@@ -61,15 +63,20 @@ DEVICE void exclusive_scan(const uint32_t *values, uint32_t count, uint32_t *sta
     __shared__ uint32_t runs[MOE_MAX_SLOTS / RUN];
     auto sum = [](const uint32_t *first, uint32_t count) {
         uint32_t total = 0;
-        for (uint32_t i = 0; i < count; i++)
-            total += first[i];
+#pragma unroll
+        for (uint32_t i = 0; i < RUN; i++)
+            total += i < count ? first[i] : 0;
         return total;
     };
     __syncthreads();
     for (uint32_t run = threadIdx.x; run < count / RUN; run += blockDim.x)
         runs[run] = sum(values + run * RUN, RUN);
     __syncthreads();
-    for (uint32_t i = threadIdx.x; i <= count; i += blockDim.x)
-        starts[i] = sum(runs, i / RUN) + sum(values + i / RUN * RUN, i % RUN);
+    for (uint32_t i = threadIdx.x; i <= count; i += blockDim.x) {
+        uint32_t start = sum(values + i / RUN * RUN, i % RUN);
+        for (uint32_t run = 0; run < i / RUN; run++)
+            start += runs[run];
+        starts[i] = start;
+    }
     __syncthreads();
 }

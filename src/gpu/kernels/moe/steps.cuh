@@ -80,9 +80,9 @@ DEVICE bool is_in_order(const MoeBlock &block, uint64_t step)
     return is_faultless(block, {step ? MOE_FAULT_NONE : MOE_FAULT_ORDER, 0, 0});
 }
 
-DEVICE void admit_next_if_allowed(const gpu_launch &launch)
+DEVICE void admit_next_if_allowed(const MoeBlock &block)
 {
-    if (launch.route.geometry.admits_next)
+    if (block.moe.is_short && block.launch.route.geometry.admits_next)
         admit_next_kernel();
 }
 
@@ -93,7 +93,7 @@ DEVICE void run_local(const MoeBlock &block, Work work)
 {
     const gpu_route &route = block.launch.route;
     const uint64_t step = moe_step(block.own().states[block.index], &block.call);
-    admit_next_if_allowed(block.launch);
+    admit_next_if_allowed(block);
     if (threadIdx.x == 0)
         *met_failure() = 0;
     const bool has_failed = __syncthreads_or(threadIdx.x == 0 && has_given_up(route));
@@ -180,7 +180,7 @@ DEVICE void run_receive(const gpu_moe_launch &arguments, Unpack unpack)
                 post(block, step, round.sequence);
             if (!is_in_order(block, step) || !await_posts(block, round, step))
                 return;
-            admit_next_if_allowed(launch);
+            admit_next_if_allowed(block);
             if (threadIdx.x == 0)
                 *state = moe_state_after(step, &block.call);
             unpack(block, step);

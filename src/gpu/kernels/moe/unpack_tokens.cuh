@@ -78,6 +78,7 @@ DEVICE void copy_records(const MoeBlock &block, const Grouping &grouping, uint64
     const uint32_t local = layout.local_experts, first_slot = block.rank() * local;
     const uint32_t lane = threadIdx.x % WARP;
     uint32_t most = 0;
+#pragma unroll 8
     for (uint32_t sender = 0; sender < layout.ranks; sender++)
         most = grouping.records[sender] > most ? grouping.records[sender] : most;
     /* Neighbours are different senders', so that all links work at once. */
@@ -89,7 +90,7 @@ DEVICE void copy_records(const MoeBlock &block, const Grouping &grouping, uint64
         const uint32_t *routes =
             reinterpret_cast<const uint32_t *>(record + moe_record_routes(&layout));
         uint64_t ours = 0;
-#pragma unroll 4
+#pragma unroll 8
         for (uint32_t k = 0; k < layout.top_k; k++)
             ours |= uint64_t(moe_route_slot(routes[k]) - first_slot < local) << k;
         if (ours)
@@ -102,7 +103,7 @@ DEVICE void copy_records(const MoeBlock &block, const Grouping &grouping, uint64
                                  grouping.earlier[sender * local + expert] + moe_route_index(route);
             if (row >= layout.capacity) /* only from a peer that breaks the protocol */
                 continue;
-            segment.store(block.call.out + row * layout.row_bytes);
+            segment.store(block.call.out + row * layout.row_bytes, block.moe.streams);
             if (segment.offset != lane * VECTOR_BYTES)
                 continue;
 #pragma unroll 1
