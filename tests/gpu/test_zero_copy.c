@@ -200,6 +200,18 @@ enum replayed {
     RING_OF_MESSAGES
 };
 
+/* The driver may have other gaps to fill first. */
+static void allocate_in_its_place(const struct rig *pool)
+{
+    CUdeviceptr others[32];
+    size_t count = 0;
+    CHECK_CUDA(cuMemFree(pool->arena));
+    while ((others[count] = allocate(pool).arena) != pool->arena)
+        CHECK_THAT(++count < COUNT_OF(others), "the driver gives only other addresses");
+    while (count > 0)
+        CHECK_CUDA(cuMemFree(others[--count]));
+}
+
 /* The peers' mappings still show the old memory, even after Gyre has had calls in which to notice
  * the free. */
 static void replay_after_a_free(const struct rank *self)
@@ -223,10 +235,8 @@ static void replay_after_a_free(const struct rank *self)
     rig_synchronize(&pool);
     rank_barrier(self);
 
-    if (self->rank == 0) {
-        CHECK_CUDA(cuMemFree(pool.arena));
-        CHECK_THAT(allocate(&rig).arena == pool.arena, "the driver gave another address");
-    }
+    if (self->rank == 0)
+        allocate_in_its_place(&pool);
     for (int turn = 0; turn < 2; turn++) {
         CHECK_OK(gyre_release_mappings());
         rank_barrier(self);
