@@ -635,7 +635,7 @@ typedef enum gyre_moe_layout {
 typedef struct gyre_moe_spec {
     size_t struct_size;   /* set by GYRE_MOE_SPEC_INIT or GYRE_MOE_SPEC; 0 is an error */
     size_t experts;       /* ids are below this */
-    size_t local_experts; /* default: experts / ranks, rounded up; at most 2,048 slots in all */
+    size_t local_experts; /* default: experts / ranks, rounded up; at most 1,024 slots in all */
     size_t top_k;         /* ids for each token: 1 to 64 */
     size_t max_tokens;    /* of one rank in one dispatch; times top_k, below 2^21 */
     size_t hidden;    /* elements of a token and of a result: a multiple of 16 bytes, to 1 MiB */

@@ -52,8 +52,16 @@ static void prepare(int index)
     launch.bytes = launch.slice_bytes = sizeof rank.row;
     constexpr gpu_divisor WHOLE_ROW = {PIECES, (1U << GPU_INVERSE_SHIFT) / PIECES};
     launch.tiling = {PIECES, WHOLE_ROW, WHOLE_ROW};
-    launch.norm = {
-        bytes(rank.residual), bytes(rank.weight), bytes(rank.residual), 1, 2 * PIECES, 1};
+    launch.norm = {bytes(rank.residual),
+                   bytes(rank.weight),
+                   bytes(rank.residual),
+                   1,
+                   2 * PIECES,
+                   1,
+                   -0.0F,
+                   0,
+                   nullptr,
+                   nullptr};
     rank.signals.host_ring = rank.host_ring;
     rank.signals.host_ring_entries = 1;
     for (Cluster &each : rank.clusters)

@@ -15,7 +15,7 @@
 
 enum {
     MOE_INDEX_BITS = 21,
-    MOE_MAX_SLOTS = 1 << (32 - MOE_INDEX_BITS),
+    MOE_MAX_SLOTS = 1024, /* their tables must fit in shared memory, in unoptimised builds too */
     MOE_MAX_ROUTES = (1 << MOE_INDEX_BITS) - 1, /* of one rank's tokens */
     MOE_MAX_TOP_K = 64,
     MOE_MAX_ROW_BYTES = 1 << 20,
