@@ -73,7 +73,8 @@ def _join_by_store(store: dist.Store, rank: int, size: int, timeout: float) -> g
     deadline = time.monotonic() + timeout
     failure: gyre.Error = gyre.TimeoutError(f"rank 0 has not tried again in {timeout:g} s", 0)
     while True:
-        while (invitation := store.get(_STORE_KEY)) in _failed:
+        # A store gives no bytes for a key that is deleted between its wait and its read.
+        while not (invitation := store.get(_STORE_KEY)) or invitation in _failed:
             if time.monotonic() > deadline:
                 raise failure
             time.sleep(_POLL_SECONDS)
