@@ -27,7 +27,7 @@ static const struct moe_shape shapes[] = {
     {SHAPE(256, 8, 14, 7168, GYRE_BF16, .alignment = 8), .has_tables = true},
     {SHAPE(64, 4, 13, 7168, GYRE_F16, .token_bytes = 7168, .scale_bytes = 224)},
     {SHAPE(256, 4, 12, 7168, GYRE_BF16, .cast_to_fp8 = 1), .has_tables = true, .uses_buffer = true},
-    {SHAPE(2040, 3, 40, 24, GYRE_BF16, ), .has_tables = true},
+    {SHAPE(1020, 3, 40, 24, GYRE_BF16, ), .has_tables = true},
     {SHAPE(16, 6, 6000, 8, GYRE_BF16, .alignment = 128), .has_tables = true}};
 
 static const struct moe_shape *const small = &shapes[3];
@@ -134,7 +134,7 @@ static void refuse_specs(const struct moe_trial *trial)
 #define REFUSED(field, value)                                                                      \
     (spec = trial->shape.spec, spec.field = (value), refuse_spec(trial->memory, spec, #field))
     REFUSED(experts, 0);
-    REFUSED(local_experts, 2049);
+    REFUSED(local_experts, 1025);
     REFUSED(top_k, 0);
     REFUSED(top_k, 65);
     REFUSED(max_tokens, 0);

@@ -16,11 +16,11 @@ static gyre_gpu_memory memory_of(const struct rig *rig)
 static void check_suspended(struct rig *rig, const struct gpu_trial *trial, size_t with_none,
                             size_t while_awake)
 {
-    const size_t scratch = memory_of(rig).scratch_bytes;
+    uint64_t scratch = memory_of(rig).scratch_bytes; /* which follows the ranks of its host */
     CHECK(memory_of(rig).suspended && scratch > 0);
+    CHECK_OK(gyre_allreduce(rig->comm, &scratch, &scratch, 1, GYRE_U64, GYRE_SUM, NULL));
     /* A real driver has taken some for the module and the graph. */
-    CHECK(rig_free_bytes(rig) >=
-          rig_scale(while_awake + scratch * (size_t)rig->size - 2 * MIB, with_none));
+    CHECK(rig_free_bytes(rig) >= rig_scale(while_awake + scratch - 2 * MIB, with_none));
     CHECK_STATUS(gpu_trial_submit(trial, GPU_OPTS(rig, )), GYRE_ERR_USAGE);
     CHECK_STATUS(gyre_comm_suspend(rig->comm, NULL), GYRE_ERR_USAGE);
     gyre_counters counters = GYRE_COUNTERS_INIT;
