@@ -44,8 +44,8 @@ if is_variable('emulator_lib')
   emulated.append('TSAN_OPTIONS', 'atexit_sleep_ms=0')
   # Under it the emulator cannot count traffic, as kernels see their peers' memory at other addresses.
   counting_tests = get_option('b_sanitize') == 'thread' ? [] : ['test_traffic.c']
-  gpu_proof_tests = executable('gpu-proof-tests', 'test_proof.c', counting_tests,
-                               dependencies: gpu_rig_dep)
+  gpu_proof_tests = executable('gpu-proof-tests', 'test_freed_input.c', 'test_proof.c',
+                               counting_tests, dependencies: gpu_rig_dep)
   foreach name, program : {'gpu': gpu_tests, 'gpu-faults': gpu_fault_tests,
                            'gpu-proof': gpu_proof_tests}
     test('emulated-' + name, program, args: '--jobs=1', suite: 'emulated', env: emulated,

@@ -9,7 +9,6 @@
 #include "support/process.h"
 
 #include <stdatomic.h>
-#include <string.h>
 
 static const enum kind kinds[] = {ALLREDUCE, REDUCE, REDUCESCATTER, BROADCAST,
                                   ALLGATHER, GATHER, SCATTER,       ALLTOALL};
@@ -192,77 +191,6 @@ static void free_and_allocate_again(const struct rank *self)
 Test(zero_copy, memory_that_was_freed_is_not_read_again_and_is_let_go)
 {
     rig_run(JOB(free_and_allocate_again, 2, .settings = SMALL_SCRATCH));
-}
-
-enum replayed {
-    SUM_IN_PLACE,
-    SUM_OUT_OF_PLACE,
-    RING_OF_MESSAGES
-};
-
-/* The driver may have other gaps to fill first. */
-static void allocate_in_its_place(const struct rig *pool)
-{
-    CUdeviceptr others[32];
-    size_t count = 0;
-    CHECK_CUDA(cuMemFree(pool->arena));
-    while ((others[count] = allocate(pool).arena) != pool->arena)
-        CHECK_THAT(++count < COUNT_OF(others), "the driver gives only other addresses");
-    while (count > 0)
-        CHECK_CUDA(cuMemFree(others[--count]));
-}
-
-/* The peers' mappings still show the old memory, even after Gyre has had calls in which to notice
- * the free. */
-static void replay_after_a_free(const struct rank *self)
-{
-    struct rig rig = rig_open(self), pool = allocate(&rig);
-    const bool sums = self->variant != RING_OF_MESSAGES;
-    struct gpu_trial trial = gpu_trial_large(&pool, 1);
-    struct gpu_step step = gpu_step_prepare(&pool, gpu_long_bytes(), 1);
-    trial.in_place = self->variant == SUM_IN_PLACE;
-    trial.aligned = trial.in_place;
-    gpu_trial_prepare(&trial, &pool);
-    rig_begin_capture(&pool);
-    CHECK_OK(gyre_group_begin());
-    if (sums)
-        gpu_trial_enqueue(&trial);
-    else
-        gpu_step_enqueue(&step, 0);
-    CHECK_OK(gyre_group_end(NULL));
-    CUgraphExec graph = rig_end_capture(&pool);
-    CHECK_CUDA(cuGraphLaunch(graph, pool.stream));
-    rig_synchronize(&pool);
-    rank_barrier(self);
-
-    if (self->rank == 0)
-        allocate_in_its_place(&pool);
-    for (int turn = 0; turn < 2; turn++) {
-        CHECK_OK(gyre_release_mappings());
-        rank_barrier(self);
-    }
-    gpu_trial_refill(&trial);
-    gpu_step_refill(&step);
-    CHECK_CUDA(cuGraphLaunch(graph, pool.stream));
-    CHECK_CUDA(cuStreamSynchronize(pool.stream));
-    if (sums)
-        gpu_trial_check_poison(&trial);
-    if (sums || self->rank <= 1) {
-        CHECK_STATUS(gyre_comm_status(rig.comm), GYRE_ERR_USAGE);
-        CHECK(strstr(gyre_last_error(), "rank 0") && strstr(gyre_last_error(), "freed or changed"));
-    }
-    rank_barrier(self);
-    gpu_trial_discard(&trial);
-    rig_destroy_graph(&pool, graph);
-    CHECK_CUDA(cuMemFree(pool.arena));
-    rig_close(&rig);
-}
-
-Test(zero_copy, a_graph_whose_input_was_freed_and_allocated_again_fails)
-{
-    for (enum replayed what = SUM_IN_PLACE; what <= RING_OF_MESSAGES; what++)
-        rig_run(JOB(replay_after_a_free, 2 + (what == SUM_IN_PLACE), .settings = SMALL_SCRATCH,
-                    .variant = what));
 }
 
 static atomic_bool gate_is_open, gate_gave_way;
