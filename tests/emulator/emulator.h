@@ -57,6 +57,9 @@ extern "C" {
 __attribute__((visibility("default"))) struct emulator_census emulator_take_census(void);
 __attribute__((visibility("default"))) struct emulator_traffic emulator_take_traffic(void);
 
+/* As if cuMemFree and cuMemAlloc had given the same address again. The context must be idle. */
+__attribute__((visibility("default"))) void emulator_reallocate(unsigned long long address);
+
 #ifdef __cplusplus
 }
 #endif

@@ -100,6 +100,15 @@ CUresult cuMemFree(CUdeviceptr address)
     return address ? release(address, Memory::DEVICE) : CUDA_SUCCESS;
 }
 
+void emulator_reallocate(unsigned long long address)
+{
+    const std::lock_guard<std::mutex> lock(world().mutex);
+    Range &range = world().ranges.at(address);
+    ipc_before_free(address);
+    fill_with_garbage(as_pointer(address), range.bytes);
+    range.id = ++world().last_id;
+}
+
 CUresult cuMemHostAlloc(void **pointer, size_t bytes, unsigned /*flags*/)
 {
     ENTER();

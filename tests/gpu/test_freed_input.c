@@ -2,6 +2,7 @@
  * driver may keep an address for as long as peers have it mapped. */
 #include "messages/gpu_payload.h"
 
+#include <dlfcn.h>
 #include <string.h>
 
 enum replayed {
@@ -34,12 +35,11 @@ static void replay_after_a_free(const struct rank *self)
     rig_synchronize(&pool);
     rank_barrier(self);
 
-    if (self->rank == 0) {
-        CUdeviceptr again = 0;
-        CHECK_CUDA(cuMemFree(pool.arena));
-        CHECK_CUDA(cuMemAlloc(&again, pool.arena_bytes));
-        CHECK_EQUAL(again, pool.arena);
-    }
+    void (*reallocate)(unsigned long long address) = NULL;
+    *(void **)&reallocate = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "emulator_reallocate");
+    CHECK_THAT(reallocate, "this test needs the emulator in LD_LIBRARY_PATH");
+    if (self->rank == 0)
+        reallocate(pool.arena);
     for (int turn = 0; turn < 2; turn++) {
         CHECK_OK(gyre_release_mappings());
         rank_barrier(self);
