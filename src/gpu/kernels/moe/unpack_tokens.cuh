@@ -25,11 +25,12 @@ DEVICE void read_heads(const MoeBlock &block, Grouping &grouping, uint64_t step)
     auto head_of = [&](uint32_t sender) {
         return reinterpret_cast<const uint32_t *>(batch_from(block, sender, step));
     };
+    /* A block that has found a fault zeroes the counts, and this one will find it too. */
     for (uint32_t sender = blockDim.x - 1 - threadIdx.x; sender < layout.ranks;
          sender += blockDim.x)
-        grouping.records[sender] = layout.pulls
-                                       ? head_of(sender)[slots]
-                                       : moe_records_in(&layout, block.own().out_counts[sender]);
+        grouping.records[sender] =
+            layout.pulls ? head_of(sender)[slots]
+                         : moe_records_in(&layout, load_relaxed(&block.own().out_counts[sender]));
     for (uint32_t i = threadIdx.x; i < slots; i += blockDim.x) {
         grouping.earlier[i] =
             head_of(i / local)[(layout.pulls ? block.rank() * local : 0) + i % local];

@@ -165,9 +165,10 @@ DEVICE void store_announcement(ll_packet *to, ll_packet value)
     store_ll_packet(to, value);
 }
 
-DEVICE uint64_t load_relaxed(const uint64_t *from)
+template <typename Value>
+DEVICE Value load_relaxed(const Value *from)
 {
-    return *static_cast<const volatile uint64_t *>(from);
+    return *static_cast<const volatile Value *>(from);
 }
 
 /* For a value that several threads may store at once. */

@@ -142,7 +142,8 @@ inline void store_announcement(ll_packet *to, ll_packet value)
     __atomic_store_n(&to->high, value.high, __ATOMIC_RELAXED);
 }
 
-inline uint64_t load_relaxed(const uint64_t *from)
+template <typename Value>
+Value load_relaxed(const Value *from)
 {
     return __atomic_load_n(from, __ATOMIC_RELAXED);
 }
