@@ -51,7 +51,7 @@ static bool registers_at_capture(const struct gpu_op *op)
  * part of that allocation, so for a message it must be told to keep the sender's mapped. */
 static bool needs_registering(const struct gpu_op *op)
 {
-    if (!ranks_of(op) || input_bytes(op) == 0)
+    if (!ranks_of(op) || input_bytes(op) == 0 || !(op->registers_input || gpu_op_is_message(op)))
         return false;
     if (find_allocation(op->cstate, input_of(op), input_bytes(op)).place)
         return gpu_op_is_message(op);
