@@ -1,5 +1,6 @@
 #include "gpu/rig_memory.h"
 
+#include "base/util.h"
 #include "core/plan/tuning.h"
 #include "support/process.h"
 
@@ -133,4 +134,24 @@ void rig_memory_take_from_gyre(struct rig_memory *gpu)
     of_gyre.take = take_from_gyre;
     of_gyre.give_back = give_back_to_gyre;
     gpu->memory.functions = &of_gyre;
+}
+
+static unsigned char *take_own(struct memory *memory, size_t bytes)
+{
+    (void)memory;
+    CUdeviceptr block = 0;
+    CHECK_CUDA(cuMemAlloc(&block, round_up(bytes, 4 * KIB)));
+    return app_pointer(block);
+}
+
+static void give_back_own(struct memory *memory, void *block)
+{
+    (void)memory;
+    CHECK_CUDA(cuMemFree((uintptr_t)block));
+}
+
+void rig_memory_take_from_driver(struct memory_functions *own)
+{
+    own->take = take_own;
+    own->give_back = give_back_own;
 }

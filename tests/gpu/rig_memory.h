@@ -14,3 +14,6 @@ void rig_memory_open(struct rig_memory *gpu, const struct rank *self, size_t eff
 
 /* From now on its blocks are from gyre_alloc, so all ranks take them together. */
 void rig_memory_take_from_gyre(struct rig_memory *gpu);
+
+/* Makes each block an allocation of its own, from cuMemAlloc. */
+void rig_memory_take_from_driver(struct memory_functions *own);

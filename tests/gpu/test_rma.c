@@ -14,27 +14,12 @@ enum {
     FOREIGN_MEMORY = 16 /* on another communicator, so that no peer can map them */
 };
 
-static unsigned char *take_own(struct memory *memory, size_t bytes)
-{
-    (void)memory;
-    CUdeviceptr block = 0;
-    CHECK_CUDA(cuMemAlloc(&block, round_up(bytes, 4 * KIB)));
-    return app_pointer(block);
-}
-
-static void give_back_own(struct memory *memory, void *block)
-{
-    (void)memory;
-    CHECK_CUDA(cuMemFree((uintptr_t)block));
-}
-
 static void run_part(const struct rank *self, struct rig_memory *gpu, size_t bytes,
                      void (*part)(const struct transfer_site *))
 {
     const struct memory_functions *usual = gpu->memory.functions;
     struct memory_functions own = *usual;
-    own.take = take_own;
-    own.give_back = give_back_own;
+    rig_memory_take_from_driver(&own);
     gpu->memory.functions = &own;
     struct rig_memory regions = *gpu;
     if (self->variant & (GYRE_MEMORY | FOREIGN_MEMORY))

@@ -43,28 +43,13 @@ Test(rdma_gpu, the_direct_path_conforms_with_the_flushes_that_ampere_needs)
                 .environment = (const char *[]){"EMULATOR_CLUSTERS=0", NULL}));
 }
 
-static unsigned char *take_own(struct memory *memory, size_t bytes)
-{
-    (void)memory;
-    CUdeviceptr block = 0;
-    CHECK_CUDA(cuMemAlloc(&block, round_up(bytes, 4 * KIB)));
-    return app_pointer(block);
-}
-
-static void give_back_own(struct memory *memory, void *block)
-{
-    (void)memory;
-    CHECK_CUDA(cuMemFree((uintptr_t)block));
-}
-
 /* A GPU region without a queue refuses all that its target would have to copy. */
 static void put_and_get(const struct rank *self)
 {
     struct rig_memory gpu;
     rig_memory_open(&gpu, self, 0);
     struct memory_functions own = *gpu.memory.functions;
-    own.take = take_own;
-    own.give_back = give_back_own;
+    rig_memory_take_from_driver(&own);
     gpu.memory.functions = &own;
     struct transfer_site site = {self,
                                  gpu.rig.comm,
